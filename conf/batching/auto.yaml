@@ -1,0 +1,5 @@
+# contiguous for one sequence, packed for several, lockstep for a generator.
+_target_: seqexp.data.batching.Auto
+size: 32
+window: 32
+shuffle: true

@@ -1,0 +1,5 @@
+# Sequences start together, and are padded until all have ended.
+_target_: seqexp.data.batching.Lockstep
+size: 32
+window: 32
+shuffle: true

@@ -1,0 +1,3 @@
+# The LSTM.
+_target_: seqexp.nn.cells.LSTM
+forget_bias: 0.0

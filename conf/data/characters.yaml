@@ -1,0 +1,3 @@
+# Your own text, as characters.
+defaults: [text, _self_]
+level: char

@@ -1,0 +1,4 @@
+# The Penn Treebank.
+defaults: [text, _self_]
+_target_: seqexp.data.sources.ptb.PennTreebank
+lines: null

@@ -1,0 +1,4 @@
+# Settled once the data is read.
+_target_: seqexp.data.tasks.Auto
+horizon: 1
+scored: auto

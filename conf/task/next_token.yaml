@@ -1,0 +1,4 @@
+# Predict the next word or character.
+_target_: seqexp.data.tasks.NextToken
+horizon: 1
+scored: auto

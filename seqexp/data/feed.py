@@ -1,0 +1,105 @@
+"""The windows of a run, each with its resets: in training, and in every later use."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqexp.data.batching import Batching, Contiguous, lockstep, runs
+from seqexp.data.carry import Carry, Setting, ages
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.data.window import Window
+from seqexp.errors import UserError
+
+_ORDER, _RESETS = 1, 2  # keep the two uses of one seed apart
+
+
+class Batch(NamedTuple):
+    """An encoded window, and [T,B] the steps before which the state is reset."""
+
+    window: Window
+    resets: np.ndarray
+
+
+class TrainingFeed:
+    """An epoch's batches are a function of the seed and the epoch's number, so a resumed run can replay them."""
+
+    def __init__(self, dataset: Dataset, encoding: Encoding, batching: Batching, carry: Carry, seed: int) -> None:
+        self.encoding, self.carry, self.seed, self.stream = encoding, carry, seed, dataset.stream
+        self.batching = batching.settle(dataset)
+        self.setting = Setting(batching.window, encoding.end_of_sentence)
+        self.steps = [encoding.steps(sequence, number) for number, sequence in enumerate(dataset.train)]
+        carry.check(self.setting)
+        if encoding.last_only and isinstance(self.batching, Contiguous):
+            raise UserError(
+                "One training sequence that is scored at its last step gives a single target. "
+                "Give several sequences, or a label for each step with task.scored=every."
+            )
+        if not self.stream and not any(batch.window.scored.any() for batch in self.epoch(0)):
+            raise self.nothing_scored()
+
+    def nothing_scored(self) -> UserError:
+        if self.carry.burn_in:
+            return UserError(
+                f"carry.burn_in={self.carry.burn_in} leaves no target to train on: no lane goes on for longer "
+                "without a reset. Lower it, or let the state run longer (carry=stateful, a smaller batching.size)."
+            )
+        return UserError("The training data has no target: its sequences are too short, or every target is missing.")
+
+    def count(self, epoch: int) -> int | None:
+        """The windows in an epoch. A generator's are not known."""
+        return None if self.stream else self.batching.count([len(steps.inputs) for steps in self._ordered(epoch)])
+
+    def epoch(self, epoch: int) -> Generator[Batch]:
+        with ExitStack() as stack:
+            sequences: Iterable[Any]
+            if self.stream:
+                live = self.stream.sequences(epoch, self.batching.size)
+                stack.callback(getattr(live, "close", lambda: None))
+                sequences = (self.encoding.live_steps(steps, number) for number, steps in enumerate(live))
+            else:
+                sequences = self._ordered(epoch)
+            setting = replace(self.setting, rng=np.random.default_rng([self.seed, _RESETS, epoch]))
+            age = np.zeros((1, self.batching.size), int)
+            for window in self.encoding.windows(self.batching.windows(sequences, self.encoding.horizon)):
+                resets = self.carry.resets(window, setting)
+                if self.carry.burn_in:
+                    age = ages(window.valid, resets, age[-1])
+                    window = replace(window, scored=window.scored & (age > self.carry.burn_in))
+                yield Batch(window, resets)
+
+    def _ordered(self, epoch: int) -> list[Any]:
+        if not self.batching.shuffle:
+            return self.steps
+        order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(len(self.steps))
+        return [self.steps[index] for index in order.tolist()]
+
+
+def evaluation_batches(
+    sequences: list[Sequence], encoding: Encoding, carry: Carry, window: int, size: int, lanes: int = 1
+) -> Iterator[Batch]:
+    """Sequences in lockstep, up to `size` at once, under the policy as it is after training.
+
+    `window` is the run's own, which only the policy sees: the batches have whatever length is quickest, and no result
+    depends on that or on `size`. A single sequence is cut into `lanes` runs, which does change the result.
+    """
+    steps = [encoding.steps(sequence, number) for number, sequence in enumerate(sequences)]
+    if len(steps) == 1 and lanes > 1 and not encoding.last_only:
+        steps, size = runs(steps[0], lanes, encoding.horizon), lanes
+    if not steps:
+        return
+    steps.sort(key=lambda one: -len(one.inputs))  # neighbours of like length waste little on padding
+    size = min(size, _power_of_two(len(steps)))
+    length = min(_power_of_two(len(steps[0].inputs)), max(512 // size, 32))  # few shapes, so few compilations
+    setting = Setting(window, encoding.end_of_sentence)
+    for encoded in encoding.windows(lockstep(steps, size, length, horizon=encoding.horizon)):
+        yield Batch(encoded, carry.resets(encoded, setting))
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()

@@ -1,0 +1,92 @@
+"""How batching reads a sequence, piece by piece: from arrays, or from an iterator of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class Steps(NamedTuple):
+    """A sequence in memory, as a task has laid it out."""
+
+    inputs: np.ndarray
+    truth: np.ndarray | None
+    """Row t + h is the target of step t at lead h. A missing one is NaN, or -1 among integers."""
+    number: int = 0
+    first: int = 0
+
+
+Piece = tuple[np.ndarray, np.ndarray | None, bool]
+"""Some steps' inputs, their truth with the rows that the horizon looks ahead to, and whether they end the sequence."""
+
+
+class Reader(Protocol):
+    number: int
+    position: int
+    """Of the next step."""
+    fresh: bool
+    """Nothing has been read yet."""
+
+    def is_empty(self) -> bool: ...
+
+    def read(self, count: int) -> Piece: ...
+
+
+class ArrayReader:
+    __slots__ = ("at", "fresh", "horizon", "inputs", "number", "position", "truth")
+
+    def __init__(self, steps: Steps, horizon: int) -> None:
+        self.inputs, self.truth, self.number, self.position = steps
+        self.horizon, self.at, self.fresh = horizon, 0, True
+
+    def is_empty(self) -> bool:
+        return not len(self.inputs)
+
+    def read(self, count: int) -> Piece:
+        at = self.at
+        self.at = stop = at + count
+        truth = None if self.truth is None else self.truth[at : stop + self.horizon]
+        return self.inputs[at:stop], truth, stop >= len(self.inputs)
+
+
+class IteratorReader:
+    """Pulls no more than it must: the steps asked for, and those that show the end or hold a target."""
+
+    def __init__(self, steps: Iterable[Any], number: int, horizon: int) -> None:
+        self.steps, self.number, self.horizon = iter(steps), number, horizon
+        self.position, self.fresh = 0, True
+        self.inputs: list[np.ndarray] = []
+        self.truth: list[np.ndarray] = []
+
+    def is_empty(self) -> bool:
+        self._fill(1)
+        return not self.inputs
+
+    def read(self, count: int) -> Piece:
+        self._fill(count + max(self.horizon, 1))
+        truth = np.array(self.truth[: count + self.horizon]) if self.truth else None
+        piece = np.array(self.inputs[:count]), truth, len(self.inputs) <= count
+        del self.inputs[:count], self.truth[:count]
+        return piece
+
+    def _fill(self, count: int) -> None:
+        # np.array copies, for a generator may yield one buffer again and again.
+        for step in islice(self.steps, max(count - len(self.inputs), 0)):
+            if isinstance(step, tuple) and len(step) == 2:
+                self.inputs.append(np.array(step[0]))
+                self.truth.append(np.array(step[1]))
+            else:
+                self.inputs.append(np.array(step))
+        if self.truth and len(self.truth) != len(self.inputs):
+            raise ValueError(f"Sequence {self.number} has steps with a target and steps without one.")
+
+
+def open_reader(sequence: Iterable[Any], number: int, horizon: int) -> Reader:
+    if isinstance(sequence, Steps):
+        return ArrayReader(sequence, horizon)
+    if isinstance(sequence, np.ndarray) and sequence.dtype != object:
+        return ArrayReader(Steps(sequence, None, number), horizon)
+    return IteratorReader(sequence, number, horizon)

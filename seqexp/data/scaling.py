@@ -1,0 +1,61 @@
+"""Standardise numbers, and fill the missing ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqexp.data.dataset import blocks
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Each column's mean and deviation."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def identity(cls, width: int) -> Scale:
+        return cls(np.zeros(width), np.ones(width))
+
+    @classmethod
+    def fit(cls, arrays: Iterable[np.ndarray], width: int) -> Scale:
+        """In one pass that skips NaN (Chan's update). A constant or empty column gets a deviation of 1."""
+        count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
+        for block in blocks(arrays):
+            columns = np.ascontiguousarray(block.T, np.float64)
+            added = np.sum(~np.isnan(columns), axis=1)
+            its_mean = np.nansum(columns, axis=1) / np.maximum(added, 1)
+            shift, weight = its_mean - mean, added / np.maximum(count + added, 1)
+            squares += np.nansum((columns - its_mean[:, None]) ** 2, axis=1) + shift**2 * count * weight
+            mean += shift * weight
+            count += added
+        deviation = np.sqrt(squares / np.maximum(count, 1))
+        return cls(mean, np.where(deviation > 1e-13 * np.abs(mean), deviation, 1.0))
+
+    def select(self, columns: list[int]) -> Scale:
+        return Scale(self.mean[columns], self.deviation[columns])
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """In float64 first: float32 would lose a small signal on a large offset."""
+        return ((values - self.mean) / self.deviation).astype(np.float32)
+
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        return values * self.deviation + self.mean
+
+
+def fill_forward(inputs: np.ndarray, start: np.ndarray, before: np.ndarray | float) -> np.ndarray:
+    """Replace each NaN of standardised [T,B,F] `inputs` by the value before it in its sequence.
+
+    `before` is the last window's last row. At a sequence's head the fill is 0, which is the training mean.
+    """
+    missing = np.isnan(inputs)
+    if not missing.any():
+        return inputs
+    known = ~missing | start[..., None]
+    rows = np.concatenate([np.broadcast_to(before, inputs.shape[1:])[None], np.where(missing, 0, inputs)])
+    latest = np.maximum.accumulate(np.where(known, np.arange(1, len(rows))[:, None, None], 0), axis=0)
+    return np.take_along_axis(rows, latest, axis=0).astype(inputs.dtype)

@@ -1,0 +1,93 @@
+"""`data=text`: the user's own text, as words or characters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from annotated_types import Ge
+
+from seqexp.bounds import Count, Share
+from seqexp.data.dataset import SPLITS, Dataset, Sequence, Source
+from seqexp.data.encoding import Encoding
+from seqexp.data.files import existing_file, read_text
+from seqexp.data.splits import cut_points, missing_shares
+from seqexp.data.vocabulary import Level, Vocabulary, tokenize
+from seqexp.errors import UserError
+from seqexp.messages import log
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Source):
+    """Each split is one long sequence."""
+
+    level: Level = "word"
+    min_count: Count = 1
+    max_vocabulary: Annotated[int, Ge(3)] | None = None
+    encoding: str | None = None
+    valid_share: Share = 0.05
+    test_share: Share = 0.05
+
+    def read(self, task: str) -> Dataset:
+        notes: list[str] = []
+        tokens = {name: self._tokens(text, f"data.{name}") for name, text in self.texts(notes).items()}
+        whole = tokens["train"]
+        spans = cut_points(len(whole), missing_shares(self, tokens), "tokens", least=2)
+        tokens |= {name: whole[begin:end] for name, (begin, end) in spans.items()}
+        vocabulary = Vocabulary.build(tokens["train"], self.level, self.min_count, self.max_vocabulary)
+        unknown = {name: vocabulary.unknown_share(tokens[name]) for name in SPLITS if name in tokens}
+        notes += [_unknown_note(share, name) for name, share in unknown.items() if share]
+        splits = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
+        return Dataset(
+            splits["train"],
+            splits.get("valid", []),
+            splits.get("test", []),
+            vocabulary=vocabulary,
+            notes=notes,
+            facts={"vocabulary": len(vocabulary), "unknown_share": unknown},
+        )
+
+    def texts(self, notes: list[str]) -> dict[str, str]:
+        """The text of each split that is given."""
+        named = [name for name in SPLITS if name == "train" or getattr(self, name)]
+        return {name: self._text(getattr(self, name), f"data.{name}", notes) for name in named}
+
+    def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
+        assert encoding.vocabulary
+        notes: list[str] = []
+        tokens = self._tokens(self._text(path, "data.test", notes), path)
+        if share := encoding.vocabulary.unknown_share(tokens):
+            notes.append(_unknown_note(share, path))
+        for note in notes:
+            log.info(note)
+        return [Sequence("test", encoding.vocabulary.encode(tokens))]
+
+    def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Each line that is not empty is a sequence, and its id is its number."""
+        assert encoding.vocabulary
+        notes: list[str] = []
+        lines = self._text(path, "input", notes).removesuffix("\n").split("\n")
+        kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+        if len(kept) < len(lines):
+            notes.append(f"Skipped {len(lines) - len(kept):,} empty lines of {path}.")
+        for note in notes:
+            log.info(note)
+        return [Sequence(str(number), encoding.vocabulary.encode_line(line)) for number, line in kept]
+
+    def _text(self, path: str | None, key: str, notes: list[str]) -> str:
+        text = read_text(existing_file(path, key), self.encoding, notes)
+        if not text.strip():
+            raise UserError(f"{key}: {path} is empty but for white space. Name a file that holds text.")
+        return text
+
+    def _tokens(self, text: str, owner: str) -> list[str]:
+        if self.level == "word" and not text.rstrip(" \t").endswith("\n"):
+            text += "\n"
+        tokens = tokenize(text, self.level)
+        if len(tokens) < 2:
+            raise UserError(f"{owner} has a single token, and so no target. Give a longer text.")
+        return tokens
+
+
+def _unknown_note(share: float, owner: str) -> str:
+    return f"{share:.2%} of the tokens of {owner} are not in the vocabulary, and are read as <unk>."

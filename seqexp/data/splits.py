@@ -1,0 +1,80 @@
+"""Hold out the splits that the user did not give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sized
+from dataclasses import replace
+
+import numpy as np
+
+from seqexp.data.dataset import Sequence, Source
+from seqexp.errors import UserError
+
+WARMUP = 2_000
+"""The most steps before a cut in time that warm the state. All of them would make each validation cost an epoch."""
+
+Splits = dict[str, list[Sequence]]
+
+
+def missing_shares(source: Source, given: Mapping[str, Sized]) -> dict[str, float]:
+    """The share of the training data to hold out, for each split that is wanted and was not given."""
+    wanted = {"valid": source.valid_share, "test": source.test_share}
+    shares = {name: share for name, share in wanted.items() if share and not given.get(name)}
+    if sum(shares.values()) >= 1:
+        raise UserError("data.valid_share and data.test_share leave nothing to train on. Lower them.")
+    return shares
+
+
+def cut_points(count: int, shares: dict[str, float], unit: str, least: int = 1) -> dict[str, tuple[int, int]]:
+    """Divide range(count) in order: training, then each held-out split. Each gets `least` or more."""
+    sizes = {name: max(round(count * share), least) for name, share in shares.items()}
+    at = count - sum(sizes.values())
+    if at < least:
+        keys = " and ".join(f"data.{name}" for name in shares) or "data.train"
+        cure = f"Give {keys}, or go without: {' '.join(f'data.{name}_share=0' for name in shares)}."
+        purpose = f"to hold out {' and '.join(shares)} data. {cure}" if shares else "to train on. Give more data."
+        raise UserError(f"data.train has too few {unit} ({count}) {purpose}")
+    spans = {"train": (0, at)}
+    for name, size in sizes.items():
+        spans[name] = (at, at + size)
+        at += size
+    return spans
+
+
+def hold_out(source: Source, given: Splits, stratify: bool = False) -> Splits:
+    """All three splits: by whole sequence, or in time order where there is only one sequence."""
+    shares, train = missing_shares(source, given), given["train"]
+    if not shares or not train:
+        return given
+    if len(train) == 1:
+        spans = cut_points(len(train[0]), shares, "steps", least=2)
+        return given | {name: [part(train[0], *span)] for name, span in spans.items()}
+    rng = np.random.default_rng(source.seed)
+    order = _stratified(train, rng) if stratify else rng.permutation(len(train))
+    spans = cut_points(len(train), shares, "sequences")
+    return given | {name: [train[index] for index in np.sort(order[a:b])] for name, (a, b) in spans.items()}
+
+
+def part(sequence: Sequence, begin: int, end: int) -> Sequence:
+    """Steps `begin` to `end` as a split's sequence, behind the earlier steps that warm its state."""
+    head = max(begin - WARMUP, 0)
+    labels, times = sequence.labels, sequence.times
+    return replace(
+        sequence,
+        values=sequence.values[head:end],
+        labels=labels[head:end] if labels is not None and len(labels) == len(sequence) else labels,
+        times=None if times is None else times[head:end],
+        warmup=begin - head,
+        first=sequence.first + head,
+    )
+
+
+def _stratified(sequences: list[Sequence], rng: np.random.Generator) -> np.ndarray:
+    """A random order in which every stretch holds the classes in proportion, and each class's first comes first."""
+    classes = np.array([str(None if s.labels is None else s.labels[-1, 0]) for s in sequences])
+    place = np.empty(len(sequences))
+    for name in np.unique(classes):
+        members = rng.permutation(np.flatnonzero(classes == name))
+        place[members] = (np.arange(len(members)) + rng.random()) / len(members)
+        place[members[0]] = -1
+    return np.argsort(place, kind="stable")

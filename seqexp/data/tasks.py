@@ -1,0 +1,155 @@
+"""Tasks: what the model is to predict."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from seqexp.bounds import Count
+from seqexp.data.dataset import Dataset, blocks
+from seqexp.data.encoding import Encoding, class_key, plain_label
+from seqexp.data.scaling import Scale
+from seqexp.errors import UserError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    """An option of the `task` group. All share their keys, so that `auto` can hand them on."""
+
+    horizon: Count = 1
+    scored: Literal["auto", "every", "last"] = "auto"
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def fit(self, dataset: Dataset) -> Encoding:
+        """Fit the encoding, on the training split alone."""
+
+    def _refuse_horizon(self) -> None:
+        if self.horizon != 1:
+            raise UserError(f"task.horizon is for forecasts, and this task is {self.name}. Use task=forecast.")
+
+    def _input_scale(self, dataset: Dataset) -> Scale:
+        if dataset.vocabulary:
+            raise UserError(f"task={self.name} needs numbers, and this data is text. Use task=next_token.")
+        return _scale(dataset, [sequence.values for sequence in dataset.train], len(dataset.features))
+
+    def _labels(self, dataset: Dataset) -> list[np.ndarray]:
+        labels = [sequence.labels for sequence in dataset.train if sequence.labels is not None]
+        if not labels:
+            raise UserError(
+                f"task={self.name} needs targets, and the training data has none. Give data.labels for arrays, "
+                "data.target for a table or (input, target) steps for a generator; or use task=forecast."
+            )
+        return labels
+
+    def _last_only(self, dataset: Dataset, labels: list[np.ndarray]) -> bool:
+        if self.scored != "auto":
+            return self.scored == "last"
+        return dataset.stream is None and all(len(label) == 1 for label in labels)
+
+
+class NextToken(Task):
+    name = "next_token"
+
+    def fit(self, dataset: Dataset) -> Encoding:
+        if dataset.vocabulary is None:
+            raise UserError("task=next_token needs text, and this data is numbers. Use task=forecast.")
+        self._refuse_horizon()
+        if self.scored == "last":
+            raise UserError("task.scored=last has no meaning for text: every token is scored. Leave it out.")
+        return Encoding(task=self.name, vocabulary=dataset.vocabulary)
+
+
+class Forecast(Task):
+    name = "forecast"
+
+    def fit(self, dataset: Dataset) -> Encoding:
+        scale = self._input_scale(dataset)
+        if self.scored == "last":
+            raise UserError("task.scored=last has no meaning for a forecast: a last step has no target. Leave it out.")
+        targets = dataset.forecast or dataset.features
+        if set(targets) <= set(dataset.features):
+            target_scale = scale.select([dataset.features.index(name) for name in targets])
+        elif targets == dataset.label_names:
+            target_scale = _scale(dataset, self._labels(dataset), len(targets))
+        else:
+            unknown = next(name for name in targets if name not in dataset.features)
+            raise UserError(f'data.target: there is no feature "{unknown}". Choose from {", ".join(dataset.features)}.')
+        return Encoding(
+            task=self.name,
+            features=dataset.features,
+            input_scale=scale,
+            targets=targets,
+            target_scale=target_scale,
+            horizon=self.horizon,
+        )
+
+
+class Regression(Task):
+    name = "regression"
+
+    def fit(self, dataset: Dataset) -> Encoding:
+        self._refuse_horizon()
+        scale, labels = self._input_scale(dataset), self._labels(dataset)
+        try:
+            target_scale = _scale(dataset, labels, len(dataset.label_names))
+        except ValueError:
+            raise UserError("task=regression needs labels that are numbers. Use task=classification.") from None
+        return Encoding(
+            task=self.name,
+            features=dataset.features,
+            input_scale=scale,
+            targets=dataset.label_names,
+            target_scale=target_scale,
+            last_only=self._last_only(dataset, labels),
+        )
+
+
+class Classification(Task):
+    name = "classification"
+
+    def fit(self, dataset: Dataset) -> Encoding:
+        self._refuse_horizon()
+        scale, labels = self._input_scale(dataset), self._labels(dataset)
+        if len(dataset.label_names) != 1:
+            raise UserError(
+                f"task=classification needs one label a target, and the data has {len(dataset.label_names)}. "
+                "Give one column of classes, or use task=regression."
+            )
+        seen = {class_key(label): plain_label(label) for block in blocks(labels) for label in set(block[:, 0].tolist())}
+        classes = [label for label in seen.values() if label is not None]
+        if len(classes) < 2:
+            raise UserError(f"task=classification needs two classes or more, and the training data has {classes}.")
+        return Encoding(
+            task=self.name,
+            features=dataset.features,
+            input_scale=scale,
+            targets=dataset.label_names,
+            classes=tuple(sorted(classes, key=lambda label: (isinstance(label, str), label))),
+            last_only=self._last_only(dataset, labels),
+        )
+
+
+class Auto(Task):
+    """Next token for text, regression for float labels, classification for other labels, and else a forecast."""
+
+    name = "auto"
+
+    def fit(self, dataset: Dataset) -> Encoding:
+        labels = dataset.train[0].labels
+        kind: type[Task]
+        if dataset.vocabulary:
+            kind = NextToken
+        elif labels is None or dataset.forecast:
+            kind = Forecast
+        else:
+            kind = Regression if labels.dtype.kind == "f" else Classification
+        return kind(horizon=self.horizon, scored=self.scored).fit(dataset)
+
+
+def _scale(dataset: Dataset, arrays: list[np.ndarray], width: int) -> Scale:
+    return Scale.fit(arrays, width) if dataset.scale else Scale.identity(width)

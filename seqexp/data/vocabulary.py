@@ -1,0 +1,71 @@
+"""Text to token ids, and back."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Literal
+
+import numpy as np
+
+Level = Literal["word", "char"]
+UNKNOWN = "<unk>"
+END_OF_SENTENCE = {"word": "<eos>", "char": "\n"}
+
+
+def tokenize(text: str, level: Level) -> list[str]:
+    """Characters, or words with `<eos>` for each newline. An accent is the same token however it was composed."""
+    text = unicodedata.normalize("NFC", text)
+    return list(text) if level == "char" else text.replace("\n", " <eos> ").split()
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokens: tuple[str, ...]
+    level: Level
+
+    @classmethod
+    def build(cls, tokens: Iterable[str], level: Level, min_count: int = 1, limit: int | None = None) -> Vocabulary:
+        """The commonest tokens first. The unknown and end-of-sentence tokens are always in, and count to `limit`."""
+        counts = Counter(tokens)
+        special = {UNKNOWN, END_OF_SENTENCE[level]}
+
+        def rank(token: str) -> tuple[int, str]:
+            return -counts[token], token
+
+        common = sorted((token for token in counts.keys() - special if counts[token] >= min_count), key=rank)
+        kept = common if limit is None else common[: limit - len(special)]
+        return cls(tuple(sorted([*kept, *special], key=rank)), level)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @property
+    def end_of_sentence(self) -> int:
+        return self.ids[END_OF_SENTENCE[self.level]]
+
+    def encode(self, tokens: list[str]) -> np.ndarray:
+        return np.fromiter(map(self.ids.get, tokens, repeat(self.ids[UNKNOWN])), np.int32, len(tokens))
+
+    def encode_line(self, line: str) -> np.ndarray:
+        """A text that stands alone: its tokens between two end-of-sentence tokens."""
+        edge = END_OF_SENTENCE[self.level]
+        return self.encode([edge, *tokenize(line, self.level), edge])
+
+    def decode(self, ids: Iterable[int]) -> str:
+        tokens = [self.tokens[index] for index in ids]
+        if self.level == "char":
+            return "".join(tokens)
+        return "\n".join(line.strip() for line in " ".join(tokens).split(END_OF_SENTENCE["word"]))
+
+    def unknown_share(self, tokens: list[str]) -> float:
+        """The share of `tokens` that `encode` replaces."""
+        return sum(token not in self.ids for token in tokens) / max(len(tokens), 1)

@@ -1,0 +1,33 @@
+"""The ways in which a command ends badly. Each carries its exit status."""
+
+from __future__ import annotations
+
+import signal
+
+
+class UserError(ValueError):
+    """A mistake in the config or the data. The message says what is wrong, where, and what to do."""
+
+    status = 2
+
+
+class RunError(RuntimeError):
+    """A failure of a run that has begun. The traceback of its `__cause__` is shown, if it has one."""
+
+    status = 1
+
+
+class Diverged(RunError):
+    """The loss, a gradient or a weight is no longer finite."""
+
+
+class SourceFailed(RunError):
+    """The user's generator raised, stalled or gave a step that does not fit."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM."""
+
+    def __init__(self, number: int = signal.SIGINT) -> None:
+        super().__init__(number)
+        self.status = 128 + number
