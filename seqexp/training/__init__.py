@@ -1,0 +1,1 @@
+"""The step, schedules, checkpoints, and the loop. It knows no MLflow."""

@@ -1,0 +1,156 @@
+"""The scan for training, whose backward pass is derived from the cell's forward equations.
+
+Autodiff through a loop makes T small products for each matrix's gradient. Here the forward loop records what goes
+into and comes out of each recurrent product. The backward loop replays each step under a tape, with the products
+swapped for their records, and each matrix's gradient is one large product after it. Only the two loops are compiled
+by XLA: the large products are quicker outside, with oneDNN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from seqexp.nn.cell import Cell, Product, State
+from seqexp.nn.products import flat, matmul
+from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.scan import loop, masked_step
+
+ZERO = tf.UnconnectedGradients.ZERO
+
+
+class _Call(NamedTuple):
+    matrix: str
+    bias: str | None
+
+
+class _Recorder(Product):
+    """Notes each product of a step, and which other weights it reads."""
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        super().__init__(weights)
+        self.calls: list[_Call] = []
+        self.lefts: list[Tensor] = []
+        self.results: list[Tensor] = []
+        self.others: set[str] = set()
+
+    def __call__(self, name: str, left: Tensor, bias: str | None = None) -> Tensor:
+        self.calls.append(_Call(name, bias))
+        self.lefts.append(left)
+        self.results.append(super().__call__(name, left, bias))
+        return self.results[-1]
+
+    def weight(self, name: str) -> Tensor:
+        self.others.add(name)
+        return super().weight(name)
+
+
+class _Replayer(Product):
+    """Gives the recorded results in their order, each with the true product's gradient to its left side."""
+
+    def __init__(self, others: Mapping[str, Tensor], transposed: Mapping[str, Tensor], results: list[Tensor]) -> None:
+        super().__init__(others)
+        self.transposed, self.results = transposed, iter(results)
+
+    def __call__(self, name: str, left: Tensor, bias: str | None = None) -> Tensor:
+        @tf.custom_gradient
+        def replay(left: Tensor, result: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+            return tf.identity(result), lambda d_result: (tf.matmul(d_result, self.transposed[name]), d_result)
+
+        return replay(left, next(self.results))
+
+
+class FastScan:
+    """Like `scan` on every real step, but without gates and for a fixed T. Outputs on padding mean nothing."""
+
+    def __init__(self, cell: Cell, learned_initial: bool, precision: Any = tf.float32) -> None:
+        self.cell, self.learned_initial, self.precision = cell, learned_initial, precision
+        shapes = {name: weight.shape for name, weight in cell.weights(1).items()}
+        seen = _Recorder({name: tf.zeros(shape) for name, shape in shapes.items()})
+        cell.step(tf.zeros((1, *shapes["bias_input"])), (tf.zeros((1, cell.size)),) * len(cell.state_names), seen)
+        self.calls, self.others = seen.calls, sorted(seen.others)
+        self.matrices = sorted({call.matrix for call in self.calls})
+        self.names = sorted({name for call in self.calls for name in call if name} | seen.others)
+        self.forward = tf.function(self._forward, jit_compile=True, autograph=False)
+        self.backward = tf.function(self._backward, jit_compile=True, autograph=False)
+
+    def __call__(
+        self,
+        weights: Mapping[str, Tensor],
+        projected_TBG: Tensor,
+        state: State,
+        initial: State,
+        valid_TB: Tensor,
+        resets_TB: Tensor,
+    ) -> tuple[Tensor, State]:
+        """The outputs and the last state. No gradient crosses the window's edges."""
+
+        @tf.custom_gradient
+        def run(projected: Tensor, initial: State, values: list[Tensor]) -> tuple[Any, Callable[..., Any]]:
+            weights = dict(zip(self.names, values, strict=True))
+            given = (weights, projected, initial, valid_TB, resets_TB)
+            outputs, last, states, lefts, results = self.forward(*given, state)
+
+            def gradient(d_outputs: Tensor, *_: Tensor) -> tuple[Any, ...]:
+                d_projected, d_results, d_initial, d_weights = self.backward(*given, states, results, d_outputs)
+                for call, left, d_result in zip(self.calls, lefts, d_results, strict=True):
+                    d_result = flat(d_projected if d_result is None else d_result)
+                    _add(d_weights, call.matrix, matmul(flat(left), d_result, self.precision, transpose_a=True))
+                    if call.bias:
+                        _add(d_weights, call.bias, tf.raw_ops.BiasAddGrad(out_backprop=d_result))
+                return d_projected, d_initial, [d_weights[name] for name in self.names]
+
+            return (outputs, *last), gradient
+
+        state = tuple(tf.stop_gradient(part) for part in state)
+        read = tf.convert_to_tensor
+        outputs, *last = run(projected_TBG, tuple(map(read, initial)), [read(weights[name]) for name in self.names])
+        return outputs, tuple(tf.stop_gradient(part) for part in last)
+
+    def _forward(
+        self, weights: dict[str, Tensor], projected: Tensor, initial: State, valid: Tensor, resets: Tensor, state: State
+    ) -> tuple[Tensor, State, list[Tensor], list[Tensor], list[Tensor]]:
+        def advance(t: Tensor, state: State) -> tuple[State, list[Tensor]]:
+            seen = _Recorder(weights)
+            step = masked_step(self.cell, projected[t], state, initial, valid[t], resets[t], seen)
+            return step.state, [step.output, *state, *seen.lefts, *seen.results]
+
+        parts, calls = len(state), len(self.calls)
+        last, (outputs, *saved) = loop(advance, state, projected.shape[0], 1 + parts + 2 * calls)
+        return outputs, last, saved[:parts], saved[parts : parts + calls], saved[parts + calls :]
+
+    def _backward(
+        self,
+        weights: dict[str, Tensor],
+        projected: Tensor,
+        initial: State,
+        valid: Tensor,
+        resets: Tensor,
+        states: list[Tensor],
+        results: list[Tensor],
+        d_outputs: Tensor,
+    ) -> tuple[Tensor, list[Tensor], State, dict[str, Tensor]]:
+        transposed = {name: tf.transpose(weights[name]) for name in self.matrices}
+        shared = ({name: weights[name] for name in self.others}, initial if self.learned_initial else ())
+
+        def retreat(t: Tensor, carried: tuple[State, Any]) -> tuple[Any, list[Tensor]]:
+            d_state, d_shared = carried
+            own = (projected[t], tuple(part[t] for part in states), [result[t] for result in results])
+            with tf.GradientTape() as tape:
+                tape.watch([own, shared])
+                replayer = _Replayer(shared[0], transposed, own[2])
+                step = masked_step(self.cell, own[0], own[1], initial, valid[t], resets[t], replayer)
+                # Identities keep the targets apart where the cell's output is also its state.
+                targets = [tf.identity(target) for target in (step.output, *step.state)]
+            d_own, d_step = tape.gradient(targets, [own, shared], [d_outputs[t], *d_state], ZERO)
+            return (d_own[1], tf.nest.map_structure(tf.add, d_shared, d_step)), [d_own[0], *d_own[2]]
+
+        first = (tuple(tf.zeros_like(part[0]) for part in states), tf.nest.map_structure(tf.zeros_like, shared))
+        (_, (d_others, d_initial)), (d_projected, *d_results) = loop(
+            retreat, first, projected.shape[0], 1 + len(results), backward=True
+        )
+        return d_projected, d_results, d_initial or tuple(map(tf.zeros_like, initial)), d_others
+
+
+def _add(sums: dict[str, Tensor], name: str, term: Tensor) -> None:
+    sums[name] = sums[name] + term if name in sums else term

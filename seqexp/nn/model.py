@@ -1,0 +1,170 @@
+"""The model: an embedding or float features, layers of one cell, and a head. Its state belongs to the caller."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqexp.data.encoding import Encoding
+from seqexp.errors import UserError
+from seqexp.nn.cell import Cell, Multiply, State, Weight
+from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.heads import Classes, Head, Numbers, Tokens
+from seqexp.nn.products import flat, like_window, matmul
+from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.scan import scan
+from seqexp.nn.settings import ModelSettings
+
+ModelState = dict[str, Tensor]
+"""[B,H] for each layer and each part of its state, as in `layer0/hidden`."""
+
+
+class Unrolled(NamedTuple):
+    hidden: Tensor
+    """[T,B,H]: the last layer's outputs, for the head."""
+    state: ModelState
+    gates: dict[str, Tensor]
+    """[T,B,H] for each layer's gates and state, as in `layer0/update`."""
+
+
+def layout(settings: ModelSettings, cell: Cell, encoding: Encoding, learned_initial: bool) -> dict[str, Weight]:
+    """Every weight of a model, by name, before any is allocated."""
+    hidden = settings.hidden
+    weights = {"embedding": Weight((len(encoding.vocabulary), hidden))} if encoding.vocabulary else {}
+    for layer in range(settings.layers):
+        own = cell.weights(hidden if layer or encoding.vocabulary else len(encoding.features))
+        if not own.keys() >= {"weight_input", "bias_input"}:
+            raise UserError(f"{type(cell).__name__}.weights must declare weight_input and bias_input.")
+        if learned_initial:
+            own |= {f"initial_{name}": Weight((hidden,), np.zeros_like) for name in cell.state_names}
+        weights |= {f"layer{layer}/{name}": weight for name, weight in own.items()}
+    if not (settings.tied and encoding.vocabulary):
+        weights["head/weight"] = Weight((encoding.outputs, hidden))
+    return weights | {"head/bias": Weight((encoding.outputs,))}
+
+
+class Model:
+    def __init__(
+        self, settings: ModelSettings, cell: Cell, encoding: Encoding, learned_initial: bool = False, seed: int = 0
+    ) -> None:
+        self.settings, self.cell, self.encoding, self.learned_initial = settings, cell, encoding, learned_initial
+        rng, scale = np.random.default_rng(seed), settings.init_scale or settings.hidden**-0.5
+        self.weights: dict[str, tf.Variable] = {
+            name: tf.Variable(weight.draw(rng, scale), name=name)
+            for name, weight in layout(settings, cell, encoding, learned_initial).items()
+        }
+        kind = Tokens if encoding.vocabulary else Classes if encoding.classes else Numbers
+        output_weight = self.weights["head/weight" if "head/weight" in self.weights else "embedding"]
+        self.head: Head = kind(output_weight, self.weights["head/bias"])
+        self.layers = [f"layer{layer}" for layer in range(settings.layers)]
+
+    @property
+    def parameters(self) -> int:
+        return sum(int(np.prod(weight.shape)) for weight in self.weights.values())
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        return {name: weight.numpy() for name, weight in self.weights.items()}
+
+    def set_weights(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, weight in self.weights.items():
+            weight.assign(values[name])
+
+    def initial_state(self, lanes: int) -> ModelState:
+        """What a reset gives, in each lane."""
+        return {
+            f"{layer}/{name}": tf.tile(part[None], (lanes, 1))
+            for layer in self.layers
+            for name, part in zip(self.cell.state_names, self._initial(layer), strict=True)
+        }
+
+    def embed(self, inputs: Tensor, valid_TB: Tensor) -> Tensor:
+        """The first layer's [T,B,F] inputs. Whatever stood on padding is gone."""
+        if "embedding" in self.weights:
+            return tf.gather(self.weights["embedding"], tf.where(valid_TB, inputs, 0))
+        return tf.where(valid_TB[..., None], inputs, 0.0)
+
+    def unroll(
+        self, inputs: Tensor, valid_TB: Tensor, resets_TB: Tensor, state: ModelState, multiply: Multiply = tf.matmul
+    ) -> Unrolled:
+        """The model as it is after training, for any T and B. `multiply` makes the layers' matrix products."""
+        hidden, after, gates = self.embed(inputs, valid_TB), {}, {}
+        for layer in self.layers:
+            weights = self.layer_weights(layer)
+            projected = like_window(multiply(flat(hidden), weights["weight_input"]) + weights["bias_input"], hidden)
+            own = (self._part(state, layer), self._initial(layer))
+            hidden, last, captured = scan(self.cell, weights, projected, *own, valid_TB, resets_TB, multiply)
+            after |= self._named(last, layer)
+            gates |= {f"{layer}/{name}": gate for name, gate in captured.items()}
+        return Unrolled(hidden, after, gates)
+
+    def unroll_for_training(
+        self,
+        fast_scan: FastScan,
+        embedded: Tensor,
+        inputs: Tensor,
+        valid_TB: Tensor,
+        resets_TB: Tensor,
+        state: ModelState,
+        seed: Tensor,
+    ) -> tuple[Tensor, ModelState, Tensor]:
+        """With dropout, which the pair `seed` decides. Returns the head's input, the state and the penalties' sum.
+
+        It starts from `embed`'s result, so that the caller can take the gradient of the rows that were used alone.
+        """
+        settings, draws = self.settings, count()
+
+        def mask(shape: Any, rate: float) -> Tensor:
+            draw = tf.random.stateless_uniform(shape, seed * [1, 1 << 16] + [0, next(draws)])
+            return tf.cast(draw >= rate, tf.float32) / (1 - rate)
+
+        def drop(tensor: Tensor) -> Tensor:
+            shape = tensor.shape if settings.dropout_mask == "step" else tensor.shape[1:]
+            return tensor * mask(shape, settings.dropout) if settings.dropout else tensor
+
+        hidden, after = embedded, {}
+        if vocabulary := self.encoding.vocabulary:
+            if settings.embedding_dropout:
+                rows = mask((len(vocabulary), 1), settings.embedding_dropout)
+                hidden *= tf.gather(rows, tf.where(valid_TB, inputs, 0))
+            hidden = drop(hidden)
+        for layer in self.layers:
+            weights = self.layer_weights(layer)
+            for name in fast_scan.matrices if settings.recurrent_dropout else ():
+                weights[name] = weights[name] * mask(weights[name].shape, settings.recurrent_dropout)
+            product = matmul(flat(hidden), weights["weight_input"], fast_scan.precision)
+            projected = like_window(tf.nn.bias_add(product, weights["bias_input"]), hidden)
+            own = (self._part(state, layer), self._initial(layer))
+            outputs, last = fast_scan(weights, projected, *own, valid_TB, resets_TB)
+            after |= self._named(last, layer)
+            hidden = drop(outputs)
+        penalty = tf.constant(0.0)
+        if settings.activation_penalty:
+            penalty += settings.activation_penalty * _squares(hidden, valid_TB)
+        if settings.slowness_penalty:
+            going_on_TB = valid_TB[1:] & valid_TB[:-1] & ~resets_TB[1:]
+            penalty += settings.slowness_penalty * _squares(outputs[1:] - outputs[:-1], going_on_TB)
+        return hidden, after, penalty
+
+    def layer_weights(self, layer: str) -> dict[str, Tensor]:
+        """One layer's weights, under the names that its cell gave them."""
+        prefix = f"{layer}/"
+        return {name.removeprefix(prefix): w for name, w in self.weights.items() if name.startswith(prefix)}
+
+    def _initial(self, layer: str) -> State:
+        if self.learned_initial:
+            return tuple(self.weights[f"{layer}/initial_{name}"] for name in self.cell.state_names)
+        return (tf.zeros(self.cell.size),) * len(self.cell.state_names)
+
+    def _part(self, state: ModelState, layer: str) -> State:
+        return tuple(tf.convert_to_tensor(state[f"{layer}/{name}"]) for name in self.cell.state_names)
+
+    def _named(self, state: State, layer: str) -> ModelState:
+        return {f"{layer}/{name}": part for name, part in zip(self.cell.state_names, state, strict=True)}
+
+
+def _squares(values_TBH: Tensor, counted_TB: Tensor) -> Tensor:
+    """The mean square over the units, summed over the counted steps, as the loss is."""
+    return tf.reduce_sum(tf.where(counted_TB, tf.reduce_mean(tf.square(values_TBH), -1), 0.0))

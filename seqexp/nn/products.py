@@ -1,0 +1,23 @@
+"""The large matrix products, which cover a whole window."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from seqexp.nn.runtime import Tensor, tf
+
+
+def flat(tensor: Tensor) -> Tensor:
+    """[T,B,N] as [T·B,N]."""
+    return tf.reshape(tensor, (-1, tensor.shape[-1]))
+
+
+def like_window(rows: Tensor, window: Tensor) -> Tensor:
+    """[T·B,N] as [T,B,N], with the T and B of `window`."""
+    shape = window.shape if window.shape[:2].is_fully_defined() else tf.shape(window)
+    return tf.reshape(rows, (shape[0], shape[1], rows.shape[-1]))
+
+
+def matmul(left: Tensor, right: Tensor, precision: Any = tf.float32, **transposes: bool) -> Tensor:
+    """A float32 product whose factors are rounded to `precision`."""
+    return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)

@@ -1,0 +1,22 @@
+"""The `model` keys."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from seqexp.bounds import Count, NonNegative, Positive, Share
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    hidden: Count = 64
+    layers: Count = 1
+    tied: bool = False
+    init_scale: Positive | None = None
+    dropout: Share = 0.0
+    dropout_mask: Literal["step", "window"] = "step"
+    embedding_dropout: Share = 0.0
+    recurrent_dropout: Share = 0.0
+    activation_penalty: NonNegative = 0.0
+    slowness_penalty: NonNegative = 0.0

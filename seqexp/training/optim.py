@@ -1,0 +1,65 @@
+"""Options of the `optim` group. An optimizer is its equations, for NumPy arrays and tensors alike."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from seqexp.bounds import Count, NonNegative, Positive, Probability, Share, Whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optim(ABC):
+    lr: Positive
+    clip: Positive | None = 5.0
+    weight_decay: NonNegative = 0.0
+    schedule: Literal["constant", "linear", "exponential", "plateau"] = "linear"
+    total_steps: Count | None = None
+    warmup: Share = 0.0
+    cooldown: Probability = 0.7
+    decay: Positive = 0.5
+    flat_epochs: Whole = 4
+    patience: Whole = 0
+    average: Share = 0.0
+
+    slots: ClassVar[tuple[str, ...]] = ()
+    """The arrays that it keeps for each weight."""
+
+    @abstractmethod
+    def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
+        """What to take off a weight at a rate of 1, and the new slots. `updates` counts this one."""
+
+    def rate(self, step: int, epoch: int, plateaus: int, total_steps: int | None) -> float:
+        """The learning rate of a step. Steps and epochs count from 0; `plateaus` is how often validation stalled."""
+        rate = self.lr
+        if total_steps and self.warmup:
+            rate *= min((step + 1) / max(self.warmup * total_steps, 1), 1)
+        if self.schedule == "linear" and total_steps:
+            # The last step's rate is small but not 0, and it stays so if the run goes on.
+            rate *= min(max(total_steps - step, 1) / max(self.cooldown * total_steps, 1), 1)
+        elif self.schedule == "exponential":
+            rate *= self.decay ** max(epoch + 1 - self.flat_epochs, 0)
+        elif self.schedule == "plateau":
+            rate *= self.decay**plateaus
+        return rate
+
+
+class SGD(Optim):
+    def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
+        return gradient, slots
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Optim):
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    epsilon: Positive = 1e-8
+
+    slots = ("mean", "square")
+
+    def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
+        mean = self.beta1 * slots[0] + (1 - self.beta1) * gradient
+        square = self.beta2 * slots[1] + (1 - self.beta2) * gradient * gradient
+        unbias_mean, unbias_square = 1 / (1 - self.beta1**updates), 1 / (1 - self.beta2**updates)
+        return mean * unbias_mean / ((square * unbias_square) ** 0.5 + self.epsilon), [mean, square]

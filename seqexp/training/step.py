@@ -1,0 +1,139 @@
+"""One step of truncated BPTT: a window in, the weights updated, the state out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqexp.data.feed import Batch
+from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.model import Model, ModelState
+from seqexp.nn.products import flat
+from seqexp.nn.runtime import Tensor, tf
+from seqexp.training.optim import SGD, Optim
+
+
+class Stepped(NamedTuple):
+    state: ModelState
+    sums: dict[str, np.ndarray]
+    gradient_norm: float
+
+
+class TrainStep:
+    """Owns what the optimizer keeps. It is traced once, for every window of a run has one shape."""
+
+    def __init__(self, model: Model, optim: Optim, seed: int = 0, precision: str = "float32") -> None:
+        self.model, self.optim, self.seed = model, optim, seed
+        self.fast_scan = FastScan(model.cell, model.learned_initial, tf.as_dtype(precision))
+        self.updates = tf.Variable(0, dtype=tf.int64)
+        self.slots = {
+            f"{slot}/{name}": tf.Variable(tf.zeros_like(weight))
+            for slot in (*optim.slots, *(["average"] if optim.average else []))
+            for name, weight in model.weights.items()
+        }
+        # Plain SGD leaves the unused rows of an embedding as they are, so it need not touch them.
+        self.plain_sgd = type(optim) is SGD and not optim.weight_decay
+        self.learn = tf.function(self._learn, autograph=False)
+        self.advance = tf.function(self._advance, autograph=False)
+        self.update = tf.function(self._update, jit_compile=True, autograph=False)
+        self.follow = tf.function(self._follow, jit_compile=True, autograph=False)
+        self._traced: Any = None
+
+    def __call__(self, batch: Batch, state: ModelState, step: int, rate: float) -> Stepped:
+        window = batch.window
+        given = (window.inputs, window.valid, batch.resets, state, np.array([self.seed, step], np.int64))
+        if not window.scored.any():
+            return Stepped(self.advance(*given), {}, 0.0)
+        arguments = tf.nest.map_structure(tf.convert_to_tensor, (*given, window.targets, window.scored, np.float32(rate)))
+        if self._traced is None:  # calling the trace itself saves matching a signature at each step
+            self._traced = self.learn.get_concrete_function(*arguments)
+        state, sums, norm = self._traced(*arguments)
+        return Stepped(state, {name: value.numpy() for name, value in sums.items()}, float(norm))
+
+    def weights_to_score(self) -> dict[str, np.ndarray]:
+        """The model's weights or, with `optim.average`, their moving average."""
+        if not self.optim.average or not int(self.updates):
+            return self.model.get_weights()
+        return {name: self.slots[f"average/{name}"].numpy() for name in self.model.weights}
+
+    def get_slots(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(slot.numpy()) for name, slot in {**self.slots, "updates": self.updates}.items()}
+
+    def set_slots(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, slot in {**self.slots, "updates": self.updates}.items():
+            slot.assign(values[name])
+
+    def _advance(self, inputs: Tensor, valid: Tensor, resets: Tensor, state: ModelState, seed: Tensor) -> ModelState:
+        embedded = self.model.embed(inputs, valid)
+        return self.model.unroll_for_training(self.fast_scan, embedded, inputs, valid, resets, state, seed)[1]
+
+    def _learn(
+        self,
+        inputs: Tensor,
+        valid: Tensor,
+        resets: Tensor,
+        state: ModelState,
+        seed: Tensor,
+        targets: Tensor,
+        scored: Tensor,
+        rate: Tensor,
+    ) -> tuple[ModelState, dict[str, Tensor], Tensor]:
+        model = self.model
+        embedded = model.embed(inputs, valid)
+        sources = model.weights | ({"rows": embedded} if "embedding" in model.weights else {})
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            hidden, state, penalty = model.unroll_for_training(
+                self.fast_scan, embedded, inputs, valid, resets, state, seed
+            )
+            sums = model.head.training_sums(hidden, targets, scored, self.fast_scan.precision)
+            objective = (sums["loss"] + penalty) / valid.shape[1]
+        gradients = {name: d for name, d in tape.gradient(objective, sources).items() if d is not None}
+        if "rows" in gradients:
+            ids = tf.reshape(tf.where(valid, inputs, 0), (-1,))
+            gradients["embedding"] = self._embedding_gradient(gradients.get("embedding"), ids, gradients.pop("rows"))
+        norm = tf.linalg.global_norm(list(gradients.values()))
+        scale = self.optim.clip / tf.maximum(norm, self.optim.clip) if self.optim.clip else tf.constant(1.0)
+        # Each update waits for the norm, and so for every read of the weights: it can then happen in place.
+        with tf.control_dependencies([norm]):
+            self._apply(gradients, scale, rate)
+        return state, sums, norm
+
+    def _embedding_gradient(self, of_head: Tensor | None, ids_N: Tensor, d_rows_TBH: Tensor) -> Tensor:
+        if of_head is not None:
+            return tf.tensor_scatter_nd_add(of_head, ids_N[:, None], flat(d_rows_TBH))
+        if not self.plain_sgd:
+            return tf.scatter_nd(ids_N[:, None], flat(d_rows_TBH), self.model.weights["embedding"].shape)
+        used, places = tf.unique(ids_N)
+        return tf.IndexedSlices(tf.math.unsorted_segment_sum(flat(d_rows_TBH), places, tf.size(used)), used)
+
+    def _apply(self, gradients: dict[str, Tensor], scale: Tensor, rate: Tensor) -> None:
+        updates = tf.cast(self.updates.assign_add(1), tf.float32)
+        if not self.plain_sgd:
+            self.update(gradients, scale, rate, updates)
+        for name, gradient in gradients.items() if self.plain_sgd else ():
+            weight = self.model.weights[name]
+            if isinstance(gradient, tf.IndexedSlices):
+                weight.scatter_sub(tf.IndexedSlices(gradient.values * (rate * scale), gradient.indices))
+            else:
+                tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=rate * scale, delta=gradient)
+        if self.optim.average:
+            self.follow(updates)
+
+    def _update(self, gradients: dict[str, Tensor], scale: Tensor, rate: Tensor, updates: Tensor) -> None:
+        for name, gradient in gradients.items():
+            weight, slots = self.model.weights[name], [self.slots[f"{slot}/{name}"] for slot in self.optim.slots]
+            direction, values = self.optim.direction(gradient * scale, slots, updates)
+            decay = self.optim.weight_decay if weight.shape.rank > 1 else 0.0  # biases and gains are left alone
+            weight.assign(weight * (1 - rate * decay) - rate * direction)
+            for slot, value in zip(slots, values, strict=True):
+                slot.assign(value)
+
+    def _follow(self, updates: Tensor) -> None:
+        """An exponential moving average that owes nothing to the zeros it starts from."""
+        share = (1 - self.optim.average) / (1 - self.optim.average**updates)
+        for name, weight in self.model.weights.items():
+            average = self.slots[f"average/{name}"]
+            average.assign(average + share * (weight - average))
