@@ -35,6 +35,8 @@ class Sequence:
     """So many steps at the head belong to an earlier split: they warm the state and are no targets."""
     first: int = 0
     """The position of the first step, where this is a part of a longer sequence."""
+    unfinished: bool = False
+    """Reading stopped before the sequence's end, so its last step here is not its last."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -72,6 +74,8 @@ class Dataset:
     """The names of the columns of `labels`. By default `label`, or label0, label1, ..."""
     forecast: tuple[str, ...] = ()
     """The features or labels that a forecast predicts. By default every feature."""
+    classes: tuple[Any, ...] = ()
+    """Classes that the labels of `train` may lack."""
     vocabulary: Vocabulary | None = None
     stream: Stream | None = None
     """If set, training reads this, and `train` is only its head."""
@@ -116,6 +120,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, task: str) -> Dataset:
         """Read every split. `task` is the name of the task, or "auto"."""
+
+    def survey(self, task: str) -> Dataset:
+        """What `describe` reports on. It is not trained on."""
+        return self.read(task)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read another file as one whole split, laid out as the run's training data was."""

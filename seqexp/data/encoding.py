@@ -15,7 +15,7 @@ from seqexp.data.readers import Steps
 from seqexp.data.scaling import Scale, fill_forward
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Window
-from seqexp.errors import UserError
+from seqexp.errors import SourceFailed, UserError
 
 Label = str | int | float | bool
 
@@ -66,7 +66,7 @@ class Encoding:
         absent = -1 if self.classes else np.nan
         if self.target_features is not None:
             truth = values
-        elif sequence.labels is None:
+        elif sequence.labels is None or (self.last_only and sequence.unfinished):
             truth = np.full(1, absent) if self.classes else np.full((1, len(self.targets)), absent)
         else:
             truth = self._truth(sequence.labels, f"Sequence {sequence.id}")
@@ -82,8 +82,16 @@ class Encoding:
             inputs, label = step if isinstance(step, tuple) else (step, None)
             if self.target_features is not None:
                 yield inputs, inputs
-            else:
-                yield inputs, self._truth(np.asarray(label)[None], f"Sequence {number}")[0]
+                continue
+            try:
+                truth = self._truth(np.asarray(label)[None], f"Sequence {number}")[0]
+            except ValueError:
+                known = f"one of {list(self.classes[:20])}. List every class in data.classes"
+                raise SourceFailed(
+                    f"data.train, sequence {number}: the target {np.asarray(label).tolist()} is not "
+                    f"{known if self.classes else 'a number, as the first were. Yield one kind of target'}."
+                ) from None
+            yield inputs, truth
 
     def windows(self, raw: Iterable[Window]) -> Iterator[Window]:
         """Encode consecutive windows of `steps`. By window, this costs the same for any sequences, and copies none."""

@@ -22,6 +22,7 @@ class Scale:
         return cls(np.zeros(width), np.ones(width))
 
     @classmethod
+    @np.errstate(invalid="ignore")  # a signalling NaN, such as R's NA, is only a missing value
     def fit(cls, arrays: Iterable[np.ndarray], width: int) -> Scale:
         """In one pass that skips NaN (Chan's update). A constant or empty column gets a deviation of 1."""
         count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
@@ -39,6 +40,7 @@ class Scale:
     def select(self, columns: list[int]) -> Scale:
         return Scale(self.mean[columns], self.deviation[columns])
 
+    @np.errstate(invalid="ignore")
     def apply(self, values: np.ndarray) -> np.ndarray:
         """In float64 first: float32 would lose a small signal on a large offset."""
         return ((values - self.mean) / self.deviation).astype(np.float32)

@@ -121,6 +121,7 @@ class Classification(Task):
                 "Give one column of classes, or use task=regression."
             )
         seen = {class_key(label): plain_label(label) for block in blocks(labels) for label in set(block[:, 0].tolist())}
+        seen |= {class_key(label): plain_label(label) for label in dataset.classes}
         classes = [label for label in seen.values() if label is not None]
         if len(classes) < 2:
             raise UserError(f"task=classification needs two classes or more, and the training data has {classes}.")

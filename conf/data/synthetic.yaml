@@ -1,0 +1,9 @@
+# Seeded waves of three kinds and unequal length, each labelled.
+defaults: [npy, _self_]
+_target_: seqexp.data.sources.synthetic.Synthetic
+kind: regimes
+sequences: 600
+min_length: 60
+max_length: 140
+noise: 0.1
+cues: 4

@@ -1,0 +1,11 @@
+# The .ts format of sktime and aeon.
+_target_: seqexp.data.sources.ts.Ts
+train: null
+valid: null
+test: null
+seed: 0
+valid_share: 0.1
+test_share: 0.1
+features: null
+target: null
+encoding: null

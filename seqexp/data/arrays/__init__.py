@@ -1,0 +1,1 @@
+"""NumPy's files and arrays as sequences: `files` opens them, `pickles` reads object arrays, `layouts` splits them."""

@@ -1,0 +1,168 @@
+"""`data=generator`: sequences that the user's function makes while the model trains."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Gt, Le
+
+from seqexp.bounds import Count, Whole
+from seqexp.data.dataset import SPLITS, Dataset, Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.data.sources.generator.loading import SHIPPED, anchored, load_function
+from seqexp.data.sources.generator.pulling import Puller
+from seqexp.data.sources.generator.steps import Form
+from seqexp.data.sources.generator.stream import GeneratorStream, Pass
+from seqexp.data.sources.npy import Npy
+from seqexp.data.sources.numeric import Numeric, check_alike
+from seqexp.errors import UserError
+from seqexp.messages import log
+
+Function = Callable[..., Any]
+LONG = 10_000
+"""The steps of a long sequence, and of the head in which classes are looked for when scaling is off."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generator(Numeric):
+    """Training reads the function live. Validation and test data are read once, and kept."""
+
+    args: dict[str, Any] | None = None
+    workers: Whole | None = None
+    buffer: Count = 512
+    timeout: Annotated[float, Gt(0), Le(1e8)] = 60
+    fit_steps: Whole = 10_000
+    fit_lanes: Count = 32
+    max_steps: Count = 100_000
+    classes: list[str | int] | None = None
+
+    def functions(self) -> dict[str, Function]:
+        """The function of each split that is given."""
+        files: dict[Path, ModuleType] = {}
+        named = [name for name in SPLITS if name == "train" or getattr(self, name)]
+        return {name: load_function(getattr(self, name), f"data.{name}", files) for name in named}
+
+    def read(self, task: str) -> Dataset:
+        functions, form, notes = self.functions(), Form(), list[str]()
+        for name, function in functions.items():
+            self._call(function, name, 0)  # a mistake in data.args is found before anything runs
+        begin = partial(self._begin, functions["train"], "train", form)
+        with ExitStack() as on_error:
+            # The held-out splits come first, so that no thread of training's runs beside theirs.
+            held = {name: self._sample(functions[name], name, notes) for name in SPLITS[1:] if name in functions}
+            first = on_error.enter_context(closing(begin(0)))
+            head = self._head(first, task)
+            dataset = self._dataset({"train": head} | held, task, notes)
+            dataset.stream = GeneratorStream(begin, first, dataset.train, self.columns(head[0], task))
+            on_error.pop_all()
+        return dataset
+
+    def survey(self, task: str) -> Dataset:
+        notes: list[str] = []
+        given = {name: self._sample(function, name, notes) for name, function in self.functions().items()}
+        return self._dataset(given, task, notes)
+
+    def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
+        return self._new(path, "data.test", encoding)
+
+    def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
+        return self._new(path, "input", encoding)
+
+    def anchors(self) -> dict[str, Any]:
+        return {key: anchored(name) for key in SPLITS if (name := getattr(self, key))}
+
+    def foreign_code(self) -> list[str]:
+        return sorted({name for key in SPLITS if (name := getattr(self, key))} - SHIPPED)
+
+    def _new(self, path: str, key: str, encoding: Encoding) -> list[Sequence]:
+        """From another function, or from an array file."""
+        if re.search(r"\.np[yz](:|$)", path, re.IGNORECASE):
+            arrays = Npy(features=self.features, target=self.target)
+            return arrays.read_input(path, encoding) if key == "input" else arrays.read_split(path, encoding)
+        notes: list[str] = []
+        sequences = self._sample(load_function(path, key, {}), "test", notes)
+        for note in notes:
+            log.info(note)
+        return self.as_trained(sequences, encoding, path, scored=key != "input")
+
+    def _dataset(self, given: dict[str, list[Sequence]], task: str, notes: list[str]) -> Dataset:
+        check_alike(given, task, self.target is not None)
+        first = given["train"][0]
+        columns = self.columns(first, task)
+        warnings = [
+            f"data.{name} begins with the same steps as data.train, so its score says nothing about new data. "
+            "Give the function a seed parameter and use it, or name another function."
+            for name in SPLITS[1:]
+            if name in given and _same_start(first, given[name][0])
+        ]
+        train, valid, test = (columns.pick(given.get(name, [])) for name in SPLITS)
+        scale, classes = self.fit_steps > 0, tuple(self.classes or ())
+        return Dataset(
+            train, valid, test, scale=scale, classes=classes, notes=notes, warnings=warnings, **columns.naming()
+        )
+
+    def _head(self, first: Pass, task: str) -> list[Sequence]:
+        """With scaling off one step shows the widths, unless targets or classes have yet to be found."""
+        head = first.sample(self.fit_steps or 1, self.fit_lanes)
+        if not head or task == "forecast":
+            return head
+        labels = head[0].labels
+        classes = task == "classification" or (task == "auto" and labels is not None and labels.dtype.kind != "f")
+        if not self.fit_steps and ((labels is None and first.form.paired) or (classes and not self.classes)):
+            head = first.sample(LONG, self.fit_lanes)
+        if head[0].labels is None and first.form.paired and self.target is None:
+            raise UserError(
+                f"data.train: each of the first {first.steps:,} steps has the target None, so the kind of target is "
+                "not known. Raise data.fit_steps, or yield the target at every step and set task.scored=last."
+            )
+        return head
+
+    def _sample(self, function: Function, split: str, notes: list[str]) -> list[Sequence]:
+        """In lanes that no batch size changes: few enough for long sequences to end, and enough for variety."""
+        with closing(self._begin(function, split, Form(), 0)) as one:
+            sequences = one.sample(self.max_steps, lanes=min(max(self.max_steps // LONG, 8), 64))
+        if one.steps == self.max_steps:
+            notes.append(
+                f"{one.owner} was read as far as data.max_steps={self.max_steps:,}, "
+                f"where {sum(sequence.unfinished for sequence in sequences):,} of its sequences were unfinished."
+            )
+        if one.empty:
+            notes.append(f"Skipped {one.empty:,} empty sequences of {one.owner}.")
+        return sequences
+
+    def _begin(self, function: Function, split: str, form: Form, epoch: int) -> Pass:
+        call = self._call(function, split, epoch)
+        return Pass(call, f"data.{split}", Puller(self.workers, self.timeout), self.buffer, form)
+
+    def _call(self, function: Function, split: str, epoch: int) -> Callable[[], Any]:
+        arguments = copy.deepcopy(self.args or {})
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # some functions written in C have none
+            return partial(function, **arguments)
+        if "seed" in signature.parameters:
+            state = np.random.SeedSequence([self.seed, SPLITS.index(split), epoch]).generate_state(1)
+            arguments.setdefault("seed", int(state[0]) >> 1)  # 31 bits suit every library
+        try:
+            signature.bind(**arguments)
+        except TypeError as error:
+            raise UserError(
+                f"data.args does not fit the function of data.{split}, which takes {signature}: {error}. "
+                "Give its arguments as data.args='{name:value}'."
+            ) from None
+        return partial(function, **arguments)
+
+
+def _same_start(one: Sequence, other: Sequence) -> bool:
+    shared = one.values[: len(other)]
+    return len(shared) >= 8 and len(np.unique(shared)) >= 8 and np.array_equal(shared, other.values[: len(shared)])

@@ -1,0 +1,87 @@
+"""What a generator may yield as a step, and steps gathered into sequences."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.arrays.layouts import LARGEST, common_labels, label_array
+from seqexp.data.dataset import Sequence
+from seqexp.data.sources.generator.pulling import Unfit
+
+Step = tuple[np.ndarray, np.ndarray | None, bool]
+"""[F] inputs, [K] labels if the step has a target, and whether it was a tuple, as (input, None) is."""
+
+_LARGEST = float(LARGEST)
+_FORMS = "A step is a number, a vector or an (input, target) tuple, and the function returns sequences of steps."
+
+
+def to_step(item: Any) -> Step:
+    """A copy, for a generator may yield one buffer again and again."""
+    paired = isinstance(item, tuple) and len(item) == 2
+    inputs, target = item if paired else (item, None)
+    values = _vector(inputs)
+    if values.dtype.kind not in "biuf":
+        if not all(value is None or isinstance(value, int | float | np.number) for value in values.tolist()):
+            raise Unfit(f"{reprlib.repr(inputs)} is not made of numbers. {_FORMS}")
+        values = _vector([math.nan if value is None else float(value) for value in values])
+    labels = None if target is None else _vector(target)
+    if labels is not None and labels.dtype == object:
+        try:
+            labels = label_array(labels, "the target")
+        except ValueError:
+            raise Unfit(f"the target {reprlib.repr(target)} is not a finite number or a string. {_FORMS}") from None
+    return values.astype(np.float64, copy=False), labels, paired
+
+
+def _vector(value: Any) -> np.ndarray:
+    try:
+        array = np.array(value, ndmin=1)
+    except ValueError:
+        raise Unfit(f"{reprlib.repr(value)} is not a number or a vector. {_FORMS}") from None
+    if array.ndim > 1 or not array.size or array.dtype.kind in "cmMV":
+        raise Unfit(f"it is {array.dtype} of shape {array.shape}, not a real number or a vector of them. {_FORMS}")
+    if array.dtype.kind == "f":
+        # On a few numbers, plain Python is several times quicker than NumPy.
+        few = len(array) < 32
+        for number in array.tolist() if few else array[np.abs(array) > LARGEST].tolist():
+            if abs(number) > _LARGEST:
+                raise Unfit(f"it holds {number}. Yield finite numbers, or NaN where a value is missing.")
+    return array
+
+
+class Form:
+    """The widths of a split's steps, which its first input and its first target set."""
+
+    def __init__(self) -> None:
+        self.features = self.labels = 0
+        self.paired = False
+
+    def check(self, step: Step) -> None:
+        inputs, labels, paired = step
+        self.paired |= paired
+        self.features = self.features or len(inputs)
+        if len(inputs) != self.features:
+            raise Unfit(f"it has {len(inputs)} features, and the first step had {self.features}. {_FORMS}")
+        if labels is not None:
+            self.labels = self.labels or len(labels)
+            if len(labels) != self.labels:
+                raise Unfit(f"it has {len(labels)} targets, and the first had {self.labels}. Yield the same number.")
+
+
+def gather(taken: dict[int, list[Step]], form: Form, unfinished: set[int]) -> list[Sequence]:
+    """The steps of each sequence that has any, under its number."""
+    sequences = [
+        Sequence(str(number), np.array([inputs for inputs, _, _ in steps]), unfinished=number in unfinished)
+        for number, steps in sorted(taken.items())
+        if steps
+    ]
+    if form.labels:
+        blank = [None] * form.labels
+        rows = ([blank if row is None else row.tolist() for _, row, _ in taken[int(one.id)]] for one in sequences)
+        for sequence, labels in zip(sequences, common_labels([label_array(r, "a target") for r in rows]), strict=True):
+            sequence.labels = labels
+    return sequences

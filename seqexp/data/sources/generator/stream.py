@@ -1,0 +1,148 @@
+"""A pass over the user's function, and the training stream that is made of such passes."""
+
+from __future__ import annotations
+
+import copy
+import reprlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.dataset import Sequence, Stream
+from seqexp.data.sources.generator.pulling import Job, Puller, Unfit
+from seqexp.data.sources.generator.steps import Form, Step, gather, to_step
+from seqexp.data.sources.numeric import Columns
+from seqexp.errors import SourceFailed
+from seqexp.messages import log
+
+MAX_EMPTY = 10_000
+"""So many empty sequences in a row are taken for an endless stream of them."""
+
+
+class Pass:
+    """One call of the function. Whatever `sample` has read, `replay` yields again before it reads on."""
+
+    def __init__(self, call: Callable[[], Any], owner: str, puller: Puller, buffer: int, form: Form) -> None:
+        self.owner, self.puller, self.buffer, self.form = owner, puller, buffer, form
+        self.steps = self.opened = self.empty = self._empty_in_a_row = 0
+        self.taken: dict[int, list[Step]] = {}
+        self.open: deque[tuple[int, Iterator[Step]]] = deque()
+        # The next sequence is asked for only when a lane needs it: making one may touch state that others share.
+        job = Job(lambda: _iterable(call(), "the function returned"), _sequence, lambda n: f"{owner}, sequence {n}")
+        self.sequences = ((n, self._lane(n, one)) for n, one in enumerate(puller.open(job, ahead=0)))
+
+    def sample(self, total: int, lanes: int) -> list[Sequence]:
+        """The first `total` steps: a step from each of `lanes` sequences in turn, so that no endless one takes all."""
+        while self.steps < total:
+            if len(self.open) < lanes:
+                self.open.extend(islice(self.sequences, lanes - len(self.open)))
+            if not self.open:
+                break
+            number, lane = self.open.popleft()
+            steps = self.taken.setdefault(number, [])
+            if (step := next(lane, None)) is not None:
+                steps.append(step)
+                self.open.append((number, lane))
+        return gather(self.taken, self.form, {number for number, _ in self.open})
+
+    def replay(self) -> Iterator[Iterator[Step]]:
+        rest = dict(self.open)
+        for number in sorted(self.taken.keys() | rest.keys()):
+            yield chain(self.taken.pop(number, ()), rest.get(number, ()))
+        for _, lane in self.sequences:
+            yield lane
+        if self.opened == self.empty:
+            raise SourceFailed(f"{self.owner} gave no step this epoch. Make new sequences each time it is called.")
+
+    def close(self) -> None:
+        self.puller.close()
+        self.open.clear()
+        self.sequences.close()
+
+    def _lane(self, number: int, sequence: Iterable[Any]) -> Iterator[Step]:
+        self.opened += 1
+        job = Job(lambda: sequence, to_step, lambda step: f"{self.owner}, sequence {number}, step {step}")
+        if isinstance(sequence, np.ndarray | list | tuple):  # already in memory, so a thread would gain nothing
+            return self._checked(job, job.items(), number)
+        return self._checked(job, self.puller.open(job, self.buffer), number)
+
+    def _checked(self, job: Job, steps: Iterator[Step], number: int) -> Iterator[Step]:
+        """This runs as the steps are used, and so in an order that does not depend on timing."""
+        index = -1
+        for index, step in enumerate(steps):
+            try:
+                self.form.check(step)
+            except Unfit as fault:
+                raise SourceFailed(f"{job.place(index)}: {fault}") from None
+            self.steps += 1
+            yield step
+        self._empty_in_a_row = self._empty_in_a_row + 1 if index < 0 else 0
+        self.empty += index < 0
+        if index < 0 and self.empty == 1:
+            log.warning(f"{self.owner}: sequence {number} is empty. It is skipped, as any other empty one will be.")
+        if self._empty_in_a_row >= MAX_EMPTY:
+            raise SourceFailed(f"{self.owner}: {MAX_EMPTY:,} sequences in a row were empty. Make them yield steps.")
+
+
+def _iterable(item: Any, how: str) -> Any:
+    if isinstance(item, str | bytes | dict) or not (isinstance(item, Iterable) or hasattr(type(item), "__getitem__")):
+        raise Unfit(
+            f"{how} {reprlib.repr(item)}. It must return an iterable of sequences, each an iterable of steps. "
+            "For a single sequence, return [steps]."
+        )
+    return item
+
+
+def _sequence(item: Any) -> Iterable[Any]:
+    """A container is copied now, for the function may fill it again for the next sequence."""
+    if isinstance(item, np.generic | np.ndarray) and not item.ndim:
+        item = item.item()
+    if isinstance(item, np.ndarray | list | tuple):
+        return copy.deepcopy(item)
+    return _iterable(item, "the function gave")
+
+
+class GeneratorStream(Stream):
+    """Epoch 0 goes on with the head's own pass, so the head is trained on even if it cannot be repeated."""
+
+    def __init__(self, begin: Callable[[int], Pass], first: Pass, head: list[Sequence], columns: Columns) -> None:
+        self.begin, self.columns, self._head = begin, columns, head
+        self.current, self.unused = first, True
+        self.labelled = head[0].labels is not None
+
+    def head(self) -> list[Sequence]:
+        return self._head
+
+    def sequences(self, epoch: int, lanes: int) -> Iterator[Iterable[Any]]:
+        if epoch or not self.unused:
+            self.current.close()
+            self.current = self.begin(epoch)
+        self.unused = False
+        return _Epoch(map(self._picked, self.current.replay()), self.current.close)
+
+    def close(self) -> None:
+        self.current.close()
+
+    def _picked(self, steps: Iterator[Step]) -> Iterator[Any]:
+        columns, blank = self.columns, np.full(self.current.form.labels, np.nan)
+        features = slice(None) if columns.features == list(range(columns.width)) else columns.features
+        for inputs, labels, _ in steps:
+            if columns.labels:
+                yield inputs[features], inputs[columns.labels]
+            elif self.labelled:
+                yield inputs[features], blank if labels is None else labels
+            else:
+                yield inputs[features]
+
+
+class _Epoch(Iterator[Iterable[Any]]):
+    """Not a generator, whose end would come when the last lane is handed out, long before that lane is read."""
+
+    def __init__(self, sequences: Iterator[Iterable[Any]], close: Callable[[], None]) -> None:
+        self.sequences, self.close = sequences, close
+
+    def __next__(self) -> Iterable[Any]:
+        return next(self.sequences)

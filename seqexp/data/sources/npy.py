@@ -1,0 +1,54 @@
+"""`data=npy`: dense or ragged arrays in `.npy` and `.npz` files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from seqexp.data.arrays.files import load
+from seqexp.data.arrays.layouts import to_sequences
+from seqexp.data.dataset import SPLITS, Dataset, Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.data.sources.numeric import Numeric
+from seqexp.data.splits import Splits
+from seqexp.errors import UserError
+
+_LABEL_KEYS = {"train": "labels", "valid": "valid_labels", "test": "test_labels"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Npy(Numeric):
+    labels: str | None = None
+    valid_labels: str | None = None
+    test_labels: str | None = None
+
+    path_keys: ClassVar[tuple[str, ...]] = (*SPLITS, *_LABEL_KEYS.values())
+
+    def read(self, task: str) -> Dataset:
+        notes: list[str] = []
+        return self.dataset({"train": self.training(notes)} | self._held_out(notes), task, notes)
+
+    def training(self, notes: list[str]) -> list[Sequence]:
+        """The sequences that the missing splits are held out from."""
+        return self._split("train", self.train, notes)
+
+    def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Its targets are those of `test_labels`."""
+        return self.as_trained(self._split("test", path, []), encoding, path, scored=True)
+
+    def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
+        return self.as_trained(to_sequences(load(path, "input"), path, []), encoding, path, scored=False)
+
+    def _held_out(self, notes: list[str]) -> Splits:
+        splits = {}
+        for name in SPLITS[1:]:
+            if path := getattr(self, name):
+                splits[name] = self._split(name, path, notes)
+            elif getattr(self, _LABEL_KEYS[name]):
+                raise UserError(f"data.{_LABEL_KEYS[name]} is set, but data.{name} is not. Set both, or neither.")
+        return splits
+
+    def _split(self, name: str, path: str | None, notes: list[str]) -> list[Sequence]:
+        content, key = load(path, f"data.{name}"), _LABEL_KEYS[name]
+        labels = getattr(self, key)
+        return to_sequences(content, str(path), notes, load(labels, f"data.{key}") if labels else None, labels)

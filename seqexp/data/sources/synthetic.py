@@ -1,0 +1,66 @@
+"""`data=synthetic`: seeded sequences of unequal length, whose right answer is known."""
+
+from __future__ import annotations
+
+import string
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import Ge, Le
+
+from seqexp.bounds import Count, NonNegative
+from seqexp.data.dataset import Sequence
+from seqexp.data.limits import check_fits
+from seqexp.data.sources.npy import Npy
+from seqexp.errors import UserError
+
+# Each process's mean period, and its shape over the phase in [0, 1). Every shape has mean 0 and deviation 1.
+_PROCESSES = {
+    "sine": (24, lambda phase: np.sqrt(2) * np.sin(2 * np.pi * phase)),
+    "square": (12, lambda phase: np.where(phase < 0.5, 1.0, -1.0)),
+    "triangle": (5, lambda phase: np.sqrt(3) * (4 * np.abs(phase - 0.5) - 1)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Synthetic(Npy):
+    """It stands in for `data.train`. Any other data is read from array files."""
+
+    kind: Literal["regimes", "recall"] = "regimes"
+    sequences: Count = 600
+    min_length: Annotated[int, Ge(2)] = 60
+    max_length: Annotated[int, Ge(2)] = 140
+    noise: NonNegative = 0.1
+    cues: Annotated[int, Ge(2), Le(26)] = 4
+
+    def training(self, notes: list[str]) -> list[Sequence]:
+        if self.train or self.labels:
+            raise UserError(
+                "data=synthetic makes its own training data. To read data.train, use data=npy, ts or table."
+            )
+        if self.min_length > self.max_length:
+            raise UserError(f"data.min_length={self.min_length} is above data.max_length={self.max_length}. Lower it.")
+        size = self.sequences * (500 + self.max_length * 4 * (self.cues + 1))
+        check_fits(size, "The synthetic data", "Lower data.sequences or data.max_length.")
+        rng = np.random.default_rng(self.seed)
+        make = self._recall if self.kind == "recall" else self._regime
+        lengths = rng.integers(self.min_length, self.max_length, self.sequences, endpoint=True)
+        return [make(index, length, rng) for index, length in enumerate(lengths)]
+
+    def _regime(self, index: int, length: int, rng: np.random.Generator) -> Sequence:
+        """A wave with its own phase and period, and noise."""
+        name = list(_PROCESSES)[index % len(_PROCESSES)]
+        period, shape = _PROCESSES[name]
+        phase = (rng.random() + np.arange(length) / (period * rng.uniform(0.9, 1.1))) % 1
+        values = shape(phase) + rng.normal(0, self.noise, length)
+        return Sequence(str(index), values[:, None].astype(np.float32), np.array([[name]]))
+
+    def _recall(self, index: int, length: int, rng: np.random.Generator) -> Sequence:
+        """Noise, but for a 1 in the cue's column at the first step. That step has no target."""
+        cue = index % self.cues
+        values = rng.normal(0, self.noise, (length, self.cues)).astype(np.float32)
+        values[0] = np.arange(self.cues) == cue
+        labels = np.full((length, 1), string.ascii_uppercase[cue])
+        labels[0] = ""
+        return Sequence(str(index), values, labels)
