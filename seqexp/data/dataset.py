@@ -87,6 +87,8 @@ class Dataset:
     """What may make the results misleading."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Further findings, as JSON values, which `describe` reports."""
+    habits: dict[str, str] = field(default_factory=dict)
+    """How the files were spelled, for the source to find in the encoding when it reads a later one."""
 
     def __post_init__(self) -> None:
         if not self.train:

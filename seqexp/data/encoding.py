@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,8 @@ class Encoding:
     """A forecast predicts this many later steps. 0: a step's target is its own label."""
     last_only: bool = False
     """Only a sequence's last step is scored."""
+    habits: dict[str, str] = field(default_factory=dict)
+    """The source's record of how its files were spelled, which settles a new one that is too short to tell."""
 
     @property
     def outputs(self) -> int:

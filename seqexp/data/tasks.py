@@ -82,6 +82,7 @@ class Forecast(Task):
         return Encoding(
             task=self.name,
             features=dataset.features,
+            habits=dataset.habits,
             input_scale=scale,
             targets=targets,
             target_scale=target_scale,
@@ -102,6 +103,7 @@ class Regression(Task):
         return Encoding(
             task=self.name,
             features=dataset.features,
+            habits=dataset.habits,
             input_scale=scale,
             targets=dataset.label_names,
             target_scale=target_scale,
@@ -128,6 +130,7 @@ class Classification(Task):
         return Encoding(
             task=self.name,
             features=dataset.features,
+            habits=dataset.habits,
             input_scale=scale,
             targets=dataset.label_names,
             classes=tuple(sorted(classes, key=lambda label: (isinstance(label, str), label))),

@@ -1,0 +1,21 @@
+# Your own table: CSV, TSV, text with spaces, or Parquet. A file, a folder or a glob.
+_target_: seqexp.data.sources.table.Table
+train: null
+valid: null
+test: null
+seed: 0
+valid_share: 0.1
+test_share: 0.1
+id: null
+time: null
+time_format: null
+features: null
+target: null
+missing: null
+separator: null
+decimal: null
+encoding: null
+header: null
+interval: null
+max_gap: null
+split: auto

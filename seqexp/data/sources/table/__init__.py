@@ -1,0 +1,10 @@
+"""`data=table`: CSV and its kin, Parquet and DataFrames.
+
+    layout, delimited, reading ──► Sheet ──► columns (numbers, times) ──► grouping ──► cuts ──► assembly ──► Dataset
+
+Only `source` is imported at first, for the rest needs PyArrow and pandas.
+"""
+
+from seqexp.data.sources.table.source import Table
+
+__all__ = ["Table"]

@@ -1,0 +1,210 @@
+"""Put a table's parts together: into a Dataset for training, or into sequences for a trained run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.data.sources.table.columns import default_features, named, read_classes, without_empty_rows
+from seqexp.data.sources.table.cuts import cut_in_time, filled_in, outlines
+from seqexp.data.sources.table.grouping import Grouping, group
+from seqexp.data.sources.table.numbers import Numbers
+from seqexp.data.sources.table.reading import read_sheet
+from seqexp.data.sources.table.sheet import Findings, Sheet, listing, quoted
+from seqexp.data.sources.table.source import Table
+from seqexp.data.splits import Splits, hold_out, missing_shares
+from seqexp.errors import UserError
+from seqexp.messages import log
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """A table whose rows are grouped, and whose columns can be read step by step."""
+
+    sheet: Sheet
+    grouping: Grouping
+    numbers: Numbers
+
+    @classmethod
+    def at(cls, place: Any, key: str, source: Table, wanted: list[str], findings: Findings) -> _Opened:
+        keys = source.listed("id") + source.listed("time")
+        sheet = read_sheet(place, key, source, keys + wanted, findings)
+        if keys:  # with no id or time to miss, an empty row is a step whose values are missing
+            sheet = without_empty_rows(sheet, findings)
+        if not len(sheet):
+            raise UserError(f"{sheet.name} has no rows of data. Name a table that has some.")
+        return cls(sheet, group(sheet, source, findings), Numbers(sheet, source, findings))
+
+    def values(self, names: list[str]) -> np.ndarray:
+        values = np.empty((self.grouping.bounds[-1], len(names)))
+        for at, name in enumerate(names):
+            values[:, at] = self.grouping.numbers(self.numbers.read(name))
+        return values
+
+    def labels(self, names: list[str], classes: bool) -> np.ndarray | None:
+        if not (names and classes):
+            return self.values(names) if names else None
+        columns = (read_classes(self.sheet, name, self.numbers.source, self.numbers.findings) for name in names)
+        return np.stack([self.grouping.classes(column) for column in columns], axis=1)
+
+
+def read_dataset(source: Table, task: str, places: dict[str, Any]) -> Dataset:
+    """`places` holds each split's path, DataFrame or None."""
+    findings = Findings()
+    forecast, classes = task not in ("regression", "classification"), task == "classification"
+    if not forecast and not source.listed("target"):
+        raise UserError(f"task={task} needs a column to predict. Name it with data.target.")
+    table = _Opened.at(
+        places["train"], "data.train", source, source.listed("features") + source.listed("target"), findings
+    )
+    sheet, grouping = table.sheet, table.grouping
+    features, targets = named(sheet, source, "features"), named(sheet, source, "target")
+    _check_roles(table, source, features, targets, forecast)
+    labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
+
+    given = {name: place for name, place in places.items() if name != "train" and place is not None}
+    whole = outlines(grouping, table.labels(labelled, classes))
+    splits, facts = _divide(source, whole, grouping, list(given), task, findings)
+    if not features:
+        training = np.zeros(grouping.bounds[-1], bool)
+        training[np.concatenate([outline.values for outline in splits["train"]])] = True
+        keys = named(sheet, source, "id") + named(sheet, source, "time")
+        features, facts["left_out"] = default_features(
+            table.numbers, keys + labelled, grouping.rows(training), targets if forecast else []
+        )
+    values = table.values(features)
+    facts |= (grouping.facts or {}) | _fills(values, grouping, sheet.name, findings)
+    splits = {name: filled_in(split, grouping, values) for name, split in splits.items()}
+    if not sheet.has_header:
+        findings.habits["columns"] = str(len(sheet.columns))
+    for name, place in given.items():
+        splits[name] = _read_like(source, place, f"data.{name}", features, labelled, classes, findings)
+    if not forecast and facts["split"] == "sequence" and all(map(_has_one_label, splits["train"])):
+        for sequence in (sequence for split in splits.values() for sequence in split if _has_one_label(sequence)):
+            sequence.labels = sequence.labels[:1]  # type: ignore[index]
+    return Dataset(
+        splits["train"],
+        splits.get("valid", []),
+        splits.get("test", []),
+        features=tuple(features),
+        label_names=tuple(labelled),
+        forecast=tuple(targets) if forecast else (),
+        notes=findings.notes,
+        warnings=findings.warnings,
+        facts=facts,
+        habits=findings.habits,
+    )
+
+
+def read_new(source: Table, place: Any, key: str, encoding: Encoding, needs_labels: bool) -> list[Sequence]:
+    """A table for a trained run, as one split."""
+    findings = Findings(habits=dict(encoding.habits))
+    labelled = list(encoding.targets) if encoding.target_features is None else []
+    classes = bool(encoding.classes)
+    sequences = _read_like(source, place, key, list(encoding.features), labelled, classes, findings, needs_labels)
+    for sequence in sequences:
+        if encoding.last_only and _has_one_label(sequence):
+            sequence.labels = sequence.labels[:1]  # type: ignore[index]
+    for note in findings.notes:
+        log.info(note)
+    for warning in findings.warnings:
+        log.warning(warning)
+    return sequences
+
+
+def _read_like(
+    source: Table,
+    place: Any,
+    key: str,
+    features: list[str],
+    labelled: list[str],
+    classes: bool,
+    findings: Findings,
+    needs_labels: bool = True,
+) -> list[Sequence]:
+    """A table that has the training data's columns, in any order."""
+    table = _Opened.at(place, key, source, features + labelled, findings)
+    sheet = table.sheet
+    if not needs_labels and not any(map(sheet.lookup, labelled)):
+        labelled = []
+    if absent := [name for name in features + labelled if not sheet.lookup(name)]:
+        raise UserError(
+            f"{key}: {sheet.name} lacks {listing(absent)}, which the training data has. "
+            f"Its columns are {listing(list(sheet.columns), 30)}. Give it the columns of the training data."
+        )
+    if not sheet.has_header and len(sheet.columns) > int(findings.habits.get("columns", len(sheet.columns))):
+        raise UserError(
+            f"{key}: {sheet.name} has {len(sheet.columns)} columns, and the training data has "
+            f"{findings.habits['columns']}. With no header they cannot be matched: give it the same columns."
+        )
+    values = table.values([sheet.find(name, key) for name in features])
+    if empty := [name for name, column in zip(features, values.T, strict=True) if np.isnan(column).all()]:
+        findings.warnings.append(f"{sheet.name} has no value for {listing(empty)}: the training mean stands in.")
+    _fills(values, table.grouping, sheet.name, findings)
+    labels = table.labels([sheet.find(name, key) for name in labelled], classes)
+    return filled_in(outlines(table.grouping, labels), table.grouping, values)
+
+
+def _check_roles(table: _Opened, source: Table, features: list[str], targets: list[str], forecast: bool) -> None:
+    sheet = table.sheet
+    if forecast:
+        everywhere = np.ones(len(sheet), bool)
+        if texts := [name for name in targets if table.numbers.kind(name, everywhere) == "text"]:
+            raise UserError(
+                f"data.target: {quoted(texts[0])} holds text, which cannot be forecast. Use task=classification."
+            )
+    elif both := [name for name in targets if name in features]:
+        raise UserError(
+            f"{quoted(both[0])} is in data.features and is the data.target, so the model would be shown the answer. "
+            "Take it out of data.features, or predict its later values with task=forecast."
+        )
+
+
+def _divide(
+    source: Table, whole: list[Sequence], grouping: Grouping, given: list[str], task: str, findings: Findings
+) -> tuple[Splits, dict[str, Any]]:
+    """The outlines of the splits that are not `given`, and the facts of the division."""
+    dated_forecast = task not in ("regression", "classification") and grouping.times is not None
+    way = source.split if source.split != "auto" else "time" if dated_forecast or len(whole) == 1 else "sequence"
+    present = dict.fromkeys(given, whole)
+    if not (shares := missing_shares(source, present)):
+        return {"train": whole}, {"split": way}
+    if way == "time":
+        splits, cuts = cut_in_time(whole, grouping.times, shares)
+        if cuts:
+            starts = " and ".join(f"{name} begins at {time}" for name, time in cuts.items())
+            findings.notes.append(f"Split in time: {starts}.")
+        return splits, {"split": way} | ({"cuts": cuts} if cuts else {})
+    if len(whole) == 1:
+        raise UserError(
+            "data.split=sequence needs several sequences, and there is one. Set data.id, or data.split=time."
+        )
+    stratify = task == "classification" and all(map(_has_one_label, whole))
+    splits = hold_out(source, present | {"train": whole}, stratify)
+    return {name: splits[name] for name in ("train", *shares)}, {"split": way}
+
+
+def _has_one_label(sequence: Sequence) -> bool:
+    """Whether every row repeats the same label, which then belongs to the sequence."""
+    labels = sequence.labels
+    return labels is not None and bool(np.all((labels == labels[0]) | ((labels != labels) & (labels[0] != labels[0]))))
+
+
+def _fills(values: np.ndarray, grouping: Grouping, name: str, findings: Findings) -> dict[str, int]:
+    """Count the missing inputs, which the encoding will fill."""
+    missing = np.isnan(values)
+    count, longest = int(np.count_nonzero(missing)), 0
+    for column in missing.T if count else ():
+        if len(steps := np.flatnonzero(column)):
+            fresh = (np.diff(steps, prepend=-2) > 1) | np.isin(steps, grouping.breaks)
+            longest = max(longest, int(np.diff(np.flatnonzero(fresh), append=len(steps)).max()))
+    if count:
+        findings.notes.append(
+            f"{name}: {count:,} missing values are filled from the step before, at most {longest:,} in a row. "
+            "As targets, they are not scored."
+        )
+    return {"filled_values": count, "longest_filled_run": longest}

@@ -1,0 +1,128 @@
+"""What each column is for: ids, features and classes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqexp.data.sources.table.numbers import MISSING, Numbers
+from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, listing, natural, quoted, tidy
+from seqexp.data.sources.table.source import Table
+from seqexp.errors import UserError
+
+
+def named(sheet: Sheet, source: Table, key: str) -> list[str]:
+    """The columns that the setting `key` names."""
+    return list(dict.fromkeys(sheet.find(name, f"data.{key}") for name in source.listed(key)))
+
+
+def without_empty_rows(sheet: Sheet, findings: Findings) -> Sheet:
+    empty = np.ones(len(sheet), bool)
+    for cells in sorted(sheet.columns.values(), key=lambda cells: cells.null_count):
+        blank = pc.utf8_is_space(cells).fill_null(True) if cells.type == pa.string() else cells.is_null()
+        empty &= blank.to_numpy()
+        if not empty.any():
+            return sheet
+    findings.notes.append(f"{sheet.name}: skipped {empty.sum():,} empty rows.")
+    return sheet.keep(~empty)
+
+
+def read_ids(sheet: Sheet, names: list[str], findings: Findings) -> tuple[list[str], np.ndarray]:
+    """The ids in their natural order, and each row's index among them. Without a column, each file has one."""
+    if not names:
+        return _file_ids(sheet.files), np.repeat(np.arange(len(sheet.files)), np.diff(sheet.starts, append=len(sheet)))
+    ids: list[str] = []
+    codes = np.zeros(0, int)
+    for name in names:
+        texts, own = distinct(sheet.text(name))
+        tidied = [tidy(text) for text in texts.to_pylist()]
+        if "" in tidied:
+            row = int(np.array([not text for text in tidied])[own].argmax())
+            raise sheet.fault(row, name, "the id is missing. Fill it in on every row, or remove the row.")
+        if ids:
+            pairs, own = np.unique(codes.astype(np.int64) * len(tidied) + own, return_inverse=True)
+            ends = [text.replace("/", "\\/") for text in tidied]
+            tidied = [f"{ids[pair // len(ends)]}/{ends[pair % len(ends)]}" for pair in pairs.tolist()]
+        ids = sorted(set(tidied), key=natural)
+        places = {text: at for at, text in enumerate(ids)}
+        codes = np.array([places[text] for text in tidied], np.min_scalar_type(len(ids)))[own]
+    _warn_of_twins(ids, "ids", sheet, findings)
+    return ids, codes
+
+
+def _file_ids(files: list[str]) -> list[str]:
+    stems = [tidy(Path(file.removesuffix(".gz")).stem) for file in files]
+    if len(set(stems)) == len(files):
+        return stems
+    root = os.path.commonpath(files)
+    return [os.path.relpath(file, root) for file in files]
+
+
+def _warn_of_twins(texts: list[str], what: str, sheet: Sheet, findings: Findings) -> None:
+    keys = [text.casefold().removesuffix(".0") for text in texts]
+    counts = Counter(keys)
+    if twins := [text for text, key in zip(texts, keys, strict=True) if counts[key] > 1]:
+        findings.warnings.append(
+            f"{sheet.name}: the {what} {listing(twins)} differ only in spelling, and are kept apart. "
+            "If they mean the same, spell them alike."
+        )
+
+
+def read_classes(sheet: Sheet, name: str, source: Table, findings: Findings) -> np.ndarray:
+    """Each row's class: an integer where it spells one, None where it is missing, and else text."""
+    texts, codes = distinct(sheet.text(name))
+    markers = (MISSING - {"none"}) | {marker.casefold() for marker in source.listed("missing")}  # "none" is a class
+    classes: list[str | int | None] = []
+    for text in map(tidy, texts.to_pylist()):
+        whole = re.fullmatch(r"(-?(?:0|[1-9][0-9]{0,17}))(?:[.,]0{1,2})?", text)
+        text = whole[1] if whole else text.lower() if text.lower() in ("true", "false") else text
+        classes.append(None if text.casefold() in markers else int(text) if whole else text)
+    _warn_of_twins(sorted({one for one in classes if isinstance(one, str)}), "classes", sheet, findings)
+    return np.array(classes, object)[codes]
+
+
+def default_features(
+    numbers: Numbers, taken: list[str], training: np.ndarray, forecast: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    """The columns that are `forecast` or hold numbers in the `training` rows; and the others, each with the reason."""
+    sheet, findings = numbers.sheet, numbers.findings
+    kinds = {name: numbers.kind(name, training) for name in sheet.columns if name not in taken}
+    first = next(iter(sheet.columns))
+    if sheet.has_header and first in sheet.unnamed and kinds.get(first) == "numbers":
+        kinds[first] = "row numbers"  # as pandas and R write them
+    kinds |= dict.fromkeys(forecast, "numbers")
+    features = [name for name, kind in kinds.items() if kind == "numbers"]
+    left_out = {name: kind for name, kind in kinds.items() if kind != "numbers"}
+    for kind in dict.fromkeys(left_out.values()):
+        names = [name for name in left_out if left_out[name] == kind]
+        message = f"Left out of the features, for holding {kind} in the training rows: {listing(names)}."
+        if kind == "text and numbers":
+            findings.warnings.append(
+                f"{message} Name a column in data.features to see its first cell that is no number."
+            )
+        else:
+            findings.notes.append(message)
+    if not features:
+        found = ", ".join(f"{quoted(name)} holds {kind}" for name, kind in list(left_out.items())[:10])
+        raise UserError(
+            f"{sheet.name} has no column of numbers to use as a feature{found and ': ' + found}. "
+            "Check data.separator and data.header, or name the columns with data.features."
+        )
+    if not numbers.source.listed("time") and (dated := [name for name in left_out if _holds_dates(sheet, name)]):
+        findings.warnings.append(
+            f"{quoted(dated[0])} looks like a time, but data.time is not set: the rows are taken in the file's order."
+        )
+    return features, left_out
+
+
+def _holds_dates(sheet: Sheet, name: str) -> bool:
+    cells = sheet.columns[name]
+    if cells.type != pa.string():
+        return pa.types.is_temporal(cells.type)
+    return bool(pc.all(pc.match_substring_regex(cells[:20], r"^\s*\d+[-/.]\d+[-/.]\d+")).as_py())

@@ -1,0 +1,276 @@
+"""Find the table in a text: its separator, its header, and where its rows begin and end.
+
+All of it rests on one distinction: a cell is a value (a number, a date or a time), a word, or empty.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from seqexp.data.sources.table.numbers import MISSING
+from seqexp.data.sources.table.sheet import fold
+from seqexp.data.sources.table.source import Table
+from seqexp.errors import UserError
+
+SPACES = " "
+"""As a separator: any run of spaces and tabs."""
+_SEPARATORS = ("\t", ";", "|", ",", SPACES)
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_VALUE = re.compile(
+    r"[-+−(]?(?:\d{1,3}(?:[., '\xa0\u202f]\d{3}){1,9}(?:[.,]\d*)?|\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?[-)]?"
+    rf"|(?:\d{{1,4}}[-/.:]\d\d?|\d\d?[- ]{_MONTH}[- ]\d|{_MONTH} \d\d?, \d)[-+/.:\d tz]*(?:[ap]m|utc)?|true|false",
+    re.IGNORECASE,
+)
+_UNIT = re.compile(r"[\[(].*[\])]|[°%µ].*|\w{1,3}/\w{1,3}|-+|[kmMh]?(?:s|m|g|V|A|W|Wh|Pa|Hz|bar)|deg ?\w|rpm|ppm")
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|totaal|totale|sum|summe|gesamt|mean|average|avg|min|max|count)\W*", re.I)
+_PROFILED = 50
+
+
+class Row(NamedTuple):
+    first: int
+    """Its first line, counted from 0."""
+    end: int
+    cells: list[str]
+
+    @property
+    def used(self) -> int:
+        """Its length without the empty cells at its end."""
+        return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
+
+    @property
+    def is_comment(self) -> bool:
+        return bool(self.cells) and is_comment(self.cells[0])
+
+
+def is_comment(cell: str) -> bool:
+    return cell.startswith(("#", "```")) and not cell.startswith(("#N/A", "#DIV", "#VALUE", "#REF", "#NUM", "#NAME"))
+
+
+def is_value(cell: str) -> bool:
+    return len(cell) < 100 and _VALUE.fullmatch(cell) is not None
+
+
+def parse(lines: list[str], separator: str) -> list[Row]:
+    if separator == SPACES:
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    rows: list[Row] = []
+    try:
+        for cells in reader:
+            rows.append(Row(rows[-1].end if rows else 0, reader.line_num, [cell.strip() for cell in cells]))
+    except csv.Error:
+        pass  # a cell of absurd length: the rows before it must do
+    return rows
+
+
+@dataclass
+class Layout:
+    """The first lines of a text, as one separator divides them."""
+
+    separator: str
+    lines: list[str]
+    source: Table
+    wanted: set[str]
+    """Folded names that the header is known to hold."""
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [row for row in parse(self.lines, self.separator) if any(row.cells)]
+
+    @cached_property
+    def sample(self) -> list[Row]:
+        """Rows that are most likely data."""
+        rows = [row for row in self.rows[-_PROFILED:] if any(map(is_value, row.cells))]
+        return [row for row in rows if not row.is_comment] or rows or self.rows[-_PROFILED:]
+
+    @cached_property
+    def length(self) -> int:
+        """The usual number of cells. Long rows count for more, or a short table's title would outvote it."""
+        counts = Counter(len(row.cells) for row in self.sample)
+        return max(counts, key=lambda length: (counts[length] * min(length, 3), length), default=1)
+
+    @cached_property
+    def usual(self) -> list[Row]:
+        return [row for row in self.sample if len(row.cells) == self.length]
+
+    @cached_property
+    def value_columns(self) -> list[int]:
+        columns = zip(*(row.cells for row in self.usual), strict=True)
+        counts = [(sum(map(is_value, cells)), sum(map(self._is_word, cells))) for cells in columns]
+        return [at for at, (values, words) in enumerate(counts) if values and values >= words]
+
+    @cached_property
+    def header(self) -> Row | None:
+        if self.source.header is not None:
+            return next((self._bare(row) for row in self.rows if row.first + 1 == self.source.header), None)
+        data = next((at for at, row in enumerate(self.rows) if self._is_data(row)), min(1, len(self.rows)))
+        above = [self._bare(row) for row in self.rows[:data]]
+        named = [self._bare(row) for row in self.rows[data:] if self._hits(row)]
+        if fitting := [row for row in above + named if self._fits_as_header(row)]:
+            return max(fitting, key=self._merit_as_header)
+        if data < len(self.rows) and self._is_numbered_header(data):
+            return self.rows[data]
+        # A header of the wrong length must not pass for a title. Taken as the header, it gets its error.
+        misfits = [row for row in self.rows[:data] if not row.is_comment and not any(map(is_value, row.cells))]
+        slack = 1 if self.separator == SPACES else self.length / 2
+        return next(
+            (r for r in misfits[::-1] if r.used > 1 and (self._hits(r) or abs(r.used - self.length) <= slack)), None
+        )
+
+    @cached_property
+    def first_line(self) -> int:
+        """Where the data begins: after the header and any rows of units, or else after the title."""
+        if self.header is None:
+            titles = [row for row in self.rows if self._is_title(row)]
+            first = next((row.first for row in self.rows if row not in titles), 0)
+            return 0 if self.length == 1 and not any(row.first < first for row in titles) else first
+        line = self.header.end
+        for row in [row for row in self.rows if row.first >= line][:3]:
+            words = [cell for cell in self._at_values(row) if self._is_word(cell)]
+            numberless = not any(re.match(r"\W*\d", cell) and "/" not in cell for cell in words)
+            if not words or not numberless or any(map(is_value, row.cells)):
+                break
+            if len(self.value_columns) == 1 and not _UNIT.fullmatch(words[0]):
+                break
+            line = row.end
+        return line
+
+    @cached_property
+    def width(self) -> int:
+        """How many cells a row may fill."""
+        return len(self.header.cells) if self.header else self.length
+
+    @cached_property
+    def least(self) -> int:
+        """How many cells a row must have. Some programs leave out a remark that is empty."""
+        named = self.header.used if self.header else max((row.used for row in self.usual), default=1)
+        if self.separator != SPACES and self.value_columns and any(len(row.cells) >= named for row in self.sample):
+            return min(named, self.value_columns[-1] + 1)
+        return named
+
+    def merit(self) -> tuple[bool, bool, float]:
+        """How well the separator explains the text: it fits the header and the rows, and leaves the values whole."""
+        cells = [cell for row in self.usual for cell in row.cells]
+        values = [cell for cell in cells if is_value(cell)]
+        headed = bool(values) and self.header is not None and self._fits_as_header(self.header)
+        doubt = 0.5 if self.separator == SPACES and len(values) < len(cells) else 1  # names hold spaces too
+        even = len(self.usual) >= 0.8 * len(self.sample)
+        return headed and not doubt < 1, headed or even, doubt * sum(map(len, values)) * (2 if headed else 1)
+
+    def is_footer(self, row: Row, before: Row | None) -> bool:
+        """Whether this last row is a remark or a total, and no step."""
+        if not any(row.cells):
+            return True
+        place, label = next((at, cell) for at, cell in enumerate(row.cells) if cell)
+        if is_value(label) or not self._is_word(label) or (before and before.cells[place : place + 1] == [label]):
+            return False
+        values = sum(map(is_value, self._at_values(row)))
+        words = [cell for cell in self._at_values(row) if self._is_word(cell)]
+        if len(row.cells) < self.least or row.used > self.width:
+            return 2 * values <= len(self.value_columns) or bool(_TOTAL.fullmatch(label))
+        if _TOTAL.fullmatch(label):
+            return True
+        if self.separator == SPACES and len(words) > max(values, 1):
+            return True
+        sentence = row.is_comment or " " in label or not any(map(str.isdigit, label))
+        return sentence and not any(map(is_value, row.cells)) and bool(self.value_columns)
+
+    def _is_word(self, cell: str) -> bool:
+        return not (is_value(cell) or cell.casefold() in MISSING or cell in self.source.listed("missing"))
+
+    def _at_values(self, row: Row) -> list[str]:
+        return [row.cells[at] for at in self.value_columns if at < len(row.cells)]
+
+    def _is_data(self, row: Row) -> bool:
+        values = sum(map(is_value, self._at_values(row)))
+        return 2 * values > len(self.value_columns) and (not row.is_comment or row in self.sample)
+
+    def _is_title(self, row: Row) -> bool:
+        if row.is_comment:
+            return row not in self.sample
+        label = next(cell for cell in row.cells if cell)
+        if self.source.header == 0 and len(row.cells) == self.length:
+            return False
+        return self._is_word(label) and (len(row.cells) != self.length or not any(map(is_value, row.cells)))
+
+    def _bare(self, row: Row) -> Row:
+        """Without the # that NumPy and gnuplot put before a header."""
+        first, *rest = row.cells
+        if first == "#" and self.separator == SPACES and len(rest) >= self.length:
+            return row._replace(cells=rest)
+        return row._replace(cells=[first[1:].strip(), *rest]) if first.startswith("#") and first != "#" else row
+
+    def _hits(self, row: Row) -> int:
+        return len(self.wanted & set(map(fold, row.cells))) if self.wanted else 0
+
+    def _fits_as_header(self, row: Row) -> bool:
+        filled = max((usual.used for usual in self.usual), default=1)
+        longest = max((len(other.cells) for other in self.sample), default=1)
+        if len(row.cells) < filled or row.used > longest:
+            return False
+        words = [cell for cell in row.cells if self._is_word(cell)]
+        at_values = self._at_values(row)
+        names = sum(self._is_word(cell) and any(map(str.isalpha, cell)) for cell in at_values)
+        wordy = 2 * len(words) >= filled and (names > sum(map(is_value, at_values)) or not at_values)
+        return wordy or bool(self._hits(row))
+
+    def _merit_as_header(self, row: Row) -> tuple[int, bool, int, int]:
+        names = {cell for cell in row.cells if self._is_word(cell) and not _UNIT.fullmatch(cell)}
+        comment = self.lines[row.first].startswith(("# ", "```"))
+        # Of two that are equal, the second holds units. But spaces can divide a title into just as many words.
+        late = self.separator == SPACES or self.length == 1
+        return self._hits(row), not comment, len(names), row.first if late else -row.first
+
+    def _is_numbered_header(self, at: int) -> bool:
+        """As in "time,1,2,3", or the "0,1,2" that pandas writes above unnamed columns."""
+        cells = self.rows[at].cells
+        numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
+        if len(numbers) < sum(map(is_value, cells)) or not all(a < b for a, b in pairwise(numbers)):
+            return False
+        if any(cell.isalpha() and self._is_word(cell) for cell in self._at_values(self.rows[at])):
+            return True
+        below = [cell for row in self.rows[at + 1 : at + _PROFILED] for cell in row.cells[-len(numbers) :]]
+        fractions = bool(below) and all("." in cell for cell in below if cell)
+        return numbers == list(range(len(numbers))) and fractions and len(numbers) >= len(cells) - (not cells[0])
+
+
+def detect(name: str, lines: list[str], source: Table, wanted: list[str]) -> Layout:
+    """The layout of the text that begins with `lines`."""
+    folded = {fold(title) for title in wanted if not is_value(title)}
+    layout = _best(name, lines, source, folded)
+    if source.header and layout.header is None:
+        raise UserError(f"data.header={source.header}: that line of {name} is empty, or absent. 0 is for no header.")
+    return layout
+
+
+def _best(name: str, lines: list[str], source: Table, wanted: set[str]) -> Layout:
+    if source.separator is not None:
+        separator = _SPELLED.get(source.separator, source.separator)
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+            raise UserError(f"data.separator={source.separator} is not a separator. Give one character, tab or space.")
+        return Layout(separator, lines, source, wanted)
+    if told := re.fullmatch(r'"?sep=([\t;|,:])"?\W*', lines[0]):
+        return Layout(told[1], lines, source, wanted)
+    text = "".join(lines)
+    present = [one for one in _SEPARATORS if one in text or (one == SPACES and "\t" in text)]
+    layouts = [layout for one in present if (layout := Layout(one, lines, source, wanted)).length > 1]
+    single = Layout(";", lines, source, wanted)
+    best = max(layouts, key=Layout.merit, default=single)
+    if best.separator == "," and best.length == 2 and not (best.header and best.header.used == 2):
+        joined = [",".join(row.cells) for row in best.usual]
+        if all(re.fullmatch(r"-?\d+,\d+", row) and row in text for row in joined):
+            if single.header or source.decimal == ",":
+                return single
+            if source.decimal is None:
+                raise UserError(
+                    f'{name}: "{joined[0]}" may be two columns, or one number. '
+                    "Say which, with data.separator=comma or data.decimal=,"
+                )
+    return best
