@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from seqexp.errors import UserError
 LARGEST = np.float64(1e150)
 """The square of a larger number, and so a deviation, could overflow."""
 _BYTES_A_SEQUENCE = 500
+_BLOCK = 1 << 18
 _LAYOUTS = "Save [N,T,F], [T,F] or [T] numbers, or an object array of [T,F] or [T] sequences or [T,B,F] minibatches."
 
 
@@ -129,17 +130,20 @@ def _doubles(array: np.ndarray) -> np.ndarray:
 
 
 def refuse_infinite(array: np.ndarray, owner: str) -> None:
-    """It allocates nothing unless there is a fault, so a mapped array may be of any size."""
+    """In blocks, so that a mapped array may be of any size."""
     if array.dtype.kind != "f" or not array.size:
         return
-    with np.errstate(invalid="ignore"):
-        if not (np.fmax.reduce(array, None) > LARGEST or np.fmin.reduce(array, None) < -LARGEST):
-            return
-        place = np.unravel_index(np.argmax((array > LARGEST) | (array < -LARGEST)), array.shape)
-    raise UserError(
-        f"{owner}: the value at {[int(at) for at in place]} is {array[place]!s}. "
-        f"Numbers must be finite and within ±{LARGEST:.0e}. Correct it, or write NaN where a value is missing."
-    )
+    order: Literal["C", "F"] = "F" if array.flags.fnc else "C"
+    flat = array.ravel(order)
+    for at in range(0, len(flat), _BLOCK):
+        with np.errstate(invalid="ignore"):
+            wrong = np.abs(flat[at : at + _BLOCK]) > LARGEST
+        if wrong.any():
+            place = np.unravel_index(at + wrong.argmax(), array.shape, order)
+            raise UserError(
+                f"{owner}: the value at {[int(index) for index in place]} is {array[place]!s}. "
+                f"Numbers must be finite and within ±{LARGEST:.0e}. Correct it, or write NaN where a value is missing."
+            )
 
 
 def label_array(labels: Any, owner: str) -> np.ndarray:

@@ -1,0 +1,156 @@
+"""Simple predictors, scored on exactly the model's targets: a model that loses to one has learned nothing of use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from seqexp.data.carry import Stateful
+from seqexp.data.dataset import Sequence, blocks
+from seqexp.data.encoding import Encoding
+from seqexp.data.feed import evaluation_batches
+from seqexp.data.scaling import Scale
+
+MAX_LAGS = 32
+MAX_TERMS = 256
+"""The ridge reads as many recent steps as give this many numbers."""
+MAX_CELLS = 1 << 23
+"""It is fitted on a sample of the training steps whose terms and targets are about this many numbers."""
+_PIECE = 1_000
+
+
+def score_baselines(train: list[Sequence], scored: list[Sequence], encoding: Encoding) -> dict[str, float]:
+    """Each baseline's headline metric on `scored`, fitted on `train`. There are none for text, or with no target."""
+    if encoding.vocabulary or not scored:
+        return {}
+    if encoding.horizon:
+        scores = {"last_value": _last_value(scored, encoding), "ridge": _ridge(train, scored, encoding)}
+    elif encoding.classes:
+        learned, found = _class_counts(train, encoding), _class_counts(scored, encoding)
+        scores = {"majority": float(found[learned.argmax()] / found.sum()) if found.any() else None}
+    else:
+        mean = Scale.fit(_truth(train, encoding), len(encoding.targets)).mean
+        scores = {"mean": _rmse(block - mean for block in _truth(scored, encoding))}
+    return {name: score for name, score in scores.items() if score is not None}
+
+
+def losses(model: float, baselines: dict[str, float], headline: str) -> list[str]:
+    """A plain sentence for each baseline that the model does not beat."""
+    sign = -1 if headline == "accuracy" else 1
+    return [
+        f"The model {'does no better than' if model == score else 'loses to'} the {name} baseline: "
+        f"its test {headline} is {model:.4g}, and the baseline's is {score:.4g}."
+        for name, score in baselines.items()
+        if not sign * model < sign * score
+    ]
+
+
+def _truth(sequences: list[Sequence], encoding: Encoding) -> Iterator[np.ndarray]:
+    """The labels of the steps that are scored, with the missing ones still among them."""
+    truths = (encoding.steps(sequence, 0).truth for sequence in sequences)
+    return blocks(truth[-1:] if encoding.last_only else truth for truth in truths if truth is not None)
+
+
+def _class_counts(sequences: list[Sequence], encoding: Encoding) -> np.ndarray:
+    counts = np.zeros(len(encoding.classes), int)
+    for codes in _truth(sequences, encoding):
+        counts += np.bincount(codes[codes >= 0], minlength=len(counts))
+    return counts
+
+
+def _rmse(errors: Iterable[np.ndarray]) -> float | None:
+    squares, count = 0.0, 0
+    for error in errors:
+        squares += float(np.nansum(np.square(error, dtype=np.float64)))
+        count += int(np.sum(~np.isnan(error)))
+    return (squares / count) ** 0.5 if count else None
+
+
+def _recent(
+    sequences: list[Sequence], encoding: Encoding, lags: int, columns: list[int]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For the scored steps of each window: `columns` of the last `lags` inputs as the model gets them, and the targets.
+
+    Before its head, a sequence is taken to have stood at its first value.
+    """
+    before = np.zeros((1, 1, 1), np.float32)
+    for window, _ in evaluation_batches(sequences, encoding, Stateful(), window=1, size=64):
+        inputs = window.inputs[..., columns]
+        # In lockstep, a sequence starts only at a window's first step.
+        before = np.where(window.start[0, :, None], inputs[0], before)
+        rows = np.concatenate([np.broadcast_to(before, (lags, *inputs.shape[1:])), inputs])
+        before = rows[-lags:]
+        step, lane = np.nonzero(window.scored)
+        assert window.targets is not None
+        terms = rows[step[:, None] + np.arange(1, lags + 1), lane[:, None]]
+        yield terms.reshape(len(step), lags * len(columns)), window.targets[step, lane]
+
+
+def _score(
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]], predict: Callable[[np.ndarray], np.ndarray], encoding: Encoding
+) -> float | None:
+    assert encoding.target_scale
+    units = np.tile(encoding.target_scale.deviation, encoding.horizon)
+    return _rmse((predict(terms) - targets) * units for terms, targets in pairs)
+
+
+def _last_value(sequences: list[Sequence], encoding: Encoding) -> float | None:
+    """Every lead gets the target's last known value, even where that is not among the model's inputs."""
+    if encoding.target_features is None:
+        sequences = [replace(one, values=one.labels) for one in sequences if one.labels is not None]
+        encoding = replace(encoding, features=encoding.targets, input_scale=encoding.target_scale)
+    pairs = _recent(sequences, encoding, 1, encoding.target_features or [])
+    return _score(pairs, lambda last: np.tile(last, encoding.horizon), encoding)
+
+
+def _ridge(train: list[Sequence], scored: list[Sequence], encoding: Encoding) -> float | None:
+    """One linear map from recent steps to each lead and column. The targets' own columns come first if not all fit."""
+    columns = list(dict.fromkeys([*(encoding.target_features or []), *range(len(encoding.features))]))[:MAX_TERMS]
+    steps = sum(map(len, train))
+    lags = max(min(MAX_LAGS, MAX_TERMS // len(columns), steps // (20 * len(columns))), 1)  # 20 steps for each term
+    sample = _sample(train, MAX_CELLS // (lags * len(columns) + encoding.outputs), lags, encoding.horizon)
+    pairs = list(_recent(sample, encoding, lags, columns))
+    if not pairs:
+        return None
+    weights = _solve(*(np.concatenate(parts, dtype=np.float64) for parts in zip(*pairs, strict=True)))
+    return _score(_recent(scored, encoding, lags, columns), lambda terms: terms @ weights[1:] + weights[0], encoding)
+
+
+def _sample(sequences: list[Sequence], steps: int, lags: int, horizon: int) -> list[Sequence]:
+    """All of them if they have no more than `steps`, and otherwise pieces from all over them."""
+    if sum(map(len, sequences)) <= steps:
+        return sequences
+    length = _PIECE + horizon
+    starts = [(sequence, at) for sequence in sequences for at in range(0, len(sequence), length)]
+    pieces = []
+    for index in np.random.default_rng(0).permutation(len(starts)):
+        whole, at = starts[index]
+        span = slice(max(at - lags, 0), at + length)
+        labels = whole.labels[span] if whole.labels is not None and len(whole.labels) > 1 else whole.labels
+        pieces.append(Sequence(whole.id, whole.values[span], labels, warmup=at - span.start))
+        if (steps := steps - len(pieces[-1])) <= 0:
+            break
+    return pieces
+
+
+def _solve(terms: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """[1 + terms, outputs] weights, the intercept first, with a penalty of 1 on terms of deviation 1.
+
+    Each output lacks other targets, which scikit-learn's Ridge would need a whole fit each for.
+    """
+    scale = Scale.fit([terms], terms.shape[1])
+    design = np.column_stack([np.ones(len(terms)), (terms - scale.mean) / scale.deviation])
+    gram, missing = design.T @ design, np.isnan(targets)
+    penalty = np.diag([1e-9] + [1.0] * terms.shape[1])
+    weights = design.T @ np.where(missing, 0, targets)
+    outputs: dict[bytes, list[int]] = {}
+    for output, lacking in enumerate(missing.T):
+        outputs.setdefault(np.packbits(lacking).tobytes(), []).append(output)
+    for alike in outputs.values():
+        left_out = design[missing[:, alike[0]]]
+        weights[:, alike] = np.linalg.solve(gram - left_out.T @ left_out + penalty, weights[:, alike])
+    weights[1:] /= scale.deviation[:, None]
+    weights[0] -= scale.mean @ weights[1:]
+    return weights

@@ -1,0 +1,95 @@
+"""What a dataset holds, as JSON values: the substance of `describe`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.batching import Batching, Contiguous, Lockstep, Packed
+from seqexp.data.dataset import Dataset, Sequence, blocks
+from seqexp.data.encoding import Encoding, class_key
+
+
+def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -> dict[str, Any]:
+    """Steps that only warm the state belong to an earlier split, and are counted there."""
+    sequences = [sequence for split in dataset.splits.values() for sequence in split]
+    summary: dict[str, Any] = {
+        "task": encoding and encoding.task,
+        "splits": {name: _sizes(split) for name, split in dataset.splits.items()},
+        "features": _columns((one.values[one.warmup :] for one in sequences), dataset.features),
+    }
+    labels = [
+        one.labels[one.warmup :] if len(one.labels) > 1 else one.labels for one in sequences if one.labels is not None
+    ]
+    numbers = all(label.dtype.kind == "f" for label in labels) or (encoding and encoding.task == "regression")
+    if labels and numbers and not (encoding and encoding.classes):
+        summary["targets"] = _columns(labels, dataset.label_names)
+    elif labels and len(dataset.label_names) == 1:
+        summary["classes"] = _classes(labels)
+    lengths = [len(sequence) - bool(dataset.vocabulary) for sequence in dataset.train]
+    return summary | {
+        "padding": _padding(lengths, batching),
+        "notes": dataset.notes,
+        "warnings": dataset.warnings + (window_warnings(dataset, encoding, batching.window) if encoding else []),
+        "facts": dataset.facts,
+    }
+
+
+def window_warnings(dataset: Dataset, encoding: Encoding, window: int) -> list[str]:
+    """Gradients stop at a window's edge, so a target at the last step trains only that window's steps."""
+    longer = [len(sequence) for sequence in dataset.train if len(sequence) > window] if encoding.last_only else []
+    if not longer:
+        return []
+    return [
+        f"Only a sequence's last step is scored, and {len(longer):,} of {len(dataset.train):,} training sequences are "
+        f"longer than the window of {window} steps: no gradient reaches their earlier steps. "
+        f"Use batching=lockstep batching.window={max(longer)}, or task.scored=every."
+    ]
+
+
+def _sizes(split: list[Sequence]) -> dict[str, Any]:
+    lengths = [len(sequence) - sequence.warmup for sequence in split]
+    spread = {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)}
+    return {"sequences": len(lengths), "steps": sum(lengths), "lengths": spread}
+
+
+@np.errstate(invalid="ignore")
+def _columns(arrays: Iterable[np.ndarray], names: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+    total, present, rows = np.zeros(len(names)), np.zeros(len(names), int), 0
+    low, high = np.full(len(names), np.nan), np.full(len(names), np.nan)
+    for block in blocks(arrays if names else ()):
+        columns = np.ascontiguousarray(block.T, np.float64)
+        total += np.nansum(columns, axis=1)
+        present += np.sum(~np.isnan(columns), axis=1)
+        low, high = np.fmin(low, np.fmin.reduce(columns, axis=1)), np.fmax(high, np.fmax.reduce(columns, axis=1))
+        rows += len(block)
+    statistics = {"mean": total / np.maximum(present, 1), "min": low, "max": high}
+    return {
+        name: {key: float(values[at]) if present[at] else None for key, values in statistics.items()}
+        | {"missing": rows - int(present[at])}
+        for at, name in enumerate(names)
+    }
+
+
+def _classes(labels: list[np.ndarray]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for block in blocks(labels):
+        for label, count in Counter(block[:, 0].tolist()).items():
+            if (key := class_key(label)) is not None:
+                counts[key] += count
+    return dict(counts.most_common())
+
+
+def _padding(lengths: list[int], batching: Batching) -> dict[str, dict[str, Any]]:
+    """For each batching that suits the training data: an epoch's windows, and the share of them that is padding."""
+    if batching.shuffle:
+        lengths = np.random.default_rng(0).permutation(lengths).tolist()
+    found = {}
+    for kind in (Contiguous, Lockstep, Packed)[len(lengths) > 1 :]:
+        windows = kind(size=batching.size, window=batching.window).count(lengths)
+        cells = windows * batching.size * batching.window
+        found[kind.name] = {"windows": windows, "share": 1 - sum(lengths) / cells if cells else 0.0}
+    return found
