@@ -2,6 +2,7 @@
 
     python scripts/fuzz_readers.py npy 10
     python scripts/fuzz_readers.py ts 10 --seed 1
+    python scripts/fuzz_readers.py table 10
 
 A case is a function of the seed and its number. Files that fail are kept, and the exit status is then 1.
 To add a reader, add to READERS a function that makes one file's bytes, and its source.
@@ -28,6 +29,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from fuzz_tables import table_file, table_source
 
 from seqexp.data.batching import Packed
 from seqexp.data.carry import Stateful
@@ -35,7 +37,7 @@ from seqexp.data.dataset import Source
 from seqexp.data.feed import TrainingFeed
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.ts import Ts
-from seqexp.data.tasks import Auto
+from seqexp.data.tasks import Auto, Classification, Regression, Task
 from seqexp.errors import UserError
 
 HANG_SECONDS = 10
@@ -70,7 +72,7 @@ def arrays(rng: random.Random, depth: int = 0) -> Any:
 
     def numbers(*shape: int) -> np.ndarray:
         values = np.arange(np.prod(shape, dtype=int)).reshape(shape) % 3
-        return values.astype(dtype, order=rng.choice("CF"))
+        return values.astype(dtype, order="C" if rng.random() < 0.5 else "F")
 
     tail = rng.choice([(), (2,), (2,), (3, 2)])
     match rng.randrange(8) if depth < 3 else 0:
@@ -134,11 +136,15 @@ def ts_file(rng: random.Random) -> bytes:
 class Reader(NamedTuple):
     make: Callable[[random.Random], bytes]
     source: Callable[[Path, random.Random], Source]
+    tasks: tuple[Task, ...] = (Auto(),)
 
 
 READERS = {
     "npy": Reader(npy_file, npy_source),
     "ts": Reader(ts_file, lambda file, _: Ts(train=str(file))),
+    "table": Reader(
+        lambda rng: table_file(rng, mutate), table_source, (Auto(), Auto(), Regression(), Classification())
+    ),
 }
 
 
@@ -161,8 +167,8 @@ def outcomes(name: str, seed: int, cases: Iterable[int], folder: Path) -> Iterat
         signal.setitimer(signal.ITIMER_VIRTUAL, HANG_SECONDS)
         try:
             with warnings.catch_warnings(action="error"):
-                dataset = reader.source(file, rng).read("auto")
-                feed = TrainingFeed(dataset, Auto().fit(dataset), Packed(size=2, window=8), Stateful(), seed=0)
+                dataset = reader.source(file, rng).read((task := rng.choice(reader.tasks)).name)
+                feed = TrainingFeed(dataset, task.fit(dataset), Packed(size=2, window=8), Stateful(), seed=0)
                 assert all(np.isfinite(batch.window.inputs).all() for batch in feed.epoch(0))
             outcome = "read"
         except UserError:

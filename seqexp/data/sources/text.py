@@ -81,8 +81,8 @@ class Text(Source):
         return text
 
     def _tokens(self, text: str, owner: str) -> list[str]:
-        if self.level == "word" and not text.rstrip(" \t").endswith("\n"):
-            text += "\n"
+        if self.level == "word":  # an editor may leave any number of line ends after the last sentence
+            text = text.rstrip() + "\n"
         tokens = tokenize(text, self.level)
         if len(tokens) < 2:
             raise UserError(f"{owner} has a single token, and so no target. Give a longer text.")

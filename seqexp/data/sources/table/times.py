@@ -58,7 +58,10 @@ def read_times(sheet: Sheet, names: list[str], source: Table, findings: Findings
         cells = pc.binary_join_element_wise(*texts, " ")
     elif pattern in _COUNTED or (not pattern and _holds_counts(sheet, name, source)):
         counts = _counts(sheet, name, source, findings)
-        return _from_counts(sheet, name, counts, pattern) if pattern else counts
+        if pattern:
+            return _from_counts(sheet, name, counts, pattern)
+        _note_counted_dates(sheet, name, counts, findings)
+        return counts
     else:
         cells = sheet.text(name)
     if pattern and pattern not in _COUNTED:
@@ -127,6 +130,18 @@ def _counts(sheet: Sheet, name: str, source: Table, findings: Findings) -> np.nd
         with suppress(pa.ArrowInvalid):  # floats cannot hold nanoseconds since 1970
             return sheet.columns[name].cast(pa.int64()).to_numpy()
     return values.astype(np.int64)
+
+
+def _note_counted_dates(sheet: Sheet, name: str, counts: np.ndarray, findings: Findings) -> None:
+    for unit, size in _COUNTED.items():
+        first, last = (
+            (float(count) - _EXCEL_DAYS * (unit == "excel")) * size for count in (counts.min(), counts.max())
+        )
+        if first > 20 * 365 * DAY and last < 80 * 365 * DAY:
+            findings.notes.append(
+                f"{sheet.name}: the times in {quoted(name)} were read as plain numbers. "
+                f"If they are dates, from {np.datetime64(int(first // DAY), 'D')} on, set data.time_format={unit}."
+            )
 
 
 def _from_counts(sheet: Sheet, name: str, counts: np.ndarray, unit: str) -> np.ndarray:

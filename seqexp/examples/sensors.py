@@ -1,0 +1,74 @@
+"""A made-up plant's sensor log, with the faults of a real one, for `+exp=sensors`.
+
+python -m seqexp.examples.sensors sensors.csv
+"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqexp.data.dataset import Dataset
+from seqexp.data.sources.table import Table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def sensor_log(machines: int = 12, days: int = 60, seed: int = 0) -> DataFrame:
+    """Hourly readings. Load follows the shifts, with a drift; heat lags behind load; vibration follows both."""
+    import pandas as pd
+    from scipy.signal import lfilter
+
+    rng = np.random.default_rng(seed)
+    hours = np.arange(24 * days)
+    logs = []
+    for machine in range(machines):
+        on_shift = (hours - rng.integers(5, 9)) % 24 < rng.choice([8, 12, 16])
+        drift = lfilter([1], [1, -0.95], rng.normal(0, 2.5, len(hours)))
+        load = 30 + 45 * on_shift + drift
+        outside = 15 + 4 * np.sin(2 * np.pi * (hours - 9) / 24)
+        heat, _ = lfilter([0, 0.3], [1, -0.7], outside + 0.6 * load, zi=[30.0])
+        readings = {
+            "load": load + rng.normal(0, 2, len(hours)),
+            "temperature": heat + rng.normal(0, 0.5, len(hours)),
+            "vibration": 0.5 + load * heat / 2000 + rng.normal(0, 0.08, len(hours)),
+        }
+        late = pd.to_timedelta(3600 * hours + rng.integers(-40, 40, len(hours)), "s")
+        log = pd.DataFrame(readings).round(2).mask(rng.random((len(hours), len(readings))) < 0.01)
+        log.insert(0, "ts", pd.Timestamp("2025-03-03") + late)
+        log.insert(0, "machine", f"pump-{machine + 1:02}")
+        outage = rng.integers(len(hours))
+        logs.append(log.drop(hours[outage : outage + rng.choice([3, 6, 48])]))
+    return pd.concat(logs).sort_values("ts", kind="stable", ignore_index=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sensors(Table):
+    """`data=table`, on the made-up log unless `train` names a file."""
+
+    def read(self, task: str, **frames: DataFrame | None) -> Dataset:
+        if not self.train and frames.get("train") is None:
+            frames["train"] = sensor_log(seed=self.seed)
+        return super().read(task, **frames)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Write a made-up sensor log as CSV.")
+    parser.add_argument("output", type=Path, nargs="?", default=Path("sensors.csv"))
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    log = sensor_log(seed=arguments.seed)
+    try:
+        log.to_csv(arguments.output, index=False, mode="x")
+    except OSError as error:
+        parser.error(f"cannot write {arguments.output}: {error.strerror or error}. Name a new file.")
+    print(f"Wrote {len(log):,} rows to {arguments.output}.")
+
+
+if __name__ == "__main__":
+    main()
