@@ -1,0 +1,1 @@
+"""Gate statistics, clustering, figures and the explorer page."""

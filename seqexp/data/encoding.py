@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.batching import any_present
-from seqexp.data.dataset import Sequence
+from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.readers import Steps
 from seqexp.data.scaling import Scale, fill_forward
 from seqexp.data.vocabulary import Vocabulary
@@ -59,6 +59,18 @@ class Encoding:
         if self.horizon and set(self.targets) <= set(self.features):
             return [self.features.index(name) for name in self.targets]
         return None
+
+    def take_over(self, dataset: Dataset) -> None:
+        """Check that `dataset`, read later, has this encoding's inputs, and give its tokens this vocabulary's ids."""
+        stored, read = (f"{one.vocabulary.level}s" if one.vocabulary else list(one.features) for one in (self, dataset))
+        if stored != read:
+            raise UserError(f"The stored run reads {stored}, and this data has {read}. They must be the same.")
+        if self.vocabulary and dataset.vocabulary and dataset.vocabulary != self.vocabulary:
+            ids = self.vocabulary.encode(list(dataset.vocabulary.tokens))
+            for split in dataset.splits.values():
+                for sequence in split:
+                    sequence.values = ids[sequence.values]
+            dataset.vocabulary = self.vocabulary
 
     def steps(self, sequence: Sequence, number: int) -> Steps:
         """A sequence's inputs and truth, still in the data's units. Without labels, it has no targets."""

@@ -1,0 +1,1 @@
+"""A trained model: load it, predict, read its gates, stream."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -69,3 +69,15 @@ class Cell(ABC):
 
     @abstractmethod
     def step(self, projected_BG: Tensor, state: State, product: Product) -> Step: ...
+
+
+Built = TypeVar("Built")
+_SHARED: dict[tuple[Any, ...], Any] = {}
+
+
+def shared(build: Callable[..., Built], cell: Cell, *settings: Any) -> Built:
+    """`build(cell, *settings)`, once for equal cells in a process: XLA is slow to compile, and never frees the code."""
+    key = (build, type(cell), repr(vars(cell)), settings)
+    if key not in _SHARED:
+        _SHARED[key] = build(cell, *settings)
+    return _SHARED[key]

@@ -12,11 +12,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from seqexp.nn.cell import Cell, Product, State
-from seqexp.nn.products import flat, matmul
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.products import flat, like_window, matmul
+from seqexp.nn.runtime import Tensor, tf, thread_count
 from seqexp.nn.scan import loop, masked_step
 
 ZERO = tf.UnconnectedGradients.ZERO
+WIDEST_ON_ONE_CORE = 400
+FEWEST_LANES = 8
 
 
 class _Call(NamedTuple):
@@ -77,14 +79,43 @@ class FastScan:
     def __call__(
         self,
         weights: Mapping[str, Tensor],
+        inputs_TBF: Tensor,
+        state: State,
+        initial: State,
+        valid_TB: Tensor,
+        resets_TB: Tensor,
+    ) -> tuple[Tensor, State]:
+        """Project the inputs and scan them. Returns the outputs and the last state. No gradient crosses an edge."""
+        groups = self._groups(valid_TB.shape[1])
+        outputs, lasts = [], []
+        for inputs, valid, resets, *own in zip(
+            *(tf.split(tensor, groups, axis=1) for tensor in (inputs_TBF, valid_TB, resets_TB)),
+            *(tf.split(part, groups) for part in state),
+            strict=True,
+        ):
+            product = matmul(flat(inputs), weights["weight_input"], self.precision)
+            projected = like_window(tf.nn.bias_add(product, weights["bias_input"]), inputs)
+            output, last = self._scan(weights, projected, tuple(own), initial, valid, resets)
+            outputs.append(output)
+            lasts.append(last)
+        return tf.concat(outputs, axis=1), tuple(tf.concat(parts, axis=0) for parts in zip(*lasts, strict=True))
+
+    def _groups(self, lanes: int) -> int:
+        """A small cell's loop keeps one core busy. Lanes are independent, so groups of them run side by side."""
+        if self.cell.size > WIDEST_ON_ONE_CORE or tf.config.list_logical_devices("GPU"):
+            return 1
+        most = min(thread_count(), lanes // FEWEST_LANES)
+        return max((groups for groups in range(2, most + 1) if lanes % groups == 0), default=1)
+
+    def _scan(
+        self,
+        weights: Mapping[str, Tensor],
         projected_TBG: Tensor,
         state: State,
         initial: State,
         valid_TB: Tensor,
         resets_TB: Tensor,
     ) -> tuple[Tensor, State]:
-        """The outputs and the last state. No gradient crosses the window's edges."""
-
         @tf.custom_gradient
         def run(projected: Tensor, initial: State, values: list[Tensor]) -> tuple[Any, Callable[..., Any]]:
             weights = dict(zip(self.names, values, strict=True))
@@ -132,6 +163,7 @@ class FastScan:
     ) -> tuple[Tensor, list[Tensor], State, dict[str, Tensor]]:
         transposed = {name: tf.transpose(weights[name]) for name in self.matrices}
         shared = ({name: weights[name] for name in self.others}, initial if self.learned_initial else ())
+        same: set[int] = set()
 
         def retreat(t: Tensor, carried: tuple[State, Any]) -> tuple[Any, list[Tensor]]:
             d_state, d_shared = carried
@@ -143,12 +175,16 @@ class FastScan:
                 # Identities keep the targets apart where the cell's output is also its state.
                 targets = [tf.identity(target) for target in (step.output, *step.state)]
             d_own, d_step = tape.gradient(targets, [own, shared], [d_outputs[t], *d_state], ZERO)
-            return (d_own[1], tf.nest.map_structure(tf.add, d_shared, d_step)), [d_own[0], *d_own[2]]
+            # Where a product is simply added to the projection, one record of their common gradient serves both.
+            same.update(index for index, d_result in enumerate(d_own[2]) if d_result is d_own[0])
+            d_results = [0.0 if index in same else d_result for index, d_result in enumerate(d_own[2])]
+            return (d_own[1], tf.nest.map_structure(tf.add, d_shared, d_step)), [d_own[0], *d_results]
 
         first = (tuple(tf.zeros_like(part[0]) for part in states), tf.nest.map_structure(tf.zeros_like, shared))
         (_, (d_others, d_initial)), (d_projected, *d_results) = loop(
             retreat, first, projected.shape[0], 1 + len(results), backward=True
         )
+        d_results = [None if index in same else d_result for index, d_result in enumerate(d_results)]
         return d_projected, d_results, d_initial or tuple(map(tf.zeros_like, initial)), d_others
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -10,12 +11,12 @@ import numpy as np
 
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
-from seqexp.nn.cell import Cell, Multiply, State, Weight
+from seqexp.nn.cell import Cell, Multiply, State, Weight, shared
 from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.heads import Classes, Head, Numbers, Tokens
-from seqexp.nn.products import flat, like_window, matmul
+from seqexp.nn.products import flat, like_window
 from seqexp.nn.runtime import Tensor, tf
-from seqexp.nn.scan import scan
+from seqexp.nn.scan import compiled_scan, scan
 from seqexp.nn.settings import ModelSettings
 
 ModelState = dict[str, Tensor]
@@ -80,6 +81,9 @@ class Model:
             for name, part in zip(self.cell.state_names, self._initial(layer), strict=True)
         }
 
+    def as_state(self, arrays: Mapping[str, np.ndarray]) -> ModelState:
+        return {name: tf.constant(arrays[name], tf.float32) for name in self.initial_state(1)}
+
     def embed(self, inputs: Tensor, valid_TB: Tensor) -> Tensor:
         """The first layer's [T,B,F] inputs. Whatever stood on padding is gone."""
         if "embedding" in self.weights:
@@ -87,15 +91,25 @@ class Model:
         return tf.where(valid_TB[..., None], inputs, 0.0)
 
     def unroll(
-        self, inputs: Tensor, valid_TB: Tensor, resets_TB: Tensor, state: ModelState, multiply: Multiply = tf.matmul
+        self,
+        inputs: Tensor,
+        valid_TB: Tensor,
+        resets_TB: Tensor,
+        state: ModelState,
+        multiply: Multiply = tf.matmul,
+        compiled: bool = False,
     ) -> Unrolled:
-        """The model as it is after training, for any T and B. `multiply` makes the layers' matrix products."""
+        """The model as it is after training. `multiply` makes the layers' matrix products.
+
+        Unless `compiled`, T and B may be unknown, as an exported graph needs.
+        """
+        run = shared(compiled_scan, self.cell, multiply) if compiled else partial(scan, self.cell, multiply=multiply)
         hidden, after, gates = self.embed(inputs, valid_TB), {}, {}
         for layer in self.layers:
             weights = self.layer_weights(layer)
             projected = like_window(multiply(flat(hidden), weights["weight_input"]) + weights["bias_input"], hidden)
             own = (self._part(state, layer), self._initial(layer))
-            hidden, last, captured = scan(self.cell, weights, projected, *own, valid_TB, resets_TB, multiply)
+            hidden, last, captured = run(weights, projected, *own, valid_TB, resets_TB)
             after |= self._named(last, layer)
             gates |= {f"{layer}/{name}": gate for name, gate in captured.items()}
         return Unrolled(hidden, after, gates)
@@ -134,10 +148,8 @@ class Model:
             weights = self.layer_weights(layer)
             for name in fast_scan.matrices if settings.recurrent_dropout else ():
                 weights[name] = weights[name] * mask(weights[name].shape, settings.recurrent_dropout)
-            product = matmul(flat(hidden), weights["weight_input"], fast_scan.precision)
-            projected = like_window(tf.nn.bias_add(product, weights["bias_input"]), hidden)
             own = (self._part(state, layer), self._initial(layer))
-            outputs, last = fast_scan(weights, projected, *own, valid_TB, resets_TB)
+            outputs, last = fast_scan(weights, hidden, *own, valid_TB, resets_TB)
             after |= self._named(last, layer)
             hidden = drop(outputs)
         penalty = tf.constant(0.0)
@@ -150,12 +162,13 @@ class Model:
 
     def layer_weights(self, layer: str) -> dict[str, Tensor]:
         """One layer's weights, under the names that its cell gave them."""
-        prefix = f"{layer}/"
-        return {name.removeprefix(prefix): w for name, w in self.weights.items() if name.startswith(prefix)}
+        return {name: tf.convert_to_tensor(self.weights[f"{layer}/{name}"]) for name in self.cell.weights(1)}
 
     def _initial(self, layer: str) -> State:
         if self.learned_initial:
-            return tuple(self.weights[f"{layer}/initial_{name}"] for name in self.cell.state_names)
+            return tuple(
+                tf.convert_to_tensor(self.weights[f"{layer}/initial_{name}"]) for name in self.cell.state_names
+            )
         return (tf.zeros(self.cell.size),) * len(self.cell.state_names)
 
     def _part(self, state: ModelState, layer: str) -> State:

@@ -1,9 +1,12 @@
-"""Import TensorFlow: quietly, deterministically, and with the fastest kernels. Take `tf` from here."""
+"""Import TensorFlow: quietly, and with the fastest kernels. Take `tf` from here."""
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
+import platform
+import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +16,8 @@ from typing import Any, TypeAlias
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 
 
 @contextmanager
@@ -37,13 +42,35 @@ with _held_back_stderr():
     import tensorflow as tf
 
     tf.get_logger().setLevel(logging.ERROR)
-    tf.config.experimental.enable_op_determinism()
     tf.config.list_physical_devices()
     # XLA announces its first compilation, so let that happen here.
     with suppress(tf.errors.OpError):
         tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
 
+
+def thread_count() -> int:
+    """How many threads TensorFlow computes with."""
+    chosen = tf.config.threading.get_intra_op_parallelism_threads() or int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0)
+    return chosen or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what a step frees. Else the next step faults its large arrays in again, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 1 << 30), (_M_TOP_PAD, 1 << 26)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def be_deterministic() -> None:
+    """Make every operation repeat bit for bit. This holds for the whole process, so only training asks for it."""
+    tf.config.experimental.enable_op_determinism()
+    try:
+        tf.random.uniform(())
+    except RuntimeError:  # it now refuses to draw without a seed, which would break the caller's own code
+        tf.random.set_seed(secrets.randbits(31))
+
+
 Tensor: TypeAlias = Any
 """A tf.Tensor. A name's ending gives its shape: T steps, B lanes, H units, G projected, F features, K outputs."""
 
-__all__ = ["Tensor", "tf"]
+__all__ = ["Tensor", "be_deterministic", "keep_freed_memory", "tf", "thread_count"]

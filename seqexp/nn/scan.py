@@ -45,6 +45,11 @@ def scan(
     return Scanned(outputs, last, dict(zip(names, gates, strict=True)))
 
 
+def compiled_scan(cell: Cell, multiply: Multiply) -> Callable[..., Scanned]:
+    """`scan` for one cell, compiled by XLA for each shape that it meets."""
+    return tf.function(lambda *given: scan(cell, *given, multiply), jit_compile=True, autograph=False)
+
+
 def masked_step(
     cell: Cell, projected_BG: Tensor, state: State, initial: State, valid_B: Tensor, resets_B: Tensor, product: Product
 ) -> Step:

@@ -1,0 +1,1 @@
+"""Runs, metrics and artifacts: the only code that talks to the store."""

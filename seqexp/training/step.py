@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqexp.data.feed import Batch
+from seqexp.nn.cell import shared
 from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.model import Model, ModelState
 from seqexp.nn.products import flat
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.runtime import Tensor, be_deterministic, keep_freed_memory, tf
 from seqexp.training.optim import SGD, Optim
 
 
@@ -25,8 +26,10 @@ class TrainStep:
     """Owns what the optimizer keeps. It is traced once, for every window of a run has one shape."""
 
     def __init__(self, model: Model, optim: Optim, seed: int = 0, precision: str = "float32") -> None:
+        be_deterministic()
+        keep_freed_memory()
         self.model, self.optim, self.seed = model, optim, seed
-        self.fast_scan = FastScan(model.cell, model.learned_initial, tf.as_dtype(precision))
+        self.fast_scan = shared(FastScan, model.cell, model.learned_initial, tf.as_dtype(precision))
         self.updates = tf.Variable(0, dtype=tf.int64)
         self.slots = {
             f"{slot}/{name}": tf.Variable(tf.zeros_like(weight))
@@ -39,14 +42,18 @@ class TrainStep:
         self.advance = tf.function(self._advance, autograph=False)
         self.update = tf.function(self._update, jit_compile=True, autograph=False)
         self.follow = tf.function(self._follow, jit_compile=True, autograph=False)
+        self.calls = 0
         self._traced: Any = None
 
     def __call__(self, batch: Batch, state: ModelState, step: int, rate: float) -> Stepped:
         window = batch.window
+        self.calls += 1
         given = (window.inputs, window.valid, batch.resets, state, np.array([self.seed, step], np.int64))
         if not window.scored.any():
             return Stepped(self.advance(*given), {}, 0.0)
-        arguments = tf.nest.map_structure(tf.convert_to_tensor, (*given, window.targets, window.scored, np.float32(rate)))
+        arguments = tf.nest.map_structure(
+            tf.convert_to_tensor, (*given, window.targets, window.scored, np.float32(rate))
+        )
         if self._traced is None:  # calling the trace itself saves matching a signature at each step
             self._traced = self.learn.get_concrete_function(*arguments)
         state, sums, norm = self._traced(*arguments)

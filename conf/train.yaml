@@ -1,0 +1,38 @@
+defaults:
+  - command
+  - _self_
+  # data comes last, so that a source can choose another group's option.
+  - task: auto
+  - batching: auto
+  - carry: stateful
+  - cell: gru
+  - optim: adamw
+  - data: ptb
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+resume: null
+init_from: null
+
+model:
+  hidden: 64
+  layers: 1
+  tied: false
+  init_scale: null
+  dropout: 0.0
+  dropout_mask: step
+  embedding_dropout: 0.0
+  recurrent_dropout: 0.0
+  activation_penalty: 0.0
+  slowness_penalty: 0.0
+
+trainer:
+  epochs: 10
+  max_steps: null
+  validate_steps: null
+  patience: null
+  checkpoint_steps: null
+  checkpoint_minutes: 5
+  precision: auto
+  eval_lanes: 1

@@ -1,0 +1,118 @@
+"""Build a typed object from a config section, and refuse a wrong key or value by its name.
+
+Hydra's own `instantiate` would call anything that a nested `_target_` names, and a config may come from a server.
+"""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import is_dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+import yaml
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from seqexp.errors import UserError
+
+T = TypeVar("T")
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+"""Inside the package when that is installed from a wheel, and beside it in a checkout."""
+
+_RULES = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
+
+
+def typed(kind: type[T], values: Any, section: str = "", **given: Any) -> T:
+    """`kind(**values)`, with each value checked against its annotation. `section` is the keys' prefix in messages."""
+    if not isinstance(values, Mapping):
+        raise UserError(f"{section}={values}: {section} is a section. Set one of its keys, as in {section}.KEY=VALUE.")
+    prefix = section and f"{section}."
+    parameters = {name: p for name, p in inspect.signature(kind).parameters.items() if name not in given}
+    hints = _hints(kind)
+    checked = {}
+    for key, value in values.items():
+        if key not in parameters:
+            raise unknown_key(f"{prefix}{key}", [prefix + name for name in parameters])
+        try:
+            checked[key] = _adapter(hints.get(key, Any)).validate_python(value)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"].replace("Input should", "it should").removeprefix("Value error, ")
+            raise UserError(f"{prefix}{key}={'null' if value is None else value}: {problem}.") from None
+    for name, parameter in parameters.items():
+        if name not in checked and parameter.default is parameter.empty:
+            raise UserError(f"{prefix}{name} is not set. Give it a value.")
+    return kind(**checked, **given)
+
+
+def component(base: type[T], values: Any, group: str, **given: Any) -> T:
+    """The option of `group` that `values` describes. Its `_target_` names a subclass of `base`."""
+    target = target_of(values, group)
+    module, _, name = target.rpartition(".")
+    try:
+        kind = getattr(import_module(module), name, None)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{group}._target_={target}: there is no module {error.name}. Put it in the working folder or in "
+            "--config-dir, or install it."
+        ) from None
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise UserError(f"{group}._target_={target}: {module} has no subclass of {base.__name__} called {name}.")
+    if inspect.isabstract(kind):
+        lacking = ", ".join(sorted(getattr(kind, "__abstractmethods__", ())))
+        raise UserError(f"{group}._target_={target} is not complete. Give it these methods: {lacking}.")
+    return typed(kind, {key: value for key, value in values.items() if key != "_target_"}, group, **given)
+
+
+def target_of(values: Any, group: str) -> str:
+    target = values.get("_target_") if isinstance(values, Mapping) else None
+    if not isinstance(target, str) or "." not in target.lstrip(".") or target.startswith("."):
+        raise UserError(f"{group} needs a _target_ of the form module.Class. Ours are: {', '.join(options(group))}.")
+    return target
+
+
+def options(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+@cache
+def own_targets(group: str) -> frozenset[str]:
+    """The classes that our own options of `group` name. These alone are built without `trust`."""
+    loaded = (yaml.safe_load(path.read_text("utf-8")) for path in (CONF / group).glob("*.yaml"))
+    return frozenset(values["_target_"] for values in loaded if "_target_" in values)
+
+
+def unknown_key(key: str, known: Iterable[str]) -> UserError:
+    known = sorted(known)
+    close = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
+    siblings = [name for name in known if name.rpartition(".")[0] == key.rpartition(".")[0]]
+    cure = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(siblings)}." if siblings else ""
+    return UserError(f"There is no key {key}. {cure}".strip())
+
+
+def find_modules_in(folders: Iterable[str]) -> None:
+    """Let the user's own modules be imported from these folders. Installed modules come first."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+
+
+def _hints(kind: type) -> dict[str, Any]:
+    annotated: Any = kind if is_dataclass(kind) else kind.__init__  # type: ignore[misc]
+    try:
+        return get_type_hints(annotated, include_extras=True)
+    except NameError:  # a user's annotation that exists only for the type checker
+        return {}
+
+
+_ADAPTERS: dict[str, TypeAdapter[Any]] = {}
+
+
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    # By its text, for unions that differ only in their order are equal, yet convert differently.
+    if repr(hint) not in _ADAPTERS:
+        _ADAPTERS[repr(hint)] = TypeAdapter(hint, config=_RULES)
+    return _ADAPTERS[repr(hint)]

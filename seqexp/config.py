@@ -1,0 +1,169 @@
+"""A training run's config, as typed parts."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from annotated_types import Lt
+
+from seqexp.bounds import Whole
+from seqexp.components import component, own_targets, target_of, typed
+from seqexp.data.batching import Batching
+from seqexp.data.carry import Carry
+from seqexp.data.dataset import Source
+from seqexp.data.tasks import Task
+from seqexp.errors import UserError
+from seqexp.nn.settings import ModelSettings
+from seqexp.tracking.settings import TrackingSettings, redact
+from seqexp.training.optim import Optim
+from seqexp.training.settings import TrainerSettings
+
+if TYPE_CHECKING:
+    from seqexp.nn.cell import Cell
+
+T = TypeVar("T")
+GROUPS = ("data", "task", "batching", "carry", "cell", "optim")
+SECTIONS = (*GROUPS, "model", "trainer", "tracking")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunKeys:
+    """The keys at the top."""
+
+    seed: Annotated[Whole, Lt(2**63)] = 0
+    resume: str | None = None
+    init_from: str | None = None
+    trust: bool = False
+
+
+class Config:
+    """Plain, resolved values, and the parts that they describe. A part is built when it is first asked for.
+
+    `choices` holds the option chosen for each group, and for `exp`. A group that is not `trusted` came from a
+    store: it builds our own components alone.
+    """
+
+    def __init__(self, values: Mapping[str, Any], choices: Mapping[str, str], trusted: Iterable[str] = GROUPS) -> None:
+        self.values, self.choices, self.trusted = copy.deepcopy(dict(values)), dict(choices), frozenset(trusted)
+
+    def trusting(self, group: str) -> Config:
+        """A copy for when the user has just chosen `group` themselves."""
+        return Config(self.values, self.choices, self.trusted | {group})
+
+    def check(self) -> Config:
+        """Build every part that needs no TensorFlow, so that a mistake in any of them shows now."""
+        for part in ("keys", "source", "task", "batching", "carry", "optim", "model", "trainer", "tracking"):
+            getattr(self, part)
+        self.check_trust("cell")
+        return self
+
+    def changed(self, changes: Mapping[str, Any], choices: Mapping[str, str] | None = None) -> Config:
+        """A copy with other values for some dotted keys."""
+        changed = Config(self.values, {**self.choices, **(choices or {})}, self.trusted)
+        for key, value in changes.items():
+            *sections, name = key.split(".")
+            node = changed.values
+            for section in sections:
+                node = node.setdefault(section, {})
+            node[name] = value
+        return changed
+
+    @cached_property
+    def keys(self) -> RunKeys:
+        return typed(RunKeys, {key: value for key, value in self.values.items() if key not in SECTIONS})
+
+    @cached_property
+    def source(self) -> Source:
+        source = self._component(Source, "data")  # type: ignore[type-abstract]
+        if "data" not in self.trusted and (code := source.foreign_code()):
+            raise _untrusted("data", ", ".join(code))
+        return source
+
+    @cached_property
+    def task(self) -> Task:
+        return self._component(Task, "task")  # type: ignore[type-abstract]
+
+    @cached_property
+    def batching(self) -> Batching:
+        return self._component(Batching, "batching")  # type: ignore[type-abstract]
+
+    @cached_property
+    def carry(self) -> Carry:
+        return self._component(Carry, "carry")  # type: ignore[type-abstract]
+
+    @cached_property
+    def optim(self) -> Optim:
+        return self._component(Optim, "optim")  # type: ignore[type-abstract]
+
+    @cached_property
+    def cell(self) -> Cell:
+        """This imports TensorFlow."""
+        self.check_trust("cell")
+        from seqexp.nn.cell import Cell
+
+        return self._component(Cell, "cell", size=self.model.hidden)  # type: ignore[type-abstract]
+
+    @cached_property
+    def model(self) -> ModelSettings:
+        return typed(ModelSettings, self.values.get("model"), "model")
+
+    @cached_property
+    def trainer(self) -> TrainerSettings:
+        return typed(TrainerSettings, self.values.get("trainer"), "trainer")
+
+    @cached_property
+    def tracking(self) -> TrackingSettings:
+        return typed(TrackingSettings, self.values.get("tracking"), "tracking")
+
+    @property
+    def run_name(self) -> str:
+        """As in ptb-lstm-stateful."""
+        first = self.choices.get("exp") or self.choices.get("data")
+        return self.tracking.name or "-".join(
+            filter(None, [first, self.choices.get("cell"), self.choices.get("carry")])
+        )
+
+    def to_store(self) -> dict[str, Any]:
+        """The values as a run keeps them: with paths that hold from any folder, and with no password."""
+        anchors = {f"data.{key}": value for key, value in self.source.anchors().items()}
+        uri = self.tracking.uri and redact(self.tracking.uri)
+        return self.changed(anchors | {"tracking.uri": uri, "resume": None, "trust": False}).values
+
+    def parameters(self) -> dict[str, Any]:
+        """The flat values, and each group's choice under the group's name."""
+        flat = flatten(self.to_store())
+        hidden = re.compile(r"(^|\.)_target_$|^(resume|trust)$|^tracking\.")
+        return self.choices | {key: value for key, value in flat.items() if not hidden.search(key)}
+
+    def names_foreign_code(self) -> bool:
+        """Whether opening this run again needs `trust`."""
+        foreign = any(target_of(self.values[group], group) not in own_targets(group) for group in GROUPS)
+        return foreign or bool(self.source.foreign_code())
+
+    def check_trust(self, group: str) -> None:
+        target = target_of(self.values.get(group), group)
+        if group not in self.trusted and target not in own_targets(group):
+            raise _untrusted(group, target)
+
+    def _component(self, base: type[T], group: str, **given: Any) -> T:
+        self.check_trust(group)
+        return component(base, self.values[group], group, **given)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
+    return flat
+
+
+def _untrusted(group: str, code: str) -> UserError:
+    return UserError(
+        f"This run's {group} is code that is not part of seqexp: {code}. Importing it runs it. "
+        "If you know where the run comes from, add trust=true."
+    )

@@ -1,0 +1,36 @@
+"""Score a saved run again, with its best weights.
+
+    python -m seqexp.evaluate run=last
+    python -m seqexp.evaluate run=last split=valid
+    python -m seqexp.evaluate run=last data.test=other.txt
+    python -m seqexp.evaluate run=last carry=stateless batching.window=10
+
+In MLflow the scores are logged beside the run's own, under a name that says what was changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from seqexp import terminal
+from seqexp.cli import Invocation, run_command
+from seqexp.messages import log
+
+
+def evaluate(invocation: Invocation) -> None:
+    from seqexp.inference.evaluation import Evaluation, score_again
+    from seqexp.inference.saved import open_run
+
+    saved, request = open_run(Evaluation, invocation.values)
+    metrics, logged_as = score_again(saved, request, invocation.choices.get("carry"))
+    invocation.write_result({"run_id": saved.run.id, "metrics": metrics})
+    terminal.show_metrics(metrics)
+    log.info(f"Logged to run {saved.run.id} under {logged_as}/.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("evaluate", evaluate, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,296 @@
+"""One run: read the loop's reports, log them, keep checkpoints, and close with the test score."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from seqexp import interrupts, terminal
+from seqexp.config import Config
+from seqexp.data.carry import Stateful
+from seqexp.errors import Diverged, RunError, SourceFailed, UserError
+from seqexp.inference import saved as stored
+from seqexp.inference.saved import Manifest, Saved
+from seqexp.messages import log
+from seqexp.preparation import Prepared, build_loop, first_weights, prepared
+from seqexp.resuming import data_is_the_same, resumed_config
+from seqexp.tracking.claim import claim
+from seqexp.tracking.provenance import provenance
+from seqexp.tracking.run import Run, StoreLost
+from seqexp.tracking.store import TRAINING_TAG, Store
+from seqexp.training.machine import choose_precision, cpu_model
+from seqexp.training.metrics import Metrics, is_better, overall, prefixed
+
+if TYPE_CHECKING:
+    from seqexp.training.loop import Loop, Report
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How a run was asked for."""
+
+    overrides: tuple[str, ...] = ()
+    code_folders: tuple[str, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    prune: Callable[[int, float], bool] | None = None
+    """Given the step and the headline metric of each validation: whether to stop, with no test score."""
+
+
+@dataclass(frozen=True)
+class Result:
+    run_id: str
+    status: str
+    metrics: Metrics
+    error: BaseException | None = None
+    """What ended a run that is not FINISHED."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"run_id": self.run_id, "status": self.status, "metrics": self.metrics}
+
+
+def train(config: Config, launch: Launch) -> Result:
+    """Train or resume. Raises only while no run exists: after that, the result holds the error."""
+    with interrupts.handled(), ExitStack() as stack:
+        start = _resume if config.keys.resume else _begin
+        experiment = start(config, launch, stack)
+        return experiment if isinstance(experiment, Result) else experiment.run_to_the_end()
+
+
+def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
+    config.check()
+    encoding, weights = first_weights(config)
+    tags = {TRAINING_TAG: str(stored.FORMAT), **launch.tags}
+    tags |= provenance(shlex.join(["python", "-m", "seqexp.train", *launch.overrides]))
+    tags |= {"sweep": config.tracking.sweep} if config.tracking.sweep else {}
+    try:
+        data = stack.enter_context(prepared(config, encoding))
+    except SourceFailed as error:  # a generator's own error is a failed run, however early it comes
+        run = Store(config.tracking, create=True).start(config.run_name, tags)
+        run.log_parameters(config.parameters())
+        return _ended(run, error, {})
+    store = Store(config.tracking, create=True)
+    store.experiment_id()
+    precision = choose_precision(config.trainer.precision, data.encoding)
+    loop = build_loop(config, data, precision, weights)
+    tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
+    tags |= {"task": data.encoding.task, "objective": f"valid/{data.encoding.headline}"}
+    stack.enter_context(interrupts.held())
+    run = store.start(config.run_name, tags)
+    run.log_parameters(config.parameters())
+    try:
+        stack.enter_context(claim(run))
+    except RunError as error:
+        return _ended(run, error, {})
+    manifest = Manifest(
+        encoding=data.encoding.to_json(),
+        choices=config.choices,
+        checksums=data.checksums,
+        code_folders=list(launch.code_folders),
+    )
+    return Experiment(config, launch, data, loop, store, run, manifest, precision)
+
+
+def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
+    store = Store(typed.tracking)
+    saved = Saved.of(store.find(typed.keys.resume, "resume"), typed.keys.trust)
+    keys = [override.partition("=")[0].lstrip("+~") for override in launch.overrides]
+    config, run = resumed_config(saved, typed, keys).check(), saved.run
+    stack.enter_context(claim(run))
+    name, checkpoint = next(stored.checkpoints(run), ("", None))
+    if checkpoint is None and run.names(stored.CHECKPOINTS):
+        raise UserError(f"Every checkpoint of run {run.id} is damaged. Restore one, or train again.")
+    try:
+        data = stack.enter_context(prepared(config, saved.encoding))
+    except SourceFailed as error:
+        return _ended(run, error, {})
+    same_data = data_is_the_same(saved, data)
+    before = checkpoint.record["machine"] if checkpoint else {}
+    precision = choose_precision(config.trainer.precision, data.encoding, before.get("precision"))
+    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])
+    experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision)
+    if checkpoint:
+        loop.restore(checkpoint)
+        experiment.kept = [other for other in run.names(stored.CHECKPOINTS) if other <= name]
+    at, limits = loop.progress, config.trainer
+    if at.step > (limits.max_steps or at.step) or at.epoch > limits.epochs:
+        raise UserError(
+            f"Run {run.id} has done {at.epoch} epochs and {at.step:,} steps. Its limits can only be raised."
+        )
+    if config.optim.schedule == "linear" and at.total_steps and limits.epochs > saved.config.trainer.epochs:
+        log.warning(f"The learning rate stays near 0 after step {at.total_steps:,}, where its schedule ends.")
+    stack.enter_context(interrupts.held())
+    for damaged in set(run.names(stored.CHECKPOINTS)) - set(experiment.kept):
+        run.remove(damaged)
+    run.continue_from(at.step, [tuple(point) for point in checkpoint.record["unsent"]] if checkpoint else [])
+    if not same_data:
+        experiment.no_longer_exact("the generator does not give the same data again")
+    for key, now in experiment.machine.items():
+        if before.get(key, now) != now:
+            experiment.no_longer_exact(f"its {key} was {before[key]} and is now {now}")
+    log.info(f"Resuming run {run.id} from step {at.step:,}.")
+    return experiment
+
+
+class Experiment:
+    """A run that exists. Signals are held while it works, and let in where the loop waits or evaluates."""
+
+    def __init__(
+        self,
+        config: Config,
+        launch: Launch,
+        data: Prepared,
+        loop: Loop,
+        store: Store,
+        run: Run,
+        manifest: Manifest,
+        precision: str,
+    ) -> None:
+        from seqexp.nn.runtime import thread_count
+
+        self.config, self.launch, self.data, self.loop = config, launch, data, loop
+        self.store, self.run, self.manifest = store, run, manifest
+        self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision}
+        self.kept: list[str] = []
+        self.saved_at = time.monotonic()
+        self.drawn_step = 0
+
+    def run_to_the_end(self) -> Result:
+        try:
+            self._open()
+            pruned = self._train()
+            self._save()
+            with interrupts.held(False):
+                metrics = self._close(pruned)
+            self.run.set_status("FINISHED")
+        except BaseException as error:
+            return self._stop(error)
+        terminal.show_results(metrics, self.run.id, self.store.how_to_see(self.run.record.info.experiment_id))
+        return Result(self.run.id, "FINISHED", metrics)
+
+    def no_longer_exact(self, reason: str) -> None:
+        log.warning(f"The run goes on, but is no longer bit-exact: {reason}.")
+        self.run.set_tag("exact", "false")
+
+    def _open(self) -> None:
+        run, loop = self.run, self.loop
+        stored.write_description(run, self.config, self.manifest)
+        for key, value in self.machine.items():
+            run.set_tag(key, value)
+        run.log_metrics({"model/parameters": loop.model.parameters}, 0)
+        if not self.kept:
+            self._save()
+        run.set_status("RUNNING")
+        log.info(
+            f"Run {run.id} ({self.config.run_name}): {loop.model.parameters:,} parameters, {self.data.encoding.task}."
+        )
+
+    def _train(self) -> bool:
+        """Returns whether the run was pruned."""
+        loop, limits = self.loop, self.config.trainer
+        with terminal.TrainingDisplay(loop) as display, closing(loop.reports()) as reports:
+            for report in reports:
+                step = loop.progress.step
+                self.run.log_metrics(report.curves, step)
+                display.show(report)
+                if loop.replay_failed:
+                    loop.replay_failed = False
+                    self.no_longer_exact("the generator did not give the same data again, so the lanes restarted")
+                if report.ends_epoch:
+                    self._draw_gates(report)
+                overdue = time.monotonic() - self.saved_at > 60 * limits.checkpoint_minutes
+                if report.ends_epoch or overdue or (limits.checkpoint_steps and step % limits.checkpoint_steps == 0):
+                    self._save()
+                self.run.send()
+                if report.valid and self.launch.prune and self.launch.prune(step, report.valid[loop.encoding.headline]):
+                    return True
+        return False
+
+    def _close(self, pruned: bool) -> Metrics:
+        """Score and store the best weights. Nothing here feeds back into the checkpoint, so the run can be extended."""
+        run, loop, at, dataset = self.run, self.loop, self.loop.progress, self.data.dataset
+        point = loop.point()
+        if at.point_totals.sums:
+            run.log_metrics(point, at.step)
+        best, best_step, weights = at.best, at.best_step, loop.best_weights
+        if at.validated_step != at.step:
+            now, current = loop.score_now()
+            run.log_metrics(prefixed("valid", overall(now)), at.step)
+            if not now or is_better(now, best, loop.encoding.headline):
+                best, best_step, weights = now, at.step, current
+        stored.write_weights(run, stored.LAST, loop.model.get_weights())
+        stored.write_weights(run, stored.BEST, weights)
+        train = prefixed("train", loop.train_metrics())
+        closing_points = {"train/targets": train.get("train/targets", 0), "speed/training_seconds": at.seconds}
+        if best:
+            closing_points |= prefixed("best", best | {"step": best_step}) | {"valid/targets": best["targets"]}
+        with loop.using(weights):
+            if self.drawn_step != at.step:
+                self._draw_gates(None)
+            test = {} if pruned or not dataset.test else self._test()
+        if pruned:
+            run.set_tag("pruned", "true")
+        run.log_metrics(closing_points | test, at.step)
+        watched = {key: value for key, value in point.items() if not key.startswith("train/")}
+        return train | prefixed("valid", best) | test | watched | {"model/parameters": loop.model.parameters}
+
+    def _test(self) -> Metrics:
+        from seqexp.training.scoring import Scorer
+
+        scorer, test = self.loop.scorer, self.data.dataset.test
+        metrics = prefixed("test", scorer.score(test))
+        if self.data.encoding.vocabulary and type(scorer.carry) is not Stateful:
+            carried = Scorer(scorer.model, Stateful(), scorer.window, scorer.size, scorer.lanes)
+            metrics["test/perplexity_stateful"] = carried.score(test)["perplexity"]
+        return metrics
+
+    def _draw_gates(self, report: Report | None) -> None:
+        """After each epoch and at the end. Of many short epochs, only the first ten and one in each 100 steps."""
+        loop, at = self.loop, self.loop.progress
+        if not self.config.tracking.figures or (report and at.epoch > 10 and at.step - self.drawn_step < 100):
+            return
+        from seqexp.analysis.gate_figure import gate_figure
+
+        image = gate_figure(loop.model, loop.probe, loop.scorer.unroll(loop.probe).gates, f"step {at.step:,}")
+        self.run.log_image("gates", image, at.step)
+        self.drawn_step = at.step
+
+    def _save(self) -> None:
+        checkpoint = self.loop.checkpoint()
+        # Points that the store has not taken yet travel in the checkpoint, so that no ending loses them.
+        record = checkpoint.record | {"format": stored.FORMAT, "machine": self.machine, "unsent": self.run.unsent}
+        checkpoint = replace(checkpoint, record=record)
+        self.kept = stored.write_checkpoint(self.run, checkpoint, self.loop.progress.step, self.kept)
+        self.saved_at = time.monotonic()
+
+    def _stop(self, error: BaseException) -> Result:
+        # These come only between two steps. After any other error, the last checkpoint is the one to trust.
+        if isinstance(error, KeyboardInterrupt | StoreLost | SourceFailed) and not interrupts.insisted():
+            try:
+                self._save()
+            except RunError as unsaved:
+                log.warning(str(unsaved))
+            except KeyboardInterrupt:
+                pass
+        result = _ended(self.run, error, prefixed("train", self.loop.train_metrics()))
+        if self.kept and not isinstance(error, Diverged):
+            trust = " trust=true" if self.config.names_foreign_code() else ""
+            log.warning(
+                f"To go on from the last checkpoint: python -m seqexp.train resume={self.run.id}{self.store.override}{trust}"
+            )
+        return result
+
+
+def _ended(run: Run, error: BaseException, metrics: Metrics) -> Result:
+    status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+    if status == "FAILED":
+        run.set_tag("error", f"{type(error).__name__}: {error}")
+    if isinstance(error, UserError):  # too late to be a mistake that leaves no run
+        error = RunError(str(error))
+    run.outage_seconds = min(run.outage_seconds, 5)
+    with suppress(StoreLost, KeyboardInterrupt):
+        run.set_status(status)
+    return Result(run.id, status, metrics, error)

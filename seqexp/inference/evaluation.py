@@ -1,0 +1,61 @@
+"""Score a stored run on one of its splits, or on other data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from seqexp.config import Config, flatten
+from seqexp.data.carry import Setting
+from seqexp.data.dataset import Sequence
+from seqexp.errors import UserError
+from seqexp.inference.saved import RunRequest, Saved
+from seqexp.training.metrics import Metrics, metric_names, prefixed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(RunRequest):
+    """The keys of `evaluate`."""
+
+    split: Literal["train", "valid", "test"] = "test"
+    carry: dict[str, Any] | None = None
+    data: dict[str, str | None] = field(default_factory=dict)
+    batching: dict[str, Any] = field(default_factory=dict)
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+
+def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str]:
+    """The metrics under their plain names, and the prefix under which they were logged to the run."""
+    sections = flatten({"batching": request.batching, "trainer": request.trainer})
+    changes = {key: value for key, value in sections.items() if value is not None and value != {}}
+    config = _with_carry(saved.config.changed(changes), request.carry)
+    config.carry.check(Setting(config.batching.window, saved.encoding.end_of_sentence))
+    config.check_trust("cell")
+    sequences = _sequences(saved, request)
+    metrics = saved.scorer(config).score(sequences)
+    if not metrics:
+        raise UserError(f"{request.data.get('test') or request.split} holds no target to score. Give data with labels.")
+    changed = [f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items()]
+    changed += [f"carry_{carry_name}"] if carry_name else []
+    changed += [f"data_{Path(path).name}"] if (path := request.data.get("test")) else []
+    prefix = metric_names(("-".join(["evaluate", *changed]),))[0]
+    metrics = prefixed(request.split, metrics)
+    saved.run.log_metrics(prefixed(prefix, metrics), saved.last_step())
+    saved.run.send(wait=True)
+    return metrics, prefix
+
+
+def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
+    if carry is None:
+        return config
+    # The initial state belongs to the weights, and not to the policy.
+    return config.changed({"carry": carry | {"initial": config.values["carry"].get("initial")}}).trusting("carry")
+
+
+def _sequences(saved: Saved, request: Evaluation) -> list[Sequence]:
+    if not (path := request.data.get("test")):
+        return saved.splits(request.split)[request.split]
+    if request.split != "test":
+        raise UserError(f"data.test names test data, and split={request.split} asks for another. Give one of the two.")
+    return saved.config.source.read_split(path, saved.encoding)

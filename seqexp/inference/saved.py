@@ -1,0 +1,205 @@
+"""What a run stores, and the one way to open it again. docs/formats.md describes the files."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import yaml
+
+from seqexp.components import find_modules_in, typed
+from seqexp.config import GROUPS, Config
+from seqexp.data.dataset import Sequence, checksum
+from seqexp.data.encoding import Encoding
+from seqexp.errors import UserError
+from seqexp.messages import log
+from seqexp.tracking.run import Run
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import Store
+from seqexp.training.checkpoint import Arrays, Checkpoint, Damaged, read_arrays, write_arrays
+
+if TYPE_CHECKING:
+    from seqexp.nn.model import Model
+    from seqexp.training.scoring import Scorer
+
+FORMAT = 1
+CONFIG, MANIFEST = "config.yaml", "run.json"
+BEST, LAST = "weights/best.npz", "weights/last.npz"
+CHECKPOINTS = "checkpoints"
+KEPT_CHECKPOINTS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """What a run knows beside its config."""
+
+    format: int = FORMAT
+    encoding: dict[str, Any]
+    choices: dict[str, str]
+    checksums: dict[str, str]
+    """Of each split of the data."""
+    code_folders: list[str] = field(default_factory=list)
+    """Where the user's own modules were found."""
+
+
+def write_description(run: Run, config: Config, manifest: Manifest) -> None:
+    run.write_text(CONFIG, yaml.safe_dump(config.to_store(), sort_keys=False, allow_unicode=True))
+    run.write_text(MANIFEST, json.dumps(asdict(manifest)))
+
+
+def write_weights(run: Run, name: str, weights: Arrays) -> None:
+    with run.writing(name) as file:
+        write_arrays(file, weights)
+
+
+def write_checkpoint(run: Run, checkpoint: Checkpoint, step: int, kept: list[str]) -> list[str]:
+    """Write it, and drop the oldest of `kept`. Returns the checkpoints that the run has now."""
+    name = f"{CHECKPOINTS}/step-{step:09d}.npz"
+    with run.writing(name) as file:
+        checkpoint.write(file)
+    kept = [*(other for other in kept if other != name), name]
+    for old in kept[:-KEPT_CHECKPOINTS]:
+        run.remove(old)
+    return kept[-KEPT_CHECKPOINTS:]
+
+
+def checkpoints(run: Run) -> Iterator[tuple[str, Checkpoint]]:
+    """The run's checkpoints that are whole, the latest first."""
+    for name in reversed(run.names(CHECKPOINTS)):
+        try:
+            if path := run.fetch(name):
+                yield name, Checkpoint.read(path)
+        except Damaged as damage:
+            log.warning(f"The checkpoint {damage}. Falling back to the one before it.")
+
+
+class Saved:
+    """A stored run, or a copy of its files in a folder. Without `trust`, it imports no code but ours."""
+
+    def __init__(self, fetch: Callable[[str], Path | None], name: str, trust: bool, run: Run | None = None) -> None:
+        self.fetch, self.name, self._run = fetch, name, run
+        record = self._read(MANIFEST, json.loads)
+        if not isinstance(record.get("format"), int) or record["format"] > FORMAT:
+            raise UserError(
+                f"{name} is stored in format {record.get('format')}, which a newer seqexp wrote. This one reads up to "
+                f"format {FORMAT}. Upgrade seqexp."
+            )
+        try:
+            self.manifest = Manifest(**record)
+            self.encoding = Encoding.from_json(self.manifest.encoding)
+        except (TypeError, KeyError, AttributeError):
+            raise UserError(f"{name} is damaged: {MANIFEST} was altered.") from None
+        self.config = Config(self._read(CONFIG, yaml.safe_load), self.manifest.choices, GROUPS if trust else ())
+        if trust:
+            find_modules_in(self.manifest.code_folders)
+
+    @classmethod
+    def open(cls, reference: str | None, tracking: TrackingSettings, trust: bool = False, key: str = "run") -> Saved:
+        return cls.of(Store(tracking).find(reference, key), trust)
+
+    @classmethod
+    def of(cls, run: Run, trust: bool = False) -> Saved:
+        return cls(run.fetch, f"Run {run.id}", trust, run)
+
+    @classmethod
+    def in_folder(cls, folder: Path, trust: bool = False) -> Saved:
+        return cls(lambda name: folder / name if (folder / name).exists() else None, str(folder), trust)
+
+    @property
+    def run(self) -> Run:
+        assert self._run, "a folder has no run"
+        return self._run
+
+    @cached_property
+    def weights(self) -> Arrays:
+        """The best weights. Those of a run that has not finished are its latest checkpoint's."""
+        if self._run and self._run.record.info.status != "FINISHED":
+            for _, checkpoint in checkpoints(self._run):
+                if step := checkpoint.record["progress"]["step"]:
+                    log.warning(f"{self.name} has not finished. These are its best weights up to step {step:,}.")
+                    return checkpoint.arrays.get("best") or checkpoint.arrays["weights"]
+        if (path := self.fetch(BEST)) is None:
+            raise UserError(f"{self.name} has no weights yet. Wait for its first checkpoint, or choose another run.")
+        try:
+            return read_arrays(path)
+        except Damaged as damage:
+            raise UserError(f"{self.name} is damaged: {damage}. Resuming it writes its weights again.") from None
+
+    @cached_property
+    def model(self) -> Model:
+        """With the best weights. This imports TensorFlow."""
+        self.config.check_trust("cell")
+        config, carry, weights = self.config, self.config.carry, self.weights
+        from seqexp.nn.model import Model, layout
+
+        parts = (config.model, config.cell, self.encoding, carry.initial == "learned")
+        if problem := misfit({name: weight.shape for name, weight in layout(*parts).items()}, weights):
+            raise UserError(f"{self.name} does not fit its config: {problem}. Has its cell's code changed?")
+        model = Model(*parts)
+        model.set_weights(weights)
+        return model
+
+    def scorer(self, config: Config | None = None) -> Scorer:
+        """The model under its own carry policy and batching, or under those of `config`."""
+        config, model = config or self.config, self.model
+        from seqexp.training.scoring import Scorer
+
+        return Scorer(model, config.carry, config.batching.window, config.batching.size, config.trainer.eval_lanes)
+
+    def splits(self, *needed: str) -> dict[str, list[Sequence]]:
+        """The run's own data, read again. Of a generator's training data, that is the head."""
+        dataset = self.config.source.read(self.config.task.name)
+        if dataset.stream:
+            dataset.stream.close()
+        for name in needed:
+            if name not in dataset.splits:
+                raise UserError(f"{self.name} has no {name} split. Choose from {', '.join(dataset.splits)}.")
+            if checksum(dataset.splits[name]) != self.manifest.checksums.get(name):
+                log.warning(f"The {name} data has changed since the run was trained.")
+        self.encoding.take_over(dataset)
+        return dataset.splits
+
+    def last_step(self) -> int:
+        """The step at which to log what is found out about the run afterwards."""
+        return max((point.step for point in self.run.client.get_metric_history(self.run.id, "train/loss")), default=0)
+
+    def _read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+        if (path := self.fetch(name)) is None:
+            raise UserError(f"{self.name} has no weights yet, nor a {name}: it ended before its first step.")
+        try:
+            record = parse(path.read_text("utf-8"))
+        except (ValueError, RecursionError, yaml.YAMLError):
+            record = None
+        if not isinstance(record, dict):
+            raise UserError(f"{self.name} is damaged: {name} is cut short or altered.")
+        return record
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    """The keys of every command that opens a run."""
+
+    run: str | None = None
+    trust: bool = False
+
+
+Request = TypeVar("Request", bound=RunRequest)
+
+
+def open_run(kind: type[Request], values: Mapping[str, Any]) -> tuple[Saved, Request]:
+    """A command's own keys, checked, and the run that they name."""
+    request = typed(kind, {key: value for key, value in values.items() if key != "tracking"})
+    return Saved.open(request.run, typed(TrackingSettings, values["tracking"], "tracking"), request.trust), request
+
+
+def misfit(shapes: dict[str, tuple[int, ...]], weights: Arrays) -> str | None:
+    """The first way in which `weights` are not those of a model with these shapes."""
+    for name in sorted(shapes.keys() | weights.keys()):
+        needed, stored = shapes.get(name), weights[name].shape if name in weights else None
+        if needed != stored:
+            return f"{name} is {stored or 'absent'} in the stored weights and {needed or 'absent'} in the model"
+    return None

@@ -1,0 +1,63 @@
+"""Ctrl-C and SIGTERM become `Interrupted`, but only where stopping leaves a run whole."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from seqexp.errors import Interrupted
+
+_received: list[int] = []
+_waiting = False
+_held = False
+
+
+def insisted() -> bool:
+    """A second signal came. It does not wait for a safe place, so nothing may be saved after it."""
+    return len(_received) > 1
+
+
+@contextmanager
+def handled() -> Iterator[None]:
+    global _waiting
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) is _handle:
+        yield
+        return
+    _received.clear()
+    _waiting = False
+    before = {number: signal.signal(number, _handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def held(hold: bool = True) -> Iterator[None]:
+    """Inside, a first signal waits: for the end, or for a stretch of `held(False)`."""
+    global _held
+    before, _held = _held, hold
+    try:
+        _deliver()
+        yield
+    finally:
+        _held = before
+    _deliver()
+
+
+def _handle(number: int, frame: FrameType | None) -> None:
+    global _waiting
+    _received.append(number)
+    _waiting = True
+    _deliver()
+
+
+def _deliver() -> None:
+    global _waiting
+    if _waiting and (not _held or insisted()):
+        _waiting = False
+        raise Interrupted(_received[0])

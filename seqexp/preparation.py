@@ -1,0 +1,103 @@
+"""All that comes before a run's first step. A mistake found here leaves no run behind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from seqexp.config import Config
+from seqexp.data.dataset import Dataset, checksum
+from seqexp.data.encoding import Encoding
+from seqexp.data.feed import TrainingFeed, evaluation_batches
+from seqexp.errors import UserError
+from seqexp.inference.saved import Saved, misfit
+from seqexp.messages import log
+from seqexp.training.checkpoint import Arrays
+from seqexp.training.machine import check_memory
+
+if TYPE_CHECKING:
+    from seqexp.training.loop import Loop
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset
+    encoding: Encoding
+    feed: TrainingFeed
+    checksums: dict[str, str]
+
+
+@contextmanager
+def prepared(config: Config, encoding: Encoding | None = None) -> Iterator[Prepared]:
+    """Read and check the data, without TensorFlow. `encoding` is that of the run that this one goes on from."""
+    dataset = config.source.read(config.task.name)
+    try:
+        for note in dataset.notes:
+            log.info(note)
+        for warning in dataset.warnings:
+            log.warning(warning)
+        checksums = {name: checksum(split) for name, split in dataset.splits.items()}
+        encoding = config.task.fit(dataset) if encoding is None else _adopt(encoding, dataset, config)
+        check_memory(config.model, config.batching, config.optim, encoding)
+        feed = TrainingFeed(dataset, encoding, config.batching, config.carry, config.keys.seed)
+        _check_splits(config, dataset, encoding)
+        yield Prepared(dataset, encoding, feed, checksums)
+    finally:
+        if dataset.stream:
+            dataset.stream.close()
+
+
+def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Encoding:
+    """Have `dataset` read as an earlier run read its own: stored weights mean nothing under another encoding."""
+    own = config.task.fit(dataset)
+    encoding.take_over(dataset)
+    for name in ("task", "targets", "horizon"):
+        if getattr(own, name) != getattr(encoding, name):
+            theirs, ours = getattr(encoding, name), getattr(own, name)
+            raise UserError(f"The stored run has the {name} {theirs}, and this one {ours}. They must be the same.")
+    return replace(encoding, last_only=own.last_only)
+
+
+def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
+    """What `init_from` names, if anything."""
+    if not config.keys.init_from:
+        return None, {}
+    saved = Saved.open(config.keys.init_from, config.tracking, config.keys.trust, key="init_from")
+    return saved.encoding, saved.weights
+
+
+def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) -> Loop:
+    """This imports TensorFlow."""
+    from seqexp.nn.model import Model
+    from seqexp.training.loop import Loop
+    from seqexp.training.scoring import Scorer
+    from seqexp.training.step import TrainStep
+
+    seed, batching = config.keys.seed, config.batching
+    model = Model(config.model, config.cell, data.encoding, config.carry.initial == "learned", seed)
+    if weights:
+        if problem := misfit({name: tuple(weight.shape) for name, weight in model.weights.items()}, weights):
+            raise UserError(f"init_from={config.keys.init_from}: {problem}. Give the cell and model keys that it had.")
+        model.set_weights(weights)
+    scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes)
+    return Loop(TrainStep(model, config.optim, seed, precision), data.feed, scorer, data.dataset, config.trainer)
+
+
+def _check_splits(config: Config, dataset: Dataset, encoding: Encoding) -> None:
+    needs_validation = {
+        "trainer.patience": config.trainer.patience,
+        "trainer.validate_steps": config.trainer.validate_steps,
+        "optim.schedule=plateau": config.optim.schedule == "plateau",
+    }
+    for key, wanted in needs_validation.items():
+        if wanted and not dataset.valid:
+            raise UserError(f"{key} needs validation data, and there is none. Give data.valid, or leave the key out.")
+    for name in dataset.splits.keys() - {"train"}:
+        batches = evaluation_batches(dataset.splits[name], encoding, config.carry, config.batching.window, size=32)
+        if not any(batch.window.scored.any() for batch in batches):
+            raise UserError(
+                f"The {name} split has no target: its sequences are too short, or their labels are missing. "
+                f"Give another data.{name}, or go without: data.{name}=null data.{name}_share=0."
+            )

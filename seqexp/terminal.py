@@ -1,0 +1,120 @@
+"""What the user sees: notes, progress and results. Text is shown as it is, never read as markup."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from seqexp.messages import log
+from seqexp.tracking.settings import redact
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from seqexp.training.loop import Loop, Report
+
+_PLAIN_LINE_SECONDS = 30
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        # Looked up each time: a progress bar swaps the streams, to keep lines above itself.
+        print(
+            ("warning: " if warning else "") + redact(record.getMessage()),
+            file=sys.stderr if warning else sys.stdout,
+            flush=True,
+        )
+
+
+def speak() -> None:
+    """Show notes on standard output and warnings on standard error."""
+    if not any(isinstance(handler, _Handler) for handler in log.handlers):
+        log.addHandler(_Handler())
+        log.setLevel(logging.INFO)
+        log.propagate = False
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if float(value).is_integer() or abs(value) >= 1e5 else f"{value:,.5g}"
+
+
+def show_metrics(metrics: Mapping[str, float]) -> None:
+    """A table, with a row for each split."""
+    table: dict[str, dict[str, float]] = {}
+    for key, value in metrics.items():
+        split, _, name = key.partition("/")
+        if split in ("train", "valid", "test"):
+            table.setdefault(name, {})[split] = value
+    splits = [split for split in ("train", "valid", "test") if any(split in row for row in table.values())]
+    width = max(map(len, table), default=0)
+    lines = [" " * width + "".join(f"{split:>12}" for split in splits)]
+    for name, row in table.items():
+        lines.append(name.ljust(width) + "".join(f"{number(row[s]) if s in row else '':>12}" for s in splits))
+    log.info("\n" + "\n".join(line.rstrip() for line in lines) + "\n")
+
+
+def show_results(metrics: Mapping[str, float], run_id: str, how_to_see: str) -> None:
+    show_metrics(metrics)
+    log.info(f"Run {run_id} has finished. To see it in MLflow: {how_to_see}")
+
+
+class TrainingDisplay:
+    """A progress bar on a terminal, a plain line now and then elsewhere, and a line for each epoch."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.shown = loop, time.monotonic()
+        self.began = (time.monotonic(), loop.progress.step)
+        self.bar: Progress | None = None
+
+    def __enter__(self) -> TrainingDisplay:
+        if sys.stdout.isatty() and log.isEnabledFor(logging.INFO):
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            columns = BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
+            self.bar = Progress(*columns, transient=True, refresh_per_second=2)
+            self.task = self.bar.add_task("compiling", total=self._total())
+            self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar:
+            self.bar.stop()
+
+    def show(self, report: Report) -> None:
+        at, headline = self.loop.progress, self.loop.encoding.headline
+        if at.step == self.began[1] + 1:  # the first step's compilation says nothing of the time left
+            self.began = (time.monotonic(), self.began[1])
+        if report.ends_epoch or report.valid:
+            valid = f"  valid {number(report.valid[headline])}" if report.valid else ""
+            log.info(self._line(at.epoch + (not report.ends_epoch), valid))
+        elif time.monotonic() - self.shown < (0.25 if self.bar else _PLAIN_LINE_SECONDS):
+            return
+        elif self.bar:
+            self.bar.update(self.task, completed=at.step, description=self._line(at.epoch + 1))
+        else:
+            log.info(self._line(at.epoch + 1))
+        self.shown = time.monotonic()
+
+    def _total(self) -> int | None:
+        loop, at = self.loop, self.loop.progress
+        by_epochs = loop.count and at.step - at.windows + loop.count * (loop.settings.epochs - at.epoch)
+        return min(filter(None, [by_epochs, loop.settings.max_steps]), default=None)
+
+    def _line(self, epoch: int, valid: str = "") -> str:
+        loop, step, encoding = self.loop, self.loop.progress.step, self.loop.encoding
+        line = f"epoch {epoch}/{loop.settings.epochs}  step {step:,}"
+        if train := loop.train_metrics():
+            line += f"  {encoding.headline} {number(train[encoding.headline])}"
+        line += valid
+        unit = {"word": "words", "char": "characters"}[encoding.vocabulary.level] if encoding.vocabulary else "targets"
+        for speed in loop.speed().values():
+            line += f"  {speed:,.0f} {unit}/s"
+        total, done = self._total(), step - self.began[1] - 1
+        if total and total > step and done > 0:
+            line += f"  {timedelta(seconds=round((time.monotonic() - self.began[0]) / done * (total - step)))} left"
+        return line

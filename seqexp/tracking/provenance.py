@@ -1,0 +1,31 @@
+"""Tags that say how a run came about."""
+
+from __future__ import annotations
+
+import getpass
+import platform
+import subprocess
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+
+from seqexp import __version__
+
+_LIBRARIES = ("tensorflow", "numpy", "hydra-core", "mlflow")
+
+
+def provenance(command: str) -> dict[str, str]:
+    tags = {"command": command, "version.seqexp": __version__, "version.python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            tags[f"version.{library}"] = version(library)
+    with suppress(KeyError, OSError):
+        tags["mlflow.user"] = getpass.getuser()
+    with suppress(OSError, subprocess.SubprocessError):  # the working folder need not be a checkout
+        tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
+        tags["mlflow.source.git.dirty"] = str(bool(_git("status", "--porcelain", "--untracked-files=no"))).lower()
+    return tags | {"mlflow.source.name": "seqexp.train", "mlflow.source.type": "LOCAL"}
+
+
+def _git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()

@@ -1,0 +1,88 @@
+"""MLflow's own server, on loopback."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Annotated
+
+import psutil
+import requests
+from annotated_types import Interval
+
+from seqexp.errors import RunError, UserError
+from seqexp.tracking.store import Store
+
+HOST = "127.0.0.1"
+USUAL_PORT = 5000
+
+
+@dataclass(frozen=True)
+class Serving:
+    port: Annotated[int, Interval(ge=1, le=65535)] | None = None
+
+
+@contextmanager
+def serving(store: Store, port: int | None, *options: str) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """The server's address and process, once it answers. `options` go to `mlflow server`."""
+    if port and not _claimable(port):
+        raise UserError(f"port={port} is in use. Choose another, or leave the key out.")
+    port = port or _claimable(USUAL_PORT) or _claimable(0)
+    # With one worker and no job runner it takes 0.5 GB, and not 3.5. The URI may hold a password: no argument for it.
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": store.secret_uri}
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        *options,
+    ]
+    with tempfile.TemporaryFile() as output:
+        server = psutil.Popen(command, env=os.environ | environment, stdout=output, stderr=output)
+        try:
+            while not _answers(f"http://{HOST}:{port}"):
+                if server.poll() is not None:
+                    output.seek(0)
+                    raise RunError(f"MLflow's server did not start:\n{output.read()[-1500:].decode(errors='replace')}")
+                time.sleep(0.2)
+            yield f"http://{HOST}:{port}", server  # type: ignore[misc]
+        finally:
+            _stop(server)
+
+
+def _claimable(port: int) -> int | None:
+    """The port, if it is free. For 0, any free one."""
+    with suppress(OSError), socket.create_server((HOST, port)) as probe:
+        return probe.getsockname()[1]
+    return None
+
+
+def _answers(address: str) -> bool:
+    with suppress(requests.RequestException), requests.Session() as session:
+        session.trust_env = False  # no proxy for loopback
+        return session.get(f"{address}/health", timeout=2).ok
+    return False
+
+
+def _stop(server: psutil.Process) -> None:
+    """Its workers too: they would outlive it, and keep the port."""
+    with suppress(psutil.NoSuchProcess):
+        family = [*server.children(recursive=True), server]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        for process in psutil.wait_procs(family, timeout=5)[1]:
+            process.kill()

@@ -1,0 +1,174 @@
+"""An MLflow store: open it, and start or find a run in it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from seqexp.errors import UserError
+from seqexp.tracking.run import Run
+from seqexp.tracking.settings import TrackingSettings, redact, with_password
+
+TRAINING_TAG = "seqexp.format"
+"""Every training run has it. Its value is the version of what the run stores."""
+
+ENVIRONMENT = {
+    # MLflow makes no network call of its own.
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    # It would wait for minutes on a server that is down. `Run` rides out an outage without stopping the training.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+_SQLITE = "sqlite:///"
+
+
+def resolve_uri(uri: str | None) -> str:
+    """The store's URI, with a SQLite file's path made absolute. A plain path names a SQLite file, or its folder."""
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or "mlflow.db"
+    if uri.startswith("file:"):
+        raise UserError(f"tracking.uri={uri} is MLflow's old file store, which it refuses. Use sqlite:///mlflow.db.")
+    if uri.startswith(_SQLITE):
+        return _SQLITE + os.path.abspath(os.path.expanduser(uri.removeprefix(_SQLITE)))
+    if "://" in uri or uri == "databricks":
+        return uri
+    path = Path(os.path.abspath(os.path.expanduser(uri)))
+    return _SQLITE + str(path if path.suffix and not path.is_dir() else path / "mlflow.db")
+
+
+class Store:
+    def __init__(self, settings: TrackingSettings, create: bool = False) -> None:
+        """Without `create`, a SQLite file that is not there is an error, and is not made."""
+        self.settings = settings
+        self.uri = redact(resolve_uri(settings.uri))
+        """Safe to show."""
+        self.secret_uri = with_password(resolve_uri(settings.uri))
+        self.file = Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+        self.is_server = self.uri.startswith(("http://", "https://"))
+        if self.file and not create and not self.file.exists():
+            raise UserError(f"There are no runs: {self.file} does not exist. Train first, or give tracking.uri.")
+        for name, value in ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        with self._refusing("open"):
+            if self.is_server:
+                _knock(self.secret_uri)
+            import mlflow
+
+            logging.getLogger("alembic").setLevel(logging.ERROR)
+            with self._creation_lock():
+                self.client: Any = mlflow.MlflowClient(self.secret_uri)
+                self.client.search_experiments(max_results=1)
+
+    def experiment_id(self) -> str:
+        """Of `tracking.experiment`, which is made if it is new."""
+        name = self.settings.experiment
+        with self._refusing("write to"), self._creation_lock():
+            experiment = self.client.get_experiment_by_name(name)
+            if experiment is None:
+                # Without a location of their own, artifacts would follow the working folder.
+                home = self.file.parent if self.file else Path.cwd()
+                location = None if self.is_server or self.uri.startswith("databricks") else home / "mlartifacts"
+                try:
+                    return self.client.create_experiment(name, location and str(location))
+                except Exception:  # another machine may have been quicker
+                    if (experiment := self.client.get_experiment_by_name(name)) is None:
+                        raise
+        if experiment.lifecycle_stage != "active":
+            raise UserError(f'The experiment "{name}" was deleted. Restore it, or choose another tracking.experiment.')
+        return experiment.experiment_id
+
+    def start(self, name: str, tags: Mapping[str, str]) -> Run:
+        experiment = self.experiment_id()
+        with self._refusing("write to"):
+            found = self.client.create_run(experiment, run_name=name[:250], tags={k: v[:5000] for k, v in tags.items()})
+        return Run(self.client, found, self.settings.outage_seconds)
+
+    def search(self, condition: str = "", limit: int | None = None) -> Iterator[Any]:
+        """MLflow's records of the training runs in every experiment, the latest first."""
+        query = " and ".join(filter(None, [f"tags.`{TRAINING_TAG}` LIKE '%'", condition]))
+        with self._refusing("search"):
+            experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+            token = None
+            while experiments:
+                page = self.client.search_runs(
+                    experiments, query, max_results=limit or 1000, order_by=["start_time DESC"], page_token=token
+                )
+                yield from page
+                if limit or not (token := page.token):
+                    return
+
+    def find(self, reference: str | None, key: str = "run") -> Run:
+        """The training run that `reference` names: its id, a unique prefix of that, or `last`."""
+        if not reference:
+            raise UserError(f"Say which run: {key}=last, or {key}=ID with a run's id or its first characters.")
+        found = []
+        if reference == "last":
+            found = list(self.search(limit=1))
+        elif re.fullmatch("[0-9a-f]{1,32}", reference):
+            found = list(self.search(f"attributes.run_id LIKE '{reference}%'", limit=4))
+        if not found:
+            raise UserError(f"{key}={reference}: there is no such run in {self.uri}. Check the id, and tracking.uri.")
+        if len(found) > 1:
+            ids = ", ".join(run.info.run_id for run in found)
+            raise UserError(f"{key}={reference} fits several runs, such as {ids}. Give more of the id.")
+        return Run(self.client, found[0], self.settings.outage_seconds)
+
+    @property
+    def override(self) -> str:
+        """What a command needs in order to reach this store from the working folder: often nothing."""
+        return "" if self.uri == redact(resolve_uri(None)) else f" {shlex.quote(f'tracking.uri={self.uri}')}"
+
+    def how_to_see(self, experiment_id: str) -> str:
+        if self.is_server:
+            return charts_link(self.uri, experiment_id)
+        return f"python -m seqexp.ui{self.override}"
+
+    def _creation_lock(self) -> Any:
+        """Processes that open a new SQLite store together race on its schema."""
+        if self.file is None or (self.file.exists() and not os.access(self.file.parent, os.W_OK)):
+            return nullcontext()
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(f"{self.file}.lock")
+
+    @contextmanager
+    def _refusing(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
+            reason = redact(str(error).strip().split("\n")[0])[:300]
+            raise UserError(f"Cannot {action} the tracking store {self.uri}: {reason}. Check tracking.uri.") from None
+
+
+def charts_link(server: str, experiment_id: str) -> str:
+    """The UI's own first page is an empty one for GenAI."""
+    address = urlsplit(server)
+    root = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
+    return f"{root}/#/experiments/{experiment_id}/runs?workflowType=machine_learning&compareRunsMode=CHART"
+
+
+def _knock(uri: str) -> None:
+    """Fail within seconds if the server is down or hangs. Any answer will do, even a refusal."""
+    import requests
+
+    try:
+        requests.get(f"{uri.rstrip('/')}/health", timeout=5)
+    except requests.exceptions.SSLError:
+        pass  # it is up, and MLflow has certificate settings of its own
+    except requests.RequestException:
+        raise ConnectionError("the server does not answer") from None

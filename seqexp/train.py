@@ -1,0 +1,52 @@
+"""Train a recurrent model, and log it to MLflow.
+
+    python -m seqexp.train +exp=ptb_fast
+    python -m seqexp.train +exp=ptb cell=gru carry=stateless model.hidden=256
+    python -m seqexp.train data=text data.train=book.txt
+    python -m seqexp.train data=table data.train=logs.csv data.id=machine data.time=ts
+    python -m seqexp.train resume=last
+
+With no arguments, it lists the experiments and the groups. Add --cfg job to see every key and its value, and
+--config-dir FOLDER to use experiments, cells and sources of your own.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from seqexp.cli import Invocation, run_command
+
+
+def train(invocation: Invocation) -> None:
+    from seqexp import experiment
+    from seqexp.config import Config
+
+    launch = experiment.Launch(overrides=invocation.overrides, code_folders=invocation.code_folders)
+    result = experiment.train(Config(invocation.values, invocation.choices), launch)
+    invocation.write_result(result.to_json())
+    if result.error:
+        raise result.error
+
+
+def catalogue() -> str:
+    from seqexp.components import CONF, options
+    from seqexp.config import GROUPS
+
+    lines = ["Choose an experiment, as in: python -m seqexp.train +exp=ptb_fast", ""]
+    for name in options("exp"):
+        comments = [line for line in (CONF / "exp" / f"{name}.yaml").read_text("utf-8").splitlines() if line[:1] == "#"]
+        lines.append(f"  +exp={name:<12}{next((c[1:] for c in comments if '@package' not in c), '')}")
+    lines += ["", "Switch any group, with or without an experiment:", ""]
+    return "\n".join([*lines, *(f"  {group}={'|'.join(options(group))}" for group in GROUPS), "", "More: --help"])
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if not (sys.argv[1:] if arguments is None else arguments):
+        print(catalogue())
+        return
+    run_command("train", train, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,208 @@
+"""Truncated BPTT, as a generator of reports. At each report the run can be saved, and resumed from there."""
+
+from __future__ import annotations
+
+import math
+import time
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from seqexp import interrupts
+from seqexp.data.dataset import Dataset
+from seqexp.data.feed import Batch, TrainingFeed
+from seqexp.errors import Diverged, RunError
+from seqexp.training.checkpoint import Arrays, Checkpoint
+from seqexp.training.metrics import Metrics, Totals, is_better, overall, prefixed
+from seqexp.training.progress import Progress
+from seqexp.training.scoring import Scorer
+from seqexp.training.settings import TrainerSettings
+from seqexp.training.step import TrainStep
+
+POINT_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Report:
+    curves: Metrics = field(default_factory=dict)
+    """Points for the curves, at the current step."""
+    valid: Metrics = field(default_factory=dict)
+    ends_epoch: bool = False
+
+
+class Loop:
+    def __init__(
+        self, step: TrainStep, feed: TrainingFeed, scorer: Scorer, dataset: Dataset, settings: TrainerSettings
+    ) -> None:
+        self.step, self.feed, self.scorer, self.valid, self.settings = step, feed, scorer, dataset.valid, settings
+        self.model, self.encoding = step.model, step.model.encoding
+        self.count = feed.count(0)
+        """The windows of this epoch, if they are known."""
+        self.progress = Progress(total_steps=step.optim.total_steps or (self.count and self.count * settings.epochs))
+        self.state = self.model.initial_state(feed.batching.size)
+        self.best_weights: Arrays = {}
+        self.probe = next(scorer.batches(dataset.valid or dataset.train))
+        """The steps on which the gates are watched: always the same, so that their curves show learning alone."""
+        self.replay_failed = False
+        self._clock: float | None = None
+
+    def reports(self) -> Generator[Report]:
+        while not self._finished():
+            with closing(self._rest_of_epoch()) as batches:
+                while True:
+                    if self._validation_due():
+                        yield self._validate()
+                    if self._finished():
+                        return
+                    with interrupts.held(False):
+                        batch = next(batches, None)
+                    if batch is None:
+                        break
+                    yield self._learn(batch)
+            yield self._end_epoch()
+
+    def _finished(self) -> bool:
+        at, limits = self.progress, self.settings
+        out_of_steps = at.step >= (limits.max_steps or math.inf) and at.windows != self.count
+        over = out_of_steps or at.epoch >= limits.epochs or at.stale >= (limits.patience or math.inf)
+        return over and not self._validation_due()
+
+    def _validation_due(self) -> bool:
+        every, at = self.settings.validate_steps, self.progress
+        return bool(every and self.valid and at.step % every == 0 and at.step != at.validated_step)
+
+    def _rest_of_epoch(self) -> Generator[Batch]:
+        """Replay the epoch up to where the run stands, and go on from there."""
+        at = self.progress
+        self.count = self.feed.count(at.epoch)
+        with closing(self.feed.epoch(at.epoch)) as batches:
+            digest = 0
+            for batch in islice(batches, at.windows):
+                digest = _digest(batch, digest)
+            if digest == at.digest:
+                yield from batches
+                return
+        self.replay_failed, at.windows, at.digest = True, 0, 0
+        yield from self.feed.epoch(at.epoch)
+
+    def _learn(self, batch: Batch) -> Report:
+        at, began = self.progress, time.perf_counter()
+        rate = self.step.optim.rate(at.step, at.epoch, at.plateaus, at.total_steps)
+        state, sums, norm = self.step(batch, self.state, at.step, rate)
+        if not math.isfinite(norm + sums.get("loss", 0.0)):
+            raise self.diverged("the loss or its gradient", at.step + 1)
+        targets = int(np.count_nonzero(batch.window.scored))
+        self.state, at.rate, at.digest = state, rate, _digest(batch, at.digest)
+        at.step += 1
+        at.windows += 1
+        at.epoch_totals.add(sums, targets)
+        at.point_totals.add(sums | {"norm": norm, "updates": targets > 0}, targets)
+        now = time.perf_counter()
+        if self.step.calls > 1:  # the first compiles
+            at.seconds += now - (self._clock or began)
+            at.timed_targets += targets
+        self._clock = now
+        if at.step % POINT_STEPS:
+            return Report()
+        curves, at.point_totals = self.point(), Totals()
+        return Report(curves)
+
+    def _validate(self) -> Report:
+        at = self.progress
+        metrics, weights = self.score_now()
+        at.validated_step = at.step
+        if is_better(metrics, at.best, self.encoding.headline):
+            at.best, at.best_step, at.stale, self.best_weights = metrics, at.step, 0, weights
+        else:
+            at.stale += 1
+            at.plateaus += at.stale % (self.step.optim.patience + 1) == 0
+        return Report(prefixed("valid", overall(metrics)), metrics)
+
+    def _end_epoch(self) -> Report:
+        at = self.progress
+        if not at.epoch_totals.targets:
+            raise RunError(f"Epoch {at.epoch + 1}: {self.feed.nothing_scored()}")
+        report = self._validate() if self.valid and not self.settings.validate_steps else Report()
+        at.last_epoch, at.epoch_totals = at.epoch_totals.metrics(self.encoding), Totals()
+        at.epoch, at.windows, at.digest, self._clock = at.epoch + 1, 0, 0, None
+        return Report(report.curves, report.valid, ends_epoch=True)
+
+    def point(self) -> Metrics:
+        """The curves' values, for the steps since their last point."""
+        totals = self.progress.point_totals
+        curves = prefixed("train", overall(totals.metrics(self.encoding))) | self.speed()
+        if totals.targets:
+            curves["train/learning_rate"] = self.progress.rate
+            curves["train/gradient_norm"] = float(totals.sums["norm"] / totals.sums["updates"])
+        curves |= prefixed("gates", self.scorer.gate_means(self.probe))
+        if self.step.calls <= POINT_STEPS:  # that may have compiled
+            self._clock = None
+        return curves
+
+    def speed(self) -> Metrics:
+        at = self.progress
+        return {"speed/targets_per_second": at.timed_targets / at.seconds} if at.seconds else {}
+
+    def train_metrics(self) -> Metrics:
+        """Of the last epoch, or as much of it as ran."""
+        return self.progress.epoch_totals.metrics(self.encoding) or self.progress.last_epoch
+
+    def score_now(self) -> tuple[Metrics, Arrays]:
+        """The validation metrics of the weights as they are, and those weights. This changes nothing."""
+        weights = self.step.weights_to_score()
+        self._refuse_not_finite(weights)
+        with self.using(weights), interrupts.held(False):
+            metrics = self.scorer.score(self.valid)
+        if not all(map(math.isfinite, metrics.values())):
+            raise self.diverged(f"the validation {self.encoding.headline}", self.progress.step)
+        self._clock = None
+        return metrics, weights
+
+    @contextmanager
+    def using(self, weights: Arrays) -> Iterator[None]:
+        own = self.model.get_weights()
+        try:
+            self.model.set_weights(weights)
+            yield
+        finally:
+            self.model.set_weights(own)
+
+    def checkpoint(self) -> Checkpoint:
+        arrays = {
+            "weights": self.model.get_weights(),
+            "slots": self.step.get_slots(),
+            "state": {name: part.numpy() for name, part in self.state.items()},
+        }
+        for group in arrays.values():
+            self._refuse_not_finite(group)
+        return Checkpoint(arrays | {"best": self.best_weights}, {"progress": self.progress.to_json()})
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.model.set_weights(checkpoint.arrays["weights"])
+        self.step.set_slots(checkpoint.arrays["slots"])
+        self.state = self.model.as_state(checkpoint.arrays["state"])
+        self.best_weights = checkpoint.arrays.get("best", {})
+        self.progress = Progress.from_json(checkpoint.record["progress"])
+        self.count = self.feed.count(self.progress.epoch)
+
+    def diverged(self, what: str, step: int) -> Diverged:
+        optim = self.step.optim
+        return Diverged(
+            f"Training diverged at step {step:,}: {what} is not finite. Try a lower optim.lr (it is {optim.lr:g}), "
+            f"a lower optim.clip (it is {optim.clip}) or some optim.warmup, and look for huge values in the data."
+        )
+
+    def _refuse_not_finite(self, arrays: Arrays) -> None:
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise self.diverged(name, self.progress.step)
+
+
+def _digest(batch: Batch, digest: int) -> int:
+    for array in (batch.window.inputs, batch.window.targets, batch.window.start):
+        digest = zlib.crc32(np.ascontiguousarray(array).data, digest)
+    return digest

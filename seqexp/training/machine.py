@@ -1,0 +1,76 @@
+"""What this machine can do: its precisions and its memory."""
+
+from __future__ import annotations
+
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from seqexp.data.batching import Batching
+from seqexp.data.encoding import Encoding
+from seqexp.errors import UserError
+from seqexp.messages import log
+from seqexp.nn.settings import ModelSettings
+from seqexp.training.optim import Optim
+
+# Below this many outputs the products are too small a share of a step to repay their casts.
+_BFLOAT16_PAYS_FROM = 2_000
+
+
+def cpu_model() -> str:
+    fields = [_cpu_field(name) for name in ("model name", "cpu family", "model")]
+    return "{} (family {}, model {})".format(*fields) if fields[0] else platform.processor() or platform.machine()
+
+
+def has_bfloat16() -> bool:
+    return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_field("flags").split()))
+
+
+def choose_precision(wanted: str, encoding: Encoding, before: str | None = None) -> str:
+    """The precision of training's large products. `before` is what a resumed run has used so far."""
+    if wanted == "bfloat16" and not has_bfloat16():
+        log.warning(
+            "This CPU has no bfloat16 instructions, and may train 100 times slower. Use trainer.precision=auto."
+        )
+    if wanted != "auto":
+        return wanted
+    fastest = "bfloat16" if encoding.outputs >= _BFLOAT16_PAYS_FROM else "float32"
+    return (before or fastest) if has_bfloat16() else "float32"
+
+
+def check_memory(model: ModelSettings, batching: Batching, optim: Optim, encoding: Encoding) -> None:
+    """Refuse what cannot fit, before any of it is allocated. It reckons with a GRU, so it errs towards letting by."""
+    hidden, words = model.hidden, len(encoding.vocabulary or ())
+    inputs = hidden if words else len(encoding.features)
+    weights = 3 * hidden * (inputs + (2 * model.layers - 1) * hidden) + hidden * encoding.outputs
+    weights += 0 if model.tied else hidden * words
+    for_weights = 4 * weights * (4 + 2 * len(optim.slots))  # gradient, best, and a copy of everything to save
+    for_window = 4 * batching.size * batching.window * (16 + inputs + 12 * hidden * model.layers + encoding.outputs)
+    if for_weights + for_window > (limit := _memory_limit()):
+        culprit = (
+            f"A model of model.hidden={hidden} and model.layers={model.layers}"
+            if for_weights > for_window
+            else f"A window of batching.window={batching.window} steps in batching.size={batching.size} lanes"
+        )
+        raise UserError(
+            f"{culprit} cannot fit in memory: training needs at least {(for_weights + for_window) / 1e9:,.1f} GB, "
+            f"and this machine has {limit / 1e9:,.1f} GB. Lower one of the two."
+        )
+
+
+def _memory_limit() -> int:
+    limit = psutil.virtual_memory().total
+    for container in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limit = min(limit, int(Path(container).read_text()))
+    return limit
+
+
+def _cpu_field(name: str) -> str:
+    with suppress(OSError):
+        if found := re.search(rf"^{name}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return found[1]
+    return ""

@@ -1,0 +1,46 @@
+"""Where a run stands. With the arrays of its checkpoint, this is all that the next step depends on."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from seqexp.training.metrics import Metrics, Totals
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    epoch: int = 0
+    """Finished epochs."""
+    windows: int = 0
+    """Finished windows of this epoch."""
+    digest: int = 0
+    """A running checksum of those windows, by which a replay knows that it got the same data."""
+    total_steps: int | None = None
+    """The schedule's length, fixed at the first start."""
+
+    epoch_totals: Totals = field(default_factory=Totals)
+    last_epoch: Metrics = field(default_factory=dict)
+    point_totals: Totals = field(default_factory=Totals)
+    """Since the curves' last point."""
+    rate: float = 0.0
+
+    validated_step: int = 0
+    best: Metrics = field(default_factory=dict)
+    best_step: int = 0
+    stale: int = 0
+    """Validations since the best one."""
+    plateaus: int = 0
+
+    seconds: float = 0.0
+    timed_targets: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self), default=lambda array: array.tolist()))
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Progress:
+        totals = {name: Totals(**record[name]) for name in ("epoch_totals", "point_totals")}
+        return cls(**record | totals)

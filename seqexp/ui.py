@@ -1,0 +1,42 @@
+"""Serve MLflow's UI for the store, on this machine only, and print the link to the runs' charts.
+
+    python -m seqexp.ui
+    python -m seqexp.ui port=5001 tracking.uri=sqlite:///elsewhere/mlflow.db
+
+Ctrl-C stops it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from seqexp.cli import Invocation, run_command
+from seqexp.messages import log
+
+
+def ui(invocation: Invocation) -> None:
+    from seqexp.components import typed
+    from seqexp.tracking.server import Serving, serving
+    from seqexp.tracking.settings import TrackingSettings
+    from seqexp.tracking.store import Store, charts_link
+
+    port = typed(Serving, {"port": invocation.values["port"]}).port
+    store = Store(typed(TrackingSettings, invocation.values["tracking"], "tracking"), create=True)
+    latest = next(store.search(limit=1), None)
+    chosen = any(override.startswith("tracking.experiment=") for override in invocation.overrides)
+    experiment = latest.info.experiment_id if latest and not chosen else store.experiment_id()
+    if store.is_server:
+        log.info(f"The store is a server, with a UI of its own: {charts_link(store.uri, experiment)}")
+        return
+    log.info(f"Starting MLflow's UI for {store.uri}. Ctrl-C stops it.")
+    with serving(store, port) as (address, server):
+        log.info(f"Open {charts_link(address, experiment)}")
+        server.wait()
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("ui", ui, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    main()

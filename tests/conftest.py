@@ -1,0 +1,136 @@
+"""Commands run in this process: a new one would spend seconds on importing TensorFlow and MLflow."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+# The suite runs in several processes, on models too small to gain from threads.
+for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+    @property
+    def metrics(self):
+        return self.result["metrics"]
+
+    @property
+    def run_id(self):
+        return self.result["run_id"]
+
+
+class Workspace:
+    """A working folder with a real MLflow store, in which commands are typed."""
+
+    def __init__(self, folder, empty_store):
+        self.folder, self.numbers = folder, count()
+        shutil.copy(empty_store, folder / "mlflow.db")
+        self.uri = f"sqlite:///{folder / 'mlflow.db'}"
+
+    def arguments(self, arguments):
+        output = self.folder / "out" / str(next(self.numbers))
+        return [*map(str, arguments), f"hydra.run.dir={output}", f"hydra.sweep.dir={output}"], output
+
+    def command(self, name, *arguments, status=0):
+        """Run `seqexp NAME ARGUMENTS` in this process, and check its exit status unless that is None."""
+        arguments, output = self.arguments(arguments)
+        out, err = io.StringIO(), io.StringIO()
+        with (
+            contextlib.chdir(self.folder),
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+            pytest.raises(SystemExit) as ending,
+        ):
+            import_module(f"seqexp.{name}").main(arguments)
+        outcome = Outcome(ending.value.code, out.getvalue(), err.getvalue(), output)
+        assert status is None or outcome.status == status, outcome.err
+        return outcome
+
+    def train(self, *arguments, status=0):
+        """Without figures, which take longer than a test's training, unless the test asks for them."""
+        return self.command("train", "tracking.figures=false", *arguments, status=status)
+
+    def refusal(self, name, *arguments):
+        """The message for a mistake: exit status 2, and no traceback."""
+        outcome = self.command(name, *arguments, status=2)
+        assert "Traceback" not in outcome.err
+        return outcome.err
+
+    def spawn(self, name, *arguments, **options):
+        """The command in a process of its own. Returns the process and its output folder."""
+        arguments, output = self.arguments(arguments)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": self.folder} | options
+        return subprocess.Popen([sys.executable, "-m", f"seqexp.{name}", *arguments], **options), output
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    @property
+    def client(self):
+        import mlflow
+
+        return mlflow.MlflowClient(self.uri)
+
+    def runs(self):
+        client = self.client
+        return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+
+    def artifacts(self, run_id):
+        return Path(self.client.get_run(run_id).info.artifact_uri)
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Making MLflow's schema takes seconds, and copying it no time."""
+    from seqexp.tracking.settings import TrackingSettings
+    from seqexp.tracking.store import Store
+
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    Store(TrackingSettings(uri=str(path)), create=True)
+    return path
+
+
+@pytest.fixture
+def workspace(tmp_path, empty_store):
+    return Workspace(tmp_path, empty_store)
+
+
+@pytest.fixture(scope="module")
+def module_workspace(tmp_path_factory, empty_store):
+    """For runs that a module's tests share."""
+    return Workspace(tmp_path_factory.mktemp("module"), empty_store)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data files are not beside this checkout, in ../shared/data")
+    return folder
