@@ -70,8 +70,9 @@ def read_utf8(file: Path, encoding: str | None = None, notes: list[str] | None =
         raw = _recode(file, raw, codec, [] if notes is None else notes)
     _refuse_binary(file, raw)
     raw = raw.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
-    if b"\r" in raw:  # Python's csv module writes \r\r\n on Windows, unless it is told otherwise
-        raw = raw.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    for line_end in (b"\r\n", b"\r\n", b"\r"):  # twice, for Python's csv module writes \r\r\n on Windows
+        if b"\r" in raw:
+            raw = raw.replace(line_end, b"\n")
     if (at := raw.find(b"\0")) >= 0:
         line = raw.count(b"\n", 0, at) + 1
         raise UserError(f"{file}, line {line}: a NUL byte, as in a binary file or one that is damaged. Remove it.")

@@ -40,9 +40,9 @@ class _Opened:
         return cls(sheet, group(sheet, source, findings), Numbers(sheet, source, findings))
 
     def values(self, names: list[str]) -> np.ndarray:
-        values = np.empty((self.grouping.bounds[-1], len(names)))
-        for at, name in enumerate(names):
-            values[:, at] = self.grouping.numbers(self.numbers.read(name))
+        values = np.empty((self.grouping.bounds[-1], len(names)), order="F")  # it is filled column by column
+        for name, column in zip(names, values.T, strict=True):
+            self.grouping.gather(self.numbers.read(name), column)
         return values
 
     def labels(self, names: list[str], classes: bool) -> np.ndarray | None:
@@ -71,7 +71,8 @@ def read_dataset(source: Table, task: str, places: dict[str, Any]) -> Dataset:
     splits, facts = _divide(source, whole, grouping, list(given), task, findings)
     if not features:
         training = np.zeros(grouping.bounds[-1], bool)
-        training[np.concatenate([outline.values for outline in splits["train"]])] = True
+        for outline in splits["train"]:
+            training[outline.values[0] : outline.values[-1] + 1] = True
         keys = named(sheet, source, "id") + named(sheet, source, "time")
         features, facts["left_out"] = default_features(
             table.numbers, keys + labelled, grouping.rows(training), targets if forecast else []
@@ -152,7 +153,7 @@ def _read_like(
 def _check_roles(table: _Opened, source: Table, features: list[str], targets: list[str], forecast: bool) -> None:
     sheet = table.sheet
     if forecast:
-        everywhere = np.ones(len(sheet), bool)
+        everywhere = np.arange(len(sheet) if targets else 0)
         if texts := [name for name in targets if table.numbers.kind(name, everywhere) == "text"]:
             raise UserError(
                 f"data.target: {quoted(texts[0])} holds text, which cannot be forecast. Use task=classification."

@@ -36,15 +36,16 @@ class Grouping:
     """On a grid, the step of each sorted row."""
     facts: dict[str, Any] | None = None
 
-    def numbers(self, column: np.ndarray) -> np.ndarray:
-        """A value for each step: on a grid, the mean of its rows."""
-        values = column[self.order]
+    def gather(self, column: np.ndarray, steps: np.ndarray) -> None:
+        """Write each step's value into `steps`: on a grid, the mean of its rows."""
         if self.cells is None:
-            return values
+            column.take(self.order, out=steps, mode="clip")  # the default mode would go through a copy
+            return
+        values = column[self.order]
         present = ~np.isnan(values)
         cells, size = self.cells[present], self.bounds[-1]
         counts = np.bincount(cells, minlength=size)
-        return np.bincount(cells, values[present], size) / np.where(counts, counts, np.nan)
+        steps[:] = np.bincount(cells, values[present], size) / np.where(counts, counts, np.nan)
 
     def classes(self, column: np.ndarray) -> np.ndarray:
         """A class for each step: on a grid, the last of its rows."""
@@ -58,10 +59,10 @@ class Grouping:
         return steps
 
     def rows(self, steps: np.ndarray) -> np.ndarray:
-        """The mask of the sheet's rows, for a mask of steps."""
+        """The sheet's rows, for a mask of steps."""
         rows = np.empty(len(self.order), bool)
         rows[self.order] = steps if self.cells is None else steps[self.cells]
-        return rows
+        return np.flatnonzero(rows)
 
 
 def group(sheet: Sheet, source: Table, findings: Findings) -> Grouping:
@@ -74,11 +75,13 @@ def group(sheet: Sheet, source: Table, findings: Findings) -> Grouping:
                 raise UserError(f"data.{key} needs the time of each row. Name its column with data.time.")
         return Grouping(ids, bounds, bounds, order, None)
 
-    times = read_times(sheet, names, source, findings)
+    unsorted = read_times(sheet, names, source, findings)
     within = np.ones(len(order) + 1, bool)
     within[bounds] = False
     within = within[1:-1]  # for each pair of neighbours: they have the same id
-    if (backwards := (np.diff(ticks(times)[order]) < 0) & within).any():
+    times = unsorted[order]
+    distances = np.diff(ticks(times))
+    if (backwards := (distances < 0) & within).any():
         if times.dtype.kind == "m" and sheet.separator:
             raise sheet.fault(
                 order[backwards.argmax() + 1],
@@ -86,9 +89,9 @@ def group(sheet: Sheet, source: Table, findings: Findings) -> Grouping:
                 "the time of day goes back, and with no date the rows cannot be sorted. "
                 "Name both columns, as in data.time=[Date,Time], or leave data.time out to keep the file's order.",
             )
-        order = np.lexsort((ticks(times), codes))
-    times = times[order]
-    distances = np.diff(ticks(times))
+        order = np.lexsort((ticks(unsorted), codes))
+        times = unsorted[order]
+        distances = np.diff(ticks(times))
     facts = _regularity(distances[within], times, sheet.name, source, findings)
     breaks = bounds
     if source.max_gap is not None:

@@ -112,7 +112,8 @@ class Layout:
             return next((self._bare(row) for row in self.rows if row.first + 1 == self.source.header), None)
         data = next((at for at, row in enumerate(self.rows) if self._is_data(row)), min(1, len(self.rows)))
         above = [self._bare(row) for row in self.rows[:data]]
-        named = [self._bare(row) for row in self.rows[data:] if self._hits(row)]
+        found = not self.wanted or any(self._hits(row) == len(self.wanted) for row in above)
+        named = [] if found else [self._bare(row) for row in self.rows[data:] if self._hits(row)]
         if fitting := [row for row in above + named if self._fits_as_header(row)]:
             return max(fitting, key=self._merit_as_header)
         if data < len(self.rows) and self._is_numbered_header(data):
@@ -208,7 +209,7 @@ class Layout:
         return row._replace(cells=[first[1:].strip(), *rest]) if first.startswith("#") and first != "#" else row
 
     def _hits(self, row: Row) -> int:
-        return len(self.wanted & set(map(fold, row.cells))) if self.wanted else 0
+        return len(self.wanted & {fold(cell) for cell in row.cells if not is_value(cell)})
 
     def _fits_as_header(self, row: Row) -> bool:
         filled = max((usual.used for usual in self.usual), default=1)

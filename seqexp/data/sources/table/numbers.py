@@ -63,16 +63,15 @@ class Numbers:
         self.marker_values = [value for value in values if value is not None]
 
     def kind(self, name: str, rows: np.ndarray) -> str:
-        """What the column holds in the rows of this mask: "numbers", "nothing", "text", or "text and numbers"."""
+        """What the column holds in these rows: "numbers", "nothing", "text", or "text and numbers"."""
         cells = self.sheet.columns[name]
         if cells.type != pa.string():
             if not is_typed_number(cells):
                 return "text"
-            return "numbers" if np.any(~np.isnan(self._floats(name, ".")[0]) & rows) else "nothing"
-        places = np.flatnonzero(rows & cells.is_valid().to_numpy())
+            return "numbers" if not np.isnan(self._floats(name, ".")[0][rows]).all() else "nothing"
         # A glance settles a column of numbers. One that is to be left out is searched through.
-        for chosen in (places[:: len(places) // _GLANCE + 1], places):
-            counted = pc.value_counts(cells.take(chosen))
+        for chosen in (rows[:_GLANCE], rows):
+            counted = pc.value_counts(cells[: chosen[-1] + 1].take(chosen).drop_null())
             texts, counts = pc.utf8_trim_whitespace(counted.field("values")), counted.field("counts").to_numpy()
             present = ~pc.is_in(pc.utf8_lower(texts), pa.array(self.markers)).to_numpy(False)
             number = _matches(
@@ -115,14 +114,15 @@ class Numbers:
                 values[values == float(np.float32(marker))] = np.nan
         for marker in self.markers & {"inf", "+inf", "-inf", "infinity", "-infinity"}:
             values[values == float(marker)] = np.nan
-        return values, bad | (np.abs(values) > _LARGEST)
+        if max(np.fmax.reduce(values), -np.fmin.reduce(values)) > _LARGEST:
+            bad |= np.abs(values) > _LARGEST
+        return values, bad
 
     def _chunk(self, cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
         bad = np.zeros(len(cells), bool)
         if cells.type != pa.string():
             return cells.cast(pa.float64(), safe=False).to_numpy(False), bad
-        # With the marks swapped, a thousands point cannot pass for a decimal one.
-        plain = cells if mark == "." else pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+        plain = cells if mark == "." else _marks_swapped(cells)
         with suppress(pa.ArrowInvalid):
             plain[:20].cast(pa.float64())  # a cast that fails is slow, so try a little first
             return plain.cast(pa.float64()).to_numpy(False), bad
@@ -185,6 +185,13 @@ class Numbers:
         texts = [text for text in texts if text.strip().casefold() not in self.markers]
         point, comma = (sum(parse_number(text, mark) is not None for text in texts) for mark in ".,")
         return "," if comma > point else "." if point else None
+
+
+def _marks_swapped(cells: pa.Array) -> pa.Array:
+    """Points for commas and commas for points, in one pass over the bytes."""
+    present, offsets, text = cells.buffers()
+    swapped = pa.py_buffer(bytes(text or b"").translate(bytes.maketrans(b".,", b",.")))
+    return pa.Array.from_buffers(cells.type, len(cells), [present, offsets, swapped], offset=cells.offset)
 
 
 def _marked(cells: Cells) -> np.ndarray:

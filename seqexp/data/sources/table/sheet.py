@@ -7,6 +7,7 @@ import json
 import re
 import unicodedata
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -125,6 +126,7 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
 
 
+@lru_cache(4096)
 def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", tidy(name)).casefold()) or name
 

@@ -113,11 +113,12 @@ def _empty(sheet: Sheet, row: int, name: str) -> UserError:
 
 def _holds_counts(sheet: Sheet, name: str, source: Table) -> bool:
     """Whether the times are plain numbers, and not dates such as 20240131."""
-    sample = sheet.text(name).take(np.linspace(0, len(sheet) - 1, 200).astype(int))
+    cells = sheet.columns[name] if is_typed_number(sheet.columns[name]) else sheet.text(name)
+    sample = pa.chunked_array(cells[:100].chunks + cells[-100:].chunks).cast(pa.string())
     if pc.all(pc.match_substring_regex(pc.utf8_trim_whitespace(sample), _COMPACT)).as_py():
         return False
-    rows = np.arange(len(sheet)) < 200
-    return is_typed_number(sheet.columns[name]) or Numbers(sheet, source, Findings()).kind(name, rows) == "numbers"
+    first_rows = np.arange(min(len(sheet), 200))
+    return is_typed_number(cells) or Numbers(sheet, source, Findings()).kind(name, first_rows) == "numbers"
 
 
 def _counts(sheet: Sheet, name: str, source: Table, findings: Findings) -> np.ndarray:
