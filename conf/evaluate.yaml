@@ -11,6 +11,7 @@ split: test
 # null keeps the run's own.
 data:
   test: null
+  test_labels: null
 batching:
   size: null
   window: null

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqexp import interrupts, terminal
 from seqexp.config import Config
+from seqexp.data.baselines import losses, score_baselines
 from seqexp.data.carry import Stateful
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError
 from seqexp.inference import saved as stored
@@ -231,6 +232,8 @@ class Experiment:
             if self.drawn_step != at.step:
                 self._draw_gates(None)
             test = {} if pruned or not dataset.test else self._test()
+            if not pruned:
+                self._draw_fit()
         if pruned:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)
@@ -245,7 +248,19 @@ class Experiment:
         if self.data.encoding.vocabulary and type(scorer.carry) is not Stateful:
             carried = Scorer(scorer.model, Stateful(), scorer.window, scorer.size, scorer.lanes)
             metrics["test/perplexity_stateful"] = carried.score(test)["perplexity"]
-        return metrics
+        headline = self.data.encoding.headline
+        baselines = score_baselines(self.data.dataset.train, test, self.data.encoding)
+        for loss in losses(metrics[f"test/{headline}"], baselines, headline):
+            log.warning(loss)
+        return metrics | prefixed("test/baseline", baselines)
+
+    def _draw_fit(self) -> None:
+        """On the test split, or else the validation split, or else the training data."""
+        if self.config.tracking.figures and not self.data.encoding.vocabulary:
+            from seqexp.analysis.fit_figures import fit_image
+
+            split, sequences = self.data.dataset.splits.popitem()
+            self.run.log_image("fit", fit_image(self.loop.scorer, sequences, split), self.loop.progress.step)
 
     def _draw_gates(self, report: Report | None) -> None:
         """After each epoch and at the end. Of many short epochs, only the first ten and one in each 100 steps."""

@@ -11,6 +11,7 @@ from seqexp.config import Config
 from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding
 from seqexp.data.feed import TrainingFeed, evaluation_batches
+from seqexp.data.summary import window_warnings
 from seqexp.errors import UserError
 from seqexp.inference.saved import Saved, misfit
 from seqexp.messages import log
@@ -43,6 +44,8 @@ def prepared(config: Config, encoding: Encoding | None = None) -> Iterator[Prepa
         check_memory(config.model, config.batching, config.optim, encoding)
         feed = TrainingFeed(dataset, encoding, config.batching, config.carry, config.keys.seed)
         _check_splits(config, dataset, encoding)
+        for warning in window_warnings(dataset, encoding, config.batching.window):
+            log.warning(warning)
         yield Prepared(dataset, encoding, feed, checksums)
     finally:
         if dataset.stream:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.window import Window
+
+if TYPE_CHECKING:
+    from seqexp.training.scoring import Scorer
 
 MAX_POINTS = 4_000
 MAX_TRACE = 300
@@ -18,6 +23,19 @@ MAX_CLASSES = 30
 
 Outputs = Iterable[tuple[Window, np.ndarray]]
 """Encoded windows, each with the model's [T,B,outputs]: standardised numbers, or a score for each class."""
+
+
+def fit_image(scorer: Scorer, sequences: list[Sequence], split: str) -> np.ndarray:
+    """The figure for the model's present weights, as an RGB image."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    passes, head = scorer.passes(scorer.batches(sequences)), scorer.model.head
+    outputs = ((batch.window, head.outputs(unrolled.hidden).numpy()) for batch, unrolled in passes)
+    canvas = FigureCanvasAgg(fit_figure(scorer.model.encoding, outputs, split))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # scripts that the font lacks
+        canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
 
 
 def fit_figure(encoding: Encoding, outputs: Outputs, split: str) -> Any:

@@ -54,8 +54,13 @@ def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
 
 
 def _sequences(saved: Saved, request: Evaluation) -> list[Sequence]:
+    labels = request.data.get("test_labels")
+    if labels and not (request.data.get("test") and "test_labels" in saved.config.values["data"]):
+        raise UserError("data.test_labels names the targets of data.test, for a run on arrays. Give both, or neither.")
     if not (path := request.data.get("test")):
         return saved.splits(request.split)[request.split]
     if request.split != "test":
         raise UserError(f"data.test names test data, and split={request.split} asks for another. Give one of the two.")
-    return saved.config.source.read_split(path, saved.encoding)
+    # The run's own test labels belong to other sequences.
+    own = {"data.test_labels": labels} if "test_labels" in saved.config.values["data"] else {}
+    return saved.config.changed(own).source.read_split(path, saved.encoding)

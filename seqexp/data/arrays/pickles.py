@@ -170,6 +170,7 @@ class _Builder:
             return dict(zip(noted, values, strict=True)), size, levels
         if noted.role == "bytes":
             return self.build(_bytes(noted), depth)
+        shape: tuple[int, ...]
         if noted.role == "scalar":
             (kind, data), shape, fortran = noted.arguments, (), False
         elif noted.role == "buffer":

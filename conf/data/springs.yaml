@@ -1,0 +1,6 @@
+# data=generator, on a live simulation of springs.
+defaults: [generator, _self_]
+train: seqexp.examples.springs:sequences
+valid: seqexp.examples.springs:sequences
+test: seqexp.examples.springs:sequences
+target: f0

@@ -1,0 +1,216 @@
+"""The four rules, for every source of numbers and every task."""
+
+import sys
+import types
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from seqexp.data.batching import Contiguous, Lockstep, Packed
+from seqexp.data.carry import Stateful
+from seqexp.data.dataset import checksum
+from seqexp.data.feed import TrainingFeed, evaluation_batches
+from seqexp.data.sources.generator import Generator
+from seqexp.data.sources.npy import Npy
+from seqexp.data.sources.synthetic import Synthetic
+from seqexp.data.sources.ts import Ts
+from seqexp.data.tasks import Auto, Classification, Forecast, Regression
+
+TASKS = {
+    "forecast": Forecast(),
+    "horizon": Forecast(horizon=3),
+    "regression-every": Regression(scored="every"),
+    "regression-last": Regression(scored="last"),
+    "classification-every": Classification(scored="every"),
+    "classification-last": Classification(scored="last"),
+}
+SOURCES = ["ragged", "dense", "minibatches", "single", "ts", "synthetic", "generator"]
+CASES = [(s, t) for s in SOURCES for t in TASKS if not (s == "single" and t.endswith("last"))]
+
+
+def draw(rng, *shape):
+    """Two features with gaps, and a label of 0, 1 or 2 with gaps."""
+    values, labels = rng.normal(size=(*shape, 2)) * [1, 50] + 3, rng.integers(3, size=shape).astype(float)
+    values[rng.random(values.shape) < 0.15] = labels[rng.random(shape) < 0.15] = np.nan
+    return values, labels
+
+
+def steps(seed):
+    rng = np.random.default_rng(seed)
+    return [zip(*draw(rng, length), strict=True) for length in rng.integers(1, 14, 9)]
+
+
+def make_source(kind, task, folder):
+    rng = np.random.default_rng(SOURCES.index(kind))
+    if kind == "generator":
+        return Generator(train="rules_module:steps", valid="rules_module:steps", fit_lanes=3)
+    if kind == "synthetic":
+        target = "f0" if task.name == "forecast" else None
+        source = Synthetic(kind="recall", cues=2, sequences=12, min_length=2, max_length=13, target=target)
+        if task.name != "regression":
+            return source
+        made = source.training([])  # its labels are letters, so a regression learns one of its columns
+        np.save(folder / "x.npy", np.fromiter((np.c_[one.values, one.values[::-1, 0]] for one in made), object))
+        return Npy(train=str(folder / "x.npy"), target="f2")
+    if kind == "ts":
+        lines = [
+            ":".join([*(",".join(map(str, column)) for column in draw(rng, length)[0].T), str(index % 3)])
+            for index, length in enumerate(rng.integers(1, 14, 12))
+        ]
+        (folder / "x.ts").write_text("\n".join(["@classLabel true 0 1 2", "@data", *lines]))
+        return Ts(train=str(folder / "x.ts"))
+    if kind in ("dense", "single"):
+        arrays = draw(rng, 12, 7) if kind == "dense" else draw(rng, 70)
+    else:
+        shapes = [(n,) for n in rng.integers(1, 14, 12)] if kind == "ragged" else [(5, 4), (1, 4), (11, 4)]
+        arrays = [np.fromiter(parts, object) for parts in zip(*(draw(rng, *shape) for shape in shapes), strict=True)]
+    np.savez(folder / "x.npz", x=arrays[0], y=arrays[1])
+    return Npy(train=f"{folder}/x.npz:x", labels=f"{folder}/x.npz:y")
+
+
+@pytest.fixture(params=CASES, ids="-".join)
+def case(request, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rules_module", types.SimpleNamespace(steps=steps))
+    kind, task = request.param[0], TASKS[request.param[1]]
+    source = make_source(kind, task, tmp_path)
+    dataset = source.read(task.name)
+    yield types.SimpleNamespace(source=source, task=task, dataset=dataset, encoding=task.fit(dataset))
+    if dataset.stream:
+        dataset.stream.close()
+
+
+def epoch(case, batching, seed=0):
+    return TrainingFeed(case.dataset, case.encoding, batching, Stateful(), seed).epoch(0)
+
+
+def expected_targets(sequences, encoding):
+    """By the definition of each task: {(sequence, position): its target}."""
+    found = {}
+    for number, one in enumerate(sequences):
+        for step in range(len(one)):
+            if encoding.horizon:
+                columns = [encoding.features.index(name) for name in encoding.targets]
+                later = range(step + 1, step + 1 + encoding.horizon)
+                target = [one.values[t, c] if one.warmup <= t < len(one) else np.nan for t in later for c in columns]
+            elif step < one.warmup or (encoding.last_only and step < len(one) - 1):
+                continue
+            else:
+                (label,) = one.labels[step % len(one.labels)].tolist()
+                known = label in encoding.classes
+                target = [(encoding.classes.index(label) if known else np.nan) if encoding.classes else label]
+            if not np.isnan(target).all():
+                found[number, one.first + step] = target
+    return found
+
+
+def assert_scores_each_target_once(batches, sequences, encoding):
+    expected, places, targets = expected_targets(sequences, encoding), [], []
+    for window, _ in batches:
+        places += zip(window.sequence[window.scored].tolist(), window.position[window.scored].tolist(), strict=True)
+        targets += [encoding.decode(target).ravel() for target in window.targets[window.scored]]
+    assert Counter(places) == Counter(expected.keys())
+    np.testing.assert_allclose(targets, [expected[place] for place in places], atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def unroll():
+    """A real model's layers, which are the same for every task, on windows of any shape."""
+    from seqexp.data.encoding import Encoding
+    from seqexp.nn.cells import LSTM
+    from seqexp.nn.model import Model
+    from seqexp.nn.runtime import tf
+    from seqexp.nn.settings import ModelSettings
+
+    encoding = Encoding(task="regression", features=("a", "b"), targets=("y",))
+    model = Model(ModelSettings(hidden=3), LSTM(3), encoding)
+    marks, state = tf.TensorSpec((None, None), tf.bool), dict.fromkeys(model.initial_state(1), tf.TensorSpec((None, 3)))
+    signature = [tf.TensorSpec((None, None, 2)), marks, marks, state]
+    traced = tf.function(lambda *given: model.unroll(*given), input_signature=signature, autograph=False)
+
+    def unroll(batches, encoding, padding=0.0):
+        """After each window: the outputs and gates of every step so far, and the summed loss."""
+        from seqexp.nn.heads import Classes, Numbers
+
+        weight = np.random.default_rng(0).normal(size=(encoding.outputs, 3)).astype(np.float32)
+        head = (Classes if encoding.classes else Numbers)(weight, weight[:, 0])
+        found, loss, state = {}, 0.0, None
+        for window, resets in batches:
+            inputs = np.where(window.valid[..., None], window.inputs, np.float32(padding))
+            hidden, state, gates = traced(inputs, window.valid, resets, state or model.initial_state(resets.shape[1]))
+            outputs = head.outputs(hidden)
+            loss += float(head.sums(outputs, window.targets, window.scored)["loss"])
+            places = zip(window.sequence[window.valid].tolist(), window.position[window.valid].tolist(), strict=True)
+            found |= zip(places, np.concatenate([outputs, *gates.values()], -1)[window.valid], strict=True)
+            yield found, loss
+
+    return unroll
+
+
+def assert_same(result, wanted):
+    assert result[0].keys() == wanted[0].keys()
+    np.testing.assert_allclose([result[0][place] for place in wanted[0]], list(wanted[0].values()), atol=1e-5)
+    assert result[1] == pytest.approx(wanted[1], rel=1e-5)
+
+
+def test_rules_1_and_3_neither_padding_nor_another_pass_changes_a_sequence(case, unroll):
+    *_, alone = unroll(epoch(case, Lockstep(size=1, window=70)), case.encoding)
+    *_, together = unroll(epoch(case, Lockstep(size=5, window=6)), case.encoding, np.inf)
+    assert_same(together, alone)
+    running = unroll(epoch(case, Packed(size=3, window=7)), case.encoding, np.nan)
+    next(running)
+    list(unroll(evaluation_batches(case.dataset.valid, case.encoding, Stateful(), 7, 16), case.encoding))
+    assert_same(list(running)[-1], alone)
+
+
+def test_rule_2_every_target_is_scored_exactly_once(case):
+    rng = np.random.default_rng(len(case.dataset.train))
+    for kind in (Lockstep, Packed, Contiguous)[: 3 if len(case.dataset.train) == 1 else 2]:
+        for size, window in rng.integers(1, 12, (3, 2)).tolist():
+            batches = epoch(case, kind(size=size, window=window))
+            assert_scores_each_target_once(batches, case.dataset.train, case.encoding)
+    for split in case.dataset.splits.values():
+        assert_scores_each_target_once(evaluation_batches(split, case.encoding, Stateful(), 4, 3), split, case.encoding)
+
+
+def test_rule_4_the_batches_are_a_function_of_the_config_and_the_data(case):
+    def read(seed):
+        case.dataset = case.source.read(case.task.name)
+        case.encoding = case.task.fit(case.dataset)
+        batches = epoch(case, Packed(size=3, window=4), seed)
+        windows = [(window.inputs.tobytes(), window.targets.tobytes(), resets.tobytes()) for window, resets in batches]
+        return windows, [checksum(split) for split in case.dataset.splits.values()]
+
+    first, again, other = read(0), read(0), read(1)
+    assert first == again and first[1] == other[1]
+    assert (first[0] != other[0]) == (len(case.dataset.train) > 1 and not case.dataset.stream)
+
+
+def test_s5_nothing_has_to_divide_by_the_batch_size():
+    dataset = Synthetic(sequences=744, min_length=2, max_length=9, valid_share=125 / 744, test_share=0).read("auto")
+    encoding = Auto().fit(dataset)
+    for count, batches in [
+        (619, TrainingFeed(dataset, encoding, Lockstep(size=32), Stateful(), 0).epoch(0)),
+        (619, TrainingFeed(dataset, encoding, Packed(size=32), Stateful(), 0).epoch(0)),
+        (125, evaluation_batches(dataset.valid, encoding, Stateful(), 32, 32)),
+    ]:
+        assert sorted(n for window, _ in batches for n in window.sequence[window.scored]) == list(range(count))
+
+
+def test_s10_the_step_is_traced_once_for_500_different_lengths(tmp_path):
+    from seqexp.nn.cells import GRU
+    from seqexp.nn.model import Model
+    from seqexp.nn.settings import ModelSettings
+    from seqexp.training.optim import SGD
+    from seqexp.training.step import TrainStep
+
+    np.save(tmp_path / "x.npy", np.fromiter((np.sin(np.arange(length)) for length in range(2, 502)), object))
+    dataset = Npy(train=str(tmp_path / "x.npy"), valid_share=0, test_share=0).read("auto")
+    encoding = Auto().fit(dataset)
+    model = Model(ModelSettings(hidden=2), GRU(2), encoding)
+    step, state, scored = TrainStep(model, SGD(lr=0.01)), model.initial_state(128), 0
+    for index, batch in enumerate(TrainingFeed(dataset, encoding, Lockstep(size=128), Stateful(), 0).epoch(0)):
+        state, sums, _ = step(batch, state, index, 0.01)
+        scored += sums["present"].item()
+    assert scored == sum(range(1, 501))
+    assert step.learn.experimental_get_tracing_count() == 1

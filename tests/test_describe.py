@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+
+def test_describe_reports_what_was_read_before_filling_or_scaling(workspace):
+    sequences = [np.array([[1, np.nan], [3, np.nan]]), np.empty((0, 2)), np.full((6, 2), [2, np.nan])]
+    np.save(workspace.folder / "x.npy", np.fromiter(sequences, object))
+    np.save(workspace.folder / "y.npy", ["\x1b[2J", "b", "b"])
+    keys = ["data.valid_share=0", "data.test_share=0", "batching.size=1", "batching.window=4"]
+    outcome = workspace.command("describe", "data=npy", "data.train=x.npy", "data.labels=y.npy", *keys)
+    result = outcome.result
+    assert result["splits"] == {"train": {"sequences": 2, "steps": 8, "lengths": {"min": 2, "median": 4, "max": 6}}}
+    assert result["features"] == {
+        "f0": {"mean": 2, "min": 1, "max": 3, "missing": 0},
+        "f1": {"mean": None, "min": None, "max": None, "missing": 8},
+    }
+    assert {name: one["share"] for name, one in result["padding"].items()} == pytest.approx(
+        {"lockstep": 4 / 12, "packed": 0}
+    )
+    assert "Skipped 1 empty sequences" in outcome.out and "\x1b" not in outcome.out
+    assert "1 of 2 training sequences are longer than the window of 4" in outcome.err
+    assert not workspace.runs()
+
+
+def test_steps_that_only_warm_the_state_are_counted_once(workspace):
+    np.save(workspace.folder / "x.npy", np.arange(100))
+    result = workspace.command("describe", "data=npy", "data.train=x.npy").result
+    assert [split["steps"] for split in result["splits"].values()] == [80, 10, 10]
+    assert result["features"]["f0"]["mean"] == 49.5
+
+
+def test_text_is_counted_in_tokens_and_a_sources_facts_are_shown(workspace):
+    workspace.write("a.txt", "a b c\n" * 50)
+    outcome = workspace.command("describe", "data=text", "data.train=a.txt")
+    assert sum(split["steps"] for split in outcome.result["splits"].values()) == 200
+    assert f"vocabulary: {outcome.result['facts']['vocabulary']}" in outcome.out
+
+
+def test_describe_reads_a_generator_up_to_max_steps_and_imports_no_tensorflow(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "seqexp.describe", "+exp=stream", "data.max_steps=123"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert ["train", "8", "123"] in [line.split()[:3] for line in done.stdout.splitlines()]
+    assert "numpy" in done.stderr and "tensorflow" not in done.stderr

@@ -1,0 +1,68 @@
+"""Whole runs on arrays, generators and synthetic data."""
+
+import numpy as np
+import pytest
+
+SIMULATION = """
+import numpy as np
+
+def noise(seed):
+    return np.random.default_rng(seed).normal(size=(4, 20, 1))
+
+def breaks():
+    def steps():
+        yield from range(49)
+        raise ZeroDivisionError("the valve")
+    return [steps()]
+"""
+TINY = ("model.hidden=4", "batching.size=4", "batching.window=8")
+
+
+def test_recall_needs_the_state_to_be_carried(workspace):
+    stateful, stateless = (
+        workspace.train("+exp=recall", f"carry={carry}", "trainer.epochs=2").metrics["test/accuracy"]
+        for carry in ("stateful", "stateless")
+    )
+    # Of 49 targets a sequence, 9 are in the first window, and a quarter of the others can be guessed.
+    assert stateful > 0.95 and stateless < (9 + 40 / 4) / 49 + 0.03
+
+
+def test_a_forecast_logs_its_baselines_and_its_figure_and_says_when_it_loses(workspace):
+    np.save(workspace.folder / "ramp.npy", 2.0 * np.arange(200))
+    keys = ("data=npy", "data.train=ramp.npy", "task.horizon=2", "trainer.max_steps=1", "tracking.figures=true")
+    outcome = workspace.train(*keys, *TINY)
+    logged = workspace.client.get_run(outcome.run_id).data.metrics
+    assert logged["test/baseline/last_value"] == pytest.approx(np.sqrt((2**2 + 4**2) / 2), rel=1e-4)
+    assert outcome.metrics["test/baseline/ridge"] == logged["test/baseline/ridge"] < logged["test/rmse_lead/1"]
+    assert "The model loses to the last_value baseline" in outcome.err
+    assert list(workspace.artifacts(outcome.run_id).rglob("fit*.png"))
+
+
+def test_new_test_data_is_never_scored_against_the_old_labels(workspace):
+    np.save(workspace.folder / "x.npy", np.random.default_rng(0).normal(size=(10, 9, 1)))
+    np.save(workspace.folder / "new.npy", np.zeros((10, 9, 1)))
+    np.save(workspace.folder / "y.npy", np.arange(10) % 2)
+    data = ("data=npy", "data.train=x.npy", "data.labels=y.npy", "data.test=x.npy", "data.test_labels=y.npy")
+    outcome = workspace.train(*data, *TINY, "trainer.max_steps=1")
+    assert "no gradient reaches their earlier steps" in outcome.err
+    assert outcome.metrics["test/baseline/majority"] == 0.5
+    assert "data.test_labels" in workspace.refusal("evaluate", "run=last", "data.test=new.npy")
+    again = workspace.command("evaluate", "run=last", "data.test=new.npy", "data.test_labels=y.npy")
+    assert again.metrics["test/accuracy"] == 0.5
+
+
+def test_a_generator_without_validation_data_has_no_validation(workspace):
+    workspace.write("sim.py", SIMULATION)
+    data = ("data=generator", "data.train=sim.py:noise", *TINY)
+    metrics = workspace.train(*data, "trainer.epochs=2").metrics
+    assert metrics["train/targets"] == 4 * 19 and not [key for key in metrics if key.startswith(("valid/", "test/"))]
+    assert "needs validation data" in workspace.refusal("train", *data, "trainer.patience=2")
+
+
+@pytest.mark.parametrize("fit_steps", [0, 100])
+def test_g1_a_generators_error_fails_the_run_whenever_it_comes(workspace, fit_steps):
+    workspace.write("sim.py", SIMULATION)
+    data = ("data=generator", "data.train=sim.py:breaks", f"data.fit_steps={fit_steps}")
+    outcome = workspace.train(*data, *TINY, status=1)
+    assert workspace.client.get_run(outcome.run_id).info.status == outcome.result["status"] == "FAILED"
+    assert "sequence 0, step 49" in outcome.err and 'raise ZeroDivisionError("the valve")' in outcome.err
