@@ -118,6 +118,8 @@ class FastScan:
     ) -> tuple[Tensor, State]:
         @tf.custom_gradient
         def run(projected: Tensor, initial: State, values: list[Tensor]) -> tuple[Any, Callable[..., Any]]:
+            # A tape that saw the compiled loops would have TensorFlow build its own gradient of them too.
+            projected, initial, values = tf.nest.map_structure(tf.stop_gradient, (projected, initial, values))
             weights = dict(zip(self.names, values, strict=True))
             given = (weights, projected, initial, valid_TB, resets_TB)
             outputs, last, states, lefts, results = self.forward(*given, state)

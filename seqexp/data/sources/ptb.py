@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,9 +44,11 @@ def _corpus() -> dict[str, str]:
     spec = find_spec("treebank")
     if spec is None or spec.origin is None:
         raise UserError(f"data=ptb needs the treebank package. {_REINSTALL}")
+    with warnings.catch_warnings(action="ignore"):  # the text holds \/, which Python takes for a bad escape
+        tree = ast.parse(Path(spec.origin).read_bytes())
     literals = {
         hashlib.sha256(text.encode()).hexdigest(): text
-        for node in ast.walk(ast.parse(Path(spec.origin).read_bytes()))
+        for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
         for text in [node.value.rstrip("\n") + "\n"]  # its training text has one newline more than the original
     }

@@ -1,0 +1,103 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from seqexp.nn import Cell, Step, Weight
+from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
+from seqexp.nn.runtime import tf
+from seqexp.nn.scan import scan
+from seqexp.testing import check_cell
+from tests import equations
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (GRU(5), equations.gru),
+        (LSTM(5, forget_bias=0.7), partial(equations.lstm, forget_bias=0.7)),
+        (DynamicGRUV2Cell(5), equations.dynamic_gru_v2),
+        (DynamicGRUV2Cell(5, "rzh"), partial(equations.dynamic_gru_v2, gate_order="rzh")),
+    ],
+    ids=repr,
+)
+def test_a_built_in_cell_conforms(cell, expected):
+    check_cell(cell, expected)
+
+
+class Awkward(Cell):
+    """A gain, one matrix used twice, a kink, and an output that is not its state."""
+
+    state_names = ("slow", "fast")
+    gate_names = ("mix",)
+
+    def weights(self, inputs):
+        size = self.size
+        return {
+            "weight_input": Weight((inputs, size)),
+            "bias_input": Weight((size,)),
+            "recurrent": Weight((size, size)),
+            "gain": Weight((size,), np.ones_like),
+        }
+
+    def step(self, projected, state, product):
+        slow, fast = state
+        mix = tf.sigmoid(product("recurrent", slow) * product.weight("gain"))
+        fast = tf.nn.relu(projected + product("recurrent", mix * fast))
+        slow = mix * slow + (1 - mix) * fast
+        return Step(slow + fast, (slow, fast), {"mix": mix})
+
+
+def test_the_backward_pass_is_derived_for_an_awkward_cell():
+    check_cell(Awkward)
+
+
+def altered(change):
+    class Altered(GRU):
+        def step(self, projected, state, product):
+            return change(super().step(projected, state, product))
+
+    return Altered
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda step: step._replace(gates={}), "gate_names"),
+        (lambda step: step._replace(output=step.output[:, :2]), "lanes, size"),
+        (lambda step: step._replace(output=step.output - tf.reduce_mean(step.output, 0)), "other lanes"),
+        (lambda step: step._replace(output=step.output + tf.stop_gradient(step.output)), "finite differences"),
+    ],
+)
+def test_the_suite_names_a_cells_fault(change, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        check_cell(altered(change))
+
+
+def test_the_suite_notices_other_equations():
+    with pytest.raises(AssertionError, match="differs from the equations"):
+        check_cell(LSTM(5, forget_bias=1.0), equations.lstm)
+
+
+@pytest.mark.parametrize("cell", [LSTM(6), DynamicGRUV2Cell(6)], ids=repr)
+def test_a_cell_equals_keras_with_the_same_weights(cell):
+    import keras
+
+    rng = np.random.default_rng(0)
+    w = {name: weight.draw(rng, 0.6) for name, weight in cell.weights(3).items()}
+    inputs = rng.standard_normal((9, 2, 3), np.float32)
+    is_lstm = isinstance(cell, LSTM)
+    layer = (keras.layers.LSTM if is_lstm else keras.layers.GRU)(6, return_sequences=True)
+    layer.build((2, 9, 3))
+    bias = w["bias_input"] if is_lstm else np.stack([w["bias_input"], w["bias_hidden"]])
+    layer.set_weights([w["weight_input"], w["weight_hidden"], bias])
+    parts, yes = len(cell.state_names), tf.ones((9, 2), bool)
+    projected = tf.constant(inputs @ w["weight_input"] + w["bias_input"])
+    ours = scan(cell, w, projected, (tf.zeros((2, 6)),) * parts, (tf.zeros(6),) * parts, yes, ~yes).outputs
+    np.testing.assert_allclose(ours, np.swapaxes(layer(inputs.swapaxes(0, 1)).numpy(), 0, 1), atol=1e-5)
+
+
+def test_the_grus_gate_bias_starts_at_1_under_any_scale():
+    bias = GRU(4).weights(3)["bias_input"].draw(np.random.default_rng(0), 0.01)
+    assert bias[:8].tolist() == [1] * 8
+    assert 0 < np.abs(bias[8:]).max() <= 0.01

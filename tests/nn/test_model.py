@@ -1,0 +1,316 @@
+"""State and padding, through the model and the real training step."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from seqexp.data import Sequence, lockstep, packed
+from seqexp.data.carry import Sentence, Setting, Stateful, Stateless
+from seqexp.data.encoding import Encoding
+from seqexp.data.feed import Batch
+from seqexp.data.readers import Steps
+from seqexp.data.scaling import Scale
+from seqexp.data.vocabulary import Vocabulary
+from seqexp.nn import fast_scan
+from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
+from seqexp.nn.model import Model
+from seqexp.nn.runtime import tf
+from seqexp.nn.settings import ModelSettings
+from seqexp.training.optim import SGD, AdamW
+from seqexp.training.scoring import Scorer
+from seqexp.training.step import TrainStep
+from tests import equations
+
+CELLS = {GRU: equations.gru, LSTM: equations.lstm, DynamicGRUV2Cell: equations.dynamic_gru_v2}
+NUMBERS = Encoding(
+    task="regression",
+    features=("a", "b"),
+    input_scale=Scale.identity(2),
+    targets=("y",),
+    target_scale=Scale.identity(1),
+)
+WORDS = Encoding(task="next_token", vocabulary=Vocabulary(("a", "<eos>", "b", "c", "d", "<unk>", "e"), "word"))
+
+
+def build(kind=GRU, encoding=NUMBERS, learned=False, **settings):
+    model = Model(ModelSettings(**{"hidden": 5, "layers": 2, "init_scale": 0.7} | settings), kind(5), encoding, learned)
+    for name, weight in model.weights.items():
+        if "initial" in name:
+            weight.assign(np.linspace(-0.5, 0.5, 5, dtype=np.float32))
+    return model
+
+
+def series(*lengths):
+    rng = np.random.default_rng(1)
+    return [
+        Steps(rng.standard_normal((n, 2), np.float32), rng.standard_normal((n, 1), np.float32), number)
+        for number, n in enumerate(lengths)
+    ]
+
+
+def alone(model, inputs):
+    """One sequence through the NumPy equations: its outputs, and its last step's gates and state."""
+    weights, last = model.get_weights(), {}
+    for layer in model.layers:
+        own = {name.removeprefix(f"{layer}/"): value for name, value in weights.items()}
+        state = tuple(own.get(f"initial_{name}", np.zeros(5))[None] for name in model.cell.state_names)
+        outputs = []
+        for step in inputs:
+            output, state, gates = CELLS[type(model.cell)](step[None], state, own)
+            outputs.append(output[0])
+        inputs = np.array(outputs)
+        named = gates | dict(zip(model.cell.state_names, state, strict=True))
+        last |= {f"{layer}/{name}": value[0] for name, value in named.items()}
+    return inputs @ weights.get("head/weight", weights.get("embedding")).T + weights["head/bias"], last
+
+
+def batches(windows, carry=None):
+    training = Setting(0, None, np.random.default_rng(0))
+    return [Batch(window, (carry or Stateful()).resets(window, training)) for window in windows]
+
+
+def gradients(model, batch, step=None):
+    """What the real step takes off each weight at a rate of 1. The weights are put back."""
+    before = model.get_weights()
+    step = step or TrainStep(model, SGD(lr=1, clip=None))
+    stepped = step(batch, model.initial_state(batch.resets.shape[1]), 0, 1.0)
+    taken = {name: before[name] - after for name, after in model.get_weights().items()}
+    model.set_weights(before)
+    return taken, stepped
+
+
+def autodiff(model, batch):
+    window = batch.window
+    with tf.GradientTape() as tape:
+        given = map(tf.constant, (window.inputs, window.valid, batch.resets))
+        hidden = model.unroll(*given, model.initial_state(window.valid.shape[1])).hidden
+        loss = model.head.sums(model.head.outputs(hidden), tf.constant(window.targets), tf.constant(window.scored))[
+            "loss"
+        ]
+        objective = loss / window.valid.shape[1]
+    return {name: tf.convert_to_tensor(d).numpy() for name, d in tape.gradient(objective, model.weights).items()}, loss
+
+
+@pytest.mark.parametrize("kind", CELLS)
+@pytest.mark.parametrize("pad", [0, np.inf, np.nan])
+@pytest.mark.parametrize(("batching", "size"), [(lockstep, 3), (packed, 2)])
+def test_s1_s2_a_sequence_in_a_batch_is_as_it_is_alone(kind, pad, batching, size):
+    model, sequences = build(kind, learned=True), series(3, 8, 21)
+    expected = [alone(model, steps.inputs) for steps in sequences]
+    loss, ends = 0.0, 0
+    for (window, _), unrolled in Scorer(model, Stateful(), 4, size).passes(batches(batching(sequences, size, 4, pad))):
+        outputs = model.head.outputs(unrolled.hidden)
+        loss += float(model.head.sums(outputs, window.targets, window.scored)["loss"])
+        for t, lane in np.argwhere(window.valid):
+            its_outputs, its_last = expected[window.sequence[t, lane]]
+            np.testing.assert_allclose(outputs.numpy()[t, lane], its_outputs[window.position[t, lane]], atol=1e-5)
+            ends += window.end[t, lane]
+            for name in its_last if window.end[t, lane] else ():
+                np.testing.assert_allclose(unrolled.gates[name].numpy()[t, lane], its_last[name], atol=1e-5)
+    assert ends == 3
+    assert loss == pytest.approx(
+        sum(((e[0] - s.truth) ** 2).sum() for e, s in zip(expected, sequences, strict=True)), 1e-5
+    )
+    # Lane 0 ended long ago, and still holds its last state.
+    last = expected[0 if batching is lockstep else 2][1]["layer1/hidden"]
+    np.testing.assert_allclose(unrolled.state["layer1/hidden"][0], last, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", CELLS)
+def test_s2_the_steps_gradients_are_autodiffs_whatever_the_padding(kind):
+    model = build(kind, learned=True)
+    step = TrainStep(model, SGD(lr=1, clip=None))
+    expected, loss = autodiff(model, batches(packed(series(3, 8, 2, 4), 3, 9))[0])
+    for pad in (0, np.inf, np.nan):
+        taken, stepped = gradients(model, batches(packed(series(3, 8, 2, 4), 3, 9, pad))[0], step)
+        assert stepped.sums["loss"] == pytest.approx(float(loss), 1e-5)
+        for name, gradient in expected.items():
+            np.testing.assert_allclose(taken[name], gradient, atol=2e-5, equal_nan=False, err_msg=name)
+
+
+def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
+    monkeypatch.setattr(fast_scan, "thread_count", lambda: 2)
+    model, (batch,) = build(LSTM, learned=True, layers=1), batches(lockstep(series(*[3, 1, 4, 2] * 4), 16, 4))
+    taken, stepped = gradients(model, batch)
+    for name, gradient in autodiff(model, batch)[0].items():
+        np.testing.assert_allclose(taken[name], gradient, atol=2e-5, err_msg=name)
+    np.testing.assert_allclose(
+        stepped.state["layer0/memory"], Scorer(model, Stateful(), 4, 16).unroll(batch).state["layer0/memory"], atol=1e-5
+    )
+
+
+def test_s3_windows_change_nothing_unless_the_policy_is_stateless():
+    model, sequence = build(), series(60)
+    whole = alone(model, sequence[0].inputs)[0]
+
+    def in_windows_of_7(carry):
+        passes = Scorer(model, carry, 7, 1).passes(batches(lockstep(sequence, 1, 7), carry))
+        return np.concatenate([model.head.outputs(unrolled.hidden)[:, 0] for _, unrolled in passes])[:60]
+
+    np.testing.assert_allclose(in_windows_of_7(Stateful()), whole, atol=1e-5)
+    cut = np.concatenate([alone(model, sequence[0].inputs[at : at + 7])[0] for at in range(0, 60, 7)])
+    np.testing.assert_allclose(in_windows_of_7(Stateless()), cut, atol=1e-5)
+    assert np.abs(cut - whole).max() > 0.01
+
+
+def test_s4_a_reset_touches_one_lane_and_no_gradient_crosses_it():
+    model, (batch,) = build(), batches(packed(series(3, 8, 5), 2, 8))
+    assert np.argwhere(batch.resets).tolist() == [[0, 0], [0, 1], [3, 0]]
+    inputs, masks = tf.constant(batch.window.inputs), (tf.constant(batch.window.valid), tf.constant(batch.resets))
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        scan = fast_scan.FastScan(model.cell, False)
+        hidden = model.unroll_for_training(scan, inputs, inputs, *masks, model.initial_state(2), tf.zeros(2, tf.int64))[
+            0
+        ]
+        last = tf.reduce_sum(hidden[-1])
+    reached = np.abs(tape.gradient(last, inputs)).sum(-1) > 0
+    assert reached.T.tolist() == [[False] * 3 + [True] * 5, [True] * 8]
+
+
+@cache
+def sequences_of_many_lengths():
+    return [Sequence(str(s.number), s.inputs, s.truth) for s in series(*np.random.default_rng(2).integers(1, 50, 20))]
+
+
+@pytest.mark.parametrize("carry", [Stateful(), Stateless()], ids=repr)
+def test_s6_metrics_do_not_depend_on_the_batch_size(carry):
+    model, sequences = build(), sequences_of_many_lengths()
+    span = 6 if isinstance(carry, Stateless) else 50
+    errors = [
+        alone(model, s.values[at : at + span])[0] - s.labels[at : at + span]
+        for s in sequences
+        for at in range(0, len(s), span)
+    ]
+    errors = np.concatenate(errors)
+    expected = {"targets": len(errors), "loss": np.mean(errors**2), "mae": np.mean(np.abs(errors))}
+    for size in (1, 7, 200):
+        metrics = Scorer(model, carry, 6, size).score(sequences)
+        assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
+def test_s9_zeros_are_real_steps():
+    zeros = Sequence("z", np.zeros((4, 2)), np.zeros((4, 1)))
+    model = build()
+    metrics = Scorer(model, Stateful(), 4, 1).score([zeros])
+    assert (metrics["targets"], metrics["loss"]) == (
+        4,
+        pytest.approx(np.mean(alone(model, zeros.values)[0] ** 2), 1e-5),
+    )
+    assert Scorer(build(encoding=WORDS), Stateful(), 4, 1).score([Sequence("z", np.zeros(5, np.int32))])["targets"] == 4
+
+
+def test_t2_perplexity_is_of_the_total_loss_over_the_total_targets():
+    model, tokens = build(LSTM, WORDS), np.random.default_rng(0).integers(0, 7, 530).astype(np.int32)
+    logits = alone(model, model.get_weights()["embedding"][tokens[:-1]])[0]
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(529), tokens[1:]]
+    metrics = Scorer(model, Stateful(), 20, 20).score([Sequence("text", tokens)])  # windows of 512 and 17
+    assert (metrics["targets"], metrics["perplexity"]) == (529, pytest.approx(np.exp(losses.mean()), 1e-5))
+
+
+def test_t3_equal_logits_give_the_vocabularys_size():
+    model = build(encoding=WORDS)
+    model.set_weights(model.get_weights() | {"head/weight": np.zeros((7, 5)), "head/bias": np.full(7, 3.0)})
+    metrics = Scorer(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])
+    assert metrics["perplexity"] == pytest.approx(7, 1e-5)
+
+
+def test_under_sentence_no_prediction_depends_on_an_earlier_sentence():
+    scorer = Scorer(build(encoding=WORDS), Sentence(), 3, 1)
+
+    def loss(*tokens):
+        return scorer.totals([Sequence("text", np.array(tokens, np.int32))]).sums["loss"]
+
+    assert loss(0, 2, 1, 3, 4, 1) == pytest.approx(loss(0, 2, 1) + loss(1, 3, 4, 1), 1e-5)
+
+
+def text_batch():
+    tokens = np.random.default_rng(3).integers(0, 5, 14).astype(np.int32)  # words repeat, and some never come
+    return batches(lockstep([Steps(tokens[:8], tokens[1:9]), Steps(tokens[8:13], tokens[9:])], 2, 8))[0]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_vocabularys_own_gradient_is_autodiffs(tied):
+    model = build(encoding=WORDS, tied=tied, layers=1)
+    (taken, stepped), (expected, loss) = gradients(model, text_batch()), autodiff(model, text_batch())
+    assert ("head/weight" in taken) != tied
+    assert stepped.sums["loss"] == pytest.approx(float(loss), 1e-5)
+    assert stepped.gradient_norm == pytest.approx(np.sqrt(sum((d**2).sum() for d in expected.values())), 1e-5)
+    for name, gradient in expected.items():
+        np.testing.assert_allclose(taken[name], gradient, atol=1e-5, err_msg=name)
+
+
+def test_a_chance_that_underflows_keeps_training_finite_and_evaluation_exact():
+    model = build(encoding=WORDS, layers=1)
+    model.set_weights(model.get_weights() | {"head/weight": np.zeros((7, 5)), "head/bias": [0, 0, 0, 0, 0, 0, 300]})
+    taken, stepped = gradients(model, text_batch())
+    assert np.isfinite(stepped.sums["loss"])
+    assert taken["head/bias"][6] == pytest.approx(13 / 2)
+    assert Scorer(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])["loss"] == 300
+
+
+def test_adamw_with_clipping_and_averaging_follows_its_equations():
+    model, batch = build(encoding=WORDS, layers=1), text_batch()
+    step = TrainStep(model, AdamW(lr=0.1, clip=0.5, weight_decay=0.2, average=0.5))
+    mean, square, history = dict.fromkeys(model.weights, 0), dict.fromkeys(model.weights, 0), []
+    for t in (1, 2, 3):
+        expected, raw = model.get_weights(), autodiff(model, batch)[0]
+        norm = np.sqrt(sum((d**2).sum() for d in raw.values()))
+        assert norm > 0.5
+        step(batch, model.initial_state(2), t, 0.1)
+        history.append(model.get_weights())
+        for name, d in raw.items():
+            mean[name] = 0.9 * mean[name] + 0.1 * d * 0.5 / norm
+            square[name] = 0.999 * square[name] + 0.001 * (d * 0.5 / norm) ** 2
+            change = mean[name] / (1 - 0.9**t) / (np.sqrt(square[name] / (1 - 0.999**t)) + 1e-8)
+            after = expected[name] - 0.1 * (change + 0.2 * expected[name] * (d.ndim > 1))
+            np.testing.assert_allclose(history[-1][name], after, atol=2e-4, err_msg=name)
+    for name, average in step.weights_to_score().items():
+        np.testing.assert_allclose(average, np.average([h[name] for h in history], 0, [1, 2, 4]), atol=1e-6)
+
+
+def test_a_window_with_nothing_scored_advances_the_state_and_makes_no_update():
+    model, (batch,) = build(layers=1), batches(lockstep(series(4), 1, 4))
+    unscored = Batch(replace(batch.window, scored=np.zeros((4, 1), bool)), batch.resets)
+    taken, stepped = gradients(model, unscored, TrainStep(model, AdamW(lr=1, weight_decay=0.5)))
+    assert not any(change.any() for change in taken.values())
+    expected = alone(model, batch.window.inputs[:, 0])[1]["layer0/hidden"]
+    np.testing.assert_allclose(stepped.state["layer0/hidden"][0], expected, atol=1e-5)
+
+
+def training_pass(seed=0, step=0, **settings):
+    model, (window, resets) = build(encoding=WORDS, layers=1, **settings), text_batch()
+    given = [tf.constant(array) for array in (window.inputs, window.valid, resets)]
+    scan = shared_scan(model.cell)
+    seeds = tf.constant([seed, step], tf.int64)
+    hidden, _, penalty = model.unroll_for_training(scan, model.embed(*given[:2]), *given, model.initial_state(2), seeds)
+    return hidden.numpy(), float(penalty)
+
+
+@cache
+def shared_scan(cell):
+    return fast_scan.FastScan(cell, False)
+
+
+@pytest.mark.parametrize("key", ["dropout", "embedding_dropout", "recurrent_dropout"])
+def test_dropout_is_decided_by_the_seed_and_the_step(key):
+    once = training_pass(**{key: 0.5})[0]
+    assert np.array_equal(once, training_pass(**{key: 0.5})[0])
+    for other in (training_pass(), training_pass(seed=1, **{key: 0.5}), training_pass(step=1, **{key: 0.5})):
+        assert not np.array_equal(once, other[0])
+
+
+def test_one_dropout_mask_a_window_drops_the_same_units_at_each_step():
+    for mask, is_same in (("window", True), ("step", False)):
+        dropped = training_pass(dropout=0.5, dropout_mask=mask)[0] == 0
+        assert dropped.any()
+        assert (dropped == dropped[0]).all() == is_same
+
+
+def test_the_penalties_count_real_steps_alone():
+    hidden, penalty = training_pass(activation_penalty=2.0, slowness_penalty=3.0)
+    lanes = hidden[:, 0], hidden[:5, 1]
+    expected = sum(2 * (h**2).mean(1).sum() + 3 * (np.diff(h, axis=0) ** 2).mean(1).sum() for h in lanes)
+    assert penalty == pytest.approx(expected, 1e-5)

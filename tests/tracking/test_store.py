@@ -1,0 +1,68 @@
+import subprocess
+import sys
+
+import pytest
+
+from seqexp.errors import UserError
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
+
+ONE_RUN = """
+import sys
+import mlflow
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import TRAINING_TAG, Store
+
+print(flush=True)
+sys.stdin.readline()
+run = Store(TrackingSettings(), create=True).start("run", {TRAINING_TAG: "1"})
+run.log_metrics({"train/loss": 1.0}, 1)
+run.set_status("FINISHED")
+"""
+
+
+def test_r4_eight_runs_start_at_once_on_a_new_store(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
+    processes = [subprocess.Popen([sys.executable, "-c", ONE_RUN], **pipes) for _ in range(8)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0] * 8
+    runs = list(Store(TrackingSettings(uri=str(tmp_path))).search())
+    assert [(run.info.status, run.data.metrics) for run in runs] == [("FINISHED", {"train/loss": 1.0})] * 8
+
+
+def test_r2_a_key_or_value_that_mlflow_refuses_is_made_fit(workspace):
+    run = Store(TrackingSettings(uri=workspace.uri)).start("run", {})
+    run.log_parameters({"data.args.a[0]+b=%": "x" * 10_000, "../up": 1})
+    run.set_status("FINISHED")
+    assert workspace.client.get_run(run.id).data.params == {"data.args.a_0__b__": "x" * 6000, "__up": "1"}
+
+
+def test_a_run_is_found_as_the_last_or_by_a_unique_prefix(workspace):
+    store = Store(TrackingSettings(uri=workspace.uri))
+    ids = [store.start("run", {TRAINING_TAG: "1"}).id for _ in range(17)]
+    store.start("not a training run", {})
+    assert (store.find("last").id, store.find(ids[0][:12]).id) == (ids[-1], ids[0])
+    with pytest.raises(UserError, match="fits several runs"):
+        store.find(next(one[0] for one in ids if sum(other[0] == one[0] for other in ids) > 1))
+    with pytest.raises(UserError, match="no such run"):
+        store.find("%' or '")
+
+
+def test_a_deleted_experiment_is_refused_with_a_cure(workspace):
+    store = Store(TrackingSettings(uri=workspace.uri))
+    workspace.client.delete_experiment(store.experiment_id())
+    with pytest.raises(UserError, match=r"another tracking\.experiment"):
+        store.start("run", {})
+
+
+def test_the_uri_comes_from_the_key_then_the_environment_and_is_made_absolute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert resolve_uri(None) == f"sqlite:///{tmp_path}/mlflow.db"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///a.db")
+    assert (resolve_uri(None), resolve_uri("runs")) == (
+        f"sqlite:///{tmp_path}/a.db",
+        f"sqlite:///{tmp_path}/runs/mlflow.db",
+    )
