@@ -8,6 +8,7 @@ defaults:
   - cell: gru
   - optim: adamw
   - data: ptb
+  - override hydra/sweeper: seqexp
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -36,3 +37,14 @@ trainer:
   checkpoint_minutes: 5
   precision: auto
   eval_lanes: 1
+
+# For -m alone. +search=NAME fills it from conf/search/.
+search:
+  trials: null
+  minutes: null
+  sampler: tpe
+  seed: 0
+  startup: 5
+  prune: true
+  prune_after: 2
+  space: null

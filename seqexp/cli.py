@@ -12,13 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from seqexp import interrupts, terminal
 from seqexp.errors import RunError, UserError
 from seqexp.messages import log
 from seqexp.overrides import protect
 from seqexp.tracking.settings import redact
+
+if TYPE_CHECKING:
+    from seqexp.sweeps.multirun import Multirun
 
 _FLAGS_WITH_VALUE = {
     "--config-dir",
@@ -53,9 +56,13 @@ class Invocation:
 
 
 def run_command(
-    name: str, main: Callable[[Invocation], None], help_text: str | None, arguments: Sequence[str] | None = None
+    name: str,
+    main: Callable[[Invocation], None],
+    help_text: str | None,
+    arguments: Sequence[str] | None = None,
+    sweep: Callable[[Multirun], None] | None = None,
 ) -> NoReturn:
-    """Compose conf/`name`.yaml with the command line, call `main`, and exit as docs/commands.md says."""
+    """Compose conf/`name`.yaml with the command line, call `main` (with -m, `sweep`), and exit with its status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if {"-h", "--help"} & set(arguments):
         print((help_text or "").strip())
@@ -63,7 +70,7 @@ def run_command(
     terminal.speak()
     try:
         with interrupts.handled():
-            _run_hydra(name, main, arguments)
+            _run_hydra(name, main, sweep, arguments)
     except (Exception, KeyboardInterrupt) as error:
         sys.exit(report(error))
     sys.exit(0)
@@ -109,25 +116,42 @@ def write_result(folder: Path, result: dict[str, Any]) -> None:
         raise RunError(f"Cannot write {folder / 'result.json'}: {error.strerror}.") from None
 
 
-def _run_hydra(name: str, main: Callable[[Invocation], None], arguments: list[str]) -> None:
+def _run_hydra(
+    name: str, main: Callable[[Invocation], None], sweep: Callable[[Multirun], None] | None, arguments: list[str]
+) -> None:
     import hydra
     from hydra.core.hydra_config import HydraConfig
 
     from seqexp.components import CONF
 
     flags, overrides, config_dir = _sort(arguments)
-    sweeping = bool({"-m", "--multirun"} & set(flags))
+    sweeping = bool({"-m", "--multirun"} & set(flags)) or "hydra.mode=MULTIRUN" in overrides
+    if sweeping and not sweep:
+        raise UserError("Only train sweeps. Leave out -m.")
     folders = _prepare_folders(config_dir)
+    overrides = given = [protect(override, sweeping) for override in overrides]
+    if sweeping and not {"--cfg", "-c"} & set(flags):
+        # Hydra would try a group's keys on its default option, and refuse cell.forget_bias under +exp=ptb,smoke.
+        given = [override for override in overrides if not _is_key_of_group(override)]
 
-    def task(config: Any) -> None:
+    def task(config: Any, loader: Any = None) -> None:
+        """Hydra calls it for a job. Our sweeper calls it once, with Hydra's loader."""
+        if loader and sweep:
+            with _hydra_errors():
+                multirun = _multirun(config, loader, overrides, folders)
+            return sweep(multirun)
+        if sweeping:
+            raise UserError("hydra/sweeper: train has its own sweeper, for grids and searches. Leave the key out.")
         os.chdir(folders[0])  # paths count from where the command was typed, whatever hydra.job.chdir says
         with _hydra_errors():
             own = HydraConfig.get()
             invocation = _invocation(config, own, folders, Path(own.runtime.output_dir))
+        if any(re.match(r"\+*search[.=]", override) for override in invocation.overrides):
+            raise UserError("A search is a sweep. Add -m.")
         main(invocation)
 
     argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv = [argv[0], *flags, *(protect(override, sweeping) for override in overrides)]
+    sys.argv = [argv[0], *flags, *given]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra reports errors itself, and exits with 1
     try:
         with _hydra_errors():
@@ -136,6 +160,48 @@ def _run_hydra(name: str, main: Callable[[Invocation], None], arguments: list[st
         sys.argv = argv
         if full_error is None:
             del os.environ["HYDRA_FULL_ERROR"]
+
+
+def _is_key_of_group(override: str) -> bool:
+    group, dot, _ = override.partition("=")[0].lstrip("+~").partition(".")
+    return bool(dot) and group not in ("hydra", "search", "tracking")
+
+
+def _multirun(master: Any, loader: Any, overrides: Sequence[str], folders: tuple[str, ...]) -> Multirun:
+    from omegaconf import OmegaConf
+
+    from seqexp.components import typed
+    from seqexp.config import Config
+    from seqexp.sweeps.multirun import Multirun
+    from seqexp.sweeps.space import SearchSettings, Space
+
+    def compose_trial(trial_overrides: Sequence[str]) -> Config:
+        from hydra.core.hydra_config import HydraConfig
+
+        with _hydra_errors():
+            config = loader.load_sweep_config(master, list(trial_overrides))
+            before = HydraConfig.instance().cfg
+            HydraConfig.instance().set_config(config)  # for ${hydra:runtime.cwd} and its like
+            try:
+                invocation = _invocation(config, config.hydra, folders)
+            finally:
+                HydraConfig.instance().cfg = before
+        return Config(invocation.values, invocation.choices)
+
+    def plain(node: Any) -> Any:
+        return OmegaConf.to_container(node, resolve=True)
+
+    search = typed(SearchSettings, plain(master.search), "search")
+    own = [override for override in overrides if not re.match(r"[+~]*hydra[./]", override)]
+    return Multirun(
+        name=None if master.tracking.sweep is None else str(master.tracking.sweep),
+        space=Space.read(own, search.space, loader),
+        search=search,
+        launcher=plain(master.hydra.launcher),
+        compose=compose_trial,
+        code_folders=folders,
+        output=Path(str(master.hydra.sweep.dir)).absolute(),
+    )
 
 
 def _sort(arguments: list[str]) -> tuple[list[str], list[str], str | None]:
@@ -173,7 +239,7 @@ def _prepare_folders(config_dir: str | None) -> tuple[str, ...]:
 def _invocation(config: Any, own: Any, folders: tuple[str, ...], output: Path | None = None) -> Invocation:
     from omegaconf import OmegaConf
 
-    keys = [key for key in config if key != "hydra"]
+    keys = [key for key in config if key not in ("hydra", "search")]
     values: Any = OmegaConf.to_container(OmegaConf.masked_copy(config, keys), resolve=True, throw_on_missing=True)
     choices = {
         group: choice for group, choice in own.runtime.choices.items() if choice and not group.startswith("hydra")
@@ -195,6 +261,8 @@ def _hydra_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        if (group, option) == ("hydra/launcher", "ray"):
+            raise UserError('hydra/launcher=ray needs the extra `ray`. In the checkout: pip install ".[ray]"') from None
         choose = f" Choose from {', '.join(error.options)}." if error.options else ""
         raise UserError(f"{group or 'config'}={option}: there is no such option.{choose}") from None
     except OverrideParseException as error:

@@ -14,6 +14,7 @@ from seqexp.config import Config
 from seqexp.data.baselines import losses, score_baselines
 from seqexp.data.carry import Stateful
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError
+from seqexp.handover import hand_over
 from seqexp.inference import saved as stored
 from seqexp.inference.saved import Manifest, Saved
 from seqexp.messages import log
@@ -37,8 +38,12 @@ class Launch:
     overrides: tuple[str, ...] = ()
     code_folders: tuple[str, ...] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """The splits that are given in memory."""
     prune: Callable[[int, float], bool] | None = None
     """Given the step and the headline metric of each validation: whether to stop, with no test score."""
+    own_config: bool = False
+    """Resume with the given config, which the caller knows to be the run's. The stored one then needs no trust."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     tags |= provenance(shlex.join(["python", "-m", "seqexp.train", *launch.overrides]))
     tags |= {"sweep": config.tracking.sweep} if config.tracking.sweep else {}
     try:
-        data = stack.enter_context(prepared(config, encoding))
+        data = stack.enter_context(prepared(config, encoding, launch.data))
     except SourceFailed as error:  # a generator's own error is a failed run, however early it comes
         run = Store(config.tracking, create=True).start(config.run_name, tags)
         run.log_parameters(config.parameters())
@@ -99,13 +104,13 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     store = Store(typed.tracking)
     saved = Saved.of(store.find(typed.keys.resume, "resume"), typed.keys.trust)
     keys = [override.partition("=")[0].lstrip("+~") for override in launch.overrides]
-    config, run = resumed_config(saved, typed, keys).check(), saved.run
+    config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
     stack.enter_context(claim(run))
     name, checkpoint = next(stored.checkpoints(run), ("", None))
     if checkpoint is None and run.names(stored.CHECKPOINTS):
         raise UserError(f"Every checkpoint of run {run.id} is damaged. Restore one, or train again.")
     try:
-        data = stack.enter_context(prepared(config, saved.encoding))
+        data = stack.enter_context(prepared(config, saved.encoding, launch.data))
     except SourceFailed as error:
         return _ended(run, error, {})
     same_data = data_is_the_same(saved, data)
@@ -127,6 +132,8 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     for damaged in set(run.names(stored.CHECKPOINTS)) - set(experiment.kept):
         run.remove(damaged)
     run.continue_from(at.step, [tuple(point) for point in checkpoint.record["unsent"]] if checkpoint else [])
+    if (limits.epochs, limits.max_steps) != (saved.config.trainer.epochs, saved.config.trainer.max_steps):
+        run.set_tag("extended", "true")  # its parameters cannot change, and now understate it
     if not same_data:
         experiment.no_longer_exact("the generator does not give the same data again")
     for key, now in experiment.machine.items():
@@ -234,6 +241,7 @@ class Experiment:
             test = {} if pruned or not dataset.test else self._test()
             if not pruned:
                 self._draw_fit()
+            hand_over(run, self.config, loop.scorer, dataset)
         if pruned:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)

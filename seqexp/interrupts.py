@@ -15,6 +15,10 @@ _waiting = False
 _held = False
 
 
+def received() -> bool:
+    return bool(_received)
+
+
 def insisted() -> bool:
     """A second signal came. It does not wait for a safe place, so nothing may be saved after it."""
     return len(_received) > 1

@@ -5,6 +5,8 @@
     python -m seqexp.train data=text data.train=book.txt
     python -m seqexp.train data=table data.train=logs.csv data.id=machine data.time=ts
     python -m seqexp.train resume=last
+    python -m seqexp.train -m +exp=recall cell=gru,lstm carry=stateful,stateless seed=0,1,2
+    python -m seqexp.train -m +search=quick hydra/launcher=joblib
 
 With no arguments, it lists the experiments and the groups. Add --cfg job to see every key and its value, and
 --config-dir FOLDER to use experiments, cells and sources of your own.
@@ -14,8 +16,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from seqexp.cli import Invocation, run_command
+from seqexp.cli import Invocation, run_command, write_result
+
+if TYPE_CHECKING:
+    from seqexp.sweeps.multirun import Multirun
 
 
 def train(invocation: Invocation) -> None:
@@ -29,6 +35,20 @@ def train(invocation: Invocation) -> None:
         raise result.error
 
 
+def sweep(multirun: Multirun) -> None:
+    from seqexp.sweeps import ending
+    from seqexp.sweeps.sweeper import Sweep
+
+    swept = Sweep(multirun)
+    try:
+        swept.run()
+    finally:
+        if swept.begun:
+            comparison = ending.rank(swept)
+            write_result(multirun.output, ending.result(swept, comparison))
+    ending.conclude(swept, comparison)
+
+
 def catalogue() -> str:
     from seqexp.components import CONF, options
     from seqexp.config import GROUPS
@@ -38,14 +58,16 @@ def catalogue() -> str:
         comments = [line for line in (CONF / "exp" / f"{name}.yaml").read_text("utf-8").splitlines() if line[:1] == "#"]
         lines.append(f"  +exp={name:<12}{next((c[1:] for c in comments if '@package' not in c), '')}")
     lines += ["", "Switch any group, with or without an experiment:", ""]
-    return "\n".join([*lines, *(f"  {group}={'|'.join(options(group))}" for group in GROUPS), "", "More: --help"])
+    lines += [f"  {group}={'|'.join(options(group))}" for group in GROUPS]
+    lines += ["", f"Sweep with -m: a grid, as in cell=gru,lstm seed=0,1,2, or +search={'|'.join(options('search'))}"]
+    return "\n".join([*lines, "", "More: --help"])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if not (sys.argv[1:] if arguments is None else arguments):
         print(catalogue())
         return
-    run_command("train", train, __doc__, arguments)
+    run_command("train", train, __doc__, arguments, sweep)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,2 @@
+# Grids and searches.
+_target_: hydra_plugins.seqexp_sweeper.SeqexpSweeper

@@ -1,0 +1,100 @@
+"""Rank the runs of a sweep, and say whether the lead is more than noise.
+
+    python -m seqexp.compare sweep=last
+    python -m seqexp.compare sweep=cells metric=valid/loss
+    python -m seqexp.compare runs=[3f2a,9c41,07be]
+
+Runs that differ only by seed form a group. report.html adds the curves, and is logged to the best run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from seqexp.cli import Invocation, run_command
+from seqexp.errors import RunError, UserError
+from seqexp.messages import log
+
+if TYPE_CHECKING:
+    from seqexp.tracking.records import Record
+    from seqexp.tracking.store import Store
+
+REPORT = "report.html"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    sweep: str | None = None
+    runs: list[str] | str | None = None
+    metric: str | None = None
+    trust: bool = False
+    """Every command has it. This one imports no run's code."""
+
+
+def compare(invocation: Invocation) -> None:
+    from seqexp.components import typed
+    from seqexp.tracking.settings import TrackingSettings
+    from seqexp.tracking.store import Store
+
+    request = typed(Request, {key: value for key, value in invocation.values.items() if key != "tracking"})
+    if bool(request.sweep) == bool(request.runs):
+        raise UserError("Say what to compare, with one of sweep=NAME, sweep=last and runs=[ID,ID].")
+    tracking = typed(TrackingSettings, invocation.values["tracking"], "tracking")
+    store = Store(replace(tracking, outage_seconds=min(tracking.outage_seconds, 3)))
+    records = _sweep(store, request.sweep) if request.sweep else _runs(store, request.runs or [])
+
+    from seqexp.sweeps import comparison, ranking, report
+
+    sweep = records[0].tags["sweep"] if request.sweep else None
+    compared = comparison.compare(records, request.metric)
+    invocation.write_result({"sweep": sweep} | compared.to_json())
+    ranking.show(compared)
+    assert invocation.output
+    path, run = invocation.output / REPORT, compared.best.run
+    page = report.page(compared, f"Sweep {sweep}" if sweep else f"{len(records)} runs compared")
+    try:
+        path.write_text(page, "utf-8")
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    log.info(f"Report: {path}")
+    try:
+        run.add_file(REPORT, path)
+        run.send(wait=True)
+        log.info(f"It is in MLflow too, among the artifacts of the best run, {run.id}.")
+    except RunError as error:  # a store that the user may only read
+        log.warning(f"The report is not logged to MLflow. {error}")
+
+
+def _sweep(store: Store, name: str) -> list[Record]:
+    from seqexp.tracking.records import latest_sweeps, sweep_records
+
+    latest = next(iter(latest_sweeps(store)), name) if name == "last" else name
+    if not (records := sweep_records(store, latest)):
+        known = latest_sweeps(store)[:8]
+        cure = f"The latest are {', '.join(known)}." if known else "Run one with train -m, or check tracking.uri."
+        raise UserError(f"sweep={name}: there is no such sweep in {store.uri}. {cure}")
+    if len({record.experiment_id for record in records}) == 1:
+        return records
+    own = store.client.get_experiment_by_name(store.settings.experiment) if name != "last" else None
+    chosen = [record for record in records if own and record.experiment_id == own.experiment_id]
+    which = f"that of tracking.experiment={store.settings.experiment}" if chosen else "the latest"
+    log.warning(f"Several experiments have a sweep {latest}. This is {which}.")
+    return chosen or [record for record in records if record.experiment_id == records[-1].experiment_id]
+
+
+def _runs(store: Store, references: list[str] | str) -> list[Record]:
+    from seqexp.tracking.records import Record
+
+    named = references.split(",") if isinstance(references, str) else references
+    runs = [store.find(reference.strip(), "runs") for reference in named]
+    return list({run.id: Record(run) for run in runs}.values())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("compare", compare, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    main()

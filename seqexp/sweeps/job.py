@@ -1,0 +1,156 @@
+"""What a worker does. It shares the store with the driver, and perhaps nothing else: the rest travels in the job."""
+
+from __future__ import annotations
+
+import gc
+import json
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from seqexp import experiment
+from seqexp.config import Config
+from seqexp.errors import RunError, UserError
+from seqexp.inference.saved import MANIFEST
+from seqexp.messages import log
+from seqexp.preparation import first_weights, prepared
+from seqexp.sweeps.space import SearchSettings
+from seqexp.sweeps.trial import Trial
+from seqexp.tracking.claim import BEAT_SECONDS, SILENT_SECONDS, claim
+from seqexp.tracking.records import DRAWN_TAG, TRIAL_TAG, Record, sweep_records
+from seqexp.tracking.settings import redact
+from seqexp.tracking.store import Store
+from seqexp.training.machine import check_memory
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: Trial
+    sweep: str
+    code_folders: tuple[str, ...]
+    search: SearchSettings | None
+
+    @property
+    def config(self) -> Config:
+        own = self.trial.config
+        name = f"{own.tracking.name} {self.trial.name}" if own.tracking.name and self.trial.point else self.trial.name
+        return own.changed({"tracking.name": name, "tracking.sweep": self.sweep})
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {TRIAL_TAG: self.trial.key} | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
+
+
+def check_data(trials: Sequence[Trial], searching: bool) -> None:
+    """Raise the mistakes that show only once the data is read. A user's generator is not started for this."""
+    encodings = {}
+    for trial in trials:
+        config = trial.config
+        if config.source.foreign_code():
+            continue
+        parts = [config.values[key] for key in ("data", "task", "carry", "init_from")]
+        limits = config.trainer
+        needs_validation = bool(limits.patience or limits.validate_steps or config.optim.schedule == "plateau")
+        kind = repr([parts, type(config.batching), needs_validation])
+        with blaming(trial.name if trial.point else ""):
+            if kind not in encodings:
+                with _silence(), prepared(config, first_weights(config)[0]) as data:
+                    encodings[kind] = data.encoding
+                    if searching and not data.dataset.valid:
+                        raise UserError("A search needs validation data, and there is none. Give data.valid.")
+            check_memory(config.model, config.batching, config.optim, encodings[kind])
+    if searching and len(headlines := {encoding.headline for encoding in encodings.values()}) > 1:
+        raise UserError(f"A search has one objective, and these trials have {' and '.join(sorted(headlines))}.")
+
+
+def check(trials: Sequence[Trial], searching: bool) -> None:
+    """All that `Config.check` leaves out: the data, and the cell, which needs TensorFlow."""
+    check_data(trials, searching)
+    for trial in trials:
+        with blaming(trial.name if trial.point else ""):
+            _ = trial.config.cell
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"Trial {name}: {error}" if name else str(error)) from None
+
+
+def run(job: Job) -> str | None:
+    """Train the trial, or go on with it. Returns what went wrong, if anything. Only an interruption is raised."""
+    try:
+        error = _train(job)
+    except Exception as early:
+        error = early
+    finally:
+        gc.collect()  # a model and its traced functions refer to each other, and Python cannot see how large they are
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    if error is None:
+        return None
+    ours = isinstance(error, UserError | RunError)
+    shown = error.__cause__ if ours else error
+    return redact("".join(traceback.format_exception(shown) if shown else []) + (str(error) if ours else "")).strip()
+
+
+def _train(job: Job) -> BaseException | None:
+    config, prune = job.config, None
+    store = Store(config.tracking, create=True)
+    # Looked up here and not by the driver, for Ray runs a job again when its node dies.
+    earlier = next(reversed(sweep_records(store, job.sweep, job.trial.key, store.experiment_id())), None)
+    if earlier:
+        _wait_until_free(earlier)
+        if Record(store.find(earlier.id)).status == "FINISHED":
+            return None
+        if earlier.run.fetch(MANIFEST):
+            config = config.changed({"resume": earlier.id})
+        else:  # it ended before its first step, and holds nothing
+            earlier.discard()
+            earlier = None
+    if job.search and job.search.prune:
+        from seqexp.sweeps.search import Pruner
+
+        prune = Pruner(store, job.sweep, job.trial.key, job.search, config.trainer)
+    launch = experiment.Launch(
+        overrides=job.trial.overrides, code_folders=job.code_folders, tags=job.tags, prune=prune, own_config=True
+    )
+    try:
+        result = experiment.train(config, launch)
+    except UserError as error:
+        if earlier:
+            raise UserError(f"{error} To start the trial anew, delete run {earlier.id} in MLflow.") from None
+        raise
+    if earlier and not result.error:
+        earlier.forget_error()
+    return result.error
+
+
+def _wait_until_free(record: Record) -> None:
+    """A run that was killed on another machine counts as held until its heartbeat has been silent for a while."""
+    deadline, told = time.monotonic() + SILENT_SECONDS + BEAT_SECONDS, False
+    while True:
+        try:
+            with claim(record.run):
+                return
+        except UserError:
+            if time.monotonic() > deadline:
+                raise
+            if not told:
+                log.warning(f"Run {record.id} is held by another process. Waiting up to a minute for it to end.")
+            told = True
+            time.sleep(1)
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Each trial gives the data's notes and warnings itself."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before

@@ -1,0 +1,128 @@
+"""What a sweep varies, read from overrides in Hydra's grammar."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from seqexp.bounds import Count, Positive, Whole
+from seqexp.config import flatten
+from seqexp.errors import UserError
+from seqexp.overrides import protect
+
+MOST_TRIALS = 10_000
+USUAL_TRIALS = 20
+
+Point = dict[str, str]
+"""A value for each key that varies, both as an override spells them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings:
+    trials: Count | None = None
+    minutes: Positive | None = None
+    sampler: Literal["tpe", "random"] = "tpe"
+    seed: Whole = 0
+    startup: Count = 5
+    prune: bool = True
+    prune_after: Count = 2
+    space: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    values: tuple[str, ...]
+    ordered: bool = False
+    """They came from `range`, so neighbours are alike."""
+
+    def samples(self) -> Sequence[str]:
+        return (self.values[0], self.values[-1]) if self.ordered else self.values
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Of whole numbers if its ends are."""
+
+    low: float
+    high: float
+    log: bool
+
+    def samples(self) -> Sequence[str]:
+        return str(self.low), str(self.high)
+
+
+@dataclass(frozen=True)
+class Space:
+    fixed: tuple[str, ...]
+    """The overrides that every trial gets."""
+    axes: dict[str, Choices | Interval]
+
+    @classmethod
+    def read(cls, overrides: Sequence[str], from_file: Mapping[str, Any] | None, loader: Any) -> Space:
+        """A key on the command line replaces the same key of the search's file."""
+        from hydra.core.override_parser.overrides_parser import OverridesParser
+
+        lines = [protect(f"{key}={_spelled(value)}", True) for key, value in flatten(from_file or {}).items()]
+        parsed = OverridesParser.create(config_loader=loader).parse_overrides([*lines, *overrides])
+        fixed, axes = [], {}
+        for name, override in {bare(override.get_key_element()): override for override in parsed}.items():
+            if override.is_sweep_override():
+                if name.split(".")[0] in ("search", "tracking", "resume", "trust", "hydra"):
+                    raise UserError(f"{override.input_line}: a sweep has one {name}. Quote a value that has a comma.")
+                axes[override.get_key_element()] = _axis(override)
+            elif name.split(".")[0] != "search" and name != "tracking.sweep":
+                fixed.append(override.input_line or "")
+        return cls(tuple(fixed), axes)
+
+    @property
+    def has_interval(self) -> bool:
+        return any(isinstance(axis, Interval) for axis in self.axes.values())
+
+    def admits(self, key: str, value: str) -> bool:
+        """Whether a value from the store may be used. A tag can be altered, and an override can name code."""
+        axis = self.axes[key]
+        return value in axis.values if isinstance(axis, Choices) else bool(re.fullmatch(r"[-+.e\d]+", value))
+
+    def grid(self) -> Iterator[Point]:
+        columns = [axis.values for axis in self.axes.values() if isinstance(axis, Choices)]
+        if (size := math.prod(map(len, columns))) > MOST_TRIALS:
+            raise UserError(
+                f"The grid has {size:,} trials, and the limit is {MOST_TRIALS:,}. Search it with search.trials=100."
+            )
+        return (dict(zip(self.axes, values, strict=True)) for values in itertools.product(*columns))
+
+    def samples(self) -> Iterator[Point]:
+        """Points that between them hold every choice, and both ends of every range."""
+        first = {key: axis.samples()[0] for key, axis in self.axes.items()}
+        yield first
+        yield from (first | {key: value} for key, axis in self.axes.items() for value in axis.samples()[1:])
+
+
+def bare(key: str) -> str:
+    return key.lstrip("+~")
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(f"[{_spelled(item)}]" if isinstance(item, list) else _spelled(item) for item in value)
+    return "null" if value is None else str(value)
+
+
+def _axis(override: Any) -> Choices | Interval:
+    if override.is_interval_sweep():
+        sweep = override.value()
+        if unknown := sweep.tags - {"log"}:
+            raise UserError(f"{override.input_line}: there is no tag {min(unknown)}. The only one is log.")
+        if not -math.inf < sweep.start < sweep.end < math.inf:
+            raise UserError(f"{override.input_line}: give two finite ends, the lower first.")
+        if sweep.tags and sweep.start <= 0:
+            raise UserError(f"{override.input_line}: a log scale must start above 0.")
+        return Interval(sweep.start, sweep.end, bool(sweep.tags))
+    values = tuple(itertools.islice(override.sweep_string_iterator(), MOST_TRIALS + 1))
+    if not 0 < len(values) <= MOST_TRIALS:
+        raise UserError(f"{override.input_line}: give from 1 to {MOST_TRIALS:,} values, or an interval(LOW, HIGH).")
+    return Choices(tuple(dict.fromkeys(values)), override.is_range_sweep())

@@ -1,0 +1,234 @@
+"""Run a sweep: check its trials, hand those that are not finished to the workers, and read their results."""
+
+from __future__ import annotations
+
+import json
+import math
+import shlex
+import time
+from collections.abc import Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any
+
+from seqexp import terminal
+from seqexp.errors import RunError, SourceFailed, UserError
+from seqexp.inference.saved import FORMAT
+from seqexp.messages import log
+from seqexp.sweeps import job as jobs
+from seqexp.sweeps.multirun import Multirun
+from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
+from seqexp.sweeps.trial import Trial, describe
+from seqexp.sweeps.workers import Workers, start_workers
+from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, Record, patiently, sweep_records
+from seqexp.tracking.settings import stash_password
+from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
+
+
+class Sweep:
+    """Building one checks all that can be seen in the configs, and leaves no run."""
+
+    def __init__(self, multirun: Multirun) -> None:
+        self.multirun, self.space = multirun, multirun.space
+        self.search = _budgeted(multirun.search, self.space)
+        self.samples = [self._trial(point) for point in (self.space.samples() if self.search else self.space.grid())]
+        self.tracking = self.samples[0].config.tracking
+        experiments = {trial.config.choices.get("exp") or trial.config.choices.get("data") for trial in self.samples}
+        experiment = experiments.pop() if len(experiments) == 1 else self.tracking.experiment
+        given = multirun.name or self.tracking.sweep
+        if given == "last":
+            raise UserError("tracking.sweep=last: `compare` takes that name for the latest sweep. Choose another.")
+        self.name = given or f"{experiment}-{time.strftime('%Y%m%d-%H%M%S')}"
+        self.trials = [] if self.search else _distinct(self.samples)
+        self.records: dict[str, Record] = {}
+        """By the trial's key."""
+        self.running: dict[Future[Any], Trial] = {}
+        self.begun = False
+
+    def run(self) -> None:
+        try:
+            self.multirun.output.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot use {error.filename}: {error.strerror}. Choose another hydra.sweep.dir.") from None
+        self.store = Store(self.tracking, create=True)
+        self.experiment_id = self.store.experiment_id()
+        self._look_up()
+        if self.search:
+            self.trials = [self._drawn_earlier(record) for record in self.records.values() if DRAWN_TAG in record.tags]
+        waiting = [trial for trial in self.trials if self.status(trial) != "FINISHED"]
+        self.clock = time.monotonic() - max(
+            (float(r.tags.get(ELAPSED_TAG, 0)) for r in self.records.values()), default=0
+        )
+        if not waiting and not self._budget_left():
+            self.begun = True
+            log.info(f"Sweep {self.name}: all {len(self.trials)} trials have finished already.")
+            return
+        with closing(start_workers(self.multirun.launcher, self.store, self.multirun.code_folders, self.total)) as pool:
+            with suppress(SourceFailed):  # that fails a trial, and not the sweep
+                pool.submit(jobs.check, self.samples if self.search else waiting, bool(self.search)).result()
+            self.begun = True
+            self._announce(pool, len(self.trials) - len(waiting))
+            try:
+                self._work(pool, waiting)
+            except (KeyboardInterrupt, RunError):
+                self._stop(pool)
+                raise
+
+    @property
+    def total(self) -> int | None:
+        """Of a search that has a budget in minutes alone, it is not known."""
+        return self.search.trials if self.search else len(self.trials)
+
+    def status(self, trial: Trial) -> str:
+        return self.records[trial.key].status if trial.key in self.records else "SCHEDULED"
+
+    def _work(self, pool: Workers, waiting: list[Trial]) -> None:
+        drawing = True
+        while True:
+            while len(self.running) < pool.count() and (waiting or (drawing and self._budget_left())):
+                if (trial := waiting.pop(0) if waiting else self._draw()) is None:
+                    drawing = False
+                    break
+                log.info(f"{self._label(trial)}: {trial.name}")
+                self.running[pool.submit(jobs.run, self._job(trial))] = trial
+            if not self.running:
+                return
+            for future in wait(self.running, return_when=FIRST_COMPLETED).done:
+                self._settle(self.running.pop(future), future)
+
+    def _settle(self, trial: Trial, future: Future[Any]) -> None:
+        """Say how the trial ended, and see that the store says the same."""
+        death = future.exception()
+        interrupted = isinstance(death, KeyboardInterrupt)
+        problem = f"Its worker died, perhaps for lack of memory ({type(death).__name__})." if death else future.result()
+        self._look_up(trial.key)
+        if trial.key not in self.records and not interrupted:
+            job = self._job(trial)
+            tags = {TRAINING_TAG: str(FORMAT), "sweep": self.name} | job.tags
+            self.records[trial.key] = Record(patiently(self.store, lambda: self.store.start(job.config.run_name, tags)))
+            self.records[trial.key].run.log_parameters(job.config.parameters())
+            death = RunError(problem)
+        if (record := self.records.get(trial.key)) is None:
+            return
+        if self.search:
+            record.run.set_tag(ELAPSED_TAG, f"{time.monotonic() - self.clock:.1f}")
+        if death and record.status == "RUNNING":
+            record.run.set_tag("error", problem)
+            record.run.set_status("FAILED")
+            self._look_up(trial.key)
+        record.run.send(wait=True)
+        if record.status != "FINISHED":
+            log.warning(f"{self._label(trial)} " + ("was interrupted." if interrupted else f"failed: {problem}"))
+            return
+        score = record.score(record.objective)
+        scored = "" if score is None else f": {record.objective} {terminal.number(score)}"
+        log.info(f"{self._label(trial)} {'was pruned' if record.pruned else 'has finished'}{scored}.\n")
+
+    def _stop(self, pool: Workers) -> None:
+        if self.running:
+            log.warning("Waiting for the running trials to save a checkpoint. Ctrl-C quits at once.")
+            pool.interrupt()
+            with suppress(KeyboardInterrupt):
+                wait(self.running)
+            pool.close()
+        self.store.settings = replace(self.store.settings, outage_seconds=2)
+        with suppress(RunError, KeyboardInterrupt):
+            self._look_up()
+            for trial in self.running.values():
+                if self.status(trial) == "RUNNING":
+                    self.records[trial.key].run.set_status("KILLED")
+                    self._look_up(trial.key)
+        log.warning(f"To go on with the sweep, give the same command with {shlex.quote(f'tracking.sweep={self.name}')}")
+
+    def _look_up(self, key: str | None = None) -> None:
+        found = patiently(self.store, lambda: sweep_records(self.store, self.name, key, self.experiment_id))
+        self.records.pop(key or "", None)
+        self.records |= {record.tags[TRIAL_TAG]: record for record in found if TRIAL_TAG in record.tags}
+
+    def _trial(self, point: Point) -> Trial:
+        overrides = (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
+        with jobs.blaming(describe({bare(key): value for key, value in point.items()})):
+            config = self.multirun.compose(overrides).check()
+        if config.keys.resume:
+            raise UserError("resume= is for one run. A sweep goes on when it is given the same tracking.sweep again.")
+        if config.keys.init_from == "last":
+            raise UserError("init_from=last would name another run for each trial. Give the run's id.")
+        # A worker may have another working folder, and none of our environment.
+        config = config.changed({"tracking.uri": stash_password(resolve_uri(config.tracking.uri))})
+        flags = (f"--config-dir={folder}" for folder in self.multirun.code_folders[1:])
+        return Trial(point, (*flags, *overrides), config)
+
+    def _job(self, trial: Trial) -> jobs.Job:
+        return jobs.Job(trial, self.name, self.multirun.code_folders, self.search)
+
+    def _budget_left(self) -> bool:
+        if not self.search:
+            return False
+        in_time = time.monotonic() - self.clock < 60 * (self.search.minutes or math.inf)
+        return not self.trials or (in_time and len(self.trials) < (self.search.trials or math.inf))
+
+    def _draw(self) -> Trial | None:
+        from seqexp.sweeps.search import proposals
+
+        assert self.search
+        running = {trial.key for trial in self.running.values()}
+        history = [
+            (trial.point, None if trial.key in running else self.records.get(trial.key)) for trial in self.trials
+        ]
+        seen, keys = [trial.point for trial in self.trials], {trial.key for trial in self.trials}
+        for point in proposals(self.space, self.search, history):
+            if point not in seen:
+                seen.append(point)
+                with suppress(UserError):  # each value was checked, but these do not go together
+                    if (trial := self._trial(point)).key not in keys:
+                        self.trials.append(trial)
+                        return trial
+        log.info(f"The search finds no new setting after {len(self.trials)} trials.")
+        return None
+
+    def _drawn_earlier(self, record: Record) -> Trial:
+        with suppress(ValueError, AttributeError):
+            point = json.loads(record.tags[DRAWN_TAG])
+            if point.keys() <= self.space.axes.keys() and all(self.space.admits(*item) for item in point.items()):
+                trial = self._trial(point)
+                if trial.key == record.tags[TRIAL_TAG]:
+                    return trial
+        raise UserError(
+            f"Sweep {self.name} began as another search: its run {record.id} does not fit this command. A search may "
+            "change its budget and intervals, and gain keys and choices. For more, choose another tracking.sweep."
+        )
+
+    def _label(self, trial: Trial) -> str:
+        number = [other.key for other in self.trials].index(trial.key) + 1
+        return f"Trial {number}" + (f" of {max(self.total, len(self.trials))}" if self.total else "")
+
+    def _announce(self, pool: Workers, finished: int) -> None:
+        minutes = self.search and self.search.minutes
+        budget = " or ".join(filter(None, [self.total and f"{self.total} trials", minutes and f"{minutes:g} minutes"]))
+        line = f"Sweep {self.name}: a {'search' if self.search else 'grid'} of {budget}"
+        line += f", {finished} finished already" if finished else ""
+        log.info(line + (f", {pool.count()} at a time.\n" if pool.count() > 1 else ".\n"))
+
+
+def _budgeted(search: SearchSettings, space: Space) -> SearchSettings | None:
+    """None for a grid."""
+    if not (search.space or search.trials or search.minutes or space.has_interval):
+        if search != SearchSettings():
+            raise UserError(
+                "The search keys need a search: give search.trials, an interval(LOW, HIGH) or +search=NAME."
+            )
+        return None
+    if not space.axes:
+        raise UserError("A search needs a key to vary, as in 'optim.lr=tag(log, interval(0.001, 0.1))'.")
+    for seed in {"seed", "data.seed"} & set(map(bare, space.axes)):
+        raise UserError(f"A search over {seed} would only pick the luckiest. Fix it, and run the winner with several.")
+    return search if search.trials or search.minutes else replace(search, trials=USUAL_TRIALS)
+
+
+def _distinct(trials: Iterable[Trial]) -> list[Trial]:
+    distinct: dict[str, Trial] = {}
+    for trial in trials:
+        if distinct.setdefault(trial.key, trial) is not trial:
+            log.warning(f"Trial {trial.name} is left out: it has the same config as {distinct[trial.key].name}.")
+    return list(distinct.values())

@@ -1,0 +1,248 @@
+"""Where trials run: in this process, in joblib's processes, or on a Ray cluster.
+
+Hydra's launchers are configured as usual, but their `launch` is not called. It runs a whole batch and then returns: a
+search would leave workers idle, one dead worker would end the sweep, and Ctrl-C would kill trials before they saved.
+"""
+
+from __future__ import annotations
+
+import _thread
+import logging
+import os
+import signal
+import subprocess
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from seqexp import interrupts, terminal
+from seqexp.components import find_modules_in, typed
+from seqexp.errors import RunError, UserError
+from seqexp.messages import log
+from seqexp.tracking.settings import PASSWORD_VARIABLE
+from seqexp.tracking.store import Store
+
+_THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_CREDENTIALS = (PASSWORD_VARIABLE, "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
+
+
+class Workers(ABC):
+    @abstractmethod
+    def count(self) -> int:
+        """How many calls can run at once."""
+
+    @abstractmethod
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]: ...
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Have the running trials save a checkpoint and end."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def start_workers(launcher: Mapping[str, Any], store: Store, folders: Sequence[str], most: int | None) -> Workers:
+    """`launcher` is Hydra's `hydra.launcher`. No more than `most` trials will ever run at once."""
+    kind = launcher["_target_"].rpartition(".")[2]
+    if kind == "BasicLauncher":
+        return InProcess()
+    if kind == "JoblibLauncher":
+        return Processes(typed(_Joblib, {"n_jobs": launcher["n_jobs"]}, "hydra.launcher").n_jobs, folders, most)
+    if kind == "RayLauncher":
+        return Cluster(launcher["ray"]["init"] or {}, launcher["ray"]["remote"] or {}, store, folders)
+    raise UserError(f"hydra/launcher: seqexp cannot use a {kind}. Choose from basic, joblib, ray.")
+
+
+class InProcess(Workers):
+    def count(self) -> int:
+        return 1
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(function(*arguments))
+        return future
+
+    def interrupt(self) -> None:
+        """The trial has had the signal itself."""
+
+    def close(self) -> None:
+        """There is nothing to end."""
+
+
+@dataclass(frozen=True)
+class _Joblib:
+    n_jobs: int
+
+    def __post_init__(self) -> None:
+        if not self.n_jobs:
+            raise UserError("hydra.launcher.n_jobs=0: give the number of workers, or -1 for one on each core or GPU.")
+
+
+class Processes(Workers):
+    """A pool of one process for each worker, so that each has its own environment, and dies alone."""
+
+    def __init__(self, n_jobs: int, folders: Sequence[str], most: int | None) -> None:
+        from multiprocessing import Pipe
+
+        from joblib import cpu_count
+
+        cores, gpus = cpu_count(), visible_gpus()
+        wanted = n_jobs if n_jobs > 0 else max((len(gpus) or cores) + 1 + n_jobs, 1)
+        self.environments = shares(min(wanted, most or wanted), cores, gpus)
+        self.folders = tuple(folders)
+        self.watched, self.lifeline = Pipe(duplex=False)
+        self.pools: dict[int, Any] = {}
+        self.calls: dict[int, Future[Any]] = {}
+
+    def count(self) -> int:
+        return len(self.environments)
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+        free = next(index for index in range(self.count()) if index not in self.calls or self.calls[index].done())
+        if free in self.pools:
+            with suppress(BrokenProcessPool):
+                self.calls[free] = self.pools[free].submit(_call, function, *arguments)
+                return self.calls[free]
+        given = (self.watched, self.folders, os.getpid())
+        self.pools[free] = ProcessPoolExecutor(1, initializer=_settle_in, initargs=given, env=self.environments[free])
+        self.calls[free] = self.pools[free].submit(_call, function, *arguments)
+        return self.calls[free]
+
+    def interrupt(self) -> None:
+        self.lifeline.close()
+
+    def close(self) -> None:
+        for pool in self.pools.values():  # a worker holds nothing by now, and TensorFlow is slow to unload
+            pool.shutdown(kill_workers=True)
+        self.lifeline.close()
+        self.watched.close()
+
+
+def shares(workers: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]]:
+    """Each worker's environment. All get the same number of threads, so that a trial's result is the same on any."""
+    threads = {name: os.environ.get(name) or str(max(cores // workers, 1)) for name in _THREAD_VARIABLES}
+    return [threads | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}) for index in range(workers)]
+
+
+def visible_gpus() -> list[str]:
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name.strip() for name in chosen.split(",") if name.strip() not in ("", "-1")]
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout.split()
+    return []
+
+
+_busy = threading.Event()
+
+
+def _settle_in(lifeline: Any, folders: Sequence[str], driver: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches idle workers too
+    find_modules_in(folders)
+    threading.Thread(target=_watch, args=(lifeline, psutil.Process(driver)), daemon=True).start()
+
+
+def _watch(lifeline: Any, driver: psutil.Process) -> None:
+    """The line closes when the driver is interrupted, or dies. Then stop the trial, and do not outlive the driver."""
+    with suppress(EOFError, OSError):
+        lifeline.recv()
+    while _busy.is_set() or (driver.is_running() and os.getppid() == driver.pid):
+        time.sleep(0.2)
+        if _busy.is_set() and not interrupts.received():  # a second signal would not let it save
+            _thread.interrupt_main(signal.SIGTERM)
+    os._exit(1)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Side by side, trials keep their progress to themselves, and the driver says when each starts and ends."""
+    terminal.speak()
+    log.setLevel(logging.WARNING)
+    with interrupts.handled():
+        _busy.set()
+        try:
+            return function(*arguments)
+        finally:
+            _busy.clear()
+
+
+class Cluster(Workers):
+    def __init__(
+        self, init: Mapping[str, Any], remote: Mapping[str, Any], store: Store, folders: Sequence[str]
+    ) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        import ray
+
+        self.ray, self.needs = ray, {"CPU": remote.get("num_cpus", 1), "GPU": remote.get("num_gpus", 0)}
+        self.ours = not ray.is_initialized()
+        if (init.get("address") or os.environ.get("RAY_ADDRESS", "local")) != "local" and not store.is_server:
+            raise UserError(
+                f"The workers of a Ray cluster cannot reach {store.uri}. Start `mlflow server` where they can, and "
+                "give its address as tracking.uri."
+            )
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            if self.ours:
+                ray.init(**{"logging_level": logging.ERROR, **init})
+            self.remote = ray.remote(**remote)(_call_remotely) if remote else ray.remote(_call_remotely)
+        except (ConnectionError, ValueError, TypeError, RuntimeError) as error:
+            raise UserError(f"Cannot use Ray: {error} Check hydra.launcher.ray.") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once
+        # In the call, and not in Ray's runtime_env, which Ray writes to its logs.
+        self.credentials = {name: os.environ[name] for name in _CREDENTIALS if name in os.environ}
+        self.folders = () if (init.get("runtime_env") or {}).get("working_dir") else tuple(folders)
+        self.calls: dict[Future[Any], Any] = {}
+
+    def count(self) -> int:
+        def room(resources: Mapping[str, float]) -> int:
+            return int(min((resources.get(kind, 0) / need for kind, need in self.needs.items() if need), default=1))
+
+        return max(sum(room(node["Resources"]) for node in self.ray.nodes() if node["Alive"]), 1)
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        threads = max(int(self.needs["CPU"]), 1)
+        reference = self.remote.remote(self.credentials, threads, self.folders, function, arguments)
+        future: Future[Any] = Future()
+        reference.future().add_done_callback(lambda done: _unwrap(done, future))
+        self.calls = {call: held for call, held in self.calls.items() if not call.done()} | {future: reference}
+        return future
+
+    def interrupt(self) -> None:
+        for reference in self.calls.values():
+            self.ray.cancel(reference)
+
+    def close(self) -> None:
+        if self.ours:
+            self.ray.shutdown()
+
+
+def _call_remotely(
+    credentials: Mapping[str, str], threads: int, folders: Sequence[str], function: Callable[..., Any], arguments: Any
+) -> tuple[Any, UserError | None]:
+    os.environ.update({name: os.environ.get(name) or str(threads) for name in _THREAD_VARIABLES} | dict(credentials))
+    if folders and os.path.isdir(folders[0]):  # the driver's working folder, where this node has it too
+        os.chdir(folders[0])
+    find_modules_in([os.getcwd(), *folders])
+    try:
+        return _call(function, *arguments), None
+    except UserError as error:  # raised, it would come back with Ray's traceback in its message
+        return None, error
+
+
+def _unwrap(done: Future[Any], future: Future[Any]) -> None:
+    if error := done.exception():
+        future.set_exception(RunError(str(error)))
+    elif mistake := done.result()[1]:
+        future.set_exception(mistake)
+    else:
+        future.set_result(done.result()[0])

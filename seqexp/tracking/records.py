@@ -1,0 +1,128 @@
+"""What the store knows of many runs. It is all that a sweep's driver and workers share, and all that outlives them."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from seqexp.errors import RunError
+from seqexp.tracking.run import Run, StoreLost
+from seqexp.tracking.server import HOST, USUAL_PORT
+from seqexp.tracking.settings import redact
+from seqexp.tracking.store import Store, charts_link
+
+T = TypeVar("T")
+
+TRIAL_TAG = "seqexp.trial"
+"""A digest of the trial's config."""
+DRAWN_TAG = "seqexp.drawn"
+"""What a search drew for the trial, as JSON."""
+ELAPSED_TAG = "seqexp.elapsed"
+"""The seconds that its search had used when the trial ended."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """A run, as it was when it was looked up."""
+
+    run: Run
+
+    @property
+    def id(self) -> str:
+        return self.run.id
+
+    @property
+    def status(self) -> str:
+        return self.run.record.info.status
+
+    @property
+    def experiment_id(self) -> str:
+        return self.run.record.info.experiment_id
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.run.tags
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        return self.run.record.data.params
+
+    @property
+    def pruned(self) -> bool:
+        return self.tags.get("pruned") == "true"
+
+    @property
+    def complete(self) -> bool:
+        return self.status == "FINISHED" and not self.pruned
+
+    @property
+    def objective(self) -> str:
+        return self.tags.get("objective", "")
+
+    def score(self, metric: str) -> float | None:
+        """The metric's last value, but for `valid/*` its value at the run's best point."""
+        metrics = self.run.record.data.metrics
+        value = metrics.get(re.sub("^valid/", "best/", metric), metrics.get(metric))
+        return value if value is not None and math.isfinite(value) else None
+
+    def curve(self, metric: str) -> dict[int, float]:
+        """By step, in order."""
+        return dict(sorted((point.step, point.value) for point in self.run.client.get_metric_history(self.id, metric)))
+
+    def discard(self) -> None:
+        """Move it to MLflow's deleted runs, from where it can be restored."""
+        self.run.client.delete_run(self.id)
+
+    def forget_error(self) -> None:
+        if "error" in self.run.client.get_run(self.id).data.tags:
+            self.run.client.delete_tag(self.id, "error")
+
+
+def sweep_records(store: Store, sweep: str, trial: str | None = None, experiment_id: str | None = None) -> list[Record]:
+    """The sweep's runs, the earliest first. `trial` is a value of TRIAL_TAG."""
+    condition = _named(sweep) + (f" and tags.`{TRIAL_TAG}` = '{trial}'" if trial else "")
+    records = [_record(store, found) for found in store.search(condition)]
+    return [r for r in records[::-1] if r.tags["sweep"] == sweep and experiment_id in (None, r.experiment_id)]
+
+
+def latest_sweeps(store: Store) -> list[str]:
+    """Their names, the latest first."""
+    return list(dict.fromkeys(found.data.tags["sweep"] for found in store.search("tags.sweep LIKE '%'", limit=200)))
+
+
+def how_to_see(store: Store, sweep: str, experiment_id: str) -> str:
+    server = store.uri if store.is_server else f"http://{HOST}:{USUAL_PORT}"
+    link = f"{charts_link(server, experiment_id)}&searchFilter={quote(_named(sweep))}"
+    return link if store.is_server else f"start {store.how_to_see(experiment_id)} and open\n  {link}"
+
+
+def patiently(store: Store, ask: Callable[[], T]) -> T:
+    """`ask()`, again and again through an outage of up to `tracking.outage_seconds`."""
+    deadline = time.monotonic() + store.settings.outage_seconds
+    while True:
+        try:
+            return ask()
+        except RunError:
+            raise
+        except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
+            if time.monotonic() > deadline:
+                reason = redact(str(error).strip().split("\n")[0])[:300]
+                raise StoreLost(
+                    f"The tracking store was out for {store.settings.outage_seconds:g} s: {reason}"
+                ) from None
+            time.sleep(1)
+
+
+def _record(store: Store, found: Any) -> Record:
+    return Record(Run(store.client, found, store.settings.outage_seconds))
+
+
+def _named(sweep: str) -> str:
+    """MLflow's filters cannot escape a quote, so a wildcard stands for whatever is not plain."""
+    pattern = re.sub(r"[^A-Za-z0-9_.-]+", "%", sweep)
+    return f"tags.sweep {'=' if pattern == sweep and '%' not in sweep else 'LIKE'} '{pattern}'"
