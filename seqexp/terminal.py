@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -24,11 +25,11 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         # Looked up each time: a progress bar swaps the streams, to keep lines above itself.
-        print(
-            ("warning: " if warning else "") + redact(record.getMessage()),
-            file=sys.stderr if warning else sys.stdout,
-            flush=True,
-        )
+        stream = sys.stderr if warning else sys.stdout
+        try:
+            print(("warning: " if warning else "") + redact(record.getMessage()), file=stream, flush=True)
+        except BrokenPipeError:  # the reader has left, as `head` does, which is no reason to fail
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def speak() -> None:
