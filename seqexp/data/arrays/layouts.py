@@ -67,7 +67,9 @@ def lay_out(content: Any, name: str) -> Layout:
         raise UserError(f"{name} has the shape {array.shape}, which holds no sequence. {_LAYOUTS}")
     if array.ndim == 3:
         _check_count(len(array), name)
-        return Layout(list(array), f"[N,T,F] = {list(array.shape)}")
+        padded = np.count_nonzero(np.isnan(array[:, -1]).all(axis=1))
+        hint = f" ({padded:,} end in NaN, which is read as missing values: if it is padding, save an object array)"
+        return Layout(list(array), f"[N,T,F] = {list(array.shape)}{hint if padded else ''}")
     array = array.reshape(len(array), -1)
     hint = " (if each row is a sequence, save it as [N,T,1])" if array.shape[1] > 16 else ""
     return Layout([array], f"one sequence, [T,F] = {list(array.shape)}{hint}", single=True)

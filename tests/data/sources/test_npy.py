@@ -87,6 +87,11 @@ def test_every_pickle_protocol_is_read(protocol):
     assert first.tolist() == second.tolist() == twice.tolist() and third.shape == (0, 2)
 
 
+def test_nan_at_the_end_of_dense_sequences_is_pointed_out():
+    dataset = Npy(train=saved(np.array([[[1], [np.nan]], [[1], [2]]])), **WHOLE).read("auto")
+    assert list(map(len, dataset.train)) == [2, 2] and "1 end in NaN" in dataset.notes[0]
+
+
 def test_a_dense_file_is_mapped_and_not_copied():
     (sequence,) = Npy(train=saved(ramp(5000, 3)), features=[1, 2], **WHOLE).read("auto").train
     np.load("x.npy", mmap_mode="r+")[4000, 1] = -7
