@@ -7,6 +7,8 @@ defaults:
 
 run: null
 split: test
+arithmetic: float32
+adapt: null
 
 # null keeps the run's own.
 data:

@@ -4,6 +4,8 @@
     python -m seqexp.evaluate run=last split=valid
     python -m seqexp.evaluate run=last data.test=other.txt
     python -m seqexp.evaluate run=last carry=stateless batching.window=10
+    python -m seqexp.evaluate run=last adapt=cache
+    python -m seqexp.evaluate run=last arithmetic=device
 
 In MLflow the scores are logged beside the run's own, under a name that says what was changed.
 """

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from seqexp.config import Config
 from seqexp.data.dataset import Dataset, checksum
@@ -13,6 +13,7 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import window_warnings
 from seqexp.errors import UserError
+from seqexp.formats.vendor_weights import names_a_file, read_layers
 from seqexp.inference.saved import Saved, misfit
 from seqexp.messages import log
 from seqexp.training.checkpoint import Arrays
@@ -31,9 +32,11 @@ class Prepared:
 
 
 @contextmanager
-def prepared(config: Config, encoding: Encoding | None = None) -> Iterator[Prepared]:
+def prepared(
+    config: Config, encoding: Encoding | None = None, given: Mapping[str, Any] | None = None
+) -> Iterator[Prepared]:
     """Read and check the data, without TensorFlow. `encoding` is that of the run that this one goes on from."""
-    dataset = config.source.read(config.task.name)
+    dataset = config.read(given)
     try:
         for note in dataset.notes:
             log.info(note)
@@ -67,6 +70,8 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
     """What `init_from` names, if anything."""
     if not config.keys.init_from:
         return None, {}
+    if names_a_file(config.keys.init_from):
+        return None, read_layers(config.keys.init_from, config.values["cell"], config.model.layers)
     saved = Saved.open(config.keys.init_from, config.tracking, config.keys.trust, key="init_from")
     return saved.encoding, saved.weights
 
@@ -81,9 +86,13 @@ def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) 
     seed, batching = config.keys.seed, config.batching
     model = Model(config.model, config.cell, data.encoding, config.carry.initial == "learned", seed)
     if weights:
+        others = [name for name in model.weights if name not in weights and names_a_file(str(config.keys.init_from))]
+        weights = weights | {name: model.weights[name].numpy() for name in others}
         if problem := misfit({name: tuple(weight.shape) for name, weight in model.weights.items()}, weights):
             raise UserError(f"init_from={config.keys.init_from}: {problem}. Give the cell and model keys that it had.")
         model.set_weights(weights)
+        if others:
+            log.warning(f"init_from gave only the layers. These keep their initial values: {', '.join(others)}.")
     scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes)
     return Loop(TrainStep(model, config.optim, seed, precision), data.feed, scorer, data.dataset, config.trainer)
 

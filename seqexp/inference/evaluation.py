@@ -19,6 +19,8 @@ class Evaluation(RunRequest):
     """The keys of `evaluate`."""
 
     split: Literal["train", "valid", "test"] = "test"
+    arithmetic: Literal["float32", "device"] = "float32"
+    adapt: Literal["cache", "dynamic"] | None = None
     carry: dict[str, Any] | None = None
     data: dict[str, str | None] = field(default_factory=dict)
     batching: dict[str, Any] = field(default_factory=dict)
@@ -32,10 +34,22 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     config = _with_carry(saved.config.changed(changes), request.carry)
     config.carry.check(Setting(config.batching.window, saved.encoding.end_of_sentence))
     config.check_trust("cell")
+    if request.adapt and not (saved.encoding.vocabulary and request.arithmetic == "float32"):
+        raise UserError(f"adapt={request.adapt} is for a language model, in float32. Leave it out.")
     sequences = _sequences(saved, request)
-    metrics = saved.scorer(config).score(sequences)
+    tuning = saved.splits("valid")["valid"] if request.adapt else []
+    scorer = saved.scorer(config)
+    if request.arithmetic == "device":
+        from seqexp.nn.device import device_multiply
+
+        scorer.multiply, changes["arithmetic"] = device_multiply(scorer.model.cell), "device"
+    metrics = scorer.score(sequences)
     if not metrics:
         raise UserError(f"{request.data.get('test') or request.split} holds no target to score. Give data with labels.")
+    if request.adapt:
+        from seqexp.inference.adaptation import adapted_metrics
+
+        metrics |= adapted_metrics(request.adapt, scorer, tuning[0], sequences[0])
     changed = [f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items()]
     changed += [f"carry_{carry_name}"] if carry_name else []
     changed += [f"data_{Path(path).name}"] if (path := request.data.get("test")) else []

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqexp.nn.cell import Cell, Product, State, Step, Weight
+    from seqexp.nn.dynamic_gru_v2 import DynamicGRUV2
 
-__all__ = ["Cell", "Product", "State", "Step", "Weight"]
+__all__ = ["Cell", "DynamicGRUV2", "Product", "State", "Step", "Weight"]
 
-_HOMES = dict.fromkeys(["Cell", "Product", "State", "Step", "Weight"], "cell")
+_HOMES = dict.fromkeys(["Cell", "Product", "State", "Step", "Weight"], "cell") | {"DynamicGRUV2": "dynamic_gru_v2"}
 
 
 def __getattr__(name: str) -> Any:

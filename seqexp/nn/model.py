@@ -15,7 +15,7 @@ from seqexp.nn.cell import Cell, Multiply, State, Weight, shared
 from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.heads import Classes, Head, Numbers, Tokens
 from seqexp.nn.products import flat, like_window
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.runtime import Tensor, start_quietly, tf
 from seqexp.nn.scan import compiled_scan, scan
 from seqexp.nn.settings import ModelSettings
 
@@ -51,6 +51,7 @@ class Model:
     def __init__(
         self, settings: ModelSettings, cell: Cell, encoding: Encoding, learned_initial: bool = False, seed: int = 0
     ) -> None:
+        start_quietly()
         self.settings, self.cell, self.encoding, self.learned_initial = settings, cell, encoding, learned_initial
         rng, scale = np.random.default_rng(seed), settings.init_scale or settings.hidden**-0.5
         self.weights: dict[str, tf.Variable] = {

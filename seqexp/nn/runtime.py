@@ -11,11 +11,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TypeAlias
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+if "tensorflow" not in sys.modules:  # else it is the user's, with their settings
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 
@@ -41,11 +43,16 @@ def _held_back_stderr() -> Iterator[None]:
 with _held_back_stderr():
     import tensorflow as tf
 
-    tf.get_logger().setLevel(logging.ERROR)
-    tf.config.list_physical_devices()
-    # XLA announces its first compilation, so let that happen here.
-    with suppress(tf.errors.OpError):
-        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+
+@cache
+def start_quietly() -> None:
+    """Not at import: once TensorFlow has started, its user can no longer choose its devices and threads."""
+    with _held_back_stderr():
+        tf.get_logger().setLevel(logging.ERROR)
+        tf.config.list_physical_devices()
+        # XLA announces its first compilation, so let that happen here.
+        with suppress(tf.errors.OpError):
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
 
 
 def thread_count() -> int:
@@ -73,4 +80,4 @@ def be_deterministic() -> None:
 Tensor: TypeAlias = Any
 """A tf.Tensor. A name's ending gives its shape: T steps, B lanes, H units, G projected, F features, K outputs."""
 
-__all__ = ["Tensor", "be_deterministic", "keep_freed_memory", "tf", "thread_count"]
+__all__ = ["Tensor", "be_deterministic", "keep_freed_memory", "start_quietly", "tf", "thread_count"]

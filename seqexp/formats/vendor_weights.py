@@ -1,0 +1,176 @@
+"""Read the vendor's four weights of `DynamicGRUV2` from an .npz or a TensorFlow checkpoint."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqexp.errors import UserError
+from seqexp.messages import log
+
+Arrays = dict[str, np.ndarray]
+NAMES = ("weight_input", "weight_hidden", "bias_input", "bias_hidden")
+SCOPE = "dynamicgruv2"
+ORDER = "gate_order"
+"""Our own exports record it under this name. The vendor's files do not."""
+EXPORTED = "weights.npz"
+CELL = "seqexp.nn.cells.DynamicGRUV2Cell"
+
+_ENDING = re.compile(rf"(.*?)[/._]?({'|'.join(NAMES)})(?::0|/\.ATTRIBUTES/VARIABLE_VALUE)?")
+_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+
+
+def reorder(weights: Arrays, given: str, wanted: str) -> Arrays:
+    """`weights`, whose last axis holds a block for each letter of `given`, with the blocks as in `wanted`."""
+    blocks = {name: np.split(weight, len(given), axis=-1) for name, weight in weights.items()}
+    return {name: np.concatenate([own[given.index(gate)] for gate in wanted], -1) for name, own in blocks.items()}
+
+
+def names_a_file(reference: str) -> bool:
+    """Whether `init_from` is a path. Whatever could be a run's id is taken for that."""
+    if re.fullmatch(r"last|[0-9a-fA-F]+", reference):
+        return False
+    return bool(re.search(r"[/\\.:]", reference)) or _exists(reference)
+
+
+def read_layers(reference: str, cell: Mapping[str, Any], layers: int) -> Arrays:
+    """What `init_from=PATH` or `init_from=PATH:SCOPE,SCOPE` holds, for a model whose `cell` has these keys."""
+    if cell.get("_target_") != CELL:
+        raise UserError(
+            f"init_from={reference}: a file gives the weights of the vendor's DynamicGRUV2, which would mean something "
+            "else in this cell. Add cell=dynamic_gru_v2, or name a run."
+        )
+    if (gate_order := cell.get(ORDER, "zrh")) not in ("zrh", "rzh"):
+        raise UserError(f"cell.gate_order={gate_order}: it should be 'zrh' or 'rzh'.")
+    path, _, scopes = reference.rpartition(":")
+    if _exists(reference) or not _exists(path):
+        path, scopes = reference, ""
+    operators = read_operators(path, gate_order, scopes.split(",") if scopes else [])
+    if len(operators) != layers:
+        choose = f", or choose {layers} with init_from={path}:SCOPE,SCOPE" if len(operators) > layers else ""
+        raise UserError(
+            f"init_from={reference} holds {len(operators)} of the vendor's operators ({', '.join(operators)}), and the "
+            f"model has {layers}, one a layer. Set model.layers={len(operators)}{choose}."
+        )
+    log.info(f"From {path}: {', '.join(f'layer{layer} is {scope}' for layer, scope in enumerate(operators))}.")
+    return {f"layer{layer}/{name}": own[name] for layer, own in enumerate(operators.values()) for name in NAMES}
+
+
+def read_operators(path: str | os.PathLike[str], gate_order: str, scopes: Sequence[str] = ()) -> dict[str, Arrays]:
+    """Each operator's weights by its scope, as float32 in `gate_order`. `scopes` picks some, in their order."""
+    with _opened(path) as (keys, read):
+        found = _by_scope(keys)
+        if not found:
+            raise UserError(
+                f"{path} holds no weight whose name ends in {', '.join(NAMES)}. It has: {_some(keys) or 'nothing'}."
+            )
+        chosen = [_choose(found, scope, path) for scope in scopes] or list(found)
+        operators = {scope: {name: read(key) for name, key in found[scope].items()} for scope in chosen}
+        stored = str(read(ORDER).astype(str)) if ORDER in keys else gate_order
+    if stored not in ("zrh", "rzh"):
+        raise UserError(f"{path} records the gate order {stored[:20]}. Save it as the text zrh or rzh.")
+    if ORDER not in keys:
+        log.info(f"{path} does not record its gate order. It is read as {gate_order}.")
+    return {scope: reorder(_checked(own, f"{path}, {scope}"), stored, gate_order) for scope, own in operators.items()}
+
+
+def _by_scope(keys: Iterable[str]) -> dict[str, dict[str, str]]:
+    """The keys of each operator's weights. Scopes are sorted with their numbers as numbers: gru_2, then gru_10."""
+    found: dict[str, dict[str, str]] = {}
+    for key in keys:
+        match = _ENDING.fullmatch(key.replace(".S", "/"))  # how tf.train.Checkpoint writes a slash in a name
+        if match and not match[1].endswith("dynamicaugru"):  # another operator, whose weights have the same names
+            found.setdefault(match[1] or "(no scope)", {})[match[2]] = key
+
+    def rank(scope: str) -> list[str]:
+        return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in scope.split("/")]
+
+    # Some other layer may well have a weight_input. Only where no operator is whole is that worth an error.
+    whole = [scope for scope, own in found.items() if len(own) == len(NAMES) or scope.endswith(SCOPE)]
+    return {scope: found[scope] for scope in sorted(whole or found, key=rank)}
+
+
+def _choose(found: Iterable[str], wanted: str, path: object) -> str:
+    matches = [scope for scope in found if scope == wanted] or [s for s in found if f"/{wanted}/" in f"/{s}/"]
+    if len(matches) != 1:
+        raise UserError(f"{path} has {len(matches)} operators in the scope {wanted}. Choose from {_some(found)}.")
+    return matches[0]
+
+
+def _checked(weights: Arrays, owner: str) -> Arrays:
+    if lacking := [name for name in NAMES if name not in weights]:
+        raise UserError(f"{owner} lacks {', '.join(lacking)}. Save all four weights.")
+    shapes = {name: weights[name].shape for name in NAMES}
+    inputs, size = ((*shapes[name], 0)[0] for name in NAMES[:2])
+    if not inputs * size or [*shapes.values()] != [(inputs, 3 * size), (size, 3 * size), (3 * size,), (3 * size,)]:
+        raise UserError(
+            f"{owner} has the shapes {shapes}, and the vendor's are [I,3H], [H,3H], [3H] and [3H]. "
+            "Matrices from PyTorch or ONNX must be transposed."
+        )
+    for name, weight in weights.items():
+        if not (np.can_cast(weight.dtype, np.float64) and np.all(abs(weight) <= np.finfo(np.float32).max)):
+            raise UserError(f"{owner}: {name} ({weight.dtype}) is not all finite numbers. Save the weights again.")
+    return {name: weights[name].astype(np.float32) for name in NAMES}
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[[str], np.ndarray]]]:
+    """The names in the file, and a way to read each. No code in it runs."""
+    try:
+        file = _locate(path)
+        if os.path.isfile(f"{file}.index"):
+            from seqexp.nn.runtime import tf
+
+            reader = tf.train.load_checkpoint(str(file))
+            yield list(reader.get_variable_to_shape_map()), lambda key: np.asarray(reader.get_tensor(key))
+        else:
+            with file.open("rb") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as archive:
+                yield archive.files, lambda key: np.asarray(archive[key])
+    except UserError:
+        raise
+    except Exception as error:  # zipfile, NumPy and TensorFlow have dozens of ways to say that the bytes are wrong
+        reason = " ".join(str(error).split())[:200].rstrip(".")
+        raise UserError(
+            f"Cannot read {path} as an .npz of plain arrays or a TensorFlow checkpoint: {reason}. Copy it again."
+        ) from None
+
+
+def _locate(path: str | os.PathLike[str]) -> Path:
+    """An .npz, or a checkpoint's prefix: from that, from one of its files, or from its folder."""
+    if not _exists(os.fspath(path)):
+        raise UserError(f"There is no file or checkpoint {path}. Check the path; it starts from {os.getcwd()}.")
+    file = Path(path).expanduser().absolute()
+    if os.path.isfile(f"{file}.index"):
+        return file
+    if not file.is_dir() and file.name != "checkpoint":
+        if _PART.search(file.name) and not os.path.isfile(_PART.sub(".index", str(file))):
+            raise UserError(f"{path} is part of a checkpoint whose .index file is missing. Copy that too.")
+        return Path(_PART.sub("", str(file)))
+    folder = file if file.is_dir() else file.parent
+    if (folder / EXPORTED).is_file():
+        return folder / EXPORTED
+    prefixes = [index.with_suffix("") for index in (*folder.glob("*.index"), *folder.glob("variables/*.index"))]
+    if len(prefixes) > 1 and (folder / "checkpoint").is_file():
+        from seqexp.nn.runtime import tf
+
+        # By its name alone: the path is often that of the machine that wrote it.
+        latest = re.split(r"[/\\]", tf.train.get_checkpoint_state(str(folder)).model_checkpoint_path)[-1]
+        prefixes = [prefix for prefix in prefixes if prefix.name == latest] or prefixes
+    if len(prefixes) != 1:
+        raise UserError(f"The folder {path} holds {len(prefixes)} checkpoints. Name one, or an .npz file.")
+    return prefixes[0]
+
+
+def _exists(path: str) -> bool:
+    return bool(path) and any(os.path.exists(os.path.expanduser(path) + ending) for ending in ("", ".index"))
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(name[:80] for name in names[:12]) + (", ..." if len(names) > 12 else "")
