@@ -80,6 +80,8 @@ def test_f5_a_guess_that_keeps_the_order_is_warned_of_and_never_makes_a_grid():
         ("Date,Time,x|31/01/2024,18.00.00,2|30/01/2024,06.00.00,1", {"time": ["Date", "Time"]}),
         ("y,m,d,h,x|2024,1,31,18,2|2024,1,30,6,1", {"time": ["y", "m", "d", "h"]}),
         ("t,x|1706724000,2|1706594400,1", {"time": "t", "time_format": "unix"}),
+        ("t,x|24/01/31 6 PM,2|24/01/30 6 AM,1", {"time": "t", "time_format": "%y/%m/%d"}),
+        ("t,x|18h 031 2024,2|06h 030 2024,1", {"time": "t", "time_format": "%Hh %j %Y"}),
         ("t,x|45322.75,2|45321.25,1", {"time": "t", "time_format": "excel"}),
         ("t,x|2024-01-31T13:00-05:00,2|2024-01-30T02:00-04:00,1", {"time": "t"}),
     ],
@@ -97,6 +99,7 @@ def test_times_come_from_several_columns_counts_and_zones(rows, settings):
         ("t,x|2024-01-30,1|,2|2024-03-01,3", {}, "line 3.*time is missing"),
         ("t,x|2024-01-30 10:00,1|2024-01-30 11:00Z,2", {}, "line 3.*time zone"),
         ("t,x|13/01/2024,1|14/01/2024,1|01/15/2024,2", {}, "line 4"),
+        ("t,x|28/02/24,1|30/02/24,2|01/03/24,3", {}, "data.time_format"),
         ("t,x|23:00,1|00:00,2|01:00,3", {}, "line 3.*no date"),
         ("t,x|1,1|2,2", {"interval": "1h"}, "plain numbers"),
         ("t,x|2024-01-30,1|2024-01-31,2", {"interval": "1m"}, "not a span of time"),
@@ -252,10 +255,8 @@ def test_a_short_new_file_is_spelled_as_the_training_data_was(caplog):
     assert "as the training data has it" in caplog.text
 
 
-def test_nasas_raw_file_is_read_as_it_is():
-    raw = Path(__file__).parents[4] / "shared/data/cmapss/train_FD001.txt"
-    if not raw.exists():
-        pytest.skip("NASA's C-MAPSS files are not in ../shared/data")
+def test_nasas_raw_file_is_read_as_it_is(shared_data):
+    raw = shared_data / "cmapss/train_FD001.txt"
     dataset = Table(train=str(raw), id="0", time="f1", **WHOLE).read("auto")
     assert len(dataset.train) == 100
     np.testing.assert_array_equal(np.concatenate([one.values for one in dataset.train]), np.loadtxt(raw)[:, 2:])

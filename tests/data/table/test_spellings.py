@@ -81,7 +81,7 @@ SAME = {
     "crcrlf": CLEAN.replace("\n", "\r\r\n"),
     "no last newline": CLEAN.rstrip(),
     "gzip": gzip.compress(CLEAN.encode()),
-    "unix offset": table(time=lambda at: f"{at + timedelta(hours=5.5):%Y-%m-%dT%H:%M}+05:30"),
+    "offset from UTC": table(time=lambda at: f"{at + timedelta(hours=5.5):%Y-%m-%dT%H:%M}+05:30"),
     **{codec: CLEAN.encode(codec) for codec in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
     **{
         pattern: dated(pattern)
@@ -172,6 +172,7 @@ def test_f4_small_tables_lose_no_row_and_gain_none(read, text, features, values)
         (CLEAN.replace("B2", '"B\n2"', 1).replace("21.0", "?1.5"), 'line 5, column "temp"'),
         (CLEAN.replace("20.5", "?1.5"), 'line 2, column "temp"'),
         (CLEAN.replace("1200.5", "ERR"), 'line 13, column "flow"'),
+        ("m,x\na,1\nb,2\na,3\nb,ERR\n", 'line 5, column "x"'),
         ("?1.5,2\n3,4\n5,6\n", 'line 1, column "f0"'),
         ("a\n?1.5\n2\n3\n", 'line 2, column "a"'),
         ("a\n1\n2\n?1.5\n", 'line 4, column "a"'),
@@ -211,6 +212,10 @@ def test_settings_overrule_detection(read):
     assert read("Насос,b\n1,2\n3,4\n".encode("cp1251"), encoding="cp1251").features == ("Насос", "b")
 
 
+def test_a_lone_thousands_mark_is_not_believed_quietly(read):
+    assert '"1.234" was read as 1234' in read("a;b\n1,5;1\n1.234;2\n2,5;3\n").warnings[0]
+
+
 def test_a_last_line_that_was_cut_short_is_skipped_with_a_warning(read):
     dataset = read(CLEAN + "B2,2024-02-05 10:00:00,2", id="machine", time="ts")
     assert_clean(dataset)
@@ -242,7 +247,7 @@ def test_a_compressed_file_that_would_not_fit_is_refused(read, monkeypatch, kind
     elif kind == "parquet rows":
         content = pd.DataFrame({"a": np.zeros(3_000_000, np.int8)}).to_parquet()
     else:
-        content = pd.DataFrame({"a": pd.Categorical(["x" * 100_000] * 100_000)}).to_parquet()
+        content = pd.DataFrame({"a": pd.Categorical(["x" * 10_000] * 3_000)}).to_parquet()
     assert len(content) < 500_000
     with pytest.raises(UserError, match="once expanded, would take"):
         read(content)

@@ -50,7 +50,7 @@ class Row(NamedTuple):
 
 
 def is_comment(cell: str) -> bool:
-    return cell.startswith(("#", "```")) and not cell.startswith(("#N/A", "#DIV", "#VALUE", "#REF", "#NUM", "#NAME"))
+    return re.match(r"```|#(?!\d|N/A|DIV|VALUE|REF|NUM|NAME)", cell) is not None
 
 
 def is_value(cell: str) -> bool:
@@ -180,7 +180,7 @@ class Layout:
             return True
         if self.separator == SPACES and len(words) > max(values, 1):
             return True
-        sentence = row.is_comment or " " in label or not any(map(str.isdigit, label))
+        sentence = row.is_comment or " " in label or (row.used == place + 1 and not any(map(str.isdigit, label)))
         return sentence and not any(map(is_value, row.cells)) and bool(self.value_columns)
 
     def _is_word(self, cell: str) -> bool:

@@ -56,6 +56,7 @@ class Numbers:
 
     def __init__(self, sheet: Sheet, source: Table, findings: Findings) -> None:
         self.sheet, self.source, self.findings = sheet, source, findings
+        self.grouped: list[str] = []  # the cells with a thousands mark, in the column read last
         self.markers = MISSING | {marker.strip().casefold() for marker in source.listed("missing")}
         values = (
             parse_number(marker, mark) for marker in source.listed("missing") for mark in ".,"[: 1 + ("," in marker)]
@@ -102,10 +103,17 @@ class Numbers:
             if bad.sum() > 1:
                 cure += f" The column has {bad.sum():,} such cells; data.features can leave it out."
             raise self.sheet.fault(row, name, f"{quoted(text)} {problem}.\n{cure}")
+        if self.grouped and not self.source.decimal and all(re.match(_UNCLEAR, text) for text in self.grouped):
+            self.findings.warnings.append(
+                f"{self.sheet.name}, column {quoted(name)}: {quoted(self.grouped[0])} was read as "
+                f'{parse_number(self.grouped[0], mark):g}, since other numbers have the decimal mark "{mark}". '
+                "Correct it, or set data.decimal to confirm."
+            )
         return values
 
     def _floats(self, name: str, mark: str) -> tuple[np.ndarray, np.ndarray]:
         """The values, and which cells hold neither a usable number nor a marker."""
+        self.grouped.clear()
         parts = [self._chunk(chunk, mark) for chunk in self.sheet.columns[name].chunks]
         values, bad = np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
         for marker in self.marker_values:
@@ -133,6 +141,8 @@ class Numbers:
         rest = pc.dictionary_encode(cells.filter(~easy).fill_null(""))
         texts, codes = rest.dictionary.to_pylist(), rest.indices.to_numpy()
         parsed = [math.nan if text.strip().casefold() in self.markers else parse_number(text, mark) for text in texts]
+        other = ".,".replace(mark, "")
+        self.grouped += [text for text in texts if other in text and text.strip().casefold() not in self.markers]
         values[~easy] = np.array(parsed, float)[codes]
         bad[~easy] = np.array([value is None for value in parsed], bool)[codes]
         return values, bad
@@ -152,11 +162,6 @@ class Numbers:
         text = cells[row].as_py().strip()
         seen = "," if "," in text else "."
         if mark := self._sheet_mark or self.findings.habits.get("decimal"):
-            if mark != seen:
-                self.findings.notes.append(
-                    f"{sheet.name}, column {quoted(name)}: {quoted(text)} was read as {parse_number(text, mark)}, "
-                    f'since other numbers have the decimal mark "{mark}". data.decimal sets it.'
-                )
             return mark
         if seen == "." and sheet.separator in (",", None):
             return seen

@@ -27,7 +27,7 @@ _MOST_NOTES = 5
 def read_sheet(place: Any, key: str, source: Table, wanted: list[str], findings: Findings) -> Sheet:
     """All the rows of `place`, which the setting `key` gave. `wanted` are names that a header should hold."""
     if place is not None and not isinstance(place, str | os.PathLike):
-        return _from_frame(place, f"the DataFrame for {key}")
+        return _from_frame(place, f"{key.removeprefix('data.')} DataFrame")
     own = Findings()
     sheets = [_read_file(file, source, wanted, own) for file in _files(place, key, findings)]
     for kept, found in ((findings.notes, own.notes), (findings.warnings, own.warnings)):

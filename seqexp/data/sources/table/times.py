@@ -64,7 +64,7 @@ def read_times(sheet: Sheet, names: list[str], source: Table, findings: Findings
         return counts
     else:
         cells = sheet.text(name)
-    if pattern and pattern not in _COUNTED:
+    if pattern and pattern not in _COUNTED and _dashed(pattern) not in _ORDERS:
         return _by_format(sheet, name, cells, pattern)
     times = _iso(cells)
     return _by_shape(sheet, name, cells, source, findings) if times is None else times
@@ -190,6 +190,7 @@ def _by_shape(sheet: Sheet, name: str, cells: Cells, source: Table, findings: Fi
         if rows.any():
             row = int(rows.argmax())
             problem = "is not a date or time in a known format" if rows.all() else problem
+            problem = f"does not fit data.time_format={source.time_format}" if source.time_format else problem
             raise sheet.fault(row, name, f"{quoted(cells[row])} {problem}. {_CURE}")
 
     refuse(pc.equal(texts, "").to_numpy(False)[codes], "is no time")
@@ -199,7 +200,7 @@ def _by_shape(sheet: Sheet, name: str, cells: Cells, source: Table, findings: Fi
     refuse(zoned != zoned[0], "differs from the first row in having a time zone or none")
     if dates.to_pylist() == [""]:
         return np.ascontiguousarray(micros).view("m8[us]")
-    readings = _readings(dates.to_pylist())
+    readings = _readings(dates.to_pylist(), _dashed(source.time_format or ""))
     refuse(np.isnat(next(iter(readings.values())))[date_codes])
     order = _choose(readings, sheet, name, cells, date_codes, source, findings)
     return readings[order][date_codes] + micros.astype("m8[us]")
@@ -222,11 +223,16 @@ def _clock(text: str) -> tuple[int, bool] | None:
     return (3600 * hour + 60 * minute + second) * SECOND + int((fraction or "").ljust(6, "0")[:6]), bool(zone or sign)
 
 
-def _readings(texts: list[str]) -> dict[str, np.ndarray]:
+def _dashed(date: str) -> str:
+    return re.sub(r"[-/., 年月日]+", "-", date).strip("-")
+
+
+def _readings(texts: list[str], given: str) -> dict[str, np.ndarray]:
     """The dates under each order of day, month and year that fits them all; or under the one that fits most."""
-    dashed = [re.sub(r"[-/., 年月日]+", "-", text).strip("-").lower().replace("sept-", "sep-") for text in texts]
+    dashed = [_dashed(text).lower().replace("sept-", "sep-") for text in texts]
     glance = dashed[:: len(dashed) // 20 + 1]
     orders = [order for order in _ORDERS if any(_day(text, order) for text in glance)] or [_ORDERS[0]]
+    orders = [given] if given in _ORDERS else orders
     readings = {order: np.array([_day(text, order) for text in dashed], "M8[us]") for order in orders}
     whole = {order: days for order, days in readings.items() if not np.isnat(days).any()}
     if not whole:
@@ -257,6 +263,9 @@ def _choose(
     """One of the orders that fit. A guess is made only if it changes no step, and is never silent."""
     best = min(readings, key=lambda order: np.ptp(readings[order]))
     rivals = [days for days in readings.values() if not np.array_equal(days, readings[best])]
+    if best == "%y-%m-%d" and not (rivals or source.time_format):  # as likely, one day is mistyped
+        problem = "fits the other dates only if their year comes first"
+        raise sheet.fault(0, name, f"{quoted(cells[0])} {problem}. Say which it is, as in data.time_format=%y/%m/%d.")
     if not rivals:
         if len(readings) == 1:
             findings.habits.setdefault("dates", best)
@@ -269,8 +278,7 @@ def _choose(
     first, second = (days[codes[row]].astype("M8[D]") for days in (readings[best], rivals[0]))
     text = str(cells[row]).strip()
     mark = next((one for one in text if one in "-/. "), "/")
-    clock = ("", " %H:%M", " %H:%M:%S")[min(text.count(":"), 2)]
-    formats = " or ".join(f"data.time_format='{order.replace('-', mark)}{clock}'" for order in readings)
+    formats = " or ".join(f"data.time_format='{order.replace('-', mark)}'" for order in readings)
     reordered = any(not np.array_equal(days.argsort(), readings[best].argsort()) for days in rivals)
     if reordered or source.interval is not None or source.max_gap is not None:
         raise sheet.fault(row, name, f"{quoted(text)} may be {first} or {second}. Say which, with {formats}.")
