@@ -1,3 +1,18 @@
 """Experiments on recurrent networks."""
 
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqexp.api import fit, load
+
 __version__ = "0.1.0"
+__all__ = ["fit", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that importing any part of the package does not import all of it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'seqexp' has no attribute {name!r}")
+    from seqexp import api
+
+    return getattr(api, name)

@@ -15,7 +15,7 @@ from seqexp.bounds import Whole
 from seqexp.components import component, own_targets, target_of, typed
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
-from seqexp.data.dataset import Source
+from seqexp.data.dataset import Dataset, Source
 from seqexp.data.tasks import Task
 from seqexp.errors import UserError
 from seqexp.nn.settings import ModelSettings
@@ -39,6 +39,8 @@ class RunKeys:
     resume: str | None = None
     init_from: str | None = None
     trust: bool = False
+    in_memory: tuple[str, ...] = ()
+    """The splits that `seqexp.fit` was handed, and that no file holds."""
 
 
 class Config:
@@ -119,6 +121,20 @@ class Config:
     @cached_property
     def tracking(self) -> TrackingSettings:
         return typed(TrackingSettings, self.values.get("tracking"), "tracking")
+
+    def read(self, given: Mapping[str, Any] | None = None) -> Dataset:
+        """The data. `given` holds the splits that are in memory."""
+        for name in self.keys.in_memory:
+            if name not in (given or {}) and not self.values["data"].get(name):
+                raise UserError(
+                    f"This run's {name} data was given in memory, and is not stored. Name a file (input= to analyze, "
+                    f'data.test= to evaluate), or resume with the data again: seqexp.fit(["resume=RUN"], {name}=...).'
+                )
+        if not given:
+            return self.source.read(self.task.name)
+        from seqexp.data import memory
+
+        return memory.read(self.source, self.task.name, given)
 
     @property
     def run_name(self) -> str:

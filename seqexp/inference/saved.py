@@ -114,11 +114,15 @@ class Saved:
         assert self._run, "a folder has no run"
         return self._run
 
+    @property
+    def finished(self) -> bool:
+        return self._run is None or self._run.record.info.status == "FINISHED"
+
     @cached_property
     def weights(self) -> Arrays:
         """The best weights. Those of a run that has not finished are its latest checkpoint's."""
-        if self._run and self._run.record.info.status != "FINISHED":
-            for _, checkpoint in checkpoints(self._run):
+        if not self.finished:
+            for _, checkpoint in checkpoints(self.run):
                 if step := checkpoint.record["progress"]["step"]:
                     log.warning(f"{self.name} has not finished. These are its best weights up to step {step:,}.")
                     return checkpoint.arrays.get("best") or checkpoint.arrays["weights"]
@@ -152,7 +156,7 @@ class Saved:
 
     def splits(self, *needed: str) -> dict[str, list[Sequence]]:
         """The run's own data, read again. Of a generator's training data, that is the head."""
-        dataset = self.config.source.read(self.config.task.name)
+        dataset = self.config.read()
         if dataset.stream:
             dataset.stream.close()
         for name in needed:

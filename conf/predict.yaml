@@ -1,0 +1,10 @@
+defaults:
+  - command
+  - _self_
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+run: null
+input: null
+output: null
+surprises: 10

@@ -1,0 +1,69 @@
+"""`seqexp.fit` and `seqexp.load`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from seqexp import experiment
+from seqexp.cli import compose
+from seqexp.components import find_modules_in
+from seqexp.config import Config
+from seqexp.data import memory
+from seqexp.inference.saved import Saved
+from seqexp.inference.trained import TrainedModel
+from seqexp.tracking.settings import TrackingSettings
+
+
+def fit(
+    overrides: Sequence[str] | str = (),
+    *,
+    train: Any = None,
+    valid: Any = None,
+    test: Any = None,
+    config_dir: str | None = None,
+) -> experiment.Result:
+    """Train, as `seqexp train` does with these overrides. The result has `run_id` and `metrics`.
+
+    `train`, `valid` and `test` are arrays, (arrays, labels) tuples, DataFrames, generator functions or lists of
+    lines. Whatever ends the run early is raised.
+    """
+    typed = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+    given = {name: data for name, data in {"train": train, "valid": valid, "test": test}.items() if data is not None}
+    implied = _source_for(given, typed, config_dir) if given else []
+    invocation = compose("train", [*implied, *typed], config_dir)
+    config = Config(invocation.values, invocation.choices)
+    if given:
+        config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
+    # A resumed run has its source already, and would take another for a change.
+    shown = invocation.overrides[len(implied) if config.keys.resume else 0 :]
+    shown = tuple(override for override in shown if not override.startswith("hydra."))
+    result = experiment.train(
+        config, experiment.Launch(overrides=shown, code_folders=invocation.code_folders, data=given)
+    )
+    if result.error:
+        result.error.add_note(f"Run {result.run_id} is {result.status}.")
+        raise result.error
+    return result
+
+
+def load(run: str, tracking_uri: str | os.PathLike[str] | None = None, trust: bool = False) -> TrainedModel:
+    """The best weights of a run: its id, a unique prefix of that, or `last`. A user's own cell needs `trust`."""
+    if trust:
+        find_modules_in([os.getcwd()])
+    tracking = TrackingSettings(uri=os.fspath(tracking_uri) if tracking_uri else None)
+    return TrainedModel(Saved.open(run, tracking, trust)).ready()
+
+
+def _source_for(given: memory.Given, typed: list[str], config_dir: str | None) -> list[str]:
+    """The override that chooses a source for `given`. An experiment keeps its own columns, or its level of text."""
+    kind = memory.kind_of(given)
+    if any(override.startswith("data=") for override in typed):
+        return []
+    if kind in ("table", "text") and (exp := [override for override in typed if override.startswith("+exp=")]):
+        alone = compose("train", exp, config_dir)
+        if isinstance(Config(alone.values, alone.choices).source, memory.SOURCES[kind]):
+            return []
+    return [f"data={kind}"]

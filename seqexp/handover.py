@@ -1,0 +1,57 @@
+"""What a run stores at its end for those who use it: activations, the spread of its errors, and an MLflow model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqexp.config import Config
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.splits import part
+from seqexp.formats.mlflow_model import write_model
+from seqexp.inference import activations, spread
+from seqexp.inference.inputs import standing_alone
+from seqexp.messages import log
+from seqexp.tracking.run import Run
+
+if TYPE_CHECKING:
+    from seqexp.training.scoring import Scorer
+
+MOST_BYTES = 1 << 27
+_TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
+
+
+def hand_over(run: Run, config: Config, scorer: Scorer, dataset: Dataset) -> None:
+    """`scorer` holds the best weights, which the run has stored. One pass over the validation data serves all."""
+    model, encoding = scorer.model, scorer.model.encoding
+    errors = spread.Spread(model) if encoding.target_scale else None
+    whole = standing_alone(dataset.valid, encoding)
+    valid = _evenly(whole, max(MOST_BYTES // activations.Pooled.bytes_a_sequence(model), 1))
+    if len(valid) < len(whole):
+        log.info(
+            f"{activations.FILE} holds {len(valid):,} of the {len(whole):,} validation sequences. "
+            "`analyze split=valid` writes them all."
+        )
+    if valid:
+        pooled = activations.Pooled(model, valid)
+        for seen in activations.watch(scorer, valid):
+            pooled.add(seen)
+            if errors:
+                errors.add(seen.passed)
+        with run.writing(activations.FILE) as file:
+            pooled.write(file)
+    elif errors:
+        sample = _evenly(dataset.train, _TRAINING_SEQUENCES)
+        sample = [one if encoding.last_only else part(one, 0, _TRAINING_STEPS) for one in sample]
+        for passed in scorer.passes(scorer.batches(sample)):
+            errors.add(passed)
+    if errors:
+        run.write_text(spread.FILE, errors.to_text("valid" if valid else "train"))
+    write_model(run, config, encoding)
+
+
+def _evenly(sequences: list[Sequence], most: int) -> list[Sequence]:
+    if len(sequences) <= most:
+        return sequences
+    return [sequences[index] for index in np.linspace(0, len(sequences) - 1, most).round().astype(int)]

@@ -1,0 +1,58 @@
+"""How large a model's errors usually are. A prediction's `score` is its error in this unit."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqexp.errors import UserError
+from seqexp.inference.saved import Saved
+from seqexp.messages import log
+
+if TYPE_CHECKING:
+    from seqexp.nn.model import Model
+    from seqexp.training.scoring import Passed
+
+FILE = "errors.json"
+_FLOOR = 1e-6
+"""Of a target's deviation. Below this, an error is rounding."""
+
+
+class Spread:
+    """The root mean square of the errors, for each lead and column, in the data's units."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.squared, self.present = np.zeros((2, model.encoding.outputs))
+
+    def add(self, passed: Passed) -> None:
+        window = passed.batch.window
+        errors_NK = (self.model.head.outputs(passed.unrolled.hidden).numpy() - window.targets)[window.scored]
+        self.squared += np.nansum(np.square(errors_NK, dtype=np.float64), axis=0)
+        self.present += np.sum(~np.isnan(errors_NK), axis=0)
+
+    def to_text(self, split: str) -> str:
+        scale = self.model.encoding.target_scale
+        assert scale
+        standardised = np.maximum(np.sqrt(self.squared / np.maximum(self.present, 1)), _FLOOR)
+        spread = standardised.reshape(-1, len(scale.deviation)) * scale.deviation
+        known = (self.present.reshape(spread.shape) > 0) & np.isfinite(spread)
+        return json.dumps({"split": split, "spread": np.where(known, spread, None).tolist()})  # type: ignore[call-overload]
+
+
+def read_spread(saved: Saved) -> np.ndarray:
+    """[leads, columns], NaN where it is not known."""
+    shape = (max(saved.encoding.horizon, 1), len(saved.encoding.targets))
+    if not saved.finished or (path := saved.fetch(FILE)) is None:
+        log.warning(f"{saved.name} has not measured its validation errors yet, so `score` is empty. Let it finish.")
+        return np.full(shape, np.nan)
+    try:
+        record = json.loads(path.read_text("utf-8"))
+        spread, split = np.array(record["spread"], float).reshape(shape), record["split"]
+    except (ValueError, TypeError, KeyError):
+        raise UserError(f"{saved.name} is damaged: {FILE} was altered. Resuming the run writes it again.") from None
+    if split != "valid":
+        log.warning(f"{saved.name} had no validation data. `score` rests on its training errors, and so is too high.")
+    return spread

@@ -1,0 +1,62 @@
+"""Write CSV files in which a user's text stays text when a spreadsheet opens them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seqexp.errors import UserError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+
+
+def as_text(cell: Any) -> Any:
+    """With a leading ' if a spreadsheet would take it for a formula. A signed number is none."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def write_csv(path: Path, frames: Iterable[DataFrame]) -> int:
+    """The frames one below another. The file appears whole or not at all. Returns its rows."""
+    partial, rows = path.with_name(f".{path.name}.{os.getpid()}.partial"), 0
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            for number, frame in enumerate(frames):
+                # With \r\n for a line end, a cell that holds either character is quoted.
+                _guarded(frame).to_csv(file, header=not number, index=False, lineterminator="\r\n")
+                rows += len(frame)
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Make room, or choose another place.") from None
+    finally:
+        if os.path.exists(partial):
+            partial.unlink()
+    return rows
+
+
+def output_path(output: str | None, default: Path, source: str | None) -> Path:
+    """Where the key `output` says to write. Never over the `input`."""
+    path = Path(os.path.abspath(os.path.expanduser(output))) if output else default
+    if os.path.isdir(path):
+        raise UserError(f"output={output} is a folder. Name a file, as in output={os.path.join(path, default.name)}.")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UserError(f"output={output} is not an ordinary file. Name one.")
+    read = os.path.expanduser(source or "")
+    if os.path.exists(path) and os.path.exists(read) and path.samefile(read):
+        raise UserError(f"output={output} is the input, which would be lost. Name another file.")
+    return path
+
+
+def _guarded(frame: DataFrame) -> DataFrame:
+    guarded = frame.rename(columns=as_text)
+    for name, column in list(guarded.items()):
+        if column.dtype.kind == "O" and any(as_text(cell) is not cell for cell in column.unique()):
+            guarded[name] = column.map(as_text)
+    return guarded

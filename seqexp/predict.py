@@ -1,0 +1,64 @@
+"""Write a run's predictions for new data, as CSV.
+
+    python -m seqexp.predict run=last input=new.csv
+    python -m seqexp.predict run=last input=new.csv output=predictions.csv
+
+The input is in any format that the run's source reads, and may lack the targets. Where the truth is known, `score`
+is the error in units of the usual validation error, and the most surprising values are listed (surprises=10).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from seqexp import terminal
+from seqexp.bounds import Whole
+from seqexp.cli import Invocation, run_command
+from seqexp.inference.saved import RunRequest, open_run
+from seqexp.messages import log
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(RunRequest):
+    input: str | None = None
+    output: str | None = None
+    surprises: Whole = 10
+
+
+def predict(invocation: Invocation) -> None:
+    from seqexp.inference.predictions import Surprises
+    from seqexp.inference.spreadsheet import output_path, write_csv
+    from seqexp.inference.trained import TrainedModel
+
+    assert invocation.output
+    saved, request = open_run(Prediction, invocation.values)
+    path = output_path(request.output, invocation.output / "predictions.csv", request.input)
+    model = TrainedModel(saved)
+    sequences = model.inputs.file(request.input)
+    surprises = Surprises(sequences, request.surprises)
+    rows = write_csv(path, map(surprises.note, model.tables(sequences)))
+    invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": surprises.found})
+    if surprises.found:
+        log.info(f"\nThe most surprising values:\n{_listing(surprises.found)}\n")
+    log.info(f"Wrote {rows:,} predictions for {len(sequences):,} sequences to {path}.")
+
+
+def _listing(records: list[dict[str, Any]]) -> str:
+    def shown(name: str, value: Any) -> str:
+        if name in ("prediction", "actual", "score"):
+            return terminal.number(value)
+        return str(value) if str(value).isprintable() else ascii(value)
+
+    rows = [list(records[0]), *([shown(*item) for item in record.items()] for record in records)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("predict", predict, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    main()
