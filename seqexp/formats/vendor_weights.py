@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -127,8 +128,12 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[
         if os.path.isfile(f"{file}.index"):
             from seqexp.nn.runtime import tf
 
-            reader = tf.train.load_checkpoint(str(file))
-            yield list(reader.get_variable_to_shape_map()), lambda key: np.asarray(reader.get_tensor(key))
+            with tempfile.TemporaryDirectory() as scratch:
+                if re.search(r"[][*?]", str(file.parent)):  # TensorFlow would take the path for a pattern
+                    Path(scratch, "link").symlink_to(file.parent)
+                    file = Path(scratch, "link", file.name)
+                reader = tf.train.load_checkpoint(str(file))
+                yield list(reader.get_variable_to_shape_map()), lambda key: np.asarray(reader.get_tensor(key))
         else:
             with file.open("rb") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as archive:
                 yield archive.files, lambda key: np.asarray(archive[key])

@@ -1,0 +1,95 @@
+"""Write a stored run in another format, and check what was written against the trained model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from seqexp import __version__
+from seqexp.components import own_targets, target_of
+from seqexp.data.carry import Random, Stateful
+from seqexp.errors import UserError
+from seqexp.formats import ascend, onnx_graph, saved_model, signature, vendor_weights
+from seqexp.formats.output_folder import DESCRIPTION, staged
+from seqexp.inference.saved import RunRequest, Saved
+from seqexp.messages import log
+
+_FORMATS = {"onnx": onnx_graph, "saved_model": saved_model, "ascend": ascend}
+"""Each has `FILES`, `write` and `read`."""
+_GRU = "seqexp.nn.cells.GRU"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(RunRequest):
+    """The keys of `export`."""
+
+    format: Literal["onnx", "saved_model", "ascend"] = "onnx"
+    output: str | None = None
+    gate_order: Literal["zrh", "rzh"] | None = None
+
+
+def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
+    """Returns what `result.json` holds."""
+    cell, chosen = target_of(saved.config.values.get("cell"), "cell"), _FORMATS[request.format]
+    _refuse_misfits(saved, request, cell)
+    description = {"format": request.format, "seqexp": __version__, "run_id": saved.run.id, "cell": cell}
+    description |= {"warnings": (warnings := _warnings(saved, request, cell))}
+    with staged(output, chosen.FILES, description) as folder:
+        model = saved.model
+        from seqexp.nn.runtime import tf
+
+        description |= _how_to_use(saved)
+        if request.format == "ascend":
+            description["gate_order"] = request.gate_order or vars(model.cell)["gate_order"]
+        with tf.device("CPU"):  # a GPU's products are less exact than the check
+            chosen.write(model, folder, description)
+            difference = signature.check(model, chosen.read(folder))
+    for warning in warnings:
+        log.warning(warning)
+    files = [name for name in (*chosen.FILES, DESCRIPTION) if (output / name).exists()]
+    known = {key: description[key] for key in ("run_id", "format", "warnings")}
+    return known | {"output": str(output), "files": files, "difference": difference}
+
+
+def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:
+    if request.gate_order and request.format != "ascend":
+        raise UserError(f"gate_order is for format=ascend. Leave it out for format={request.format}.")
+    if request.format == "ascend" and cell != vendor_weights.CELL:
+        raise UserError(
+            f"format=ascend is for the operator DynamicGRUV2, and the cell of {saved.name} has other equations "
+            f"({cell}). Train with cell=dynamic_gru_v2, or use format=saved_model."
+        )
+    if request.format == "onnx":
+        if cell not in own_targets("cell"):
+            raise UserError(
+                f"ONNX has nodes for the built-in cells alone, and {saved.name} has its own ({cell}). "
+                "Use format=saved_model, which takes any cell."
+            )
+        onnx_graph.libraries()
+
+
+def _warnings(saved: Saved, request: Export, cell: str) -> list[str]:
+    warnings = []
+    if request.format == "onnx" and cell == _GRU:
+        warnings.append(
+            "This graph would load on Ascend and give wrong numbers: its importer ignores linear_before_reset=0, "
+            "which cell=gru needs. For Ascend, train with cell=dynamic_gru_v2."
+        )
+    if type(saved.config.carry) not in (Stateful, Random):
+        warnings.append(
+            f"The run resets its state within a sequence (carry={saved.config.choices.get('carry')}), and an export "
+            "never does. To get the run's results, feed the initial state wherever the run would reset."
+        )
+    return warnings
+
+
+def _how_to_use(saved: Saved) -> dict[str, Any]:
+    """All that a program needs beside the graph: the vocabulary or scaling, the classes, and the initial state."""
+    encoding = {key: value for key, value in saved.encoding.to_json().items() if key != "habits"}
+    return encoding | {
+        "carry": saved.config.choices.get("carry"),
+        "window": saved.config.batching.window,
+        "state": signature.state_names(saved.model),
+        "initial_state": signature.initial_state(saved.model, 1).tolist(),
+    }

@@ -1,0 +1,121 @@
+"""`format=onnx`: the whole model as one graph, with ONNX's own GRU or LSTM node for each layer."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seqexp import __version__
+from seqexp.errors import UserError
+from seqexp.formats.signature import Exported, state_names
+from seqexp.formats.vendor_weights import Arrays, reorder
+
+if TYPE_CHECKING:
+    from seqexp.nn.cell import Cell
+    from seqexp.nn.model import Model
+
+FILES = ("model.onnx",)
+_OPSET, _IR_VERSION = 13, 7  # old ones, so that old runtimes and converters take the file
+_LARGEST = 2**31 - 2**26
+"""Protobuf's limit, less some room for the graph and the vocabulary."""
+
+
+def libraries() -> tuple[Any, Any]:
+    """onnx and onnxruntime."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports to its maker
+    try:
+        import onnx
+        import onnxruntime
+    except ImportError as error:
+        raise UserError(
+            f"format=onnx needs the onnx extra ({error}). Install it with pip install 'seqexp[onnx]', "
+            "or use format=saved_model."
+        ) from None
+    return onnx, onnxruntime
+
+
+def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
+    onnx, _ = libraries()
+    if 4 * model.parameters > _LARGEST:
+        raise UserError(f"{model.parameters:,} parameters do not fit in ONNX's 2 GB. Use format=saved_model.")
+    make, (nodes, constants) = onnx.helper, _nodes(model, onnx.helper.make_node)
+    number, token, encoding = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, model.encoding
+    state = (number, [len(state_names(model)), "batch", model.cell.size])
+    read = (token, ["steps", "batch"]) if encoding.vocabulary else (number, ["steps", "batch", len(encoding.features)])
+    outputs = (number, ["steps", "batch", encoding.outputs])
+    graph = make.make_graph(
+        nodes,
+        "seqexp",
+        [make.make_tensor_value_info("inputs", *read), make.make_tensor_value_info("state", *state)],
+        [make.make_tensor_value_info("outputs", *outputs), make.make_tensor_value_info("next_state", *state)],
+        [onnx.numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    whole = make.make_model(
+        graph,
+        opset_imports=[make.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="seqexp",
+        producer_version=__version__,
+        doc_string=" ".join(description["warnings"]),
+    )
+    make.set_model_props(whole, {"seqexp": json.dumps(description)})
+    onnx.checker.check_model(whole, full_check=True)
+    (folder / FILES[0]).write_bytes(whole.SerializeToString())
+
+
+def read(folder: Path) -> Exported:
+    _, onnxruntime = libraries()
+    session = onnxruntime.InferenceSession((folder / FILES[0]).read_bytes(), providers=["CPUExecutionProvider"])
+    return lambda inputs, state: session.run(["outputs", "next_state"], {"inputs": inputs, "state": state})
+
+
+def _nodes(model: Model, node: Any) -> tuple[list[Any], Arrays]:
+    weights, parts = model.get_weights(), state_names(model)
+    constants = {"direction_axis": np.array([1], np.int64), "head/bias": weights["head/bias"]}
+    # Each part comes out as [1,B,H], which is how a node of one direction takes it.
+    nodes, hidden = [node("Split", ["state"], parts, "split_state", axis=0)], "inputs"
+    if "embedding" in weights:
+        constants["embedding"], hidden = weights["embedding"], "embedded"
+        nodes.append(node("Gather", ["embedding", "inputs"], [hidden], "embed"))
+    for layer in model.layers:
+        own = {name: weights[f"{layer}/{name}"] for name in model.cell.weights(1)}
+        kind, attributes, own = _as_node(model.cell, own)
+        biases = np.concatenate([own["bias_input"], own["bias_hidden"]])
+        given = {f"{layer}/W": own["weight_input"].T, f"{layer}/R": own["weight_hidden"].T, f"{layer}/B": biases}
+        constants |= {name: value[None] for name, value in given.items()}
+        state = [f"{layer}/{name}" for name in model.cell.state_names]
+        results = [f"{layer}/Y", *(f"next/{part}" for part in state)]
+        nodes.append(
+            node(kind, [hidden, *given, "", *state], results, layer, hidden_size=model.cell.size, **attributes)
+        )
+        hidden = f"{layer}/outputs"
+        nodes.append(node("Squeeze", [results[0], "direction_axis"], [hidden], f"{layer}/squeeze"))
+    if "head/weight" in weights:
+        constants["head/matrix"] = weights["head/weight"].T
+    else:
+        nodes.append(node("Transpose", ["embedding"], ["head/matrix"], "tie"))
+    return [
+        *nodes,
+        node("MatMul", [hidden, "head/matrix"], ["head/product"], "head/multiply"),
+        node("Add", ["head/product", "head/bias"], ["outputs"], "head/add"),
+        node("Concat", [f"next/{part}" for part in parts], ["next_state"], "join_state", axis=0),
+    ], constants
+
+
+def _as_node(cell: Cell, weights: Arrays) -> tuple[str, dict[str, int], Arrays]:
+    """A built-in cell's node, its attributes, and two matrices and two biases with their blocks in ONNX's order."""
+    from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
+
+    if isinstance(cell, DynamicGRUV2Cell):
+        return "GRU", {"linear_before_reset": 1}, reorder(weights, cell.gate_order, "zrh")
+    bias = np.zeros_like(weights["bias_input"])
+    if isinstance(cell, LSTM):
+        bias[cell.size : 2 * cell.size] = cell.forget_bias
+        return "LSTM", {}, reorder(weights | {"bias_hidden": bias}, "ifco", "iofc")
+    assert isinstance(cell, GRU)
+    joined = {"weight_hidden": np.hstack([weights.pop("gates"), weights.pop("candidate")]), "bias_hidden": bias}
+    return "GRU", {"linear_before_reset": 0}, reorder(weights | joined, "rzh", "zrh")
