@@ -150,16 +150,26 @@ def _run_hydra(
             raise UserError("A search is a sweep. Add -m.")
         main(invocation)
 
+    failures: list[Exception] = []
+
+    def quiet_task(*given: Any) -> None:
+        try:
+            task(*given)
+        except Exception as error:  # on seeing it, Hydra would print "Error executing job" and every override
+            failures.append(error)
+
     argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
     sys.argv = [argv[0], *flags, *given]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra reports errors itself, and exits with 1
     try:
         with _hydra_errors():
-            hydra.main(str(CONF), name, version_base="1.3")(task)()
+            hydra.main(str(CONF), name, version_base="1.3")(quiet_task)()
     finally:
         sys.argv = argv
         if full_error is None:
             del os.environ["HYDRA_FULL_ERROR"]
+    if failures:
+        raise failures[0]
 
 
 def _is_key_of_group(override: str) -> bool:

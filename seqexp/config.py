@@ -16,6 +16,7 @@ from seqexp.components import component, own_targets, target_of, typed
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset, Source
+from seqexp.data.encoding import Encoding
 from seqexp.data.tasks import Task
 from seqexp.errors import UserError
 from seqexp.nn.settings import ModelSettings
@@ -122,8 +123,8 @@ class Config:
     def tracking(self) -> TrackingSettings:
         return typed(TrackingSettings, self.values.get("tracking"), "tracking")
 
-    def read(self, given: Mapping[str, Any] | None = None) -> Dataset:
-        """The data. `given` holds the splits that are in memory."""
+    def read(self, given: Mapping[str, Any] | None = None, encoding: Encoding | None = None) -> Dataset:
+        """The data. `given` holds the splits that are in memory, and `encoding` is an earlier run's."""
         for name in self.keys.in_memory:
             if name not in (given or {}) and not self.values["data"].get(name):
                 raise UserError(
@@ -131,7 +132,8 @@ class Config:
                     f'data.test= to evaluate), or resume with the data again: seqexp.fit(["resume=RUN"], {name}=...).'
                 )
         if not given:
-            return self.source.read(self.task.name)
+            task = self.task.name
+            return self.source.read_again(task, encoding) if encoding else self.source.read(task)
         from seqexp.data import memory
 
         return memory.read(self.source, self.task.name, given)

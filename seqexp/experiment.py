@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -60,10 +60,17 @@ class Result:
 
 def train(config: Config, launch: Launch) -> Result:
     """Train or resume. Raises only while no run exists: after that, the result holds the error."""
-    with interrupts.handled(), ExitStack() as stack:
-        start = _resume if config.keys.resume else _begin
-        experiment = start(config, launch, stack)
-        return experiment if isinstance(experiment, Result) else experiment.run_to_the_end()
+    result = None
+    try:
+        with interrupts.handled(), ExitStack() as stack:
+            start = _resume if config.keys.resume else _begin
+            experiment = start(config, launch, stack)
+            result = experiment if isinstance(experiment, Result) else experiment.run_to_the_end()
+    except KeyboardInterrupt as late:  # it was held back until the run had ended
+        if result is None:
+            raise
+        return replace(result, error=result.error or late)
+    return result
 
 
 def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
@@ -80,7 +87,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         return _ended(run, error, {})
     store = Store(config.tracking, create=True)
     store.experiment_id()
-    precision = choose_precision(config.trainer.precision, data.encoding)
+    precision = choose_precision(config.trainer.precision)
     loop = build_loop(config, data, precision, weights)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
     tags |= {"task": data.encoding.task, "objective": f"valid/{data.encoding.headline}"}
@@ -115,7 +122,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         return _ended(run, error, {})
     same_data = data_is_the_same(saved, data)
     before = checkpoint.record["machine"] if checkpoint else {}
-    precision = choose_precision(config.trainer.precision, data.encoding, before.get("precision"))
+    precision = choose_precision(config.trainer.precision)
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])
     experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision)
     if checkpoint:
@@ -188,8 +195,8 @@ class Experiment:
         stored.write_description(run, self.config, self.manifest)
         for key, value in self.machine.items():
             run.set_tag(key, value)
-        run.log_metrics({"model/parameters": loop.model.parameters}, 0)
         if not self.kept:
+            run.log_metrics({"model/parameters": loop.model.parameters}, 0)
             self._save()
         run.set_status("RUNNING")
         log.info(
@@ -313,7 +320,5 @@ def _ended(run: Run, error: BaseException, metrics: Metrics) -> Result:
         run.set_tag("error", f"{type(error).__name__}: {error}")
     if isinstance(error, UserError):  # too late to be a mistake that leaves no run
         error = RunError(str(error))
-    run.outage_seconds = min(run.outage_seconds, 5)
-    with suppress(StoreLost, KeyboardInterrupt):
-        run.set_status(status)
+    run.give_up(status)
     return Result(run.id, status, metrics, error)

@@ -36,7 +36,7 @@ def prepared(
     config: Config, encoding: Encoding | None = None, given: Mapping[str, Any] | None = None
 ) -> Iterator[Prepared]:
     """Read and check the data, without TensorFlow. `encoding` is that of the run that this one goes on from."""
-    dataset = config.read(given)
+    dataset = config.read(given, encoding)
     try:
         for note in dataset.notes:
             log.info(note)
@@ -58,7 +58,7 @@ def prepared(
 def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Encoding:
     """Have `dataset` read as an earlier run read its own: stored weights mean nothing under another encoding."""
     own = config.task.fit(dataset)
-    encoding.take_over(dataset)
+    encoding.check_inputs(dataset)
     for name in ("task", "targets", "horizon"):
         if getattr(own, name) != getattr(encoding, name):
             theirs, ours = getattr(encoding, name), getattr(own, name)
@@ -111,5 +111,5 @@ def _check_splits(config: Config, dataset: Dataset, encoding: Encoding) -> None:
         if not any(batch.window.scored.any() for batch in batches):
             raise UserError(
                 f"The {name} split has no target: its sequences are too short, or their labels are missing. "
-                f"Give another data.{name}, or go without: data.{name}=null data.{name}_share=0."
+                f"Give another data.{name}, or go without (for files, with data.{name}_share=0)."
             )

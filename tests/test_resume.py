@@ -152,7 +152,7 @@ def test_changed_data_is_refused_and_moved_data_is_not(here):
     path = here.write("moving.txt", TEXT)
     run_id = here.train(*TINY, "data.train=moving.txt", "trainer.max_steps=2").run_id
     path.write_text(TEXT.replace("dog", "cat", 1))
-    assert "checksum differs for train" in here.refusal("train", f"resume={run_id}")
+    assert "The data has changed" in here.refusal("train", f"resume={run_id}")
     assert here.command("train", f"resume={run_id}", "data.train=text.txt").result["status"] == "FINISHED"
 
 

@@ -168,10 +168,10 @@ def test_r2_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long
         ("task=forecast", "task=forecast needs numbers"),
         ("model.hidden=900000", "model.hidden=900000 and model.layers=1 cannot fit in memory"),
         ("batching.window=9000000000", "batching.window=9000000000 steps in batching.size=2 lanes cannot fit"),
-        ("+cell._target_=os.system", "no subclass of Cell"),
+        ("cell._target_=os.system", "no subclass of Cell"),
         ("tracking.uri=file:///old", "old file store"),
         ("tracking.uri=text.txt", "Cannot open the tracking store"),
-        ("hydra.job.name=${nothing}", "nothing"),
+        ("model.hidden=${nothing}", "nothing"),
         ("resume=12e4", "resume=12e4: there is no such run"),
     ],
 )

@@ -127,6 +127,10 @@ class Source(ABC):
         """What `describe` reports on. It is not trained on."""
         return self.read(task)
 
+    def read_again(self, task: str, encoding: Encoding) -> Dataset:
+        """As `read`, for the weights of an earlier run: tokens get the ids of its vocabulary."""
+        return self.read(task)
+
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read another file as one whole split, laid out as the run's training data was."""
         raise UserError(f"{type(self).__name__} cannot read a new file: it has no read_split method.")

@@ -60,17 +60,13 @@ class Encoding:
             return [self.features.index(name) for name in self.targets]
         return None
 
-    def take_over(self, dataset: Dataset) -> None:
-        """Check that `dataset`, read later, has this encoding's inputs, and give its tokens this vocabulary's ids."""
+    def check_inputs(self, dataset: Dataset) -> None:
+        """Refuse data, read later, whose inputs are not those that this was fitted on."""
         stored, read = (f"{one.vocabulary.level}s" if one.vocabulary else list(one.features) for one in (self, dataset))
         if stored != read:
             raise UserError(f"The stored run reads {stored}, and this data has {read}. They must be the same.")
-        if self.vocabulary and dataset.vocabulary and dataset.vocabulary != self.vocabulary:
-            ids = self.vocabulary.encode(list(dataset.vocabulary.tokens))
-            for split in dataset.splits.values():
-                for sequence in split:
-                    sequence.values = ids[sequence.values]
-            dataset.vocabulary = self.vocabulary
+        if dataset.vocabulary != self.vocabulary:
+            raise UserError("The stored run has another vocabulary than this data. They must be the same.")
 
     def steps(self, sequence: Sequence, number: int) -> Steps:
         """A sequence's inputs and truth, still in the data's units. Without labels, it has no targets."""

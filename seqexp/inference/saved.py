@@ -156,7 +156,7 @@ class Saved:
 
     def splits(self, *needed: str) -> dict[str, list[Sequence]]:
         """The run's own data, read again. Of a generator's training data, that is the head."""
-        dataset = self.config.read()
+        dataset = self.config.read(encoding=self.encoding)
         if dataset.stream:
             dataset.stream.close()
         for name in needed:
@@ -164,7 +164,7 @@ class Saved:
                 raise UserError(f"{self.name} has no {name} split. Choose from {', '.join(dataset.splits)}.")
             if checksum(dataset.splits[name]) != self.manifest.checksums.get(name):
                 log.warning(f"The {name} data has changed since the run was trained.")
-        self.encoding.take_over(dataset)
+        self.encoding.check_inputs(dataset)
         return dataset.splits
 
     def last_step(self) -> int:

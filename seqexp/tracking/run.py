@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
@@ -142,6 +142,15 @@ class Run:
         change = self.client.update_run if status == "RUNNING" else self.client.set_terminated
         self._errands.append(lambda: change(self.id, status))
         self.send(wait=True)
+
+    def give_up(self, status: str) -> None:
+        """End the run as FAILED or KILLED within seconds, even if what went before cannot be sent."""
+        self.outage_seconds = min(self.outage_seconds, 5)
+        try:
+            self.set_status(status)
+        except (StoreLost, KeyboardInterrupt):
+            with suppress(Exception):  # a full disk for the artifacts may leave the database well
+                self.client.set_terminated(self.id, status)
 
     def _send_all(self) -> None:
         from mlflow.entities import Metric

@@ -169,7 +169,8 @@ class Loop:
             self.model.set_weights(weights)
             yield
         finally:
-            self.model.set_weights(own)
+            with interrupts.held():  # or a checkpoint could get half of each
+                self.model.set_weights(own)
 
     def checkpoint(self) -> Checkpoint:
         arrays = {

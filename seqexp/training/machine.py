@@ -16,9 +16,6 @@ from seqexp.messages import log
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.optim import Optim
 
-# Below this many outputs the products are too small a share of a step to repay their casts.
-_BFLOAT16_PAYS_FROM = 2_000
-
 
 def cpu_model() -> str:
     fields = [_cpu_field(name) for name in ("model name", "cpu family", "model")]
@@ -29,16 +26,11 @@ def has_bfloat16() -> bool:
     return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_field("flags").split()))
 
 
-def choose_precision(wanted: str, encoding: Encoding, before: str | None = None) -> str:
-    """The precision of training's large products. `before` is what a resumed run has used so far."""
+def choose_precision(wanted: str) -> str:
+    """The precision of training's large products. `auto` is float32: what bfloat16 costs has not been measured."""
     if wanted == "bfloat16" and not has_bfloat16():
-        log.warning(
-            "This CPU has no bfloat16 instructions, and may train 100 times slower. Use trainer.precision=auto."
-        )
-    if wanted != "auto":
-        return wanted
-    fastest = "bfloat16" if encoding.outputs >= _BFLOAT16_PAYS_FROM else "float32"
-    return (before or fastest) if has_bfloat16() else "float32"
+        log.warning("This CPU has no bfloat16 instructions, and may train 100 times slower than in float32.")
+    return "float32" if wanted == "auto" else wanted
 
 
 def check_memory(model: ModelSettings, batching: Batching, optim: Optim, encoding: Encoding) -> None:

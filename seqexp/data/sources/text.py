@@ -29,12 +29,19 @@ class Text(Source):
     test_share: Share = 0.05
 
     def read(self, task: str) -> Dataset:
+        return self._read(None)
+
+    def read_again(self, task: str, encoding: Encoding) -> Dataset:
+        stored = encoding.vocabulary
+        return self._read(stored if stored and stored.level == self.level else None)
+
+    def _read(self, vocabulary: Vocabulary | None) -> Dataset:
         notes: list[str] = []
         tokens = {name: self._tokens(text, f"data.{name}") for name, text in self.texts(notes).items()}
         whole = tokens["train"]
         spans = cut_points(len(whole), missing_shares(self, tokens), "tokens", least=2)
         tokens |= {name: whole[begin:end] for name, (begin, end) in spans.items()}
-        vocabulary = Vocabulary.build(tokens["train"], self.level, self.min_count, self.max_vocabulary)
+        vocabulary = vocabulary or Vocabulary.build(tokens["train"], self.level, self.min_count, self.max_vocabulary)
         unknown = {name: vocabulary.unknown_share(tokens[name]) for name in SPLITS if name in tokens}
         notes += [_unknown_note(share, name) for name, share in unknown.items() if share]
         splits = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
