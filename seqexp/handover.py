@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from seqexp.training.scoring import Scorer
 
 MOST_BYTES = 1 << 27
+_SMALL_WORK = 1e9
 _TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
 
 
@@ -35,7 +36,7 @@ def hand_over(run: Run, config: Config, scorer: Scorer, dataset: Dataset) -> Non
         )
     if valid:
         pooled = activations.Pooled(model, valid)
-        for seen in activations.watch(scorer, valid):
+        for seen in activations.watch(scorer, valid, _known_shape(scorer, dataset.valid)):
             pooled.add(seen)
             if errors:
                 errors.add(seen.passed)
@@ -49,6 +50,13 @@ def hand_over(run: Run, config: Config, scorer: Scorer, dataset: Dataset) -> Non
     if errors:
         run.write_text(spread.FILE, errors.to_text("valid" if valid else "train"))
     write_model(run, config, encoding)
+
+
+def _known_shape(scorer: Scorer, valid: list[Sequence]) -> tuple[int, ...] | None:
+    """A text was validated in one lane. If it is small, its lines are quicker in that lane than in a new shape."""
+    model = scorer.model
+    work = sum(map(len, valid)) * len(model.layers) * max(model.cell.size, 64) ** 2
+    return next(scorer.batches(valid)).window.valid.shape if model.encoding.vocabulary and work < _SMALL_WORK else None
 
 
 def _evenly(sequences: list[Sequence], most: int) -> list[Sequence]:

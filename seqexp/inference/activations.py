@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from seqexp.data.batching import packed
+from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
+from seqexp.data.feed import Batch
 from seqexp.inference.inputs import input_length
 from seqexp.training.checkpoint import Arrays
 
@@ -20,8 +24,6 @@ FILE = "activations.npz"
 
 
 class Seen(NamedTuple):
-    """A window in lockstep, so that each lane holds one sequence."""
-
     passed: Passed
     gates: Arrays
     own: np.ndarray
@@ -42,9 +44,10 @@ def unlabelled(sequences: list[Sequence]) -> list[Sequence]:
     return [sequence if sequence.labels is None else replace(sequence, labels=None) for sequence in sequences]
 
 
-def watch(scorer: Scorer, sequences: list[Sequence]) -> Iterator[Seen]:
+def watch(scorer: Scorer, sequences: list[Sequence], shape: tuple[int, ...] | None = None) -> Iterator[Seen]:
+    """With a `shape`, the sequences are packed into [T,B] windows: one that is compiled already saves a second."""
     own_from = np.array([sequence.first + sequence.warmup for sequence in sequences])
-    for passed in _passes(scorer, sequences):
+    for passed in scorer.passes(_packed(scorer, sequences, *shape)) if shape else _passes(scorer, sequences):
         window = passed.batch.window
         yield Seen(passed, gates_of(passed), window.valid & (window.position >= own_from[window.sequence]))
 
@@ -82,6 +85,13 @@ def _passes(scorer: Scorer, sequences: list[Sequence]) -> Iterator[Passed]:
     return whole.passes(whole.batches(sequences))
 
 
+def _packed(scorer: Scorer, sequences: list[Sequence], length: int, size: int) -> Iterator[Batch]:
+    encoding = scorer.model.encoding
+    steps = (encoding.steps(sequence, number) for number, sequence in enumerate(sequences))
+    for window in encoding.windows(packed(steps, size, length, horizon=encoding.horizon)):
+        yield Batch(window, scorer.carry.resets(window, Setting(scorer.window, encoding.end_of_sentence)))
+
+
 class Pooled:
     """Every gate at each sequence's last step, and its mean. Nothing is kept for a step."""
 
@@ -89,27 +99,30 @@ class Pooled:
         self.ids = np.array([sequence.id for sequence in sequences], str)
         self.lengths = np.array([input_length(one, model.encoding) - one.warmup for one in sequences], np.int64)
         shape = (len(sequences), model.cell.size)
-        self.arrays = {
-            f"{pool}/{name}": np.zeros(shape, np.float32) for pool in ("last", "mean") for name in captured_names(model)
-        }
-        self._sums: dict[str, np.ndarray] = {}
+        self._last = {name: np.zeros(shape, np.float32) for name in captured_names(model)}
+        self._sums = {name: np.zeros(shape) for name in self._last}
 
     @staticmethod
     def bytes_a_sequence(model: Model) -> int:
         return 2 * 4 * model.cell.size * len(captured_names(model))
 
     def add(self, seen: Seen) -> None:
-        window, weights_TB = seen.passed.batch.window, seen.own.astype(np.float32)
-        steps, lanes = np.nonzero(window.end)
-        ended = window.sequence[steps, lanes]
+        window = seen.passed.batch.window
+        lanes, steps = np.nonzero(seen.own.T)  # lane by lane, so that a sequence's steps lie together
+        owners, ends = window.sequence[steps, lanes], window.end[steps, lanes]
+        heads = np.flatnonzero(np.diff(owners, prepend=-1))
         for name, gate_TBH in seen.gates.items():
-            if name not in self._sums:
-                self._sums[name] = np.zeros(gate_TBH.shape[1:])
-            sums_BH = self._sums[name]
-            sums_BH += np.einsum("tb,tbh->bh", weights_TB, gate_TBH)
-            self.arrays[f"last/{name}"][ended] = gate_TBH[steps, lanes]
-            self.arrays[f"mean/{name}"][ended] = sums_BH[lanes] / np.maximum(self.lengths[ended, None], 1)
-            sums_BH[lanes] = 0
+            rows_NH = gate_TBH[steps, lanes]
+            self._last[name][owners[ends]] = rows_NH[ends]
+            self._sums[name][owners[heads]] += np.add.reduceat(rows_NH, heads)
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        """[N,H] under names such as `last/layer0/update`. Nothing can be added once they are read."""
+        arrays = {f"last/{name}": last for name, last in self._last.items()}
+        for name in self._last:
+            arrays[f"mean/{name}"] = (self._sums.pop(name) / np.maximum(self.lengths[:, None], 1)).astype(np.float32)
+        return arrays
 
     def write(self, file: IO[bytes]) -> None:
         np.savez(file, allow_pickle=False, ids=self.ids, lengths=self.lengths, **self.arrays)

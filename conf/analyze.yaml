@@ -1,0 +1,14 @@
+defaults:
+  - command
+  - _self_
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+run: null
+input: null
+split: null
+clusters: auto
+pool: null
+gates: null
+layer: null
+seed: 0

@@ -1,0 +1,162 @@
+"""The explorer: one HTML file that holds its data, style and script. Their sources are in page/."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seqexp.analysis.clustering import are_classes, map_of
+from seqexp.analysis.findings import Findings
+from seqexp.data.dataset import Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.inference.activations import captured_names, collect, gates_of
+from seqexp.inference.inputs import input_length
+from seqexp.inference.predictions import shown_times
+from seqexp.inference.trained import TrainedModel
+from seqexp.training.checkpoint import Arrays
+
+if TYPE_CHECKING:
+    from seqexp.training.scoring import Passed
+
+MOST_VALUES = 4_000_000
+"""Of gates and inputs. At two bytes each, in base64, the page is about 11 MB."""
+MOST_POINTS, MOST_UNITS, MOST_STEPS, MOST_FEATURES = 3_000, 128, 1_000, 16
+_WANTED_SEQUENCES = 30
+"""Long sequences are cut so that about this many fit."""
+_PAGE = Path(__file__).with_name("page")
+
+
+def explorer_page(model: TrainedModel, findings: Findings) -> str:
+    data = json.dumps(_data(model, findings), allow_nan=False, separators=(",", ":"))
+    parts = {
+        "style": (_PAGE / "explorer.css").read_text("utf-8"),
+        "script": "".join((_PAGE / name).read_text("utf-8") for name in ("drawing.js", "explorer.js")),
+        "data": data.replace("<", "\\u003c"),  # so that no text can end the element
+    }
+    template = (_PAGE / "explorer.html").read_text("utf-8")
+    return re.sub(r"/\* (style|script|data) \*/", lambda found: parts[found[1]], template)
+
+
+def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
+    config, encoding, cell = model.saved.config, model.encoding, model.scorer.model.cell
+    units = _shown_units(findings)
+    order = _fair_order(findings.members)
+    traces, sampling = _traces(model, findings, order, units)
+    others = np.random.default_rng(0).permutation(order[len(traces) :])
+    on_map = np.sort(np.concatenate([order[: len(traces)], others])[:MOST_POINTS]).tolist()
+    places, shares = map_of(findings.points[on_map])
+    if len(on_map) < len(order):
+        sampling.insert(0, f"The map shows {len(on_map):,} of the {len(order):,} sequences.")
+    if cell.size > MOST_UNITS:
+        sampling.append(f"Of each layer's {cell.size:,} units, the {MOST_UNITS} that vary most are shown.")
+    if len(encoding.features) > MOST_FEATURES:
+        sampling.append(f"The first {MOST_FEATURES} of {len(encoding.features):,} inputs are shown.")
+    sequences = [
+        {
+            "id": findings.sequences[index].id,
+            "length": int(findings.pooled.lengths[index]),
+            "cluster": int(findings.members[index]),
+            "label": findings.labels[index],
+            "place": place,
+            "trace": traces.get(index),
+        }
+        for index, place in zip(on_map, places.round(5).tolist(), strict=True)
+    ]
+    return {
+        "name": model.saved.run.record.info.run_name,
+        "run": model.saved.run.id,
+        "facts": [
+            f"{config.model.layers} × {cell.size} {config.choices.get('cell', '')}",
+            encoding.task.replace("_", " "),
+            f"carry {config.choices.get('carry', '')}",
+            f"{Path(findings.data).name}: {len(order):,} sequence{'s' * (len(order) != 1)}",
+        ],
+        "window": config.batching.window,
+        "level": encoding.vocabulary and encoding.vocabulary.level,
+        "features": encoding.features[:MOST_FEATURES],
+        "gates": [*cell.gate_names, *cell.state_names],
+        "ranges": findings.ranges,
+        "keepGate": cell.keep_gate,
+        "units": units,
+        "clustered": {"pool": findings.pool, "layer": findings.layer, "gates": findings.gates, "shares": shares},
+        "classes": are_classes(findings.labels, encoding),
+        "metrics": findings.metrics,
+        "notes": findings.notes,
+        "sampling": sampling,
+        "sequences": sequences,
+    }
+
+
+def _shown_units(findings: Findings) -> dict[str, list[dict[Any, Any]]]:
+    """Each layer's rows of the heat maps: the longest memory first."""
+    shown = {}
+    for layer, rows in findings.units.groupby("layer"):
+        rows = rows.nlargest(MOST_UNITS, "deviation")
+        rows = rows.sort_values(["dead", "remembers" if "remembers" in rows else "deviation"], ascending=[True, False])
+        shown[f"layer{layer}"] = json.loads(rows.drop(columns="layer").to_json(orient="records", double_precision=4))
+    return shown
+
+
+def _fair_order(members: np.ndarray) -> np.ndarray:
+    """A random order in which the clusters take turns, so that any head of it holds them all."""
+    rng, turns = np.random.default_rng(0), np.empty(len(members))
+    for cluster in np.unique(members):
+        turns[members == cluster] = rng.permutation(np.count_nonzero(members == cluster))
+    return np.lexsort((members, turns))
+
+
+def _traces(
+    model: TrainedModel, findings: Findings, order: np.ndarray, units: dict[str, list[dict[Any, Any]]]
+) -> tuple[dict[int, dict[str, Any]], list[str]]:
+    """The steps of as many sequences as fit, from the head of `order`; and what was left out."""
+    rows = {layer: [row["unit"] for row in shown] for layer, shown in units.items()}
+    width = len(captured_names(model.scorer.model)) * len(rows["layer0"]) + MOST_FEATURES
+    tail = int(np.clip(MOST_VALUES // (width * min(len(order), _WANTED_SEQUENCES)), 100, MOST_STEPS))
+    lengths = findings.pooled.lengths[order]
+    fitting = np.searchsorted(np.cumsum(np.minimum(lengths, tail)) * width, MOST_VALUES, side="right")
+    chosen = order[: np.clip(fitting, 1, MOST_POINTS)].tolist()
+
+    def read(passed: Passed) -> Arrays:
+        gates = {name: gate[..., rows[name.partition("/")[0]]] for name, gate in gates_of(passed).items()}
+        return gates | {"resets": passed.batch.resets}
+
+    sequences, traces = [findings.sequences[index] for index in chosen], {}
+    for index, sequence, found in zip(chosen, sequences, collect(model.scorer, sequences, read, tail), strict=True):
+        steps = min(int(findings.pooled.lengths[index]), tail)
+        traces[index] = _trace(sequence, {name: array[-steps:] for name, array in found.items()}, model.encoding)
+    left_out = []
+    if len(chosen) < len(order):
+        left_out.append(f"{len(chosen):,} of the {len(order):,} sequences, from every cluster in turn, can be opened.")
+    if lengths[: len(chosen)].max() > tail:
+        left_out.append(f"A long sequence shows its last {tail:,} steps.")
+    return traces, left_out
+
+
+def _trace(sequence: Sequence, found: Arrays, encoding: Encoding) -> dict[str, Any]:
+    resets, end = found.pop("resets"), input_length(sequence, encoding)
+    begin = end - len(resets)
+    trace = {
+        "first": sequence.first + begin,
+        "steps": len(resets),
+        "resets": np.flatnonzero(resets).tolist(),
+        "gates": {name: _packed(gate) for name, gate in found.items()},
+        "times": None if sequence.times is None else shown_times(sequence.times[begin:end]).tolist(),
+    }
+    if encoding.vocabulary:
+        return trace | {"tokens": [encoding.vocabulary.tokens[token] for token in sequence.values[begin:end]]}
+    return trace | {"inputs": [_packed(column) for column in sequence.values[begin:end, :MOST_FEATURES].T]}
+
+
+def _packed(values: np.ndarray) -> list[Any]:
+    """The least value, the size of a level, and 16-bit levels in base64. The highest level stands for NaN."""
+    values = values.astype(np.float64)
+    known = np.isfinite(values)
+    least, most = (values[known].min(), values[known].max()) if known.any() else (0, 0)
+    size = (most - least) / 65534 or 1.0
+    levels = np.where(known, np.rint((values - least) / size), 65535).astype("<u2")
+    return [float(least), float(size), base64.b64encode(levels.tobytes()).decode()]

@@ -1,0 +1,152 @@
+"""Look inside a run: choose the sequences, pool their gates, cluster them, and say what that shows."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from seqexp.analysis import clustering
+from seqexp.analysis.units import Units, unit_metrics, unit_notes
+from seqexp.bounds import Count, Whole
+from seqexp.data.dataset import Sequence
+from seqexp.data.encoding import Label
+from seqexp.data.limits import check_fits
+from seqexp.errors import UserError
+from seqexp.inference.activations import Pooled, unlabelled, watch
+from seqexp.inference.inputs import standing_alone
+from seqexp.inference.saved import RunRequest
+from seqexp.inference.trained import TrainedModel
+from seqexp.training.metrics import Metrics
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from seqexp.nn.cell import Cell
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(RunRequest):
+    """The keys of `analyze`."""
+
+    input: str | None = None
+    split: Literal["train", "valid", "test", "all"] | None = None
+    clusters: Literal["auto"] | Count = "auto"
+    pool: Literal["last", "mean"] | None = None
+    gates: list[str] | str | None = None
+    layer: int | str | None = None
+    seed: Whole = 0
+
+
+@dataclass(frozen=True)
+class Findings:
+    data: str
+    """The split or the file."""
+    sequences: list[Sequence]
+    labels: list[Label | None]
+    pooled: Pooled
+    pool: str
+    layer: str
+    gates: list[str]
+    points: np.ndarray
+    """[N,D]: what was clustered."""
+    members: np.ndarray
+    units: DataFrame
+    ranges: dict[str, tuple[int, int]]
+    metrics: Metrics
+    notes: list[str]
+
+    def clusters_table(self) -> DataFrame:
+        import pandas as pd
+
+        table = pd.DataFrame({"id": self.pooled.ids, "length": self.pooled.lengths, "cluster": self.members})
+        labelled = any(label is not None for label in self.labels)
+        return table.assign(label=np.array(self.labels, object)) if labelled else table
+
+
+def analyse(model: TrainedModel, request: Analysis) -> Findings:
+    config, encoding = model.saved.config, model.encoding
+    layer = _layer(request.layer, config.model.layers)
+    data, sequences = _sequences(model, request)
+    count = None if request.clusters == "auto" else request.clusters
+    if count and count > len(sequences):
+        raise UserError(f"clusters={count} is more than the {len(sequences):,} sequences of {data}. Ask for fewer.")
+    scorer, pool = model.scorer, request.pool or ("last" if encoding.last_only else "mean")
+    gates = _gates(request.gates, scorer.model.cell)
+    size = 2 * len(sequences) * Pooled.bytes_a_sequence(scorer.model)
+    check_fits(size, f"The gates of {len(sequences):,} sequences", "Give a part of them with input=.")
+    pooled, units = Pooled(scorer.model, sequences), Units(scorer.model)
+    for seen in watch(scorer, unlabelled(sequences)):
+        pooled.add(seen)
+        units.add(seen)
+    points = np.hstack([pooled.arrays[f"{pool}/{layer}/{gate}"] for gate in gates])
+    if not (finite := np.isfinite(points).all(axis=1)).all():
+        raise UserError(f"The gates of sequence {pooled.ids[finite.argmin()]} overflow. Look for huge values in it.")
+    found, labels = clustering.cluster(points, count, request.seed), clustering.sequence_labels(sequences, encoding)
+    metrics, notes = _judged(found, count, len(sequences))
+    if clustering.are_classes(labels, encoding) and found.count > 1:
+        assert encoding.input_scale
+        raw = clustering.cluster(clustering.raw_summaries(sequences, encoding.input_scale), found.count, request.seed)
+        metrics["clusters/ari"] = clustering.agreement(labels, found.members)
+        metrics["clusters/baseline_ari"] = clustering.agreement(labels, raw.members)
+        if encoding.classes:
+            notes.append("The labels also trained the model, so clusters that match them were taught, not discovered.")
+    table, window = units.table(), config.batching.window
+    metrics |= unit_metrics(table, window)
+    notes += unit_notes(table, window, max(one.first + len(one) for one in sequences) - bool(encoding.vocabulary))
+    return Findings(
+        data, sequences, labels, pooled, pool, layer, gates, points, found.members, table, units.ranges, metrics, notes
+    )
+
+
+def _judged(found: clustering.Clustering, asked: int | None, sequences: int) -> tuple[Metrics, list[str]]:
+    metrics: Metrics = {"clusters/count": found.count}
+    notes = []
+    if asked is None and sequences < 3:
+        notes.append("Finding clusters takes three sequences or more, so all are in one.")
+    elif found.count < (asked or 2):
+        notes.append(f"The gates have only {found.count} different values, and so there are no more clusters.")
+    if (silhouette := found.silhouette) is not None:
+        metrics["clusters/silhouette"] = silhouette
+        if silhouette <= clustering.WEAK:
+            verdict = "there are no real clusters" if silhouette <= clustering.NONE else "the clusters may not be real"
+            notes.append(f"The silhouette is only {silhouette:.2f}: {verdict}. k-means divides any cloud.")
+    return metrics, notes
+
+
+def _sequences(model: TrainedModel, request: Analysis) -> tuple[str, list[Sequence]]:
+    if request.input:
+        if request.split:
+            raise UserError(f"input names new data, and split={request.split} the run's own. Give one of the two.")
+        return request.input, model.inputs.file(request.input)
+    has = list(model.saved.manifest.checksums)
+    split = request.split or next(name for name in ("test", "valid", "train") if name in has)
+    names = has if split == "all" else [split]
+    splits = model.saved.splits(*names)
+    named = [(name, one) for name in names for one in standing_alone(splits[name], model.encoding)]
+    if not named:
+        raise UserError(f"The {split} split has only empty lines. Choose another split, or give input=.")
+    if split != "all":
+        return split, [one for _, one in named]
+    if len({one.id for _, one in named}) < len(named):
+        return split, [replace(one, id=f"{name}/{one.id}") for name, one in named]
+    from seqexp.data.sources.table.sheet import natural
+
+    return split, sorted((one for _, one in named), key=lambda one: natural(one.id))  # as they were before the split
+
+
+def _layer(layer: int | str | None, layers: int) -> str:
+    found = re.fullmatch(r"(?:layer)?(-?\d{1,9})", str(-1 if layer is None else layer))
+    if not found or not -layers <= int(found[1]) < layers:
+        raise UserError(f"layer={layer}: the run has no such layer. Choose from {', '.join(map(str, range(layers)))}.")
+    return f"layer{int(found[1]) % layers}"
+
+
+def _gates(gates: list[str] | str | None, cell: Cell) -> list[str]:
+    known = [*cell.gate_names, *cell.state_names]
+    chosen = gates.replace(",", " ").split() if isinstance(gates, str) else gates
+    if unknown := [gate for gate in chosen or () if gate not in known]:
+        raise UserError(f"gates: this run's cell has no gate {unknown[0]}. Choose from {', '.join(known)}.")
+    return list(dict.fromkeys(chosen or cell.gate_names or cell.state_names))

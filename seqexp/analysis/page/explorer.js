@@ -1,0 +1,261 @@
+
+// The page: what is chosen, and a function that draws each part from that.
+
+const data = JSON.parse(byId("data").textContent);
+const openable = data.sequences.filter((sequence) => sequence.trace);
+const labels = [...new Set(data.sequences.map((sequence) => sequence.label).filter((label) => label !== null))];
+labels.sort((a, b) => String(a).localeCompare(String(b), "en", { numeric: true }));
+const labelRange = extent(labels);
+const graded = !data.classes && labels.every((label) => typeof label === "number");
+
+const chosen = {
+  sequence: openable.slice(0, 12).reduce((longest, one) => (one.length > longest.length ? one : longest)),
+  layer: data.clustered.layer,
+  gate: data.clustered.gates.includes(data.keepGate) ? data.keepGate : data.clustered.gates[0],
+  colouring: "cluster",
+  row: 0, // of the heat maps: the unit is units()[row]
+};
+const units = () => data.units[chosen.layer];
+const visible = (text) => ({ "\n": "↵", "\t": "⇥" })[text] ?? text;
+
+function choose(changes) {
+  Object.assign(chosen, changes);
+  const focused = document.activeElement.closest(".switch");
+  drawControls();
+  focused?.querySelector('[aria-pressed="true"]').focus();
+  drawMap();
+  drawDetail();
+  drawMemory();
+}
+
+// The chosen sequence's values in the chosen layer, and the range that the colours span.
+function gateValues(gate) {
+  const values = unpack(chosen.sequence.trace.gates[`${chosen.layer}/${gate}`]);
+  const reach = Math.max(...extent(values).map(Math.abs)) || 1;
+  return { values, range: Object.hasOwn(data.ranges, gate) ? data.ranges[gate] : [-reach, reach] };
+}
+
+const ofRow = (values, row) => values.filter((_, at) => at % units().length === row);
+
+function describe({ length, cluster, label }) {
+  return [`${length.toLocaleString("en")} steps`, `cluster ${cluster}`, ...(label === null ? [] : [`label ${label}`])].join(" · ");
+}
+
+function drawHeader() {
+  document.title = `${data.name} · seqexp explorer`;
+  byId("name").textContent = data.name;
+  byId("facts").append(...[...data.facts, `run ${data.run.slice(0, 8)}`].map((fact) => make("span", {}, fact)));
+  const titles = { count: "clusters", silhouette: "silhouette", ari: "ARI with labels", baseline_ari: "ARI of raw data" };
+  for (const [key, title] of Object.entries(titles)) {
+    const value = data.metrics[`clusters/${key}`];
+    if (value === undefined) continue;
+    byId("metrics").append(make("div", {}, make("dt", {}, title), make("dd", {}, value.toFixed(key === "count" ? 0 : 2))));
+  }
+  byId("notes").append(...data.notes.map((note) => make("li", {}, note)));
+  byId("sampling").hidden = !data.sampling.length;
+  byId("sampling").textContent = data.sampling.length ? `Sampled: ${data.sampling.join(" ")}` : "";
+  const { pool, layer, gates, shares } = data.clustered;
+  byId("map-caption").textContent = `By ${layer}'s ${gates.join(", ")}, ${pool === "last" ? "at the last step" : "averaged over the steps"}.`
+    + ` Two principal components, with ${Math.round(100 * (shares[0] + shares[1]))}% of the variance.`;
+}
+
+function drawControls() {
+  const buttons = (key, names) => byId(key).replaceChildren(...names.map((name) => {
+    const button = make("button", { "aria-pressed": name === chosen[key] }, name);
+    button.onclick = () => choose({ [key]: name });
+    return button;
+  }));
+  buttons("gate", data.gates);
+  buttons("colouring", ["cluster", "label"]);
+  byId("colouring").hidden = !labels.length;
+  const numbers = units().map(({ unit }) => unit).sort((a, b) => a - b);
+  byId("unit").replaceChildren(...numbers.map((unit) => new Option(unit, unit)));
+  byId("unit").value = units()[chosen.row].unit;
+  byId("layer").value = chosen.layer;
+  byId("sequence").selectedIndex = openable.indexOf(chosen.sequence);
+}
+
+// The unit whose chosen gate moves most in the chosen sequence: a telling one to begin with.
+function liveliestRow(layer) {
+  const values = unpack(chosen.sequence.trace.gates[`${layer}/${chosen.gate}`]), rows = data.units[layer].length;
+  const moved = new Float64Array(rows);
+  values.forEach((value, at) => (moved[at % rows] += Math.abs(value - values[at - rows]) || 0));
+  return moved.indexOf(extent(moved)[1]);
+}
+
+function buildControls() {
+  byId("sequence").append(...openable.map(({ id }) => new Option(id)));
+  byId("layer").append(...Object.keys(data.units).map((layer) => new Option(layer)));
+  byId("sequence").onchange = ({ target }) => choose({ sequence: openable[target.selectedIndex] });
+  byId("layer").onchange = ({ target }) => choose({ layer: target.value, row: liveliestRow(target.value) });
+  byId("unit").onchange = ({ target }) => choose({ row: units().findIndex(({ unit }) => unit === +target.value) });
+}
+
+function buildMap() {
+  const map = byId("map"), spans = [0, 1].map((axis) => extent(data.sequences.map(({ place }) => place[axis])));
+  const radius = clamp(70 / Math.sqrt(openable.length), 3, 6);
+  for (const sequence of [...data.sequences.filter(({ trace }) => !trace), ...openable]) {
+    const { place, trace, id } = sequence;
+    sequence.at = { cx: 16 + 348 * share(place[0], spans[0]), cy: 304 - 288 * share(place[1], spans[1]) };
+    sequence.dot = make("circle", { ...sequence.at, r: trace ? radius : 2, class: trace ? "open" : "closed", "data-id": id });
+    map.append(sequence.dot);
+  }
+  map.append(make("circle", { id: "ring", r: radius + 3.5 }));
+  const nearest = (event) => {
+    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(map.getScreenCTM().inverse());
+    const away = ({ at }) => Math.hypot(at.cx - x, at.cy - y);
+    return openable.find(({ dot }) => dot === event.target) ?? openable.reduce((a, b) => (away(b) < away(a) ? b : a));
+  };
+  map.onclick = (event) => choose({ sequence: nearest(event) });
+  map.onmousemove = (event) => showTip(event, `sequence ${nearest(event).id}`, describe(nearest(event)));
+}
+
+function drawMap() {
+  const byLabel = chosen.colouring === "label";
+  const labelColour = (label) => {
+    if (label === null) return NO_COLOUR;
+    return graded ? css(blend(RISING.slice(1), share(label, labelRange))) : category(labels.indexOf(label));
+  };
+  for (const { dot, label, cluster } of data.sequences) dot.setAttribute("fill", byLabel ? labelColour(label) : category(cluster));
+  for (const [name, value] of Object.entries(chosen.sequence.at)) byId("ring").setAttribute(name, value);
+  const entries = byLabel
+    ? (graded ? labelRange : labels).map((label) => [graded ? +label.toPrecision(4) : label, labelColour(label)])
+    : Array.from({ length: data.metrics["clusters/count"] }, (_, cluster) => [cluster, category(cluster)]);
+  byId("legend").replaceChildren(
+    ...entries.slice(0, 30).map(([name, colour]) => make("span", {}, make("i", { style: `background:${colour}` }), name)),
+    entries.length > 30 ? `and ${entries.length - 30} more` : "",
+  );
+}
+
+function whereIs(step) {
+  const { first, times, tokens, resets } = chosen.sequence.trace;
+  const parts = [`step ${first + step}`, times?.[step], tokens && `“${visible(tokens[step])}”`, resets.includes(step) ? "after a reset" : null];
+  return parts.filter((part) => part !== null && part !== undefined).join(" · ");
+}
+
+function tellGate(event, gate, values, step, row) {
+  const value = values[step * units().length + row];
+  showTip(event, `${gate} = ${value.toFixed(3)}`, `${chosen.layer}, unit ${units()[row].unit}`, whereIs(step));
+}
+
+// A row of the timeline. `tell(event, step, row)` answers the pointer.
+function addRow(name, title, height, tell) {
+  const { steps } = chosen.sequence.trace, canvas = make("canvas", { "data-name": name });
+  const heading = make("div", { class: "title", style: `height:${height}px` }, ...title);
+  byId("rows").append(make("div", { class: name === chosen.gate ? "row chosen" : "row" }, heading, canvas));
+  const cellAt = ({ clientX, clientY }) => {
+    const box = canvas.getBoundingClientRect(), index = (along, count) => clamp(Math.floor(along * count), 0, count - 1);
+    return [index((clientX - box.left) / box.width, steps), index((clientY - box.top) / box.height, units().length)];
+  };
+  const plot = new Plot(canvas, height, steps);
+  canvas.onmousemove = (event) => {
+    const [step, row] = cellAt(event);
+    byId("cursor").hidden = false;
+    byId("cursor").style.left = `${canvas.offsetLeft + plot.x(step + 0.5)}px`;
+    tell ? tell(event, step, row) : showTip(event, whereIs(step));
+  };
+  if (data.gates.includes(name)) canvas.onclick = (event) => choose({ gate: name, row: cellAt(event)[1] });
+  return plot;
+}
+
+function markEdges(plot) {
+  const { first, steps, resets } = chosen.sequence.trace;
+  const edges = [...Array(steps).keys()].filter((step) => step && (first + step) % data.window === 0);
+  plot.marks(edges, token("--page"), 1, []); // dark under light, to show on any colour
+  plot.marks(edges, "#fff", 1, [4, 4]);
+  plot.marks(resets, token("--reset"), 2, []);
+}
+
+function drawSeries() {
+  const { inputs } = chosen.sequence.trace, columns = inputs.map(unpack), names = data.features;
+  const key = names.slice(0, names.length > 6 ? 5 : 6).map((name, at) => make("span", { style: `color:${category(at + 1)}` }, name));
+  const more = key.length < names.length ? [make("span", {}, `${names.length - key.length} more`)] : [];
+  // No more digits than the packing keeps.
+  const shown = (value, size) => (Number.isNaN(value) ? "missing" : +value.toFixed(clamp(-Math.ceil(Math.log10(size)), 0, 20)));
+  const plot = addRow("the inputs", [make("b", {}, "inputs"), ...key, ...more], 116, (event, step) => {
+    showTip(event, whereIs(step), ...names.map((name, at) => `${name} = ${shown(columns[at][step], inputs[at][1])}`));
+  });
+  plot.well();
+  markEdges(plot);
+  columns.forEach((values, at) => plot.line(values, extent(values), category(at + 1), names.length > 4 ? 1.1 : 1.6));
+}
+
+function drawText({ values, range }) {
+  const { tokens, resets, steps } = chosen.sequence.trace, text = byId("text");
+  text.hidden = false;
+  text.className = data.level;
+  text.replaceChildren(...[...ofRow(values, chosen.row)].flatMap((value, step) => {
+    const colour = colourOf(value, range), style = `background:${css(colour)};color:${inkOn(colour)}`;
+    const span = make("span", { style, class: resets.includes(step) ? "reset" : "" }, visible(tokens[step]));
+    span.onmousemove = (event) => tellGate(event, chosen.gate, values, step, chosen.row);
+    return data.level === "word" ? [span, make("wbr")] : [span];
+  }));
+  const column = (byId("rows").clientWidth - parseFloat(token("--gutter"))) / steps;
+  if (data.level === "word" && column >= 13) addRow("the words", [], 56).labels((step) => tokens[step].slice(0, 12), 1);
+  if (data.level === "char" && column >= 7) addRow("the words", [], 16).letters(tokens.map(visible));
+}
+
+function drawDetail() {
+  const { first, steps, times, tokens } = chosen.sequence.trace, rows = units().length, own = gateValues(chosen.gate);
+  const { unit, remembers } = units()[chosen.row];
+  const cut = steps < chosen.sequence.length ? ` · the last ${steps} are shown` : "";
+  byId("about").textContent = describe(chosen.sequence) + cut + (tokens ? ` · coloured by unit ${unit}'s ${chosen.gate}` : "");
+  byId("timeline").style.minHeight = `${byId("rows").offsetHeight}px`; // or the page would scroll while it is empty
+  byId("rows").replaceChildren();
+  tokens ? drawText(own) : drawSeries();
+
+  const tell = (event, step) => tellGate(event, chosen.gate, own.values, step, chosen.row);
+  const curve = addRow("the unit", [make("b", {}, `unit ${unit}`), make("span", {}, chosen.gate)], 56, tell);
+  curve.well();
+  markEdges(curve);
+  curve.line(ofRow(own.values, chosen.row), own.range, token("--accent"));
+
+  const small = clamp(250 / (data.gates.length - 1), 46, 96);
+  for (const gate of [chosen.gate, ...data.gates.filter((other) => other !== chosen.gate)]) {
+    const { values, range } = gate === chosen.gate ? own : gateValues(gate);
+    const height = gate === chosen.gate ? rows * Math.max(Math.floor(200 / rows), 2) : Math.round(small);
+    const title = [make("b", {}, gate), colourScale(range)];
+    const plot = addRow(gate, title, height, (event, step, row) => tellGate(event, gate, values, step, row));
+    plot.heat(values, rows, range);
+    markEdges(plot);
+    if (gate === chosen.gate) plot.outline(chosen.row, rows);
+  }
+  addRow("the axis", [], 14).labels((step) => String(times?.[step] ?? first + step));
+  byId("timeline").style.minHeight = "";
+  byId("order").textContent = `A row is a unit${remembers === undefined ? "" : ", the longest memory on top"}. Click one to follow it.`;
+}
+
+function drawMemory() {
+  const all = units(), key = "remembers" in all[0] ? "remembers" : "deviation", timed = key === "remembers";
+  const top = Math.log1p(Math.max(extent(all.map((unit) => unit[key]))[1], timed ? data.window : 1e-9));
+  const y = (value) => 112 - (96 * Math.log1p(value)) / top, width = 380 / all.length;
+  const value = (unit) => (timed ? `remembers ${unit.remembers.toFixed(1)} steps` : `has a deviation of ${unit.deviation}`);
+  byId("memory-title").textContent = timed ? "How long each unit remembers" : "How much each unit varies";
+  byId("bars").replaceChildren(...all.map((unit, row) => {
+    const kind = row === chosen.row ? "chosen" : unit.dead ? "dead" : "", from = Math.min(y(unit[key]), 109);
+    const bar = make("rect", { x: row * width, width: 0.8 * width, y: from, height: 112 - from, class: kind });
+    bar.onclick = () => choose({ row });
+    bar.onmousemove = (event) => showTip(event, `unit ${unit.unit}`, value(unit), unit.dead && "dead");
+    return bar;
+  }));
+  if (timed) {
+    const level = y(data.window);
+    byId("bars").append(
+      make("line", { x1: 0, x2: 380, y1: level, y2: level }),
+      make("text", { x: 380, y: level - 5, "text-anchor": "end" }, `training window: ${data.window} steps (log scale)`),
+    );
+  }
+  const unit = all[chosen.row], percent = (side) => `${Math.round(100 * unit[`${chosen.gate}_${side}`])}%`;
+  const saturation = `${chosen.gate}_low` in unit ? ` Its ${chosen.gate} saturates low on ${percent("low")} of steps, and high on ${percent("high")}.` : "";
+  byId("unit-facts").textContent = `Unit ${unit.unit} ${unit.dead ? "is dead" : value(unit)}.${saturation}`;
+}
+
+drawHeader();
+buildControls();
+buildMap();
+choose({ row: liveliestRow(chosen.layer) });
+addEventListener("mouseout", () => (byId("tip").hidden = byId("cursor").hidden = true));
+let drawnWidth = byId("rows").clientWidth;
+new ResizeObserver(() => {
+  if (drawnWidth !== (drawnWidth = byId("rows").clientWidth)) requestAnimationFrame(drawDetail);
+}).observe(byId("rows"));

@@ -1,0 +1,107 @@
+"""What each unit does over all steps: how often its gates saturate, whether it is dead, and how long it remembers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seqexp.inference.activations import Seen
+from seqexp.training.metrics import Metrics
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from seqexp.nn.model import Model
+
+DEAD = 1e-3
+"""A unit is dead if the deviation of its state over all steps is below this."""
+LONGEST = 1e6
+_SATURATED = {(0, 1): (0.1, 0.9), (-1, 1): (-0.9, 0.9)}
+
+
+def gate_ranges(model: Model) -> dict[str, tuple[int, int]]:
+    """The gates that stay within (0, 1) or (-1, 1). A cell does not declare that, so it is fed huge numbers."""
+    from seqexp.nn.cell import Product
+    from seqexp.nn.runtime import tf
+
+    rng, cell, weights = np.random.default_rng(0), model.cell, model.layer_weights(model.layers[0])
+
+    def huge(width: int) -> Any:
+        return tf.constant(rng.normal(0, 1e3, (32, width)), tf.float32)
+
+    state = tuple(huge(cell.size) for _ in cell.state_names)
+    gates = cell.step(huge(weights["bias_input"].shape[0]), state, Product(weights)).gates
+    extremes = {name: (np.min(gates[name]), np.max(np.abs(gates[name]))) for name in cell.gate_names}
+    return {name: (0 if least >= 0 else -1, 1) for name, (least, most) in extremes.items() if most <= 1 + 1e-5}
+
+
+class Units:
+    """Sums over the steps, for each layer and unit."""
+
+    def __init__(self, model: Model) -> None:
+        self.layers, self.cell, self.ranges = model.layers, model.cell, gate_ranges(model)
+        self.steps = 0
+        self.sums: dict[tuple[str, str], Any] = defaultdict(float)
+
+    def add(self, seen: Seen) -> None:
+        self.steps += int(seen.own.sum())
+        for layer in self.layers:
+            hidden_NH = seen.gates[f"{layer}/{self.cell.state_names[0]}"][seen.own].astype(np.float64)
+            terms = {"hidden": hidden_NH, "square": hidden_NH**2}
+            for gate, bounds in self.ranges.items():
+                gate_NH, (low, high) = seen.gates[f"{layer}/{gate}"][seen.own], _SATURATED[bounds]
+                terms |= {f"{gate}_low": gate_NH < low, f"{gate}_high": gate_NH > high}
+            if self.cell.keep_gate:
+                terms["decay"] = -np.log(np.clip(seen.gates[f"{layer}/{self.cell.keep_gate}"][seen.own], 1e-30, 1))
+            for name, term_NH in terms.items():
+                self.sums[layer, name] += term_NH.sum(axis=0, dtype=np.float64)
+
+    def table(self) -> DataFrame:
+        """A row for each unit. `remembers` is the steps after which, at its mean decay, 1/e of its state is left."""
+        import pandas as pd
+
+        frames = []
+        for index, layer in enumerate(self.layers):
+            means = {name: sums / max(self.steps, 1) for (owner, name), sums in self.sums.items() if owner == layer}
+            deviation = np.sqrt(np.maximum(means.pop("square") - means.pop("hidden") ** 2, 0))
+            row = {"layer": index, "unit": np.arange(self.cell.size), "dead": deviation < DEAD, "deviation": deviation}
+            if self.cell.keep_gate:
+                row["remembers"] = 1 / np.maximum(means.pop("decay"), 1 / LONGEST)
+            frames.append(pd.DataFrame(row | means))
+        return pd.concat(frames, ignore_index=True)
+
+
+def unit_metrics(units: DataFrame, window: int) -> Metrics:
+    metrics = {}
+    for layer, rows in units.groupby("layer"):
+        own = {"dead": float(rows["dead"].sum())}
+        if "remembers" in rows and len(steps := rows["remembers"][~rows["dead"]]):
+            own |= {"remembers_median": steps.median(), "remembers_max": steps.max()}
+            own["beyond_window"] = (steps > window).sum()
+        metrics |= {f"units/layer{layer}/{name}": float(value) for name, value in own.items()}
+    return metrics
+
+
+def unit_notes(units: DataFrame, window: int, longest_sequence: int) -> list[str]:
+    """Dead units, and how the memory of the others compares with the training window."""
+    living = units[~units["dead"]]
+    notes = [f"{len(units) - len(living):,} of {len(units):,} units are dead: their state never moves."]
+    notes = notes if len(living) < len(units) else []
+    if "remembers" not in units:
+        return [*notes, "The cell names no keep_gate, so how long its units remember is not known."]
+    if living.empty:
+        return notes
+    steps = living["remembers"]
+    if longest_sequence <= window:
+        verdict = f"Each of these sequences fits in the training window of {window}, so that is not too short."
+    elif beyond := int((steps > window).sum()):
+        verdict = (
+            f"{beyond:,} of {len(living):,} remember for longer than the training window of {window}, where gradients "
+            f"stop. It may be too short: try batching.window={2 * window}."
+        )
+    else:
+        verdict = f"None outlasts the training window of {window}: no sign that it is too short."
+    usual, longest = steps.median(), steps.max()
+    return [*notes, f"By its gate, the median unit remembers {usual:,.1f} steps, the longest {longest:,.1f}. {verdict}"]
