@@ -32,7 +32,7 @@ def read_delimited(file: Path, source: Table, wanted: list[str], findings: Findi
         raise UserError(f"{name} is empty, or begins with {_HEAD} empty lines. Name a file that holds a table.")
     if raw[:100].lstrip().startswith((b"{", b"[{", b"[[", b"<?xml", b"<html", b"<!DOCTYPE", b"<table")):
         raise UserError(f"{name} looks like JSON, XML or HTML, not a table. Save it as CSV or Parquet.")
-    if max(line.count(one) for line in lines for one in ",;\t|") > _MOST_COLUMNS:
+    if max(max(len(line.split()), *map(line.count, ",;\t|")) for line in lines) > _MOST_COLUMNS:
         raise UserError(f"{name} has more than {_MOST_COLUMNS:,} columns. Give each step a row of its own.")
     layout = detect(name, lines, source, wanted)
     header, first = layout.header, layout.first_line

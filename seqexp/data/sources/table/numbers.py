@@ -120,8 +120,8 @@ class Numbers:
             values[values == marker] = np.nan
             if self.sheet.columns[name].type == pa.float32() and abs(marker) < 3e38:
                 values[values == float(np.float32(marker))] = np.nan
-        for marker in self.markers & {"inf", "+inf", "-inf", "infinity", "-infinity"}:
-            values[values == float(marker)] = np.nan
+        for word in self.markers & {"inf", "+inf", "-inf", "infinity", "-infinity"}:
+            values[values == float(word)] = np.nan
         if max(np.fmax.reduce(values), -np.fmin.reduce(values)) > _LARGEST:
             bad |= np.abs(values) > _LARGEST
         return values, bad

@@ -117,7 +117,7 @@ def _from_frame(frame: DataFrame, name: str) -> Sheet:
             column = pa.array(one.astype(str).where(one.notna()) if isinstance(one.dtype, pd.PeriodDtype) else one)
         except (pa.ArrowException, OverflowError):  # numbers among text
             column = pa.array(one.astype(str).where(one.notna()))
-        cells.append(_plain(column if isinstance(column, Cells) else pa.chunked_array([column])))
+        cells.append(_plain(column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])))
     return Sheet.of(name, [title for title, _ in series], cells, np.arange(1, len(frame) + 1), None)
 
 

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 
 from seqexp.errors import UserError
 
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 """One column. Text, unless it came with a type; an empty cell is null."""
 
 

@@ -29,8 +29,8 @@ _CLOCK = re.compile(
     r"(?:([-+])(\d\d):?(\d\d)?)?",
     re.IGNORECASE | re.ASCII,
 )
-_ORDERS = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%Y%m%d", "%Y-%m", "%m-%Y")
-_ORDERS += tuple(
+_ORDERS = ["%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%Y%m%d", "%Y-%m", "%m-%Y"]
+_ORDERS.extend(
     order.replace("M", month)
     for order in ("%d-M-%Y", "M-%d-%Y", "%d-M-%y", "%Y-M-%d", "M-%Y", "%Y-M")
     for month in ("%b", "%B")
@@ -81,7 +81,7 @@ def parse_span(value: str | float, key: str, times: np.ndarray) -> float:
                 f"{key}={value}: the times are plain numbers, so give a positive number in their unit. "
                 f"If they count from a date, set data.time_format to one of {', '.join(_COUNTED)}."
             )
-        return int(amount) if amount.is_integer() else amount
+        return int(amount) if amount % 1 == 0 else amount
     if unit not in _UNITS or not 1 <= amount * _UNITS[unit] < 1e18:
         raise UserError(f"{key}={value} is not a span of time. Give one like 15min, in {', '.join(_UNITS)}.")
     return round(amount * _UNITS[unit])
