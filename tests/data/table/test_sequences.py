@@ -134,6 +134,13 @@ def test_f8_a_constant_column_is_harmless_and_007_is_not_7():
     np.testing.assert_allclose(scaled[:, 1], 0, atol=1e-6)
 
 
+@pytest.mark.parametrize(("one", "other"), [("Pump", "pump"), ("O'Hare", "O’Hare"), ("1", "1.0")])
+def test_ids_that_differ_only_in_spelling_are_warned_of(one, other):
+    dataset = read(f"m,x|{one},1|{other},2", id="m")
+    assert len(dataset.train) == 2
+    assert "differ only in spelling" in dataset.warnings[0]
+
+
 def test_a_folder_or_a_glob_has_a_sequence_a_file():
     write("x,y|1,5|2,6", "logs/run10.csv")
     write("Y;X|7;3|8;4", "logs/run2.CSV")

@@ -65,7 +65,8 @@ def _file_ids(files: list[str]) -> list[str]:
 
 
 def _warn_of_twins(texts: list[str], what: str, sheet: Sheet, findings: Findings) -> None:
-    keys = [text.casefold().removesuffix(".0") for text in texts]
+    plain = str.maketrans("‘’“”–—", "''\"\"--")  # as a word processor replaces them
+    keys = [text.casefold().translate(plain).removesuffix(".0") for text in texts]
     counts = Counter(keys)
     if twins := [text for text, key in zip(texts, keys, strict=True) if counts[key] > 1]:
         findings.warnings.append(
