@@ -308,9 +308,8 @@ class Experiment:
         result = _ended(self.run, error, prefixed("train", self.loop.train_metrics()))
         if self.kept and not isinstance(error, Diverged):
             trust = " trust=true" if self.config.names_foreign_code() else ""
-            log.warning(
-                f"To go on from the last checkpoint: python -m seqexp.train resume={self.run.id}{self.store.override}{trust}"
-            )
+            command = f"python -m seqexp.train resume={self.run.id}{self.store.override}{trust}"
+            log.warning(f"To go on from the last checkpoint: {command}")
         return result
 
 

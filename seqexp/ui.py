@@ -16,7 +16,7 @@ from seqexp.messages import log
 
 def ui(invocation: Invocation) -> None:
     from seqexp.components import typed
-    from seqexp.tracking.server import Serving, serving
+    from seqexp.tracking.server import USUAL_PORT, Serving, free_port, serving
     from seqexp.tracking.settings import TrackingSettings
     from seqexp.tracking.store import Store, charts_link
 
@@ -29,7 +29,7 @@ def ui(invocation: Invocation) -> None:
         log.info(f"The store is a server, with a UI of its own: {charts_link(store.uri, experiment)}")
         return
     log.info(f"Starting MLflow's UI for {store.uri}. Ctrl-C stops it.")
-    with serving(store, port) as (address, server):
+    with serving(store, port or free_port(USUAL_PORT)) as (address, server):
         log.info(f"Open {charts_link(address, experiment)}")
         server.wait()
 

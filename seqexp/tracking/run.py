@@ -129,13 +129,14 @@ class Run:
 
     def send(self, wait: bool = False) -> None:
         """Send what is waiting, at most every few seconds. With `wait`, return only when all of it is sent."""
-        while (self.unsent or self._errands) and (wait or time.monotonic() - self._tried > SEND_SECONDS):
+        due = wait or time.monotonic() - self._tried >= SEND_SECONDS
+        while due and (self.unsent or self._errands):
             try:
                 self._send_all()
             except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
                 self._note_outage(error)
                 time.sleep(0.5 if wait else 0)
-            self._tried = time.monotonic()
+            self._tried, due = time.monotonic(), wait
 
     def set_status(self, status: str) -> None:
         """RUNNING, FINISHED, FAILED or KILLED, once all that went before has been sent."""
@@ -166,7 +167,7 @@ class Run:
         self._down_since = None
 
     def _note_outage(self, error: Exception) -> None:
-        reason = redact(str(error).strip().split("\n")[0])[:200]
+        reason = reason_of(error)
         if self._down_since is None:
             self._down_since = time.monotonic()
             log.warning(f"The tracking store takes nothing ({reason}). Trying for {self.outage_seconds:g} s.")
@@ -183,6 +184,12 @@ class Run:
         parent = sibling.rpartition("/")[0]
         listed = (artifact.path for artifact in self.client.list_artifacts(self.id, parent or None))
         return {name for name in listed if name.rpartition("/")[0] == parent and not name.endswith("..")}
+
+
+def reason_of(error: Exception) -> str:
+    """A store's error in a few words, with no password."""
+    text = redact(str(error).strip().split("\n")[0])
+    return "the server does not answer" if "Max retries exceeded" in text else text[:300]
 
 
 def _parameter_key(key: str) -> str:

@@ -31,10 +31,10 @@ class Serving:
 
 @contextmanager
 def serving(store: Store, port: int | None, *options: str) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """The server's address and process, once it answers. `options` go to `mlflow server`."""
-    if port and not _claimable(port):
+    """The server's address and process, once it answers. With no port, it takes a free one."""
+    if port and not free_port(port):
         raise UserError(f"port={port} is in use. Choose another, or leave the key out.")
-    port = port or _claimable(USUAL_PORT) or _claimable(0)
+    port = port or free_port(0)
     # With one worker and no job runner it takes 0.5 GB, and not 3.5. The URI may hold a password: no argument for it.
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": store.secret_uri}
     command = [
@@ -63,7 +63,7 @@ def serving(store: Store, port: int | None, *options: str) -> Iterator[tuple[str
             _stop(server)
 
 
-def _claimable(port: int) -> int | None:
+def free_port(port: int) -> int | None:
     """The port, if it is free. For 0, any free one."""
     with suppress(OSError), socket.create_server((HOST, port)) as probe:
         return probe.getsockname()[1]

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from seqexp.errors import UserError
-from seqexp.tracking.run import Run
+from seqexp.tracking.run import Run, reason_of
 from seqexp.tracking.settings import TrackingSettings, redact, with_password
 
 TRAINING_TAG = "seqexp.format"
@@ -151,7 +151,7 @@ class Store:
         except UserError:
             raise
         except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
-            reason = redact(str(error).strip().split("\n")[0])[:300]
+            reason = reason_of(error)
             raise UserError(f"Cannot {action} the tracking store {self.uri}: {reason}. Check tracking.uri.") from None
 
 
