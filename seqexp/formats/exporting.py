@@ -33,8 +33,9 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
     """Returns what `result.json` holds."""
     cell, chosen = target_of(saved.config.values.get("cell"), "cell"), _FORMATS[request.format]
     _refuse_misfits(saved, request, cell)
-    description = {"format": request.format, "seqexp": __version__, "run_id": saved.run.id, "cell": cell}
-    description |= {"warnings": (warnings := _warnings(saved, request, cell))}
+    warnings = _warnings(saved, request, cell)
+    summary: dict[str, Any] = {"run_id": saved.run.id, "format": request.format, "warnings": warnings}
+    description = summary | {"seqexp": __version__, "cell": cell}
     with staged(output, chosen.FILES, description) as folder:
         model = saved.model
         from seqexp.nn.runtime import tf
@@ -48,8 +49,7 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
     for warning in warnings:
         log.warning(warning)
     files = [name for name in (*chosen.FILES, DESCRIPTION) if (output / name).exists()]
-    known = {key: description[key] for key in ("run_id", "format", "warnings")}
-    return known | {"output": str(output), "files": files, "difference": difference}
+    return summary | {"output": str(output), "files": files, "difference": difference}
 
 
 def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:

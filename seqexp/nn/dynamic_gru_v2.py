@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import partial
-from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import tensorflow as tf  # before `runtime`, which would choose its settings: here TensorFlow is the user's own
 
 from seqexp.errors import UserError
@@ -67,14 +67,16 @@ class DynamicGRUV2(tf.Module):
             if given != supported:
                 raise UserError(f"{name}={given!r}: the device supports only {name}={supported!r}. {cure}")
             setattr(self, name, supported)
-        if not isinstance(hidden_size, Integral) or hidden_size < 1:
+        if not isinstance(hidden_size, int | np.integer) or hidden_size < 1:
             raise UserError(f"hidden_size={hidden_size!r}: give a whole number of units, 1 or more.")
         if gate_order not in ("zrh", "rzh"):
             raise UserError(f"gate_order={gate_order!r}: choose 'zrh' or 'rzh'.")
         if tf.float16 != dtype and tf.float32 != dtype:  # TensorFlow's side knows NumPy's types and their names
             raise UserError(f"dtype={dtype!r}: the device supports only tf.float16 and tf.float32. Choose one.")
-        self.hidden_size, self.dtype = int(hidden_size), tf.as_dtype(dtype)
-        self.gate_order, self.is_training = gate_order, is_training
+        self.hidden_size: int = int(hidden_size)
+        self.dtype: tf.DType = tf.as_dtype(dtype)
+        self.gate_order: Literal["zrh", "rzh"] = gate_order
+        self.is_training = is_training
         self.weight_input: tf.Variable = None
         self.weight_hidden: tf.Variable = None
         self.bias_input: tf.Variable = None
