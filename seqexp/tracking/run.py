@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -123,8 +124,10 @@ class Run:
     def fetch(self, name: str) -> Path | None:
         """The artifact `name` on this machine, if the run has it."""
         if self.is_remote and name in self._remote(name):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.client.download_artifacts(self.id, name, str(self.folder))
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            # MLflow may leave out the artifact's folder, so take the path that it returns.
+            with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
+                Path(self.client.download_artifacts(self.id, name, scratch)).replace(self.folder / name)
         return self.folder / name if (self.folder / name).exists() else None
 
     def send(self, wait: bool = False) -> None:
