@@ -75,7 +75,7 @@ Built = TypeVar("Built")
 _SHARED: dict[tuple[Any, ...], Any] = {}
 
 
-def shared(build: Callable[..., Built], cell: Cell, *settings: Any) -> Built:
+def shared(build: Callable[..., Built], cell: Any, *settings: Any) -> Built:
     """`build(cell, *settings)`, once for equal cells in a process: XLA is slow to compile, and never frees the code."""
     key = (build, type(cell), repr(vars(cell)), settings)
     if key not in _SHARED:

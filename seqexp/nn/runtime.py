@@ -77,7 +77,33 @@ def be_deterministic() -> None:
         tf.random.set_seed(secrets.randbits(31))
 
 
+@contextmanager
+def forgetting_gradients() -> Iterator[None]:
+    """Trace in here what is never differentiated again.
+
+    TensorFlow lists each `tf.custom_gradient` of a trace for ever, and so keeps the whole graph and its weights.
+    """
+    from tensorflow.python.framework import ops
+
+    listed = getattr(getattr(ops, "_gradient_registry", None), "_registry", {})
+    before = set(listed)
+    try:
+        yield
+    finally:
+        for name in set(listed) - before:
+            if name.startswith("CustomGradient-"):
+                del listed[name]
+
+
 Tensor: TypeAlias = Any
 """A tf.Tensor. A name's ending gives its shape: T steps, B lanes, H units, G projected, F features, K outputs."""
 
-__all__ = ["Tensor", "be_deterministic", "keep_freed_memory", "start_quietly", "tf", "thread_count"]
+__all__ = [
+    "Tensor",
+    "be_deterministic",
+    "forgetting_gradients",
+    "keep_freed_memory",
+    "start_quietly",
+    "tf",
+    "thread_count",
+]

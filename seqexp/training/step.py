@@ -12,8 +12,8 @@ from seqexp.nn.cell import shared
 from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.model import Model, ModelState
 from seqexp.nn.products import flat
-from seqexp.nn.runtime import Tensor, be_deterministic, keep_freed_memory, tf
-from seqexp.training.optim import SGD, Optim
+from seqexp.nn.runtime import Tensor, be_deterministic, forgetting_gradients, keep_freed_memory, tf
+from seqexp.training.optim import SGD, AdamW, Optim
 
 
 class Stepped(NamedTuple):
@@ -40,8 +40,7 @@ class TrainStep:
         self.plain_sgd = type(optim) is SGD and not optim.weight_decay
         self.learn = tf.function(self._learn, autograph=False)
         self.advance = tf.function(self._advance, autograph=False)
-        self.update = tf.function(self._update, jit_compile=True, autograph=False)
-        self.follow = tf.function(self._follow, jit_compile=True, autograph=False)
+        self.update = shared(_compiled_update, _bare(optim))
         self.calls = 0
         self._traced: Any = None
 
@@ -72,10 +71,12 @@ class TrainStep:
         for name, slot in {**self.slots, "updates": self.updates}.items():
             slot.assign(values[name])
 
+    @forgetting_gradients()
     def _advance(self, inputs: Tensor, valid: Tensor, resets: Tensor, state: ModelState, seed: Tensor) -> ModelState:
         embedded = self.model.embed(inputs, valid)
         return self.model.unroll_for_training(self.fast_scan, embedded, inputs, valid, resets, state, seed)[1]
 
+    @forgetting_gradients()
     def _learn(
         self,
         inputs: Tensor,
@@ -119,28 +120,44 @@ class TrainStep:
     def _apply(self, gradients: dict[str, Tensor], scale: Tensor, rate: Tensor) -> None:
         updates = tf.cast(self.updates.assign_add(1), tf.float32)
         if not self.plain_sgd:
-            self.update(gradients, scale, rate, updates)
+            parts = [
+                (self.model.weights[name], [self.slots[f"{slot}/{name}"] for slot in self.optim.slots], gradient)
+                for name, gradient in gradients.items()
+            ]
+            self.update(parts, scale, rate, tf.constant(self.optim.weight_decay, tf.float32), updates)
         for name, gradient in gradients.items() if self.plain_sgd else ():
             weight = self.model.weights[name]
             if isinstance(gradient, tf.IndexedSlices):
                 weight.scatter_sub(tf.IndexedSlices(gradient.values * (rate * scale), gradient.indices))
             else:
                 tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=rate * scale, delta=gradient)
-        if self.optim.average:
-            self.follow(updates)
+        if self.optim.average:  # an exponential moving average that owes nothing to the zeros it starts from
+            pairs = [(weight, self.slots[f"average/{name}"]) for name, weight in self.model.weights.items()]
+            _follow(pairs, (1 - self.optim.average) / (1 - self.optim.average**updates))
 
-    def _update(self, gradients: dict[str, Tensor], scale: Tensor, rate: Tensor, updates: Tensor) -> None:
-        for name, gradient in gradients.items():
-            weight, slots = self.model.weights[name], [self.slots[f"{slot}/{name}"] for slot in self.optim.slots]
-            direction, values = self.optim.direction(gradient * scale, slots, updates)
-            decay = self.optim.weight_decay if weight.shape.rank > 1 else 0.0  # biases and gains are left alone
-            weight.assign(weight * (1 - rate * decay) - rate * direction)
+
+def _bare(optim: Optim) -> Optim:
+    """Without the keys that `direction` does not read, where we know which those are."""
+    if type(optim) is AdamW:
+        return AdamW(lr=1, beta1=optim.beta1, beta2=optim.beta2, epsilon=optim.epsilon)
+    return SGD(lr=1) if type(optim) is SGD else optim
+
+
+def _compiled_update(optim: Optim) -> Any:
+    """It takes the variables as arguments, so that the runs of a sweep share its code, which XLA never frees."""
+
+    def update(parts: list[tuple[Any, ...]], scale: Tensor, rate: Tensor, decay: Tensor, updates: Tensor) -> None:
+        for weight, slots, gradient in parts:
+            direction, values = optim.direction(gradient * scale, slots, updates)
+            kept = 1 - rate * decay if weight.shape.rank > 1 else 1.0  # biases and gains are left alone
+            weight.assign(weight * kept - rate * direction)
             for slot, value in zip(slots, values, strict=True):
                 slot.assign(value)
 
-    def _follow(self, updates: Tensor) -> None:
-        """An exponential moving average that owes nothing to the zeros it starts from."""
-        share = (1 - self.optim.average) / (1 - self.optim.average**updates)
-        for name, weight in self.model.weights.items():
-            average = self.slots[f"average/{name}"]
-            average.assign(average + share * (weight - average))
+    return tf.function(update, jit_compile=True, autograph=False)
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _follow(pairs: list[tuple[Any, Any]], share: Tensor) -> None:
+    for weight, average in pairs:
+        average.assign(average + share * (weight - average))
