@@ -47,4 +47,5 @@ search:
   startup: 5
   prune: true
   prune_after: 2
+  keep: 0.25
   space: null

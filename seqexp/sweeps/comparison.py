@@ -42,7 +42,7 @@ class Lead:
         return self.low > 0
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     settings: dict[str, Any]
     records: list[Record]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from seqexp.messages import log
 from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group, direction
@@ -65,11 +66,13 @@ def verdict(comparison: Comparison) -> str:
 
 
 def show(comparison: Comparison) -> None:
-    rows = table(comparison)
+    pruned = [group for group in comparison.unranked if len(group.ids("PRUNED")) == len(group.records)]
+    rows = table(replace(comparison, unranked=[group for group in comparison.unranked if group not in pruned]))
     shown = rows[: _TERMINAL_ROWS + 1]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
     more = [f"... and {len(rows) - len(shown)} more, in the report."] if len(rows) > len(shown) else []
+    more += [f"... and {sum(len(group.records) for group in pruned)} pruned."] if pruned else []
     log.info("\n".join([heading(comparison), "", *lines, *more, "", verdict(comparison), ""]))
     for warning in comparison.warnings:
         log.warning(warning)

@@ -21,6 +21,7 @@ from seqexp.tracking.store import Store
 from seqexp.training.settings import TrainerSettings
 
 _DRAWS, _MODELLED_DRAWS = 200, 10
+_FEWEST_COMPLETE = 3
 _REFRESH_SECONDS = 2
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -50,7 +51,7 @@ def proposals(
 
 @dataclass
 class Pruner:
-    """Stops a trial whose best validation so far is worse than the complete trials' median at the same validation.
+    """Stops a trial whose best validation so far is not among the best `search.keep` of the complete trials there.
 
     Validations are matched by their number and not by their step, for a search may vary the batch or the window.
     """
@@ -76,8 +77,10 @@ class Pruner:
         curve = [self.sign * self.own[at] for at in sorted(self.own) if at <= step]
         if not self.sign or self._is_last(step, len(curve)):
             return False
-        warm_up = self.settings.prune_after - 1
-        study = optuna.create_study(pruner=optuna.pruners.MedianPruner(self.settings.startup, warm_up))
+        rule = optuna.pruners.PercentilePruner(
+            100 * self.settings.keep, _FEWEST_COMPLETE, self.settings.prune_after - 1
+        )
+        study = optuna.create_study(pruner=rule)
         for other in self.others.values():
             study.add_trial(create_trial(value=min(other), intermediate_values=dict(enumerate(other))))
         trial = study.ask()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from seqexp.bounds import Count, Positive, Whole
+from seqexp.bounds import Count, Positive, Probability, Whole
 from seqexp.config import flatten
 from seqexp.errors import UserError
 from seqexp.overrides import protect
@@ -30,6 +30,7 @@ class SearchSettings:
     startup: Count = 5
     prune: bool = True
     prune_after: Count = 2
+    keep: Probability = 0.25
     space: dict[str, Any] | None = None
 
 

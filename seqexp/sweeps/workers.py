@@ -179,16 +179,16 @@ class Cluster(Workers):
     def __init__(
         self, init: Mapping[str, Any], remote: Mapping[str, Any], store: Store, folders: Sequence[str]
     ) -> None:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        import ray
-
-        self.ray, self.needs = ray, {"CPU": remote.get("num_cpus", 1), "GPU": remote.get("num_gpus", 0)}
-        self.ours = not ray.is_initialized()
         if (init.get("address") or os.environ.get("RAY_ADDRESS", "local")) != "local" and not store.is_server:
             raise UserError(
                 f"The workers of a Ray cluster cannot reach {store.uri}. Start `mlflow server` where they can, and "
                 "give its address as tracking.uri."
             )
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        import ray
+
+        self.ray, self.needs = ray, {"CPU": remote.get("num_cpus", 1), "GPU": remote.get("num_gpus", 0)}
+        self.ours = not ray.is_initialized()
         handler = signal.getsignal(signal.SIGTERM)
         try:
             if self.ours:
