@@ -8,3 +8,4 @@ run: null
 input: null
 output: null
 surprises: 10
+cold_steps: 3

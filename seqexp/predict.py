@@ -25,6 +25,7 @@ class Prediction(RunRequest):
     input: str | None = None
     output: str | None = None
     surprises: Whole = 10
+    cold_steps: Whole = 3
 
 
 def predict(invocation: Invocation) -> None:
@@ -37,11 +38,12 @@ def predict(invocation: Invocation) -> None:
     path = output_path(request.output, invocation.output / "predictions.csv", request.input)
     model = TrainedModel(saved)
     sequences = model.inputs.file(request.input)
-    surprises = Surprises(sequences, request.surprises)
+    surprises = Surprises(sequences, request.surprises, request.cold_steps)
     rows = write_csv(path, map(surprises.note, model.tables(sequences)))
     invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": surprises.found})
     if surprises.found:
-        log.info(f"\nThe most surprising values:\n{_listing(surprises.found)}\n")
+        but = f", but for forecasts from the first cold_steps={request.cold_steps}" if saved.encoding.horizon else ""
+        log.info(f"\nThe most surprising values{but}:\n{_listing(surprises.found)}\n")
     log.info(f"Wrote {rows:,} predictions for {len(sequences):,} sequences to {path}.")
 
 

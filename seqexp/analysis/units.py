@@ -74,7 +74,7 @@ class Units:
 
 
 def unit_metrics(units: DataFrame, window: int) -> Metrics:
-    metrics = {}
+    metrics: Metrics = {}
     for layer, rows in units.groupby("layer"):
         own = {"dead": float(rows["dead"].sum())}
         if "remembers" in rows and len(steps := rows["remembers"][~rows["dead"]]):

@@ -70,7 +70,7 @@ class _Arrays(Npy):
             return super()._split(name, path, notes)
         data = self.given[name]
         content, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
-        labels = labels.to_numpy() if hasattr(labels, "to_numpy") else labels
+        labels = getattr(labels, "to_numpy", lambda: labels)()  # a Series would be read by its index
         return to_sequences(content, f"{name}=", notes, labels, f"The second item of {name}=(sequences, labels)")
 
 

@@ -79,7 +79,8 @@ class Served:
         if model.encoding.vocabulary:
             return model.predict_table(frame["text"])
         for key in ("id", "time"):
-            if (absent := [name for name in table.listed(key) if name not in frame]) != table.listed(key) and absent:
+            absent = [name for name in table.listed(key) if name not in frame]
+            if 0 < len(absent) < len(table.listed(key)):
                 raise UserError(f"The input lacks {', '.join(absent)}. Give every column of the {key}, or none.")
         if not set(table.listed("id")) <= set(frame):
             table = replace(table, id=None)
@@ -106,16 +107,18 @@ def _table(config: Config, encoding: Encoding) -> Table:
 
 def _signature(table: Table, encoding: Encoding) -> Any:
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, ColSpec, Schema
+    from mlflow.types.schema import ColSpec, Schema
 
     outputs, sometimes = {"id": "string", "position": "long"}, {"time": "string"} if table.time else {}
     if encoding.vocabulary:
         inputs = [ColSpec("string", "text")]
         outputs |= {"token": "string", "log_probability": "float"}
     else:
-        free = dict.fromkeys([*table.listed("id"), *table.listed("time"), *encoding.targets])
+        # MLflow's AnyType would suit ids and times better, but with it the server refuses CSV.
+        optional = dict.fromkeys([*table.listed("id"), *table.listed("time")], "string")
+        optional |= dict.fromkeys(encoding.targets, "string" if encoding.classes else "double")
         inputs = [ColSpec("double", name) for name in encoding.features]
-        inputs += [ColSpec(AnyType(), name, required=False) for name in free if name not in encoding.features]
+        inputs += [ColSpec(kind, name, False) for name, kind in optional.items() if name not in encoding.features]
         if encoding.classes:
             outputs |= {"label": "string"} | {f"probability_{name}": "float" for name in encoding.classes}
             sometimes |= {"actual": "string"}

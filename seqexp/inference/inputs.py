@@ -75,6 +75,8 @@ class Inputs:
         features = self.encoding.features
         if isinstance(data, list | tuple) and all(hasattr(one, "shape") and one.shape[:1] == (0,) for one in data):
             return [Sequence(str(number), np.zeros((0, len(features)))) for number in range(len(data))]
+        if isinstance(data, list | tuple):
+            data = [one[list(features)] if is_frame(one) and set(features) <= set(one) else one for one in data]
         sequences = [Sequence(str(number), values) for number, values in enumerate(lay_out(data, "The input").values)]
         if isinstance(self.known_source, Numeric):
             return self.known_source.as_trained(sequences, self.encoding, "The input", scored=False)

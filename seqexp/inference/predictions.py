@@ -137,15 +137,18 @@ def shown_times(times: np.ndarray) -> np.ndarray:
 class Surprises:
     """The values with the highest scores, each at its own position and time: not those of the input before it."""
 
-    def __init__(self, sequences: list[Sequence], count: int) -> None:
+    def __init__(self, sequences: list[Sequence], count: int, cold_steps: int) -> None:
         self.sequences, self.count = {sequence.id: sequence for sequence in sequences}, count
+        self.cold_steps = cold_steps
+        """Forecasts that are made at a sequence's first steps would fill the list, for the state knows nothing yet."""
         self.found: list[dict[str, Any]] = []
 
     def note(self, table: DataFrame) -> DataFrame:
         """Look through a part of the table, and hand it on."""
         if "score" in table:
             leads = int(table["lead"].max()) if "lead" in table else 1
-            rows = table.dropna(subset="score").nlargest(self.count * leads, "score").to_dict("records")
+            warm = table[table["position"] >= self.cold_steps] if "lead" in table else table
+            rows = warm.dropna(subset="score").nlargest(self.count * leads, "score").to_dict("records")
             distinct: dict[tuple[Any, ...], dict[str, Any]] = {}
             for one in sorted([*self.found, *map(self._at_its_step, rows)], key=lambda one: -one["score"]):
                 distinct.setdefault((one["id"], one["position"], one["target"]), one)

@@ -39,7 +39,7 @@ class Spread:
         standardised = np.maximum(np.sqrt(self.squared / np.maximum(self.present, 1)), _FLOOR)
         spread = standardised.reshape(-1, len(scale.deviation)) * scale.deviation
         known = (self.present.reshape(spread.shape) > 0) & np.isfinite(spread)
-        return json.dumps({"split": split, "spread": np.where(known, spread, None).tolist()})  # type: ignore[call-overload]
+        return json.dumps({"split": split, "spread": np.where(known, spread, np.array(None)).tolist()})
 
 
 def read_spread(saved: Saved) -> np.ndarray:

@@ -109,7 +109,7 @@ class Stream:
         return np.array([*start, *vocabulary.encode(list(chunk))], np.int32)
 
     def _numbers(self, chunk: Any) -> np.ndarray:
-        if hasattr(chunk, "__len__") and not len(chunk):
+        if getattr(chunk, "shape", ())[:1] == (0,) or (isinstance(chunk, list | tuple) and not chunk):
             return np.zeros(0)
         if is_frame(chunk):
             sequences = self._inputs.read(chunk)

@@ -1,0 +1,171 @@
+"""The command, its clusters, and its page in Chromium."""
+
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score, silhouette_score
+
+import seqexp
+from seqexp.analysis import clustering, explorer
+
+MARKUP = "</script><b>"
+SMALL = ("model.hidden=8", "batching.size=4", "batching.window=10", "trainer.epochs=1")
+QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
+
+
+@pytest.fixture(scope="module")
+def space(module_workspace):
+    return module_workspace
+
+
+@pytest.fixture(scope="module")
+def regimes(space):
+    return f"run={space.train('+exp=regimes').run_id}"
+
+
+@pytest.fixture(scope="module")
+def machines(space):
+    """A classifier of two layers whose ids, labels and columns are markup and formulas."""
+    rng, ids = np.random.default_rng(0), [MARKUP, "=1+1", *"abcdefghij"]
+    parts = [
+        pd.DataFrame({"id": name, f"x{MARKUP}": rng.normal(size=66 + n), "y": 1.0, "kind": [MARKUP, "@b"][n % 2]})
+        for n, name in enumerate(ids)
+    ]
+    frame = pd.concat(parts)
+    frame.to_csv(space.folder / "machines.csv", index=False)
+    table = ("data=table", "data.train=machines.csv", "data.id=id", "data.target=kind", "task=classification")
+    shares = ("data.valid_share=0.25", "data.test_share=0.25", f"data.features=[x{MARKUP},y]")
+    run = space.train(*table, *shares, *SMALL, "model.layers=2", "carry=stateless", f"tracking.name={MARKUP}").run_id
+    return run, frame, space.command("analyze", f"run={run}", "split=all", "clusters=2")
+
+
+def test_a_forecaster_finds_the_regimes_that_raw_statistics_miss(space, regimes):
+    done = space.command("analyze", regimes)
+    metrics, table = done.metrics, pd.read_csv(done.folder / "clusters.csv")
+    assert metrics["clusters/count"] == 3 and metrics["clusters/ari"] >= 0.9 and metrics["clusters/baseline_ari"] < 0.3
+    assert metrics["clusters/ari"] == pytest.approx(adjusted_rand_score(table["label"], table["cluster"]))
+    stored = np.load(done.folder / "activations.npz")
+    joined = np.hstack([stored[f"mean/layer0/{gate}"] for gate in ("reset", "update", "candidate")])
+    assert metrics["clusters/silhouette"] == pytest.approx(silhouette_score(joined, table["cluster"]), abs=1e-4)
+    assert "also trained" not in done.out and "silhouette is only" not in done.out
+    logged = space.artifacts(done.run_id) / "analysis" / "test"
+    for name in ("activations.npz", "clusters.csv", "units.csv", "explorer.html"):
+        assert (logged / name).read_bytes() == (done.folder / name).read_bytes()
+    assert space.client.get_run(done.run_id).data.metrics["clusters/ari"] == metrics["clusters/ari"]
+
+
+def test_pool_and_gates_choose_what_is_clustered(space, regimes):
+    done = space.command("analyze", regimes, "split=valid", "pool=last", "gates=[hidden]", "clusters=4")
+    points, table = (
+        np.load(done.folder / "activations.npz")["last/layer0/hidden"],
+        pd.read_csv(done.folder / "clusters.csv"),
+    )
+    assert done.metrics["clusters/silhouette"] == pytest.approx(silhouette_score(points, table["cluster"]), abs=1e-4)
+    assert table["cluster"].nunique() == 4 and "silhouette is only" in done.out
+
+
+def test_japanese_vowels_cluster_by_speaker(space, shared_data):
+    files = (
+        f"data.{name}={shared_data}/japanese_vowels/JapaneseVowels_{name.upper()}.ts" for name in ("train", "test")
+    )
+    done = space.command("analyze", f"run={space.train('+exp=vowels', *files).run_id}", "clusters=9")
+    assert done.metrics["clusters/ari"] >= 0.9 and done.metrics["clusters/baseline_ari"] == pytest.approx(
+        0.85, abs=0.02
+    )
+
+
+def test_a_classifier_is_clustered_at_its_last_layer_and_step_and_its_ids_stay_text(machines):
+    done = machines[2]
+    assert "by last/layer1/reset+update+candidate" in done.out and "labels also trained the model" in done.out
+    table = pd.read_csv(done.folder / "clusters.csv")
+    assert list(table) == ["id", "length", "cluster", "label"] and table["length"].tolist() == list(range(66, 78))
+    assert table["id"][:2].tolist() == [MARKUP, "'=1+1"] and table["label"][:2].tolist() == [MARKUP, "'@b"]
+
+
+def test_bad_keys_get_a_clear_error(space, regimes):
+    assert "more than the 60 sequences" in space.refusal("analyze", regimes, "clusters=61")
+    assert "Choose from reset, update, candidate, hidden" in space.refusal("analyze", regimes, "gates=forget")
+    assert "no such layer" in space.refusal("analyze", regimes, "layer=1")
+    assert "clusters=0" in space.refusal("analyze", regimes, "clusters=0")
+    assert "one of the two" in space.refusal("analyze", regimes, "split=test", "input=a.npy")
+    np.save(space.folder / "wide.npy", np.zeros((3, 5, 2)))
+    assert "2 features" in space.refusal("analyze", regimes, "input=wide.npy")
+
+
+@pytest.mark.parametrize("points", [np.ones((1, 3)), np.eye(2), np.ones((9, 3))])
+def test_too_few_different_sequences_are_one_cluster(points):
+    found = clustering.cluster(points, None, seed=0)
+    assert (found.count, found.silhouette) == (1, None) and np.isfinite(clustering.map_of(points)[0]).all()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=path, args=["--no-first-run", *(f"--disable-{part}" for part in QUIET)]
+        )
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens a command's page. Nothing may reach the console, and only the file itself may be asked for."""
+    page, trouble = browser.new_page(viewport={"width": 1300, "height": 1100}), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda request: request.url.endswith("/explorer.html") or trouble.append(request.url))
+
+    def open_page(done):
+        page.goto((done.folder / "explorer.html").as_uri())
+        return page
+
+    yield open_page
+    page.close()
+    assert not trouble
+
+
+def shown(page):
+    """The gate, value, layer, unit and step in the tip."""
+    found = re.match(r"(\w+) = (\S+)\s+(\w+), unit (\d+)\s+step (\d+)", page.inner_text("#tip"))
+    return f"{found[3]}/{found[1]}", float(found[2]), int(found[4]), int(found[5])
+
+
+def test_the_page_shows_the_gates_of_the_clicked_sequence(space, machines, opened):
+    run, frame, done = machines
+    gates, page = seqexp.load(run, space.uri).activations(frame)[0], opened(done)
+    page.locator(f'circle[data-id="{MARKUP}"]').click(force=True)
+    page.select_option("#layer", "layer0")
+    page.get_by_role("button", name="candidate").click()
+    page.get_by_role("button", name="label").click()
+    heat = page.locator(".row.chosen canvas")
+    heat.click(position={"x": heat.bounding_box()["width"] * 20.5 / 66, "y": 60})
+    heat.hover(position={"x": heat.bounding_box()["width"] * 30.5 / 66, "y": 60})
+    name, value, unit, step = shown(page)
+    assert (name, step, str(unit)) == ("layer0/candidate", 30, page.input_value("#unit"))
+    assert value == pytest.approx(gates[name][step, unit], abs=6e-4) and "after a reset" in page.inner_text("#tip")
+    assert page.input_value("#sequence") == page.inner_text("h1") == MARKUP
+    assert MARKUP in page.inner_text("#legend") and f"x{MARKUP}" in page.inner_text("#rows")
+    assert page.locator("script").count() == 2 and page.is_hidden("#sampling")
+
+
+def test_the_page_colours_a_text_by_a_unit_and_says_that_it_is_a_sample(space, opened, monkeypatch):
+    lines = [" ".join([MARKUP, *["word"] * count, "/* style */"]) for count in range(120, 126)]
+    space.write("lines.txt", "\n\n".join(lines))
+    run = space.train("data=text", "data.train=lines.txt", *SMALL).run_id
+    space.write("new.txt", "\n\n".join(f"{line} {MARKUP}" for line in lines))
+    monkeypatch.setattr(explorer, "MOST_VALUES", 15_000)
+    page = opened(space.command("analyze", f"run={run}", "input=new.txt"))
+    assert re.search(r"3 of the 6 sequences.*last 100 steps", page.inner_text("#sampling"))
+    page.select_option("#unit", "5")
+    word = page.locator("#text span").last
+    word.hover()
+    name, value, unit, step = shown(page)
+    line = lines[int(page.input_value("#sequence")) // 2]
+    expected = seqexp.load(run, space.uri).activations([f"{line} {MARKUP}"] * 4)[0]["layer0/update"]
+    assert (word.inner_text(), name, unit, step) == (MARKUP, "layer0/update", 5, len(expected) - 1)
+    assert value == pytest.approx(expected[-1, 5], abs=6e-4)
