@@ -127,10 +127,10 @@ def _run_hydra(
     flags, overrides, config_dir = _sort(arguments)
     sweeping = bool({"-m", "--multirun"} & set(flags)) or "hydra.mode=MULTIRUN" in overrides
     if sweeping and not sweep:
-        raise UserError("Only train sweeps. Leave out -m.")
+        overrides.append("hydra/sweeper=basic")  # it then runs once for each combination, as any Hydra program does
     folders = _prepare_folders(config_dir)
     overrides = given = [protect(override, sweeping) for override in overrides]
-    if sweeping and not {"--cfg", "-c"} & set(flags):
+    if sweeping and sweep and not {"--cfg", "-c"} & set(flags):
         # Hydra would try a group's keys on its default option, and refuse cell.forget_bias under +exp=ptb,smoke.
         given = [override for override in overrides if not _is_key_of_group(override)]
 
@@ -140,7 +140,7 @@ def _run_hydra(
             with _hydra_errors():
                 multirun = _multirun(config, loader, overrides, folders)
             return sweep(multirun)
-        if sweeping:
+        if sweeping and sweep:
             raise UserError("hydra/sweeper: train has its own sweeper, for grids and searches. Leave the key out.")
         os.chdir(folders[0])  # paths count from where the command was typed, whatever hydra.job.chdir says
         with _hydra_errors():

@@ -61,6 +61,8 @@ def verdict(comparison: Comparison) -> str:
     words = f"{ahead} leads {behind} by {gap:.3g}" if gap else f"{ahead} ties with {behind}"
     if not (lead := first.lead):
         return f"{words}. No verdict: that takes {FEWEST_SEEDS} seeds of each, as in seed=0,1,2."
+    if lead.low == lead.high == 0:
+        return f"{words}, on every seed. Try a finer metric, as in metric=valid/loss."
     interval = f"the 95% interval of the lead is {lead.low:.3g} to {lead.high:.3g}"
     return f"{words}. That {'is more than noise' if lead.is_real else 'may be noise'}: {interval}."
 
@@ -90,4 +92,6 @@ def _mean(group: Group, metric: str, form: str) -> str:
 def _lead(group: Group) -> str:
     if not (lead := group.lead):
         return ""
+    if lead.low == lead.high == 0:
+        return "tie"
     return f"{'real' if lead.is_real else 'may be noise'} ({lead.low:.2g} to {lead.high:.2g})"

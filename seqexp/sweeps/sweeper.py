@@ -62,7 +62,7 @@ class Sweep:
         )
         if not waiting and not self._budget_left():
             self.begun = True
-            log.info(f"Sweep {self.name}: all {len(self.trials)} trials have finished already.")
+            log.info(f"Sweep {self.name}: every trial has finished already.")
             return
         with closing(start_workers(self.multirun.launcher, self.store, self.multirun.code_folders, self.total)) as pool:
             with suppress(SourceFailed):  # that fails a trial, and not the sweep
@@ -205,7 +205,8 @@ class Sweep:
 
     def _announce(self, pool: Workers, finished: int) -> None:
         minutes = self.search and self.search.minutes
-        budget = " or ".join(filter(None, [self.total and f"{self.total} trials", minutes and f"{minutes:g} minutes"]))
+        limits = {"trial": self.total, "minute": minutes}
+        budget = " or ".join(f"{count:g} {unit}{'s' * (count != 1)}" for unit, count in limits.items() if count)
         line = f"Sweep {self.name}: a {'search' if self.search else 'grid'} of {budget}"
         line += f", {finished} finished already" if finished else ""
         log.info(line + (f", {pool.count()} at a time.\n" if pool.count() > 1 else ".\n"))

@@ -180,10 +180,7 @@ class Cluster(Workers):
         self, init: Mapping[str, Any], remote: Mapping[str, Any], store: Store, folders: Sequence[str]
     ) -> None:
         if (init.get("address") or os.environ.get("RAY_ADDRESS", "local")) != "local" and not store.is_server:
-            raise UserError(
-                f"The workers of a Ray cluster cannot reach {store.uri}. Start `mlflow server` where they can, and "
-                "give its address as tracking.uri."
-            )
+            raise _out_of_reach(store)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray
 
@@ -198,6 +195,9 @@ class Cluster(Workers):
             raise UserError(f"Cannot use Ray: {error} Check hydra.launcher.ray.") from None
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once
+        if len(ray.nodes()) > 1 and not store.is_server:  # given no address, Ray joins a cluster that runs here
+            self.close()
+            raise _out_of_reach(store)
         # In the call, and not in Ray's runtime_env, which Ray writes to its logs.
         self.credentials = {name: os.environ[name] for name in _CREDENTIALS if name in os.environ}
         self.folders = () if (init.get("runtime_env") or {}).get("working_dir") else tuple(folders)
@@ -224,6 +224,13 @@ class Cluster(Workers):
     def close(self) -> None:
         if self.ours:
             self.ray.shutdown()
+
+
+def _out_of_reach(store: Store) -> UserError:
+    return UserError(
+        f"The workers of a Ray cluster cannot reach {store.uri}. Start `mlflow server` where they can, and give its "
+        "address as tracking.uri."
+    )
 
 
 def _call_remotely(

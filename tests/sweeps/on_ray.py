@@ -11,7 +11,7 @@ from pathlib import Path
 SIOCSIFFLAGS, UP_LOOPBACK_RUNNING = 0x8914, 0x49
 
 
-def main(folder, ray_folder, password):
+def main(folder, password):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], (
         "Ray may start only where there is nothing but loopback"
     )
@@ -35,7 +35,7 @@ def main(folder, ray_folder, password):
     store, cluster = Store(TrackingSettings(uri=str(folder / "mlflow.db"))), Cluster()
     with serving(store, None, "--artifacts-destination", str(folder / "served")) as (server, _):
         try:
-            for name, own in (("first", {"include_dashboard": False, "temp_dir": ray_folder}), ("second", {})):
+            for name, own in (("first", {"include_dashboard": False}), ("second", {})):
                 move_to(name)
                 cluster.add_node(num_cpus=1, object_store_memory=80_000_000, node_ip_address="127.0.0.1", **own)
             move_to("driver")
@@ -67,4 +67,4 @@ def status(command, arguments):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    main(Path(sys.argv[1]), sys.argv[2])

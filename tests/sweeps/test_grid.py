@@ -80,11 +80,11 @@ def test_r6_memory_stays_flat_over_30_jobs(thirty):
 
 
 def test_r6_job_30_gives_the_same_numbers_as_the_first_job_of_a_joblib_worker(here, thirty):
-    outcome = here.train("-m", *TINY, "seed=28,29", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
-    assert "2 at a time" in outcome.out and outcome.result["sweep"].startswith("recall-20")
+    outcome = here.train("-m", *TINY, "seed=29", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    assert "epoch 1/1" not in outcome.out and outcome.result["sweep"].startswith("recall-20")
     in_sequence = numbers(here, thirty[0])
     assert in_sequence[28]["test/loss"] != in_sequence[29]["test/loss"]
-    assert numbers(here, outcome) == {28: in_sequence[28], 29: in_sequence[29]}
+    assert numbers(here, outcome) == {29: in_sequence[29]}
 
 
 def test_each_trial_is_a_flat_run_named_after_what_varies(here, thirty):

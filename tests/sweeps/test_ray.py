@@ -32,14 +32,8 @@ def test_a_search_prunes_on_two_ray_nodes_that_share_only_an_mlflow_server(works
     environment = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
     environment |= {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
     with tempfile.TemporaryDirectory() as ray_folder:  # short, for it holds sockets
-        command = [
-            *unshare,
-            sys.executable,
-            str(Path(__file__).with_name("on_ray.py")),
-            str(folder),
-            ray_folder,
-            PASSWORD,
-        ]
+        environment["RAY_TMPDIR"] = ray_folder
+        command = [*unshare, sys.executable, str(Path(__file__).with_name("on_ray.py")), str(folder), PASSWORD]
         done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=900)
         print(said := done.stdout + done.stderr)
         assert done.returncode == 0 and json.loads((folder / "statuses.json").read_text()) == [0, 0]
