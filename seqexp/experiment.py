@@ -135,7 +135,11 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         )
     if config.optim.schedule == "linear" and at.total_steps and limits.epochs > saved.config.trainer.epochs:
         log.warning(f"The learning rate stays near 0 after step {at.total_steps:,}, where its schedule ends.")
+    if at.epoch == limits.epochs and (limits.max_steps or 0) > at.step:
+        log.warning(f"The run has done all of its trainer.epochs={limits.epochs}. Raise that too, to train on.")
     stack.enter_context(interrupts.held())
+    if not run.record.data.params:  # it was killed before they were sent
+        run.log_parameters(config.parameters())
     for damaged in set(run.names(stored.CHECKPOINTS)) - set(experiment.kept):
         run.remove(damaged)
     run.continue_from(at.step, [tuple(point) for point in checkpoint.record["unsent"]] if checkpoint else [])
@@ -180,6 +184,7 @@ class Experiment:
             self._save()
             with interrupts.held(False):
                 metrics = self._close(pruned)
+                self.run.send(wait=True)
             self.run.set_status("FINISHED")
         except BaseException as error:
             return self._stop(error)

@@ -156,6 +156,15 @@ def test_changed_data_is_refused_and_moved_data_is_not(here):
     assert here.command("train", f"resume={run_id}", "data.train=text.txt").result["status"] == "FINISHED"
 
 
+def test_the_same_command_resumes_a_run_with_label_files(here):
+    np.save(here.folder / "x.npy", np.arange(60.0).reshape(20, 3, 1))
+    np.save(here.folder / "y.npy", np.arange(20) % 2)
+    keys = ("data=npy", "data.train=x.npy", "data.labels=y.npy", *TINY[2:6], "trainer.epochs=1")
+    first = here.train(*keys)
+    again = here.train(*keys, "resume=last", "trainer.max_steps=999")
+    assert again.run_id == first.run_id and "Raise that too" in again.err
+
+
 def test_init_from_starts_a_new_run_from_the_weights_and_the_vocabulary(here, stopped):
     here.write("other.txt", "off off off bird ran\n" * 9)
     keys = (*TINY, "trainer.max_steps=1", "optim.lr=1e-30", f"init_from={stopped.run_id}", "data.train=other.txt")
@@ -171,6 +180,8 @@ def test_a_generator_is_replayed_to_its_place_or_the_run_says_that_it_is_not_exa
     keys = ("data=generator", f"data.train=resumed_generators:{function}", "data.workers=0", *TINY[2:7])
     run_id = here.train(*keys, "trainer.max_steps=30").run_id
     assert f"resumed_generators:{function}" in here.refusal("train", f"resume={run_id}")
+    other = here.refusal("train", f"resume={run_id}", "data.train=resumed_generators:other", "trust=true")
+    assert "another experiment" in other
     resumed = here.command("train", f"resume={run_id}", "trainer.max_steps=40", "trust=true")
     if function == "repeatable":
         straight = here.train(*keys, "trainer.max_steps=40")
@@ -199,9 +210,9 @@ def test_two_processes_cannot_train_one_run(here, during_step):
 
 def test_a_run_on_another_machine_is_taken_over_only_once_its_heartbeat_has_stopped(here):
     run_id = here.train(*TINY, "trainer.max_steps=2").run_id
-    here.client.update_run(run_id, "RUNNING")
-    here.client.set_tag(run_id, "seqexp.heartbeat", f"{time.time()} elsewhere:/runs")
+    here.client.set_tag(run_id, "seqexp.heartbeat", f"{time.time()} elsewhere:/runs")  # and not yet RUNNING
     assert "another process, on elsewhere" in here.refusal("train", f"resume={run_id}")
+    here.client.update_run(run_id, "RUNNING")
     here.client.set_tag(run_id, "seqexp.heartbeat", f"{time.time() - 60} elsewhere:/runs")
     assert status(here, here.command("train", f"resume={run_id}")) == "FINISHED"
 
@@ -285,6 +296,20 @@ def test_a_stored_config_is_never_interpolated_and_its_yaml_builds_no_objects(he
     assert "no file ${oc.env:HOME}/text.txt" in here.refusal("evaluate", f"run={stopped.run_id}")
     path.write_text("seed: !!python/object/apply:os.mkdir [made]")
     assert "altered" in here.refusal("evaluate", f"run={stopped.run_id}") and not (here.folder / "made").exists()
+
+
+def test_a_stored_config_cannot_grant_itself_trust(here, stopped, stored_file):
+    from seqexp.cli import compose
+    from seqexp.config import Config
+    from seqexp.inference.saved import Saved
+    from seqexp.resuming import resumed_config
+    from seqexp.tracking.settings import TrackingSettings
+
+    path, typed = stored_file("config.yaml"), compose("train", ["resume=last"])
+    path.write_text(path.read_text().replace("trust: false", "trust: true"))
+    saved = Saved.open(stopped.run_id, TrackingSettings(uri=here.uri))
+    assert saved.config.keys.trust
+    assert not resumed_config(saved, Config(typed.values, typed.choices), ["resume"]).keys.trust
 
 
 def test_a_newer_format_is_refused(here, stopped, stored_file):

@@ -94,6 +94,8 @@ def test_evaluate_gives_the_runs_own_scores_from_any_folder(here, run, workspace
 def test_evaluate_under_another_policy_or_on_other_data_overwrites_nothing(here, run):
     carried = here.command("evaluate", f"run={run.run_id}", "carry=stateful").metrics
     assert carried["test/perplexity"] == run.metrics["test/perplexity_stateful"]
+    here.command("evaluate", f"run={run.run_id}", "carry=stateful")
+    assert len(here.client.get_metric_history(run.run_id, "evaluate-carry_stateful/test/loss")) == 1
     here.write("autre é.txt", "the bird sat")
     other = here.command("evaluate", f"run={run.run_id}", "data.test=autre é.txt")
     assert other.metrics["test/targets"] == 3 and "25.00%" in other.out
@@ -170,6 +172,7 @@ def test_r2_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long
         ("batching.window=9000000000", "batching.window=9000000000 steps in batching.size=2 lanes cannot fit"),
         ("cell._target_=os.system", "no subclass of Cell"),
         ("tracking.uri=file:///old", "old file store"),
+        ("tracking.uri=localhost:5000", "Put http:// in front"),
         ("tracking.uri=text.txt", "Cannot open the tracking store"),
         ("model.hidden=${nothing}", "nothing"),
         ("resume=12e4", "resume=12e4: there is no such run"),

@@ -48,6 +48,13 @@ class Stateful(Carry):
 
 
 class Stateless(Carry):
+    def check(self, setting: Setting) -> None:
+        if self.burn_in >= setting.window:
+            raise UserError(
+                f"carry.burn_in={self.burn_in} leaves no target to train on: carry=stateless resets the state every "
+                f"batching.window={setting.window} steps. Lower the one, or raise the other."
+            )
+
     def cuts(self, window: Window, setting: Setting) -> np.ndarray:
         if setting.rng is None:  # by position, so that no result depends on how the steps are batched or fed
             return window.position % setting.window == 0

@@ -32,7 +32,7 @@ def libraries() -> tuple[Any, Any]:
         import onnxruntime
     except ImportError as error:
         raise UserError(
-            f"format=onnx needs the onnx extra ({error}). Install it with pip install 'seqexp[onnx]', "
+            f"format=onnx needs the onnx extra ({error}). Install it with pip install '.[onnx]' in seqexp's checkout, "
             "or use format=saved_model."
         ) from None
     return onnx, onnxruntime

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from seqexp.config import Config, flatten
 from seqexp.data.carry import Setting
-from seqexp.data.dataset import Sequence
+from seqexp.data.dataset import Sequence, checksum
 from seqexp.errors import UserError
 from seqexp.inference.saved import RunRequest, Saved
 from seqexp.training.metrics import Metrics, metric_names, prefixed
@@ -31,7 +31,7 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     """The metrics under their plain names, and the prefix under which they were logged to the run."""
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
-    config = _with_carry(saved.config.changed(changes), request.carry)
+    config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
     config.carry.check(Setting(config.batching.window, saved.encoding.end_of_sentence))
     config.check_trust("cell")
     if request.adapt and not (saved.encoding.vocabulary and request.arithmetic == "float32"):
@@ -52,10 +52,13 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
         metrics |= adapted_metrics(request.adapt, scorer, tuning[0], sequences[0])
     changed = [f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items()]
     changed += [f"carry_{carry_name}"] if carry_name else []
-    changed += [f"data_{Path(path).name}"] if (path := request.data.get("test")) else []
+    if path := request.data.get("test"):  # two files may have one name
+        changed.append(f"data_{Path(path).name[-80:]}_{checksum(sequences)[:6]}")
     prefix = metric_names(("-".join(["evaluate", *changed]),))[0]
     metrics = prefixed(request.split, metrics)
-    saved.run.log_metrics(prefixed(prefix, metrics), saved.last_step())
+    step, logged = saved.last_step(), prefixed(prefix, metrics)
+    saved.run.skip_logged(logged, step)
+    saved.run.log_metrics(logged, step)
     saved.run.send(wait=True)
     return metrics, prefix
 

@@ -16,6 +16,7 @@ from seqexp.tracking.run import Run
 HEARTBEAT_TAG = "seqexp.heartbeat"
 BEAT_SECONDS = 10
 SILENT_SECONDS = 45
+_SETTLE_SECONDS = 0.5
 
 
 @contextmanager
@@ -35,26 +36,36 @@ def claim(run: Run) -> Iterator[None]:
         raise RunError(f"Cannot write to {run.folder}: {error.strerror}. Make the folder writable.") from None
     done = threading.Event()
 
-    def beat() -> None:
+    def beat(alive: bool = True) -> None:
         with suppress(Exception):  # an outage is for `Run.send` to notice
-            run.client.set_tag(run.id, HEARTBEAT_TAG, f"{time.time():.0f} {here}")
+            run.client.set_tag(run.id, HEARTBEAT_TAG, f"{time.time() * alive:.0f} {here}")
+
+    def refuse_if_held() -> bool:
+        """Returns whether any process has held the run before."""
+        tags = run.client.get_run(run.id).data.tags
+        when, _, holder = tags.get(HEARTBEAT_TAG, "0").partition(" ")
+        if holder != here and (silence := time.time() - float(when)) < SILENT_SECONDS:
+            raise UserError(
+                f"Run {run.id} is being trained by another process, on {holder.partition(':')[0]}. Stop that one "
+                f"first or, if it is dead, try again in {SILENT_SECONDS - silence:.0f} s."
+            )
+        return HEARTBEAT_TAG in tags
 
     def keep_beating() -> None:
         while not done.wait(BEAT_SECONDS):
             beat()
 
+    beating = threading.Thread(target=keep_beating, daemon=True)
     try:
-        record = run.client.get_run(run.id)
-        when, _, holder = record.data.tags.get(HEARTBEAT_TAG, "0").partition(" ")
-        silence = time.time() - float(when)
-        if record.info.status == "RUNNING" and holder != here and silence < SILENT_SECONDS:
-            raise UserError(
-                f"Run {run.id} is being trained by another process, on {holder.partition(':')[0]}. Stop that one "
-                f"first or, if it is dead, try again in {SILENT_SECONDS - silence:.0f} s."
-            )
+        held_before = refuse_if_held()
         beat()
-        threading.Thread(target=keep_beating, daemon=True).start()
+        if held_before and run.is_remote:  # of two machines that claim it at once, the later to write keeps it
+            time.sleep(_SETTLE_SECONDS)
+            refuse_if_held()
+        beating.start()
         yield
     finally:
         done.set()
+        if beating.ident:
+            beat(alive=False)
         lock.release()

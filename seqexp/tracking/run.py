@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -64,13 +64,16 @@ class Run:
         ]
 
     def continue_from(self, step: int, unsent: list[Point]) -> None:
-        """Prepare to go on from a checkpoint. MLflow keeps a step that is logged twice, so skip those that it has."""
-        first = min([step, *(point[3] for point in unsent)])
-        for key in self.client.get_run(self.id).data.metrics:
-            history = self.client.get_metric_history(self.id, key)
-            self._logged |= {(key, point.step) for point in history if point.step >= first}
+        """Prepare to go on from a checkpoint, which held the points `unsent`."""
+        self.skip_logged(self.client.get_run(self.id).data.metrics, min([step, *(point[3] for point in unsent)]))
         self.unsent = [point for point in unsent if (point[0], point[3]) not in self._logged]
         self._logged |= {(point[0], point[3]) for point in self.unsent}
+
+    def skip_logged(self, keys: Iterable[str], first_step: int) -> None:
+        """MLflow keeps a step that is logged twice, so from now on skip the points that it has."""
+        for key in keys:
+            history = self.client.get_metric_history(self.id, key)
+            self._logged |= {(key, point.step) for point in history if point.step >= first_step}
 
     def set_tag(self, key: str, value: object) -> None:
         self.tags[key] = text = str(value)[:5000]

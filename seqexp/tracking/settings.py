@@ -10,8 +10,8 @@ from seqexp.bounds import Positive
 
 PASSWORD_VARIABLE = "SEQEXP_TRACKING_PASSWORD"
 _HIDDEN = "***"
-# Up to the last @ before the path, for people type an @ in a password as it is.
-_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/\s]+)(@)")
+# Up to the last @, for people type an @ or a / in a password as it is. A port and a path are no password.
+_PASSWORD = re.compile(r"(://[^/:\s]*:)(?!\d+/)(\S+)(?=@)|([?&;](?:password|passwd|pwd)=)([^&;\s'\"]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,15 +26,18 @@ class TrackingSettings:
 
 def redact(text: str) -> str:
     """`text` without the password of any URI in it."""
-    return _PASSWORD.sub(rf"\g<1>{_HIDDEN}\g<3>", text)
+    return _PASSWORD.sub(lambda found: (found[1] or found[3]) + _HIDDEN, text)
 
 
 def stash_password(uri: str) -> str:
     """Move the password to the environment, so that the URI can be printed and stored. `with_password` undoes it."""
-    if (found := _PASSWORD.search(uri)) and found[2] != _HIDDEN:
-        os.environ[PASSWORD_VARIABLE] = found[2]
+    if (found := _PASSWORD.search(uri)) and (password := found[2] or found[4]) != _HIDDEN:
+        os.environ[PASSWORD_VARIABLE] = password
     return redact(uri)
 
 
 def with_password(uri: str) -> str:
-    return uri.replace(f":{_HIDDEN}@", f":{os.environ.get(PASSWORD_VARIABLE, _HIDDEN)}@", 1)
+    password = os.environ.get(PASSWORD_VARIABLE, _HIDDEN)
+    if "/" in password and f":{_HIDDEN}@" in uri:
+        password = password.replace("/", "%2F")
+    return uri.replace(_HIDDEN, password, 1)

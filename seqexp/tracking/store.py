@@ -6,8 +6,9 @@ import logging
 import os
 import re
 import shlex
+import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from seqexp.errors import UserError
+from seqexp.messages import log
 from seqexp.tracking.run import Run, reason_of
 from seqexp.tracking.settings import TrackingSettings, redact, with_password
 
@@ -35,6 +37,7 @@ ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 _SQLITE = "sqlite:///"
+_ARTIFACTS = "mlartifacts"
 
 
 def resolve_uri(uri: str | None) -> str:
@@ -46,6 +49,8 @@ def resolve_uri(uri: str | None) -> str:
         return _SQLITE + os.path.abspath(os.path.expanduser(uri.removeprefix(_SQLITE)))
     if "://" in uri or uri == "databricks":
         return uri
+    if re.fullmatch(r"(.*@)?[\w.-]{2,}:\d+/?", uri):
+        raise UserError(f"tracking.uri names a server, {uri.rpartition('@')[2]}, but no scheme. Put http:// in front.")
     path = Path(os.path.abspath(os.path.expanduser(uri)))
     return _SQLITE + str(path if path.suffix and not path.is_dir() else path / "mlflow.db")
 
@@ -71,7 +76,9 @@ class Store:
             logging.getLogger("alembic").setLevel(logging.ERROR)
             with self._creation_lock():
                 self.client: Any = mlflow.MlflowClient(self.secret_uri)
-                self.client.search_experiments(max_results=1)
+                experiments = self.client.search_experiments()
+                if self.file:
+                    _follow_move(self.file, {experiment.artifact_location for experiment in experiments})
 
     def experiment_id(self) -> str:
         """Of `tracking.experiment`, which is made if it is new."""
@@ -81,7 +88,7 @@ class Store:
             if experiment is None:
                 # Without a location of their own, artifacts would follow the working folder.
                 home = self.file.parent if self.file else Path.cwd()
-                location = None if self.is_server or self.uri.startswith("databricks") else home / "mlartifacts"
+                location = None if self.is_server or self.uri.startswith("databricks") else home / _ARTIFACTS
                 try:
                     return self.client.create_experiment(name, location and str(location))
                 except Exception:  # another machine may have been quicker
@@ -160,6 +167,21 @@ def charts_link(server: str, experiment_id: str) -> str:
     address = urlsplit(server)
     root = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
     return f"{root}/#/experiments/{experiment_id}/runs?workflowType=machine_learning&compareRunsMode=CHART"
+
+
+def _follow_move(database: Path, locations: set[str]) -> None:
+    """MLflow keeps absolute paths and cannot change them, so a folder that was moved would lose its runs' files."""
+    new = database.parent / _ARTIFACTS
+    for old in locations:
+        if os.path.isabs(old) and Path(old).name == _ARTIFACTS and not Path(old).exists() and new.is_dir():
+            with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE instr({column} || '/', :old || '/') = 1",
+                        {"old": old, "new": str(new)},
+                    )
+            log.info(f"The store has moved: its artifacts were in {old}, and are now in {new}.")
 
 
 def _knock(uri: str) -> None:

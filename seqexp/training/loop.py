@@ -49,6 +49,7 @@ class Loop:
         """The steps on which the gates are watched: always the same, so that their curves show learning alone."""
         self.replay_failed = False
         self._clock: float | None = None
+        self._probed = False
 
     def reports(self) -> Generator[Report]:
         while not self._finished():
@@ -102,7 +103,7 @@ class Loop:
         at.epoch_totals.add(sums, targets)
         at.point_totals.add(sums | {"norm": norm, "updates": targets > 0}, targets)
         now = time.perf_counter()
-        if self.step.calls > 1:  # the first compiles
+        if not self.step.compiled_now:
             at.seconds += now - (self._clock or began)
             at.timed_targets += targets
         self._clock = now
@@ -139,8 +140,8 @@ class Loop:
             curves["train/learning_rate"] = self.progress.rate
             curves["train/gradient_norm"] = float(totals.sums["norm"] / totals.sums["updates"])
         curves |= prefixed("gates", self.scorer.gate_means(self.probe))
-        if self.step.calls <= POINT_STEPS:  # that may have compiled
-            self._clock = None
+        if not self._probed:  # that may have compiled
+            self._probed, self._clock = True, None
         return curves
 
     def speed(self) -> Metrics:

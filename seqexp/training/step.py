@@ -41,14 +41,18 @@ class TrainStep:
         self.learn = tf.function(self._learn, autograph=False)
         self.advance = tf.function(self._advance, autograph=False)
         self.update = shared(_compiled_update, _bare(optim))
-        self.calls = 0
+        self.compiled_now = False
+        """The latest call was the first of its kind, so its time says nothing of the speed."""
+        self._kinds: set[bool] = set()
         self._traced: Any = None
 
     def __call__(self, batch: Batch, state: ModelState, step: int, rate: float) -> Stepped:
         window = batch.window
-        self.calls += 1
         given = (window.inputs, window.valid, batch.resets, state, np.array([self.seed, step], np.int64))
-        if not window.scored.any():
+        learns = bool(window.scored.any())
+        self.compiled_now = learns not in self._kinds
+        self._kinds.add(learns)
+        if not learns:
             return Stepped(self.advance(*given), {}, 0.0)
         arguments = tf.nest.map_structure(
             tf.convert_to_tensor, (*given, window.targets, window.scored, np.float32(rate))

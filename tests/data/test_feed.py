@@ -56,6 +56,8 @@ def test_burn_in_leaves_out_the_steps_after_each_reset_across_windows():
 def test_a_burn_in_that_leaves_no_target_is_refused():
     with pytest.raises(UserError, match="burn_in=4 leaves no target"):
         feed([40], Stateless(burn_in=4), Auto(size=2, window=4))
+    with pytest.raises(UserError, match="burn_in=5 leaves no target"):
+        feed([40], Sentence(burn_in=5), Auto(size=2, window=4))
 
 
 @pytest.mark.parametrize("kind", [Auto, Lockstep])

@@ -163,7 +163,7 @@ def test_a_users_cell_is_refused_by_onnx_and_its_saved_model_loads_without_seqex
 
 def test_a_missing_extra_is_named(module_workspace, words, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "seqexp[onnx]" in module_workspace.refusal("export", f"run={words.run_id}")
+    assert ".[onnx]" in module_workspace.refusal("export", f"run={words.run_id}")
 
 
 @pytest.mark.parametrize(

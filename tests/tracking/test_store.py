@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from seqexp.errors import UserError
-from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.settings import PASSWORD_VARIABLE, TrackingSettings, stash_password, with_password
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
 
 ONE_RUN = """
@@ -66,3 +66,28 @@ def test_the_uri_comes_from_the_key_then_the_environment_and_is_made_absolute(tm
         f"sqlite:///{tmp_path}/a.db",
         f"sqlite:///{tmp_path}/runs/mlflow.db",
     )
+
+
+def test_a_folder_that_was_moved_keeps_its_runs_files(workspace, tmp_path_factory):
+    run = Store(TrackingSettings(uri=workspace.uri)).start("run", {TRAINING_TAG: "1"})
+    run.write_text("note.txt", "kept")
+    moved = workspace.folder.rename(tmp_path_factory.mktemp("elsewhere") / "it's moved")
+    store = Store(TrackingSettings(uri=str(moved)))
+    assert store.find("last").fetch("note.txt").read_text() == "kept"
+    assert store.start("later", {}).folder.is_relative_to(moved)
+
+
+@pytest.mark.parametrize(
+    ("uri", "shown", "used"),
+    [
+        ("http://me:p@ss@host:5000", "http://me:***@host:5000", None),
+        ("https://me@x.org:pw@host/a", "https://me@x.org:***@host/a", None),
+        ("postgresql://me@host/db?password=pw&x=1", "postgresql://me@host/db?password=***&x=1", None),
+        ("http://me:ab/cd@host", "http://me:***@host", "http://me:ab%2Fcd@host"),
+        ("http://host:5000/users/me@x.org", "http://host:5000/users/me@x.org", None),
+    ],
+)
+def test_a_password_is_hidden_wherever_it_stands_and_is_put_back_to_connect(uri, shown, used, monkeypatch):
+    monkeypatch.setenv(PASSWORD_VARIABLE, "")
+    assert stash_password(uri) == shown
+    assert with_password(shown) == (used or uri)

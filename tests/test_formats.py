@@ -1,0 +1,46 @@
+"""A run that any release has stored opens whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from seqexp.inference.saved import FORMAT
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import TRAINING_TAG, Store
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize(("name", "data"), [("text", "text.txt"), ("table", "table.csv")])
+def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data):
+    import mlflow
+    import pandas as pd
+
+    folder = FIXTURES / f"format_{version}"
+    expected = json.loads((folder / name / "expected.json").read_text())
+    run = Store(TrackingSettings(uri=workspace.uri)).start(name, {TRAINING_TAG: str(version)})
+    run.set_status("FINISHED")
+    shutil.copytree(folder / name, run.folder, dirs_exist_ok=True)
+    shutil.copy(folder / data, workspace.folder)
+
+    assert workspace.command("evaluate", "run=last").metrics["test/loss"] == pytest.approx(expected["stopped"], 1e-5)
+
+    workspace.command("predict", "run=last", f"input={data}", "output=predictions.csv")
+    written = pd.read_csv(workspace.folder / "predictions.csv")
+    rows = (
+        pd.DataFrame({"text": (folder / data).read_text().splitlines()})
+        if name == "text"
+        else pd.read_csv(folder / data)
+    )
+    served = mlflow.pyfunc.load_model(str(run.folder / "model")).predict(
+        rows if name == "text" else rows.astype({"load": float, "hour": str})
+    )
+    column = "log_probability" if name == "text" else "prediction"
+    assert served[column].tolist() == pytest.approx(written[column].tolist(), abs=1e-4)
+
+    resumed = workspace.command("train", "resume=last", "trainer.max_steps=30")
+    assert "from step 15" in resumed.out
+    assert resumed.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)  # another CPU rounds otherwise
