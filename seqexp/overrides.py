@@ -35,6 +35,12 @@ def protect(override: str, sweeping: bool = False) -> str:
     return f"{key}={','.join(_value(part, name) for part in parts)}"
 
 
+def as_typed(override: str) -> str:
+    """Without the quotes that `protect` would add again, for a command that people read."""
+    plain = re.sub(r"^([^=]*=)'([^'\\,]*)'$", r"\1\2", override)
+    return plain if protect(plain) == override else override
+
+
 def _value(text: str, name: str) -> str:
     if _LISTS.fullmatch(name) and text.startswith("[") and text.endswith("]"):
         return f"[{','.join(map(_quote, _items(text[1:-1]) if text[1:-1].strip() else []))}]"

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from seqexp.cli import Invocation, run_command, write_result
+from seqexp.overrides import as_typed
 
 if TYPE_CHECKING:
     from seqexp.sweeps.multirun import Multirun
@@ -28,7 +29,9 @@ def train(invocation: Invocation) -> None:
     from seqexp import experiment
     from seqexp.config import Config
 
-    launch = experiment.Launch(overrides=invocation.overrides, code_folders=invocation.code_folders)
+    flags = (f"--config-dir={folder}" for folder in invocation.code_folders[1:])
+    overrides = (*flags, *map(as_typed, invocation.overrides))  # the run's `command` tag
+    launch = experiment.Launch(overrides=overrides, code_folders=invocation.code_folders)
     result = experiment.train(Config(invocation.values, invocation.choices), launch)
     invocation.write_result(result.to_json())
     if result.error:

@@ -111,7 +111,7 @@ def _against(comparison: Comparison, key: str) -> str:
     figure = Figure(figsize=(3.7, 3.0), layout="constrained")
     axes = figure.subplots()
     numeric = all(type(value) in (int, float) for value in values)
-    if numeric and len(set(values)) > 4:
+    if numeric and len(set(values)) > 3:
         places = values
         _scale(axes.xaxis, values)
     else:

@@ -16,6 +16,7 @@ from seqexp import terminal
 from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.inference.saved import FORMAT
 from seqexp.messages import log
+from seqexp.overrides import as_typed
 from seqexp.sweeps import job as jobs
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
@@ -157,7 +158,7 @@ class Sweep:
         # A worker may have another working folder, and none of our environment.
         config = config.changed({"tracking.uri": stash_password(resolve_uri(config.tracking.uri))})
         flags = (f"--config-dir={folder}" for folder in self.multirun.code_folders[1:])
-        return Trial(point, (*flags, *overrides), config)
+        return Trial(point, (*flags, *map(as_typed, overrides)), config)
 
     def _job(self, trial: Trial) -> jobs.Job:
         return jobs.Job(trial, self.name, self.multirun.code_folders, self.search)
