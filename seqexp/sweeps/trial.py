@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 from seqexp.config import Config, flatten
@@ -44,9 +44,10 @@ class Trial:
     def _value(self, name: str) -> Any:
         if name in self.config.choices:
             return self.config.choices[name]
-        return reduce(
-            lambda node, part: node.get(part) if isinstance(node, dict) else None, name.split("."), self.config.values
-        )
+        node: Any = self.config.values
+        for part in name.split("."):
+            node = node.get(part) if isinstance(node, dict) else None
+        return node
 
 
 def describe(settings: dict[str, Any]) -> str:
