@@ -175,6 +175,9 @@ def _follow_move(database: Path, locations: set[str]) -> None:
     for old in locations:
         if os.path.isabs(old) and Path(old).name == _ARTIFACTS and not Path(old).exists() and new.is_dir():
             with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+                runs = connection.execute("SELECT run_uuid FROM runs WHERE instr(artifact_uri, ?) = 1", (f"{old}/",))
+                if not any((new / run).is_dir() for (run,) in runs.fetchall()):
+                    continue  # perhaps a disk that is not mounted
                 for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
                     connection.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
