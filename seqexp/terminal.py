@@ -41,7 +41,7 @@ def speak() -> None:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if float(value).is_integer() or abs(value) >= 1e5 else f"{value:,.5g}"
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e9 else f"{value:,.5g}"
 
 
 def show_metrics(metrics: Mapping[str, float]) -> None:
