@@ -246,7 +246,8 @@ class Experiment:
         train = prefixed("train", loop.train_metrics())
         closing_points = {"train/targets": train.get("train/targets", 0), "speed/training_seconds": at.seconds}
         if best:
-            closing_points |= prefixed("best", best | {"step": best_step}) | {"valid/targets": best["targets"]}
+            closing_points |= prefixed("best", best | {"step": best_step})
+            closing_points["valid/targets"] = closing_points.pop("best/targets")
         with loop.using(weights):
             if self.drawn_step != at.step:
                 self._draw_gates(None)
@@ -287,10 +288,14 @@ class Experiment:
         loop, at = self.loop, self.loop.progress
         if not self.config.tracking.figures or (report and at.epoch > 10 and at.step - self.drawn_step < 100):
             return
+        from matplotlib.image import imsave
+
         from seqexp.analysis.gate_figure import gate_figure
 
         image = gate_figure(loop.model, loop.probe, loop.scorer.unroll(loop.probe).gates, f"step {at.step:,}")
         self.run.log_image("gates", image, at.step)
+        with self.run.writing("gates.png") as file:  # the UI's slider opens on step 0, and hides the latest
+            imsave(file, image, format="png")
         self.drawn_step = at.step
 
     def _save(self) -> None:

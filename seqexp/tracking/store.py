@@ -38,6 +38,9 @@ ENVIRONMENT = {
 }
 _SQLITE = "sqlite:///"
 _ARTIFACTS = "mlartifacts"
+# Taken in turn. The UI's own choice often gives two neighbouring runs one colour.
+_COLOUR_TAG = "mlflow.runColor"
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#7f3c8d", "#8c8c00", "#707070")
 
 
 def resolve_uri(uri: str | None) -> str:
@@ -101,6 +104,9 @@ class Store:
     def start(self, name: str, tags: Mapping[str, str]) -> Run:
         experiment = self.experiment_id()
         with self._refusing("write to"):
+            before = [run.data.tags.get(_COLOUR_TAG) for run in self.client.search_runs([experiment], max_results=1)]
+            turn = _COLOURS.index(before[0]) + 1 if before and before[0] in _COLOURS else 0
+            tags = {_COLOUR_TAG: _COLOURS[turn % len(_COLOURS)], **tags}
             found = self.client.create_run(experiment, run_name=name[:250], tags={k: v[:5000] for k, v in tags.items()})
         return Run(self.client, found, self.settings.outage_seconds)
 

@@ -43,6 +43,7 @@ def test_r2_a_key_or_value_that_mlflow_refuses_is_made_fit(workspace):
 def test_a_run_is_found_as_the_last_or_by_a_unique_prefix(workspace):
     store = Store(TrackingSettings(uri=workspace.uri))
     ids = [store.start("run", {TRAINING_TAG: "1"}).id for _ in range(17)]
+    assert len({store.find(one).tags["mlflow.runColor"] for one in ids[:9]}) == 9
     store.start("not a training run", {})
     assert (store.find("last").id, store.find(ids[0][:12]).id) == (ids[-1], ids[0])
     with pytest.raises(UserError, match="fits several runs"):
