@@ -48,7 +48,8 @@ def _value(text: str, name: str) -> str:
 
 
 def _items(text: str) -> list[str]:
-    items, at = [], 0
+    items: list[str] = []
+    at = 0
     while at < len(text) or not items:
         found = _ITEM.match(text, at)
         assert found  # its last alternative matches anything

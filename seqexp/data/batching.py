@@ -121,9 +121,8 @@ class _Draft:
         piece = np.repeat(np.arange(len(count)), count)
         within = np.arange(len(piece)) - (np.cumsum(count) - count)[piece]
         # For each cell of the window, its row among the pieces' rows. Padding gets -1: a row added at the end.
-        rows = np.full(length * self.size, -1)
-        rows[corner[piece] + within * self.size] = np.arange(len(piece))
-        rows = rows.reshape(length, self.size)
+        rows = np.full((length, self.size), -1)
+        rows.reshape(-1)[corner[piece] + within * self.size] = np.arange(len(piece))
 
         def spread(parts: list[np.ndarray], fill: float) -> np.ndarray:
             return _with_last_row(parts, fill).take(rows, axis=0)

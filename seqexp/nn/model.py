@@ -105,7 +105,9 @@ class Model:
         Unless `compiled`, T and B may be unknown, as an exported graph needs.
         """
         run = shared(compiled_scan, self.cell, multiply) if compiled else partial(scan, self.cell, multiply=multiply)
-        hidden, after, gates = self.embed(inputs, valid_TB), {}, {}
+        hidden = self.embed(inputs, valid_TB)
+        after: ModelState = {}
+        gates: dict[str, Tensor] = {}
         for layer in self.layers:
             weights = self.layer_weights(layer)
             projected = like_window(multiply(flat(hidden), weights["weight_input"]) + weights["bias_input"], hidden)
@@ -139,7 +141,8 @@ class Model:
             shape = tensor.shape if settings.dropout_mask == "step" else tensor.shape[1:]
             return tensor * mask(shape, settings.dropout) if settings.dropout else tensor
 
-        hidden, after = embedded, {}
+        hidden = embedded
+        after: ModelState = {}
         if vocabulary := self.encoding.vocabulary:
             if settings.embedding_dropout:
                 rows = mask((len(vocabulary), 1), settings.embedding_dropout)

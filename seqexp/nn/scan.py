@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from seqexp.nn.cell import Cell, Multiply, Product, State, Step
@@ -47,7 +48,7 @@ def scan(
 
 def compiled_scan(cell: Cell, multiply: Multiply) -> Callable[..., Scanned]:
     """`scan` for one cell, compiled by XLA for each shape that it meets."""
-    return tf.function(lambda *given: scan(cell, *given, multiply), jit_compile=True, autograph=False)
+    return tf.function(partial(scan, cell, multiply=multiply), jit_compile=True, autograph=False)
 
 
 def masked_step(

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -84,7 +84,7 @@ class Run:
         self._errands.append(lambda: self.client.log_image(self.id, image, key=key, step=step, synchronous=True))
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[IO[bytes]]:
+    def writing(self, name: str) -> Iterator[BinaryIO]:
         """Write the artifact `name`. It appears whole or not at all."""
         path = self.folder / name
         partial = path.with_name(f".{path.name}.partial")

@@ -42,5 +42,5 @@ class Progress:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Progress:
-        totals = {name: Totals(**record[name]) for name in ("epoch_totals", "point_totals")}
+        totals: dict[str, Any] = {name: Totals(**record[name]) for name in ("epoch_totals", "point_totals")}
         return cls(**record | totals)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch, evaluation_batches
-from seqexp.data.window import Window
 from seqexp.nn.cell import Multiply
 from seqexp.nn.model import Model, ModelState, Unrolled
 from seqexp.nn.runtime import Tensor, tf
@@ -38,8 +37,8 @@ class Scorer:
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
         window = batch.window
         state = state or self.model.initial_state(window.valid.shape[1])
-        given = map(tf.constant, (window.inputs, window.valid, batch.resets))
-        return self.model.unroll(*given, state, multiply=self.multiply, compiled=True)
+        inputs, valid, resets = map(tf.constant, (window.inputs, window.valid, batch.resets))
+        return self.model.unroll(inputs, valid, resets, state, multiply=self.multiply, compiled=True)
 
     def passes(self, batches: Iterable[Batch]) -> Iterator[Passed]:
         """Consecutive batches, with the state carried from each to the next."""
@@ -62,7 +61,7 @@ class Scorer:
 
     def gate_means(self, batch: Batch) -> Metrics:
         """Each gate's mean over the real steps, as in `layer0/update/mean`."""
-        window: Window = batch.window
+        window = batch.window
         gates = self.unroll(batch).gates
         names = [f"{layer}/{gate}" for layer in self.model.layers for gate in self.model.cell.gate_names]
         return {f"{name}/mean": float(gates[name].numpy()[window.valid].mean()) for name in names}

@@ -19,7 +19,7 @@ from tests import equations
         (DynamicGRUV2Cell(5), equations.dynamic_gru_v2),
         (DynamicGRUV2Cell(5, "rzh"), partial(equations.dynamic_gru_v2, gate_order="rzh")),
     ],
-    ids=repr,
+    ids=["gru", "lstm", "zrh", "rzh"],
 )
 def test_a_built_in_cell_conforms(cell, expected):
     check_cell(cell, expected)
