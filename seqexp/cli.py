@@ -128,6 +128,8 @@ def _run_hydra(
     sweeping = bool({"-m", "--multirun"} & set(flags)) or "hydra.mode=MULTIRUN" in overrides
     if sweeping and not sweep:
         overrides.append("hydra/sweeper=basic")  # it then runs once for each combination, as any Hydra program does
+    elif sweeping:
+        _show_hydra_our_sweeper()
     folders = _prepare_folders(config_dir)
     overrides = given = [protect(override, sweeping) for override in overrides]
     if sweeping and sweep and not {"--cfg", "-c"} & set(flags):
@@ -170,6 +172,15 @@ def _run_hydra(
             del os.environ["HYDRA_FULL_ERROR"]
     if failures:
         raise failures[0]
+
+
+def _show_hydra_our_sweeper() -> None:
+    """Hydra looks for plugins by listing folders, and so misses that of an editable install."""
+    from hydra.core.plugins import Plugins
+
+    from hydra_plugins.seqexp_sweeper import SeqexpSweeper
+
+    Plugins.instance().register(SeqexpSweeper)
 
 
 def _is_key_of_group(override: str) -> bool:

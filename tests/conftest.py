@@ -53,7 +53,7 @@ class Workspace:
 
     def arguments(self, arguments):
         output = self.folder / "out" / str(next(self.numbers))
-        return [*map(str, arguments), f"hydra.run.dir={output}", f"hydra.sweep.dir={output}"], output
+        return [f"hydra.run.dir={output}", f"hydra.sweep.dir={output}", *map(str, arguments)], output
 
     def command(self, name, *arguments, status=0):
         """Run `seqexp NAME ARGUMENTS` in this process, and check its exit status unless that is None."""

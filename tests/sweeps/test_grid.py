@@ -64,7 +64,8 @@ def thirty(here):
 
 def numbers(here, outcome):
     """Each trial's metrics, by seed."""
-    runs = {trial["settings"]["seed"]: here.client.get_run(trial["run_id"]) for trial in outcome.result["trials"]}
+    found = [here.client.get_run(trial["run_id"]) for trial in outcome.result["trials"]]
+    runs = {int(run.data.params["seed"]): run for run in found}
     return {seed: {k: v for k, v in run.data.metrics.items() if "speed/" not in k} for seed, run in runs.items()}
 
 
