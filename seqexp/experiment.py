@@ -87,7 +87,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         return _ended(run, error, {})
     store = Store(config.tracking, create=True)
     store.experiment_id()
-    precision = choose_precision(config.trainer.precision)
+    precision = choose_precision(config.trainer.precision, config.model, data.encoding)
     loop = build_loop(config, data, precision, weights)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
     tags |= {"task": data.encoding.task, "objective": f"valid/{data.encoding.headline}"}
@@ -122,7 +122,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         return _ended(run, error, {})
     same_data = data_is_the_same(saved, data)
     before = checkpoint.record["machine"] if checkpoint else {}
-    precision = choose_precision(config.trainer.precision)
+    precision = choose_precision(config.trainer.precision, config.model, data.encoding, before.get("precision"))
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])
     experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision)
     if checkpoint:

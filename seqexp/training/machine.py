@@ -16,6 +16,9 @@ from seqexp.messages import log
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.optim import Optim
 
+SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
+"""In weights. A smaller model spends its time in the recurrent loops, which are always in float32."""
+
 
 def cpu_model() -> str:
     fields = [_cpu_field(name) for name in ("model name", "cpu family", "model")]
@@ -26,11 +29,18 @@ def has_bfloat16() -> bool:
     return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_field("flags").split()))
 
 
-def choose_precision(wanted: str) -> str:
-    """The precision of training's large products. `auto` is float32: what bfloat16 costs has not been measured."""
+def choose_precision(
+    wanted: str, model: ModelSettings | None = None, encoding: Encoding | None = None, so_far: str | None = None
+) -> str:
+    """The precision of training's large products. `so_far` is that of the run that is being resumed."""
     if wanted == "bfloat16" and not has_bfloat16():
         log.warning("This CPU has no bfloat16 instructions, and may train 100 times slower than in float32.")
-    return "float32" if wanted == "auto" else wanted
+    if wanted != "auto":
+        return wanted
+    if not has_bfloat16():
+        return "float32"
+    head = model.hidden * encoding.outputs if model and encoding else 0
+    return so_far or ("bfloat16" if head >= SMALLEST_HEAD_FOR_BFLOAT16 else "float32")
 
 
 def check_memory(model: ModelSettings, batching: Batching, optim: Optim, encoding: Encoding) -> None:
