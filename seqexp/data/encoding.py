@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.batching import any_present
-from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.readers import Steps
-from seqexp.data.scaling import Scale, fill_forward
+from seqexp.data.scaling import FARTHEST_INPUT, FARTHEST_TARGET, Scale, fill_forward
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Window
 from seqexp.errors import SourceFailed, UserError
@@ -68,6 +68,19 @@ class Encoding:
         if dataset.vocabulary != self.vocabulary:
             raise UserError("The stored run has another vocabulary than this data. They must be the same.")
 
+    def check_range(self, dataset: Dataset) -> None:
+        """Refuse a number that cannot be read or scored now, and not once the training is over."""
+        if not self.input_scale:
+            return
+        limits = np.full(len(self.features), FARTHEST_INPUT)
+        limits[self.target_features or []] = FARTHEST_TARGET
+        for name, split in dataset.splits.items():
+            for block in blocks(sequence.values for sequence in split):
+                self.input_scale.check(block, self.features, f"The {name} split", limits)
+            if self.target_scale and self.target_features is None:
+                for block in blocks(one.labels for one in split if one.labels is not None):
+                    self.target_scale.check(block.astype(float), self.targets, f"The {name} split", FARTHEST_TARGET)
+
     def steps(self, sequence: Sequence, number: int) -> Steps:
         """A sequence's inputs and truth, still in the data's units. Without labels, it has no targets."""
         values = sequence.values
@@ -115,12 +128,12 @@ class Encoding:
         """Standardise and fill the inputs, and mark the scored steps. `before` is the last row of inputs so far."""
         inputs, targets, scored = window.inputs, window.targets, window.scored
         if self.input_scale:
-            inputs = fill_forward(self.input_scale.apply(inputs), window.start, before)
+            inputs = fill_forward(_standardised(inputs, window, self.input_scale, self.features), window.start, before)
         if targets is not None and self.target_scale:
             if self.target_features is not None and self.targets != self.features:
                 targets = targets[..., self.target_features]
                 scored = scored & any_present(targets)
-            targets = self.target_scale.apply(targets).reshape(*scored.shape, -1)
+            targets = _standardised(targets, window, self.target_scale, self.targets).reshape(*scored.shape, -1)
         elif targets is not None:
             scored = scored & (targets >= 0)
             targets = np.where(scored, targets, 0).astype(np.int32)
@@ -163,6 +176,15 @@ class Encoding:
         if words := record["vocabulary"]:
             values["vocabulary"] = Vocabulary(tuple(words["tokens"]), words["level"])
         return cls(**values)
+
+
+def _standardised(values: np.ndarray, window: Window, scale: Scale, names: tuple[str, ...]) -> np.ndarray:
+    """A generator's steps, and new data, are first seen here."""
+    scaled = scale.apply(values)
+    if np.isinf(scaled).any():
+        scale.check(values[window.valid], names, "The data", FARTHEST_INPUT)
+        scaled[~window.valid] = 0
+    return scaled
 
 
 def plain_label(label: Any) -> Label | None:

@@ -35,6 +35,7 @@ class TrainingFeed:
         self.setting = Setting(batching.window, encoding.end_of_sentence)
         self.steps = [encoding.steps(sequence, number) for number, sequence in enumerate(dataset.train)]
         carry.check(self.setting)
+        encoding.check_range(dataset)
         if encoding.last_only and isinstance(self.batching, Contiguous):
             raise UserError(
                 "One training sequence that is scored at its last step gives a single target. "

@@ -8,6 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqexp.data.dataset import blocks
+from seqexp.errors import UserError
+
+FARTHEST_INPUT = float(np.finfo(np.float32).max)
+FARTHEST_TARGET = 1e18
+"""In deviations from the mean. A target's error is squared, and that must fit in float32 too."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,10 @@ class Scale:
     @classmethod
     @np.errstate(invalid="ignore")  # a signalling NaN, such as R's NA, is only a missing value
     def fit(cls, arrays: Iterable[np.ndarray], width: int) -> Scale:
-        """In one pass that skips NaN (Chan's update). A constant or empty column gets a deviation of 1."""
+        """In one pass that skips NaN (Chan's update).
+
+        A constant or empty column gets a deviation of 1, or more where the rounding of its mean would exceed that.
+        """
         count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
         for block in blocks(arrays):
             columns = np.ascontiguousarray(block.T, np.float64)
@@ -34,16 +42,27 @@ class Scale:
             squares += np.nansum((columns - its_mean[:, None]) ** 2, axis=1) + shift**2 * count * weight
             mean += shift * weight
             count += added
-        deviation = np.sqrt(squares / np.maximum(count, 1))
-        return cls(mean, np.where(deviation > 1e-13 * np.abs(mean), deviation, 1.0))
+        deviation, rounding = np.sqrt(squares / np.maximum(count, 1)), 1e-13 * np.abs(mean)
+        return cls(mean, np.where(deviation > rounding, deviation, np.maximum(rounding, 1.0)))
 
     def select(self, columns: list[int]) -> Scale:
         return Scale(self.mean[columns], self.deviation[columns])
 
-    @np.errstate(invalid="ignore")
+    @np.errstate(invalid="ignore", over="ignore")
     def apply(self, values: np.ndarray) -> np.ndarray:
-        """In float64 first: float32 would lose a small signal on a large offset."""
+        """In float64 first: float32 would lose a small signal on a large offset. Beyond float32, it is infinite."""
         return ((values - self.mean) / self.deviation).astype(np.float32)
+
+    def check(self, values: np.ndarray, names: tuple[str, ...], owner: str, limit: np.ndarray | float) -> None:
+        """Refuse [...,F] values that lie more than `limit` deviations from the mean."""
+        if (far := np.abs(self.apply(values)) > limit).any():
+            place = tuple(np.argwhere(far)[0])
+            mean, deviation = self.mean[place[-1]], self.deviation[place[-1]]
+            raise UserError(
+                f'{owner}, column "{names[place[-1]]}": {float(values[place]):.6g} is too far from the training data '
+                f"(mean {mean:.3g}, deviation {deviation:.3g}) to compute with in float32. "
+                "Correct it, or mark it as missing: with data.missing in a table, and elsewhere as NaN."
+            )
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         return values * self.deviation + self.mean

@@ -177,6 +177,15 @@ def test_the_grid_takes_a_jittering_clock_to_its_hour_and_leaves_gaps_missing():
     assert second.values.tolist() == [[5]]
 
 
+def test_a_stray_time_that_leaves_the_grid_nearly_empty_is_named():
+    rows = "t,x|2024-01-01 09:00,1|1970-01-01 00:00,2|2024-01-01 10:00,3"
+    silence = r"from 1970-01-01 00:00:00 \(logs.csv, line 3\) to 2024-01-01 09:00:00 \(logs.csv, line 2\).*max_gap"
+    with pytest.raises(UserError, match=f"3 rows on 473,363 steps.*{silence}"):
+        read(rows, time="t", interval="1h")
+    assert "logs.csv, line 3" in read(rows, time="t", interval="1w").warnings[0]
+    assert firsts(read(rows, time="t", interval="1h", max_gap="1d").train) == {"logs": [2], "logs#2": [1, 3]}
+
+
 @pytest.mark.parametrize("interval", ["15min", "1h", "1d"])
 def test_a_coarser_grid_agrees_with_pandas(interval):
     rng = np.random.default_rng(0)

@@ -11,13 +11,15 @@ from seqexp.data.files import check_size
 from seqexp.data.sources.table.columns import named, read_ids
 from seqexp.data.sources.table.sheet import Findings, Sheet
 from seqexp.data.sources.table.source import Table
-from seqexp.data.sources.table.times import DAY, parse_span, read_times, show_span, ticks
+from seqexp.data.sources.table.times import DAY, parse_span, read_times, show_span, show_time, ticks
 from seqexp.errors import UserError
 
 _MONDAY = 4 * DAY  # 5 January 1970: a grid of weeks starts on Mondays
 _EARLY = 0.3
 """A row that is early for a step by less than this share of the distance to its neighbours belongs to that step."""
 _IRREGULAR = 0.05
+_SPARSEST, _SMALL_GRID = 1_000, 100_000
+"""A grid that is not small may have so many steps for each one that holds a row."""
 
 
 @dataclass(frozen=True)
@@ -152,12 +154,8 @@ def _on_grid(rows: Grouping, times: np.ndarray, sheet: Sheet, source: Table, fin
     )
     starts = np.r_[0, np.cumsum(lengths)]
     cells = slots + np.repeat(starts[:-1] - first, np.diff(breaks))
+    _report_grid(cells, rows.order, times, sheet, source, findings)
     grid = (np.arange(starts[-1]) + np.repeat(first - starts[:-1], lengths)) * interval + origin
-    empty = len(grid) - np.count_nonzero(np.diff(cells)) - 1
-    (findings.warnings if empty > len(grid) / 2 else findings.notes).append(
-        f"{name}: data.interval={source.interval} puts {len(cells):,} rows on {len(grid):,} steps, "
-        f"of which {empty:,} have no row."
-    )
     return replace(
         rows,
         bounds=starts[np.searchsorted(breaks, rows.bounds)],
@@ -165,6 +163,30 @@ def _on_grid(rows: Grouping, times: np.ndarray, sheet: Sheet, source: Table, fin
         times=grid.view(times.dtype) if times.dtype.kind in "mM" else grid,
         cells=cells,
     )
+
+
+def _report_grid(
+    cells: np.ndarray, order: np.ndarray, times: np.ndarray, sheet: Sheet, source: Table, findings: Findings
+) -> None:
+    """Say how many steps have no row. If most have none, a stray time or too fine an interval is the likely cause."""
+    jumps = np.diff(cells)
+    steps, held = int(cells[-1]) + 1, int(np.count_nonzero(jumps)) + 1
+    report = (
+        f"{sheet.name}: data.interval={source.interval} puts {len(cells):,} rows on {steps:,} steps, "
+        f"of which {steps - held:,} have no row."
+    )
+    if steps <= 2 * held:
+        findings.notes.append(report)
+        return
+    at = int(jumps.argmax())
+    before, after = (f"{show_time(times[one])} ({sheet.place(order[one])})" for one in (at, at + 1))
+    report += (
+        f" The longest silence is from {before} to {after}. "
+        "Correct a stray time, skip the silences with data.max_gap, or raise data.interval."
+    )
+    if steps > max(_SPARSEST * held, _SMALL_GRID):
+        raise UserError(report)
+    findings.warnings.append(report)
 
 
 def _slots(since: np.ndarray, breaks: np.ndarray, interval: float) -> np.ndarray:

@@ -102,10 +102,12 @@ class Sheet:
         hint += "Its columns are" if self.has_header else "No header was found (see data.header), so its columns are"
         raise UserError(f"{key}: {self.name} has no column {quoted(wanted)}. {hint} {listing(names, 30)}.")
 
-    def fault(self, row: int, column: str, problem: str) -> UserError:
+    def place(self, row: int) -> str:
         file = self.files[np.searchsorted(self.starts, row, side="right") - 1]
-        unit = "line" if self.separator else "row"
-        return UserError(f"{file}, {unit} {self.lines[row]}, column {quoted(column)}: {problem}")
+        return f"{file}, {'line' if self.separator else 'row'} {self.lines[row]}"
+
+    def fault(self, row: int, column: str, problem: str) -> UserError:
+        return UserError(f"{self.place(row)}, column {quoted(column)}: {problem}")
 
     def text(self, column: str) -> Cells:
         try:
