@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqexp.api import fit, load
+    from seqexp.api import analyze_run, describe_data, fit, load
 
 __version__ = "0.1.0"
-__all__ = ["fit", "load"]
+__all__ = ["analyze_run", "describe_data", "fit", "load"]
 
 
 def __getattr__(name: str) -> Any:

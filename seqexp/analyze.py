@@ -15,9 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from seqexp import terminal
 from seqexp.cli import Invocation, run_command
-from seqexp.errors import RunError
 from seqexp.messages import log
 
 if TYPE_CHECKING:
@@ -25,37 +23,23 @@ if TYPE_CHECKING:
 
 
 def analyze(invocation: Invocation) -> None:
-    from seqexp.analysis.explorer import explorer_page
     from seqexp.analysis.findings import Analysis, analyse
+    from seqexp.analysis.report import FILES, Report
     from seqexp.inference.saved import open_run
-    from seqexp.inference.spreadsheet import write_csv
     from seqexp.inference.trained import TrainedModel
 
     saved, request = open_run(Analysis, invocation.values)
     model, output = TrainedModel(saved), invocation.output
     assert output
     findings = analyse(model, request)
-    write_csv(output / "clusters.csv", [findings.clusters_table()])
-    write_csv(output / "units.csv", [findings.units])
-    page = explorer_page(model, findings)
-    try:
-        with (output / "activations.npz").open("wb") as file:
-            findings.pooled.write(file)
-        (output / "explorer.html").write_text(page, "utf-8")
-    except OSError as error:
-        raise RunError(f"Cannot write to {output}: {error.strerror}. Make room, or set hydra.run.dir.") from None
+    report = Report(model, findings)
+    explorer = report.write(output)
     folder = f"analysis/{_name(findings.data, request)}"
     result = {"run_id": saved.run.id, "metrics": findings.metrics, "notes": findings.notes, "logged_as": folder}
     invocation.write_result(result)
+    log.info(f"\n{report}\n\nWrote {', '.join(FILES)} to {output}.\nOpen {explorer.as_uri()}")
 
-    log.info(
-        f"\n{len(findings.sequences):,} sequences, by {findings.pool}/{findings.layer}/{'+'.join(findings.gates)}:"
-    )
-    for name, value in findings.metrics.items():
-        log.info(f"  {name:<32}{terminal.number(round(value, 3)):>10}")
-    log.info("\n".join(["", *findings.notes, "", f"Open {(output / 'explorer.html').absolute().as_uri()}"]))
-
-    for name in ("activations.npz", "clusters.csv", "units.csv", "explorer.html"):
+    for name in FILES:
         saved.run.add_file(f"{folder}/{name}", output / name)
     saved.run.write_text(f"{folder}/result.json", json.dumps(result, indent=2))
     saved.run.log_metrics(findings.metrics, saved.last_step())

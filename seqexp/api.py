@@ -1,4 +1,4 @@
-"""`seqexp.fit` and `seqexp.load`."""
+"""seqexp from Python. `seqexp.describe` and `seqexp.analyze` are the commands' modules, hence the longer names."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from seqexp import experiment
+from seqexp.analysis.description import Description, description_of
+from seqexp.analysis.findings import Analysis, analyse
+from seqexp.analysis.report import Report
 from seqexp.cli import compose
-from seqexp.components import find_modules_in
+from seqexp.components import find_modules_in, typed
 from seqexp.config import Config
 from seqexp.data import memory
+from seqexp.errors import UserError
 from seqexp.inference.saved import Saved
 from seqexp.inference.trained import TrainedModel
 from seqexp.tracking.settings import TrackingSettings
@@ -30,19 +34,8 @@ def fit(
     `train`, `valid` and `test` are arrays, (arrays, labels) tuples, DataFrames, generator functions or lists of
     lines. Whatever ends the run early is raised.
     """
-    typed = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
-    given = {name: data for name, data in {"train": train, "valid": valid, "test": test}.items() if data is not None}
-    implied = _source_for(given, typed, config_dir) if given else []
-    invocation = compose("train", [*implied, *typed], config_dir)
-    config = Config(invocation.values, invocation.choices)
-    if given:
-        config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
-    # A resumed run has its source already, and would take another for a change.
-    shown = invocation.overrides[len(implied) if config.keys.resume else 0 :]
-    shown = tuple(override for override in shown if not override.startswith("hydra."))
-    result = experiment.train(
-        config, experiment.Launch(overrides=shown, code_folders=invocation.code_folders, data=given)
-    )
+    config, launch = _composed(overrides, config_dir, train=train, valid=valid, test=test)
+    result = experiment.train(config, launch)
     if result.error:
         result.error.add_note(f"Run {result.run_id} is {result.status}.")
         raise result.error
@@ -57,12 +50,56 @@ def load(run: str, tracking_uri: str | os.PathLike[str] | None = None, trust: bo
     return TrainedModel(Saved.open(run, tracking, trust)).ready()
 
 
-def _source_for(given: memory.Given, typed: list[str], config_dir: str | None) -> list[str]:
+def describe_data(
+    overrides: Sequence[str] | str = (),
+    *,
+    train: Any = None,
+    valid: Any = None,
+    test: Any = None,
+    config_dir: str | None = None,
+) -> Description:
+    """What `fit` would read, given the same arguments: a dictionary that prints as `seqexp describe` does."""
+    config, launch = _composed(overrides, config_dir, train=train, valid=valid, test=test)
+    description = description_of(config, launch.data)
+    description.warn()
+    return description
+
+
+def analyze_run(model: TrainedModel, sequences: Any = None, **keys: Any) -> Report:
+    """Cluster `sequences`, or else a split of the run's data, by their gates. Nothing is written or logged.
+
+    `model` comes from `load`, and `sequences` is whatever its `predict` takes. The `keys` are those of
+    `seqexp analyze`: `split`, `clusters`, `pool`, `gates`, `layer` and `seed`.
+    """
+    if not isinstance(model, TrainedModel):
+        raise UserError("analyze_run takes a model, as in seqexp.analyze_run(seqexp.load(run_id), ...).")
+    if opening := keys.keys() & {"run", "trust"}:
+        raise UserError(f"{min(opening)}= has no meaning for a model that is loaded. Give it to seqexp.load.")
+    return Report(model, analyse(model, typed(Analysis, keys), sequences))
+
+
+def _composed(
+    overrides: Sequence[str] | str, config_dir: str | None, **splits: Any
+) -> tuple[Config, experiment.Launch]:
+    written = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+    given = {name: data for name, data in splits.items() if data is not None}
+    implied = _source_for(given, written, config_dir) if given else []
+    invocation = compose("train", [*implied, *written], config_dir)
+    config = Config(invocation.values, invocation.choices)
+    if given:
+        config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
+    # A resumed run has its source already, and would take another for a change.
+    shown = invocation.overrides[len(implied) if config.keys.resume else 0 :]
+    shown = tuple(override for override in shown if not override.startswith("hydra."))
+    return config, experiment.Launch(overrides=shown, code_folders=invocation.code_folders, data=given)
+
+
+def _source_for(given: memory.Given, written: list[str], config_dir: str | None) -> list[str]:
     """The override that chooses a source for `given`. An experiment keeps its own columns, or its level of text."""
     kind = memory.kind_of(given)
-    if any(override.startswith("data=") for override in typed):
+    if any(override.startswith("data=") for override in written):
         return []
-    if kind in ("table", "text") and (exp := [override for override in typed if override.startswith("+exp=")]):
+    if kind in ("table", "text") and (exp := [override for override in written if override.startswith("+exp=")]):
         alone = compose("train", exp, config_dir)
         if isinstance(Config(alone.values, alone.choices).source, memory.SOURCES[kind]):
             return []

@@ -18,6 +18,7 @@ from seqexp.bounds import Whole
 from seqexp.cli import Invocation, run_command
 from seqexp.inference.saved import RunRequest, open_run
 from seqexp.messages import log
+from seqexp.plain_text import aligned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +50,9 @@ def predict(invocation: Invocation) -> None:
 
 def _listing(records: list[dict[str, Any]]) -> str:
     def shown(name: str, value: Any) -> str:
-        if name in ("prediction", "actual", "score"):
-            return terminal.number(value)
-        return str(value) if str(value).isprintable() else ascii(value)
+        return terminal.number(value) if name in ("prediction", "actual", "score") else str(value)
 
-    rows = [list(records[0]), *([shown(*item) for item in record.items()] for record in records)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+    return "\n".join(aligned([list(records[0]), *([shown(*item) for item in one.items()] for one in records)]))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

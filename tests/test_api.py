@@ -1,4 +1,6 @@
-"""`seqexp.fit` on data in memory, many times in one process."""
+"""The Python functions, on data in memory, many times in one process."""
+
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -54,6 +56,33 @@ def test_a_frame_and_labelled_arrays_give_the_same_run():
     table = seqexp.load(of_frame.run_id).predict_table(frame)
     np.testing.assert_allclose(table["actual"], labels)
     assert (table["score"] ** 2).mean() == pytest.approx(1, rel=1e-4)  # with no validation, by the training errors
+
+
+def test_data_in_memory_is_described_as_its_file_is(space):
+    done = space.command("describe", "data=npy", "data.train=series.npy")
+    description = seqexp.describe_data(train=SERIES)
+    assert description | {"notes": []} == done.result | {"notes": []}
+    assert str(description).replace("train=", "series.npy") in done.out
+    assert description["features"]["f1"]["mean"] == pytest.approx(SERIES[..., 1].mean())
+    endless = seqexp.describe_data("data.max_steps=50", train=lambda: [itertools.count()])
+    assert endless["features"]["f0"]["max"] == 49
+    far = seqexp.describe_data(train=pd.DataFrame({"x": [*range(19), 9.9e37]}))
+    assert 'would be refused: The test split, column "x": 9.9e+37' in far["warnings"][0]
+
+
+def test_a_frame_is_clustered_as_its_file_is(space):
+    frame = pd.DataFrame({"unit": np.arange(840) // 70, "x": SERIES[..., 0].ravel() + 20 * (np.arange(840) < 210)})
+    frame.to_csv("units.csv", index=False)
+    model = seqexp.load(run := seqexp.fit([*SMALL, "data.id=unit"], train=frame).run_id)
+    report = seqexp.analyze_run(model, frame, clusters=2)
+    assert report.clusters["cluster"].tolist() == [1] * 3 + [0] * 9
+    assert "1                3  0, 1, 2\n" in str(report)
+    done = space.command("analyze", f"run={run}", "input=units.csv", "clusters=2")
+    assert report.metrics == pytest.approx(done.metrics) and str(report) in done.out
+    assert (report.write("found").parent / "clusters.csv").read_bytes() == (done.folder / "clusters.csv").read_bytes()
+    for keys, message in [({"cluster": 2}, "clusters"), ({"split": "test"}, "one of the two"), ({"run": run}, "load")]:
+        with pytest.raises(UserError, match=message):
+            seqexp.analyze_run(model, frame, **keys)
 
 
 def test_a_run_on_a_generator_predicts_without_trust(space):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -66,10 +66,11 @@ class Findings:
         return table.assign(label=np.array(self.labels, object)) if labelled else table
 
 
-def analyse(model: TrainedModel, request: Analysis) -> Findings:
+def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findings:
+    """`given` is data in memory, in place of `request.input`."""
     config, encoding = model.saved.config, model.encoding
     layer = _layer(request.layer, config.model.layers)
-    data, sequences = _sequences(model, request)
+    data, sequences = _sequences(model, request, given)
     count = None if request.clusters == "auto" else request.clusters
     if count and count > len(sequences):
         raise UserError(f"clusters={count} is more than the {len(sequences):,} sequences of {data}. Ask for fewer.")
@@ -116,10 +117,14 @@ def _judged(found: clustering.Clustering, asked: int | None, sequences: int) -> 
     return metrics, notes
 
 
-def _sequences(model: TrainedModel, request: Analysis) -> tuple[str, list[Sequence]]:
+def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str, list[Sequence]]:
+    if request.split and (request.input or given is not None):
+        raise UserError(f"input names new data, and split={request.split} the run's own. Give one of the two.")
+    if given is not None:
+        if not (sequences := [sequence for sequence in model.inputs.read(given) if len(sequence)]):
+            raise UserError("The input holds no step. Give data that does.")
+        return "the input", sequences
     if request.input:
-        if request.split:
-            raise UserError(f"input names new data, and split={request.split} the run's own. Give one of the two.")
         return request.input, model.inputs.file(request.input)
     has = list(model.saved.manifest.checksums)
     split = request.split or next(name for name in ("test", "valid", "train") if name in has)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqexp.analysis.rendering import rgb_image
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.window import Window
@@ -27,15 +27,9 @@ Outputs = Iterable[tuple[Window, np.ndarray]]
 
 def fit_image(scorer: Scorer, sequences: list[Sequence], split: str) -> np.ndarray:
     """The figure for the model's present weights, as an RGB image."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
     passes, head = scorer.passes(scorer.batches(sequences)), scorer.model.head
     outputs = ((batch.window, head.outputs(unrolled.hidden).numpy()) for batch, unrolled in passes)
-    canvas = FigureCanvasAgg(fit_figure(scorer.model.encoding, outputs, split))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # scripts that the font lacks
-        canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+    return rgb_image(fit_figure(scorer.model.encoding, outputs, split))
 
 
 def fit_figure(encoding: Encoding, outputs: Outputs, split: str) -> Any:

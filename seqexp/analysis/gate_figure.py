@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from seqexp.analysis.rendering import rgb_image
 from seqexp.data.feed import Batch
 
 if TYPE_CHECKING:
@@ -53,8 +52,4 @@ def gate_figure(model: Model, batch: Batch, gates: Mapping[str, Any], title: str
     else:
         heat.set_xticks(range(0, steps, 5))
         heat.set_xlabel("step")
-    canvas = FigureCanvasAgg(figure)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # scripts that the font lacks
-        canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+    return rgb_image(figure)

@@ -39,14 +39,25 @@ def kind_of(given: Given) -> str:
 
 def read(source: Source, task: str, given: Given) -> Dataset:
     """`source`'s settings, applied to `given`. Any other split is read from its file, or held out."""
+    reader = _reader(source, given)
+    return reader.read(task, **given) if isinstance(reader, Table) else reader.read(task)
+
+
+def survey(source: Source, task: str, given: Given) -> Dataset:
+    """As `read`, for `describe`."""
+    reader = _reader(source, given)
+    return reader.read(task, **given) if isinstance(reader, Table) else reader.survey(task)
+
+
+def _reader(source: Source, given: Given) -> Source:
     kind = kind_of(given)
     if not isinstance(source, SOURCES[kind]):
         raise UserError(f"train= is data={kind}, which {type(source).__name__} does not read. Use data={kind}.")
     if isinstance(source, Table):
-        return source.read(task, **given)
+        return source
     settings = {field.name: getattr(source, field.name) for field in fields(SOURCES[kind])}
     reader = {"npy": _Arrays, "generator": _Functions, "text": _Lines}[kind]
-    return reader(**settings | {name: f"{name}=" for name in given}, given=given).read(task)
+    return reader(**settings | {name: f"{name}=" for name in given}, given=given)
 
 
 def _kind(name: str, data: Any) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -32,10 +32,12 @@ class Task(ABC):
         if self.horizon != 1:
             raise UserError(f"task.horizon is for forecasts, and this task is {self.name}. Use task=forecast.")
 
-    def _input_scale(self, dataset: Dataset) -> Scale:
+    def _inputs(self, dataset: Dataset) -> Encoding:
+        """The half of an encoding that every task on numbers shares."""
         if dataset.vocabulary:
             raise UserError(f"task={self.name} needs numbers, and this data is text. Use task=next_token.")
-        return _scale(dataset, [sequence.values for sequence in dataset.train], len(dataset.features))
+        scale = _scale(dataset, [sequence.values for sequence in dataset.train], len(dataset.features))
+        return Encoding(task=self.name, features=dataset.features, habits=dataset.habits, input_scale=scale)
 
     def _labels(self, dataset: Dataset) -> list[np.ndarray]:
         labels = [sequence.labels for sequence in dataset.train if sequence.labels is not None]
@@ -68,26 +70,19 @@ class Forecast(Task):
     name = "forecast"
 
     def fit(self, dataset: Dataset) -> Encoding:
-        scale = self._input_scale(dataset)
+        inputs = self._inputs(dataset)
         if self.scored == "last":
             raise UserError("task.scored=last has no meaning for a forecast: a last step has no target. Leave it out.")
         targets = dataset.forecast or dataset.features
         if set(targets) <= set(dataset.features):
-            target_scale = scale.select([dataset.features.index(name) for name in targets])
+            assert inputs.input_scale
+            target_scale = inputs.input_scale.select([dataset.features.index(name) for name in targets])
         elif targets == dataset.label_names:
             target_scale = _scale(dataset, self._labels(dataset), len(targets))
         else:
             unknown = next(name for name in targets if name not in dataset.features)
             raise UserError(f'data.target: there is no feature "{unknown}". Choose from {", ".join(dataset.features)}.')
-        return Encoding(
-            task=self.name,
-            features=dataset.features,
-            habits=dataset.habits,
-            input_scale=scale,
-            targets=targets,
-            target_scale=target_scale,
-            horizon=self.horizon,
-        )
+        return replace(inputs, targets=targets, target_scale=target_scale, horizon=self.horizon)
 
 
 class Regression(Task):
@@ -95,16 +90,13 @@ class Regression(Task):
 
     def fit(self, dataset: Dataset) -> Encoding:
         self._refuse_horizon()
-        scale, labels = self._input_scale(dataset), self._labels(dataset)
+        inputs, labels = self._inputs(dataset), self._labels(dataset)
         try:
             target_scale = _scale(dataset, labels, len(dataset.label_names))
         except ValueError:
             raise UserError("task=regression needs labels that are numbers. Use task=classification.") from None
-        return Encoding(
-            task=self.name,
-            features=dataset.features,
-            habits=dataset.habits,
-            input_scale=scale,
+        return replace(
+            inputs,
             targets=dataset.label_names,
             target_scale=target_scale,
             last_only=self._last_only(dataset, labels),
@@ -116,7 +108,7 @@ class Classification(Task):
 
     def fit(self, dataset: Dataset) -> Encoding:
         self._refuse_horizon()
-        scale, labels = self._input_scale(dataset), self._labels(dataset)
+        inputs, labels = self._inputs(dataset), self._labels(dataset)
         if len(dataset.label_names) != 1:
             raise UserError(
                 f"task=classification needs one label a target, and the data has {len(dataset.label_names)}. "
@@ -127,11 +119,8 @@ class Classification(Task):
         classes = [label for label in seen.values() if label is not None]
         if len(classes) < 2:
             raise UserError(f"task=classification needs two classes or more, and the training data has {classes}.")
-        return Encoding(
-            task=self.name,
-            features=dataset.features,
-            habits=dataset.habits,
-            input_scale=scale,
+        return replace(
+            inputs,
             targets=dataset.label_names,
             classes=tuple(sorted(classes, key=lambda label: (isinstance(label, str), label))),
             last_only=self._last_only(dataset, labels),

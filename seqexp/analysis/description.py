@@ -1,0 +1,89 @@
+"""What a config's data holds, as values and as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from seqexp.config import Config
+from seqexp.data import memory
+from seqexp.data.summary import summarise
+from seqexp.errors import UserError
+from seqexp.messages import log
+from seqexp.plain_text import aligned, printable
+from seqexp.terminal import number
+
+MAX_ROWS = 40
+
+
+class Description(dict[str, Any]):
+    """The fields of `describe`'s result.json. It prints as the command does."""
+
+    def __init__(self, summary: Mapping[str, Any], unit: str, shape: str) -> None:
+        super().__init__(summary)
+        self._unit, self._shape = unit, shape
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self, self._unit, self._shape))
+
+    def warn(self) -> None:
+        for warning in self["warnings"]:
+            log.warning(printable(warning))
+
+
+def description_of(config: Config, given: memory.Given | None = None) -> Description:
+    """`given` holds the splits that are in memory."""
+    task, batching = config.check().task, config.batching
+    dataset = memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
+    encoding = None
+    try:
+        encoding = task.fit(dataset)
+        encoding.check_range(dataset)
+    except UserError as error:
+        if encoding is None and task.name != "auto":
+            raise
+        dataset.warnings.append(f"Training would be refused: {error}")  # the data is still worth a look
+    unit, shape = "tokens" if dataset.vocabulary else "steps", f"{batching.size} lanes, window {batching.window}"
+    return Description(summarise(dataset, encoding, batching), unit, shape)
+
+
+def _lines(summary: dict[str, Any], unit: str, shape: str) -> Iterator[str]:
+    yield f"task: {summary['task'] or 'none'}"
+    splits = {name: [s["sequences"], s["steps"], *s["lengths"].values()] for name, s in summary["splits"].items()}
+    yield from _table(["split", "sequences", unit, "shortest", "median", "longest"], splits)
+    for kind in ("feature", "target"):
+        columns = {name: list(column.values()) for name, column in summary.get(f"{kind}s", {}).items()}
+        yield from _table([kind, "mean", "min", "max", "missing"], columns)
+    yield from _table(["class", "count"], {name: [count] for name, count in summary.get("classes", {}).items()})
+    padding = {name: [one["windows"], f"{one['share']:.1%}"] for name, one in summary["padding"].items()}
+    yield from _table([f"batching ({shape})", "windows", "padding"], padding)
+    if remarks := [*_facts(summary["facts"]), *summary["notes"]]:
+        yield ""
+        yield from map(printable, remarks)
+
+
+def _table(header: list[str], rows: Mapping[str, list[Any]]) -> Iterator[str]:
+    if not rows:
+        return
+    yield ""
+    yield from aligned([header, *([name[:60], *map(_text, rows[name])] for name in list(rows)[:MAX_ROWS])])
+    if len(rows) > MAX_ROWS:
+        yield f"and {len(rows) - MAX_ROWS:,} more"
+
+
+def _facts(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    """A source's own findings, whatever their names."""
+    for name, value in list(facts.items())[:MAX_ROWS]:
+        if isinstance(value, Mapping) and value:
+            yield f"{indent}{name}:"
+            yield from _facts(value, indent + "  ")
+        elif value not in (None, [], {}):
+            yield f"{indent}{name}: {_text(value)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value[:MAX_ROWS])) + (", ..." if len(value) > MAX_ROWS else "")
+    if type(value) in (int, float):
+        return number(value) if abs(value) < 1e15 else f"{value:.5g}"
+    return "-" if value is None else str(value)

@@ -1,0 +1,81 @@
+"""An analysis as the user gets it: tables, text and files."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seqexp.analysis.explorer import explorer_page
+from seqexp.analysis.findings import Findings
+from seqexp.errors import RunError
+from seqexp.inference.spreadsheet import write_csv
+from seqexp.inference.trained import TrainedModel
+from seqexp.plain_text import aligned, printable
+from seqexp.terminal import number
+from seqexp.training.checkpoint import Arrays
+from seqexp.training.metrics import Metrics
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+FILES = ("activations.npz", "clusters.csv", "units.csv", "explorer.html")
+_SHOWN_CLUSTERS, _SHOWN_IDS = 16, 5
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `analyze` finds. It prints as the command does."""
+
+    model: TrainedModel
+    findings: Findings
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.findings.metrics
+
+    @property
+    def notes(self) -> list[str]:
+        return self.findings.notes
+
+    @property
+    def clusters(self) -> DataFrame:
+        return self.findings.clusters_table()
+
+    @property
+    def units(self) -> DataFrame:
+        return self.findings.units
+
+    @property
+    def activations(self) -> Arrays:
+        """[N,H] under names such as `mean/layer0/update`, in the order of `clusters`."""
+        return self.findings.pooled.arrays
+
+    def write(self, folder: str | os.PathLike[str]) -> Path:
+        """Write `FILES`. Returns the explorer's path."""
+        gates, clusters, units, explorer = (Path(folder, name).expanduser().absolute() for name in FILES)
+        write_csv(clusters, [self.clusters])
+        write_csv(units, [self.units])
+        page = explorer_page(self.model, self.findings)
+        try:
+            with gates.open("wb") as file:
+                self.findings.pooled.write(file)
+            explorer.write_text(page, "utf-8")
+        except OSError as error:
+            raise RunError(f"Cannot write to {folder}: {error.strerror}. Make room, or choose another place.") from None
+        return explorer
+
+    def __repr__(self) -> str:
+        found = self.findings
+        lines = [f"{len(found.sequences):,} sequences, by {found.pool}/{found.layer}/{'+'.join(found.gates)}:"]
+        lines += [f"  {name:<32}{number(round(value, 3)):>10}" for name, value in self.metrics.items()]
+        return "\n".join([*lines, "", *self._members(), "", *self.notes])
+
+    def _members(self) -> list[str]:
+        groups = [ids.tolist() for _, ids in self.clusters.groupby("cluster")["id"]]
+        sizes = [[str(cluster), f"{len(ids):,}"] for cluster, ids in enumerate(groups[:_SHOWN_CLUSTERS])]
+        heads = [", ".join(one[:30] for one in ids[:_SHOWN_IDS]) + ", ..." * (len(ids) > _SHOWN_IDS) for ids in groups]
+        rows = zip(aligned([["cluster", "sequences"], *sizes]), ["ids", *heads], strict=False)
+        more = [f"and {len(groups) - len(sizes):,} more"] * (len(groups) > len(sizes))
+        return [f"{size}  {printable(ids)}" for size, ids in rows] + more

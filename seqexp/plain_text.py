@@ -1,0 +1,18 @@
+"""Names from a user's files, and tables of them, as a terminal may show them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+
+def printable(text: str) -> str:
+    """A name from a file may hold a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def aligned(rows: list[list[str]]) -> Iterator[str]:
+    """Lines with the first column flush left, and the others flush right."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
