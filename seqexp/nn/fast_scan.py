@@ -122,7 +122,7 @@ class FastScan:
             projected, initial, values = tf.nest.map_structure(tf.stop_gradient, (projected, initial, values))
             weights = dict(zip(self.names, values, strict=True))
             given = (weights, projected, initial, valid_TB, resets_TB)
-            outputs, last, states, lefts, results = self.forward(*given, state)
+            outputs, last, states, lefts, results, _ = self.forward(*given, state)
 
             def gradient(d_outputs: Tensor, *_: Tensor) -> tuple[Any, ...]:
                 d_projected, d_results, d_initial, d_weights = self.backward(*given, states, results, d_outputs)
@@ -142,15 +142,22 @@ class FastScan:
 
     def _forward(
         self, weights: dict[str, Tensor], projected: Tensor, initial: State, valid: Tensor, resets: Tensor, state: State
-    ) -> tuple[Tensor, State, list[Tensor], list[Tensor], list[Tensor]]:
-        def advance(t: Tensor, state: State) -> tuple[State, list[Tensor]]:
-            seen = _Recorder(weights)
+    ) -> tuple[Tensor, State, list[Tensor], list[Tensor], list[Tensor], Tensor]:
+        def advance(t: Tensor, carried: tuple[State, Tensor]) -> tuple[Any, list[Tensor]]:
+            seen, state = _Recorder(weights), carried[0]
             step = masked_step(self.cell, projected[t], state, initial, valid[t], resets[t], seen)
-            return step.state, [step.output, *state, *seen.lefts, *seen.results]
+            return (step.state, carried[1] + _touch_sigmoids(step.output)), [
+                step.output,
+                *state,
+                *seen.lefts,
+                *seen.results,
+            ]
 
         parts, calls = len(state), len(self.calls)
-        last, (outputs, *saved) = loop(advance, state, projected.shape[0], 1 + parts + 2 * calls)
-        return outputs, last, saved[:parts], saved[parts : parts + calls], saved[parts + calls :]
+        (last, touched), (outputs, *saved) = loop(
+            advance, (state, tf.zeros(())), projected.shape[0], 1 + parts + 2 * calls
+        )
+        return outputs, last, saved[:parts], saved[parts : parts + calls], saved[parts + calls :], touched
 
     def _backward(
         self,
@@ -188,6 +195,15 @@ class FastScan:
         )
         d_results = [None if index in same else d_result for index, d_result in enumerate(d_results)]
         return d_projected, d_results, d_initial or tuple(map(tf.zeros_like, initial)), d_others
+
+
+def _touch_sigmoids(output: Tensor) -> Tensor:
+    """A number that reads each sigmoid of the step that made `output`, so that XLA gives each a loop of its own.
+
+    It would fuse a sigmoid that has one reader into a GRU's tanh, and that loop is not vectorised: five times slower.
+    """
+    sigmoids = [op.outputs[0] for op in output.graph.get_operations() if op.type == "Sigmoid"]
+    return sum(tf.cast(tf.reshape(sigmoid, (-1,))[0], tf.float32) for sigmoid in sigmoids)
 
 
 def _add(sums: dict[str, Tensor], name: str, term: Tensor) -> None:
