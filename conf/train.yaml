@@ -21,12 +21,14 @@ model:
   layers: 1
   tied: false
   init_scale: null
+  init_bias: auto
   dropout: 0.0
   dropout_mask: step
   embedding_dropout: 0.0
   recurrent_dropout: 0.0
   activation_penalty: 0.0
   slowness_penalty: 0.0
+  sampled_words: null
 
 trainer:
   epochs: 10

@@ -13,11 +13,14 @@ from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
 from seqexp.nn.cell import Cell, Multiply, State, Weight, shared
 from seqexp.nn.fast_scan import FastScan
-from seqexp.nn.heads import Classes, Head, Numbers, Tokens
+from seqexp.nn.heads import Classes, Head, Numbers, Sums, Tokens
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.runtime import Tensor, start_quietly, tf
+from seqexp.nn.sampled_softmax import draw_words, sampled_loss
 from seqexp.nn.scan import compiled_scan, scan
 from seqexp.nn.settings import ModelSettings
+
+DRAWS = 1 << 16
 
 ModelState = dict[str, Tensor]
 """[B,H] for each layer and each part of its state, as in `layer0/hidden`."""
@@ -44,7 +47,14 @@ def layout(settings: ModelSettings, cell: Cell, encoding: Encoding, learned_init
         weights |= {f"layer{layer}/{name}": weight for name, weight in own.items()}
     if not (settings.tied and encoding.vocabulary):
         weights["head/weight"] = Weight((encoding.outputs, hidden))
-    return weights | {"head/bias": Weight((encoding.outputs,))}
+    zipf = settings.init_bias == "zipf" or (settings.init_bias == "auto" and settings.sampled_words)
+    return weights | {"head/bias": Weight((encoding.outputs,), _zipf if zipf and encoding.vocabulary else None)}
+
+
+def _zipf(drawn: np.ndarray) -> np.ndarray:
+    """Logits under which a token's chance falls with its rank. The commonest tokens come first in a vocabulary."""
+    logits = -np.log1p(np.arange(len(drawn)))
+    return logits - logits.mean()
 
 
 class Model:
@@ -134,7 +144,7 @@ class Model:
         settings, draws = self.settings, count()
 
         def mask(shape: Any, rate: float) -> Tensor:
-            draw = tf.random.stateless_uniform(shape, seed * [1, 1 << 16] + [0, next(draws)])
+            draw = tf.random.stateless_uniform(shape, _draw(seed, next(draws)))
             return tf.cast(draw >= rate, tf.float32) / (1 - rate)
 
         def drop(tensor: Tensor) -> Tensor:
@@ -164,6 +174,13 @@ class Model:
             penalty += settings.slowness_penalty * _squares(outputs[1:] - outputs[:-1], going_on_TB)
         return hidden, after, penalty
 
+    def training_sums(self, hidden: Tensor, targets: Tensor, scored_TB: Tensor, seed: Tensor, precision: Any) -> Sums:
+        words = self.settings.sampled_words
+        if words and words < len(self.encoding.vocabulary or ()):
+            sample = draw_words(self.head, hidden, words, _draw(seed, DRAWS - 1))
+            return {"loss": sampled_loss(self.head, sample, hidden, targets, scored_TB, precision)}
+        return self.head.training_sums(hidden, targets, scored_TB, precision)
+
     def layer_weights(self, layer: str) -> dict[str, Tensor]:
         """One layer's weights, under the names that its cell gave them."""
         return {name: tf.convert_to_tensor(self.weights[f"{layer}/{name}"]) for name in self.cell.weights(1)}
@@ -180,6 +197,11 @@ class Model:
 
     def _named(self, state: State, layer: str) -> ModelState:
         return {f"{layer}/{name}": part for name, part in zip(self.cell.state_names, state, strict=True)}
+
+
+def _draw(seed: Tensor, number: int) -> Tensor:
+    """The seed of one of a step's random draws."""
+    return seed * [1, DRAWS] + [0, number]
 
 
 def _squares(values_TBH: Tensor, counted_TB: Tensor) -> Tensor:

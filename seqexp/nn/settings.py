@@ -14,9 +14,11 @@ class ModelSettings:
     layers: Count = 1
     tied: bool = False
     init_scale: Positive | None = None
+    init_bias: Literal["auto", "uniform", "zipf"] = "auto"
     dropout: Share = 0.0
     dropout_mask: Literal["step", "window"] = "step"
     embedding_dropout: Share = 0.0
     recurrent_dropout: Share = 0.0
     activation_penalty: NonNegative = 0.0
     slowness_penalty: NonNegative = 0.0
+    sampled_words: Count | None = None

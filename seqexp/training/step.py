@@ -100,9 +100,11 @@ class TrainStep:
             hidden, state, penalty = model.unroll_for_training(
                 self.fast_scan, embedded, inputs, valid, resets, state, seed
             )
-            sums = model.head.training_sums(hidden, targets, scored, self.fast_scan.precision)
+            sums = model.training_sums(hidden, targets, scored, seed, self.fast_scan.precision)
             objective = (sums["loss"] + penalty) / valid.shape[1]
         gradients = {name: d for name, d in tape.gradient(objective, sources).items() if d is not None}
+        # A sampled softmax gives the head's gradients by rows, which may repeat. The norm needs their sums.
+        gradients |= {name: tf.convert_to_tensor(d) for name, d in gradients.items() if name.startswith("head/")}
         if "rows" in gradients:
             ids = tf.reshape(tf.where(valid, inputs, 0), (-1,))
             gradients["embedding"] = self._embedding_gradient(gradients.get("embedding"), ids, gradients.pop("rows"))
@@ -114,12 +116,15 @@ class TrainStep:
         return state, sums, norm
 
     def _embedding_gradient(self, of_head: Tensor | None, ids_N: Tensor, d_rows_TBH: Tensor) -> Tensor:
-        if of_head is not None:
-            return tf.tensor_scatter_nd_add(of_head, ids_N[:, None], flat(d_rows_TBH))
+        d_rows_NH = flat(d_rows_TBH)
+        if isinstance(of_head, tf.IndexedSlices):
+            ids_N, d_rows_NH = tf.concat([of_head.indices, ids_N], 0), tf.concat([of_head.values, d_rows_NH], 0)
+        elif of_head is not None:
+            return tf.tensor_scatter_nd_add(of_head, ids_N[:, None], d_rows_NH)
         if not self.plain_sgd:
-            return tf.scatter_nd(ids_N[:, None], flat(d_rows_TBH), self.model.weights["embedding"].shape)
+            return tf.scatter_nd(ids_N[:, None], d_rows_NH, self.model.weights["embedding"].shape)
         used, places = tf.unique(ids_N)
-        return tf.IndexedSlices(tf.math.unsorted_segment_sum(flat(d_rows_TBH), places, tf.size(used)), used)
+        return tf.IndexedSlices(tf.math.unsorted_segment_sum(d_rows_NH, places, tf.size(used)), used)
 
     def _apply(self, gradients: dict[str, Tensor], scale: Tensor, rate: Tensor) -> None:
         updates = tf.cast(self.updates.assign_add(1), tf.float32)

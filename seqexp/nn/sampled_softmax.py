@@ -1,0 +1,74 @@
+"""Train a head over a vocabulary against a sample of its words (Jean et al., 2015).
+
+Each step must tell its target from the sampled words. Every logit, the target's too, is lowered by the log of its word's
+chance of being sampled. The best model for this loss is then the best one for the whole softmax.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from seqexp.nn.heads import Head
+from seqexp.nn.products import flat, matmul
+from seqexp.nn.runtime import Tensor, tf
+
+EVEN_SHARE = 0.1
+FLATTENING = 0.75
+"""Both give the words that the model does not expect a fair chance of being sampled."""
+
+
+class Sample(NamedTuple):
+    words_S: Tensor
+    chances_K: Tensor
+    """Each word's chance of being in the sample."""
+
+
+def draw_words(head: Head, hidden_TBH: Tensor, words: int, seed: Tensor) -> Sample:
+    """Priority sampling (Duffield, Lund and Thorup, 2007), which favours what the model expects at the first step.
+
+    A fixed distribution would not do: a word that an update made too likely would stay so until it was next drawn.
+    """
+    expected_K = tf.reduce_mean(tf.nn.softmax(head.outputs(hidden_TBH[:1])[0]), 0)
+    weights_K = tf.stop_gradient(expected_K + EVEN_SHARE / expected_K.shape[0]) ** FLATTENING
+    priorities, drawn = tf.math.top_k(weights_K / (1 - tf.random.stateless_uniform(weights_K.shape, seed)), words + 1)
+    return Sample(drawn[:-1], tf.minimum(weights_K / priorities[-1], 1.0))
+
+
+def sampled_loss(
+    head: Head, sample: Sample, hidden_TBH: Tensor, targets_TB: Tensor, scored_TB: Tensor, precision: Any
+) -> Tensor:
+    """Its gradient is the sampled loss's. Its value estimates the whole softmax's loss, so that curves compare."""
+    hidden_NH, scored_N = flat(hidden_TBH), tf.reshape(scored_TB, (-1,))
+    targets_N = tf.reshape(tf.where(scored_TB, targets_TB, 0), (-1,))
+    words, sizes = tf.concat([sample.words_S, targets_N], 0), [sample.words_S.shape[0], targets_N.shape[0]]
+    weight_SH, weight_NH = tf.split(tf.gather(head.weight_KH, words), sizes)
+    bias_S, bias_N = tf.split(tf.gather(head.bias_K - tf.math.log(sample.chances_K), words), sizes)
+    own_N = tf.reduce_sum(hidden_NH * weight_NH, 1) + bias_N
+    excess_N = _log_sum_exp(hidden_NH, weight_SH, bias_S, precision) - own_N
+    drawn_K = tf.scatter_nd(sample.words_S[:, None], tf.ones(sizes[0]), sample.chances_K.shape) > 0
+    loss_N = tf.where(tf.gather(drawn_K, targets_N), excess_N, tf.nn.softplus(excess_N))
+    # The sampled words stand for all the others, but the target only for itself.
+    chance_N = tf.gather(sample.chances_K, targets_N)
+    rest_N = tf.math.log1p((chance_N - 1) * tf.exp(-tf.maximum(loss_N, 0.0))) - tf.math.log(chance_N)
+    return tf.reduce_sum(tf.where(scored_N, loss_N + tf.stop_gradient(rest_N), 0.0))
+
+
+def _log_sum_exp(hidden_NH: Tensor, weight_SH: Tensor, bias_S: Tensor, precision: Any) -> Tensor:
+    """Of each row of logits, by way of the softmax, which is quick and is also the gradient."""
+
+    @tf.custom_gradient
+    def total(hidden_NH: Tensor, weight_SH: Tensor, bias_S: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        logits_NS = tf.nn.bias_add(matmul(hidden_NH, weight_SH, precision, transpose_b=True), bias_S)
+        chances_NS = tf.nn.softmax(logits_NS)
+
+        def gradient(upstream_N: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            return (
+                matmul(chances_NS, weight_SH, precision) * upstream_N[:, None],
+                matmul(chances_NS, hidden_NH * upstream_N[:, None], precision, transpose_a=True),
+                tf.matmul(upstream_N[None], chances_NS)[0],
+            )
+
+        return tf.reduce_max(logits_NS, 1) - tf.math.log(tf.reduce_max(chances_NS, 1)), gradient
+
+    return total(hidden_NH, weight_SH, bias_S)
