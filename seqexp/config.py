@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from annotated_types import Lt
 
 from seqexp.bounds import Whole
+from seqexp.collector import import_quickly
 from seqexp.components import component, own_targets, target_of, typed
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
@@ -107,6 +108,7 @@ class Config:
     def cell(self) -> Cell:
         """This imports TensorFlow."""
         self.check_trust("cell")
+        import_quickly("seqexp.nn.cell")
         from seqexp.nn.cell import Cell
 
         return self._component(Cell, "cell", size=self.model.hidden)  # type: ignore[type-abstract]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import traceback
 
 
 class UserError(ValueError):
@@ -31,3 +32,9 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int = signal.SIGINT) -> None:
         super().__init__(number)
         self.status = 128 + number
+
+
+def traceback_of(error: BaseException) -> str:
+    """The traceback that the user should see, if any: our own errors have a message instead."""
+    shown = error.__cause__ if isinstance(error, RunError) else None if isinstance(error, UserError) else error
+    return "".join(traceback.format_exception(shown)) if shown else ""

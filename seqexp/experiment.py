@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 from seqexp import interrupts, terminal
 from seqexp.config import Config
-from seqexp.data.baselines import losses, score_baselines
-from seqexp.data.carry import Stateful
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError
-from seqexp.handover import hand_over
+from seqexp.handover import hand_over, score_test
+from seqexp.illustrator import Illustrator
 from seqexp.inference import saved as stored
 from seqexp.inference.saved import Manifest, Saved
 from seqexp.messages import log
 from seqexp.preparation import Prepared, build_loop, first_weights, prepared
-from seqexp.resuming import data_is_the_same, resumed_config
+from seqexp.resuming import check_limits, data_is_the_same, last_checkpoint, resumed_config, rewind
 from seqexp.tracking.claim import claim
 from seqexp.tracking.provenance import provenance
+from seqexp.tracking.records import TRIAL_TAG
 from seqexp.tracking.run import Run, StoreLost
 from seqexp.tracking.store import TRAINING_TAG, Store
 from seqexp.training.machine import choose_precision, cpu_model
 from seqexp.training.metrics import Metrics, is_better, overall, prefixed
 
 if TYPE_CHECKING:
-    from seqexp.training.loop import Loop, Report
+    from seqexp.training.loop import Loop
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,9 +113,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     keys = [override.partition("=")[0].lstrip("+~") for override in launch.overrides]
     config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
     stack.enter_context(claim(run))
-    name, checkpoint = next(stored.checkpoints(run), ("", None))
-    if checkpoint is None and run.names(stored.CHECKPOINTS):
-        raise UserError(f"Every checkpoint of run {run.id} is damaged. Restore one, or train again.")
+    checkpoint, kept = last_checkpoint(run)
     try:
         data = stack.enter_context(prepared(config, saved.encoding, launch.data))
     except SourceFailed as error:
@@ -124,33 +122,19 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     before = checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, config.model, data.encoding, before.get("precision"))
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])
-    experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision)
     if checkpoint:
         loop.restore(checkpoint)
-        experiment.kept = [other for other in run.names(stored.CHECKPOINTS) if other <= name]
-    at, limits = loop.progress, config.trainer
-    if at.step > (limits.max_steps or at.step) or at.epoch > limits.epochs:
-        raise UserError(
-            f"Run {run.id} has done {at.epoch} epochs and {at.step:,} steps. Its limits can only be raised."
-        )
-    if config.optim.schedule == "linear" and at.total_steps and limits.epochs > saved.config.trainer.epochs:
-        log.warning(f"The learning rate stays near 0 after step {at.total_steps:,}, where its schedule ends.")
-    if at.epoch == limits.epochs and (limits.max_steps or 0) > at.step:
-        log.warning(f"The run has done all of its trainer.epochs={limits.epochs}. Raise that too, to train on.")
+    check_limits(saved, config, loop.progress)
     stack.enter_context(interrupts.held())
-    if not run.record.data.params:  # it was killed before they were sent
-        run.log_parameters(config.parameters())
-    for damaged in set(run.names(stored.CHECKPOINTS)) - set(experiment.kept):
-        run.remove(damaged)
-    run.continue_from(at.step, [tuple(point) for point in checkpoint.record["unsent"]] if checkpoint else [])
-    if (limits.epochs, limits.max_steps) != (saved.config.trainer.epochs, saved.config.trainer.max_steps):
-        run.set_tag("extended", "true")  # its parameters cannot change, and now understate it
+    rewind(saved, config, checkpoint, kept)
+    experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision)
+    experiment.kept = kept
     if not same_data:
         experiment.no_longer_exact("the generator does not give the same data again")
     for key, now in experiment.machine.items():
         if before.get(key, now) != now:
             experiment.no_longer_exact(f"its {key} was {before[key]} and is now {now}")
-    log.info(f"Resuming run {run.id} from step {at.step:,}.")
+    log.info(f"Resuming run {run.id} from step {loop.progress.step:,}.")
     return experiment
 
 
@@ -175,7 +159,7 @@ class Experiment:
         self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision}
         self.kept: list[str] = []
         self.saved_at = time.monotonic()
-        self.drawn_step = 0
+        self.illustrator = Illustrator(run, loop, config.tracking.figures)
 
     def run_to_the_end(self) -> Result:
         try:
@@ -220,7 +204,7 @@ class Experiment:
                     loop.replay_failed = False
                     self.no_longer_exact("the generator did not give the same data again, so the lanes restarted")
                 if report.ends_epoch:
-                    self._draw_gates(report)
+                    self.illustrator.after_epoch()
                 overdue = time.monotonic() - self.saved_at > 60 * limits.checkpoint_minutes
                 if report.ends_epoch or overdue or (limits.checkpoint_steps and step % limits.checkpoint_steps == 0):
                     self._save()
@@ -249,54 +233,16 @@ class Experiment:
             closing_points |= prefixed("best", best | {"step": best_step})
             closing_points["valid/targets"] = closing_points.pop("best/targets")
         with loop.using(weights):
-            if self.drawn_step != at.step:
-                self._draw_gates(None)
-            test = {} if pruned or not dataset.test else self._test()
+            self.illustrator.at_the_end()
+            test = {} if pruned or not dataset.test else score_test(loop.scorer, dataset)
             if not pruned:
-                self._draw_fit()
+                self.illustrator.show_fit(dataset)
             hand_over(run, self.config, loop.scorer, dataset)
         if pruned:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)
         watched = {key: value for key, value in point.items() if not key.startswith("train/")}
         return train | prefixed("valid", best) | test | watched | {"model/parameters": loop.model.parameters}
-
-    def _test(self) -> Metrics:
-        from seqexp.training.scoring import Scorer
-
-        scorer, test = self.loop.scorer, self.data.dataset.test
-        metrics = prefixed("test", scorer.score(test))
-        if self.data.encoding.vocabulary and type(scorer.carry) is not Stateful:
-            carried = Scorer(scorer.model, Stateful(), scorer.window, scorer.size, scorer.lanes)
-            metrics["test/perplexity_stateful"] = carried.score(test)["perplexity"]
-        headline = self.data.encoding.headline
-        baselines = score_baselines(self.data.dataset.train, test, self.data.encoding)
-        for loss in losses(metrics[f"test/{headline}"], baselines, headline):
-            log.warning(loss)
-        return metrics | prefixed("test/baseline", baselines)
-
-    def _draw_fit(self) -> None:
-        """On the test split, or else the validation split, or else the training data."""
-        if self.config.tracking.figures and not self.data.encoding.vocabulary:
-            from seqexp.analysis.fit_figures import fit_image
-
-            split, sequences = self.data.dataset.splits.popitem()
-            self.run.log_image("fit", fit_image(self.loop.scorer, sequences, split), self.loop.progress.step)
-
-    def _draw_gates(self, report: Report | None) -> None:
-        """After each epoch and at the end. Of many short epochs, only the first ten and one in each 100 steps."""
-        loop, at = self.loop, self.loop.progress
-        if not self.config.tracking.figures or (report and at.epoch > 10 and at.step - self.drawn_step < 100):
-            return
-        from matplotlib.image import imsave
-
-        from seqexp.analysis.gate_figure import gate_figure
-
-        image = gate_figure(loop.model, loop.probe, loop.scorer.unroll(loop.probe).gates, f"step {at.step:,}")
-        self.run.log_image("gates", image, at.step)
-        with self.run.writing("gates.png") as file:  # the UI's slider opens on step 0, and hides the latest
-            imsave(file, image, format="png")
-        self.drawn_step = at.step
 
     def _save(self) -> None:
         checkpoint = self.loop.checkpoint()
@@ -316,7 +262,7 @@ class Experiment:
             except KeyboardInterrupt:
                 pass
         result = _ended(self.run, error, prefixed("train", self.loop.train_metrics()))
-        if self.kept and not isinstance(error, Diverged):
+        if self.kept and not isinstance(error, Diverged) and TRIAL_TAG not in self.launch.tags:  # a sweep says how
             trust = " trust=true" if self.config.names_foreign_code() else ""
             command = f"python -m seqexp.train resume={self.run.id}{self.store.override}{trust}"
             log.warning(f"To go on from the last checkpoint: {command}")

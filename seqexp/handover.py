@@ -1,4 +1,4 @@
-"""What a run stores at its end for those who use it: activations, the spread of its errors, and an MLflow model."""
+"""What a run leaves for those who use it: its test score, activations, the spread of its errors and an MLflow model."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqexp.config import Config
+from seqexp.data.baselines import losses, score_baselines
+from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.splits import part
 from seqexp.formats.mlflow_model import write_model
@@ -14,6 +16,7 @@ from seqexp.inference import activations, spread
 from seqexp.inference.inputs import standing_alone
 from seqexp.messages import log
 from seqexp.tracking.run import Run
+from seqexp.training.metrics import Metrics, prefixed
 
 if TYPE_CHECKING:
     from seqexp.training.scoring import Scorer
@@ -21,6 +24,20 @@ if TYPE_CHECKING:
 MOST_BYTES = 1 << 27
 _SMALL_WORK = 1e9
 _TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
+
+
+def score_test(scorer: Scorer, dataset: Dataset) -> Metrics:
+    """The `test/*` metrics, with the baselines' beside them."""
+    from seqexp.training.scoring import Scorer
+
+    encoding, metrics = scorer.model.encoding, prefixed("test", scorer.score(dataset.test))
+    if encoding.vocabulary and type(scorer.carry) is not Stateful:
+        carried = Scorer(scorer.model, Stateful(), scorer.window, scorer.size, scorer.lanes)
+        metrics["test/perplexity_stateful"] = carried.score(dataset.test)["perplexity"]
+    baselines = score_baselines(dataset.train, dataset.test, encoding)
+    for loss in losses(metrics[f"test/{encoding.headline}"], baselines, encoding.headline):
+        log.warning(loss)
+    return metrics | prefixed("test/baseline", baselines)
 
 
 def hand_over(run: Run, config: Config, scorer: Scorer, dataset: Dataset) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Sequence
 
 from seqexp.tracking.settings import stash_password
 
@@ -16,6 +17,16 @@ _LISTS = re.compile(r"runs|data\.(id|time|features|target|missing)")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _ITEM = re.compile(rf"\s*({_QUOTED.pattern}|\[[^\]]*\]|[^,]*)\s*(?:,|$)", re.DOTALL)
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
+_KEY_OF_GROUP = re.compile(r"(data|task|batching|carry|cell|optim)\.[^=]+=")
+
+
+def for_hydra(overrides: Iterable[str], sweeping: bool = False) -> list[str]:
+    """A command's overrides, as Hydra must get them."""
+    protected = [protect(override, sweeping) for override in overrides]
+    if sweeping or not any(override.startswith("resume='") for override in protected):
+        return protected
+    # The stored run has chosen the groups. Hydra knows only their defaults, which lack keys such as data.labels.
+    return [f"++{override}" if _KEY_OF_GROUP.match(override) else override for override in protected]
 
 
 def protect(override: str, sweeping: bool = False) -> str:
@@ -28,6 +39,8 @@ def protect(override: str, sweeping: bool = False) -> str:
         value = stash_password(value)
     if name.startswith("hydra.") and "${" in value:
         return override
+    if name == "prompt" and value.startswith('"') and not sweeping:  # a line of speech, and no quoting for Hydra
+        return f"{key}={_literal(value)}"
     single = name in ("data.separator", "data.decimal") and len(value) == 1
     if sweeping and _SWEEP_FUNCTION.fullmatch(value):
         return override
@@ -39,6 +52,11 @@ def as_typed(override: str) -> str:
     """Without the quotes that `protect` would add again, for a command that people read."""
     plain = re.sub(r"^([^=]*=)'([^'\\,]*)'$", r"\1\2", override)
     return plain if protect(plain) == override else override
+
+
+def retyped(overrides: Iterable[str], code_folders: Sequence[str]) -> tuple[str, ...]:
+    """The arguments with which a person would run this again."""
+    return (*(f"--config-dir={folder}" for folder in code_folders[1:]), *map(as_typed, overrides))
 
 
 def _value(text: str, name: str) -> str:
@@ -59,7 +77,12 @@ def _items(text: str) -> list[str]:
 
 
 def _quote(text: str) -> str:
-    if _QUOTED.fullmatch(text):  # the user has quoted it for Hydra already
-        return text
+    """Unless the user has quoted it for Hydra already."""
+    return text if _QUOTED.fullmatch(text) else _literal(text)
+
+
+def _literal(text: str) -> str:
+    if text == "???":  # OmegaConf's mark for a missing value, unless an interpolation gives it
+        return """'???${oc.select:_nothing_,""}'"""
     text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # no interpolation
     return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + ("\\'" if found[2] else ""), text) + "'"

@@ -78,13 +78,13 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
 
 def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) -> Loop:
     """This imports TensorFlow."""
+    seed, batching, cell = config.keys.seed, config.batching, config.cell
     from seqexp.nn.model import Model
     from seqexp.training.loop import Loop
     from seqexp.training.scoring import Scorer
     from seqexp.training.step import TrainStep
 
-    seed, batching = config.keys.seed, config.batching
-    model = Model(config.model, config.cell, data.encoding, config.carry.initial == "learned", seed)
+    model = Model(config.model, cell, data.encoding, config.carry.initial == "learned", seed)
     if weights:
         others = [name for name in model.weights if name not in weights and names_a_file(str(config.keys.init_from))]
         weights = weights | {name: model.weights[name].numpy() for name in others}

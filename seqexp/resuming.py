@@ -1,15 +1,20 @@
-"""What may change when a run is resumed, and what makes it another experiment."""
+"""Where a resumed run goes on, what may change in it, and what makes it another experiment."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import asdict
 
+from seqexp.components import unknown_key
 from seqexp.config import GROUPS, Config, flatten
 from seqexp.data.sources.generator import Generator
 from seqexp.errors import UserError
-from seqexp.inference.saved import Saved
+from seqexp.inference.saved import CHECKPOINTS, Saved, checkpoints
+from seqexp.messages import log
 from seqexp.preparation import Prepared
+from seqexp.tracking.run import Run
+from seqexp.training.checkpoint import Checkpoint
+from seqexp.training.progress import Progress
 
 _FREE = ("trainer.epochs", "trainer.max_steps", "trainer.checkpoint_steps", "trainer.checkpoint_minutes")
 _NOT_THE_RUN = ("resume", "trust", "tracking", "hydra")
@@ -32,6 +37,9 @@ def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> C
         else:
             for name in sorted(name for name in old.keys() | new.keys() if f"{name}.".startswith(f"{key}.")):
                 if old.get(name) != new.get(name):
+                    section, own_key, *_ = *name.split("."), ""
+                    if section in GROUPS and own_key not in stored.values[section]:
+                        raise unknown_key(name, (one for one in old if not one.endswith("._target_")))
                     raise _another(name, old.get(name), new.get(name))
     keep = {name: getattr(stored.tracking, name) for name in ("experiment", "name", "sweep")}
     if "tracking.figures" not in typed_keys:
@@ -49,6 +57,40 @@ def data_is_the_same(saved: Saved, data: Prepared) -> bool:
             f"{saved.config.source.train}). Restore it, or start a new run with init_from={saved.run.id}."
         )
     return not changed
+
+
+def last_checkpoint(run: Run) -> tuple[Checkpoint | None, list[str]]:
+    """The latest that is whole, and the names of those up to it. Any later one is damaged."""
+    name, checkpoint = next(checkpoints(run), ("", None))
+    names = run.names(CHECKPOINTS)
+    if checkpoint is None and names:
+        raise UserError(f"Every checkpoint of run {run.id} is damaged. Restore one, or train again.")
+    return checkpoint, [other for other in names if other <= name]
+
+
+def check_limits(saved: Saved, config: Config, at: Progress) -> None:
+    limits = config.trainer
+    if at.step > (limits.max_steps or at.step) or at.epoch > limits.epochs:
+        raise UserError(
+            f"Run {saved.run.id} has done {at.epoch} epochs and {at.step:,} steps. Its limits can only be raised."
+        )
+    if config.optim.schedule == "linear" and at.total_steps and limits.epochs > saved.config.trainer.epochs:
+        log.warning(f"The learning rate stays near 0 after step {at.total_steps:,}, where its schedule ends.")
+    if at.epoch == limits.epochs and (limits.max_steps or 0) > at.step:
+        log.warning(f"The run has done all of its trainer.epochs={limits.epochs}. Raise that too, to train on.")
+
+
+def rewind(saved: Saved, config: Config, checkpoint: Checkpoint | None, kept: list[str]) -> None:
+    """Make the store ready to go on from `checkpoint`."""
+    run, limits, before = saved.run, config.trainer, saved.config.trainer
+    if not run.record.data.params:  # it was killed before they were sent
+        run.log_parameters(config.parameters())
+    for damaged in set(run.names(CHECKPOINTS)) - set(kept):
+        run.remove(damaged)
+    step, unsent = (checkpoint.record["progress"]["step"], checkpoint.record["unsent"]) if checkpoint else (0, [])
+    run.continue_from(step, [tuple(point) for point in unsent])
+    if (limits.epochs, limits.max_steps) != (before.epochs, before.max_steps):
+        run.set_tag("extended", "true")  # its parameters cannot change, and now understate it
 
 
 def _is_another_function(stored: Config, old: object, new: object) -> bool:

@@ -18,21 +18,26 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from seqexp import collector
 from seqexp.cli import Invocation, run_command, write_result
-from seqexp.overrides import as_typed
+from seqexp.overrides import retyped
 
 if TYPE_CHECKING:
     from seqexp.sweeps.multirun import Multirun
 
 
 def train(invocation: Invocation) -> None:
-    from seqexp import experiment
     from seqexp.config import Config
 
-    flags = (f"--config-dir={folder}" for folder in invocation.code_folders[1:])
-    overrides = (*flags, *map(as_typed, invocation.overrides))  # the run's `command` tag
-    launch = experiment.Launch(overrides=overrides, code_folders=invocation.code_folders)
-    result = experiment.train(Config(invocation.values, invocation.choices), launch)
+    config = Config(invocation.values, invocation.choices)
+    if not config.keys.resume:
+        config.check()  # before the imports below, so that a mistake is answered at once
+    from seqexp import experiment
+
+    overrides = retyped(invocation.overrides, invocation.code_folders)
+    result = experiment.train(config, experiment.Launch(overrides=overrides, code_folders=invocation.code_folders))
+    if not (config.keys.resume or config.names_foreign_code()):
+        collector.skip_at_exit()
     invocation.write_result(result.to_json())
     if result.error:
         raise result.error

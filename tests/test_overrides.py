@@ -4,13 +4,15 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
+from seqexp.cli import compose
 from seqexp.overrides import protect
 
 PARSER = OverridesParser.create()
 
 
 def through_hydra(override):
-    return OmegaConf.to_container(OmegaConf.create([PARSER.parse_override(protect(override)).value()]), resolve=True)[0]
+    config = OmegaConf.create({"key": PARSER.parse_override(protect(override)).value()})
+    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)["key"]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -18,6 +20,8 @@ def through_hydra(override):
 @example("To be, or not!")
 @example("12e4")
 @example("null")
+@example("???")
+@example('"To be, or not!"')
 @example("'tis the cat's")
 @example("C:\\data\\${oc.env:HOME}\\")
 def test_text_arrives_as_it_was_typed(text):
@@ -29,6 +33,9 @@ def test_text_arrives_as_it_was_typed(text):
     [
         ("data.train=données (1).csv", "données (1).csv"),
         ("data.train='a b.csv'", "a b.csv"),
+        ("prompt='a, b'", "a, b"),
+        ('data.train="a b.csv"', "a b.csv"),
+        ("data.missing=[???]", ["???"]),
         ("data.valid=null", None),
         ("data.separator=,", ","),
         ("data.time=[Date, Time (UTC)]", ["Date", "Time (UTC)"]),
@@ -44,3 +51,7 @@ def test_values_keep_their_meaning(override, value):
 def test_commas_still_sweep():
     swept = PARSER.parse_override(protect("data.train=é.csv,b c.csv", sweeping=True))
     assert [choice.text for choice in swept.sweep_iterator()] == ["é.csv", "b c.csv"]
+
+
+def test_the_mark_for_a_missing_value_is_a_prompt_like_any_other():
+    assert compose("generate", ["prompt=???"]).values["prompt"] == "???"

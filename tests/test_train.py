@@ -156,6 +156,7 @@ def test_r2_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long
     ("override", "message"),
     [
         ("cell=grru", "cell=grru: there is no such option. Choose from dynamic_gru_v2, gru, lstm."),
+        ("+exp=mine", "For one of your own, name its folder with --config-dir."),
         ("model.hiden=3", "There is no key model.hiden. Did you mean model.hidden?"),
         ("+model.hiden=3", "There is no key model.hiden. Did you mean model.hidden?"),
         ("sed=3", "Did you mean seed?"),
@@ -184,6 +185,12 @@ def test_a_mistake_gets_one_short_message_and_leaves_no_run(here, override, mess
     error = here.refusal("train", *TINY, override)
     assert message in error and error.startswith("error: ") and error.count("\n") == 1
     assert len(here.runs()) == before
+
+
+def test_an_experiment_without_its_package_line_is_told_so(here):
+    here.write("headless/exp/wide.yaml", "# Wide.\n# @package _global_\nmodel: {hidden: 9}\n")
+    assert "first line: # @package _global_" in here.refusal("train", "--config-dir=headless", "+exp=wide")
+    assert "name its folder" not in here.refusal("train", "--config-dir=headless", "+exp=narrow")
 
 
 def test_a_mistake_in_the_data_is_reported_before_tensorflow_or_mlflow_is_imported(here):

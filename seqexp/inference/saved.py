@@ -138,9 +138,9 @@ class Saved:
         """With the best weights. This imports TensorFlow."""
         self.config.check_trust("cell")
         config, carry, weights = self.config, self.config.carry, self.weights
+        parts = (config.model, config.cell, self.encoding, carry.initial == "learned")
         from seqexp.nn.model import Model, layout
 
-        parts = (config.model, config.cell, self.encoding, carry.initial == "learned")
         if problem := misfit({name: weight.shape for name, weight in layout(*parts).items()}, weights):
             raise UserError(f"{self.name} does not fit its config: {problem}. Has its cell's code changed?")
         model = Model(*parts)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import gc
 import json
 import time
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from seqexp import experiment
 from seqexp.config import Config
-from seqexp.errors import RunError, UserError
+from seqexp.errors import RunError, UserError, traceback_of
 from seqexp.inference.saved import MANIFEST
 from seqexp.messages import log
 from seqexp.preparation import first_weights, prepared
@@ -93,9 +92,7 @@ def run(job: Job) -> str | None:
         raise error
     if error is None:
         return None
-    ours = isinstance(error, UserError | RunError)
-    shown = error.__cause__ if ours else error
-    return redact("".join(traceback.format_exception(shown) if shown else []) + (str(error) if ours else "")).strip()
+    return redact(traceback_of(error) + (str(error) if isinstance(error, UserError | RunError) else "")).strip()
 
 
 def _train(job: Job) -> BaseException | None:

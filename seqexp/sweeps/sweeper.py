@@ -13,10 +13,11 @@ from dataclasses import replace
 from typing import Any
 
 from seqexp import terminal
+from seqexp.collector import only_new_objects
 from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.inference.saved import FORMAT
 from seqexp.messages import log
-from seqexp.overrides import as_typed
+from seqexp.overrides import retyped
 from seqexp.sweeps import job as jobs
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
@@ -71,7 +72,8 @@ class Sweep:
             self.begun = True
             self._announce(pool, len(self.trials) - len(waiting))
             try:
-                self._work(pool, waiting)
+                with only_new_objects():  # each trial ends with a collection
+                    self._work(pool, waiting)
             except (KeyboardInterrupt, RunError):
                 self._stop(pool)
                 raise
@@ -157,8 +159,7 @@ class Sweep:
             raise UserError("init_from=last would name another run for each trial. Give the run's id.")
         # A worker may have another working folder, and none of our environment.
         config = config.changed({"tracking.uri": stash_password(resolve_uri(config.tracking.uri))})
-        flags = (f"--config-dir={folder}" for folder in self.multirun.code_folders[1:])
-        return Trial(point, (*flags, *map(as_typed, overrides)), config)
+        return Trial(point, retyped(overrides, self.multirun.code_folders), config)
 
     def _job(self, trial: Trial) -> jobs.Job:
         return jobs.Job(trial, self.name, self.multirun.code_folders, self.search)

@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from seqexp.errors import RunError
-from seqexp.tracking.run import Run, StoreLost
+from seqexp.tracking.run import Run, StoreLost, reason_of
 from seqexp.tracking.server import HOST, USUAL_PORT
-from seqexp.tracking.settings import redact
 from seqexp.tracking.store import Store, charts_link
 
 T = TypeVar("T")
@@ -111,10 +110,8 @@ def patiently(store: Store, ask: Callable[[], T]) -> T:
             raise
         except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
             if time.monotonic() > deadline:
-                reason = redact(str(error).strip().split("\n")[0])[:300]
-                raise StoreLost(
-                    f"The tracking store was out for {store.settings.outage_seconds:g} s: {reason}"
-                ) from None
+                seconds = store.settings.outage_seconds
+                raise StoreLost(f"The tracking store was out for {seconds:g} s: {reason_of(error)}") from None
             time.sleep(1)
 
 

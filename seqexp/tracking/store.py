@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
+from seqexp.collector import import_quickly
 from seqexp.errors import UserError
 from seqexp.messages import log
 from seqexp.tracking.run import Run, reason_of
@@ -74,6 +75,7 @@ class Store:
         with self._refusing("open"):
             if self.is_server:
                 _knock(self.secret_uri)
+            import_quickly("mlflow")
             import mlflow
 
             logging.getLogger("alembic").setLevel(logging.ERROR)

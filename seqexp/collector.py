@@ -1,0 +1,36 @@
+"""TensorFlow and MLflow are a million objects that never become garbage. Searching them for it takes seconds."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+
+def import_quickly(module: str) -> None:
+    if module not in sys.modules and gc.isenabled() and not gc.get_freeze_count():
+        gc.disable()
+        try:
+            import_module(module)
+        finally:
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation, without a search
+            gc.enable()
+
+
+@contextmanager
+def only_new_objects() -> Iterator[None]:
+    """Inside, the collector passes over all that existed before."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def skip_at_exit() -> None:
+    """Only where no code of the user's has run: a file that their module left open would lose its last lines."""
+    atexit.register(gc.freeze)

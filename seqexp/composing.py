@@ -1,0 +1,107 @@
+"""Have Hydra compose a config, and turn it into plain values or into a short message."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqexp.errors import UserError
+from seqexp.invocation import Invocation
+from seqexp.messages import log
+from seqexp.overrides import for_hydra
+
+
+def compose(name: str, overrides: Sequence[str], config_dir: str | None = None) -> Invocation:
+    """What the command `name` would get for these overrides, for use from Python. It writes nothing."""
+    import hydra
+    from hydra.core.global_hydra import GlobalHydra
+
+    from seqexp.components import CONF
+
+    folders = prepare_folders(config_dir)
+    search = [f"hydra.searchpath=[{json.dumps(f'file://{folders[-1]}', ensure_ascii=False)}]"] if config_dir else []
+    theirs = GlobalHydra.instance().hydra  # the caller may be a Hydra application too
+    GlobalHydra.instance().clear()
+    try:
+        with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            config = hydra.compose(name, [*for_hydra(overrides), *search], return_hydra_config=True)
+            return invocation_of(config, config.hydra, folders)
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+def prepare_folders(config_dir: str | None) -> tuple[str, ...]:
+    """The working folder and any --config-dir, in which the user's modules are found from now on."""
+    from seqexp.components import CONF, find_modules_in
+
+    folders = [os.getcwd()]
+    if config_dir:
+        theirs = Path(config_dir).resolve()
+        if not theirs.is_dir():
+            raise UserError(f"--config-dir {config_dir}: there is no such folder.")
+        for ours in CONF.rglob("*.yaml") if theirs != CONF.resolve() else ():
+            if (hidden := theirs / ours.relative_to(CONF)).exists():
+                log.warning(f"{hidden} is ignored, for seqexp has a file of that name. Rename yours.")
+        folders.append(str(theirs))
+    find_modules_in(folders)
+    return tuple(folders)
+
+
+def invocation_of(config: Any, own: Any, folders: tuple[str, ...], output: Path | None = None) -> Invocation:
+    """`own` is the config's `hydra` section."""
+    from omegaconf import OmegaConf
+
+    keys = [key for key in config if key not in ("hydra", "search")]
+    values: Any = OmegaConf.to_container(OmegaConf.masked_copy(config, keys), resolve=True, throw_on_missing=True)
+    if "exp" in values and (exp := own.runtime.choices.get("exp")):
+        raise UserError(f"exp/{exp}.yaml sets no key of the run. Make its very first line: # @package _global_")
+    choices = {
+        group: choice for group, choice in own.runtime.choices.items() if choice and not group.startswith("hydra")
+    }
+    overrides: Any = OmegaConf.to_container(own.overrides.task)
+    return Invocation(values, choices, tuple(overrides), folders, output)
+
+
+@contextmanager
+def hydra_errors() -> Iterator[None]:
+    """Hydra's, OmegaConf's and YAML's errors, as short mistakes of the user's."""
+    import yaml
+    from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+    from omegaconf.errors import OmegaConfBaseException
+
+    from seqexp.components import unknown_key
+
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        if (group, option) == ("hydra/launcher", "ray"):
+            raise UserError("hydra/launcher=ray needs the extra `ray`: pip install hydra-ray-launcher") from None
+        choose = f" Choose from {', '.join(error.options)}." if error.options else ""
+        if not group.startswith("hydra") and not re.search("provider=(command-line|hydra.searchpath)", str(error)):
+            choose += " For one of your own, name its folder with --config-dir."
+        raise UserError(f"{group or 'config'}={option}: there is no such option.{choose}") from None
+    except OverrideParseException as error:
+        raise UserError(
+            f"Cannot read {error.override}. Write key=value, and quote an odd value: \"key='a b'\"."
+        ) from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        text = str(error).split("\nSee https")[0].split("Config search path")[0].strip()
+        if found := re.search(r"Could not override '([^']+)'", text):
+            if found[1] in ("exp", "search"):
+                raise UserError(f"Write +{found[1]}=NAME, with the plus.") from None
+            if node := getattr(error.__cause__, "parent_node", None):
+                section = str(error.__cause__.full_key).rpartition(".")[0]  # type: ignore[union-attr]
+                known = [f"{section}.{key}".lstrip(".") for key in node if key not in ("_target_", "hydra")]
+                raise unknown_key(found[1], known) from None
+        raise UserError(" ".join(text.split())) from None
+    except OSError as error:
+        if not any("hydra" in Path(frame.filename).parts for frame in traceback.extract_tb(error.__traceback__)[-3:]):
+            raise
+        raise UserError(f"Cannot use {error.filename}: {error.strerror}. Choose another hydra.run.dir.") from None

@@ -1,0 +1,46 @@
+"""What a command is given, and the `result.json` that it leaves."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqexp.errors import RunError
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A composed config, as plain values."""
+
+    values: dict[str, Any]
+    choices: dict[str, str]
+    """The option of each config group."""
+    overrides: tuple[str, ...]
+    """As Hydra got them."""
+    code_folders: tuple[str, ...]
+    output: Path | None = None
+    """Hydra's output folder."""
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        assert self.output
+        write_result(self.output, result)
+
+
+def write_result(folder: Path, result: dict[str, Any]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "result.json").write_text(json.dumps(_finite(result), indent=2) + "\n")
+    except OSError as error:
+        raise RunError(f"Cannot write {folder / 'result.json'}: {error.strerror}.") from None
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

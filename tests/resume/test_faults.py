@@ -1,0 +1,148 @@
+"""Crashes, damaged files, rivals, a full disk and a server that goes away."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from seqexp.tracking.server import serving
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import Store
+from seqexp.training.checkpoint import Checkpoint
+from tests.resume.runs import TEXT, TINY, checkpoints, essence, status
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_r3_an_exception_fails_the_run_and_a_damaged_checkpoint_gives_way_to_the_one_before(
+    here, straight, during_step
+):
+    during_step[115] = lambda: 1 / 0
+    failed = here.train(*TINY, status=1)
+    assert status(here, failed) == "FAILED" and "ZeroDivisionError" in failed.err
+    latest = checkpoints(here, failed)[-1]
+    latest.write_bytes(latest.read_bytes()[:-300])
+    resumed = here.command("train", f"resume={failed.run_id}")
+    assert "step-000000110.npz is cut short" in resumed.err and "from step 100" in resumed.out
+    assert essence(here, resumed) == straight
+
+
+def test_an_altered_checkpoint_is_told_by_its_checksum(here, stopped, tmp_path):
+    with np.load(checkpoints(here, stopped)[-1]) as file:
+        np.savez(tmp_path / "altered.npz", **dict(file) | {"weights/head/bias": file["weights/head/bias"] + 1})
+    with pytest.raises(ValueError, match="checksum differs"):
+        Checkpoint.read(tmp_path / "altered.npz")
+
+
+def test_two_processes_cannot_train_one_run(here, during_step):
+    seen = []
+
+    def resume_elsewhere():
+        process, _ = here.spawn("train", "resume=last")
+        seen.extend([process.communicate()[1], process.returncode])
+
+    during_step[12] = resume_elsewhere
+    here.train(*TINY, "trainer.max_steps=13")
+    assert "being trained by another process" in seen[0] and seen[1] == 2
+
+
+def test_a_run_on_another_machine_is_taken_over_only_once_its_heartbeat_has_stopped(here):
+    run_id = here.train(*TINY, "trainer.max_steps=2").run_id
+    here.client.set_tag(run_id, "seqexp.heartbeat", f"{time.time()} elsewhere:/runs")  # and not yet RUNNING
+    assert "another process, on elsewhere" in here.refusal("train", f"resume={run_id}")
+    here.client.update_run(run_id, "RUNNING")
+    here.client.set_tag(run_id, "seqexp.heartbeat", f"{time.time() - 60} elsewhere:/runs")
+    assert status(here, here.command("train", f"resume={run_id}")) == "FINISHED"
+
+
+def test_divergence_fails_the_run_and_never_reaches_the_saved_weights(here):
+    outcome = here.train(*TINY, "optim=sgd", "optim.lr=1e38", "optim.clip=null", "trainer.checkpoint_steps=1", status=1)
+    assert status(here, outcome) == "FAILED" and "Traceback" not in outcome.err
+    assert "diverged at step" in outcome.err and "lower optim.lr" in outcome.err
+    for path in checkpoints(here, outcome):
+        assert all(np.isfinite(array).all() for array in Checkpoint.read(path).arrays["weights"].values())
+
+
+def test_a_full_disk_fails_the_run_and_leaves_its_last_checkpoint(here, during_step):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    during_step[15] = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        outcome = here.train(*TINY, "model.hidden=300", "trainer.max_steps=21", status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status(here, outcome) == "FAILED" and "File too large" in outcome.err and "Traceback" not in outcome.err
+    assert [Checkpoint.read(path).record["progress"]["step"] for path in checkpoints(here, outcome)] == [0, 10]
+    assert "from step 10" in here.command("train", f"resume={outcome.run_id}").out
+
+
+def test_a_folder_that_cannot_be_written_fails_the_run_with_its_name(workspace):
+    workspace.write("text.txt", TEXT)
+    workspace.write("mlartifacts", "a file stands in the way, which stops root too")
+    outcome = workspace.train(*TINY, status=1)
+    assert status(workspace, outcome) == "FAILED" and "Cannot write to" in outcome.err and "mlartifacts" in outcome.err
+
+
+def test_r7_a_run_killed_with_sigkill_ends_bit_for_bit_as_an_undisturbed_one():
+    script = [sys.executable, str(ROOT / "scripts" / "kill_test.py"), "--kills", "1", "--cases", "1"]
+    done = subprocess.run(script, capture_output=True, text=True)
+    assert done.returncode == 0 and "are the same" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.fixture
+def server(workspace, monkeypatch):
+    """A real MLflow server, which can be stopped and started."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(workspace.folder / "state"))
+    store, options = (
+        Store(TrackingSettings(uri=workspace.uri)),
+        ("--artifacts-destination", workspace.folder / "served"),
+    )
+
+    class Server(ExitStack):
+        port = None
+
+        def start(self):
+            self.address = self.enter_context(serving(store, self.port, *map(str, options)))[0]
+            self.port = int(self.address.rpartition(":")[2])
+
+    with Server() as running:
+        running.start()
+        yield running
+
+
+def test_a_server_that_goes_away_loses_nothing_and_never_sees_its_password_stored(
+    workspace, straight, server, during_step, monkeypatch
+):
+    import mlflow
+
+    workspace.write("text.txt", TEXT)
+    uri = f"tracking.uri={server.address.replace('://', '://me:s3cr%23t@')}"
+    monkeypatch.setattr("seqexp.tracking.run.SEND_SECONDS", 0)
+    during_step[45] = server.close
+    lost = workspace.train(*TINY, uri, "tracking.outage_seconds=0.001", status=1)
+    assert "has taken nothing" in lost.err and f"resume={lost.run_id}" in lost.err and "Traceback" not in lost.err
+    down = workspace.refusal("train", *TINY, uri)
+    assert "does not answer" in down
+
+    # It goes on from this machine's checkpoint, and rides out a second outage.
+    server.start()
+    during_step.update({98: server.close, 105: server.start, 120: lambda: signal.raise_signal(signal.SIGTERM)})
+    killed = workspace.command("train", f"resume={lost.run_id}", uri, status=143)
+    client = mlflow.MlflowClient(server.address)
+    assert "from step 5" in killed.out and "The tracking store is back" in killed.out
+    assert client.get_run(lost.run_id).info.status == "KILLED"
+
+    shutil.rmtree(workspace.folder / "state")  # as on another machine
+    finished = workspace.command("train", f"resume={lost.run_id}", uri)
+    assert essence(workspace, finished, client) == straight
+    assert len(client.list_artifacts(lost.run_id, "checkpoints")) == 2
+    assert "s3cr" not in down + "".join(one.out + one.err for one in (lost, killed, finished))
+    assert not [path for path in workspace.folder.rglob("*") if path.is_file() and b"s3cr" in path.read_bytes()]
+    del os.environ["SEQEXP_TRACKING_PASSWORD"]
