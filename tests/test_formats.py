@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from seqexp.inference.saved import FORMAT
+from seqexp.cli import compose
+from seqexp.config import flatten
+from seqexp.inference.saved import FORMAT, Saved
+from seqexp.sweeps.trial import Trial
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 
@@ -44,3 +47,11 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data)
     resumed = workspace.command("train", "resume=last", "trainer.max_steps=30")
     assert "from step 15" in resumed.out
     assert resumed.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)  # another CPU rounds otherwise
+
+
+@pytest.mark.parametrize("name", ["text", "table"])
+def test_a_sweep_knows_an_earlier_releases_trial_though_the_config_has_gained_keys(name):
+    old = Saved.in_folder(FIXTURES / "format_1" / name).config
+    today = flatten(compose("train", [f"{group}={option}" for group, option in old.choices.items()]).values)
+    gained = {key: today[key] for key in today.keys() - flatten(old.values).keys()}
+    assert gained and Trial({}, (), old.changed(gained)).key == Trial({}, (), old).key, "add them to LATER_KEYS"

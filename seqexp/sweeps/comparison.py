@@ -20,7 +20,7 @@ from seqexp.config import GROUPS
 from seqexp.errors import UserError
 from seqexp.inference.saved import CONFIG
 from seqexp.sweeps.space import bare
-from seqexp.sweeps.trial import WITHOUT_EFFECT
+from seqexp.sweeps.trial import LATER_KEYS, WITHOUT_EFFECT
 from seqexp.tracking.records import Record
 
 FEWEST_SEEDS = 3
@@ -181,7 +181,8 @@ def _objective(complete: Sequence[Record]) -> str:
 
 def _parameters(record: Record) -> Parameters:
     """Those that make a group. MLflow cannot change one, so the limits of an extended run are in its config alone."""
-    parameters = {key: value for key, value in record.parameters.items() if not key.startswith(WITHOUT_EFFECT)}
+    parameters = {key: str(value) for key, value in LATER_KEYS.items()}
+    parameters |= {key: value for key, value in record.parameters.items() if not key.startswith(WITHOUT_EFFECT)}
     with suppress(Exception):  # the parameters will do, if the file is out of reach or damaged
         if record.tags.get("extended") and (path := record.run.fetch(CONFIG)):
             limits = yaml.safe_load(path.read_text("utf-8"))["trainer"]

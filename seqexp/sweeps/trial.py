@@ -13,6 +13,8 @@ from seqexp.sweeps.space import Point, bare
 
 WITHOUT_EFFECT = ("tracking", "trainer.checkpoint_steps", "trainer.checkpoint_minutes")
 """The keys and sections that change nothing in what a run learns."""
+LATER_KEYS: dict[str, Any] = {"model.init_bias": "auto", "model.sampled_words": None}
+"""The keys that some release's runs lack, each with the value that those runs had in effect."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Trial:
         values = {
             key: int(value) if isinstance(value, float) and value.is_integer() else value
             for key, value in flatten(self.config.to_store()).items()
-            if not key.startswith(WITHOUT_EFFECT)
+            if not key.startswith(WITHOUT_EFFECT) and (key, value) not in LATER_KEYS.items()
         }
         return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
