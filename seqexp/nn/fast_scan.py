@@ -146,7 +146,7 @@ class FastScan:
         def advance(t: Tensor, carried: tuple[State, Tensor]) -> tuple[Any, list[Tensor]]:
             seen, state = _Recorder(weights), carried[0]
             step = masked_step(self.cell, projected[t], state, initial, valid[t], resets[t], seen)
-            return (step.state, carried[1] + _touch_sigmoids(step.output)), [
+            return (step.state, carried[1] + _touch_sigmoids()), [
                 step.output,
                 *state,
                 *seen.lefts,
@@ -197,12 +197,12 @@ class FastScan:
         return d_projected, d_results, d_initial or tuple(map(tf.zeros_like, initial)), d_others
 
 
-def _touch_sigmoids(output: Tensor) -> Tensor:
-    """A number that reads each sigmoid of the step that made `output`, so that XLA gives each a loop of its own.
+def _touch_sigmoids() -> Tensor:
+    """A number that reads each sigmoid of the step being traced, so that XLA gives each a loop of its own.
 
     It would fuse a sigmoid that has one reader into a GRU's tanh, and that loop is not vectorised: five times slower.
     """
-    sigmoids = [op.outputs[0] for op in output.graph.get_operations() if op.type == "Sigmoid"]
+    sigmoids = [op.outputs[0] for op in tf.compat.v1.get_default_graph().get_operations() if op.type == "Sigmoid"]
     return sum(tf.cast(tf.reshape(sigmoid, (-1,))[0], tf.float32) for sigmoid in sigmoids)
 
 

@@ -1,7 +1,7 @@
 """Train a head over a vocabulary against a sample of its words (Jean et al., 2015).
 
-Each step must tell its target from the sampled words. Every logit, the target's too, is lowered by the log of its word's
-chance of being sampled. The best model for this loss is then the best one for the whole softmax.
+Each step must tell its target from the sampled words. Every logit, the target's too, is lowered by the log of its
+word's chance of being sampled. The best model for this loss is then the best one for the whole softmax.
 """
 
 from __future__ import annotations
