@@ -51,6 +51,7 @@ def compare(invocation: Invocation) -> None:
     compared = comparison.compare(records, request.metric)
     invocation.write_result({"sweep": sweep} | compared.to_json())
     ranking.show(compared)
+    log.info(f"To export the leader's best run: {ranking.export_command(compared)}{store.override}")
     assert invocation.output
     path, run = invocation.output / REPORT, compared.best.run
     page = report.page(compared, f"Sweep {sweep}" if sweep else f"{len(records)} runs compared")

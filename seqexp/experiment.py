@@ -21,7 +21,6 @@ from seqexp.preparation import Prepared, build_loop, first_weights, prepared
 from seqexp.resuming import check_limits, data_is_the_same, last_checkpoint, resumed_config, rewind
 from seqexp.tracking.claim import claim
 from seqexp.tracking.provenance import provenance
-from seqexp.tracking.records import TRIAL_TAG
 from seqexp.tracking.run import Run, StoreLost
 from seqexp.tracking.store import TRAINING_TAG, Store
 from seqexp.training.machine import choose_precision, cpu_model
@@ -262,7 +261,7 @@ class Experiment:
             except KeyboardInterrupt:
                 pass
         result = _ended(self.run, error, prefixed("train", self.loop.train_metrics()))
-        if self.kept and not isinstance(error, Diverged) and TRIAL_TAG not in self.launch.tags:  # a sweep says how
+        if self.kept and not isinstance(error, Diverged) and not self.launch.own_config:  # a sweep says how
             trust = " trust=true" if self.config.names_foreign_code() else ""
             command = f"python -m seqexp.train resume={self.run.id}{self.store.override}{trust}"
             log.warning(f"To go on from the last checkpoint: {command}")

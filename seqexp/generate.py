@@ -19,6 +19,7 @@ from seqexp.inference.saved import RunRequest, open_run
 from seqexp.inference.spreadsheet import output_path, write_csv
 from seqexp.inference.trained import TrainedModel
 from seqexp.messages import log
+from seqexp.plain_text import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,7 @@ def _text(model: TrainedModel, request: Generation, invocation: Invocation) -> N
     invocation.write_result({"run_id": model.saved.run.id, "text": text})
     words = model.encoding.vocabulary and model.encoding.vocabulary.level == "word"
     whole = request.prompt + (" " if words and request.prompt[-1:].strip() else "") + text
-    print("".join(one if one.isprintable() or one.isspace() else ascii(one)[1:-1] for one in whole))
+    print("".join(one if one.isspace() else printable(one) for one in whole))
 
 
 def _series(model: TrainedModel, request: Generation, invocation: Invocation) -> None:

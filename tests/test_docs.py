@@ -29,10 +29,11 @@ def shortened(arguments):
     """The same training command, on a tiny model, for a few steps, and with two trials at most."""
     if any(argument.startswith("resume=") for argument in arguments):
         return arguments
+    arguments = [argument for argument in arguments if not argument.startswith("search.trials=")]
     typed = {argument.partition("=")[0] for argument in arguments}
     more = [key for key in SHORTER if key.partition("=")[0] not in typed]
     more += ["data.lines=60"] if any(argument.startswith(("+exp=ptb", "+search=ptb")) for argument in arguments) else []
-    more += ["search.trials=2"] if "+search" in typed else []
+    more += ["search.trials=2"] if "+search" in typed or "interval(" in " ".join(arguments) else []
     swept = [argument for argument in arguments if "-m" in arguments and "," in argument and "(" not in argument]
     kept = {argument: ",".join(argument.split(",")[: 1 if turn else 2]) for turn, argument in enumerate(swept)}
     return [*(kept.get(argument, argument) for argument in arguments), *more]
@@ -74,8 +75,8 @@ def test_a_pages_commands_and_code_run_in_order_from_an_empty_folder(page, works
     )
     with contextlib.chdir(workspace.folder):
         for kind, text in blocks(page):
-            if named := re.match(r"# (\S+\.(?:py|yaml))\n", text):
-                path = workspace.write(named[1], text[named.end() :])
+            if named := re.match(r"(?:# @.*\n)?# (\S+\.(?:py|yaml))\n", text):
+                path = workspace.write(named[1], text)
                 if path.name.startswith("test_"):
                     tests = [test for name, test in runpy.run_path(path).items() if name.startswith("test_")]
                     assert [test() for test in tests]

@@ -1,5 +1,5 @@
 # A minute: the rate, the cell and the dropout of a small forecaster.
-trials: 20
+trials: 12
 space:
   +exp: regimes
   tracking.figures: false

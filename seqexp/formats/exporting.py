@@ -64,7 +64,7 @@ def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:
         if cell not in own_targets("cell"):
             raise UserError(
                 f"ONNX has nodes for the built-in cells alone, and {saved.name} has its own ({cell}). "
-                "Use format=saved_model, which takes any cell."
+                "Use format=saved_model, which takes any cell, with trust=true."
             )
         onnx_graph.libraries()
 

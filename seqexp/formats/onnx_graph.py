@@ -32,8 +32,8 @@ def libraries() -> tuple[Any, Any]:
         import onnxruntime
     except ImportError as error:
         raise UserError(
-            f"format=onnx needs the onnx extra ({error}). Install it with pip install '.[onnx]' in seqexp's checkout, "
-            "or use format=saved_model."
+            f"format=onnx needs the onnx extra ({error}). Install it with pip install onnx onnxruntime (in "
+            "seqexp's checkout, pip install '.[onnx]'), or use format=saved_model."
         ) from None
     return onnx, onnxruntime
 

@@ -37,12 +37,14 @@ def result(sweep: Sweep, comparison: Comparison | None) -> dict[str, Any]:
 def conclude(sweep: Sweep, comparison: Comparison | None) -> None:
     if not any(sweep.status(trial) == "FINISHED" for trial in sweep.trials):
         raise RunError(f"No trial of sweep {sweep.name} has finished. The reasons are above, and in each run's tags.")
+    store = sweep.store
     if comparison:
         ranking.show(comparison)
         record = comparison.groups[0].scored[0]
         trial = next(trial for trial in sweep.trials if sweep.records.get(trial.key) is record)
         log.info(f"To train the winner: {_write_winner(sweep, trial, record)}")
-    store = sweep.store
+        trust = " trust=true" if trial.config.names_foreign_code() else ""
+        log.info(f"To export its best run: {ranking.export_command(comparison)}{trust}{store.override}")
     log.info(f"For the report: python -m seqexp.compare {shlex.quote(f'sweep={sweep.name}')}{store.override}")
     log.info(f"To see the charts in MLflow: {how_to_see(store, sweep.name, sweep.experiment_id)}")
 

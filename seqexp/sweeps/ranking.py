@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from seqexp.components import options
 from seqexp.messages import log
 from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group, direction
 from seqexp.sweeps.trial import describe, spell
@@ -78,6 +79,13 @@ def show(comparison: Comparison) -> None:
     log.info("\n".join([heading(comparison), "", *lines, *more, "", verdict(comparison), ""]))
     for warning in comparison.warnings:
         log.warning(warning)
+
+
+def export_command(comparison: Comparison) -> str:
+    """For the leading group's best run, which `run=last` seldom is."""
+    record = comparison.groups[0].scored[0]
+    own_cell = record.parameters.get("cell") not in options("cell")
+    return f"python -m seqexp.export run={record.id}" + (" format=saved_model" if own_cell else "")
 
 
 def _spread(group: Group, metric: str) -> str:

@@ -12,15 +12,8 @@ import yaml
 
 from seqexp.sweeps import job
 from seqexp.training.step import TrainStep
+from tests.sweeps.trials import TINY
 
-TINY = (
-    "+exp=recall",
-    "data.sequences=20",
-    "model.hidden=8",
-    "model.dropout=0.1",
-    "batching.size=4",
-    "trainer.epochs=1",
-)
 KILLED_AT_THE_EIGHTH_STEP_OF_SEED_28 = """
 import os, signal, sys
 from seqexp import train
@@ -149,6 +142,7 @@ def test_sigterm_stops_the_sweep_and_a_failed_trial_runs_again(here, monkeypatch
         stopped = here.train(*command, status=143)
     assert [trial["status"] for trial in stopped.result["trials"]] == ["FAILED", "KILLED", "SCHEDULED"]
     assert "just this once" in stopped.err and "same command with tracking.sweep=troubled" in stopped.err
+    assert "resume=" not in stopped.err
     assert "from step 4." in here.train(*command).out
     runs = runs_of(here, "troubled")
     assert Counter((run.info.status, "error" in run.data.tags) for run in runs) == {("FINISHED", False): 3}
@@ -174,6 +168,8 @@ def test_the_winner_runs_as_it_is_with_a_cell_of_the_users(here):
         yaml.safe_load((here.artifacts(run) / "config.yaml").read_text()) for run in (again.run_id, winner["run_id"])
     ]
     assert stored[0] | {"tracking": None} == stored[1] | {"tracking": None}
+    export = next(line for line in outcome.out.splitlines() if "To export" in line).partition("seqexp.export ")[2]
+    assert here.command("export", *export.split()).run_id == winner["run_id"]
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,8 @@ import pytest
 
 from seqexp.sweeps.search import proposals
 from seqexp.sweeps.space import Choices, Interval, SearchSettings, Space
+from tests.sweeps.trials import TINY
 
-TINY = (
-    "+exp=recall",
-    "data.sequences=20",
-    "model.hidden=8",
-    "model.dropout=0.1",
-    "batching.size=4",
-    "trainer.epochs=1",
-)
 RATE = "optim.lr=tag(log,interval(0.0001,0.1))"
 
 
@@ -73,15 +66,7 @@ def test_a_search_ends_when_it_has_tried_every_choice(workspace):
 
 
 def test_pruning_spends_at_most_60_percent_of_the_steps_and_its_winner_is_within_3_percent(workspace):
-    command = (
-        "-m",
-        "+search=quick",
-        "data.sequences=60",
-        "batching.size=8",
-        "search.trials=12",
-        "cell=gru",
-        "model.dropout=0",
-    )
+    command = ("-m", "+search=quick", "data.sequences=60", "batching.size=8", "cell=gru", "model.dropout=0")
     pruned, whole = (workspace.train(*command, f"search.prune={prune}").result for prune in (True, False))
     client = workspace.client
 
