@@ -1,12 +1,15 @@
-"""What a reader refuses to hold in memory."""
+"""What a reader refuses: data too large for the memory, and numbers too large to scale."""
 
 from __future__ import annotations
 
+import numpy as np
 import psutil
 
 from seqexp.errors import UserError
 
 MEMORY_SHARE = 0.5
+LARGEST = np.float64(1e150)
+"""The square of a larger number, and so a deviation, could overflow."""
 
 
 def check_fits(size: int, what: str, cure: str) -> None:

@@ -14,11 +14,9 @@ import numpy as np
 from seqexp.data.arrays.files import load
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import plain_label
-from seqexp.data.limits import check_fits
+from seqexp.data.limits import LARGEST, check_fits
 from seqexp.errors import UserError
 
-LARGEST = np.float64(1e150)
-"""The square of a larger number, and so a deviation, could overflow."""
 _BYTES_A_SEQUENCE = 500
 _BLOCK = 1 << 18
 _LAYOUTS = "Save [N,T,F], [T,F] or [T] numbers, or an object array of [T,F] or [T] sequences or [T,B,F] minibatches."

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.arrays.layouts import LARGEST
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.files import existing_file, read_text
-from seqexp.data.limits import check_fits
+from seqexp.data.limits import LARGEST, check_fits
 from seqexp.data.sources.numeric import Numeric
 from seqexp.errors import UserError
 

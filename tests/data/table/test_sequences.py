@@ -177,6 +177,29 @@ def test_the_grid_takes_a_jittering_clock_to_its_hour_and_leaves_gaps_missing():
     assert second.values.tolist() == [[5]]
 
 
+@pytest.mark.parametrize(
+    ("values", "warned"),
+    [
+        ((3, -999, 5, -999), True),
+        ((3, 9999.9, 5), True),
+        ((3, 999, 800), False),
+        ((0, 999, 0), False),
+        ((3, 998, 5), False),
+    ],
+)
+def test_a_loggers_marker_far_from_the_readings_gets_a_warning(values, warned):
+    rows = "t,x|" + "|".join(f"{at},{value}" for at, value in enumerate(values))
+    assert [f"set data.missing={values[1]}." in one for one in read(rows, time="t").warnings] == [True] * warned
+    assert not read(rows, time="t", missing=values[1]).warnings
+
+
+@pytest.mark.parametrize(("name", "warned"), [("Unit ID", True), ("unitId", True), ("id", True), ("humid", False)])
+def test_a_column_of_ids_that_is_not_named_gets_a_warning(name, warned):
+    rows = f"{name},x|1,5|2,6|1,7|2,8"
+    assert ["data.id is not set" in one for one in read(rows).warnings] == [True] * warned
+    assert not read(rows, id=name).warnings and not read(f"{name},x|1,5|2,6|3,7|4,8").warnings
+
+
 def test_a_stray_time_that_leaves_the_grid_nearly_empty_is_named():
     rows = "t,x|2024-01-01 09:00,1|1970-01-01 00:00,2|2024-01-01 10:00,3"
     silence = r"from 1970-01-01 00:00:00 \(logs.csv, line 3\) to 2024-01-01 09:00:00 \(logs.csv, line 2\).*max_gap"

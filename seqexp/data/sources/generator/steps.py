@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.arrays.layouts import LARGEST, common_labels, label_array
+from seqexp.data.arrays.layouts import common_labels, label_array
 from seqexp.data.dataset import Sequence
+from seqexp.data.limits import LARGEST
 from seqexp.data.sources.generator.pulling import Unfit
 
 Step = tuple[np.ndarray, np.ndarray | None, bool]

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.sources.table.columns import default_features, named, read_classes, without_empty_rows
+from seqexp.data.sources.table.columns import default_features, named, read_classes, warn_of_markers, without_empty_rows
 from seqexp.data.sources.table.cuts import cut_in_time, filled_in, outlines
 from seqexp.data.sources.table.grouping import Grouping, group
 from seqexp.data.sources.table.numbers import Numbers
@@ -42,7 +42,9 @@ class _Opened:
     def values(self, names: list[str]) -> np.ndarray:
         values = np.empty((self.grouping.bounds[-1], len(names)), order="F")  # it is filled column by column
         for name, column in zip(names, values.T, strict=True):
-            self.grouping.gather(self.numbers.read(name), column)
+            rows = self.numbers.read(name)
+            warn_of_markers(self.numbers, name, rows)
+            self.grouping.gather(rows, column)
         return values
 
     def labels(self, names: list[str], classes: bool) -> np.ndarray | None:

@@ -16,6 +16,8 @@ from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, listing, 
 from seqexp.data.sources.table.source import Table
 from seqexp.errors import UserError
 
+_LIKELY_MARKER = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-32768|32767|65535|-?9\.9+e\+\d\d")
+
 
 def named(sheet: Sheet, source: Table, key: str) -> list[str]:
     """The columns that the setting `key` names."""
@@ -119,7 +121,33 @@ def default_features(
         findings.warnings.append(
             f"{quoted(dated[0])} looks like a time, but data.time is not set: the rows are taken in the file's order."
         )
+    if not numbers.source.listed("id") and (ids := [name for name in kinds if _holds_ids(sheet, name)]):
+        findings.warnings.append(
+            f"{quoted(ids[0])} looks like an id, but data.id is not set: the rows of a file are one sequence."
+        )
     return features, left_out
+
+
+def warn_of_markers(numbers: Numbers, name: str, values: np.ndarray) -> None:
+    """Loggers write -999 and its like for no reading. Such an extreme is further from the rest than they are wide."""
+    for extreme in {float(np.fmin.reduce(values)), float(np.fmax.reduce(values))}:
+        if not _LIKELY_MARKER.fullmatch(text := f"{extreme:.7g}"):
+            continue
+        rest = values[(values != extreme) & ~np.isnan(values)]
+        if len(rest) and 0 < np.ptp(rest) < np.abs(rest - extreme).min():
+            cure = numbers.as_missing(text) if numbers.source.listed("missing") else f"data.missing={text}"
+            numbers.findings.warnings.append(
+                f"{numbers.sheet.name}, column {quoted(name)}: {np.sum(values == extreme):,} of {len(values):,} rows "
+                f"hold {text}, far from the others ({rest.min():g} to {rest.max():g}). "
+                f"If it stands for no reading, set {cure}."
+            )
+
+
+def _holds_ids(sheet: Sheet, name: str) -> bool:
+    """It is called so, and has several values that each come several times."""
+    if not re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", name) or pa.types.is_nested(sheet.columns[name].type):
+        return False
+    return 1 < len(sheet.columns[name].unique()) <= len(sheet) / 2
 
 
 def _holds_dates(sheet: Sheet, name: str) -> bool:

@@ -98,8 +98,7 @@ class Numbers:
             other = parse_number(text, ".,".replace(mark, "")) is not None and parse_number(text, mark) is None
             problem = "is not a number" if np.isnan(values[row]) else "is not a finite number of a usable size"
             problem += f' with the decimal mark "{mark}" (data.decimal)' if other else ""
-            markers = shlex.quote(json.dumps([*self.source.listed("missing"), text[:60]], ensure_ascii=False))
-            cure = f"Correct it, or read it as missing with data.missing={markers}."
+            cure = f"Correct it, or read it as missing with {self.as_missing(text)}."
             if bad.sum() > 1:
                 cure += f" The column has {bad.sum():,} such cells; data.features can leave it out."
             raise self.sheet.fault(row, name, f"{quoted(text)} {problem}.\n{cure}")
@@ -110,6 +109,11 @@ class Numbers:
                 "Correct it, or set data.decimal to confirm."
             )
         return values
+
+    def as_missing(self, text: str) -> str:
+        """The override, as a shell takes it, that makes `text` one more marker of a missing value."""
+        markers = json.dumps([*self.source.listed("missing"), text[:60]], ensure_ascii=False)
+        return f"data.missing={shlex.quote(markers)}"
 
     def _floats(self, name: str, mark: str) -> tuple[np.ndarray, np.ndarray]:
         """The values, and which cells hold neither a usable number nor a marker."""
