@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqexp import experiment
@@ -44,6 +44,8 @@ def fit(
 
 def load(run: str, tracking_uri: str | os.PathLike[str] | None = None, trust: bool = False) -> TrainedModel:
     """The best weights of a run: its id, a unique prefix of that, or `last`. A user's own cell needs `trust`."""
+    if isinstance(run, experiment.Result):
+        raise UserError("load takes a run's id. Give it result.run_id.")
     if trust:
         find_modules_in([os.getcwd()])
     tracking = TrackingSettings(uri=os.fspath(tracking_uri) if tracking_uri else None)
@@ -75,13 +77,18 @@ def analyze_run(model: TrainedModel, sequences: Any = None, **keys: Any) -> Repo
         raise UserError("analyze_run takes a model, as in seqexp.analyze_run(seqexp.load(run_id), ...).")
     if opening := keys.keys() & {"run", "trust"}:
         raise UserError(f"{min(opening)}= has no meaning for a model that is loaded. Give it to seqexp.load.")
-    return Report(model, analyse(model, typed(Analysis, keys), sequences))
+    request = typed(Analysis, keys)
+    if sequences is None and not request.input and model.saved.config.keys.in_memory:
+        raise UserError("This run's data was given in memory, and is not stored. Give it: analyze_run(model, data).")
+    return Report(model, analyse(model, request, sequences))
 
 
 def _composed(
     overrides: Sequence[str] | str, config_dir: str | None, **splits: Any
 ) -> tuple[Config, experiment.Launch]:
     written = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+    if isinstance(overrides, Mapping) or memory.is_frame(overrides) or not all(isinstance(one, str) for one in written):
+        raise UserError('The first argument is a list of overrides, and data goes by name: (["cell=gru"], train=data).')
     given = {name: data for name, data in splits.items() if data is not None}
     implied = _source_for(given, written, config_dir) if given else []
     invocation = compose("train", [*implied, *written], config_dir)

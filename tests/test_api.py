@@ -67,7 +67,7 @@ def test_data_in_memory_is_described_as_its_file_is(space):
     endless = seqexp.describe_data("data.max_steps=50", train=lambda: [itertools.count()])
     assert endless["features"]["f0"]["max"] == 49
     far = seqexp.describe_data(train=pd.DataFrame({"x": [*range(19), 9.9e37]}))
-    assert 'would be refused: The test split, column "x": 9.9e+37' in far["warnings"][0]
+    assert 'would be refused: The test split, column "x": 9.9e+37' in far["warnings"][-1]
 
 
 def test_a_frame_is_clustered_as_its_file_is(space):
@@ -78,11 +78,13 @@ def test_a_frame_is_clustered_as_its_file_is(space):
     assert report.clusters["cluster"].tolist() == [1] * 3 + [0] * 9
     assert "1                3  0, 1, 2\n" in str(report)
     done = space.command("analyze", f"run={run}", "input=units.csv", "clusters=2")
-    assert report.metrics == pytest.approx(done.metrics) and str(report) in done.out
+    assert report.metrics == pytest.approx(done.metrics) and str(report).replace("the input", "units.csv") in done.out
     assert (report.write("found").parent / "clusters.csv").read_bytes() == (done.folder / "clusters.csv").read_bytes()
     for keys, message in [({"cluster": 2}, "clusters"), ({"split": "test"}, "one of the two"), ({"run": run}, "load")]:
         with pytest.raises(UserError, match=message):
             seqexp.analyze_run(model, frame, **keys)
+    with pytest.raises(UserError, match="Give it: analyze_run"):
+        seqexp.analyze_run(model)
 
 
 def test_a_run_on_a_generator_predicts_without_trust(space):
@@ -109,6 +111,9 @@ def test_lines_in_memory_keep_the_level_of_their_experiment():
 @pytest.mark.parametrize(
     ("overrides", "data", "message"),
     [
+        (pd.DataFrame({"a": [1]}), {}, "data goes by name"),
+        (SERIES, {}, "data goes by name"),
+        ({"cell": "gru"}, {"train": SERIES}, "list of overrides"),
         ([], {"valid": SERIES}, "without train="),
         ([], {"train": iter(SERIES)}, "is an iterator"),
         ([], {"train": "series.npy"}, "not a path"),

@@ -57,9 +57,9 @@ def _lines(summary: dict[str, Any], unit: str, shape: str) -> Iterator[str]:
     yield from _table(["class", "count"], {name: [count] for name, count in summary.get("classes", {}).items()})
     padding = {name: [one["windows"], f"{one['share']:.1%}"] for name, one in summary["padding"].items()}
     yield from _table([f"batching ({shape})", "windows", "padding"], padding)
-    if remarks := [*_facts(summary["facts"]), *summary["notes"]]:
-        yield ""
-        yield from map(printable, remarks)
+    for remarks in (list(_facts(summary["facts"])), summary["notes"]):
+        if remarks:
+            yield from ["", *map(printable, remarks)]
 
 
 def _table(header: list[str], rows: Mapping[str, list[Any]]) -> Iterator[str]:

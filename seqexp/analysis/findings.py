@@ -87,6 +87,8 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
         raise UserError(f"The gates of sequence {pooled.ids[finite.argmin()]} overflow. Look for huge values in it.")
     found, labels = clustering.cluster(points, count, request.seed), clustering.sequence_labels(sequences, encoding)
     metrics, notes = _judged(found, count, len(sequences))
+    if any(sequence.warmup for sequence in sequences):
+        notes.append("The splits were cut in time, so these are parts of sequences. To cluster them whole, use input=.")
     if clustering.are_classes(labels, encoding) and found.count > 1:
         assert encoding.input_scale
         raw = clustering.cluster(clustering.raw_summaries(sequences, encoding.input_scale), found.count, request.seed)

@@ -29,17 +29,20 @@ def fit_image(scorer: Scorer, sequences: list[Sequence], split: str) -> np.ndarr
     """The figure for the model's present weights, as an RGB image."""
     passes, head = scorer.passes(scorer.batches(sequences)), scorer.model.head
     outputs = ((batch.window, head.outputs(unrolled.hidden).numpy()) for batch, unrolled in passes)
-    return rgb_image(fit_figure(scorer.model.encoding, outputs, split))
+    return rgb_image(fit_figure(scorer.model.encoding, outputs, split, [one.id for one in sequences]))
 
 
-def fit_figure(encoding: Encoding, outputs: Outputs, split: str) -> Any:
-    """A matplotlib figure. Memory does not grow with the number of windows."""
+def fit_figure(encoding: Encoding, outputs: Outputs, split: str, ids: list[str] | None = None) -> Any:
+    """A matplotlib figure. `ids` name the windows' sequences. Memory does not grow with the number of windows."""
     import matplotlib
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):  # a name may hold dollar signs
         figure = Figure(layout="constrained", dpi=110)
-        (_draw_confusion if encoding.classes else _draw_numbers)(figure, encoding, outputs, split)
+        if encoding.classes:
+            _draw_confusion(figure, encoding, outputs, split)
+        else:
+            _draw_numbers(figure, encoding, outputs, split, ids)
     return figure
 
 
@@ -70,9 +73,10 @@ def _draw_confusion(figure: Any, encoding: Encoding, outputs: Outputs, split: st
     axes.set(xlabel="predicted", ylabel="true", title=f"{split}: {totals.sum():,} targets{part}")
 
 
-def _draw_numbers(figure: Any, encoding: Encoding, outputs: Outputs, split: str) -> None:
+def _draw_numbers(figure: Any, encoding: Encoding, outputs: Outputs, split: str, ids: list[str] | None) -> None:
     names = encoding.targets[:MAX_COLUMNS]
-    points, trace, total = _sample(encoding, outputs)
+    points, trace, followed, total = _sample(encoding, outputs)
+    sequence = f"sequence {_short(ids[followed])}" if ids and followed is not None else "one sequence"
     traced = len(trace) > 1
     figure.set_size_inches(11 if traced else 4.5, 3.2 * len(names) + 0.4)
     grid = figure.subplots(len(names), 1 + traced, squeeze=False, width_ratios=[1, 2.4][: 1 + traced])
@@ -86,15 +90,15 @@ def _draw_numbers(figure: Any, encoding: Encoding, outputs: Outputs, split: str)
         if traced:
             row[1].plot(trace[:, 0, 0], trace[:, 1, column], color="0.3", linewidth=1, label="truth")
             row[1].plot(trace[:, 0, 0], trace[:, 2, column], color="C1", linewidth=1, label="prediction")
-            row[1].set(xlabel="position in one sequence", ylabel=_short(name))
+            row[1].set(xlabel=f"position in {sequence}", ylabel=_short(name))
             row[1].legend(loc="upper right")
     title = f"{split}: {len(points):,} of {total:,} targets"
     title += f", {encoding.horizon} steps ahead" if encoding.horizon > 1 else ""
     figure.suptitle(title + (f", the first {len(names)} columns" if len(names) < len(encoding.targets) else ""))
 
 
-def _sample(encoding: Encoding, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, int]:
-    """Random scored steps, the first ones of one sequence, and the count of all.
+def _sample(encoding: Encoding, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, int | None, int]:
+    """Random scored steps, the first ones of one sequence, its number, and the count of all.
 
     A step is [3,K]: its target's position, the truth and the prediction, in the data's units and at the furthest lead.
     """
@@ -117,7 +121,7 @@ def _sample(encoding: Encoding, outputs: Outputs) -> tuple[np.ndarray, np.ndarra
         if len(lots) > MAX_POINTS:
             kept = np.argpartition(lots, MAX_POINTS)[:MAX_POINTS]
             points, lots = points[kept], lots[kept]
-    return points, trace, total
+    return points, trace, followed, total
 
 
 def _short(name: object) -> str:

@@ -68,7 +68,8 @@ class Report:
 
     def __repr__(self) -> str:
         found = self.findings
-        lines = [f"{len(found.sequences):,} sequences, by {found.pool}/{found.layer}/{'+'.join(found.gates)}:"]
+        gates = f"{found.pool}/{found.layer}/{'+'.join(found.gates)}"
+        lines = [f"{printable(found.data)}: {len(found.sequences):,} sequences, by {gates}:"]
         lines += [f"  {name:<32}{number(round(value, 3)):>10}" for name, value in self.metrics.items()]
         return "\n".join([*lines, "", *self._members(), "", *self.notes])
 

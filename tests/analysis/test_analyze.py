@@ -85,6 +85,13 @@ def test_a_classifier_is_clustered_at_its_last_layer_and_step_and_its_ids_stay_t
     assert table["id"][:2].tolist() == [MARKUP, "'=1+1"] and table["label"][:2].tolist() == [MARKUP, "'@b"]
 
 
+def test_parts_that_were_cut_in_time_are_said_to_be(space):
+    np.save(space.folder / "one.npy", np.sin(np.arange(200.0)))
+    model = seqexp.load(space.train("data=npy", "data.train=one.npy", *SMALL).run_id, space.uri)
+    assert "parts of sequences" in str(seqexp.analyze_run(model))
+    assert "parts of sequences" not in str(seqexp.analyze_run(model, space.folder / "one.npy"))
+
+
 def test_bad_keys_get_a_clear_error(space, regimes):
     assert "more than the 60 sequences" in space.refusal("analyze", regimes, "clusters=61")
     assert "Choose from reset, update, candidate, hidden" in space.refusal("analyze", regimes, "gates=forget")
