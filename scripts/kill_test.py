@@ -27,11 +27,12 @@ COMMON = [
     *(f"trainer.max_steps={STEPS}", "trainer.checkpoint_steps=3", "tracking.figures=false"),
 ]
 TEXT, SERIES = ["data=ptb_sample", "data.lines=120"], ["data=npy", "data.train=series.npy"]
+SAMPLED = "model.sampled_words=100"
 CASES = [
     [*SERIES, "cell=gru", "batching=packed", "carry=random", "carry.initial=learned", "carry.burn_in=2"],
     [*TEXT, "cell=lstm", "batching=contiguous", "carry=stateful", "optim=sgd", "optim.schedule=plateau"],
     [*SERIES, "cell=dynamic_gru_v2", "batching=lockstep", "carry=stateless", "trainer.validate_steps=25"],
-    [*TEXT, "cell=gru", "batching=contiguous", "carry=sentence", "model.tied=true", "optim.average=0.9"],
+    [*TEXT, "cell=gru", "batching=contiguous", "carry=sentence", "model.tied=true", "optim.average=0.9", SAMPLED],
     [*SERIES, "cell=lstm", "batching=packed", "carry=stateful", "model.layers=2", "model.recurrent_dropout=0.2"],
 ]
 

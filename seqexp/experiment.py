@@ -233,7 +233,8 @@ class Experiment:
             closing_points["valid/targets"] = closing_points.pop("best/targets")
         with loop.using(weights):
             self.illustrator.at_the_end()
-            test = {} if pruned or not dataset.test else score_test(loop.scorer, dataset)
+            still_improving = bool(best) and best_step == at.step
+            test = {} if pruned or not dataset.test else score_test(loop.scorer, dataset, still_improving)
             if not pruned:
                 self.illustrator.show_fit(dataset)
             hand_over(run, self.config, loop.scorer, dataset)

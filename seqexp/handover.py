@@ -26,7 +26,7 @@ _SMALL_WORK = 1e9
 _TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
 
 
-def score_test(scorer: Scorer, dataset: Dataset) -> Metrics:
+def score_test(scorer: Scorer, dataset: Dataset, still_improving: bool = False) -> Metrics:
     """The `test/*` metrics, with the baselines' beside them."""
     from seqexp.training.scoring import Scorer
 
@@ -35,8 +35,13 @@ def score_test(scorer: Scorer, dataset: Dataset) -> Metrics:
         carried = Scorer(scorer.model, Stateful(), scorer.window, scorer.size, scorer.lanes)
         metrics["test/perplexity_stateful"] = carried.score(dataset.test)["perplexity"]
     baselines = score_baselines(dataset.train, dataset.test, encoding)
-    for loss in losses(metrics[f"test/{encoding.headline}"], baselines, encoding.headline):
+    for loss in (lost := losses(metrics[f"test/{encoding.headline}"], baselines, encoding.headline)):
         log.warning(loss)
+    if lost and still_improving:
+        log.warning(
+            "Its last validation was its best, so it may need more updates. "
+            "Train again with more trainer.epochs, or a smaller batching.size."
+        )
     return metrics | prefixed("test/baseline", baselines)
 
 

@@ -39,8 +39,6 @@ def protect(override: str, sweeping: bool = False) -> str:
         value = stash_password(value)
     if name.startswith("hydra.") and "${" in value:
         return override
-    if name == "prompt" and value.startswith('"') and not sweeping:  # a line of speech, and no quoting for Hydra
-        return f"{key}={_literal(value)}"
     single = name in ("data.separator", "data.decimal") and len(value) == 1
     if sweeping and _SWEEP_FUNCTION.fullmatch(value):
         return override

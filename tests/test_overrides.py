@@ -21,7 +21,6 @@ def through_hydra(override):
 @example("12e4")
 @example("null")
 @example("???")
-@example('"To be, or not!"')
 @example("'tis the cat's")
 @example("C:\\data\\${oc.env:HOME}\\")
 def test_text_arrives_as_it_was_typed(text):
@@ -34,6 +33,8 @@ def test_text_arrives_as_it_was_typed(text):
         ("data.train=données (1).csv", "données (1).csv"),
         ("data.train='a b.csv'", "a b.csv"),
         ("prompt='a, b'", "a, b"),
+        ('prompt="a, b"', "a, b"),
+        ("prompt='\"Go!\"'", '"Go!"'),
         ('data.train="a b.csv"', "a b.csv"),
         ("data.missing=[???]", ["???"]),
         ("data.valid=null", None),
