@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 GROUPS = ("data", "task", "batching", "carry", "cell", "optim")
 SECTIONS = (*GROUPS, "model", "trainer", "tracking")
+LATER_KEYS: dict[str, Any] = {"model.init_bias": "auto", "model.sampled_words": None}
+"""The keys that some release's runs lack, each with the value that those runs had in effect."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 
 from seqexp.cli import Invocation, run_command
 from seqexp.messages import log
+from seqexp.plain_text import MAX_ROWS as MAX_ROWS
 
 
 def describe(invocation: Invocation) -> None:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+MAX_ROWS = 40
+"""Of a table or a list that describes data."""
+
 
 def printable(text: str) -> str:
     """A name from a file may hold a terminal's control codes."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from seqexp.components import unknown_key
-from seqexp.config import GROUPS, Config, flatten
+from seqexp.config import GROUPS, LATER_KEYS, Config, flatten
 from seqexp.data.sources.generator import Generator
 from seqexp.errors import UserError
 from seqexp.inference.saved import CHECKPOINTS, Saved, checkpoints
@@ -23,7 +23,7 @@ _NOT_THE_RUN = ("resume", "trust", "tracking", "hydra")
 def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> Config:
     """The stored config, with the keys that the user has typed now. `config` holds their values."""
     stored, changes = saved.config, {}
-    old, new = flatten(stored.values), flatten(config.values)
+    old, new = LATER_KEYS | flatten(stored.values), flatten(config.values)
     # Data may move: its checksums show whether it is the same.
     places = {f"data.{key}" for key in stored.source.path_keys}
     for key in typed_keys:

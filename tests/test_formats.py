@@ -44,7 +44,7 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data)
     column = "log_probability" if name == "text" else "prediction"
     assert served[column].tolist() == pytest.approx(written[column].tolist(), abs=1e-4)
 
-    resumed = workspace.command("train", "resume=last", "trainer.max_steps=30")
+    resumed = workspace.command("train", "resume=last", "trainer.max_steps=30", "model.init_bias=auto")
     assert "from step 15" in resumed.out
     assert resumed.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)  # another CPU rounds otherwise
 

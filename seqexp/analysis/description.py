@@ -10,10 +10,8 @@ from seqexp.data import memory
 from seqexp.data.summary import summarise
 from seqexp.errors import UserError
 from seqexp.messages import log
-from seqexp.plain_text import aligned, printable
+from seqexp.plain_text import MAX_ROWS, aligned, printable
 from seqexp.terminal import number
-
-MAX_ROWS = 40
 
 
 class Description(dict[str, Any]):

@@ -16,11 +16,11 @@ from typing import Any
 import yaml
 
 from seqexp.components import unknown_key
-from seqexp.config import GROUPS
+from seqexp.config import GROUPS, LATER_KEYS
 from seqexp.errors import UserError
 from seqexp.inference.saved import CONFIG
 from seqexp.sweeps.space import bare
-from seqexp.sweeps.trial import LATER_KEYS, WITHOUT_EFFECT
+from seqexp.sweeps.trial import WITHOUT_EFFECT
 from seqexp.tracking.records import Record
 
 FEWEST_SEEDS = 3

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from seqexp.config import Config, flatten
+from seqexp.config import LATER_KEYS, Config, flatten
 from seqexp.sweeps.space import Point, bare
 
 WITHOUT_EFFECT = ("tracking", "trainer.checkpoint_steps", "trainer.checkpoint_minutes")
 """The keys and sections that change nothing in what a run learns."""
-LATER_KEYS: dict[str, Any] = {"model.init_bias": "auto", "model.sampled_words": None}
-"""The keys that some release's runs lack, each with the value that those runs had in effect."""
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def choose_precision(
         log.warning("This CPU has no bfloat16 instructions, and may train 100 times slower than in float32.")
     if wanted != "auto":
         return wanted
-    if not has_bfloat16():
+    if not has_bfloat16() or _has_gpu():
         return "float32"
     head = model.hidden * encoding.outputs if model and encoding else 0
     return so_far or ("bfloat16" if head >= SMALLEST_HEAD_FOR_BFLOAT16 else "float32")
@@ -61,6 +61,13 @@ def check_memory(model: ModelSettings, batching: Batching, optim: Optim, encodin
             f"{culprit} cannot fit in memory: training needs at least {(for_weights + for_window) / 1e9:,.1f} GB, "
             f"and this machine has {limit / 1e9:,.1f} GB. Lower one of the two."
         )
+
+
+def _has_gpu() -> bool:
+    from seqexp.nn.runtime import start_quietly, tf
+
+    start_quietly()
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def _memory_limit() -> int:

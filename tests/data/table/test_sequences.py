@@ -1,6 +1,7 @@
 """From a table's rows to sequences: ids, times, missing values, the grid, the splits and later files."""
 
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -203,9 +204,7 @@ def test_a_column_of_ids_that_is_not_named_gets_a_warning(name, warned):
 def test_a_stray_time_that_leaves_the_grid_nearly_empty_is_named():
     rows = "t,x|2024-01-01 09:00,1|1970-01-01 00:00,2|2024-01-01 10:00,3"
     silence = r"from 1970-01-01 00:00:00 \(logs.csv, line 3\) to 2024-01-01 09:00:00 \(logs.csv, line 2\).*max_gap"
-    with pytest.raises(UserError, match=f"3 rows on 473,363 steps.*{silence}"):
-        read(rows, time="t", interval="1h")
-    assert "logs.csv, line 3" in read(rows, time="t", interval="1w").warnings[0]
+    assert re.search(f"3 rows on 473,363 steps.*{silence}", read(rows, time="t", interval="1h").warnings[0])
     assert firsts(read(rows, time="t", interval="1h", max_gap="1d").train) == {"logs": [2], "logs#2": [1, 3]}
 
 

@@ -18,8 +18,6 @@ _MONDAY = 4 * DAY  # 5 January 1970: a grid of weeks starts on Mondays
 _EARLY = 0.3
 """A row that is early for a step by less than this share of the distance to its neighbours belongs to that step."""
 _IRREGULAR = 0.05
-_SPARSEST, _SMALL_GRID = 1_000, 100_000
-"""A grid that is not small may have so many steps for each one that holds a row."""
 
 
 @dataclass(frozen=True)
@@ -184,8 +182,6 @@ def _report_grid(
         f" The longest silence is from {before} to {after}. "
         "Correct a stray time, skip the silences with data.max_gap, or raise data.interval."
     )
-    if steps > max(_SPARSEST * held, _SMALL_GRID):
-        raise UserError(report)
     findings.warnings.append(report)
 
 

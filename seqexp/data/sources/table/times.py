@@ -93,7 +93,7 @@ def show_span(span: float, times: np.ndarray) -> str | float:
         return int(span) if span == int(span) else float(f"{span:.6g}")
     units = [unit for unit in _UNITS if unit != "w" and span >= _UNITS[unit]] or ["us"]
     unit = next((unit for unit in units[:-3:-1] if span % _UNITS[unit] == 0), units[-1])
-    return f"{round(span / _UNITS[unit], 2):.6g}{unit}"
+    return f"{span / _UNITS[unit]:.6g}{unit}"
 
 
 def show_time(time: np.generic) -> str:
