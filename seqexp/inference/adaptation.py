@@ -25,6 +25,9 @@ from seqexp.training.step import TrainStep
 
 CACHE_SIZE = 2_000
 SHARPNESSES = np.geomspace(0.03, 2, 10)
+FADINGS = np.array([0, 0.6])
+"""A cached step's weight falls with this power of its age, once it is older than about a sentence."""
+SENTENCE = 30
 CACHE_SHARES = np.linspace(0, 0.5, 26)
 DYNAMIC_WINDOW = 20
 DYNAMIC_RATES = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3)
@@ -47,21 +50,25 @@ def adapted_metrics(method: str, scorer: Scorer, valid: Sequence, text: Sequence
 def neural_cache(scorer: Scorer, valid: Sequence, text: Sequence) -> Adapted:
     """Mix in the tokens that followed similar hidden states a short while ago (Grave et al., 2017)."""
 
-    def losses(sequence: Sequence, sharpnesses: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    def losses(sequence: Sequence, sharpnesses: np.ndarray, fadings: np.ndarray, shares: np.ndarray) -> np.ndarray:
         total = np.zeros((len(sharpnesses), len(shares)))
-        for own_N, cached_SN in cache_chances(scorer, sequence, sharpnesses):
+        for own_N, cached_SN in cache_chances(scorer, sequence, sharpnesses, fadings):
             mixed = (1 - shares[:, None]) * own_N + shares[:, None] * cached_SN[:, None]
             total -= np.log(np.maximum(mixed, np.finfo(float).tiny)).sum(-1)
         return total / (len(sequence) - 1)
 
-    tuning = losses(valid, SHARPNESSES, CACHE_SHARES)
+    sharpnesses, fadings = (axis.ravel() for axis in np.meshgrid(SHARPNESSES, FADINGS))
+    tuning = losses(valid, sharpnesses, fadings, CACHE_SHARES)
     row, column = np.unravel_index(tuning.argmin(), tuning.shape)
-    loss = losses(text, SHARPNESSES[[row]], CACHE_SHARES[[column]]).item()
-    return Adapted(loss, {"sharpness": float(SHARPNESSES[row]), "share": float(CACHE_SHARES[column])})
+    chosen = {"sharpness": sharpnesses[[row]], "fading": fadings[[row]], "share": CACHE_SHARES[[column]]}
+    return Adapted(losses(text, *chosen.values()).item(), {name: value.item() for name, value in chosen.items()})
 
 
-def cache_chances(scorer: Scorer, text: Sequence, sharpnesses: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Window by window: each target's chance under the model, and under the cache at each sharpness."""
+def cache_chances(
+    scorer: Scorer, text: Sequence, sharpnesses: np.ndarray, fadings: np.ndarray | float = 0.0
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Window by window: each target's chance under the model, and under the cache at each sharpness and its fading."""
+    settings = np.array(np.broadcast_arrays(sharpnesses, fadings), np.float32).T
     model = scorer.model
     scorer = Scorer(model, scorer.carry, scorer.window, size=1, multiply=scorer.multiply)
     keys, tokens = np.zeros((0, model.cell.size), np.float32), np.zeros(0, np.int32)
@@ -75,7 +82,8 @@ def cache_chances(scorer: Scorer, text: Sequence, sharpnesses: np.ndarray) -> It
         likeness = np.where((age > 0) & (age <= CACHE_SIZE), hidden @ keys.T, np.float32(-1e30))
         likeness -= likeness.max(1, keepdims=True)
         same = (targets[:, None] == tokens).astype(np.float32)
-        weights = (np.exp(np.float32(sharpness) * likeness) for sharpness in sharpnesses)
+        oldness = np.log1p(np.maximum(age, 0) / SENTENCE, dtype=np.float32)
+        weights = (np.exp(sharpness * likeness - fading * oldness) for sharpness, fading in settings)
         cached = np.array([np.einsum("nk,nk->n", weight, same) / weight.sum(1) for weight in weights])
         yield own, np.where(age[:, 0] > 0, cached, own)  # the first token has nothing to recall
 

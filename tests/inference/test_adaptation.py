@@ -30,16 +30,17 @@ def test_adapting_helps_on_a_new_habit_and_never_takes_the_plain_name(module_wor
     assert 1 < metrics[f"test/perplexity_{method}"] < metrics["test/perplexity"] / 2
 
 
-def test_the_cache_recalls_only_the_steps_before_each_token(scorer, monkeypatch):
+@pytest.mark.parametrize("fading", [0, 0.6])
+def test_the_cache_recalls_only_the_steps_before_each_token(scorer, monkeypatch, fading):
     monkeypatch.setattr(adaptation, "CACHE_SIZE", 5)
     text = Sequence("", np.random.default_rng(0).integers(0, 7, 530).astype(np.int32))  # two windows
     hidden = np.concatenate([unrolled.hidden[:, 0] for _, unrolled in scorer.passes(scorer.batches([text]))])
-    windows = list(adaptation.cache_chances(scorer, text, np.array([0.7])))
+    windows = list(adaptation.cache_chances(scorer, text, np.array([0.7]), fading))
     own, cached = np.concatenate([w[0] for w in windows]), np.concatenate([w[1][0] for w in windows])
     assert -np.log(own).mean() == pytest.approx(scorer.score([text])["loss"], 1e-5)
     for t in range(1, 529):
         before = np.arange(max(t - 5, 0), t)
-        weights = np.exp(0.7 * hidden[before] @ hidden[t])
+        weights = np.exp(0.7 * hidden[before] @ hidden[t]) / (30 + t - before) ** fading
         followed = text.values[before + 1] == text.values[t + 1]
         assert cached[t] == pytest.approx(weights[followed].sum() / weights.sum(), abs=1e-5)
 
