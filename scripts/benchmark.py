@@ -95,7 +95,8 @@ def command(folder: str, name: str, *arguments: str) -> tuple[float, float, dict
 def commands(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for arguments in ("--help", "batching.window=0", "+exp=smoke"):
-            print(f"train {arguments}: {command(folder, 'train', arguments)[0]:.1f} s")
+            times = (command(tempfile.mkdtemp(dir=folder), "train", arguments)[0] for _ in range(3))
+            print(f"train {arguments}, each time in an empty folder: {', '.join(f'{one:.2f} s' for one in times)}")
         bare = {"seqexp": [sys.executable, str(WORKER), "seqexp", "small"]}
         before = race(bare, options.rounds)["seqexp"]
         seconds, memory, metrics = command(folder, "train", "+exp=ptb", "trainer.epochs=1", "trainer.precision=float32")
