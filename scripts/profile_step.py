@@ -2,7 +2,7 @@
 
     python scripts/profile_step.py small series_lstm
 
-It prints each kind of work's share of the step and, for matrix products, their rate beside that of a square product.
+It prints each kind of work's share of the step, as TensorFlow's profiler sees it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmark_worker import SHAPES, product_step, seqexp_step
+from benchmark_worker import SHAPES, seqexp_step
 
 from seqexp.nn.runtime import tf
 
@@ -55,13 +55,10 @@ def main() -> None:
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
     for name in parser.parse_args().shapes:
-        step, square = seqexp_step(SHAPES[name], ""), product_step(SHAPES[name], "")
-        step(), square()
-        seconds, best = seconds_by_kind(step), seconds_by_kind(square).total()
-        shares = ", ".join(f"{kind} {seconds[kind] / seconds.total():.0%}" for kind in (*KINDS, "the rest"))
-        products = seconds["large products"] + seconds["products in the loops"]
-        print(f"{name}: {1000 * seconds.total() / STEPS:.0f} ms a step. {shares}")
-        print(f"  its products run at {best / products:.2f} of a square product's rate")
+        step = seqexp_step(SHAPES[name], "")
+        step()
+        seconds = seconds_by_kind(step)
+        print(f"{name}: " + ", ".join(f"{kind} {seconds[kind] / seconds.total():.0%}" for kind in (*KINDS, "the rest")))
 
 
 if __name__ == "__main__":

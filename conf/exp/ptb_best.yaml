@@ -1,5 +1,5 @@
 # @package _global_
-# The best perplexity on the Penn Treebank in about the time of +exp=ptb.
+# The Penn Treebank to the perplexity of the tutorial's large model, in the time of its small one.
 defaults: [ptb_fast, _self_]
 
 model:
