@@ -1,6 +1,7 @@
 import _thread
 import itertools
 import os
+import signal
 import sys
 import threading
 import time
@@ -101,7 +102,9 @@ def test_g2_a_stall_is_an_error_after_the_timeout(feed, stalling, workers):
 
 
 @BOTH_WAYS
-def test_g2_ctrl_c_works_during_a_stall(feed, stalling, workers):
+def test_g2_ctrl_c_works_during_a_stall(feed, stalling, workers, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores SIGINT
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     batches = feed(stalling, workers=workers, timeout=20).epoch(0)
     next(batches)
     with pytest.raises(KeyboardInterrupt):
