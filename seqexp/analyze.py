@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
-from seqexp.messages import log
 
 if TYPE_CHECKING:
     from seqexp.analysis.findings import Analysis
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 def analyze(invocation: Invocation) -> None:
     from seqexp.analysis.findings import Analysis, analyse
     from seqexp.analysis.report import FILES, Report
-    from seqexp.inference.saved import open_run
     from seqexp.inference.trained import TrainedModel
+    from seqexp.runs.saved import open_run
 
     saved, request = open_run(Analysis, invocation.values)
     model, output = TrainedModel(saved), invocation.output

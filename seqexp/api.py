@@ -7,17 +7,17 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqexp import experiment
 from seqexp.analysis.description import Description, description_of
 from seqexp.analysis.findings import Analysis, analyse
 from seqexp.analysis.report import Report
 from seqexp.cli import compose
-from seqexp.components import find_modules_in, typed
-from seqexp.config import Config
+from seqexp.config.components import find_modules_in, typed
+from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.errors import UserError
-from seqexp.inference.saved import Saved
+from seqexp.experiment import lifecycle as experiment
 from seqexp.inference.trained import TrainedModel
+from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
 
 

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.errors import RunError, UserError
-from seqexp.messages import log
 
 if TYPE_CHECKING:
     from seqexp.tracking.records import Record
@@ -34,7 +34,7 @@ class Request:
 
 
 def compare(invocation: Invocation) -> None:
-    from seqexp.components import typed
+    from seqexp.config.components import typed
     from seqexp.tracking.settings import TrackingSettings
     from seqexp.tracking.store import Store
 

@@ -12,14 +12,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from seqexp.base.messages import log
+from seqexp.base.plain_text import MAX_ROWS as MAX_ROWS
 from seqexp.cli import Invocation, run_command
-from seqexp.messages import log
-from seqexp.plain_text import MAX_ROWS as MAX_ROWS
 
 
 def describe(invocation: Invocation) -> None:
     from seqexp.analysis.description import description_of
-    from seqexp.config import Config
+    from seqexp.config.run_config import Config
 
     description = description_of(Config(invocation.values, invocation.choices))
     invocation.write_result(description)

@@ -14,14 +14,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from seqexp import terminal
-from seqexp.cli import Invocation, run_command
-from seqexp.messages import log
+from seqexp.base.messages import log
+from seqexp.cli import Invocation, run_command, terminal
 
 
 def evaluate(invocation: Invocation) -> None:
     from seqexp.inference.evaluation import Evaluation, score_again
-    from seqexp.inference.saved import open_run
+    from seqexp.runs.saved import open_run
 
     saved, request = open_run(Evaluation, invocation.values)
     metrics, logged_as = score_again(saved, request, invocation.choices.get("carry"))

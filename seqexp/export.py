@@ -13,13 +13,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
-from seqexp.messages import log
 
 
 def export(invocation: Invocation) -> None:
     from seqexp.formats.exporting import Export, export_run
-    from seqexp.inference.saved import open_run
+    from seqexp.runs.saved import open_run
 
     saved, request = open_run(Export, invocation.values)
     assert invocation.output

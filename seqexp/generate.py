@@ -12,14 +12,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from seqexp.base.messages import log
+from seqexp.base.plain_text import printable
 from seqexp.cli import Invocation, run_command
 from seqexp.errors import UserError
 from seqexp.inference.generation import Sampling, check_can_generate, continuation_tables, continue_text
-from seqexp.inference.saved import RunRequest, open_run
 from seqexp.inference.spreadsheet import output_path, write_csv
 from seqexp.inference.trained import TrainedModel
-from seqexp.messages import log
-from seqexp.plain_text import printable
+from seqexp.runs.saved import RunRequest, open_run
 
 
 @dataclass(frozen=True, kw_only=True)

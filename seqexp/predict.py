@@ -13,12 +13,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seqexp import terminal
-from seqexp.bounds import Whole
-from seqexp.cli import Invocation, run_command
-from seqexp.inference.saved import RunRequest, open_run
-from seqexp.messages import log
-from seqexp.plain_text import aligned
+from seqexp.base.bounds import Whole
+from seqexp.base.messages import log
+from seqexp.base.plain_text import aligned
+from seqexp.cli import Invocation, run_command, terminal
+from seqexp.runs.saved import RunRequest, open_run
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,26 +18,26 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from seqexp import collector
+from seqexp.base import garbage
 from seqexp.cli import Invocation, run_command, write_result
-from seqexp.overrides import retyped
+from seqexp.config.overrides import retyped
 
 if TYPE_CHECKING:
     from seqexp.sweeps.multirun import Multirun
 
 
 def train(invocation: Invocation) -> None:
-    from seqexp.config import Config
+    from seqexp.config.run_config import Config
 
     config = Config(invocation.values, invocation.choices)
     if not config.keys.resume:
         config.check()  # before the imports below, so that a mistake is answered at once
-    from seqexp import experiment
+    from seqexp.experiment import lifecycle as experiment
 
     overrides = retyped(invocation.overrides, invocation.code_folders)
     result = experiment.train(config, experiment.Launch(overrides=overrides, code_folders=invocation.code_folders))
     if not (config.keys.resume or config.names_foreign_code()):
-        collector.skip_at_exit()
+        garbage.skip_at_exit()
     invocation.write_result(result.to_json())
     if result.error:
         raise result.error
@@ -58,8 +58,8 @@ def sweep(multirun: Multirun) -> None:
 
 
 def catalogue() -> str:
-    from seqexp.components import CONF, options
-    from seqexp.config import GROUPS
+    from seqexp.config.components import CONF, options
+    from seqexp.config.run_config import GROUPS
 
     lines = ["Choose an experiment, as in: python -m seqexp.train +exp=ptb_fast", ""]
     for name in options("exp"):

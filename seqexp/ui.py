@@ -10,12 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
-from seqexp.messages import log
 
 
 def ui(invocation: Invocation) -> None:
-    from seqexp.components import typed
+    from seqexp.config.components import typed
     from seqexp.tracking.server import USUAL_PORT, Serving, free_port, serving
     from seqexp.tracking.settings import TrackingSettings
     from seqexp.tracking.store import Store, charts_link

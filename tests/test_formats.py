@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from seqexp.cli import compose
-from seqexp.config import flatten
-from seqexp.inference.saved import FORMAT, Saved
+from seqexp.config.run_config import flatten
+from seqexp.runs.saved import FORMAT, Saved
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store

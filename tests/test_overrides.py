@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from seqexp.cli import compose
-from seqexp.overrides import protect
+from seqexp.config.overrides import protect
 
 PARSER = OverridesParser.create()
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from seqexp.cli import compose
-from seqexp.components import options
-from seqexp.config import GROUPS, Config
+from seqexp.config.components import options
+from seqexp.config.run_config import GROUPS, Config
 
 TEXT = "the cat sat\nthe dog ran off\n" * 30 + "the cat ran off\n" * 4
 TINY = ("data=text", "data.train=text.txt", "model.hidden=8", "batching.size=2", "batching.window=4", "optim.lr=0.05")
@@ -19,7 +19,9 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from seqexp.nn import Cell, Step, Weight
+from seqexp.nn import Cell
+from seqexp.nn import Step
+from seqexp.nn import Weight
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from seqexp.config import Config
+from seqexp.base.messages import log
+from seqexp.base.plain_text import MAX_ROWS, aligned, printable
+from seqexp.cli.terminal import number
+from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.data.summary import summarise
 from seqexp.errors import UserError
-from seqexp.messages import log
-from seqexp.plain_text import MAX_ROWS, aligned, printable
-from seqexp.terminal import number
 
 
 class Description(dict[str, Any]):

@@ -10,15 +10,15 @@ import numpy as np
 
 from seqexp.analysis import clustering
 from seqexp.analysis.units import Units, unit_metrics, unit_notes
-from seqexp.bounds import Count, Whole
+from seqexp.base.bounds import Count, Whole
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Label
 from seqexp.data.limits import check_fits
 from seqexp.errors import UserError
 from seqexp.inference.activations import Pooled, unlabelled, watch
 from seqexp.inference.inputs import standing_alone
-from seqexp.inference.saved import RunRequest
 from seqexp.inference.trained import TrainedModel
+from seqexp.runs.saved import RunRequest
 from seqexp.training.metrics import Metrics
 
 if TYPE_CHECKING:

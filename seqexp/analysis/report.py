@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from seqexp.analysis.explorer import explorer_page
 from seqexp.analysis.findings import Findings
+from seqexp.base.plain_text import aligned, printable
+from seqexp.cli.terminal import number
 from seqexp.errors import RunError
 from seqexp.inference.spreadsheet import write_csv
 from seqexp.inference.trained import TrainedModel
-from seqexp.plain_text import aligned, printable
-from seqexp.terminal import number
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.metrics import Metrics
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from seqexp.bounds import Count
+from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset
 from seqexp.data.readers import Reader, Steps, open_reader
 from seqexp.data.window import Window

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from seqexp.bounds import Probability, Whole
+from seqexp.base.bounds import Probability, Whole
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 

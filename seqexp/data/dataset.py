@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from seqexp.bounds import Share, Whole
+from seqexp.base.bounds import Share, Whole
 from seqexp.errors import UserError
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from seqexp.bounds import Count
+from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset, blocks
 from seqexp.data.encoding import Encoding, class_key, plain_label
 from seqexp.data.scaling import Scale

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.errors import RunError
 from seqexp.formats.signature import Exported, forward, initial_state, sample
 from seqexp.formats.vendor_weights import EXPORTED, NAMES, ORDER, SCOPE, reorder
-from seqexp.messages import log
 
 if TYPE_CHECKING:
     from seqexp.nn.model import Model

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from seqexp import __version__
-from seqexp.components import own_targets, target_of
+from seqexp.base.messages import log
+from seqexp.config.components import own_targets, target_of
 from seqexp.data.carry import Random, Stateful
 from seqexp.errors import UserError
 from seqexp.formats import ascend, onnx_graph, saved_model, signature, vendor_weights
 from seqexp.formats.output_folder import DESCRIPTION, staged
-from seqexp.inference.saved import RunRequest, Saved
-from seqexp.messages import log
+from seqexp.runs.saved import RunRequest, Saved
 
 _FORMATS = {"onnx": onnx_graph, "saved_model": saved_model, "ascend": ascend}
 """Each has `FILES`, `write` and `read`."""

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from seqexp import __version__
-from seqexp.config import Config
+from seqexp.config.run_config import Config
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
-from seqexp.inference import saved, spread
+from seqexp.inference import spread
 from seqexp.inference.inputs import table_settings
 from seqexp.inference.trained import TrainedModel
+from seqexp.runs import saved
 from seqexp.tracking.run import Run
 
 if TYPE_CHECKING:

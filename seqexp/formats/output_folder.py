@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seqexp import interrupts
+from seqexp.base import interrupts
 from seqexp.errors import RunError, UserError
 
 DESCRIPTION = "model.json"

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.errors import UserError
-from seqexp.messages import log
 
 Arrays = dict[str, np.ndarray]
 NAMES = ("weight_input", "weight_hidden", "bias_input", "bias_hidden")

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.data.batching import lockstep
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
-from seqexp.messages import log
 from seqexp.nn.model import Model
 from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings

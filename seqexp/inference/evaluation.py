@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from seqexp.config import Config, flatten
+from seqexp.config.run_config import Config, flatten
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence, checksum
 from seqexp.errors import UserError
-from seqexp.inference.saved import RunRequest, Saved
+from seqexp.runs.saved import RunRequest, Saved
 from seqexp.training.metrics import Metrics, metric_names, prefixed
 
 

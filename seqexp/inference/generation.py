@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.bounds import Count, NonNegative, Whole
+from seqexp.base.bounds import Count, NonNegative, Whole
+from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.limits import check_fits
@@ -16,7 +17,6 @@ from seqexp.data.vocabulary import tokenize
 from seqexp.errors import UserError
 from seqexp.inference.predictions import number_rows, tables
 from seqexp.inference.stream import Lanes
-from seqexp.messages import log
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.components import typed
-from seqexp.config import Config
+from seqexp.config.components import typed
+from seqexp.config.run_config import Config
 from seqexp.data.arrays.layouts import lay_out
 from seqexp.data.dataset import SPLITS, Sequence, Source
 from seqexp.data.encoding import Encoding
@@ -19,7 +19,7 @@ from seqexp.data.memory import is_frame
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
-from seqexp.inference.saved import Saved
+from seqexp.runs.saved import Saved
 
 _ROW_KEYS = frozenset({"id", "time", "time_format", "missing", "decimal", "interval", "max_gap"})
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.errors import UserError
-from seqexp.inference.saved import Saved
-from seqexp.messages import log
+from seqexp.runs.saved import Saved
 
 if TYPE_CHECKING:
     from seqexp.nn.model import Model

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqexp.components import typed
+from seqexp.config.components import typed
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Label
 from seqexp.errors import UserError
@@ -16,9 +16,9 @@ from seqexp.inference.activations import captured_names, collect, gates_of
 from seqexp.inference.generation import Sampling, check_can_generate, continue_series, continue_text
 from seqexp.inference.inputs import Inputs
 from seqexp.inference.predictions import outputs_of, prediction_tables
-from seqexp.inference.saved import Saved
 from seqexp.inference.spread import read_spread
 from seqexp.inference.stream import Stream
+from seqexp.runs.saved import Saved
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from seqexp.messages import log
+from seqexp.base.messages import log
 from seqexp.nn.cell import Cell, Multiply
 from seqexp.nn.cells import DynamicGRUV2Cell
 from seqexp.nn.runtime import Tensor, tf

@@ -15,10 +15,10 @@ from typing import Any
 
 import yaml
 
-from seqexp.components import unknown_key
-from seqexp.config import GROUPS, LATER_KEYS
+from seqexp.config.components import unknown_key
+from seqexp.config.run_config import GROUPS, LATER_KEYS
 from seqexp.errors import UserError
-from seqexp.inference.saved import CONFIG
+from seqexp.runs.saved import CONFIG
 from seqexp.sweeps.space import bare
 from seqexp.sweeps.trial import WITHOUT_EFFECT
 from seqexp.tracking.records import Record

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from seqexp.components import options
-from seqexp.config import GROUPS
+from seqexp.base.messages import log
+from seqexp.config.components import options
+from seqexp.config.run_config import GROUPS
 from seqexp.errors import RunError, UserError
-from seqexp.messages import log
 from seqexp.sweeps import ranking
 from seqexp.sweeps.comparison import Comparison, compare
 from seqexp.sweeps.sweeper import Sweep

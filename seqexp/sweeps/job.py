@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from seqexp import experiment
-from seqexp.config import Config
+from seqexp.base.messages import log
+from seqexp.config.run_config import Config
 from seqexp.errors import RunError, UserError, traceback_of
-from seqexp.inference.saved import MANIFEST
-from seqexp.messages import log
-from seqexp.preparation import first_weights, prepared
+from seqexp.experiment import lifecycle as experiment
+from seqexp.experiment.preparation import first_weights, prepared
+from seqexp.runs.saved import MANIFEST
 from seqexp.sweeps.space import SearchSettings
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.claim import BEAT_SECONDS, SILENT_SECONDS, claim

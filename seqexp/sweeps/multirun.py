@@ -11,9 +11,9 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
-from seqexp.components import typed
-from seqexp.composing import hydra_errors, invocation_of
-from seqexp.config import Config
+from seqexp.config.components import typed
+from seqexp.config.composing import hydra_errors, invocation_of
+from seqexp.config.run_config import Config
 from seqexp.sweeps.space import SearchSettings, Space
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from seqexp.components import options
-from seqexp.messages import log
+from seqexp.base.messages import log
+from seqexp.cli.terminal import number
+from seqexp.config.components import options
 from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group, direction
 from seqexp.sweeps.trial import describe, spell
-from seqexp.terminal import number
 
 _TERMINAL_ROWS = 30
 

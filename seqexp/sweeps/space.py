@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from seqexp.bounds import Count, Positive, Probability, Whole
-from seqexp.config import flatten
+from seqexp.base.bounds import Count, Positive, Probability, Whole
+from seqexp.config.overrides import protect
+from seqexp.config.run_config import flatten
 from seqexp.errors import UserError
-from seqexp.overrides import protect
 
 MOST_TRIALS = 10_000
 USUAL_TRIALS = 20

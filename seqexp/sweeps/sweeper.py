@@ -12,12 +12,12 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from seqexp import terminal
-from seqexp.collector import only_new_objects
+from seqexp.base.garbage import only_new_objects
+from seqexp.base.messages import log
+from seqexp.cli import terminal
+from seqexp.config.overrides import retyped
 from seqexp.errors import RunError, SourceFailed, UserError
-from seqexp.inference.saved import FORMAT
-from seqexp.messages import log
-from seqexp.overrides import retyped
+from seqexp.runs.saved import FORMAT
 from seqexp.sweeps import job as jobs
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from seqexp.config import LATER_KEYS, Config, flatten
+from seqexp.config.run_config import LATER_KEYS, Config, flatten
 from seqexp.sweeps.space import Point, bare
 
 WITHOUT_EFFECT = ("tracking", "trainer.checkpoint_steps", "trainer.checkpoint_minutes")

@@ -22,10 +22,11 @@ from typing import Any
 
 import psutil
 
-from seqexp import interrupts, terminal
-from seqexp.components import find_modules_in, typed
+from seqexp.base import interrupts
+from seqexp.base.messages import log
+from seqexp.cli import terminal
+from seqexp.config.components import find_modules_in, typed
 from seqexp.errors import RunError, UserError
-from seqexp.messages import log
 from seqexp.tracking.settings import PASSWORD_VARIABLE
 from seqexp.tracking.store import Store
 

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from seqexp.base.messages import log
 from seqexp.errors import RunError
-from seqexp.messages import log
 from seqexp.tracking.settings import redact
 
 Point = tuple[str, float, int, int]

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from seqexp.bounds import Positive
+from seqexp.base.bounds import Positive
 
 PASSWORD_VARIABLE = "SEQEXP_TRACKING_PASSWORD"
 _HIDDEN = "***"

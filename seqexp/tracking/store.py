@@ -15,9 +15,9 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from seqexp.collector import import_quickly
+from seqexp.base.garbage import import_quickly
+from seqexp.base.messages import log
 from seqexp.errors import UserError
-from seqexp.messages import log
 from seqexp.tracking.run import Run, reason_of
 from seqexp.tracking.settings import TrackingSettings, redact, with_password
 

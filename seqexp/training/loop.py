@@ -12,7 +12,7 @@ from itertools import islice
 
 import numpy as np
 
-from seqexp import interrupts
+from seqexp.base import interrupts
 from seqexp.data.dataset import Dataset
 from seqexp.data.feed import Batch, TrainingFeed
 from seqexp.errors import Diverged, RunError

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
+from seqexp.base.messages import log
 from seqexp.data.batching import Batching
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
-from seqexp.messages import log
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.optim import Optim
 

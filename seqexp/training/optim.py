@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from seqexp.bounds import Count, NonNegative, Positive, Probability, Share, Whole
+from seqexp.base.bounds import Count, NonNegative, Positive, Probability, Share, Whole
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from seqexp.bounds import Count, Positive
+from seqexp.base.bounds import Count, Positive
 
 
 @dataclass(frozen=True, kw_only=True)

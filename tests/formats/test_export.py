@@ -30,7 +30,9 @@ ENCODINGS = {
     "regression": Encoding(task="regression", features=("x",), targets=("label",)),
 }
 OWN_CELL = """
-from seqexp.nn import Cell, Step, Weight
+from seqexp.nn import Cell
+from seqexp.nn import Step
+from seqexp.nn import Weight
 from seqexp.nn.runtime import tf
 
 class Elman(Cell):

@@ -3,7 +3,7 @@ import pytest
 
 from seqexp.data import Sequence
 from seqexp.inference import adaptation
-from seqexp.inference.saved import Saved
+from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
 
 

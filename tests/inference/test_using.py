@@ -21,8 +21,8 @@ import yaml
 import seqexp
 from seqexp.errors import UserError
 from seqexp.inference.generation import Sampling, draw
-from seqexp.inference.saved import Saved
 from seqexp.inference.trained import TrainedModel
+from seqexp.runs.saved import Saved
 
 SMALL = ("model.hidden=8", "batching.size=4", "batching.window=10", "optim.lr=0.03")
 LINES = ["the cat sat on the mat", "the dog ate a bone", "a bird sang =1+1"]

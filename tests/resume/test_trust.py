@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from seqexp.cli import compose
-from seqexp.config import Config
-from seqexp.inference.saved import Saved
-from seqexp.resuming import resumed_config
+from seqexp.config.run_config import Config
+from seqexp.experiment.resuming import resumed_config
+from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
 from tests.resume.runs import TINY
 

@@ -26,7 +26,7 @@ def test_cores_and_gpus_are_divided_unless_the_user_has_chosen(monkeypatch):
 
 def test_a_worker_dies_alone_and_an_interrupted_one_gets_a_single_signal(tmp_path):
     def train(marker):
-        from seqexp import interrupts
+        from seqexp.base import interrupts
 
         with interrupts.held():
             marker.touch()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from seqexp.bounds import Count
+from seqexp.base.bounds import Count
 from seqexp.data.sources.text import Text
 from seqexp.errors import UserError
 

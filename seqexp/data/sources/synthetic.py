@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 from annotated_types import Ge, Le
 
-from seqexp.bounds import Count, NonNegative
+from seqexp.base.bounds import Count, NonNegative
 from seqexp.data.dataset import Sequence
 from seqexp.data.limits import check_fits
 from seqexp.data.sources.npy import Npy

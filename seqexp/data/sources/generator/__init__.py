@@ -16,7 +16,8 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Gt, Le
 
-from seqexp.bounds import Count, Whole
+from seqexp.base.bounds import Count, Whole
+from seqexp.base.messages import log
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.generator.loading import SHIPPED, anchored, load_function
@@ -26,7 +27,6 @@ from seqexp.data.sources.generator.stream import GeneratorStream, Pass
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.numeric import Numeric, check_alike
 from seqexp.errors import UserError
-from seqexp.messages import log
 
 Function = Callable[..., Any]
 LONG = 10_000

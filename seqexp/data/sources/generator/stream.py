@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence, Stream
 from seqexp.data.sources.generator.pulling import Job, Puller, Unfit
 from seqexp.data.sources.generator.steps import Form, Step, gather, to_step
 from seqexp.data.sources.numeric import Columns
 from seqexp.errors import SourceFailed
-from seqexp.messages import log
 
 MAX_EMPTY = 10_000
 """So many empty sequences in a row are taken for an endless stream of them."""

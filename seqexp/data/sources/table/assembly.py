@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.table.columns import default_features, named, read_classes, warn_of_markers, without_empty_rows
@@ -18,7 +19,6 @@ from seqexp.data.sources.table.sheet import Findings, Sheet, listing, quoted
 from seqexp.data.sources.table.source import Table
 from seqexp.data.splits import Splits, hold_out, missing_shares
 from seqexp.errors import UserError
-from seqexp.messages import log
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from seqexp.bounds import Whole
+from seqexp.base.bounds import Whole
 from seqexp.data.dataset import SPLITS, Dataset, Sequence, Source
 from seqexp.data.encoding import Encoding
 

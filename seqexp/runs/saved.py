@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
 
-from seqexp.components import find_modules_in, typed
-from seqexp.config import GROUPS, Config
+from seqexp.base.messages import log
+from seqexp.config.components import find_modules_in, typed
+from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.dataset import Sequence, checksum
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
-from seqexp.messages import log
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from annotated_types import Lt
 
-from seqexp.bounds import Whole
-from seqexp.collector import import_quickly
-from seqexp.components import component, own_targets, target_of, typed
+from seqexp.base.bounds import Whole
+from seqexp.base.garbage import import_quickly
+from seqexp.config.components import component, own_targets, target_of, typed
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset, Source

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.config import Config
+from seqexp.base.messages import log
+from seqexp.config.run_config import Config
 from seqexp.data.baselines import losses, score_baselines
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
@@ -14,7 +15,6 @@ from seqexp.data.splits import part
 from seqexp.formats.mlflow_model import write_model
 from seqexp.inference import activations, spread
 from seqexp.inference.inputs import standing_alone
-from seqexp.messages import log
 from seqexp.tracking.run import Run
 from seqexp.training.metrics import Metrics, prefixed
 

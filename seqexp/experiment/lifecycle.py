@@ -9,16 +9,17 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from seqexp import interrupts, terminal
-from seqexp.config import Config
+from seqexp.base import interrupts
+from seqexp.base.messages import log
+from seqexp.cli import terminal
+from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError
-from seqexp.handover import hand_over, score_test
-from seqexp.illustrator import Illustrator
-from seqexp.inference import saved as stored
-from seqexp.inference.saved import Manifest, Saved
-from seqexp.messages import log
-from seqexp.preparation import Prepared, build_loop, first_weights, prepared
-from seqexp.resuming import check_limits, data_is_the_same, last_checkpoint, resumed_config, rewind
+from seqexp.experiment.figures import Illustrator
+from seqexp.experiment.finishing import hand_over, score_test
+from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
+from seqexp.experiment.resuming import check_limits, data_is_the_same, last_checkpoint, resumed_config, rewind
+from seqexp.runs import saved as stored
+from seqexp.runs.saved import Manifest, Saved
 from seqexp.tracking.claim import claim
 from seqexp.tracking.provenance import provenance
 from seqexp.tracking.run import Run, StoreLost

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from seqexp.base.messages import log
+from seqexp.config.invocation import Invocation
+from seqexp.config.overrides import for_hydra
 from seqexp.errors import UserError
-from seqexp.invocation import Invocation
-from seqexp.messages import log
-from seqexp.overrides import for_hydra
 
 
 def compose(name: str, overrides: Sequence[str], config_dir: str | None = None) -> Invocation:
@@ -22,7 +22,7 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | None = None) 
     import hydra
     from hydra.core.global_hydra import GlobalHydra
 
-    from seqexp.components import CONF
+    from seqexp.config.components import CONF
 
     folders = prepare_folders(config_dir)
     search = [f"hydra.searchpath=[{json.dumps(f'file://{folders[-1]}', ensure_ascii=False)}]"] if config_dir else []
@@ -38,7 +38,7 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | None = None) 
 
 def prepare_folders(config_dir: str | None) -> tuple[str, ...]:
     """The working folder and any --config-dir, in which the user's modules are found from now on."""
-    from seqexp.components import CONF, find_modules_in
+    from seqexp.config.components import CONF, find_modules_in
 
     folders = [os.getcwd()]
     if config_dir:
@@ -75,7 +75,7 @@ def hydra_errors() -> Iterator[None]:
     from hydra.errors import HydraException, MissingConfigException, OverrideParseException
     from omegaconf.errors import OmegaConfBaseException
 
-    from seqexp.components import unknown_key
+    from seqexp.config.components import unknown_key
 
     try:
         yield

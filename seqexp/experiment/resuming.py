@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from seqexp.components import unknown_key
-from seqexp.config import GROUPS, LATER_KEYS, Config, flatten
+from seqexp.base.messages import log
+from seqexp.config.components import unknown_key
+from seqexp.config.run_config import GROUPS, LATER_KEYS, Config, flatten
 from seqexp.data.sources.generator import Generator
 from seqexp.errors import UserError
-from seqexp.inference.saved import CHECKPOINTS, Saved, checkpoints
-from seqexp.messages import log
-from seqexp.preparation import Prepared
+from seqexp.experiment.preparation import Prepared
+from seqexp.runs.saved import CHECKPOINTS, Saved, checkpoints
 from seqexp.tracking.run import Run
 from seqexp.training.checkpoint import Checkpoint
 from seqexp.training.progress import Progress

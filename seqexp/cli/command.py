@@ -9,17 +9,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from seqexp import interrupts, terminal
-from seqexp.composing import compose, hydra_errors, invocation_of, prepare_folders
+from seqexp.base import interrupts
+from seqexp.cli import terminal
+from seqexp.config.composing import hydra_errors, invocation_of, prepare_folders
+from seqexp.config.invocation import Invocation
+from seqexp.config.overrides import for_hydra
 from seqexp.errors import RunError, UserError, traceback_of
-from seqexp.invocation import Invocation, write_result
-from seqexp.overrides import for_hydra
 from seqexp.tracking.settings import redact
 
 if TYPE_CHECKING:
     from seqexp.sweeps.multirun import Multirun
-
-__all__ = ["Invocation", "compose", "report", "run_command", "write_result"]
 
 _FLAG_WITH_VALUE = re.compile(r"--config-(dir|name|path)|-c[dnp]?|--cfg|--package|-p")
 _SWEEP_FLAGS = {"-m", "--multirun"}
@@ -101,7 +100,7 @@ def _call_through_hydra(name: str, task: Callable[..., None], flags: list[str], 
     import hydra
     from hydra._internal.hydra import Hydra
 
-    from seqexp.components import CONF
+    from seqexp.config.components import CONF
 
     failures: list[Exception] = []
 

@@ -1,4 +1,4 @@
-"""Number types for settings. `seqexp.config` checks each value against its annotation."""
+"""Number types for settings. `seqexp.config.run_config` checks each value against its annotation."""
 
 from typing import Annotated
 

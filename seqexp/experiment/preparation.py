@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from seqexp.config import Config
+from seqexp.base.messages import log
+from seqexp.config.run_config import Config
 from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding
 from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import window_warnings
 from seqexp.errors import UserError
 from seqexp.formats.vendor_weights import names_a_file, read_layers
-from seqexp.inference.saved import Saved, misfit
-from seqexp.messages import log
+from seqexp.runs.saved import Saved, misfit
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.machine import check_memory
 

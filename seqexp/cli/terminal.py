@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from seqexp.messages import log
+from seqexp.base.messages import log
 from seqexp.tracking.settings import redact
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""A stored run: its format, writing it, opening it, and trust."""
