@@ -60,7 +60,7 @@ def test_a_generator_without_validation_data_has_no_validation(workspace):
 
 
 @pytest.mark.parametrize("fit_steps", [0, 100])
-def test_g1_a_generators_error_fails_the_run_whenever_it_comes(workspace, fit_steps):
+def test_a_generators_error_fails_the_run_whenever_it_comes(workspace, fit_steps):
     workspace.write("sim.py", SIMULATION)
     data = ("data=generator", "data.train=sim.py:breaks", f"data.fit_steps={fit_steps}")
     outcome = workspace.train(*data, *TINY, status=1)

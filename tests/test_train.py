@@ -74,7 +74,7 @@ def test_a_run_learns_and_reports_under_the_promised_names(run):
     assert run.err == "" and "epoch 7/7" in run.out and "seqexp.ui" in run.out
 
 
-def test_r1_the_store_holds_the_run_where_the_command_was_typed(here, run):
+def test_the_store_holds_the_run_where_the_command_was_typed(here, run):
     record = here.client.get_run(run.run_id)
     assert (record.info.run_name, record.info.status) == ("text-gru-stateless", "FINISHED")
     assert record.data.params.items() >= {"cell": "gru", "model.hidden": "8", "optim.lr": "0.05"}.items()
@@ -113,7 +113,7 @@ def test_every_cell_trains_under_every_policy(here, cell, carry):
     assert ("test/perplexity_stateful" in metrics) == (carry != "stateful")
 
 
-def test_s8_validation_in_mid_epoch_leaves_the_training_untouched_and_the_seed_decides_the_rest(here):
+def test_validation_in_mid_epoch_leaves_the_training_untouched_and_the_seed_decides_the_rest(here):
     keys = (*TINY, "trainer.epochs=1", "model.dropout=0.3")
     plain, watched = here.train(*keys), here.train(*keys, "trainer.validate_steps=5")
     assert sorted(curve(here, watched.run_id, "valid/loss")) == [5, 10, 15, 20, 25, 30, 33]
@@ -131,14 +131,14 @@ def test_stalled_validation_lowers_the_rate_and_stops_the_run_with_its_best_weig
     assert weights(here, outcome, "best") != weights(here, outcome, "last")
 
 
-def test_t5_fewer_tokens_than_a_window_still_train(here):
+def test_fewer_tokens_than_a_window_still_train(here):
     here.write("short.txt", "abcabcabcabc")
     metrics = here.train(*TINY, "data.train=short.txt", "data.level=char", "batching.size=20").metrics
     assert metrics["train/targets"] == 7
     assert metrics["test/bits_per_character"] == pytest.approx(math.log2(metrics["test/perplexity"]))
 
 
-def test_r2_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long_for_mlflow(here):
+def test_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long_for_mlflow(here):
     from seqexp.testing import check_cell
 
     here.write("mine/leaky_cell.py", OWN_CELL)

@@ -71,7 +71,7 @@ def test_every_step_comes_once_in_order_in_one_lane_with_its_own_targets(lengths
 
 @quick
 @given(st.integers(2, 60), st.integers(1, 9), st.integers(1, 9))
-def test_t1_contiguous_scores_each_of_n_minus_1_targets_in_runs_that_differ_by_at_most_1(tokens, size, window):
+def test_contiguous_scores_each_of_n_minus_1_targets_in_runs_that_differ_by_at_most_1(tokens, size, window):
     text, batching = np.arange(tokens), Contiguous(size=size, window=window)
     windows = list(batching.windows([Steps(text[:-1], text[1:])]))
     assert len(windows) == batching.count([tokens - 1])

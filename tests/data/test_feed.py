@@ -61,7 +61,7 @@ def test_a_burn_in_that_leaves_no_target_is_refused():
 
 
 @pytest.mark.parametrize("kind", [Auto, Lockstep])
-def test_s7_shuffling_moves_whole_sequences_by_seed_and_epoch(kind):
+def test_shuffling_moves_whole_sequences_by_seed_and_epoch(kind):
     lengths = range(3, 15)
 
     def order(seed, epoch):

@@ -186,7 +186,7 @@ def test_rule_4_the_batches_are_a_function_of_the_config_and_the_data(case):
     assert (first[0] != other[0]) == (len(case.dataset.train) > 1 and not case.dataset.stream)
 
 
-def test_s5_nothing_has_to_divide_by_the_batch_size():
+def test_nothing_has_to_divide_by_the_batch_size():
     dataset = Synthetic(sequences=744, min_length=2, max_length=9, valid_share=125 / 744, test_share=0).read("auto")
     encoding = Auto().fit(dataset)
     for count, batches in [
@@ -197,7 +197,7 @@ def test_s5_nothing_has_to_divide_by_the_batch_size():
         assert sorted(n for window, _ in batches for n in window.sequence[window.scored]) == list(range(count))
 
 
-def test_s10_the_step_is_traced_once_for_500_different_lengths(tmp_path):
+def test_the_step_is_traced_once_for_500_different_lengths(tmp_path):
     from seqexp.nn.cells import GRU
     from seqexp.nn.model import Model
     from seqexp.nn.settings import ModelSettings

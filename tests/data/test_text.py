@@ -19,7 +19,7 @@ def tokens(dataset, split="train"):
     return [dataset.vocabulary.tokens[index] for index in dataset.splits[split][0].values]
 
 
-def test_t1_the_penn_treebank_has_its_published_sizes():
+def test_the_penn_treebank_has_its_published_sizes():
     dataset = PennTreebank().read("auto")
     encoding = NextToken().fit(dataset)
     assert [len(encoding.steps(split[0], 0).truth) for split in dataset.splits.values()] == [929_588, 73_759, 82_429]
@@ -38,16 +38,16 @@ def test_t1_the_penn_treebank_has_its_published_sizes():
         unicodedata.normalize("NFD", CLEAN),
     ],
 )
-def test_t6_a_text_gives_the_same_tokens_however_it_was_saved(tmp_path, saved):
+def test_a_text_gives_the_same_tokens_however_it_was_saved(tmp_path, saved):
     assert " ".join(tokens(read(tmp_path, saved))) == "le café est <eos> <eos> bon le thé <eos>"
     assert "".join(tokens(read(tmp_path, saved, level="char"))) == CLEAN
 
 
-def test_t6_words_need_no_last_newline(tmp_path):
+def test_words_need_no_last_newline(tmp_path):
     assert tokens(read(tmp_path, "a b\nc")) == ["a", "b", "<eos>", "c", "<eos>"]
 
 
-def test_t4_a_word_that_training_never_saw_is_unknown_and_is_reported(tmp_path):
+def test_a_word_that_training_never_saw_is_unknown_and_is_reported(tmp_path):
     (tmp_path / "test").write_text("a new b\n")
     dataset = read(tmp_path, "a b a\n", test=str(tmp_path / "test"))
     assert tokens(dataset, "test") == ["a", "<unk>", "b", "<eos>"]

@@ -48,7 +48,7 @@ def pooled_by(scorer, sequences, shape=None):
 
 
 @pytest.mark.parametrize("kind", CELLS)
-def test_s1_last_and_mean_gates_equal_the_equations_for_any_batch_size_and_window(kind):
+def test_last_and_mean_gates_equal_the_equations_for_any_batch_size_and_window(kind):
     model = model_of(kind)
     expected = [alone(model, sequence.values) for sequence in SEQUENCES]
     for size, window, shape in [(1, 7, None), (200, 1, None), (200, 1000, (64, 8)), (1, 3, (512, 1))]:

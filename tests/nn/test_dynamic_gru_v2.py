@@ -97,7 +97,7 @@ def test_as_on_the_device_only_y_and_the_last_output_h_have_a_gradient():
         np.testing.assert_allclose(one, other, atol=1e-6)
 
 
-def test_s2_padding_reaches_neither_y_nor_the_gradient():
+def test_padding_reaches_neither_y_nor_the_gradient():
     weights, inputs, first = case()
     padded = np.where(
         (np.arange(len(inputs))[:, None] < LENGTHS)[..., None], inputs, np.resize(np.float32([np.nan, np.inf]), 128)

@@ -96,7 +96,7 @@ def autodiff(model, batch):
 @pytest.mark.parametrize("kind", CELLS)
 @pytest.mark.parametrize("pad", [0, np.inf, np.nan])
 @pytest.mark.parametrize(("batching", "size"), [(lockstep, 3), (packed, 2)])
-def test_s1_s2_a_sequence_in_a_batch_is_as_it_is_alone(kind, pad, batching, size):
+def test_a_sequence_in_a_batch_is_as_it_is_alone(kind, pad, batching, size):
     model, sequences = build(kind, learned=True), series(3, 8, 21)
     expected = [alone(model, steps.inputs) for steps in sequences]
     loss, ends = 0.0, 0
@@ -119,7 +119,7 @@ def test_s1_s2_a_sequence_in_a_batch_is_as_it_is_alone(kind, pad, batching, size
 
 
 @pytest.mark.parametrize("kind", CELLS)
-def test_s2_the_steps_gradients_are_autodiffs_whatever_the_padding(kind):
+def test_the_steps_gradients_are_autodiffs_whatever_the_padding(kind):
     model = build(kind, learned=True)
     step = TrainStep(model, SGD(lr=1, clip=None))
     expected, loss = autodiff(model, batches(packed(series(3, 8, 2, 4), 3, 9))[0])
@@ -141,7 +141,7 @@ def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
     )
 
 
-def test_s3_windows_change_nothing_unless_the_policy_is_stateless():
+def test_windows_change_nothing_unless_the_policy_is_stateless():
     model, sequence = build(), series(60)
     whole = alone(model, sequence[0].inputs)[0]
 
@@ -155,7 +155,7 @@ def test_s3_windows_change_nothing_unless_the_policy_is_stateless():
     assert np.abs(cut - whole).max() > 0.01
 
 
-def test_s4_a_reset_touches_one_lane_and_no_gradient_crosses_it():
+def test_a_reset_touches_one_lane_and_no_gradient_crosses_it():
     model, (batch,) = build(), batches(packed(series(3, 8, 5), 2, 8))
     assert np.argwhere(batch.resets).tolist() == [[0, 0], [0, 1], [3, 0]]
     inputs, masks = tf.constant(batch.window.inputs), (tf.constant(batch.window.valid), tf.constant(batch.resets))
@@ -176,7 +176,7 @@ def sequences_of_many_lengths():
 
 
 @pytest.mark.parametrize("carry", [Stateful(), Stateless()], ids=repr)
-def test_s6_metrics_do_not_depend_on_the_batch_size(carry):
+def test_metrics_do_not_depend_on_the_batch_size(carry):
     model, sequences = build(), sequences_of_many_lengths()
     span = 6 if isinstance(carry, Stateless) else 50
     errors = [
@@ -191,7 +191,7 @@ def test_s6_metrics_do_not_depend_on_the_batch_size(carry):
         assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
-def test_s9_zeros_are_real_steps():
+def test_zeros_are_real_steps():
     zeros = Sequence("z", np.zeros((4, 2)), np.zeros((4, 1)))
     model = build()
     metrics = Scorer(model, Stateful(), 4, 1).score([zeros])
@@ -202,7 +202,7 @@ def test_s9_zeros_are_real_steps():
     assert Scorer(build(encoding=WORDS), Stateful(), 4, 1).score([Sequence("z", np.zeros(5, np.int32))])["targets"] == 4
 
 
-def test_t2_perplexity_is_of_the_total_loss_over_the_total_targets():
+def test_perplexity_is_of_the_total_loss_over_the_total_targets():
     model, tokens = build(LSTM, WORDS), np.random.default_rng(0).integers(0, 7, 530).astype(np.int32)
     logits = alone(model, model.get_weights()["embedding"][tokens[:-1]])[0]
     losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(529), tokens[1:]]
@@ -210,7 +210,7 @@ def test_t2_perplexity_is_of_the_total_loss_over_the_total_targets():
     assert (metrics["targets"], metrics["perplexity"]) == (529, pytest.approx(np.exp(losses.mean()), 1e-5))
 
 
-def test_t3_equal_logits_give_the_vocabularys_size():
+def test_equal_logits_give_the_vocabularys_size():
     model = build(encoding=WORDS)
     model.set_weights(model.get_weights() | {"head/weight": np.zeros((7, 5)), "head/bias": np.full(7, 3.0)})
     metrics = Scorer(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])

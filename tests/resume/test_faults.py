@@ -21,7 +21,7 @@ from tests.resume.runs import TEXT, TINY, checkpoints, essence, status
 ROOT = Path(__file__).parents[2]
 
 
-def test_r3_an_exception_fails_the_run_and_a_damaged_checkpoint_gives_way_to_the_one_before(
+def test_an_exception_fails_the_run_and_a_damaged_checkpoint_gives_way_to_the_one_before(
     here, straight, during_step
 ):
     during_step[115] = lambda: 1 / 0
@@ -90,7 +90,7 @@ def test_a_folder_that_cannot_be_written_fails_the_run_with_its_name(workspace):
     assert status(workspace, outcome) == "FAILED" and "Cannot write to" in outcome.err and "mlartifacts" in outcome.err
 
 
-def test_r7_a_run_killed_with_sigkill_ends_bit_for_bit_as_an_undisturbed_one():
+def test_a_run_killed_with_sigkill_ends_bit_for_bit_as_an_undisturbed_one():
     script = [sys.executable, str(ROOT / "scripts" / "kill_test.py"), "--kills", "1", "--cases", "1"]
     done = subprocess.run(script, capture_output=True, text=True)
     assert done.returncode == 0 and "are the same" in done.stdout, done.stdout + done.stderr

@@ -22,7 +22,7 @@ def forgetful():
 """
 
 
-def test_r3_ctrl_c_and_sigterm_kill_the_run_at_a_checkpoint_from_which_it_goes_on_exactly(here, straight, during_step):
+def test_ctrl_c_and_sigterm_kill_the_run_at_a_checkpoint_from_which_it_goes_on_exactly(here, straight, during_step):
     during_step[47] = lambda: signal.raise_signal(signal.SIGINT)
     during_step[99] = lambda: signal.raise_signal(signal.SIGTERM)  # an epoch's last step
     first = here.train(*TINY, status=130)

@@ -66,14 +66,14 @@ def runs_of(here, sweep):
     return [run for run in here.runs() if run.data.tags.get("sweep") == sweep]
 
 
-def test_r6_memory_stays_flat_over_30_jobs(thirty):
+def test_memory_stays_flat_over_30_jobs(thirty):
     memory, functions = zip(*thirty[1], strict=True)
     print(f"MB after each job: {[round(size / 1e6) for size in memory]}")
     assert len(memory) == 30 and functions[-1] <= functions[4]
     assert min(memory[25:]) - min(memory[5:10]) < 40e6  # a graph kept for each job would make it 200 MB
 
 
-def test_r6_job_30_gives_the_same_numbers_as_the_first_job_of_a_joblib_worker(here, thirty):
+def test_job_30_gives_the_same_numbers_as_the_first_job_of_a_joblib_worker(here, thirty):
     outcome = here.train("-m", *TINY, "seed=29", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     assert "epoch 1/1" not in outcome.out and outcome.result["sweep"].startswith("recall-20")
     in_sequence = numbers(here, thirty[0])
@@ -115,7 +115,7 @@ def test_a_grid_that_has_grown_runs_only_its_new_trials(here, thirty):
     here.client.delete_run(new["run_id"])
 
 
-def test_r5_a_trial_that_diverges_is_failed_and_the_sweep_goes_on(here):
+def test_a_trial_that_diverges_is_failed_and_the_sweep_goes_on(here):
     command = ("-m", *TINY, "tracking.sweep=it's 100% odd")
     outcome = here.train(*command, "optim.lr=1e38,0.01")
     diverged, sound = outcome.result["trials"]

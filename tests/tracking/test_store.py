@@ -21,7 +21,7 @@ run.set_status("FINISHED")
 """
 
 
-def test_r4_eight_runs_start_at_once_on_a_new_store(tmp_path):
+def test_eight_runs_start_at_once_on_a_new_store(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
     processes = [subprocess.Popen([sys.executable, "-c", ONE_RUN], **pipes) for _ in range(8)]
     for process in processes:
@@ -33,7 +33,7 @@ def test_r4_eight_runs_start_at_once_on_a_new_store(tmp_path):
     assert [(run.info.status, run.data.metrics) for run in runs] == [("FINISHED", {"train/loss": 1.0})] * 8
 
 
-def test_r2_a_key_or_value_that_mlflow_refuses_is_made_fit(workspace):
+def test_a_key_or_value_that_mlflow_refuses_is_made_fit(workspace):
     run = Store(TrackingSettings(uri=workspace.uri)).start("run", {})
     run.log_parameters({"data.args.a[0]+b=%": "x" * 10_000, "../up": 1})
     run.set_status("FINISHED")

@@ -62,7 +62,7 @@ def lanes(feed, epoch=0, windows=None):
 
 @BOTH_WAYS
 @pytest.mark.parametrize("fit_steps", [0, 1000])
-def test_g1_an_error_names_its_sequence_and_never_looks_like_the_end(feed, workers, fit_steps):
+def test_an_error_names_its_sequence_and_never_looks_like_the_end(feed, workers, fit_steps):
     def steps():
         yield from range(49)
         raise KeyError("valve")
@@ -73,7 +73,7 @@ def test_g1_an_error_names_its_sequence_and_never_looks_like_the_end(feed, worke
 
 
 @BOTH_WAYS
-def test_g1_an_exit_in_the_function_itself_is_a_failure(feed, workers):
+def test_an_exit_in_the_function_itself_is_a_failure(feed, workers):
     def make():
         yield range(3)
         sys.exit(0)
@@ -96,13 +96,13 @@ def stalling():
 
 
 @BOTH_WAYS
-def test_g2_a_stall_is_an_error_after_the_timeout(feed, stalling, workers):
+def test_a_stall_is_an_error_after_the_timeout(feed, stalling, workers):
     with pytest.raises(SourceFailed, match=r"sequence 0, step 7: .* nothing for 0\.5 seconds.*data\.timeout"):
         lanes(feed(stalling, workers=workers, timeout=0.5))
 
 
 @BOTH_WAYS
-def test_g2_ctrl_c_works_during_a_stall(feed, stalling, workers, request):
+def test_ctrl_c_works_during_a_stall(feed, stalling, workers, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores SIGINT
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     batches = feed(stalling, workers=workers, timeout=20).epoch(0)
@@ -113,7 +113,7 @@ def test_g2_ctrl_c_works_during_a_stall(feed, stalling, workers, request):
 
 
 @BOTH_WAYS
-def test_g3_an_empty_sequence_is_skipped_with_a_warning_and_buffers_are_copied(feed, workers, caplog):
+def test_an_empty_sequence_is_skipped_with_a_warning_and_buffers_are_copied(feed, workers, caplog):
     def steps():
         buffer = np.zeros(1)
         for buffer[0] in range(6):

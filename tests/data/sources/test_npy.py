@@ -99,7 +99,7 @@ def test_a_dense_file_is_mapped_and_not_copied():
 
 
 @pytest.mark.skipif(not PYTHON2.exists(), reason="the shared data is absent")
-def test_f1_python2_minibatches_are_read_with_their_values():
+def test_python2_minibatches_are_read_with_their_values():
     found = read_npy(PYTHON2)
     assert (len(found), sum(map(len, found))) == (128, 480)
     for index, steps in enumerate([3, 1, 7, 4]):
@@ -119,7 +119,7 @@ def test_an_archive_gives_its_only_its_named_or_its_numbered_arrays():
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 4])
-def test_f2_a_pickle_that_names_other_code_is_refused_by_name_and_runs_nothing(protocol):
+def test_a_pickle_that_names_other_code_is_refused_by_name_and_runs_nothing(protocol):
     with pytest.raises(UserError, match=r"x\.npy holds '\w+\.mkdir'"):
         read_npy(pickled(pickle.dumps(objects([ramp(2), Calls(os.mkdir, ("ran",))]), protocol)))
     assert not os.path.exists("ran")
@@ -136,7 +136,7 @@ def test_f2_a_pickle_that_names_other_code_is_refused_by_name_and_runs_nothing(p
         (array_with_state((1,), np.dtype([("a", object)]), b"A" * 8), "of type 'V8'"),
     ],
 )
-def test_f2_numpys_own_constructors_are_never_handed_what_a_pickle_claims(trap, message):
+def test_numpys_own_constructors_are_never_handed_what_a_pickle_claims(trap, message):
     with pytest.raises(UserError, match=message):
         read_npy(pickled(pickle.dumps([trap], 4)))
 
@@ -166,7 +166,7 @@ def test_an_archive_that_would_not_fit_once_expanded_is_refused():
         read_npy("x.npz")
 
 
-def test_f3_a_file_cut_short_names_the_file_and_the_element():
+def test_a_file_cut_short_names_the_file_and_the_element():
     whole = Path(saved([ramp(100, 2), ramp(101, 2), ramp(102, 2)])).read_bytes()
     Path("x.npy").write_bytes(whole[:2500])
     with pytest.raises(UserError, match=r"x\.npy is cut short or damaged, in element 1"):
@@ -174,7 +174,7 @@ def test_f3_a_file_cut_short_names_the_file_and_the_element():
 
 
 @pytest.mark.parametrize("odd", [0, 2])
-def test_f3_an_element_with_other_features_is_named(odd):
+def test_an_element_with_other_features_is_named(odd):
     with pytest.raises(UserError, match=rf"x\.npy, element {odd}: it has 3 features"):
         read_npy(saved([ramp(4 + index, 3 if index == odd else 2) for index in range(4)]))
 

@@ -54,13 +54,13 @@ def scored_targets(sequences, encoding):
     return sorted(targets[~np.isnan(targets)].round(3).tolist())
 
 
-def test_f5_interleaved_rows_are_grouped_and_sorted_as_dates():
+def test_interleaved_rows_are_grouped_and_sorted_as_dates():
     dataset = read("m,ts,x|b,01/02/2024,4|a,02/02/2024,2|b,31/01/2024,3|a,15/01/2024,1", id="m", time="ts")
     assert firsts(dataset.train) == {"a": [1, 2], "b": [3, 4]}
     assert str(dataset.train[1].times[1]).startswith("2024-02-01")
 
 
-def test_f5_dates_whose_order_depends_on_a_guess_ask_for_the_format():
+def test_dates_whose_order_depends_on_a_guess_ask_for_the_format():
     rows = "ts,x|01/02/2024,1|02/01/2024,2|03/03/2024,3"
     with pytest.raises(UserError, match=r"line 2.*data.time_format='%d/%m/%Y' or data.time_format='%m/%d/%Y'"):
         read(rows, time="ts")
@@ -68,7 +68,7 @@ def test_f5_dates_whose_order_depends_on_a_guess_ask_for_the_format():
     assert firsts(read(rows, time="ts", time_format="%m/%d/%Y").train) == {"logs": [1, 2, 3]}
 
 
-def test_f5_a_guess_that_keeps_the_order_is_warned_of_and_never_makes_a_grid():
+def test_a_guess_that_keeps_the_order_is_warned_of_and_never_makes_a_grid():
     rows = "ts,x|01/02/2024,1|02/02/2024,2|03/02/2024,3"
     assert "read as 2024-02-01, but may be 2024-01-02" in read(rows, time="ts").warnings[0]
     with pytest.raises(UserError, match=r"data\.time_format"):
@@ -117,7 +117,7 @@ def test_mistakes_name_their_cause(rows, settings, message):
         read(rows, time="t", **settings)
 
 
-def test_f6_missing_inputs_are_filled_from_the_past_and_missing_targets_are_not_scored():
+def test_missing_inputs_are_filled_from_the_past_and_missing_targets_are_not_scored():
     dataset = read("m,x|a,-999.0|a,2|a,|a,?|a,8|b,NA|b,5", id="m", missing=[-999, "?"])
     encoding = Forecast().fit(dataset)
     (batch,) = evaluation_batches(dataset.train, encoding, Stateful(), 8, 2)
@@ -128,7 +128,7 @@ def test_f6_missing_inputs_are_filled_from_the_past_and_missing_targets_are_not_
     assert (dataset.facts["filled_values"], dataset.facts["longest_filled_run"]) == (4, 2)
 
 
-def test_f8_a_constant_column_is_harmless_and_007_is_not_7():
+def test_a_constant_column_is_harmless_and_007_is_not_7():
     dataset = read("m,x,c|007,1,0.1|7,2,0.1|007,3,0.1|7,4,0.1|NA,5,0.1", id="m")
     assert firsts(dataset.train) == {"007": [1, 3], "7": [2, 4], "NA": [5]}
     scaled = Forecast().fit(dataset).input_scale.apply(dataset.train[0].values)

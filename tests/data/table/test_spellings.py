@@ -110,21 +110,21 @@ def assert_clean(dataset):
 
 
 @pytest.mark.parametrize("spelling", SAME)
-def test_f4_every_spelling_gives_the_clean_sequences(read, spelling):
+def test_every_spelling_gives_the_clean_sequences(read, spelling):
     dataset = read(SAME[spelling], id="machine", time="ts")
     assert_clean(dataset)
     assert not dataset.warnings
 
 
 @pytest.mark.parametrize("spelling", SAME)
-def test_f4_the_header_is_found_without_any_setting(read, spelling):
+def test_the_header_is_found_without_any_setting(read, spelling):
     dataset = read(SAME[spelling], features=[2, 3])
     values = dataset.train[0].values
     assert [name.lower() for name in dataset.features] == ["temp", "flow"]
     assert values[~np.isnan(values[:, 0])].tolist() == VALUES["B2"] + VALUES["Pompe é"]
 
 
-def test_f4_what_was_skipped_is_reported(read):
+def test_what_was_skipped_is_reported(read):
     text = "January\n" + CLEAN.replace("\n", ",on\n").replace("flow,on", "flow,state") + "End of report\n"
     notes = "\n".join(read(text, id="machine", time="ts").notes)
     assert 'line 1, "January"' in notes
@@ -158,7 +158,7 @@ def test_f4_what_was_skipped_is_reported(read):
         ("a,b\n1.200,3\n950,4\n", ("a", "b"), [[1.2, 3], [950, 4]]),
     ],
 )
-def test_f4_small_tables_lose_no_row_and_gain_none(read, text, features, values):
+def test_small_tables_lose_no_row_and_gain_none(read, text, features, values):
     dataset = read(text)
     assert dataset.features == features
     np.testing.assert_array_equal(dataset.train[0].values, values)
@@ -198,7 +198,7 @@ def test_f4_small_tables_lose_no_row_and_gain_none(read, text, features, values)
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
-def test_f7_what_cannot_be_read_for_certain_is_refused_with_its_place(read, content, message):
+def test_what_cannot_be_read_for_certain_is_refused_with_its_place(read, content, message):
     with pytest.raises(UserError, match=message):
         read(content)
 

@@ -31,7 +31,7 @@ def test_training_warns_once_of_irregular_steps(workspace):
     assert (outcome.out + outcome.err).count("far from regular") == 1
 
 
-def test_f7_the_cure_that_the_error_offers_can_be_typed(workspace):
+def test_the_cure_that_the_error_offers_can_be_typed(workspace):
     workspace.write("logs.csv", "Date;Time;T (°C)\n" + "".join(f"13/01/2024;{h}:00;{h},5\n" for h in range(20)))
     workspace.write("logs.csv", (workspace.folder / "logs.csv").read_text("utf-8").replace(";3,5", ";?3,5"))
     typed = ["data=table", "data.train=logs.csv", "data.time=[date,time]", "data.target=T (°C)", "data.decimal=,"]
