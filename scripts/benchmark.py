@@ -23,7 +23,7 @@ from pathlib import Path
 import numpy as np
 from benchmark_worker import SHAPES
 
-from seqexp.training.machine import cpu_model, has_bfloat16
+from seqexp.base.machine import cpu_model, has_bfloat16, usable_cores
 
 WORKER = Path(__file__).with_name("benchmark_worker.py")
 # seqexp has glibc keep freed memory, so its peers get the same.
@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    print(f"{cpu_model()}, {os.cpu_count()} cores, {'with' if has_bfloat16() else 'without'} bfloat16")
+    print(f"{cpu_model()}, {usable_cores()} cores, {'with' if has_bfloat16() else 'without'} bfloat16")
     for name in options.parts:
         parts[name](options)
 

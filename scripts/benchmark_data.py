@@ -23,8 +23,8 @@ import psutil
 from seqexp.data import read_npy
 from seqexp.data.batching import Batching, Lockstep, Packed
 from seqexp.data.carry import Stateful
-from seqexp.data.dataset import Source
 from seqexp.data.feed import TrainingFeed
+from seqexp.data.source import Source
 from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.npy import Npy
 from seqexp.data.tasks import Auto

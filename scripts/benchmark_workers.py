@@ -18,9 +18,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from seqexp.base.machine import cpu_model, usable_cores
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
-from seqexp.training.machine import cpu_model
 
 GRID = ("+exp=recall", "cell=gru,lstm", "seed=0,1,2", "trainer.epochs=15", "tracking.figures=false")
 
@@ -54,7 +54,7 @@ def main() -> None:
         for _ in range(options.repeats):
             for name, launcher in launchers.items():
                 results[name].append(timed(Path(folder), [*options.overrides, *launcher]))
-    print(f"{cpu_model()}, {os.cpu_count()} cores: -m {' '.join([*GRID, *options.overrides])}\n")
+    print(f"{cpu_model()}, {usable_cores()} cores: -m {' '.join([*GRID, *options.overrides])}\n")
     print("| Launcher | Trials | Seconds | Speed |\n|---|---|---|---|")
     for name, timings in results.items():
         seconds, trials = min(timings)

@@ -33,8 +33,8 @@ from fuzz_tables import table_file, table_source
 
 from seqexp.data.batching import Packed
 from seqexp.data.carry import Stateful
-from seqexp.data.dataset import Source
 from seqexp.data.feed import TrainingFeed
+from seqexp.data.source import Source
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.ts import Ts
 from seqexp.data.tasks import Auto, Classification, Regression, Task

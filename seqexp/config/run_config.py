@@ -16,8 +16,9 @@ from seqexp.base.garbage import import_quickly
 from seqexp.config.components import component, own_targets, target_of, typed
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
-from seqexp.data.dataset import Dataset, Source
+from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding
+from seqexp.data.source import Source
 from seqexp.data.tasks import Task
 from seqexp.errors import UserError
 from seqexp.nn.settings import ModelSettings

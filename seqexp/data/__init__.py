@@ -3,7 +3,8 @@
 from seqexp.data.arrays.layouts import read_npy
 from seqexp.data.batching import lockstep, packed
 from seqexp.data.carry import Carry
-from seqexp.data.dataset import Dataset, Sequence, Source
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.source import Source
 from seqexp.data.tf_dataset import to_tf_dataset
 from seqexp.data.window import Window
 

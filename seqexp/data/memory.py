@@ -8,7 +8,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from seqexp.data.arrays.layouts import to_sequences
-from seqexp.data.dataset import Dataset, Sequence, Source
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.source import Source
 from seqexp.data.sources.generator import Function, Generator
 from seqexp.data.sources.generator.loading import load_function
 from seqexp.data.sources.npy import Npy

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqexp.data.dataset import Sequence, Source
+from seqexp.data.dataset import Sequence
+from seqexp.data.source import Source
 from seqexp.errors import UserError
 
 WARMUP = 2_000

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from seqexp.base import interrupts
+from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
 from seqexp.cli import terminal
 from seqexp.config.run_config import Config
@@ -24,7 +25,7 @@ from seqexp.tracking.claim import claim
 from seqexp.tracking.provenance import provenance
 from seqexp.tracking.run import Run, StoreLost
 from seqexp.tracking.store import TRAINING_TAG, Store
-from seqexp.training.machine import choose_precision, cpu_model
+from seqexp.training.machine import choose_precision
 from seqexp.training.metrics import Metrics, is_better, overall, prefixed
 
 if TYPE_CHECKING:

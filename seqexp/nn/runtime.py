@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeAlias
 
+from seqexp.base.machine import visible_cores
+
 if "tensorflow" not in sys.modules:  # else it is the user's, with their settings
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -58,7 +60,7 @@ def start_quietly() -> None:
 def thread_count() -> int:
     """How many threads TensorFlow computes with."""
     chosen = tf.config.threading.get_intra_op_parallelism_threads() or int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0)
-    return chosen or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return chosen or visible_cores()
 
 
 def keep_freed_memory() -> None:

@@ -23,6 +23,7 @@ from typing import Any
 import psutil
 
 from seqexp.base import interrupts
+from seqexp.base.machine import usable_cores
 from seqexp.base.messages import log
 from seqexp.cli import terminal
 from seqexp.config.components import find_modules_in, typed
@@ -93,9 +94,7 @@ class Processes(Workers):
     def __init__(self, n_jobs: int, folders: Sequence[str], most: int | None) -> None:
         from multiprocessing import Pipe
 
-        from joblib import cpu_count
-
-        cores, gpus = cpu_count(), visible_gpus()
+        cores, gpus = usable_cores(), visible_gpus()
         wanted = n_jobs if n_jobs > 0 else max((len(gpus) or cores) + 1 + n_jobs, 1)
         self.environments = shares(min(wanted, most or wanted), cores, gpus)
         self.folders = tuple(folders)

@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-import platform
-import re
-from contextlib import suppress
-from pathlib import Path
-
-import psutil
-
+from seqexp.base.machine import has_bfloat16, memory_limit
 from seqexp.base.messages import log
 from seqexp.data.batching import Batching
 from seqexp.data.encoding import Encoding
@@ -18,15 +12,6 @@ from seqexp.training.optim import Optim
 
 SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
 """In weights. A smaller model spends its time in the recurrent loops, which are always in float32."""
-
-
-def cpu_model() -> str:
-    fields = [_cpu_field(name) for name in ("model name", "cpu family", "model")]
-    return "{} (family {}, model {})".format(*fields) if fields[0] else platform.processor() or platform.machine()
-
-
-def has_bfloat16() -> bool:
-    return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_field("flags").split()))
 
 
 def choose_precision(
@@ -51,7 +36,7 @@ def check_memory(model: ModelSettings, batching: Batching, optim: Optim, encodin
     weights += 0 if model.tied else hidden * words
     for_weights = 4 * weights * (4 + 2 * len(optim.slots))  # gradient, best, and a copy of everything to save
     for_window = 4 * batching.size * batching.window * (16 + inputs + 12 * hidden * model.layers + encoding.outputs)
-    if for_weights + for_window > (limit := _memory_limit()):
+    if for_weights + for_window > (limit := memory_limit()):
         culprit = (
             f"A model of model.hidden={hidden} and model.layers={model.layers}"
             if for_weights > for_window
@@ -68,18 +53,3 @@ def _has_gpu() -> bool:
 
     start_quietly()
     return bool(tf.config.get_visible_devices("GPU"))
-
-
-def _memory_limit() -> int:
-    limit = psutil.virtual_memory().total
-    for container in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limit = min(limit, int(Path(container).read_text()))
-    return limit
-
-
-def _cpu_field(name: str) -> str:
-    with suppress(OSError):
-        if found := re.search(rf"^{name}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return found[1]
-    return ""

@@ -25,11 +25,11 @@ WORDS = Encoding(task="next_token", vocabulary=Vocabulary(tuple(map(str, range(1
 def test_auto_is_the_fastest_precision_and_a_resumed_run_keeps_its_own(
     monkeypatch, flags, wanted, hidden, so_far, expected
 ):
-    monkeypatch.setattr(machine, "_cpu_field", lambda name: flags)
+    monkeypatch.setattr("seqexp.base.machine._cpu_field", lambda name: flags)
     assert machine.choose_precision(wanted, ModelSettings(hidden=hidden), WORDS, so_far) == expected
 
 
 def test_the_cpus_instructions_say_nothing_of_a_gpu(monkeypatch):
-    monkeypatch.setattr(machine, "_cpu_field", lambda name: "amx_bf16")
+    monkeypatch.setattr("seqexp.base.machine._cpu_field", lambda name: "amx_bf16")
     monkeypatch.setattr(machine, "_has_gpu", lambda: True)
     assert machine.choose_precision("auto", ModelSettings(hidden=200), WORDS) == "float32"

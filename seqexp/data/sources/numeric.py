@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.dataset import Dataset, Sequence, Source
+from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.source import Source
 from seqexp.data.splits import Splits, hold_out
 from seqexp.errors import UserError
 

@@ -15,8 +15,8 @@ from seqexp.data.sources.table.cuts import cut_in_time, filled_in, outlines
 from seqexp.data.sources.table.grouping import Grouping, group
 from seqexp.data.sources.table.numbers import Numbers
 from seqexp.data.sources.table.reading import read_sheet
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet, listing, quoted
-from seqexp.data.sources.table.source import Table
 from seqexp.data.splits import Splits, hold_out, missing_shares
 from seqexp.errors import UserError
 
@@ -30,7 +30,7 @@ class _Opened:
     numbers: Numbers
 
     @classmethod
-    def at(cls, place: Any, key: str, source: Table, wanted: list[str], findings: Findings) -> _Opened:
+    def at(cls, place: Any, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> _Opened:
         keys = source.listed("id") + source.listed("time")
         sheet = read_sheet(place, key, source, keys + wanted, findings)
         if keys:  # with no id or time to miss, an empty row is a step whose values are missing
@@ -54,7 +54,7 @@ class _Opened:
         return np.stack([self.grouping.classes(column) for column in columns], axis=1)
 
 
-def read_dataset(source: Table, task: str, places: dict[str, Any]) -> Dataset:
+def read_dataset(source: TableSettings, task: str, places: dict[str, Any]) -> Dataset:
     """`places` holds each split's path, DataFrame or None."""
     findings = Findings()
     forecast, classes = task not in ("regression", "classification"), task == "classification"
@@ -103,7 +103,7 @@ def read_dataset(source: Table, task: str, places: dict[str, Any]) -> Dataset:
     )
 
 
-def read_new(source: Table, place: Any, key: str, encoding: Encoding, needs_labels: bool) -> list[Sequence]:
+def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, needs_labels: bool) -> list[Sequence]:
     """A table for a trained run, as one split."""
     findings = Findings(habits=dict(encoding.habits))
     labelled = list(encoding.targets) if encoding.target_features is None else []
@@ -120,7 +120,7 @@ def read_new(source: Table, place: Any, key: str, encoding: Encoding, needs_labe
 
 
 def _read_like(
-    source: Table,
+    source: TableSettings,
     place: Any,
     key: str,
     features: list[str],
@@ -152,7 +152,9 @@ def _read_like(
     return filled_in(outlines(table.grouping, labels), table.grouping, values)
 
 
-def _check_roles(table: _Opened, source: Table, features: list[str], targets: list[str], forecast: bool) -> None:
+def _check_roles(
+    table: _Opened, source: TableSettings, features: list[str], targets: list[str], forecast: bool
+) -> None:
     sheet = table.sheet
     if forecast:
         everywhere = np.arange(len(sheet) if targets else 0)
@@ -168,7 +170,7 @@ def _check_roles(table: _Opened, source: Table, features: list[str], targets: li
 
 
 def _divide(
-    source: Table, whole: list[Sequence], grouping: Grouping, given: list[str], task: str, findings: Findings
+    source: TableSettings, whole: list[Sequence], grouping: Grouping, given: list[str], task: str, findings: Findings
 ) -> tuple[Splits, dict[str, Any]]:
     """The outlines of the splits that are not `given`, and the facts of the division."""
     dated_forecast = task not in ("regression", "classification") and grouping.times is not None

@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.data.sources.table.numbers import MISSING, Numbers
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, listing, natural, quoted, tidy
-from seqexp.data.sources.table.source import Table
 from seqexp.errors import UserError
 
 _LIKELY_MARKER = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-32768|32767|65535|-?9\.9+e\+\d\d")
 
 
-def named(sheet: Sheet, source: Table, key: str) -> list[str]:
+def named(sheet: Sheet, source: TableSettings, key: str) -> list[str]:
     """The columns that the setting `key` names."""
     return list(dict.fromkeys(sheet.find(name, f"data.{key}") for name in source.listed(key)))
 
@@ -77,7 +77,7 @@ def _warn_of_twins(texts: list[str], what: str, sheet: Sheet, findings: Findings
         )
 
 
-def read_classes(sheet: Sheet, name: str, source: Table, findings: Findings) -> np.ndarray:
+def read_classes(sheet: Sheet, name: str, source: TableSettings, findings: Findings) -> np.ndarray:
     """Each row's class: an integer where it spells one, None where it is missing, and else text."""
     texts, codes = distinct(sheet.text(name))
     markers = (MISSING - {"none"}) | {marker.casefold() for marker in source.listed("missing")}  # "none" is a class

@@ -14,8 +14,8 @@ from pyarrow import csv as arrow_csv
 
 from seqexp.data.files import read_utf8
 from seqexp.data.sources.table.layout import SPACES, Layout, detect, is_comment, is_value, parse
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, quoted
-from seqexp.data.sources.table.source import Table
 from seqexp.errors import UserError
 
 _HEAD, _TAIL = 300, 30  # the lines that are searched for the header, and for a footer
@@ -23,7 +23,7 @@ _MOST_COLUMNS = 20_000
 _BLOCK = 1 << 16
 
 
-def read_delimited(file: Path, source: Table, wanted: list[str], findings: Findings) -> Sheet:
+def read_delimited(file: Path, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     """`wanted` are names that the header should hold."""
     name, raw = str(file), read_utf8(file, source.encoding, findings.notes)
     head = list(islice(io.BytesIO(raw), _HEAD + (source.header or 0)))

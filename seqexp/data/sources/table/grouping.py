@@ -9,8 +9,8 @@ import numpy as np
 
 from seqexp.data.files import check_size
 from seqexp.data.sources.table.columns import named, read_ids
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet
-from seqexp.data.sources.table.source import Table
 from seqexp.data.sources.table.times import DAY, parse_span, read_times, show_span, show_time, ticks
 from seqexp.errors import UserError
 
@@ -65,7 +65,7 @@ class Grouping:
         return np.flatnonzero(rows)
 
 
-def group(sheet: Sheet, source: Table, findings: Findings) -> Grouping:
+def group(sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
     ids, codes = read_ids(sheet, named(sheet, source, "id"), findings)
     order = np.argsort(codes, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(ids)))]
@@ -102,7 +102,7 @@ def group(sheet: Sheet, source: Table, findings: Findings) -> Grouping:
 
 
 def _regularity(
-    distances: np.ndarray, times: np.ndarray, name: str, source: Table, findings: Findings
+    distances: np.ndarray, times: np.ndarray, name: str, source: TableSettings, findings: Findings
 ) -> dict[str, Any]:
     moving = distances[distances > 0]
     usual = np.quantile(moving, 0.5, method="lower") if len(moving) else 0
@@ -131,7 +131,7 @@ def _regularity(
     return facts
 
 
-def _on_grid(rows: Grouping, times: np.ndarray, sheet: Sheet, source: Table, findings: Findings) -> Grouping:
+def _on_grid(rows: Grouping, times: np.ndarray, sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
     assert source.interval is not None
     name, width = sheet.name, len(sheet.columns)
     interval = parse_span(source.interval, "data.interval", times)
@@ -164,7 +164,7 @@ def _on_grid(rows: Grouping, times: np.ndarray, sheet: Sheet, source: Table, fin
 
 
 def _report_grid(
-    cells: np.ndarray, order: np.ndarray, times: np.ndarray, sheet: Sheet, source: Table, findings: Findings
+    cells: np.ndarray, order: np.ndarray, times: np.ndarray, sheet: Sheet, source: TableSettings, findings: Findings
 ) -> None:
     """Say how many steps have no row. If most have none, a stray time or too fine an interval is the likely cause."""
     jumps = np.diff(cells)

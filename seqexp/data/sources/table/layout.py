@@ -14,8 +14,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from seqexp.data.sources.table.numbers import MISSING
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import fold
-from seqexp.data.sources.table.source import Table
 from seqexp.errors import UserError
 
 SPACES = " "
@@ -76,7 +76,7 @@ class Layout:
 
     separator: str
     lines: list[str]
-    source: Table
+    source: TableSettings
     wanted: set[str]
     """Folded names that the header is known to hold."""
 
@@ -242,7 +242,7 @@ class Layout:
         return numbers == list(range(len(numbers))) and fractions and len(numbers) >= len(cells) - (not cells[0])
 
 
-def detect(name: str, lines: list[str], source: Table, wanted: list[str]) -> Layout:
+def detect(name: str, lines: list[str], source: TableSettings, wanted: list[str]) -> Layout:
     """The layout of the text that begins with `lines`."""
     folded = {fold(title) for title in wanted if not is_value(title)}
     layout = _best(name, lines, source, folded)
@@ -251,7 +251,7 @@ def detect(name: str, lines: list[str], source: Table, wanted: list[str]) -> Lay
     return layout
 
 
-def _best(name: str, lines: list[str], source: Table, wanted: set[str]) -> Layout:
+def _best(name: str, lines: list[str], source: TableSettings, wanted: set[str]) -> Layout:
     if source.separator is not None:
         separator = _SPELLED.get(source.separator, source.separator)
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':

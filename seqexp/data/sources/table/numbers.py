@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, quoted
-from seqexp.data.sources.table.source import Table
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "nat"})
 _LARGEST = 1e100  # the squares of larger numbers would overflow in scaling
@@ -54,7 +54,7 @@ def is_typed_number(cells: Cells) -> bool:
 class Numbers:
     """Reads the numbers of one sheet."""
 
-    def __init__(self, sheet: Sheet, source: Table, findings: Findings) -> None:
+    def __init__(self, sheet: Sheet, source: TableSettings, findings: Findings) -> None:
         self.sheet, self.source, self.findings = sheet, source, findings
         self.grouped: list[str] = []  # the cells with a thousands mark, in the column read last
         self.markers = MISSING | {marker.strip().casefold() for marker in source.listed("missing")}

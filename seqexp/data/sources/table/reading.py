@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from seqexp.data.files import check_size, existing_file
 from seqexp.data.sources.table.delimited import read_delimited
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, listing, natural, quoted
-from seqexp.data.sources.table.source import Table
 from seqexp.errors import UserError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".log", ".parquet"
 _MOST_NOTES = 5
 
 
-def read_sheet(place: Any, key: str, source: Table, wanted: list[str], findings: Findings) -> Sheet:
+def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     """All the rows of `place`, which the setting `key` gave. `wanted` are names that a header should hold."""
     if place is not None and not isinstance(place, str | os.PathLike):
         return _from_frame(place, f"{key.removeprefix('data.')} DataFrame")
@@ -57,7 +57,7 @@ def _files(place: Any, key: str, findings: Findings) -> list[Path]:
     return files
 
 
-def _read_file(file: Path, source: Table, wanted: list[str], findings: Findings) -> Sheet:
+def _read_file(file: Path, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     with file.open("rb") as opened:
         magic = opened.read(5)
     if file.suffix.lower() in (".parquet", ".pq") or (magic.startswith(b"PAR1") and magic[4:] < b" "):

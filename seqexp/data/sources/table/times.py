@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -11,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.data.sources.table.numbers import Numbers, is_typed_number
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, distinct, quoted
-from seqexp.data.sources.table.source import Table
 from seqexp.errors import UserError
 
 SECOND, DAY = 10**6, 86_400 * 10**6
@@ -40,7 +41,7 @@ _UNIT_WORDS = {"sec": "s", "second": "s", "minute": "min", "hr": "h", "hour": "h
 _CURE = "Correct it, or give the format, as in data.time_format='%d/%m/%Y %H:%M'."
 
 
-def read_times(sheet: Sheet, names: list[str], source: Table, findings: Findings) -> np.ndarray:
+def read_times(sheet: Sheet, names: list[str], source: TableSettings, findings: Findings) -> np.ndarray:
     """The time of each row, from one column or from several that are joined by spaces."""
     cells, name, pattern = sheet.columns[names[0]], names[0], source.time_format
     for one in names:
@@ -111,7 +112,7 @@ def _empty(sheet: Sheet, row: int, name: str) -> UserError:
     return sheet.fault(row, name, "the time is missing. Fill it in, or remove the row.")
 
 
-def _holds_counts(sheet: Sheet, name: str, source: Table) -> bool:
+def _holds_counts(sheet: Sheet, name: str, source: TableSettings) -> bool:
     """Whether the times are plain numbers, and not dates such as 20240131."""
     cells = sheet.columns[name] if is_typed_number(sheet.columns[name]) else sheet.text(name)
     sample = pa.chunked_array(cells[:100].chunks + cells[-100:].chunks).cast(pa.string())
@@ -121,8 +122,8 @@ def _holds_counts(sheet: Sheet, name: str, source: Table) -> bool:
     return is_typed_number(cells) or Numbers(sheet, source, Findings()).kind(name, first_rows) == "numbers"
 
 
-def _counts(sheet: Sheet, name: str, source: Table, findings: Findings) -> np.ndarray:
-    values = Numbers(sheet, Table(decimal=source.decimal), findings).read(name)
+def _counts(sheet: Sheet, name: str, source: TableSettings, findings: Findings) -> np.ndarray:
+    values = Numbers(sheet, replace(source, missing=None), findings).read(name)
     if np.isnan(values).any():
         raise _empty(sheet, int(np.isnan(values).argmax()), name)
     if np.any(values % 1) or np.abs(values).max() > 4e18:
@@ -179,7 +180,7 @@ def _by_format(sheet: Sheet, name: str, cells: Cells, pattern: str) -> np.ndarra
     raise sheet.fault(row, name, f"{quoted(cells[row])} does not fit data.time_format={pattern}. Correct one of them.")
 
 
-def _by_shape(sheet: Sheet, name: str, cells: Cells, source: Table, findings: Findings) -> np.ndarray:
+def _by_shape(sheet: Sheet, name: str, cells: Cells, source: TableSettings, findings: Findings) -> np.ndarray:
     """Dates and times of day are parsed apart, for even a long table has few different ones of each."""
     texts, codes = distinct(pc.utf8_trim_whitespace(cells))
     parts = pc.extract_regex(pc.replace_substring_regex(texts, r"[\pZ\s]+", " "), _DATE_AND_CLOCK)
@@ -257,7 +258,7 @@ def _choose(
     name: str,
     cells: Cells,
     codes: np.ndarray,
-    source: Table,
+    source: TableSettings,
     findings: Findings,
 ) -> str:
     """One of the orders that fit. A guess is made only if it changes no step, and is never silent."""

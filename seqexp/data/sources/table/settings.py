@@ -1,0 +1,36 @@
+"""The keys of `data=table`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from seqexp.base.bounds import Whole
+from seqexp.data.source import Source
+
+Columns = str | int | list[str | int] | None
+"""Each by its name, or by its place counted from 0."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings(Source):
+    """What the user said about a table, for every stage of the reader. docs/config.md describes each key."""
+
+    id: Columns = None
+    time: Columns = None
+    time_format: str | None = None
+    features: Columns = None
+    target: Columns = None
+    missing: str | int | float | list[str | int | float] | None = None
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    header: Whole | None = None
+    interval: str | int | float | None = None
+    max_gap: str | int | float | None = None
+    split: Literal["auto", "time", "sequence"] = "auto"
+
+    def listed(self, key: str) -> list[str]:
+        """A setting that may be one value or a list, as a list of text."""
+        value = getattr(self, key)
+        return [] if value is None else [str(one) for one in (value if isinstance(value, list | tuple) else [value])]
