@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 import seqexp
-from seqexp.runs.saved import CONFIG, FORMAT, MANIFEST
+from seqexp.runs.format import CONFIG, FORMAT, MANIFEST
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / f"format_{FORMAT}"
 TINY = ["model.hidden=4", "batching.size=2", "batching.window=4", "optim.lr=0.03", "tracking.figures=false"]

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from seqexp.base.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from seqexp.api import analyze_run, describe_data, fit, load
 
-__version__ = "0.1.0"
 __all__ = ["analyze_run", "describe_data", "fit", "load"]
 
 

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from seqexp.base import atomic
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.errors import RunError, UserError
@@ -55,10 +56,7 @@ def compare(invocation: Invocation) -> None:
     assert invocation.output
     path, run = invocation.output / REPORT, compared.best.run
     page = report.page(compared, f"Sweep {sweep}" if sweep else f"{len(records)} runs compared")
-    try:
-        path.write_text(page, "utf-8")
-    except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    atomic.write_text(path, page)
     log.info(f"Report: {path}")
     try:
         run.add_file(REPORT, path)

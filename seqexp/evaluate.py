@@ -15,7 +15,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from seqexp.base.messages import log
-from seqexp.cli import Invocation, run_command, terminal
+from seqexp.cli import Invocation, run_command
+from seqexp.experiment.display import show_metrics
 
 
 def evaluate(invocation: Invocation) -> None:
@@ -25,7 +26,7 @@ def evaluate(invocation: Invocation) -> None:
     saved, request = open_run(Evaluation, invocation.values)
     metrics, logged_as = score_again(saved, request, invocation.choices.get("carry"))
     invocation.write_result({"run_id": saved.run.id, "metrics": metrics})
-    terminal.show_metrics(metrics)
+    show_metrics(metrics)
     log.info(f"Logged to run {saved.run.id} under {logged_as}/.")
 
 

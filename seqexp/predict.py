@@ -13,10 +13,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from seqexp.base import plain_text
 from seqexp.base.bounds import Whole
 from seqexp.base.messages import log
 from seqexp.base.plain_text import aligned
-from seqexp.cli import Invocation, run_command, terminal
+from seqexp.cli import Invocation, run_command
 from seqexp.runs.saved import RunRequest, open_run
 
 
@@ -49,7 +50,7 @@ def predict(invocation: Invocation) -> None:
 
 def _listing(records: list[dict[str, Any]]) -> str:
     def shown(name: str, value: Any) -> str:
-        return terminal.number(value) if name in ("prediction", "actual", "score") else str(value)
+        return plain_text.number(value) if name in ("prediction", "actual", "score") else str(value)
 
     return "\n".join(aligned([list(records[0]), *([shown(*item) for item in one.items()] for one in records)]))
 

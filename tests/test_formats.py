@@ -8,7 +8,8 @@ import pytest
 
 from seqexp.cli import compose
 from seqexp.config.run_config import flatten
-from seqexp.runs.saved import FORMAT, Saved
+from seqexp.runs.format import FORMAT
+from seqexp.runs.saved import Saved
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from seqexp.base.messages import log
-from seqexp.base.plain_text import MAX_ROWS, aligned, printable
-from seqexp.cli.terminal import number
+from seqexp.base.plain_text import MAX_ROWS, aligned, number, printable
 from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.data.summary import summarise

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from seqexp.analysis.explorer import explorer_page
 from seqexp.analysis.findings import Findings
-from seqexp.base.plain_text import aligned, printable
-from seqexp.cli.terminal import number
+from seqexp.base.plain_text import aligned, number, printable
 from seqexp.errors import RunError
 from seqexp.inference.spreadsheet import write_csv
 from seqexp.inference.trained import TrainedModel

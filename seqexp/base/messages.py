@@ -1,5 +1,28 @@
 """The logger through which every part speaks to the user. Commands show its notes; libraries see its warnings."""
 
 import logging
+import os
+import sys
+
+from seqexp.base.passwords import redact
 
 log = logging.getLogger("seqexp")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        # Looked up each time: a progress bar swaps the streams, to keep lines above itself.
+        stream = sys.stderr if warning else sys.stdout
+        try:
+            print(("warning: " if warning else "") + redact(record.getMessage()), file=stream, flush=True)
+        except BrokenPipeError:  # the reader has left, as `head` does, which is no reason to fail
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def log_to_terminal() -> None:
+    """Show notes on standard output and warnings on standard error."""
+    if not any(isinstance(handler, _Handler) for handler in log.handlers):
+        log.addHandler(_Handler())
+        log.setLevel(logging.INFO)
+        log.propagate = False

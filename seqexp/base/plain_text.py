@@ -19,3 +19,8 @@ def aligned(rows: list[list[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
         yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+
+
+def number(value: float) -> str:
+    """Format a metric for people: five significant digits, and no exponent below a billion."""
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e9 else f"{value:,.5g}"

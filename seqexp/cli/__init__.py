@@ -1,4 +1,4 @@
-"""The command line: parsing, Hydra's entry, and the terminal."""
+"""The command line: parsing, Hydra's entry, and the exit status."""
 
 from seqexp.cli.command import report, run_command
 from seqexp.config.composing import compose

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from seqexp.base import interrupts
-from seqexp.cli import terminal
+from seqexp.base.messages import log_to_terminal
+from seqexp.base.passwords import redact
 from seqexp.config.composing import hydra_errors, invocation_of, prepare_folders
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
 from seqexp.errors import RunError, UserError, traceback_of
-from seqexp.tracking.settings import redact
 
 if TYPE_CHECKING:
     from seqexp.sweeps.multirun import Multirun
@@ -36,7 +36,7 @@ def run_command(
     if {"-h", "--help"} & set(arguments):
         print((help_text or "").strip())
         sys.exit(0)
-    terminal.speak()
+    log_to_terminal()
     try:
         with interrupts.handled():
             _run_hydra(name, main, sweep, arguments)

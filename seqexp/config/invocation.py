@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqexp.errors import RunError
+from seqexp.base import atomic
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,8 @@ class Invocation:
 
 
 def write_result(folder: Path, result: dict[str, Any]) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "result.json").write_text(json.dumps(_finite(result), indent=2) + "\n")
-    except OSError as error:
-        raise RunError(f"Cannot write {folder / 'result.json'}: {error.strerror}.") from None
+    """Write a command's `result.json` into `folder`."""
+    atomic.write_text(folder / "result.json", json.dumps(_finite(result), indent=2) + "\n")
 
 
 def _finite(value: Any) -> Any:

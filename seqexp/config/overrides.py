@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from seqexp.tracking.settings import stash_password
+from seqexp.base.passwords import stash_password
 
 _AS_TYPED = re.compile(
     r"run|resume|init_from|input|output|prompt|sweep|metric|hydra\.(run|sweep)\.dir"

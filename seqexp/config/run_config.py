@@ -13,6 +13,7 @@ from annotated_types import Lt
 
 from seqexp.base.bounds import Whole
 from seqexp.base.garbage import import_quickly
+from seqexp.base.passwords import redact
 from seqexp.config.components import component, own_targets, target_of, typed
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
@@ -22,7 +23,7 @@ from seqexp.data.source import Source
 from seqexp.data.tasks import Task
 from seqexp.errors import UserError
 from seqexp.nn.settings import ModelSettings
-from seqexp.tracking.settings import TrackingSettings, redact
+from seqexp.tracking.settings import TrackingSettings
 from seqexp.training.optim import Optim
 from seqexp.training.settings import TrainerSettings
 

@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING, Any
 from seqexp.base import interrupts
 from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
-from seqexp.cli import terminal
 from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError
+from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Illustrator
 from seqexp.experiment.finishing import hand_over, score_test
 from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
 from seqexp.experiment.resuming import check_limits, data_is_the_same, last_checkpoint, resumed_config, rewind
-from seqexp.runs import saved as stored
-from seqexp.runs.saved import Manifest, Saved
+from seqexp.runs.format import BEST, FORMAT, LAST, Manifest
+from seqexp.runs.saved import Saved
+from seqexp.runs.writing import write_checkpoint, write_description, write_weights
 from seqexp.tracking.claim import claim
+from seqexp.tracking.outbox import StoreLost
 from seqexp.tracking.provenance import provenance
-from seqexp.tracking.run import Run, StoreLost
+from seqexp.tracking.run import Run
 from seqexp.tracking.store import TRAINING_TAG, Store
 from seqexp.training.machine import choose_precision
 from seqexp.training.metrics import Metrics, is_better, overall, prefixed
@@ -77,7 +79,7 @@ def train(config: Config, launch: Launch) -> Result:
 def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
     config.check()
     encoding, weights = first_weights(config)
-    tags = {TRAINING_TAG: str(stored.FORMAT), **launch.tags}
+    tags = {TRAINING_TAG: str(FORMAT), **launch.tags}
     tags |= provenance(shlex.join(["python", "-m", "seqexp.train", *launch.overrides]))
     tags |= {"sweep": config.tracking.sweep} if config.tracking.sweep else {}
     try:
@@ -173,7 +175,9 @@ class Experiment:
             self.run.set_status("FINISHED")
         except BaseException as error:
             return self._stop(error)
-        terminal.show_results(metrics, self.run.id, self.store.how_to_see(self.run.record.info.experiment_id))
+        show_metrics(metrics)
+        how = self.store.how_to_see(self.run.record.info.experiment_id)
+        log.info(f"Run {self.run.id} has finished. To see it in MLflow: {how}")
         return Result(self.run.id, "FINISHED", metrics)
 
     def no_longer_exact(self, reason: str) -> None:
@@ -182,7 +186,7 @@ class Experiment:
 
     def _open(self) -> None:
         run, loop = self.run, self.loop
-        stored.write_description(run, self.config, self.manifest)
+        write_description(run, self.config, self.manifest)
         for key, value in self.machine.items():
             run.set_tag(key, value)
         if not self.kept:
@@ -196,7 +200,7 @@ class Experiment:
     def _train(self) -> bool:
         """Returns whether the run was pruned."""
         loop, limits = self.loop, self.config.trainer
-        with terminal.TrainingDisplay(loop) as display, closing(loop.reports()) as reports:
+        with TrainingDisplay(loop) as display, closing(loop.reports()) as reports:
             for report in reports:
                 step = loop.progress.step
                 self.run.log_metrics(report.curves, step)
@@ -226,8 +230,8 @@ class Experiment:
             run.log_metrics(prefixed("valid", overall(now)), at.step)
             if not now or is_better(now, best, loop.encoding.headline):
                 best, best_step, weights = now, at.step, current
-        stored.write_weights(run, stored.LAST, loop.model.get_weights())
-        stored.write_weights(run, stored.BEST, weights)
+        write_weights(run, LAST, loop.model.get_weights())
+        write_weights(run, BEST, weights)
         train = prefixed("train", loop.train_metrics())
         closing_points = {"train/targets": train.get("train/targets", 0), "speed/training_seconds": at.seconds}
         if best:
@@ -249,9 +253,9 @@ class Experiment:
     def _save(self) -> None:
         checkpoint = self.loop.checkpoint()
         # Points that the store has not taken yet travel in the checkpoint, so that no ending loses them.
-        record = checkpoint.record | {"format": stored.FORMAT, "machine": self.machine, "unsent": self.run.unsent}
+        record = checkpoint.record | {"format": FORMAT, "machine": self.machine, "unsent": self.run.outbox.points}
         checkpoint = replace(checkpoint, record=record)
-        self.kept = stored.write_checkpoint(self.run, checkpoint, self.loop.progress.step, self.kept)
+        self.kept = write_checkpoint(self.run, checkpoint, self.loop.progress.step, self.kept)
         self.saved_at = time.monotonic()
 
     def _stop(self, error: BaseException) -> Result:

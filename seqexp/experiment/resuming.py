@@ -11,7 +11,8 @@ from seqexp.config.run_config import GROUPS, LATER_KEYS, Config, flatten
 from seqexp.data.sources.generator import Generator
 from seqexp.errors import UserError
 from seqexp.experiment.preparation import Prepared
-from seqexp.runs.saved import CHECKPOINTS, Saved, checkpoints
+from seqexp.runs.format import CHECKPOINTS
+from seqexp.runs.saved import Saved, checkpoints
 from seqexp.tracking.run import Run
 from seqexp.training.checkpoint import Checkpoint
 from seqexp.training.progress import Progress
@@ -87,6 +88,8 @@ def rewind(saved: Saved, config: Config, checkpoint: Checkpoint | None, kept: li
         run.log_parameters(config.parameters())
     for damaged in set(run.names(CHECKPOINTS)) - set(kept):
         run.remove(damaged)
+    for half_written in (run.folder / CHECKPOINTS).glob(".*.partial"):
+        half_written.unlink()
     step, unsent = (checkpoint.record["progress"]["step"], checkpoint.record["unsent"]) if checkpoint else (0, [])
     run.continue_from(step, [tuple(point) for point in unsent])
     if (limits.epochs, limits.max_steps) != (before.epochs, before.max_steps):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from seqexp import __version__
 from seqexp.base.messages import log
+from seqexp.base.version import __version__
 from seqexp.config.components import own_targets, target_of
 from seqexp.data.carry import Random, Stateful
 from seqexp.errors import UserError

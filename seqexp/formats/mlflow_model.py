@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from seqexp import __version__
+from seqexp.base.version import __version__
 from seqexp.config.run_config import Config
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.table import Table
@@ -22,7 +22,7 @@ from seqexp.errors import UserError
 from seqexp.inference import spread
 from seqexp.inference.inputs import table_settings
 from seqexp.inference.trained import TrainedModel
-from seqexp.runs import saved
+from seqexp.runs.format import BEST, CONFIG, MANIFEST
 from seqexp.tracking.run import Run
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def write_model(run: Run, config: Config, encoding: Encoding) -> None:
     import mlflow
     from mlflow.models import Model
 
-    for name in (saved.CONFIG, saved.MANIFEST, saved.BEST, *([spread.FILE] if encoding.target_scale else [])):
+    for name in (CONFIG, MANIFEST, BEST, *([spread.FILE] if encoding.target_scale else [])):
         run.add_file(f"{FOLDER}/{DATA}/{name}", run.folder / name)
     python, needs = platform.python_version(), [f"seqexp=={__version__}", f"mlflow=={mlflow.__version__}"]
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}

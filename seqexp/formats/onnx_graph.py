@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqexp import __version__
+from seqexp.base.version import __version__
 from seqexp.errors import UserError
 from seqexp.formats.signature import Exported, state_names
 from seqexp.formats.vendor_weights import Arrays, reorder

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from seqexp.base import atomic
 from seqexp.errors import UserError
 
 if TYPE_CHECKING:
@@ -24,20 +25,14 @@ def as_text(cell: Any) -> Any:
 
 def write_csv(path: Path, frames: Iterable[DataFrame]) -> int:
     """The frames one below another. The file appears whole or not at all. Returns its rows."""
-    partial, rows = path.with_name(f".{path.name}.{os.getpid()}.partial"), 0
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            for number, frame in enumerate(frames):
-                # With \r\n for a line end, a cell that holds either character is quoted.
-                _guarded(frame).to_csv(file, header=not number, index=False, lineterminator="\r\n")
-                rows += len(frame)
-        partial.replace(path)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Make room, or choose another place.") from None
-    finally:
-        if os.path.exists(partial):
-            partial.unlink()
+    rows = 0
+    with atomic.writing(path, UserError) as file:
+        for number, frame in enumerate(frames):
+            # With \r\n for a line end, a cell that holds either character is quoted.
+            _guarded(frame).to_csv(
+                file, mode="wb", header=not number, index=False, lineterminator="\r\n", errors="backslashreplace"
+            )
+            rows += len(frame)
     return rows
 
 

@@ -1,10 +1,10 @@
-"""What a run stores, and the one way to open it again. docs/formats.md describes the files."""
+"""Open a stored run. Without `trust`, that imports no code but ours."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,54 +17,15 @@ from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.dataset import Sequence, checksum
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
+from seqexp.runs.format import BEST, CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
-from seqexp.training.checkpoint import Arrays, Checkpoint, Damaged, read_arrays, write_arrays
+from seqexp.training.checkpoint import Arrays, Checkpoint, Damaged, read_arrays
 
 if TYPE_CHECKING:
     from seqexp.nn.model import Model
     from seqexp.training.scoring import Scorer
-
-FORMAT = 1
-CONFIG, MANIFEST = "config.yaml", "run.json"
-BEST, LAST = "weights/best.npz", "weights/last.npz"
-CHECKPOINTS = "checkpoints"
-KEPT_CHECKPOINTS = 2
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    """What a run knows beside its config."""
-
-    format: int = FORMAT
-    encoding: dict[str, Any]
-    choices: dict[str, str]
-    checksums: dict[str, str]
-    """Of each split of the data."""
-    code_folders: list[str] = field(default_factory=list)
-    """Where the user's own modules were found."""
-
-
-def write_description(run: Run, config: Config, manifest: Manifest) -> None:
-    run.write_text(CONFIG, yaml.safe_dump(config.to_store(), sort_keys=False, allow_unicode=True))
-    run.write_text(MANIFEST, json.dumps(asdict(manifest)))
-
-
-def write_weights(run: Run, name: str, weights: Arrays) -> None:
-    with run.writing(name) as file:
-        write_arrays(file, weights)
-
-
-def write_checkpoint(run: Run, checkpoint: Checkpoint, step: int, kept: list[str]) -> list[str]:
-    """Write it, and drop the oldest of `kept`. Returns the checkpoints that the run has now."""
-    name = f"{CHECKPOINTS}/step-{step:09d}.npz"
-    with run.writing(name) as file:
-        checkpoint.write(file)
-    kept = [*(other for other in kept if other != name), name]
-    for old in kept[:-KEPT_CHECKPOINTS]:
-        run.remove(old)
-    return kept[-KEPT_CHECKPOINTS:]
 
 
 def checkpoints(run: Run) -> Iterator[tuple[str, Checkpoint]]:

@@ -18,7 +18,7 @@ import yaml
 from seqexp.config.components import unknown_key
 from seqexp.config.run_config import GROUPS, LATER_KEYS
 from seqexp.errors import UserError
-from seqexp.runs.saved import CONFIG
+from seqexp.runs.format import CONFIG
 from seqexp.sweeps.space import bare
 from seqexp.sweeps.trial import WITHOUT_EFFECT
 from seqexp.tracking.records import Record

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from seqexp.base import atomic
 from seqexp.base.messages import log
 from seqexp.config.components import options
 from seqexp.config.run_config import GROUPS
@@ -71,12 +72,8 @@ def _write_winner(sweep: Sweep, trial: Trial, record: Record) -> str:
     body = {"defaults": [{f"override /{group}": option} for group, option in choices.items()]} | _changes(values, usual)
     about = " ".join(f"The winner of sweep {sweep.name}: run {record.id}.".split())
     files["exp/winner.yaml"] = f"# @package _global_\n# {about}\n{_yaml(body)}"
-    try:
-        for name, text in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, "utf-8")
-    except OSError as error:
-        raise RunError(f"Cannot write the winner to {folder}: {error.strerror}.") from None
+    for name, text in files.items():
+        atomic.write_text(folder / name, text)
     theirs = sweep.multirun.code_folders[1:] if config.names_foreign_code() else ()
     modules = "".join(f"PYTHONPATH={shlex.quote(path)} " for path in theirs)
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import gc
 import json
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from seqexp.base.messages import log
+from seqexp.base.passwords import redact
+from seqexp.base.retry import Retry
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, UserError, traceback_of
 from seqexp.experiment import lifecycle as experiment
 from seqexp.experiment.preparation import first_weights, prepared
-from seqexp.runs.saved import MANIFEST
+from seqexp.runs.format import MANIFEST
 from seqexp.sweeps.space import SearchSettings
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.claim import BEAT_SECONDS, SILENT_SECONDS, claim
 from seqexp.tracking.records import DRAWN_TAG, TRIAL_TAG, Record, sweep_records
-from seqexp.tracking.settings import redact
 from seqexp.tracking.store import Store
 from seqexp.training.machine import check_memory
 
@@ -129,18 +129,10 @@ def _train(job: Job) -> BaseException | None:
 
 def _wait_until_free(record: Record) -> None:
     """A run that was killed on another machine counts as held until its heartbeat has been silent for a while."""
-    deadline, told = time.monotonic() + SILENT_SECONDS + BEAT_SECONDS, False
-    while True:
-        try:
-            with claim(record.run):
-                return
-        except UserError:
-            if time.monotonic() > deadline:
-                raise
-            if not told:
-                log.warning(f"Run {record.id} is held by another process. Waiting up to a minute for it to end.")
-            told = True
-            time.sleep(1)
+    warning = f"Run {record.id} is held by another process. Waiting up to a minute for it to end."
+    with ExitStack() as held:
+        retry = Retry(SILENT_SECONDS + BEAT_SECONDS, lambda _: warning, transient=UserError)
+        retry(lambda: held.enter_context(claim(record.run)))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from seqexp.base.messages import log
-from seqexp.cli.terminal import number
+from seqexp.base.plain_text import number
 from seqexp.config.components import options
 from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group, direction
 from seqexp.sweeps.trial import describe, spell

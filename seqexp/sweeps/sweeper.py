@@ -12,19 +12,20 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
+from seqexp.base import plain_text
 from seqexp.base.garbage import only_new_objects
 from seqexp.base.messages import log
-from seqexp.cli import terminal
+from seqexp.base.passwords import stash_password
 from seqexp.config.overrides import retyped
 from seqexp.errors import RunError, SourceFailed, UserError
-from seqexp.runs.saved import FORMAT
+from seqexp.runs.format import FORMAT
 from seqexp.sweeps import job as jobs
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
 from seqexp.sweeps.trial import Trial, describe
 from seqexp.sweeps.workers import Workers, start_workers
-from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, Record, patiently, sweep_records
-from seqexp.tracking.settings import stash_password
+from seqexp.tracking.outbox import outage_retry
+from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, Record, sweep_records
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
 
 
@@ -46,6 +47,7 @@ class Sweep:
         self.records: dict[str, Record] = {}
         """By the trial's key."""
         self.running: dict[Future[Any], Trial] = {}
+        self.retry = outage_retry(self.tracking.outage_seconds)
         self.begun = False
 
     def run(self) -> None:
@@ -109,7 +111,7 @@ class Sweep:
         if trial.key not in self.records and not interrupted:
             job = self._job(trial)
             tags = {TRAINING_TAG: str(FORMAT), "sweep": self.name} | job.tags
-            self.records[trial.key] = Record(patiently(self.store, lambda: self.store.start(job.config.run_name, tags)))
+            self.records[trial.key] = Record(self.retry(lambda: self.store.start(job.config.run_name, tags)))
             self.records[trial.key].run.log_parameters(job.config.parameters())
             death = RunError(problem)
         if (record := self.records.get(trial.key)) is None:
@@ -125,7 +127,7 @@ class Sweep:
             log.warning(f"{self._label(trial)} " + ("was interrupted." if interrupted else f"failed: {problem}"))
             return
         score = record.score(record.objective)
-        scored = "" if score is None else f": {record.objective} {terminal.number(score)}"
+        scored = "" if score is None else f": {record.objective} {plain_text.number(score)}"
         log.info(f"{self._label(trial)} {'was pruned' if record.pruned else 'has finished'}{scored}.\n")
 
     def _stop(self, pool: Workers) -> None:
@@ -136,6 +138,7 @@ class Sweep:
                 wait(self.running)
             pool.close()
         self.store.settings = replace(self.store.settings, outage_seconds=2)
+        self.retry = outage_retry(2)
         with suppress(RunError, KeyboardInterrupt):
             self._look_up()
             for trial in self.running.values():
@@ -145,7 +148,7 @@ class Sweep:
         log.warning(f"To go on with the sweep, give the same command with {shlex.quote(f'tracking.sweep={self.name}')}")
 
     def _look_up(self, key: str | None = None) -> None:
-        found = patiently(self.store, lambda: sweep_records(self.store, self.name, key, self.experiment_id))
+        found = self.retry(lambda: sweep_records(self.store, self.name, key, self.experiment_id))
         self.records.pop(key or "", None)
         self.records |= {record.tags[TRIAL_TAG]: record for record in found if TRIAL_TAG in record.tags}
 

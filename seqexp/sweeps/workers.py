@@ -24,11 +24,10 @@ import psutil
 
 from seqexp.base import interrupts
 from seqexp.base.machine import usable_cores
-from seqexp.base.messages import log
-from seqexp.cli import terminal
+from seqexp.base.messages import log, log_to_terminal
+from seqexp.base.passwords import PASSWORD_VARIABLE
 from seqexp.config.components import find_modules_in, typed
 from seqexp.errors import RunError, UserError
-from seqexp.tracking.settings import PASSWORD_VARIABLE
 from seqexp.tracking.store import Store
 
 _THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -165,7 +164,7 @@ def _watch(lifeline: Any, driver: psutil.Process) -> None:
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Side by side, trials keep their progress to themselves, and the driver says when each starts and ends."""
-    terminal.speak()
+    log_to_terminal()
     log.setLevel(logging.WARNING)
     with interrupts.handled():
         _busy.set()

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
-from seqexp import __version__
+from seqexp.base.version import __version__
 
 _LIBRARIES = ("tensorflow", "numpy", "hydra-core", "mlflow")
 

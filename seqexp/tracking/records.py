@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
-from seqexp.errors import RunError
-from seqexp.tracking.run import Run, StoreLost, reason_of
+from seqexp.tracking.run import Run
 from seqexp.tracking.server import HOST, USUAL_PORT
 from seqexp.tracking.store import Store, charts_link
-
-T = TypeVar("T")
 
 TRIAL_TAG = "seqexp.trial"
 """A digest of the trial's config."""
@@ -98,21 +93,6 @@ def how_to_see(store: Store, sweep: str, experiment_id: str) -> str:
     server = store.uri if store.is_server else f"http://{HOST}:{USUAL_PORT}"
     link = f"{charts_link(server, experiment_id)}&searchFilter={quote(_named(sweep))}"
     return link if store.is_server else f"start {store.how_to_see(experiment_id)} and open\n  {link}"
-
-
-def patiently(store: Store, ask: Callable[[], T]) -> T:
-    """`ask()`, again and again through an outage of up to `tracking.outage_seconds`."""
-    deadline = time.monotonic() + store.settings.outage_seconds
-    while True:
-        try:
-            return ask()
-        except RunError:
-            raise
-        except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
-            if time.monotonic() > deadline:
-                seconds = store.settings.outage_seconds
-                raise StoreLost(f"The tracking store was out for {seconds:g} s: {reason_of(error)}") from None
-            time.sleep(1)
 
 
 def _record(store: Store, found: Any) -> Record:

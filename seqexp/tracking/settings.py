@@ -1,17 +1,10 @@
-"""The `tracking` keys, and keeping a password in `tracking.uri` out of sight."""
+"""The `tracking` keys."""
 
 from __future__ import annotations
 
-import os
-import re
 from dataclasses import dataclass
 
 from seqexp.base.bounds import Positive
-
-PASSWORD_VARIABLE = "SEQEXP_TRACKING_PASSWORD"
-_HIDDEN = "***"
-# Up to the last @, for people type an @ or a / in a password as it is. A port and a path are no password.
-_PASSWORD = re.compile(r"(://[^/:\s]*:)(?!\d+/)(\S+)(?=@)|([?&;](?:password|passwd|pwd)=)([^&;\s'\"]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,22 +15,3 @@ class TrackingSettings:
     sweep: str | None = None
     figures: bool = True
     outage_seconds: Positive = 120.0
-
-
-def redact(text: str) -> str:
-    """`text` without the password of any URI in it."""
-    return _PASSWORD.sub(lambda found: (found[1] or found[3]) + _HIDDEN, text)
-
-
-def stash_password(uri: str) -> str:
-    """Move the password to the environment, so that the URI can be printed and stored. `with_password` undoes it."""
-    if (found := _PASSWORD.search(uri)) and (password := found[2] or found[4]) != _HIDDEN:
-        os.environ[PASSWORD_VARIABLE] = password
-    return redact(uri)
-
-
-def with_password(uri: str) -> str:
-    password = os.environ.get(PASSWORD_VARIABLE, _HIDDEN)
-    if "/" in password and f":{_HIDDEN}@" in uri:
-        password = password.replace("/", "%2F")
-    return uri.replace(_HIDDEN, password, 1)

@@ -17,9 +17,11 @@ from filelock import FileLock
 
 from seqexp.base.garbage import import_quickly
 from seqexp.base.messages import log
+from seqexp.base.passwords import redact, with_password
 from seqexp.errors import UserError
-from seqexp.tracking.run import Run, reason_of
-from seqexp.tracking.settings import TrackingSettings, redact, with_password
+from seqexp.tracking.outbox import reason_of
+from seqexp.tracking.run import Run
+from seqexp.tracking.settings import TrackingSettings
 
 TRAINING_TAG = "seqexp.format"
 """Every training run has it. Its value is the version of what the run stores."""

@@ -21,9 +21,7 @@ from tests.resume.runs import TEXT, TINY, checkpoints, essence, status
 ROOT = Path(__file__).parents[2]
 
 
-def test_an_exception_fails_the_run_and_a_damaged_checkpoint_gives_way_to_the_one_before(
-    here, straight, during_step
-):
+def test_an_exception_fails_the_run_and_a_damaged_checkpoint_gives_way_to_the_one_before(here, straight, during_step):
     during_step[115] = lambda: 1 / 0
     failed = here.train(*TINY, status=1)
     assert status(here, failed) == "FAILED" and "ZeroDivisionError" in failed.err
@@ -124,7 +122,7 @@ def test_a_server_that_goes_away_loses_nothing_and_never_sees_its_password_store
 
     workspace.write("text.txt", TEXT)
     uri = f"tracking.uri={server.address.replace('://', '://me:s3cr%23t@')}"
-    monkeypatch.setattr("seqexp.tracking.run.SEND_SECONDS", 0)
+    monkeypatch.setattr("seqexp.tracking.outbox.SEND_SECONDS", 0)
     during_step[45] = server.close
     lost = workspace.train(*TINY, uri, "tracking.outage_seconds=0.001", status=1)
     assert "has taken nothing" in lost.err and f"resume={lost.run_id}" in lost.err and "Traceback" not in lost.err

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
+from seqexp.base.passwords import PASSWORD_VARIABLE, stash_password, with_password
 from seqexp.errors import UserError
-from seqexp.tracking.settings import PASSWORD_VARIABLE, TrackingSettings, stash_password, with_password
+from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
 
 ONE_RUN = """

@@ -1,9 +1,8 @@
-"""What the user sees: notes, progress and results. Text is shown as it is, never read as markup."""
+"""Show a run's progress and results. Text is shown as it is, never read as markup."""
 
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from seqexp.base.messages import log
-from seqexp.tracking.settings import redact
+from seqexp.base.plain_text import number
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -19,29 +18,6 @@ if TYPE_CHECKING:
     from seqexp.training.loop import Loop, Report
 
 _PLAIN_LINE_SECONDS = 30
-
-
-class _Handler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        # Looked up each time: a progress bar swaps the streams, to keep lines above itself.
-        stream = sys.stderr if warning else sys.stdout
-        try:
-            print(("warning: " if warning else "") + redact(record.getMessage()), file=stream, flush=True)
-        except BrokenPipeError:  # the reader has left, as `head` does, which is no reason to fail
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def speak() -> None:
-    """Show notes on standard output and warnings on standard error."""
-    if not any(isinstance(handler, _Handler) for handler in log.handlers):
-        log.addHandler(_Handler())
-        log.setLevel(logging.INFO)
-        log.propagate = False
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e9 else f"{value:,.5g}"
 
 
 def show_metrics(metrics: Mapping[str, float]) -> None:
@@ -57,11 +33,6 @@ def show_metrics(metrics: Mapping[str, float]) -> None:
     for name, row in table.items():
         lines.append(name.ljust(width) + "".join(f"{number(row[s]) if s in row else '':>12}" for s in splits))
     log.info("\n" + "\n".join(line.rstrip() for line in lines) + "\n")
-
-
-def show_results(metrics: Mapping[str, float], run_id: str, how_to_see: str) -> None:
-    show_metrics(metrics)
-    log.info(f"Run {run_id} has finished. To see it in MLflow: {how_to_see}")
 
 
 class TrainingDisplay:

@@ -1,0 +1,30 @@
+"""Keep a password in a URI out of messages, logs and stored configs."""
+
+from __future__ import annotations
+
+import os
+import re
+
+PASSWORD_VARIABLE = "SEQEXP_TRACKING_PASSWORD"
+_HIDDEN = "***"
+# Up to the last @, for people type an @ or a / in a password as it is. A port and a path are no password.
+_PASSWORD = re.compile(r"(://[^/:\s]*:)(?!\d+/)(\S+)(?=@)|([?&;](?:password|passwd|pwd)=)([^&;\s'\"]+)", re.IGNORECASE)
+
+
+def redact(text: str) -> str:
+    """`text` without the password of any URI in it."""
+    return _PASSWORD.sub(lambda found: (found[1] or found[3]) + _HIDDEN, text)
+
+
+def stash_password(uri: str) -> str:
+    """Move the password to the environment, so that the URI can be printed and stored. `with_password` undoes it."""
+    if (found := _PASSWORD.search(uri)) and (password := found[2] or found[4]) != _HIDDEN:
+        os.environ[PASSWORD_VARIABLE] = password
+    return redact(uri)
+
+
+def with_password(uri: str) -> str:
+    password = os.environ.get(PASSWORD_VARIABLE, _HIDDEN)
+    if "/" in password and f":{_HIDDEN}@" in uri:
+        password = password.replace("/", "%2F")
+    return uri.replace(_HIDDEN, password, 1)

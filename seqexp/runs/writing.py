@@ -1,0 +1,34 @@
+"""Write a run's config, manifest, weights and checkpoints."""
+
+import json
+from dataclasses import asdict
+
+import yaml
+
+from seqexp.config.run_config import Config
+from seqexp.runs.format import CHECKPOINTS, CONFIG, MANIFEST, Manifest
+from seqexp.tracking.run import Run
+from seqexp.training.checkpoint import Arrays, Checkpoint, write_arrays
+
+KEPT_CHECKPOINTS = 2
+
+
+def write_description(run: Run, config: Config, manifest: Manifest) -> None:
+    run.write_text(CONFIG, yaml.safe_dump(config.to_store(), sort_keys=False, allow_unicode=True))
+    run.write_text(MANIFEST, json.dumps(asdict(manifest)))
+
+
+def write_weights(run: Run, name: str, weights: Arrays) -> None:
+    with run.writing(name) as file:
+        write_arrays(file, weights)
+
+
+def write_checkpoint(run: Run, checkpoint: Checkpoint, step: int, kept: list[str]) -> list[str]:
+    """Write it, and drop the oldest of `kept`. Returns the checkpoints that the run has now."""
+    name = f"{CHECKPOINTS}/step-{step:09d}.npz"
+    with run.writing(name) as file:
+        checkpoint.write(file)
+    kept = [*(other for other in kept if other != name), name]
+    for old in kept[:-KEPT_CHECKPOINTS]:
+        run.remove(old)
+    return kept[-KEPT_CHECKPOINTS:]
