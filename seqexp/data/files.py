@@ -5,30 +5,22 @@ from __future__ import annotations
 import codecs
 import gzip
 import os
-import re
 import zlib
-from contextlib import suppress
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from seqexp.data.limits import check_fits
 from seqexp.errors import UserError
 
-# UTF-32 comes first, for its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+"""Those that need no `data.encoding`. Of several that fit a file, the earliest is taken."""
 _BINARY = {
     b"PK\x03\x04": "a zip archive or a workbook",
     b"\xd0\xcf\x11\xe0": "an old Office document",
     b"\x93NUMPY": "a NumPy array",
     b"%PDF-": "a PDF",
 }
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-_SNIFFED = 1 << 16
 _COPIES = 4
 """Reading needs about this many times the size of what is read."""
 
@@ -54,28 +46,30 @@ def check_size(size: float, what: str, cure: str = "Use a part of it, or a machi
     check_fits(int(_COPIES * size), what, cure)
 
 
-def read_text(file: Path, encoding: str | None = None, notes: list[str] | None = None) -> str:
-    """The file's text, with no byte-order mark and with \\n for every line end. A guess is added to `notes`."""
+def read_text(file: Path, encoding: str | None, notes: list[str]) -> str:
+    """The file's text, with no byte-order mark and with \\n for every line end.
+
+    Without an `encoding` it is detected, and `notes` is told of any but UTF-8.
+    """
     return read_utf8(file, encoding, notes).decode()
 
 
-def read_utf8(file: Path, encoding: str | None = None, notes: list[str] | None = None) -> bytes:
-    """As `read_text`, but as UTF-8 bytes: a large file that is so already is never copied."""
+def read_utf8(file: Path, encoding: str | None, notes: list[str]) -> bytes:
+    """The file's text as UTF-8 bytes, for a parser that takes those. Otherwise as `read_text`."""
     raw = _expanded(file)
     for magic, kind in _BINARY.items():
         if raw.startswith(magic):
-            raise _binary(file, f"a binary file ({kind})")
-    codec = encoding or _evident_encoding(raw)
-    if codec or not raw.isascii():
-        raw = _recode(file, raw, codec, [] if notes is None else notes)
-    _refuse_binary(file, raw)
-    raw = raw.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+            raise UserError(
+                f"{file} is a binary file ({kind}), not text. "
+                "Unpack it, export it as text or CSV, or choose its source with data=."
+            )
+    raw = _recode(file, raw, encoding, notes).removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
     for line_end in (b"\r\n", b"\r\n", b"\r"):  # twice, for Python's csv module writes \r\r\n on Windows
         if b"\r" in raw:
             raw = raw.replace(line_end, b"\n")
     if (at := raw.find(b"\0")) >= 0:
         line = raw.count(b"\n", 0, at) + 1
-        raise UserError(f"{file}, line {line}: a NUL byte, as in a binary file or one that is damaged. Remove it.")
+        raise UserError(f"{file}, line {line}: a NUL byte, as in a binary file. Remove it, or set data.encoding.")
     return raw
 
 
@@ -95,53 +89,21 @@ def _expanded(file: Path) -> bytes:
         raise UserError(f"{file} is a damaged gzip file ({error}). Copy or compress it again.") from None
 
 
-def _recode(file: Path, raw: bytes, codec: str | None, notes: list[str]) -> bytes:
+def _recode(file: Path, raw: bytes, encoding: str | None, notes: list[str]) -> bytes:
+    # The library is not asked about UTF-8: it takes a file that is full of symbols, such as "?,?,?", for UTF-16.
+    if not encoding and b"\0" not in raw and (raw.isascii() or raw.decode(errors="ignore").encode() == raw):
+        return raw
+    matches = () if encoding else from_bytes(raw, cp_isolation=_ENCODINGS)
+    codec = encoding or min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+    if not encoding and codec != "utf_8":
+        notes.append(f"{file.name} is not UTF-8, and was read as {codec}. data.encoding sets another.")
     try:
-        return raw.decode(codec or "utf-8").encode()
+        return raw.decode(codec).encode()
     except LookupError:
         raise UserError(f"data.encoding={codec} is not a known encoding. Try utf-8, utf-16 or cp1252.") from None
     except UnicodeError as error:
-        start = getattr(error, "start", 0)
-    if not codec:
-        _refuse_binary(file, raw)
-        if _is_western(raw[max(start - _SNIFFED, 0) : start + _SNIFFED]):
-            with suppress(UnicodeError):
-                recoded = raw.decode("cp1252").encode()
-                notes.append(f"{file.name} is not UTF-8, and was read as Windows-1252. data.encoding sets another.")
-                return recoded
-    line = raw[:start].decode(codec or "utf-8", "replace").count("\n") + 1
-    raise UserError(
-        f"{file}, line {line}: this is not valid {codec or 'utf-8'} text. Correct it, "
-        "or name the file's encoding with data.encoding, such as cp1252, cp1251, gbk or shift_jis."
-    )
-
-
-def _is_western(raw: bytes) -> bool:
-    """Western accents stand alone. Other scripts, and the accents of a damaged UTF-8 file, are runs of high bytes."""
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", raw)]
-    beyond_ascii = re.findall(r"[^\x00-\x7f]", raw.decode("utf-8", "replace"))
-    mostly_faults = 2 * beyond_ascii.count("\ufffd") > len(beyond_ascii)
-    return mostly_faults and 4 * sum(run for run in runs if run > 2) < sum(runs)
-
-
-def _evident_encoding(raw: bytes) -> str | None:
-    for mark, codec in _MARKS:
-        if raw.startswith(mark):
-            return codec
-    head = raw[:_SNIFFED]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 20 and min(even, odd) <= max(even, odd) / 20:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _refuse_binary(file: Path, raw: bytes) -> None:
-    head = raw[:_SNIFFED]
-    if len(_CONTROL.findall(head)) > max(len(head) / 50, 1):
-        raise _binary(file, "a binary file")
-
-
-def _binary(file: Path, kind: str) -> UserError:
-    return UserError(
-        f"{file} is {kind}, not text. Unpack it, export it as text or CSV, or choose its source with data=."
-    )
+        line = raw[: getattr(error, "start", 0)].decode(codec, "replace").count("\n") + 1
+        raise UserError(
+            f"{file}, line {line}: this is not valid {encoding or 'UTF-8'} text. Unless it is a binary file, correct "
+            "it, or name its encoding with data.encoding, such as cp1252, cp1251, gbk or shift_jis."
+        ) from None

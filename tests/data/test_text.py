@@ -43,6 +43,20 @@ def test_a_text_gives_the_same_tokens_however_it_was_saved(tmp_path, saved):
     assert "".join(tokens(read(tmp_path, saved, level="char"))) == CLEAN
 
 
+@pytest.mark.parametrize("text", ["?,?,?\n", "? ? ?\n?\t?\t?\n", "°±²,µ€\n", '<meta charset="cp1252"> café\n'])
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, text):
+    dataset = read(tmp_path, text, level="char")
+    assert "".join(tokens(dataset)) == text
+    assert not dataset.notes
+
+
+@pytest.mark.parametrize("encoding", ["utf_16", "utf_16_be", "utf_32", "cp1252"])
+def test_any_other_encoding_that_was_detected_is_named(tmp_path, encoding):
+    (note,) = read(tmp_path, CLEAN.encode(encoding)).notes
+    assert f"read as {encoding}. data.encoding" in note
+    assert not read(tmp_path, CLEAN.encode(encoding), encoding=encoding).notes
+
+
 def test_words_need_no_last_newline(tmp_path):
     assert tokens(read(tmp_path, "a b\nc")) == ["a", "b", "<eos>", "c", "<eos>"]
 
