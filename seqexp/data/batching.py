@@ -21,10 +21,21 @@ from seqexp.errors import UserError
 def lockstep(
     sequences: Iterable[Iterable[Any]], size: int, window: int, pad: float = 0, trim: bool = False, horizon: int = 0
 ) -> Iterator[Window]:
-    """`size` sequences start together. Each keeps its lane, padded until all have ended; then the next ones start.
+    """Batch sequences of any lengths into windows, a group at a time.
 
-    A step is a number, a vector or an (input, target) tuple. `trim` drops the last steps where every lane is
-    padding, and the lanes that got no sequence. With a `horizon`, a step gets the targets of that many later steps.
+    `size` sequences start together. Each keeps its lane, padded until all have ended; then the next ones start.
+
+    Args:
+        sequences: Arrays of [T] or [T,F], or iterables of steps, which are read only as far as they are needed.
+            A step is a number, a vector or an (input, target) tuple.
+        size: The number of lanes, B.
+        window: The number of steps in a window.
+        pad: The value of the inputs and targets where a lane has no step.
+        trim: Drop the last steps where every lane is padding, and the lanes that got no sequence.
+        horizon: If above 0, a step gets the targets of that many later steps, as [window,B,horizon,...].
+
+    Yields:
+        Windows whose inputs are [window,B] or [window,B,F].
     """
     _check_shape(size, window)
     readers = _readers(sequences, horizon)
@@ -44,7 +55,21 @@ def lockstep(
 def packed(
     sequences: Iterable[Iterable[Any]], size: int, window: int, pad: float = 0, horizon: int = 0
 ) -> Iterator[Window]:
-    """The earliest free lane (the lowest, on a tie) takes the next sequence, in mid-window too."""
+    """Batch sequences of any lengths into windows, with padding only at the very end.
+
+    The earliest free lane (the lowest, on a tie) takes the next sequence, in mid-window too.
+
+    Args:
+        sequences: Arrays of [T] or [T,F], or iterables of steps, which are read only as far as they are needed.
+            A step is a number, a vector or an (input, target) tuple.
+        size: The number of lanes, B.
+        window: The number of steps in a window.
+        pad: The value of the inputs and targets where a lane has no step.
+        horizon: If above 0, a step gets the targets of that many later steps, as [window,B,horizon,...].
+
+    Yields:
+        Windows whose inputs are [window,B] or [window,B,F].
+    """
     _check_shape(size, window)
     readers = _readers(sequences, horizon)
     filled = (reader for reader in readers if not reader.is_empty())
@@ -174,7 +199,15 @@ def _with_last_row(parts: list[np.ndarray], fill: float) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class Batching(ABC):
-    """An option of the `batching` group: how training lays its sequences into lanes."""
+    """Lays the training sequences into lanes, and cuts the lanes into windows. Subclass it for another layout.
+
+    Each field is a config key under `batching.`.
+
+    Args:
+        size: The number of lanes, B.
+        window: The number of steps in a window, T. Gradients stop at its edge.
+        shuffle: Whether each epoch takes the sequences in a new order.
+    """
 
     size: Count = 32
     window: Count = 32
@@ -183,35 +216,49 @@ class Batching(ABC):
     name: ClassVar[str]
 
     def settle(self, dataset: Dataset) -> Batching:
-        """The batching to use for this data."""
+        """Choose the batching that suits `dataset`, or raise a UserError. By default it is this one."""
         return self
 
     @abstractmethod
-    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]: ...
+    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
+        """Cut one epoch into windows of [T,B] steps.
+
+        Args:
+            sequences: In the epoch's order, and as `lockstep` and `packed` take them.
+            horizon: How many later steps' targets each step gets. 0 is for its own.
+        """
 
     @abstractmethod
     def count(self, lengths: list[int]) -> int:
-        """How many windows sequences of these lengths give, in this order."""
+        """Count the windows that sequences of these `lengths` give in this order, for schedules and progress."""
 
 
 class Lockstep(Batching):
+    """Sequences start in groups, and each group waits for its longest."""
+
     name = "lockstep"
 
     def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
+        """Cut an epoch with `lockstep`."""
         return lockstep(sequences, self.size, self.window, horizon=horizon)
 
     def count(self, lengths: list[int]) -> int:
+        """Count the windows of each group's longest sequence."""
         lengths = [length for length in lengths if length]
         return sum(-(-max(lengths[at : at + self.size]) // self.window) for at in range(0, len(lengths), self.size))
 
 
 class Packed(Batching):
+    """A lane takes the next sequence as soon as its own ends."""
+
     name = "packed"
 
     def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
+        """Cut an epoch with `packed`."""
         return packed(sequences, self.size, self.window, horizon=horizon)
 
     def count(self, lengths: list[int]) -> int:
+        """Count the windows of the lane that ends last."""
         ends = [0] * min(self.size, len(lengths))
         for length in lengths:
             heapq.heapreplace(ends, ends[0] + length)
@@ -224,6 +271,7 @@ class Contiguous(Batching):
     name = "contiguous"
 
     def settle(self, dataset: Dataset) -> Batching:
+        """Refuse data that is not one sequence in memory."""
         if dataset.stream or len(dataset.train) > 1:
             has = "is a generator" if dataset.stream else f"has {len(dataset.train):,} sequences"
             raise UserError(
@@ -233,10 +281,12 @@ class Contiguous(Batching):
         return self
 
     def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
+        """Cut the sequence into runs, and those into windows."""
         (steps,) = sequences
         return lockstep(runs(steps, self.size, horizon), self.size, self.window, horizon=horizon)
 
     def count(self, lengths: list[int]) -> int:
+        """Count the windows of the longest run."""
         return -(-sum(lengths) // (self.size * self.window))
 
 
@@ -246,5 +296,6 @@ class Auto(Packed):
     name = "auto"
 
     def settle(self, dataset: Dataset) -> Batching:
+        """Choose by the kind of data, and keep the settings."""
         kind = Lockstep if dataset.stream else Contiguous if len(dataset.train) == 1 else Packed
         return kind(**{field.name: getattr(self, field.name) for field in fields(self)})

@@ -26,29 +26,52 @@ class Setting:
 
 @dataclass(frozen=True, kw_only=True)
 class Carry(ABC):
-    """An option of the `carry` group. Under every policy the state is reset where a sequence starts."""
+    """Decides where the recurrent state is reset, and so how far back the model can remember.
+
+    Subclass it, and write `cuts`. Under every policy the state is reset where a sequence starts. Each field is a
+    config key under `carry.`.
+
+    Args:
+        initial: The state after a reset: zeros, or weights that are learned.
+        burn_in: So many steps after a reset only warm the state, and are not trained on.
+    """
 
     initial: Literal["zeros", "learned"] = "zeros"
     burn_in: Whole = 0
 
     @abstractmethod
     def cuts(self, window: Window, setting: Setting) -> np.ndarray:
-        """[T,B]: the further steps before which this policy resets the state."""
+        """Choose the steps before which the state is reset, beside each sequence's first.
+
+        Args:
+            window: T steps of B lanes.
+            setting: What else is known, such as the random numbers of training.
+
+        Returns:
+            [T,B] booleans. Those on padding are ignored.
+        """
 
     def check(self, setting: Setting) -> None:  # noqa: B027 (most policies suit any data)
         """Raise a UserError if the policy has no meaning for this data."""
 
     def resets(self, window: Window, setting: Setting) -> np.ndarray:
+        """Mark every reset, as [T,B] booleans: each sequence's first step, and the `cuts` that are on real steps."""
         return window.valid & (window.start | self.cuts(window, setting))
 
 
 class Stateful(Carry):
+    """Carries the state through the whole of a sequence, from window to window."""
+
     def cuts(self, window: Window, setting: Setting) -> np.ndarray:
+        """Cut nowhere."""
         return np.zeros_like(window.valid)
 
 
 class Stateless(Carry):
+    """Resets the state at every window, so that the model remembers one window at most."""
+
     def check(self, setting: Setting) -> None:
+        """Refuse a burn-in that fills the window."""
         if self.burn_in >= setting.window:
             raise UserError(
                 f"carry.burn_in={self.burn_in} leaves no target to train on: carry=stateless resets the state every "
@@ -56,25 +79,33 @@ class Stateless(Carry):
             )
 
     def cuts(self, window: Window, setting: Setting) -> np.ndarray:
+        """Cut at the window's first step; after training, at every multiple of the run's window."""
         if setting.rng is None:  # by position, so that no result depends on how the steps are batched or fed
             return window.position % setting.window == 0
         return _first_step(window)
 
 
 class Sentence(Carry):
+    """Resets the state between the sentences of a text."""
+
     def check(self, setting: Setting) -> None:
+        """Refuse data that is not text."""
         if setting.end_of_sentence is None:
             raise UserError("carry=sentence needs text, and this data is numbers. Use carry=stateful.")
 
     def cuts(self, window: Window, setting: Setting) -> np.ndarray:
+        """Cut where the input is the end-of-sentence token."""
         return window.inputs == setting.end_of_sentence
 
 
 @dataclass(frozen=True, kw_only=True)
 class Random(Carry):
+    """Resets each lane at a window's first step with this `probability`, in training only."""
+
     probability: Probability = 0.1
 
     def cuts(self, window: Window, setting: Setting) -> np.ndarray:
+        """Draw the lanes to cut."""
         if setting.rng is None:
             return np.zeros_like(window.valid)
         return _first_step(window) & (setting.rng.random(window.valid.shape[1]) < self.probability)

@@ -18,37 +18,47 @@ SPLITS = ("train", "valid", "test")
 
 @dataclass(slots=True)
 class Sequence:
-    """One sequence of T steps."""
+    """One series, text or recording of T steps, in its own units: what a source reads, and what state runs along.
+
+    Args:
+        id: Its name in predictions, reports and messages.
+        values: [T,F] numbers, NaN where one is missing; or [T] token ids.
+        labels: [T,K] for one target a step, [1,K] for one a sequence. NaN, None or "" is a missing label.
+        times: [T] dates or numbers, which predictions are given back with.
+        warmup: So many steps at the head belong to an earlier split: they warm the state and are no targets.
+        first: The position of the first step, where this is a part of a longer sequence.
+        unfinished: Reading stopped before the sequence's end, so its last step here is not its last.
+    """
 
     id: str
     values: np.ndarray
-    """[T,F] numbers, NaN where one is missing; or [T] token ids."""
     labels: np.ndarray | None = None
-    """[T,K] for one target a step, [1,K] for one a sequence. NaN, None or "" is a missing label."""
     times: np.ndarray | None = None
     warmup: int = 0
-    """So many steps at the head belong to an earlier split: they warm the state and are no targets."""
     first: int = 0
-    """The position of the first step, where this is a part of a longer sequence."""
     unfinished: bool = False
-    """Reading stopped before the sequence's end, so its last step here is not its last."""
 
     def __len__(self) -> int:
         return len(self.values)
 
 
 class Stream(ABC):
-    """Training sequences that come one step at a time, and may never end."""
+    """Training data that is read while the model trains, one step at a time, and may never end.
 
-    @abstractmethod
-    def head(self) -> list[Sequence]:
-        """The first steps, to fit the encoding on. `sequences` still yields them in epoch 0."""
+    A source sets it as `Dataset.stream`, and gives its first steps as `Dataset.train`, to fit the scaling on.
+    """
 
     @abstractmethod
     def sequences(self, epoch: int, lanes: int) -> Iterator[Iterable[Any]]:
-        """An epoch's sequences, of which `lanes` are read at once. The caller closes the iterator.
+        """Begin an epoch. Epoch 0 yields the steps of `Dataset.train` too.
 
-        A step is an [F] array, or a tuple of that and a [K] array where the head has labels.
+        Args:
+            epoch: Counted from 0.
+            lanes: How many of the sequences are read at once.
+
+        Returns:
+            An iterator of sequences, which the caller closes. Each is an iterable of steps: [F] arrays, or tuples of
+            that and a [K] array where `Dataset.train` has labels.
         """
 
     @abstractmethod
@@ -58,32 +68,40 @@ class Stream(ABC):
 
 @dataclass
 class Dataset:
-    """All that a source read. A split that does not exist is an empty list."""
+    """What a source returns: the sequences of each split, and what their columns mean.
+
+    Args:
+        train: The sequences to train on. There is at least one.
+        valid: The sequences that choose the best weights. A split that does not exist is an empty list.
+        test: The sequences that are scored at the end.
+        features: The names of the F columns of `values`. By default f0, f1, ...
+        label_names: The names of the K columns of `labels`. By default `label`, or label0, label1, ...
+        forecast: The features or labels that a forecast predicts. By default every feature.
+        classes: Classes that the labels of `train` may lack.
+        vocabulary: The tokens, where `values` are token ids.
+        stream: If set, training reads this, and `train` is only its first steps.
+        scale: Whether to standardise numbers.
+        notes: What was skipped, guessed or replaced, for the user to read.
+        warnings: What may make the results misleading.
+        facts: Further findings, as JSON values, which `describe` reports.
+        habits: How the files were spelled, such as their date format. The run keeps it as `encoding.habits`, for the
+            source to read a later file that is too short to tell.
+    """
 
     train: list[Sequence]
     valid: list[Sequence] = field(default_factory=list)
     test: list[Sequence] = field(default_factory=list)
     features: tuple[str, ...] = ()
-    """The names of the columns of `values`. By default f0, f1, ..."""
     label_names: tuple[str, ...] = ()
-    """The names of the columns of `labels`. By default `label`, or label0, label1, ..."""
     forecast: tuple[str, ...] = ()
-    """The features or labels that a forecast predicts. By default every feature."""
     classes: tuple[Any, ...] = ()
-    """Classes that the labels of `train` may lack."""
     vocabulary: Vocabulary | None = None
     stream: Stream | None = None
-    """If set, training reads this, and `train` is only its head."""
     scale: bool = True
-    """Whether to standardise numbers."""
     notes: list[str] = field(default_factory=list)
-    """What was skipped, guessed or replaced, for the user to read."""
     warnings: list[str] = field(default_factory=list)
-    """What may make the results misleading."""
     facts: dict[str, Any] = field(default_factory=dict)
-    """Further findings, as JSON values, which `describe` reports."""
     habits: dict[str, str] = field(default_factory=dict)
-    """How the files were spelled, for the source to find in the encoding when it reads a later one."""
 
     def __post_init__(self) -> None:
         if not self.train:

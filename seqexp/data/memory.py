@@ -15,6 +15,7 @@ from seqexp.data.sources.generator.loading import load_function
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.text import Text
+from seqexp.data.splits import named_splits
 from seqexp.errors import UserError
 
 Given = Mapping[str, Any]
@@ -24,6 +25,7 @@ SOURCES: dict[str, type[Source]] = {"npy": Npy, "table": Table, "generator": Gen
 
 
 def is_frame(data: Any) -> bool:
+    """Whether `data` is a DataFrame, found without importing pandas."""
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
 
 
@@ -91,8 +93,8 @@ class _Functions(Generator):
     given: Given
 
     def functions(self) -> dict[str, Function]:
-        named = [name for name in ("valid", "test") if getattr(self, name) and name not in self.given]
-        return {**self.given} | {name: load_function(getattr(self, name), f"data.{name}", {}) for name in named}
+        named = {name: path for name, path in named_splits(self).items() if name not in self.given}
+        return {**self.given} | {name: load_function(path, f"data.{name}", {}) for name, path in named.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

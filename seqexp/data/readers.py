@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,19 +23,9 @@ Piece = tuple[np.ndarray, np.ndarray | None, bool]
 """Some steps' inputs, their truth with the rows that the horizon looks ahead to, and whether they end the sequence."""
 
 
-class Reader(Protocol):
-    number: int
-    position: int
-    """Of the next step."""
-    fresh: bool
-    """Nothing has been read yet."""
-
-    def is_empty(self) -> bool: ...
-
-    def read(self, count: int) -> Piece: ...
-
-
 class ArrayReader:
+    """Reads a sequence that is in memory, as views of it."""
+
     __slots__ = ("at", "fresh", "horizon", "inputs", "number", "position", "truth")
 
     def __init__(self, steps: Steps, horizon: int) -> None:
@@ -43,9 +33,11 @@ class ArrayReader:
         self.horizon, self.at, self.fresh = horizon, 0, True
 
     def is_empty(self) -> bool:
+        """Whether the sequence has no step."""
         return not len(self.inputs)
 
     def read(self, count: int) -> Piece:
+        """Take the next `count` steps, or as many as are left."""
         at = self.at
         self.at = stop = at + count
         truth = None if self.truth is None else self.truth[at : stop + self.horizon]
@@ -53,7 +45,7 @@ class ArrayReader:
 
 
 class IteratorReader:
-    """Pulls no more than it must: the steps asked for, and those that show the end or hold a target."""
+    """Reads a live sequence. It pulls only the steps asked for, and those that show the end or hold a target."""
 
     def __init__(self, steps: Iterable[Any], number: int, horizon: int) -> None:
         self.steps, self.number, self.horizon = iter(steps), number, horizon
@@ -62,10 +54,12 @@ class IteratorReader:
         self.truth: list[np.ndarray] = []
 
     def is_empty(self) -> bool:
+        """Whether no step is left. It may wait for one."""
         self._fill(1)
         return not self.inputs
 
     def read(self, count: int) -> Piece:
+        """Take the next `count` steps, or as many as are left."""
         self._fill(count + max(self.horizon, 1))
         truth = np.array(self.truth[: count + self.horizon]) if self.truth else None
         piece = np.array(self.inputs[:count]), truth, len(self.inputs) <= count
@@ -84,7 +78,12 @@ class IteratorReader:
             raise ValueError(f"Sequence {self.number} has steps with a target and steps without one.")
 
 
+Reader = ArrayReader | IteratorReader
+"""Each has its sequence's `number`, the `position` of its next step, and is `fresh` until something is read."""
+
+
 def open_reader(sequence: Iterable[Any], number: int, horizon: int) -> Reader:
+    """Choose the reader for the sequence that has this `number` in its split."""
     if isinstance(sequence, Steps):
         return ArrayReader(sequence, horizon)
     if isinstance(sequence, np.ndarray) and sequence.dtype != object:

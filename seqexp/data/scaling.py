@@ -24,12 +24,13 @@ class Scale:
 
     @classmethod
     def identity(cls, width: int) -> Scale:
+        """The scale that leaves `width` columns as they are."""
         return cls(np.zeros(width), np.ones(width))
 
     @classmethod
     @np.errstate(invalid="ignore")  # a signalling NaN, such as R's NA, is only a missing value
     def fit(cls, arrays: Iterable[np.ndarray], width: int) -> Scale:
-        """In one pass that skips NaN (Chan's update).
+        """Measure the columns of [T,F] arrays, in one pass that skips NaN (Chan's update).
 
         A constant or empty column gets a deviation of 1, or more where the rounding of its mean would exceed that.
         """
@@ -46,11 +47,12 @@ class Scale:
         return cls(mean, np.where(deviation > rounding, deviation, np.maximum(rounding, 1.0)))
 
     def select(self, columns: list[int]) -> Scale:
+        """The scale of these columns alone."""
         return Scale(self.mean[columns], self.deviation[columns])
 
     @np.errstate(invalid="ignore", over="ignore")
     def apply(self, values: np.ndarray) -> np.ndarray:
-        """In float64 first: float32 would lose a small signal on a large offset. Beyond float32, it is infinite."""
+        """Standardise [...,F] values, to float32. It works in float64, to keep a small signal on a large offset."""
         return ((values - self.mean) / self.deviation).astype(np.float32)
 
     def check(self, values: np.ndarray, names: tuple[str, ...], owner: str, limit: np.ndarray | float) -> None:
@@ -65,6 +67,7 @@ class Scale:
             )
 
     def undo(self, values: np.ndarray) -> np.ndarray:
+        """Turn standardised [...,F] values back into the data's own units."""
         return values * self.deviation + self.mean
 
 

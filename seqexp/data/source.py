@@ -15,7 +15,21 @@ from seqexp.errors import UserError
 
 @dataclass(frozen=True, kw_only=True)
 class Source(ABC):
-    """An option of the `data` group. Its fields are its config keys."""
+    """Reads data into sequences. Subclass it, as a frozen dataclass, to train on a format of your own.
+
+    Only `read` is required. Each field is a config key under `data.`.
+
+    Args:
+        train: Where the training data is, usually a path.
+        valid: Where the validation data is. Without it, `hold_out` takes some of the training data.
+        test: Where the test data is. Without it, likewise.
+        seed: Chooses the sequences that are held out, and seeds data that is made up.
+        valid_share: The share of the training data to hold out for validation. 0 is for none.
+        test_share: The share of the training data to hold out for the test. 0 is for none.
+
+    Attributes:
+        path_keys: The fields that name files, which `anchors` makes absolute.
+    """
 
     train: str | None = None
     valid: str | None = None
@@ -28,29 +42,49 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, task: str) -> Dataset:
-        """Read every split. `task` is the name of the task, or "auto"."""
+        """Read the data that a run is trained, validated and tested on.
+
+        Args:
+            task: "next_token", "forecast", "regression", "classification" or "auto".
+
+        Returns:
+            Every split, in the data's own units. Scaling, filling and targets are done later.
+        """
 
     def survey(self, task: str) -> Dataset:
-        """What `describe` reports on. It is not trained on."""
+        """Read the data for `describe`. Override it where `read` would start something live. `task` is as there."""
         return self.read(task)
 
     def read_again(self, task: str, encoding: Encoding) -> Dataset:
-        """As `read`, for the weights of an earlier run: tokens get the ids of its vocabulary."""
+        """Read the data for the weights of an earlier run. Override it to give tokens the ids that the run knows.
+
+        Args:
+            task: As in `read`.
+            encoding: What that run learned of its data, such as its `vocabulary`.
+        """
         return self.read(task)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
-        """Read another file as one whole split, laid out as the run's training data was."""
+        """Read another file to score a trained run on, as `evaluate data.test=` does.
+
+        Args:
+            path: The file. All of it is one split.
+            encoding: What the run learned of its data: its `features`, `targets`, `classes`, `vocabulary` and `habits`.
+
+        Returns:
+            Sequences with the training data's columns, in the same order, and their labels.
+        """
         raise UserError(f"{type(self).__name__} cannot read a new file: it has no read_split method.")
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
-        """Read new data for a trained model. The labels may be absent."""
+        """Read new data for `predict` and `analyze`. It is as `read_split`, but the labels may be absent."""
         return self.read_split(path, encoding)
 
     def anchors(self) -> dict[str, Any]:
-        """The keys that name files, made absolute, so that a run finds its data from any folder."""
+        """Let a stored run find its data from any folder: each of `path_keys` that is set, with its absolute path."""
         paths = {key: getattr(self, key) for key in self.path_keys}
         return {key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
 
     def foreign_code(self) -> list[str]:
-        """The user's code that `read` would import. A stored config that names any needs `trust`."""
+        """Name the user's code that `read` would import. A stored config that names any is used only with `trust`."""
         return []

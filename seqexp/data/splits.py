@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqexp.data.dataset import Sequence
+from seqexp.data.dataset import SPLITS, Sequence
 from seqexp.data.source import Source
 from seqexp.errors import UserError
 
@@ -15,6 +15,11 @@ WARMUP = 2_000
 """The most steps before a cut in time that warm the state. All of them would make each validation cost an epoch."""
 
 Splits = dict[str, list[Sequence]]
+
+
+def named_splits(source: Source) -> dict[str, str | None]:
+    """What `source` names for each split that is to be read: always `train`, and the others where they are set."""
+    return {name: getattr(source, name) for name in SPLITS if name == "train" or getattr(source, name)}
 
 
 def missing_shares(source: Source, given: Mapping[str, Sized]) -> dict[str, float]:
@@ -43,7 +48,18 @@ def cut_points(count: int, shares: dict[str, float], unit: str, least: int = 1) 
 
 
 def hold_out(source: Source, given: Splits, stratify: bool = False) -> Splits:
-    """All three splits: by whole sequence, or in time order where there is only one sequence."""
+    """Take the validation and test data that were not given out of the training data.
+
+    Whole sequences are drawn at random. A single sequence is cut in time order.
+
+    Args:
+        source: Gives `valid_share`, `test_share` and `seed`.
+        given: The sequences under "train", and under "valid" and "test" where those were read.
+        stratify: Keep the classes in proportion, by each sequence's last label.
+
+    Returns:
+        The sequences of each split that exists, ready for `Dataset(**splits)`.
+    """
     shares, train = missing_shares(source, given), given["train"]
     if not shares or not train:
         return given

@@ -14,10 +14,15 @@ from seqexp.errors import UserError
 
 
 def to_tf_dataset(make_windows: Callable[[], Iterable[Window]]) -> Any:
-    """A dataset of dictionaries of the windows' fields. `make_windows` is called once for each pass.
+    """Feed windows to a TensorFlow training loop of your own.
 
-    The first window is read at once, for its types. There is no `targets` key where it is None. T and B are left
-    open, as `trim` changes them.
+    Args:
+        make_windows: Returns one pass of windows, as `lambda: lockstep(...)` does. It is called once for each pass.
+            The first window is read at once, for its types.
+
+    Returns:
+        A `tf.data.Dataset` of dictionaries of the fields of `Window`, each [T,B,...]. T and B are left open, as `trim`
+        changes them. There is no `targets` key where that is None.
     """
     import tensorflow as tf
 

@@ -25,6 +25,8 @@ def tokenize(text: str, level: Level) -> list[str]:
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The words or characters that a model knows. A token's id is its place in `tokens`."""
+
     tokens: tuple[str, ...]
     level: Level
 
@@ -46,13 +48,16 @@ class Vocabulary:
 
     @cached_property
     def ids(self) -> dict[str, int]:
+        """Each token's id."""
         return {token: index for index, token in enumerate(self.tokens)}
 
     @property
     def end_of_sentence(self) -> int:
+        """The id of the token that ends a line."""
         return self.ids[END_OF_SENTENCE[self.level]]
 
     def encode(self, tokens: list[str]) -> np.ndarray:
+        """Turn T tokens into [T] ids. One that is not known gets `<unk>`'s."""
         return np.fromiter(map(self.ids.get, tokens, repeat(self.ids[UNKNOWN])), np.int32, len(tokens))
 
     def encode_line(self, line: str) -> np.ndarray:
@@ -61,6 +66,7 @@ class Vocabulary:
         return self.encode([edge, *tokenize(line, self.level), edge])
 
     def decode(self, ids: Iterable[int]) -> str:
+        """Turn ids back into text."""
         tokens = [self.tokens[index] for index in ids]
         if self.level == "char":
             return "".join(tokens)

@@ -33,6 +33,7 @@ class Ragged(Npy):
     """`data=npy`, which writes the example to a temporary folder if it is given no file."""
 
     def read(self, task: str) -> Dataset:
+        """Read `train`, or else the example."""
         if self.train:
             return super().read(task)
         with tempfile.TemporaryDirectory() as folder:

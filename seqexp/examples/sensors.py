@@ -52,12 +52,14 @@ class Sensors(Table):
     """`data=table`, on the made-up log unless `train` names a file."""
 
     def read(self, task: str, **frames: DataFrame | None) -> Dataset:
+        """Read `train`, or else the made-up log."""
         if not self.train and frames.get("train") is None:
             frames["train"] = sensor_log(seed=self.seed)
         return super().read(task, **frames)
 
 
 def main() -> None:
+    """Write the log to the file that the command line names."""
     parser = argparse.ArgumentParser(description="Write a made-up sensor log as CSV.")
     parser.add_argument("output", type=Path, nargs="?", default=Path("sensors.csv"))
     parser.add_argument("--seed", type=int, default=0)

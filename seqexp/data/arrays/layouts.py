@@ -35,7 +35,15 @@ class Layout:
 
 
 def read_npy(path: str | os.PathLike[str]) -> list[np.ndarray]:
-    """The [T,F] sequences of an `.npy` or `.npz` file, as read-only views. `FILE.npz:NAME` picks one array."""
+    """Read the sequences of an `.npy` or `.npz` file, for `lockstep` or `packed`. No code in the file runs.
+
+    Args:
+        path: Holds [N,T,F], [T,F] or [T] numbers, or an object array of [T,F] or [T] sequences or of [T,B,F]
+            minibatches. `FILE.npz:NAME` picks one array.
+
+    Returns:
+        A [T,F] array for each sequence, as a view that may be read-only.
+    """
     return lay_out(load(path, "path"), os.fspath(path)).values
 
 
@@ -54,6 +62,7 @@ def to_sequences(
 
 
 def lay_out(content: Any, name: str) -> Layout:
+    """Find the sequences in an array or a list. `name` is for messages."""
     if isinstance(content, np.ndarray) and content.dtype == object and content.size:
         # numpy.array(..., dtype=object) adds axes where the elements happen to have one shape.
         ragged = content.ndim in (1, 4) or (content.ndim and _is_nested(content.flat[0]))
@@ -130,7 +139,7 @@ def _doubles(array: np.ndarray) -> np.ndarray:
 
 
 def refuse_infinite(array: np.ndarray, owner: str) -> None:
-    """In blocks, so that a mapped array may be of any size."""
+    """Refuse a number that is infinite or too large to scale. It reads in blocks, so a mapped array may be huge."""
     if array.dtype.kind != "f" or not array.size:
         return
     order: Literal["C", "F"] = "F" if array.flags.fnc else "C"

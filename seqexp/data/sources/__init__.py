@@ -1,1 +1,1 @@
-"""One module for each option of the `data` group."""
+"""The readers: one module for each value of `data=`."""

@@ -18,6 +18,8 @@ _LABEL_KEYS = {"train": "labels", "valid": "valid_labels", "test": "test_labels"
 
 @dataclass(frozen=True, kw_only=True)
 class Npy(Numeric):
+    """Reads arrays. `labels`, `valid_labels` and `test_labels` name the files that hold the targets."""
+
     labels: str | None = None
     valid_labels: str | None = None
     test_labels: str | None = None
@@ -25,6 +27,7 @@ class Npy(Numeric):
     path_keys: ClassVar[tuple[str, ...]] = (*SPLITS, *_LABEL_KEYS.values())
 
     def read(self, task: str) -> Dataset:
+        """Read the splits that are named, and hold out the others."""
         notes: list[str] = []
         return self.dataset({"train": self.training(notes)} | self._held_out(notes), task, notes)
 
@@ -33,10 +36,11 @@ class Npy(Numeric):
         return self._split("train", self.train, notes)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
-        """Its targets are those of `test_labels`."""
+        """Read an array file, with the targets of `test_labels`."""
         return self.as_trained(self._split("test", path, []), encoding, path, scored=True)
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Read an array file, with no targets."""
         return self.as_trained(to_sequences(load(path, "input"), path, []), encoding, path, scored=False)
 
     def _held_out(self, notes: list[str]) -> Splits:

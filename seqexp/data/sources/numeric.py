@@ -27,6 +27,7 @@ class Columns:
     forecast: list[int]
 
     def pick(self, sequences: list[Sequence]) -> list[Sequence]:
+        """Keep the chosen features, and move the chosen targets to the labels."""
         if not self.labels and self.features == list(range(self.width)):
             return sequences
         features, labels = _index(self.features), _index(self.labels)
@@ -52,6 +53,7 @@ class Numeric(Source):
     target: Names = None
 
     def columns(self, first: Sequence, task: str) -> Columns:
+        """Work out from `features`, `target` and the task what each column of `first` is for."""
         width = first.values.shape[1]
         target = _indices(self.target, width, "data.target")
         labelled = task in LABELLED_TASKS
@@ -75,9 +77,7 @@ class Numeric(Source):
         labels = given["train"][0].labels
         classes = task == "classification" or (task != "regression" and labels is not None and labels.dtype.kind != "f")
         splits = hold_out(self, given, stratify=classes and not columns.forecast)
-        return Dataset(
-            splits["train"], splits.get("valid", []), splits.get("test", []), notes=notes, **columns.naming()
-        )
+        return Dataset(**splits | columns.naming(), notes=notes)
 
     def as_trained(self, sequences: list[Sequence], encoding: Encoding, owner: str, scored: bool) -> list[Sequence]:
         """New data with the run's columns. Unless it is to be `scored`, it may lack the targets."""

@@ -24,11 +24,12 @@ _OTHER_SOURCES = {".csv": "table", ".tsv": "table", ".parquet": "table", ".npy":
 
 @dataclass(frozen=True, kw_only=True)
 class PennTreebank(Text):
-    """`valid` and `test` replace one split each. With `train`, this is `data=text`."""
+    """Reads the Penn Treebank. `valid` and `test` replace one split each. With `train`, this is `data=text`."""
 
     lines: Count | None = None
 
     def texts(self, notes: list[str]) -> dict[str, str]:
+        """The corpus's splits, each cut to `lines`, or the files that replace them."""
         if self.train:
             # This is the default source, and would model a table's characters without complaint.
             if other := _OTHER_SOURCES.get(Path(self.train).suffix.lower()):

@@ -25,7 +25,7 @@ _PROCESSES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Synthetic(Npy):
-    """It stands in for `data.train`. Any other data is read from array files."""
+    """Makes up the training data. Any other split is held out, or read from an array file."""
 
     kind: Literal["regimes", "recall"] = "regimes"
     sequences: Count = 600
@@ -35,6 +35,7 @@ class Synthetic(Npy):
     cues: Annotated[int, Ge(2), Le(26)] = 4
 
     def training(self, notes: list[str]) -> list[Sequence]:
+        """Make the sequences from the seed."""
         if self.train or self.labels:
             raise UserError(
                 "data=synthetic makes its own training data. To read data.train, use data=npy, ts or table."

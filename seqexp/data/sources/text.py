@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Ge
 
@@ -13,14 +13,14 @@ from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.files import existing_file, read_text
 from seqexp.data.source import Source
-from seqexp.data.splits import cut_points, missing_shares
+from seqexp.data.splits import cut_points, missing_shares, named_splits
 from seqexp.data.vocabulary import Level, Vocabulary, tokenize
 from seqexp.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Source):
-    """Each split is one long sequence."""
+    """Reads text files as words or characters. Each split is one long sequence."""
 
     level: Level = "word"
     min_count: Count = 1
@@ -30,9 +30,11 @@ class Text(Source):
     test_share: Share = 0.05
 
     def read(self, task: str) -> Dataset:
+        """Read the splits, and build the vocabulary from the training text."""
         return self._read(None)
 
     def read_again(self, task: str, encoding: Encoding) -> Dataset:
+        """Read the splits with the run's vocabulary, if that is of the same level."""
         stored = encoding.vocabulary
         return self._read(stored if stored and stored.level == self.level else None)
 
@@ -45,22 +47,16 @@ class Text(Source):
         vocabulary = vocabulary or Vocabulary.build(tokens["train"], self.level, self.min_count, self.max_vocabulary)
         unknown = {name: vocabulary.unknown_share(tokens[name]) for name in SPLITS if name in tokens}
         notes += [_unknown_note(share, name) for name, share in unknown.items() if share]
-        splits = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
-        return Dataset(
-            splits["train"],
-            splits.get("valid", []),
-            splits.get("test", []),
-            vocabulary=vocabulary,
-            notes=notes,
-            facts={"vocabulary": len(vocabulary), "unknown_share": unknown},
-        )
+        facts = {"vocabulary": len(vocabulary), "unknown_share": unknown}
+        splits: dict[str, Any] = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
+        return Dataset(**splits, vocabulary=vocabulary, notes=notes, facts=facts)
 
     def texts(self, notes: list[str]) -> dict[str, str]:
         """The text of each split that is given."""
-        named = [name for name in SPLITS if name == "train" or getattr(self, name)]
-        return {name: self._text(getattr(self, name), f"data.{name}", notes) for name in named}
+        return {name: self._text(path, f"data.{name}", notes) for name, path in named_splits(self).items()}
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Read a file as one sequence of the run's token ids."""
         assert encoding.vocabulary
         notes: list[str] = []
         tokens = self._tokens(self._text(path, "data.test", notes), path)

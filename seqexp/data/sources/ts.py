@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.dataset import SPLITS, Dataset, Sequence
+from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.files import existing_file, read_text
 from seqexp.data.limits import LARGEST, check_fits
 from seqexp.data.sources.numeric import Numeric
+from seqexp.data.splits import named_splits
 from seqexp.errors import UserError
 
 _PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
@@ -24,18 +25,22 @@ _COLON_OUTSIDE_PAIRS = re.compile(r"((?:\([^()]*\)|[^:])*+):")
 
 @dataclass(frozen=True, kw_only=True)
 class Ts(Numeric):
+    """Reads `.ts` files, in which each line is a sequence and its label."""
+
     encoding: str | None = None
 
     def read(self, task: str) -> Dataset:
+        """Read the splits that are named, and hold out the others."""
         notes: list[str] = []
-        named = [name for name in SPLITS if name == "train" or getattr(self, name)]
-        given = {name: self._file(getattr(self, name), f"data.{name}", notes) for name in named}
+        given = {name: self._file(path, f"data.{name}", notes) for name, path in named_splits(self).items()}
         return self.dataset(given, task, notes)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Read a file with its labels."""
         return self.as_trained(self._file(path, "data.test", []), encoding, path, scored=True)
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Read a file whose labels may be absent."""
         return self.as_trained(self._file(path, "input", []), encoding, path, scored=False)
 
     def _file(self, path: str | None, key: str, notes: list[str]) -> list[Sequence]:

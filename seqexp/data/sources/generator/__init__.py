@@ -26,6 +26,7 @@ from seqexp.data.sources.generator.steps import Form
 from seqexp.data.sources.generator.stream import GeneratorStream, Pass
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.numeric import Numeric, check_alike
+from seqexp.data.splits import named_splits
 from seqexp.errors import UserError
 
 Function = Callable[..., Any]
@@ -35,7 +36,7 @@ LONG = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class Generator(Numeric):
-    """Training reads the function live. Validation and test data are read once, and kept."""
+    """Trains on a function's sequences as it makes them. Validation and test data are read once, and kept."""
 
     args: dict[str, Any] | None = None
     workers: Whole | None = None
@@ -49,10 +50,10 @@ class Generator(Numeric):
     def functions(self) -> dict[str, Function]:
         """The function of each split that is given."""
         files: dict[Path, ModuleType] = {}
-        named = [name for name in SPLITS if name == "train" or getattr(self, name)]
-        return {name: load_function(getattr(self, name), f"data.{name}", files) for name in named}
+        return {name: load_function(path, f"data.{name}", files) for name, path in named_splits(self).items()}
 
     def read(self, task: str) -> Dataset:
+        """Read the held-out splits and the first training steps, and leave the rest as a stream."""
         functions, form, notes = self.functions(), Form(), list[str]()
         for name, function in functions.items():
             self._call(function, name, 0)  # a mistake in data.args is found before anything runs
@@ -68,20 +69,25 @@ class Generator(Numeric):
         return dataset
 
     def survey(self, task: str) -> Dataset:
+        """Sample every split, and leave nothing running."""
         notes: list[str] = []
         given = {name: self._sample(function, name, notes) for name, function in self.functions().items()}
         return self._dataset(given, task, notes)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Sample another function, or read an array file, with its targets."""
         return self._new(path, "data.test", encoding)
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Sample another function, or read an array file. The targets may be absent."""
         return self._new(path, "input", encoding)
 
     def anchors(self) -> dict[str, Any]:
+        """Name each split's function so that it is found from any folder."""
         return {key: anchored(name) for key in SPLITS if (name := getattr(self, key))}
 
     def foreign_code(self) -> list[str]:
+        """Name the functions that do not ship with seqexp."""
         return sorted({name for key in SPLITS if (name := getattr(self, key))} - SHIPPED)
 
     def _new(self, path: str, key: str, encoding: Encoding) -> list[Sequence]:
@@ -105,11 +111,9 @@ class Generator(Numeric):
             for name in SPLITS[1:]
             if name in given and _same_start(first, given[name][0])
         ]
-        train, valid, test = (columns.pick(given.get(name, [])) for name in SPLITS)
-        scale, classes = self.fit_steps > 0, tuple(self.classes or ())
-        return Dataset(
-            train, valid, test, scale=scale, classes=classes, notes=notes, warnings=warnings, **columns.naming()
-        )
+        fields = {name: columns.pick(sequences) for name, sequences in given.items()} | columns.naming()
+        classes = tuple(self.classes or ())
+        return Dataset(**fields, scale=self.fit_steps > 0, classes=classes, notes=notes, warnings=warnings)
 
     def _head(self, first: Pass, task: str) -> list[Sequence]:
         """With scaling off one step shows the widths, unless targets or classes have yet to be found."""

@@ -20,12 +20,13 @@ SHIPPED = frozenset({"seqexp.examples.springs:sequences"})
 
 
 def anchored(name: str) -> str:
+    """Make the file of `file.py:function` absolute. `module:function` stays as it is."""
     place, _, function = name.rpartition(":")
     return f"{os.path.abspath(os.path.expanduser(place))}:{function}" if place.endswith(".py") else name
 
 
 def load_function(name: str | None, key: str, files: dict[Path, ModuleType]) -> Callable[..., Any]:
-    """`files` holds those that were already run, so that the splits share one module."""
+    """Import the function that `key` names. `files` holds those already run, so that the splits share a module."""
     place, _, attribute = (name or "").rpartition(":")
     if not attribute.isidentifier() or not (place.endswith(".py") or all(map(str.isidentifier, place.split(".")))):
         problem = f"{key}={name} does not name a function" if name else f"{key} is not set"

@@ -31,6 +31,7 @@ class Job(NamedTuple):
     """Names an item by its index."""
 
     def items(self) -> Generator[Any]:
+        """Yield the converted items. Any fault becomes a SourceFailed that names its place."""
         index, iterator = 0, None
         try:
             for item in (iterator := iter(self.start())):
@@ -67,6 +68,7 @@ class Puller:
         return self._receive(job, ready, allowed, ahead)
 
     def close(self) -> None:
+        """Stop every thread, and wait briefly for each."""
         self.closed = True
         running = self.running.copy()
         for allowed in running.values():

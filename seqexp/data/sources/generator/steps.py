@@ -21,7 +21,7 @@ _FORMS = "A step is a number, a vector or an (input, target) tuple, and the func
 
 
 def to_step(item: Any) -> Step:
-    """A copy, for a generator may yield one buffer again and again."""
+    """Check what was yielded as a step, and copy it: a generator may yield one buffer again and again."""
     paired = isinstance(item, tuple) and len(item) == 2
     inputs, target = item if paired else (item, None)
     values = _vector(inputs)
@@ -62,6 +62,7 @@ class Form:
         self.paired = False
 
     def check(self, step: Step) -> None:
+        """Refuse a step whose widths differ from the first."""
         inputs, labels, paired = step
         self.paired |= paired
         self.features = self.features or len(inputs)

@@ -49,6 +49,7 @@ class Pass:
         return gather(self.taken, self.form, {number for number, _ in self.open})
 
     def replay(self) -> Iterator[Iterator[Step]]:
+        """Yield every sequence from its first step."""
         rest = dict(self.open)
         for number in sorted(self.taken.keys() | rest.keys()):
             yield chain(self.taken.pop(number, ()), rest.get(number, ()))
@@ -58,6 +59,7 @@ class Pass:
             raise SourceFailed(f"{self.owner} gave no step this epoch. Make new sequences each time it is called.")
 
     def close(self) -> None:
+        """Stop pulling from the function."""
         self.puller.close()
         self.open.clear()
         self.sequences.close()
@@ -106,17 +108,15 @@ def _sequence(item: Any) -> Iterable[Any]:
 
 
 class GeneratorStream(Stream):
-    """Epoch 0 goes on with the head's own pass, so the head is trained on even if it cannot be repeated."""
+    """Calls the function once an epoch. Epoch 0 goes on with the first steps' own pass, which may not be repeatable."""
 
     def __init__(self, begin: Callable[[int], Pass], first: Pass, head: list[Sequence], columns: Columns) -> None:
-        self.begin, self.columns, self._head = begin, columns, head
+        self.begin, self.columns = begin, columns
         self.current, self.unused = first, True
         self.labelled = head[0].labels is not None
 
-    def head(self) -> list[Sequence]:
-        return self._head
-
     def sequences(self, epoch: int, lanes: int) -> Iterator[Iterable[Any]]:
+        """Begin an epoch, and stop the last one's pass."""
         if epoch or not self.unused:
             self.current.close()
             self.current = self.begin(epoch)
@@ -124,6 +124,7 @@ class GeneratorStream(Stream):
         return _Epoch(map(self._picked, self.current.replay()), self.current.close)
 
     def close(self) -> None:
+        """Stop the pass that is under way."""
         self.current.close()
 
     def _picked(self, steps: Iterator[Step]) -> Iterator[Any]:

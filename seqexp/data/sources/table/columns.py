@@ -25,6 +25,7 @@ def named(sheet: Sheet, source: TableSettings, key: str) -> list[str]:
 
 
 def without_empty_rows(sheet: Sheet, findings: Findings) -> Sheet:
+    """Drop the rows in which every cell is blank."""
     empty = np.ones(len(sheet), bool)
     for cells in sorted(sheet.columns.values(), key=lambda cells: cells.null_count):
         blank = pc.utf8_is_space(cells).fill_null(True) if cells.type == pa.string() else cells.is_null()

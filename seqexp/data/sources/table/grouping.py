@@ -66,6 +66,7 @@ class Grouping:
 
 
 def group(sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
+    """Order the rows by id and time, and find the steps that they make."""
     ids, codes = read_ids(sheet, named(sheet, source, "id"), findings)
     order = np.argsort(codes, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(ids)))]

@@ -34,6 +34,8 @@ _PROFILED = 50
 
 
 class Row(NamedTuple):
+    """One record of the text, divided into cells."""
+
     first: int
     """Its first line, counted from 0."""
     end: int
@@ -46,18 +48,22 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
+        """Whether the row is a comment."""
         return bool(self.cells) and is_comment(self.cells[0])
 
 
 def is_comment(cell: str) -> bool:
+    """Whether a first cell opens a comment."""
     return re.match(r"```|#(?!\d|N/A|DIV|VALUE|REF|NUM|NAME)", cell) is not None
 
 
 def is_value(cell: str) -> bool:
+    """Whether a cell looks like a number, a date or a time."""
     return len(cell) < 100 and _VALUE.fullmatch(cell) is not None
 
 
 def parse(lines: list[str], separator: str) -> list[Row]:
+    """Divide lines into rows of cells."""
     if separator == SPACES:
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
@@ -82,6 +88,7 @@ class Layout:
 
     @cached_property
     def rows(self) -> list[Row]:
+        """The rows that are not empty."""
         return [row for row in parse(self.lines, self.separator) if any(row.cells)]
 
     @cached_property
@@ -98,16 +105,19 @@ class Layout:
 
     @cached_property
     def usual(self) -> list[Row]:
+        """The sampled rows that have the usual length."""
         return [row for row in self.sample if len(row.cells) == self.length]
 
     @cached_property
     def value_columns(self) -> list[int]:
+        """The places of the columns that hold mostly values."""
         columns = zip(*(row.cells for row in self.usual), strict=True)
         counts = [(sum(map(is_value, cells)), sum(map(self._is_word, cells))) for cells in columns]
         return [at for at, (values, words) in enumerate(counts) if values and values >= words]
 
     @cached_property
     def header(self) -> Row | None:
+        """The row that names the columns, if any."""
         if self.source.header is not None:
             return next((self._bare(row) for row in self.rows if row.first + 1 == self.source.header), None)
         data = next((at for at, row in enumerate(self.rows) if self._is_data(row)), min(1, len(self.rows)))

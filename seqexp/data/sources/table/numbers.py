@@ -47,6 +47,7 @@ def parse_number(text: str, mark: str) -> float | None:
 
 
 def is_typed_number(cells: Cells) -> bool:
+    """Whether the column came as numbers or booleans, and needs no parsing."""
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(test(cells.type) for test in tests)
 

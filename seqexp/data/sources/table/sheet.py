@@ -48,6 +48,7 @@ class Sheet:
 
     @classmethod
     def of(cls, name: str, titles: list[str], cells: list[Cells], lines: np.ndarray, separator: str | None) -> Sheet:
+        """Make one file's sheet, with a distinct name for each column."""
         columns: dict[str, Cells] = {}
         unnamed = set()
         for place, (title, column) in enumerate(zip(titles, cells, strict=True)):
@@ -74,6 +75,7 @@ class Sheet:
 
     @property
     def has_header(self) -> bool:
+        """Whether any column came with a name."""
         return len(self.unnamed) < len(self.columns)
 
     def keep(self, rows: np.ndarray) -> Sheet:
@@ -103,13 +105,16 @@ class Sheet:
         raise UserError(f"{key}: {self.name} has no column {quoted(wanted)}. {hint} {listing(names, 30)}.")
 
     def place(self, row: int) -> str:
+        """A row's file and line, for a message."""
         file = self.files[np.searchsorted(self.starts, row, side="right") - 1]
         return f"{file}, {'line' if self.separator else 'row'} {self.lines[row]}"
 
     def fault(self, row: int, column: str, problem: str) -> UserError:
+        """The error for one cell."""
         return UserError(f"{self.place(row)}, column {quoted(column)}: {problem}")
 
     def text(self, column: str) -> Cells:
+        """A column as text."""
         try:
             return self.columns[column].cast(pa.string())
         except pa.ArrowException:
@@ -131,6 +136,7 @@ def tidy(text: str) -> str:
 
 @lru_cache(4096)
 def fold(name: str) -> str:
+    """A name without its case and spacing, to match it by."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", tidy(name)).casefold()) or name
 
 
@@ -147,4 +153,5 @@ def quoted(text: object) -> str:
 
 
 def listing(names: list[str], most: int = 10) -> str:
+    """The first names, quoted, for a message."""
     return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Table(TableSettings):
-    """Rows are steps. `train`, `valid` and `test` each name a file, a folder or a glob.
+    """Reads tables whose rows are steps. `train`, `valid` and `test` each name a file, a folder or a glob.
 
     A DataFrame can stand in for any of them, as in `Table(id="machine").read("forecast", train=frame)`,
     and for the path of `read_split` and `read_input`. Its index is a column if it has a name or holds dates.
@@ -31,16 +31,19 @@ class Table(TableSettings):
         return read_dataset(self, task, places)
 
     def read_split(self, path: str | DataFrame, encoding: Encoding) -> list[Sequence]:
+        """Read another table, with its targets."""
         from seqexp.data.sources.table.assembly import read_new
 
         return read_new(self, path, "data.test", encoding, needs_labels=True)
 
     def read_input(self, path: str | DataFrame, encoding: Encoding) -> list[Sequence]:
+        """Read another table, whose targets may be absent."""
         from seqexp.data.sources.table.assembly import read_new
 
         return read_new(self, path, "input", encoding, needs_labels=False)
 
     def anchors(self) -> dict[str, Any]:
+        """Make the paths and globs absolute."""
         anchors = super().anchors()
         for key, path in anchors.items():
             typed = os.path.expanduser(getattr(self, key))

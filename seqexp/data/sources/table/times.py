@@ -98,6 +98,7 @@ def show_span(span: float, times: np.ndarray) -> str | float:
 
 
 def show_time(time: np.generic) -> str:
+    """A time as a message shows it."""
     if isinstance(time, np.datetime64):
         return str(time).removesuffix(".000000").replace("T", " ")
     return str(time.item())
