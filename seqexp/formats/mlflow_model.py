@@ -23,6 +23,7 @@ from seqexp.inference import spread
 from seqexp.inference.inputs import table_settings
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.format import BEST, CONFIG, MANIFEST
+from seqexp.runs.saved import Saved
 from seqexp.tracking.run import Run
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class Served:
 def _load_pyfunc(path: str) -> Served:
     trust = os.environ.get(TRUST_VARIABLE, "").lower() in ("1", "true")
     try:
-        return Served(TrainedModel(saved.Saved.in_folder(Path(path), trust)).ready())
+        return Served(TrainedModel(Saved.in_folder(Path(path), trust)).ready())
     except UserError as error:
         raise UserError(str(error).replace("add trust=true", f"set {TRUST_VARIABLE}=true")) from None
 
