@@ -76,8 +76,8 @@ class Numeric(Source):
         given = {name: columns.pick(sequences) for name, sequences in given.items()}
         labels = given["train"][0].labels
         classes = task == "classification" or (task != "regression" and labels is not None and labels.dtype.kind != "f")
-        splits = hold_out(self, given, stratify=classes and not columns.forecast)
-        return Dataset(**splits | columns.naming(), notes=notes)
+        splits: dict[str, Any] = hold_out(self, given, stratify=classes and not columns.forecast)
+        return Dataset(**splits, **columns.naming(), notes=notes)
 
     def as_trained(self, sequences: list[Sequence], encoding: Encoding, owner: str, scored: bool) -> list[Sequence]:
         """New data with the run's columns. Unless it is to be `scored`, it may lack the targets."""

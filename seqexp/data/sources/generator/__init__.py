@@ -111,7 +111,7 @@ class Generator(Numeric):
             for name in SPLITS[1:]
             if name in given and _same_start(first, given[name][0])
         ]
-        fields = {name: columns.pick(sequences) for name, sequences in given.items()} | columns.naming()
+        fields: dict[str, Any] = columns.naming() | {name: columns.pick(sequences) for name, sequences in given.items()}
         classes = tuple(self.classes or ())
         return Dataset(**fields, scale=self.fit_steps > 0, classes=classes, notes=notes, warnings=warnings)
 
