@@ -13,17 +13,13 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from seqexp.analysis.findings import Analysis, analyse
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 
-if TYPE_CHECKING:
-    from seqexp.analysis.findings import Analysis
-
 
 def analyze(invocation: Invocation) -> None:
-    from seqexp.analysis.findings import Analysis, analyse
     from seqexp.analysis.report import FILES, Report
     from seqexp.inference.trained import TrainedModel
     from seqexp.runs.saved import open_run
@@ -59,7 +55,7 @@ def _name(data: str, request: Analysis) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("analyze", analyze, __doc__, arguments)
+    run_command("analyze", analyze, __doc__, arguments, keys=Analysis)
 
 
 if __name__ == "__main__":

@@ -11,16 +11,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from seqexp.base import atomic
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
+from seqexp.config.components import typed
 from seqexp.errors import RunError, UserError
-
-if TYPE_CHECKING:
-    from seqexp.tracking.records import Record
-    from seqexp.tracking.store import Store
+from seqexp.tracking.records import Record, latest_sweeps, sweep_records
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import Store
 
 REPORT = "report.html"
 
@@ -35,9 +34,6 @@ class Request:
 
 
 def compare(invocation: Invocation) -> None:
-    from seqexp.config.components import typed
-    from seqexp.tracking.settings import TrackingSettings
-    from seqexp.tracking.store import Store
 
     request = typed(Request, {key: value for key, value in invocation.values.items() if key != "tracking"})
     if bool(request.sweep) == bool(request.runs):
@@ -67,7 +63,6 @@ def compare(invocation: Invocation) -> None:
 
 
 def _sweep(store: Store, name: str) -> list[Record]:
-    from seqexp.tracking.records import latest_sweeps, sweep_records
 
     latest = next(iter(latest_sweeps(store)), name) if name == "last" else name
     if not (records := sweep_records(store, latest)):
@@ -84,7 +79,6 @@ def _sweep(store: Store, name: str) -> list[Record]:
 
 
 def _runs(store: Store, references: list[str] | str) -> list[Record]:
-    from seqexp.tracking.records import Record
 
     named = references.split(",") if isinstance(references, str) else references
     runs = [store.find(reference.strip(), "runs") for reference in named]
@@ -92,7 +86,7 @@ def _runs(store: Store, references: list[str] | str) -> list[Record]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("compare", compare, __doc__, arguments)
+    run_command("compare", compare, __doc__, arguments, keys=Request)
 
 
 if __name__ == "__main__":

@@ -17,10 +17,10 @@ from collections.abc import Sequence
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.experiment.display import show_metrics
+from seqexp.inference.evaluation import Evaluation, score_again
 
 
 def evaluate(invocation: Invocation) -> None:
-    from seqexp.inference.evaluation import Evaluation, score_again
     from seqexp.runs.saved import open_run
 
     saved, request = open_run(Evaluation, invocation.values)
@@ -31,7 +31,7 @@ def evaluate(invocation: Invocation) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("evaluate", evaluate, __doc__, arguments)
+    run_command("evaluate", evaluate, __doc__, arguments, keys=Evaluation)
 
 
 if __name__ == "__main__":

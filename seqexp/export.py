@@ -15,10 +15,10 @@ from pathlib import Path
 
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
+from seqexp.formats.exporting import Export, export_run
 
 
 def export(invocation: Invocation) -> None:
-    from seqexp.formats.exporting import Export, export_run
     from seqexp.runs.saved import open_run
 
     saved, request = open_run(Export, invocation.values)
@@ -33,7 +33,7 @@ def export(invocation: Invocation) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("export", export, __doc__, arguments)
+    run_command("export", export, __doc__, arguments, keys=Export)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def _series(model: TrainedModel, request: Generation, invocation: Invocation) ->
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("generate", generate, __doc__, arguments)
+    run_command("generate", generate, __doc__, arguments, keys=Generation)
 
 
 if __name__ == "__main__":

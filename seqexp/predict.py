@@ -56,7 +56,7 @@ def _listing(records: list[dict[str, Any]]) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("predict", predict, __doc__, arguments)
+    run_command("predict", predict, __doc__, arguments, keys=Prediction)
 
 
 if __name__ == "__main__":

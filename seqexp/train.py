@@ -20,14 +20,15 @@ from typing import TYPE_CHECKING
 
 from seqexp.base import garbage
 from seqexp.cli import Invocation, run_command, write_result
+from seqexp.config.defaults import CONF, options
 from seqexp.config.overrides import retyped
+from seqexp.config.run_config import GROUPS, Config
 
 if TYPE_CHECKING:
     from seqexp.sweeps.multirun import Multirun
 
 
 def train(invocation: Invocation) -> None:
-    from seqexp.config.run_config import Config
 
     config = Config(invocation.values, invocation.choices)
     if not config.keys.resume:
@@ -58,8 +59,6 @@ def sweep(multirun: Multirun) -> None:
 
 
 def catalogue() -> str:
-    from seqexp.config.components import CONF, options
-    from seqexp.config.run_config import GROUPS
 
     lines = ["Choose an experiment, as in: python -m seqexp.train +exp=ptb_fast", ""]
     for name in options("exp"):

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
+from seqexp.config.components import typed
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import Store, charts_link
 
 
 def ui(invocation: Invocation) -> None:
-    from seqexp.config.components import typed
     from seqexp.tracking.server import USUAL_PORT, Serving, free_port, serving
-    from seqexp.tracking.settings import TrackingSettings
-    from seqexp.tracking.store import Store, charts_link
 
     port = typed(Serving, {"port": invocation.values["port"]}).port
     store = Store(typed(TrackingSettings, invocation.values["tracking"], "tracking"), create=True)

@@ -12,8 +12,7 @@ import pytest
 import yaml
 
 from seqexp.__main__ import COMMANDS
-from seqexp.config.components import CONF
-from seqexp.config.run_config import flatten
+from seqexp.config.defaults import CONF, flatten
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from seqexp.cli import compose
-from seqexp.config.run_config import flatten
+from seqexp.config.defaults import flatten, option_values, options
+from seqexp.config.identity import comparable, identity
+from seqexp.config.run_config import GROUPS, Config
 from seqexp.runs.format import FORMAT
 from seqexp.runs.saved import Saved
 from seqexp.sweeps.trial import Trial
@@ -55,4 +57,27 @@ def test_a_sweep_knows_an_earlier_releases_trial_though_the_config_has_gained_ke
     old = Saved.in_folder(FIXTURES / "format_1" / name).config
     today = flatten(compose("train", [f"{group}={option}" for group, option in old.choices.items()]).values)
     gained = {key: today[key] for key in today.keys() - flatten(old.values).keys()}
-    assert gained and Trial({}, (), old.changed(gained)).key == Trial({}, (), old).key, "add them to LATER_KEYS"
+    assert gained and Trial({}, (), old.changed(gained)).key == Trial({}, (), old).key
+    assert Trial({}, (), old.changed({"model.init_bias": "zipf"})).key != Trial({}, (), old).key
+
+
+def test_a_group_that_a_stored_run_lacks_has_its_default_option():
+    today = compose("train", [])
+    whole = Config(today.values, today.choices)
+    old = Config(
+        *({key: value for key, value in part.items() if key != "carry"} for part in (whole.values, whole.choices))
+    )
+    assert (old.values, old.choices) == (whole.values, whole.choices)
+    parameters = {key: value for key, value in whole.parameters().items() if not key.startswith("carry")}
+    assert comparable(parameters) == comparable(whole.parameters())
+    assert identity(whole.changed({"trainer.checkpoint_steps": 7, "tracking.name": "x"})) == identity(whole)
+    assert not any(key.startswith("carry") for key in identity(whole))
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_an_option_read_without_hydra_has_the_values_that_hydra_gives_it(group):
+    for option in options(group):
+        read = option_values(group, option)
+        composed = compose("train", [f"{group}={option}"]).values[group]
+        assert read.keys() == composed.keys()
+        assert all(composed[key] == value for key, value in read.items() if "${" not in str(value))

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from seqexp.cli import compose
-from seqexp.config.components import options
+from seqexp.config.defaults import options
 from seqexp.config.run_config import GROUPS, Config
 
 TEXT = "the cat sat\nthe dog ran off\n" * 30 + "the cat ran off\n" * 4

@@ -13,8 +13,11 @@ from seqexp.base import interrupts
 from seqexp.base.messages import log_to_terminal
 from seqexp.base.passwords import redact
 from seqexp.config.composing import hydra_errors, invocation_of, prepare_folders
+from seqexp.config.defaults import CONF
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
+from seqexp.config.run_config import RunKeys
+from seqexp.config.text_keys import TextKeys
 from seqexp.errors import RunError, UserError, traceback_of
 
 if TYPE_CHECKING:
@@ -30,8 +33,12 @@ def run_command(
     help_text: str | None,
     arguments: Sequence[str] | None = None,
     sweep: Callable[[Multirun], None] | None = None,
+    keys: type = RunKeys,
 ) -> NoReturn:
-    """Compose conf/`name`.yaml with the command line, call `main` (with -m, `sweep`), and exit with its status."""
+    """Compose conf/`name`.yaml with the command line, call `main` (with -m, `sweep`), and exit with its status.
+
+    `keys` is the dataclass of the command's own keys. Those that it annotates as text are taken as typed.
+    """
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if {"-h", "--help"} & set(arguments):
         print((help_text or "").strip())
@@ -39,7 +46,7 @@ def run_command(
     log_to_terminal()
     try:
         with interrupts.handled():
-            _run_hydra(name, main, sweep, arguments)
+            _run_hydra(name, main, sweep, arguments, keys)
     except (Exception, KeyboardInterrupt) as error:
         sys.exit(report(error))
     sys.exit(0)
@@ -58,7 +65,11 @@ def report(error: BaseException) -> int:
 
 
 def _run_hydra(
-    name: str, main: Callable[[Invocation], None], sweep: Callable[[Multirun], None] | None, arguments: list[str]
+    name: str,
+    main: Callable[[Invocation], None],
+    sweep: Callable[[Multirun], None] | None,
+    arguments: list[str],
+    keys: type,
 ) -> None:
     flags, overrides, config_dir = _sort(arguments)
     sweeping = bool(_SWEEP_FLAGS & set(flags)) or "hydra.mode=MULTIRUN" in overrides
@@ -67,7 +78,7 @@ def _run_hydra(
     elif sweeping:
         _show_hydra_our_sweeper()
     folders = prepare_folders(config_dir)
-    overrides = given = for_hydra(overrides, sweeping)
+    overrides = given = for_hydra(overrides, TextKeys(keys, folders[1:]), sweeping)
     if sweeping and sweep and not {"--cfg", "-c"} & set(flags):
         # Hydra would try a group's keys on its default option, and refuse cell.forget_bias under +exp=ptb,smoke.
         given = [override for override in overrides if not _is_key_of_group(override)]
@@ -98,9 +109,6 @@ def _run_hydra(
 def _call_through_hydra(name: str, task: Callable[..., None], flags: list[str], overrides: list[str]) -> None:
     """As `hydra.main` does, but an error is raised and not printed."""
     import hydra
-    from hydra._internal.hydra import Hydra
-
-    from seqexp.config.components import CONF
 
     failures: list[Exception] = []
 
@@ -110,17 +118,14 @@ def _call_through_hydra(name: str, task: Callable[..., None], flags: list[str], 
         except Exception as error:  # on seeing it, Hydra would print "Error executing job" and every override
             failures.append(error)
 
-    argv, full_error, get_mode = sys.argv, os.environ.get("HYDRA_FULL_ERROR"), Hydra.get_mode
+    argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
     sys.argv = [argv[0], *flags, *overrides]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra reports errors itself, and exits with 1
-    if set(flags) <= _SWEEP_FLAGS and not any(re.match(r"\+*hydra(=|\.mode|\.searchpath)", one) for one in overrides):
-        # Hydra would compose the whole config twice, first only to read hydra.mode, which no file of ours sets.
-        Hydra.get_mode = lambda *_, **__: None  # type: ignore[method-assign]
     try:
         with hydra_errors():
             hydra.main(str(CONF), name, version_base="1.3")(quiet_task)()
     finally:
-        sys.argv, Hydra.get_mode = argv, get_mode  # type: ignore[method-assign]
+        sys.argv = argv
         if full_error is None:
             del os.environ["HYDRA_FULL_ERROR"]
     if failures:

@@ -10,21 +10,15 @@ import inspect
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import is_dataclass
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
-import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from seqexp.config.defaults import options
 from seqexp.errors import UserError
 
 T = TypeVar("T")
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-"""Inside the package when that is installed from a wheel, and beside it in a checkout."""
-
 _RULES = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
@@ -34,7 +28,7 @@ def typed(kind: type[T], values: Any, section: str = "", **given: Any) -> T:
         raise UserError(f"{section}={values}: {section} is a section. Set one of its keys, as in {section}.KEY=VALUE.")
     prefix = section and f"{section}."
     parameters = {name: p for name, p in inspect.signature(kind).parameters.items() if name not in given}
-    hints = _hints(kind)
+    hints = annotations_of(kind)
     checked = {}
     for key, value in values.items():
         if key not in parameters:
@@ -76,17 +70,6 @@ def target_of(values: Any, group: str) -> str:
     return target
 
 
-def options(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
-
-
-@cache
-def own_targets(group: str) -> frozenset[str]:
-    """The classes that our own options of `group` name. These alone are built without `trust`."""
-    loaded = (yaml.safe_load(path.read_text("utf-8")) for path in (CONF / group).glob("*.yaml"))
-    return frozenset(values["_target_"] for values in loaded if "_target_" in values)
-
-
 def unknown_key(key: str, known: Iterable[str]) -> UserError:
     known = sorted(known)
     close = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
@@ -100,7 +83,8 @@ def find_modules_in(folders: Iterable[str]) -> None:
     sys.path.extend(folder for folder in folders if folder not in sys.path)
 
 
-def _hints(kind: type) -> dict[str, Any]:
+def annotations_of(kind: type) -> dict[str, Any]:
+    """The annotation of each key that `kind` takes."""
     annotated: Any = kind if is_dataclass(kind) else kind.__init__  # type: ignore[misc]
     try:
         return get_type_hints(annotated, include_extras=True)

@@ -12,17 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.base.messages import log
+from seqexp.config.components import find_modules_in, unknown_key
+from seqexp.config.defaults import CONF
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
+from seqexp.config.run_config import RunKeys
+from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
 
 
-def compose(name: str, overrides: Sequence[str], config_dir: str | None = None) -> Invocation:
-    """What the command `name` would get for these overrides, for use from Python. It writes nothing."""
+def compose(name: str, overrides: Sequence[str], config_dir: str | None = None, keys: type = RunKeys) -> Invocation:
+    """Compose from Python what the command `name`, whose keys `keys` declares, would get. It writes nothing."""
     import hydra
     from hydra.core.global_hydra import GlobalHydra
-
-    from seqexp.config.components import CONF
 
     folders = prepare_folders(config_dir)
     search = [f"hydra.searchpath=[{json.dumps(f'file://{folders[-1]}', ensure_ascii=False)}]"] if config_dir else []
@@ -30,7 +32,9 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | None = None) 
     GlobalHydra.instance().clear()
     try:
         with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            config = hydra.compose(name, [*for_hydra(overrides), *search], return_hydra_config=True)
+            config = hydra.compose(
+                name, [*for_hydra(overrides, TextKeys(keys, folders[1:])), *search], return_hydra_config=True
+            )
             return invocation_of(config, config.hydra, folders)
     finally:
         GlobalHydra.instance().hydra = theirs
@@ -38,8 +42,6 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | None = None) 
 
 def prepare_folders(config_dir: str | None) -> tuple[str, ...]:
     """The working folder and any --config-dir, in which the user's modules are found from now on."""
-    from seqexp.config.components import CONF, find_modules_in
-
     folders = [os.getcwd()]
     if config_dir:
         theirs = Path(config_dir).resolve()
@@ -74,8 +76,6 @@ def hydra_errors() -> Iterator[None]:
     import yaml
     from hydra.errors import HydraException, MissingConfigException, OverrideParseException
     from omegaconf.errors import OmegaConfBaseException
-
-    from seqexp.config.components import unknown_key
 
     try:
         yield

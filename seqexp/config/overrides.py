@@ -4,63 +4,53 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any, get_origin
 
 from seqexp.base.passwords import stash_password
+from seqexp.config.run_config import GROUPS
+from seqexp.config.text_keys import TextKeys
 
-_AS_TYPED = re.compile(
-    r"run|resume|init_from|input|output|prompt|sweep|metric|hydra\.(run|sweep)\.dir"
-    r"|tracking\.(uri|experiment|name|sweep)"
-    r"|data\.(train|valid|test|(valid_|test_)?labels|time_format|separator|decimal|encoding|interval|max_gap)"
-)
-_LISTS = re.compile(r"runs|data\.(id|time|features|target|missing)")
-"""These take one text as typed, or several as [a,b]."""
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _ITEM = re.compile(rf"\s*({_QUOTED.pattern}|\[[^\]]*\]|[^,]*)\s*(?:,|$)", re.DOTALL)
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
-_KEY_OF_GROUP = re.compile(r"(data|task|batching|carry|cell|optim)\.[^=]+=")
 
 
-def for_hydra(overrides: Iterable[str], sweeping: bool = False) -> list[str]:
+def for_hydra(overrides: Iterable[str], keys: TextKeys, sweeping: bool = False) -> list[str]:
     """A command's overrides, as Hydra must get them."""
-    protected = [protect(override, sweeping) for override in overrides]
+    protected = [protect(override, keys, sweeping) for override in overrides]
     if sweeping or not any(override.startswith("resume='") for override in protected):
         return protected
     # The stored run has chosen the groups. Hydra knows only their defaults, which lack keys such as data.labels.
-    return [f"++{override}" if _KEY_OF_GROUP.match(override) else override for override in protected]
+    return [f"++{override}" if override.partition(".")[0] in GROUPS else override for override in protected]
 
 
-def protect(override: str, sweeping: bool = False) -> str:
+def protect(override: str, keys: TextKeys, sweeping: bool = False) -> str:
     """`key=value`, with the value quoted if the key's values are text. When `sweeping`, commas still part them."""
     key, equals, value = override.partition("=")
     name = key.lstrip("+~")
-    if not equals or not (_AS_TYPED.fullmatch(name) or _LISTS.fullmatch(name)):
+    if not equals or not (types := keys.types(name)):
         return override
     if name == "tracking.uri":  # Hydra prints its overrides
         value = stash_password(value)
-    if name.startswith("hydra.") and "${" in value:
+    if (name.startswith("hydra.") and "${" in value) or (sweeping and _SWEEP_FUNCTION.fullmatch(value)):
         return override
-    single = name in ("data.separator", "data.decimal") and len(value) == 1
-    if sweeping and _SWEEP_FUNCTION.fullmatch(value):
-        return override
-    parts = _items(value) if sweeping and not single and not name.startswith(("hydra.", "tracking.uri")) else [value]
-    return f"{key}={','.join(_value(part, name) for part in parts)}"
-
-
-def as_typed(override: str) -> str:
-    """Without the quotes that `protect` would add again, for a command that people read."""
-    plain = re.sub(r"^([^=]*=)'([^'\\,]*)'$", r"\1\2", override)
-    return plain if protect(plain) == override else override
+    several = sweeping and len(value) > 1 and not name.startswith(("hydra.", "tracking.uri"))
+    return f"{key}={','.join(_value(part, types) for part in (_items(value) if several else [value]))}"
 
 
 def retyped(overrides: Iterable[str], code_folders: Sequence[str]) -> tuple[str, ...]:
-    """The arguments with which a person would run this again."""
-    return (*(f"--config-dir={folder}" for folder in code_folders[1:]), *map(as_typed, overrides))
+    """The arguments with which a person would train this again: without the quotes that `protect` adds itself."""
+    keys, arguments = TextKeys(config_dirs=code_folders[1:]), [f"--config-dir={one}" for one in code_folders[1:]]
+    for override in overrides:
+        plain = re.sub(r"^([^=]*=)'([^'\\,]*)'$", r"\1\2", override)
+        arguments.append(plain if plain == override or protect(plain, keys) == override else override)
+    return tuple(arguments)
 
 
-def _value(text: str, name: str) -> str:
-    if _LISTS.fullmatch(name) and text.startswith("[") and text.endswith("]"):
+def _value(text: str, types: list[Any]) -> str:
+    if list in map(get_origin, types) and text.startswith("[") and text.endswith("]"):
         return f"[{','.join(map(_quote, _items(text[1:-1]) if text[1:-1].strip() else []))}]"
-    return text if text == "null" and name != "prompt" else _quote(text)
+    return text if text == "null" and type(None) in types else _quote(text)
 
 
 def _items(text: str) -> list[str]:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from annotated_types import Lt
 
-from seqexp.base.bounds import Whole
+from seqexp.base.bounds import NO_EFFECT, Whole
 from seqexp.base.garbage import import_quickly
 from seqexp.base.passwords import redact
-from seqexp.config.components import component, own_targets, target_of, typed
+from seqexp.config.components import component, target_of, typed
+from seqexp.config.defaults import default_option, flatten, option_values, own_targets
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset
@@ -32,9 +33,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 GROUPS = ("data", "task", "batching", "carry", "cell", "optim")
-SECTIONS = (*GROUPS, "model", "trainer", "tracking")
-LATER_KEYS: dict[str, Any] = {"model.init_bias": "auto", "model.sampled_words": None}
-"""The keys that some release's runs lack, each with the value that those runs had in effect."""
+SETTINGS = {"model": ModelSettings, "trainer": TrainerSettings, "tracking": TrackingSettings}
+SECTIONS = (*GROUPS, *SETTINGS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +42,9 @@ class RunKeys:
     """The keys at the top."""
 
     seed: Annotated[Whole, Lt(2**63)] = 0
-    resume: str | None = None
+    resume: Annotated[str | None, NO_EFFECT] = None
     init_from: str | None = None
-    trust: bool = False
+    trust: Annotated[bool, NO_EFFECT] = False
     in_memory: tuple[str, ...] = ()
     """The splits that `seqexp.fit` was handed, and that no file holds."""
 
@@ -58,6 +58,10 @@ class Config:
 
     def __init__(self, values: Mapping[str, Any], choices: Mapping[str, str], trusted: Iterable[str] = GROUPS) -> None:
         self.values, self.choices, self.trusted = copy.deepcopy(dict(values)), dict(choices), frozenset(trusted)
+        for group in GROUPS:
+            if group not in values and group not in choices:  # the run was stored before the group existed
+                self.choices[group] = default_option(group)
+                self.values[group] = copy.deepcopy(option_values(group, self.choices[group]))
 
     def trusting(self, group: str) -> Config:
         """A copy for when the user has just chosen `group` themselves."""
@@ -177,13 +181,6 @@ class Config:
     def _component(self, base: type[T], group: str, **given: Any) -> T:
         self.check_trust(group)
         return component(base, self.values[group], group, **given)
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
-    return flat
 
 
 def _untrusted(group: str, code: str) -> UserError:

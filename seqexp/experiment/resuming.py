@@ -7,7 +7,9 @@ from dataclasses import asdict
 
 from seqexp.base.messages import log
 from seqexp.config.components import unknown_key
-from seqexp.config.run_config import GROUPS, LATER_KEYS, Config, flatten
+from seqexp.config.defaults import default_values, flatten
+from seqexp.config.identity import RESUMABLE, has_effect
+from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.sources.generator import Generator
 from seqexp.errors import UserError
 from seqexp.experiment.preparation import Prepared
@@ -17,29 +19,25 @@ from seqexp.tracking.run import Run
 from seqexp.training.checkpoint import Checkpoint
 from seqexp.training.progress import Progress
 
-_FREE = ("trainer.epochs", "trainer.max_steps", "trainer.checkpoint_steps", "trainer.checkpoint_minutes")
-_NOT_THE_RUN = ("resume", "trust", "tracking", "hydra")
-
 
 def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> Config:
     """The stored config, with the keys that the user has typed now. `config` holds their values."""
     stored, changes = saved.config, {}
-    old, new = LATER_KEYS | flatten(stored.values), flatten(config.values)
+    old = default_values({group: stored.choices.get(group) for group in GROUPS}) | flatten(stored.values)
+    new = flatten(config.values)
     # Data may move: its checksums show whether it is the same.
     places = {f"data.{key}" for key in stored.source.path_keys}
     for key in typed_keys:
-        if key.split(".")[0].split("/")[0] in _NOT_THE_RUN:
-            continue
         if key in (*GROUPS, "exp"):
             if stored.choices.get(key) != config.choices.get(key):
                 raise _another(key, stored.choices.get(key), config.choices.get(key))
-        elif key in _FREE or (key in places and not _is_another_function(stored, old.get(key), new.get(key))):
+        elif key in RESUMABLE or (key in places and not _is_another_function(stored, old.get(key), new.get(key))):
             changes[key] = new.get(key)
-        else:
+        elif has_effect(key):
             for name in sorted(name for name in old.keys() | new.keys() if f"{name}.".startswith(f"{key}.")):
                 if old.get(name) != new.get(name):
                     section, own_key, *_ = *name.split("."), ""
-                    if section in GROUPS and own_key not in stored.values[section]:
+                    if section in GROUPS and own_key not in stored.values[section] and name not in old:
                         raise unknown_key(name, (one for one in old if not one.endswith("._target_")))
                     raise _another(name, old.get(name), new.get(name))
     keep = {name: getattr(stored.tracking, name) for name in ("experiment", "name", "sweep")}
@@ -104,5 +102,6 @@ def _is_another_function(stored: Config, old: object, new: object) -> bool:
 def _another(key: str, old: object, new: object) -> UserError:
     return UserError(
         f"{key}={new} would make this another experiment: the run has {key}={old}. A resumed run may change only "
-        f"{', '.join(_FREE)}, and where its data lies. To start from its weights, use init_from= in place of resume=."
+        f"{', '.join(RESUMABLE)}, and where its data lies. "
+        "To start from its weights, use init_from= in place of resume=."
     )

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from seqexp.base.messages import log
 from seqexp.base.version import __version__
-from seqexp.config.components import own_targets, target_of
+from seqexp.config.components import target_of
+from seqexp.config.defaults import own_targets
 from seqexp.data.carry import Random, Stateful
 from seqexp.errors import UserError
 from seqexp.formats import ascend, onnx_graph, saved_model, signature, vendor_weights

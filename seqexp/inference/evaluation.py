@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from seqexp.config.run_config import Config, flatten
+from seqexp.config.defaults import flatten
+from seqexp.config.run_config import Config
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence, checksum
 from seqexp.errors import UserError

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import math
 import re
 import shlex
 import statistics
@@ -12,15 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
-
-import yaml
+from warnings import catch_warnings
 
 from seqexp.config.components import unknown_key
-from seqexp.config.run_config import GROUPS, LATER_KEYS
+from seqexp.config.identity import RESUMABLE, comparable
+from seqexp.config.run_config import GROUPS
 from seqexp.errors import UserError
-from seqexp.runs.format import CONFIG
 from seqexp.sweeps.space import bare
-from seqexp.sweeps.trial import WITHOUT_EFFECT
+from seqexp.sweeps.trial import stored_values
 from seqexp.tracking.records import Record
 
 FEWEST_SEEDS = 3
@@ -161,14 +159,13 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Lead | None:
     """The difference of the means, with no assumption that the two spread alike."""
     if min(len(first), len(second)) < FEWEST_SEEDS:
         return None
-    from scipy.special import stdtrit
+    from scipy.stats import ttest_ind
 
-    difference, margin = statistics.mean(first) - statistics.mean(second), 0.0
-    shares = [statistics.variance(values) / len(values) for values in (first, second)]
-    if variance := sum(shares):
-        freedom = 1 / ((shares[0] / variance) ** 2 / (len(first) - 1) + (shares[1] / variance) ** 2 / (len(second) - 1))
-        margin = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
-    return Lead(difference, difference - margin, difference + margin)
+    difference = statistics.mean(first) - statistics.mean(second)
+    if len(set(first)) == len(set(second)) == 1:
+        return Lead(difference, difference, difference)
+    with catch_warnings(action="ignore", category=RuntimeWarning):  # about a group whose seeds all agree
+        return Lead(difference, *map(float, ttest_ind(first, second, equal_var=False).confidence_interval(0.95)))
 
 
 def _objective(complete: Sequence[Record]) -> str:
@@ -181,13 +178,10 @@ def _objective(complete: Sequence[Record]) -> str:
 
 def _parameters(record: Record) -> Parameters:
     """Those that make a group. MLflow cannot change one, so the limits of an extended run are in its config alone."""
-    parameters = {key: str(value) for key, value in LATER_KEYS.items()}
-    parameters |= {key: value for key, value in record.parameters.items() if not key.startswith(WITHOUT_EFFECT)}
-    with suppress(Exception):  # the parameters will do, if the file is out of reach or damaged
-        if record.tags.get("extended") and (path := record.run.fetch(CONFIG)):
-            limits = yaml.safe_load(path.read_text("utf-8"))["trainer"]
-            parameters |= {f"trainer.{key}": str(limits[key]) for key in ("epochs", "max_steps")}
-    return {key: re.sub(r"^(-?\d+)\.0$", r"\1", value) for key, value in parameters.items() if key != "seed"}
+    parameters = dict(record.parameters)
+    if record.tags.get("extended"):
+        parameters |= {key: value for key, value in stored_values(record).items() if key in RESUMABLE}
+    return {key: value for key, value in comparable(parameters).items() if key != "seed"}
 
 
 def _typed_keys(records: Sequence[Record]) -> list[str]:

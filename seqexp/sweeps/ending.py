@@ -10,7 +10,7 @@ from typing import Any
 
 from seqexp.base import atomic
 from seqexp.base.messages import log
-from seqexp.config.components import options
+from seqexp.config.defaults import options
 from seqexp.config.run_config import GROUPS
 from seqexp.errors import RunError, UserError
 from seqexp.sweeps import ranking

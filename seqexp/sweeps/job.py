@@ -27,6 +27,8 @@ from seqexp.training.machine import check_memory
 @dataclass(frozen=True)
 class Job:
     trial: Trial
+    tag: str
+    """The TRIAL_TAG of its run."""
     sweep: str
     code_folders: tuple[str, ...]
     search: SearchSettings | None
@@ -39,7 +41,7 @@ class Job:
 
     @property
     def tags(self) -> dict[str, str]:
-        return {TRIAL_TAG: self.trial.key} | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
+        return {TRIAL_TAG: self.tag} | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
 
 
 def check_data(trials: Sequence[Trial], searching: bool) -> None:
@@ -99,7 +101,7 @@ def _train(job: Job) -> BaseException | None:
     config, prune = job.config, None
     store = Store(config.tracking, create=True)
     # Looked up here and not by the driver, for Ray runs a job again when its node dies.
-    earlier = next(reversed(sweep_records(store, job.sweep, job.trial.key, store.experiment_id())), None)
+    earlier = next(reversed(sweep_records(store, job.sweep, job.tag, store.experiment_id())), None)
     if earlier:
         _wait_until_free(earlier)
         if Record(store.find(earlier.id)).status == "FINISHED":
@@ -112,7 +114,7 @@ def _train(job: Job) -> BaseException | None:
     if job.search and job.search.prune:
         from seqexp.sweeps.search import Pruner
 
-        prune = Pruner(store, job.sweep, job.trial.key, job.search, config.trainer)
+        prune = Pruner(store, job.sweep, job.tag, job.search, config.trainer)
     launch = experiment.Launch(
         overrides=job.trial.overrides, code_folders=job.code_folders, tags=job.tags, prune=prune, own_config=True
     )

@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 from seqexp.config.components import typed
 from seqexp.config.composing import hydra_errors, invocation_of
 from seqexp.config.run_config import Config
+from seqexp.config.text_keys import TextKeys
 from seqexp.sweeps.space import SearchSettings, Space
 
 
@@ -51,7 +52,7 @@ def read_multirun(master: Any, loader: Any, overrides: Sequence[str], folders: t
     own = [override for override in overrides if not re.match(r"[+~]*hydra[./]", override)]
     return Multirun(
         name=None if master.tracking.sweep is None else str(master.tracking.sweep),
-        space=Space.read(own, search.space, loader),
+        space=Space.read(own, search.space, loader, TextKeys(config_dirs=folders[1:])),
         search=search,
         launcher=plain(master.hydra.launcher),
         compose=compose_trial,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import number
-from seqexp.config.components import options
+from seqexp.config.defaults import options
 from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group, direction
 from seqexp.sweeps.trial import describe, spell
 

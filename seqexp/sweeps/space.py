@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from seqexp.base.bounds import Count, Positive, Probability, Whole
+from seqexp.config.defaults import flatten
 from seqexp.config.overrides import protect
-from seqexp.config.run_config import flatten
+from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
 
 MOST_TRIALS = 10_000
@@ -63,11 +64,11 @@ class Space:
     axes: dict[str, Choices | Interval]
 
     @classmethod
-    def read(cls, overrides: Sequence[str], from_file: Mapping[str, Any] | None, loader: Any) -> Space:
+    def read(cls, overrides: Sequence[str], from_file: Mapping[str, Any] | None, loader: Any, keys: TextKeys) -> Space:
         """A key on the command line replaces the same key of the search's file."""
         from hydra.core.override_parser.overrides_parser import OverridesParser
 
-        lines = [protect(f"{key}={_spelled(value)}", True) for key, value in flatten(from_file or {}).items()]
+        lines = [protect(f"{key}={_spelled(value)}", keys, True) for key, value in flatten(from_file or {}).items()]
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*lines, *overrides])
         fixed, axes = [], {}
         for name, override in {bare(override.get_key_element()): override for override in parsed}.items():

@@ -46,6 +46,8 @@ class Sweep:
         self.trials = [] if self.search else _distinct(self.samples)
         self.records: dict[str, Record] = {}
         """By the trial's key."""
+        self.tags: dict[str, str] = {}
+        """By the trial's key: the TRIAL_TAG under which an earlier seqexp ran it."""
         self.running: dict[Future[Any], Trial] = {}
         self.retry = outage_retry(self.tracking.outage_seconds)
         self.begun = False
@@ -58,8 +60,14 @@ class Sweep:
         self.store = Store(self.tracking, create=True)
         self.experiment_id = self.store.experiment_id()
         self._look_up()
-        if self.search:
-            self.trials = [self._drawn_earlier(record) for record in self.records.values() if DRAWN_TAG in record.tags]
+        for tag, record in self.records.items():
+            if self.search and DRAWN_TAG in record.tags:
+                self.trials.append(self._drawn_earlier(record))
+                self.tags[self.trials[-1].key] = tag
+        keys = {trial.key for trial in self.trials}
+        for tag in self.records.keys() - keys - set(self.tags.values()):
+            self.tags |= {t.key: tag for t in self.trials if t.key not in self.records and t.ran_as(self.records[tag])}
+        self.records |= {key: self.records[tag] for key, tag in self.tags.items()}
         waiting = [trial for trial in self.trials if self.status(trial) != "FINISHED"]
         self.clock = time.monotonic() - max(
             (float(r.tags.get(ELAPSED_TAG, 0)) for r in self.records.values()), default=0
@@ -148,9 +156,11 @@ class Sweep:
         log.warning(f"To go on with the sweep, give the same command with {shlex.quote(f'tracking.sweep={self.name}')}")
 
     def _look_up(self, key: str | None = None) -> None:
-        found = self.retry(lambda: sweep_records(self.store, self.name, key, self.experiment_id))
+        wanted = key and self.tags.get(key, key)
+        found = self.retry(lambda: sweep_records(self.store, self.name, wanted, self.experiment_id))
         self.records.pop(key or "", None)
-        self.records |= {record.tags[TRIAL_TAG]: record for record in found if TRIAL_TAG in record.tags}
+        keys = {tag: key for key, tag in self.tags.items()}
+        self.records |= {keys.get(tag, tag): record for record in found if (tag := record.tags.get(TRIAL_TAG))}
 
     def _trial(self, point: Point) -> Trial:
         overrides = (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
@@ -165,7 +175,7 @@ class Sweep:
         return Trial(point, retyped(overrides, self.multirun.code_folders), config)
 
     def _job(self, trial: Trial) -> jobs.Job:
-        return jobs.Job(trial, self.name, self.multirun.code_folders, self.search)
+        return jobs.Job(trial, self.tags.get(trial.key, trial.key), self.name, self.multirun.code_folders, self.search)
 
     def _budget_left(self) -> bool:
         if not self.search:
@@ -197,7 +207,7 @@ class Sweep:
             point = json.loads(record.tags[DRAWN_TAG])
             if point.keys() <= self.space.axes.keys() and all(self.space.admits(*item) for item in point.items()):
                 trial = self._trial(point)
-                if trial.key == record.tags[TRIAL_TAG]:
+                if trial.ran_as(record) or not record.parameters:  # it may have been killed before it sent any
                     return trial
         raise UserError(
             f"Sweep {self.name} began as another search: its run {record.id} does not fit this command. A search may "

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from seqexp.config.run_config import LATER_KEYS, Config, flatten
-from seqexp.sweeps.space import Point, bare
+import yaml
 
-WITHOUT_EFFECT = ("tracking", "trainer.checkpoint_steps", "trainer.checkpoint_minutes")
-"""The keys and sections that change nothing in what a run learns."""
+from seqexp.config.defaults import flatten
+from seqexp.config.identity import comparable, identity
+from seqexp.config.run_config import Config
+from seqexp.runs.format import CONFIG
+from seqexp.sweeps.space import Point, bare
+from seqexp.tracking.records import TRIAL_TAG, Record
+from seqexp.tracking.run import as_parameters
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,27 @@ class Trial:
     @cached_property
     def key(self) -> str:
         """The same for the same config, however it was spelled: so a grid that gains an axis still knows its trials."""
-        values = {
-            key: int(value) if isinstance(value, float) and value.is_integer() else value
-            for key, value in flatten(self.config.to_store()).items()
-            if not key.startswith(WITHOUT_EFFECT) and (key, value) not in LATER_KEYS.items()
-        }
-        return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:20]
+        return hashlib.sha256(json.dumps(identity(self.config), sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _parameters(self) -> dict[str, str]:
+        return comparable(as_parameters(self.config.parameters()))
+
+    def ran_as(self, record: Record) -> bool:
+        """Whether `record` is a run of this trial.
+
+        The tag of seqexp 0.1.0 has 20 digits, and digests the defaults too. Such a run is known by its parameters, and
+        by its classes, which are not among those.
+        """
+        if len(record.tags[TRIAL_TAG]) != 20:
+            return record.tags[TRIAL_TAG] == self.key
+        theirs = comparable(record.parameters)
+        if not record.parameters or any(theirs[key] != self._parameters.get(key) for key in theirs.keys() - {"exp"}):
+            return False
+        stored, ours = stored_values(record), flatten(self.config.values)
+        targets = [key for key in ours if key.endswith("._target_")]
+        known = {*theirs, *stored, *targets}
+        return known >= identity(self.config).keys() and all(stored.get(key, ours[key]) == ours[key] for key in targets)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -48,6 +68,14 @@ class Trial:
         for part in name.split("."):
             node = node.get(part) if isinstance(node, dict) else None
         return node
+
+
+def stored_values(record: Record) -> dict[str, Any]:
+    """The run's stored config, flat. Empty if the file is out of reach or damaged."""
+    with suppress(Exception):
+        if path := record.run.fetch(CONFIG):
+            return flatten(yaml.safe_load(path.read_text("utf-8")))
+    return {}
 
 
 def describe(settings: dict[str, Any]) -> str:

@@ -11,8 +11,6 @@ from typing import Any
 from seqexp.tracking.artifacts import Artifacts
 from seqexp.tracking.outbox import Outbox, Point, StoreLost
 
-_LONGEST_PARAMETER = 6000
-
 
 class Run(Artifacts):
     """One MLflow run. Whatever is logged waits in its outbox until `send`."""
@@ -24,10 +22,10 @@ class Run(Artifacts):
         self._logged: set[tuple[str, int]] = set()
 
     def log_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """Keys and values are made fit for MLflow. The whole config is an artifact as well."""
+        """Queue the run's parameters, which MLflow takes only once."""
         from mlflow.entities import Param
 
-        fit = {_parameter_key(key): str(value)[:_LONGEST_PARAMETER] for key, value in parameters.items()}
+        fit = as_parameters(parameters)
         self.outbox.calls.append(lambda: self.client.log_batch(self.id, params=[Param(*item) for item in fit.items()]))
 
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
@@ -72,5 +70,6 @@ class Run(Artifacts):
                 self.client.set_terminated(self.id, status)
 
 
-def _parameter_key(key: str) -> str:
-    return re.sub(r"[^\w .-]|^\.+", "_", key)[:250] or "_"
+def as_parameters(values: Mapping[str, Any]) -> dict[str, str]:
+    """Keys and values as MLflow can hold them: text of limited length, and keys of few characters."""
+    return {re.sub(r"[^\w .-]|^\.+", "_", key)[:250] or "_": str(value)[:6000] for key, value in values.items()}

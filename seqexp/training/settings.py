@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from seqexp.base.bounds import Count, Positive
+from seqexp.base.bounds import LIMIT, NO_EFFECT, Count, Positive
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerSettings:
-    epochs: Count = 10
-    max_steps: Count | None = None
+    epochs: Annotated[Count, LIMIT] = 10
+    max_steps: Annotated[Count | None, LIMIT] = None
     validate_steps: Count | None = None
     patience: Count | None = None
-    checkpoint_steps: Count | None = None
-    checkpoint_minutes: Positive = 5.0
+    checkpoint_steps: Annotated[Count | None, NO_EFFECT] = None
+    checkpoint_minutes: Annotated[Positive, NO_EFFECT] = 5.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     eval_lanes: Count = 1

@@ -1,0 +1,55 @@
+"""Read the options and defaults in conf/, without the cost of having Hydra compose them."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+"""Inside the package when that is installed from a wheel, and beside it in a checkout."""
+
+
+@cache
+def options(group: str) -> list[str]:
+    """The names of our own options of `group`."""
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    return yaml.safe_load((CONF / f"{name}.yaml").read_text("utf-8"))
+
+
+def option_values(group: str, name: str) -> dict[str, Any]:
+    """The keys of one of our options, with those that it inherits."""
+    own = dict(_read(f"{group}/{name}"))
+    parents = [option_values(group, parent) for parent in own.pop("defaults", ()) if parent != "_self_"]
+    return {key: value for values in (*parents, own) for key, value in values.items()}
+
+
+@cache
+def own_targets(group: str) -> dict[str, str]:
+    """Each class that our own options of `group` name, and the option that does. Only these need no `trust`."""
+    return {target: name for name in options(group) if (target := _read(f"{group}/{name}").get("_target_"))}
+
+
+def default_option(group: str) -> str:
+    """The option of `group` that conf/train.yaml chooses."""
+    return next(entry[group] for entry in _read("train")["defaults"] if isinstance(entry, dict) and group in entry)
+
+
+def default_values(choices: Mapping[str, Any]) -> dict[str, Any]:
+    """The flat keys that `train` has with these options of its groups. A user's own option adds none."""
+    values = {key: value for key, value in _read("train").items() if key not in ("defaults", "search")}
+    return flatten(values | {g: option_values(g, name) for g, name in choices.items() if name in options(g)})
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as one level of dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,55 @@
+"""Which keys hold text, read from the annotations of the parts that take them, the user's own included."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import yaml
+
+from seqexp.config.components import annotations_of
+from seqexp.config.defaults import option_values, own_targets
+from seqexp.config.run_config import GROUPS, SETTINGS, RunKeys
+
+
+@dataclass(frozen=True)
+class TextKeys:
+    """`top` declares a command's keys that are in no section, and `config_dirs` hold the user's own options."""
+
+    top: type = RunKeys
+    config_dirs: Sequence[str] = ()
+
+    def types(self, key: str) -> list[Any]:
+        """The types that the dotted `key` may have if it takes text or a list of it, and otherwise none."""
+        if key in ("hydra.run.dir", "hydra.sweep.dir"):
+            return [str]
+        section, _, name = key.rpartition(".")
+        owners = self._parts(section, name) if section in GROUPS else [SETTINGS.get(section) if section else self.top]
+        found = (_members(annotations_of(owner).get(name)) for owner in owners if owner)
+        return next((types for types in found if str in types or list[str] in types), [])
+
+    def _parts(self, group: str, name: str) -> Iterator[type]:
+        """The classes that may take the key. Which is chosen shows only once Hydra has read the overrides."""
+        ours = [option_values(group, option) for option in own_targets(group).values()]
+        theirs = list(self._user_options(group))
+        for values in [values for values in theirs + ours if name in values] or theirs:
+            if not values["_target_"].startswith("seqexp.nn."):  # these take no text, and would import TensorFlow
+                with suppress(Exception):  # if it is chosen, building it says what is wrong
+                    yield resolve_name(values["_target_"])
+
+    def _user_options(self, group: str) -> Iterator[dict[str, Any]]:
+        for folder in (Path(root, name) for root in self.config_dirs for name in (group, "exp")):
+            for path in sorted(folder.glob("*.yaml")):
+                with suppress(Exception):
+                    values = yaml.safe_load(path.read_bytes())
+                    if isinstance((values := values.get(group, values))["_target_"], str):
+                        yield values
+
+
+def _members(hint: Any) -> list[Any]:
+    if get_origin(hint) is Annotated:
+        return _members(get_args(hint)[0])
+    return [m for one in get_args(hint) for m in _members(one)] if get_origin(hint) in (Union, UnionType) else [hint]
