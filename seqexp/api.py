@@ -29,10 +29,16 @@ def fit(
     test: Any = None,
     config_dir: str | None = None,
 ) -> experiment.Result:
-    """Train, as `seqexp train` does with these overrides. The result has `run_id` and `metrics`.
+    """Train a model, as `seqexp train` does. Whatever ends the run early is raised.
 
-    `train`, `valid` and `test` are arrays, (arrays, labels) tuples, DataFrames, generator functions or lists of
-    lines. Whatever ends the run early is raised.
+    Args:
+        overrides: As on the command line, in a list or in one string.
+        train, valid, test: Data in memory: arrays, (arrays, labels) tuples, DataFrames, generator functions or lists
+            of lines. An array is [sequences, steps, features], or a list of [steps, features].
+        config_dir: A folder with options and experiments of your own.
+
+    Returns:
+        The run's `run_id` and its final `metrics`, such as "test/loss".
     """
     config, launch = _composed(overrides, config_dir, train=train, valid=valid, test=test)
     result = experiment.train(config, launch)
@@ -43,7 +49,16 @@ def fit(
 
 
 def load(run: str, tracking_uri: str | os.PathLike[str] | None = None, trust: bool = False) -> TrainedModel:
-    """The best weights of a run: its id, a unique prefix of that, or `last`. A user's own cell needs `trust`."""
+    """Open a stored run's best weights, to predict, stream or generate.
+
+    Args:
+        run: The run's id, a unique prefix of that, or "last".
+        tracking_uri: The store. By default MLFLOW_TRACKING_URI, or else mlflow.db in the working folder.
+        trust: Allow importing the user's code that the run names, such as a cell.
+
+    Returns:
+        The trained model.
+    """
     if isinstance(run, experiment.Result):
         raise UserError("load takes a run's id. Give it result.run_id.")
     if trust:
@@ -60,7 +75,14 @@ def describe_data(
     test: Any = None,
     config_dir: str | None = None,
 ) -> Description:
-    """What `fit` would read, given the same arguments: a dictionary that prints as `seqexp describe` does."""
+    """Show what `fit` would read, without training.
+
+    Args:
+        overrides, train, valid, test, config_dir: As for `fit`.
+
+    Returns:
+        A dictionary that prints as `seqexp describe` does.
+    """
     config, launch = _composed(overrides, config_dir, train=train, valid=valid, test=test)
     description = description_of(config, launch.data)
     description.warn()
@@ -70,8 +92,13 @@ def describe_data(
 def analyze_run(model: TrainedModel, sequences: Any = None, **keys: Any) -> Report:
     """Cluster `sequences`, or else a split of the run's data, by their gates. Nothing is written or logged.
 
-    `model` comes from `load`, and `sequences` is whatever its `predict` takes. The `keys` are those of
-    `seqexp analyze`: `split`, `clusters`, `pool`, `gates`, `layer` and `seed`.
+    Args:
+        model: From `load`.
+        sequences: Whatever the model's `predict` takes.
+        **keys: Those of `seqexp analyze`: `split`, `clusters`, `pool`, `gates`, `layer` and `seed`.
+
+    Returns:
+        The report of the analysis.
     """
     if not isinstance(model, TrainedModel):
         raise UserError("analyze_run takes a model, as in seqexp.analyze_run(seqexp.load(run_id), ...).")

@@ -26,6 +26,8 @@ REPORT = "report.html"
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """The keys of `compare`."""
+
     sweep: str | None = None
     runs: list[str] | str | None = None
     metric: str | None = None
@@ -34,7 +36,7 @@ class Request:
 
 
 def compare(invocation: Invocation) -> None:
-
+    """Rank the runs that the command names, and write the report."""
     request = typed(Request, {key: value for key, value in invocation.values.items() if key != "tracking"})
     if bool(request.sweep) == bool(request.runs):
         raise UserError("Say what to compare, with one of sweep=NAME, sweep=last and runs=[ID,ID].")
@@ -86,6 +88,7 @@ def _runs(store: Store, references: list[str] | str) -> list[Record]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the `compare` command."""
     run_command("compare", compare, __doc__, arguments, keys=Request)
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def train(invocation: Invocation) -> None:
-
+    """Train or resume one run, and write its result."""
     config = Config(invocation.values, invocation.choices)
     if not config.keys.resume:
         config.check()  # before the imports below, so that a mistake is answered at once
@@ -45,6 +45,7 @@ def train(invocation: Invocation) -> None:
 
 
 def sweep(multirun: Multirun) -> None:
+    """Run a grid or a search, and write its result however it ends."""
     from seqexp.sweeps import ending
     from seqexp.sweeps.sweeper import Sweep
 
@@ -59,7 +60,7 @@ def sweep(multirun: Multirun) -> None:
 
 
 def catalogue() -> str:
-
+    """List the experiments and the groups, for the command with no arguments."""
     lines = ["Choose an experiment, as in: python -m seqexp.train +exp=ptb_fast", ""]
     for name in options("exp"):
         comments = [line for line in (CONF / "exp" / f"{name}.yaml").read_text("utf-8").splitlines() if line[:1] == "#"]
@@ -71,6 +72,7 @@ def catalogue() -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the `train` command."""
     if not (sys.argv[1:] if arguments is None else arguments):
         print(catalogue())
         return

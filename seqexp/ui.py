@@ -18,6 +18,7 @@ from seqexp.tracking.store import Store, charts_link
 
 
 def ui(invocation: Invocation) -> None:
+    """Serve MLflow's UI until Ctrl-C."""
     from seqexp.tracking.server import USUAL_PORT, Serving, free_port, serving
 
     port = typed(Serving, {"port": invocation.values["port"]}).port
@@ -35,6 +36,7 @@ def ui(invocation: Invocation) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the `ui` command."""
     run_command("ui", ui, __doc__, arguments)
 
 

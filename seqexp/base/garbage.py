@@ -11,6 +11,7 @@ from importlib import import_module
 
 
 def import_quickly(module: str) -> None:
+    """Import a large library with the garbage collector off."""
     if module not in sys.modules and gc.isenabled() and not gc.get_freeze_count():
         gc.disable()
         try:
@@ -23,7 +24,7 @@ def import_quickly(module: str) -> None:
 
 @contextmanager
 def only_new_objects() -> Iterator[None]:
-    """Inside, the collector passes over all that existed before."""
+    """Inside, the garbage collector passes over all that existed before."""
     gc.freeze()
     try:
         yield

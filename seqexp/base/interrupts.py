@@ -16,6 +16,7 @@ _held = False
 
 
 def received() -> bool:
+    """Whether a signal has come."""
     return bool(_received)
 
 
@@ -26,6 +27,7 @@ def insisted() -> bool:
 
 @contextmanager
 def handled() -> Iterator[None]:
+    """Turn Ctrl-C and SIGTERM into `Interrupted` inside this block."""
     global _waiting
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) is _handle:
         yield

@@ -24,6 +24,7 @@ def stash_password(uri: str) -> str:
 
 
 def with_password(uri: str) -> str:
+    """Put the stashed password back into `uri`, in order to connect."""
     password = os.environ.get(PASSWORD_VARIABLE, _HIDDEN)
     if "/" in password and f":{_HIDDEN}@" in uri:
         password = password.replace("/", "%2F")

@@ -64,6 +64,7 @@ def component(base: type[T], values: Any, group: str, **given: Any) -> T:
 
 
 def target_of(values: Any, group: str) -> str:
+    """The `module.Class` that a group's values name."""
     target = values.get("_target_") if isinstance(values, Mapping) else None
     if not isinstance(target, str) or "." not in target.lstrip(".") or target.startswith("."):
         raise UserError(f"{group} needs a _target_ of the form module.Class. Ours are: {', '.join(options(group))}.")
@@ -71,6 +72,7 @@ def target_of(values: Any, group: str) -> str:
 
 
 def unknown_key(key: str, known: Iterable[str]) -> UserError:
+    """The error for a wrong key, with the nearest of the `known` ones."""
     known = sorted(known)
     close = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
     siblings = [name for name in known if name.rpartition(".")[0] == key.rpartition(".")[0]]

@@ -25,6 +25,7 @@ class Invocation:
     """Hydra's output folder."""
 
     def write_result(self, result: dict[str, Any]) -> None:
+        """Write `result.json` into the command's output folder."""
         assert self.output
         write_result(self.output, result)
 

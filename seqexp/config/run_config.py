@@ -87,10 +87,12 @@ class Config:
 
     @cached_property
     def keys(self) -> RunKeys:
+        """The keys that are in no section."""
         return typed(RunKeys, {key: value for key, value in self.values.items() if key not in SECTIONS})
 
     @cached_property
     def source(self) -> Source:
+        """The `data` group's source."""
         source = self._component(Source, "data")  # type: ignore[type-abstract]
         if "data" not in self.trusted and (code := source.foreign_code()):
             raise _untrusted("data", ", ".join(code))
@@ -98,18 +100,22 @@ class Config:
 
     @cached_property
     def task(self) -> Task:
+        """The `task` group's option."""
         return self._component(Task, "task")  # type: ignore[type-abstract]
 
     @cached_property
     def batching(self) -> Batching:
+        """The `batching` group's option."""
         return self._component(Batching, "batching")  # type: ignore[type-abstract]
 
     @cached_property
     def carry(self) -> Carry:
+        """The carry policy."""
         return self._component(Carry, "carry")  # type: ignore[type-abstract]
 
     @cached_property
     def optim(self) -> Optim:
+        """The optimizer and its schedule."""
         return self._component(Optim, "optim")  # type: ignore[type-abstract]
 
     @cached_property
@@ -123,14 +129,17 @@ class Config:
 
     @cached_property
     def model(self) -> ModelSettings:
+        """The `model` keys."""
         return typed(ModelSettings, self.values.get("model"), "model")
 
     @cached_property
     def trainer(self) -> TrainerSettings:
+        """The `trainer` keys."""
         return typed(TrainerSettings, self.values.get("trainer"), "trainer")
 
     @cached_property
     def tracking(self) -> TrackingSettings:
+        """The `tracking` keys."""
         return typed(TrackingSettings, self.values.get("tracking"), "tracking")
 
     def read(self, given: Mapping[str, Any] | None = None, encoding: Encoding | None = None) -> Dataset:
@@ -174,6 +183,7 @@ class Config:
         return foreign or bool(self.source.foreign_code())
 
     def check_trust(self, group: str) -> None:
+        """Refuse a group that is not trusted and names a class that is not ours."""
         target = target_of(self.values.get(group), group)
         if group not in self.trusted and target not in own_targets(group):
             raise _untrusted(group, target)

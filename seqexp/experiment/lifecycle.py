@@ -51,6 +51,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class Result:
+    """How a run ended: its id, its MLflow status and its final metrics."""
+
     run_id: str
     status: str
     metrics: Metrics
@@ -58,6 +60,7 @@ class Result:
     """What ended a run that is not FINISHED."""
 
     def to_json(self) -> dict[str, Any]:
+        """The result as `result.json` holds it."""
         return {"run_id": self.run_id, "status": self.status, "metrics": self.metrics}
 
 
@@ -165,6 +168,7 @@ class Experiment:
         self.illustrator = Illustrator(run, loop, config.tracking.figures)
 
     def run_to_the_end(self) -> Result:
+        """Train, score and store the run. An error is returned in the result."""
         try:
             self._open()
             pruned = self._train()
@@ -181,6 +185,7 @@ class Experiment:
         return Result(self.run.id, "FINISHED", metrics)
 
     def no_longer_exact(self, reason: str) -> None:
+        """Warn, and tag the run, that it differs from one that never stopped."""
         log.warning(f"The run goes on, but is no longer bit-exact: {reason}.")
         self.run.set_tag("exact", "false")
 

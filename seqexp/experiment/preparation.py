@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Prepared:
+    """A run's data, read and checked, and ready to train on."""
+
     dataset: Dataset
     encoding: Encoding
     feed: TrainingFeed

@@ -68,6 +68,7 @@ def last_checkpoint(run: Run) -> tuple[Checkpoint | None, list[str]]:
 
 
 def check_limits(saved: Saved, config: Config, at: Progress) -> None:
+    """Refuse limits that the run has passed, and warn of those that will not help."""
     limits = config.trainer
     if at.step > (limits.max_steps or at.step) or at.epoch > limits.epochs:
         raise UserError(

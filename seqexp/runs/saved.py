@@ -60,23 +60,28 @@ class Saved:
 
     @classmethod
     def open(cls, reference: str | None, tracking: TrackingSettings, trust: bool = False, key: str = "run") -> Saved:
+        """Open the run that `reference` names. `key` is the config key to blame in an error."""
         return cls.of(Store(tracking).find(reference, key), trust)
 
     @classmethod
     def of(cls, run: Run, trust: bool = False) -> Saved:
+        """Open a run that has been found already."""
         return cls(run.fetch, f"Run {run.id}", trust, run)
 
     @classmethod
     def in_folder(cls, folder: Path, trust: bool = False) -> Saved:
+        """Open a copy of a run's files."""
         return cls(lambda name: folder / name if (folder / name).exists() else None, str(folder), trust)
 
     @property
     def run(self) -> Run:
+        """The MLflow run, which a copy in a folder lacks."""
         assert self._run, "a folder has no run"
         return self._run
 
     @property
     def finished(self) -> bool:
+        """Whether training came to its end."""
         return self._run is None or self._run.record.info.status == "FINISHED"
 
     @cached_property

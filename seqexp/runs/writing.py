@@ -14,11 +14,13 @@ KEPT_CHECKPOINTS = 2
 
 
 def write_description(run: Run, config: Config, manifest: Manifest) -> None:
+    """Store the run's config and manifest."""
     run.write_text(CONFIG, yaml.safe_dump(config.to_store(), sort_keys=False, allow_unicode=True))
     run.write_text(MANIFEST, json.dumps(asdict(manifest)))
 
 
 def write_weights(run: Run, name: str, weights: Arrays) -> None:
+    """Store `weights` as the artifact `name`."""
     with run.writing(name) as file:
         write_arrays(file, weights)
 

@@ -37,11 +37,14 @@ class Lead:
 
     @property
     def is_real(self) -> bool:
+        """Whether the whole interval lies above zero."""
         return self.low > 0
 
 
 @dataclass(eq=False)
 class Group:
+    """The runs that differ only by seed."""
+
     settings: dict[str, Any]
     records: list[Record]
     scored: list[Record]
@@ -50,12 +53,15 @@ class Group:
     lead: Lead | None = None
 
     def values(self, metric: str | None = None) -> list[float]:
+        """Each scored run's value of `metric`, by default the one that ranks."""
         return [value for record in self.scored if (value := record.score(metric or self.metric)) is not None]
 
     def mean(self, metric: str | None = None) -> float | None:
+        """The mean of `values`, if there are any."""
         return statistics.mean(values) if (values := self.values(metric)) else None
 
     def std(self, metric: str | None = None) -> float | None:
+        """The standard deviation of `values`, if there are two or more."""
         return statistics.stdev(values) if len(values := self.values(metric)) > 1 else None
 
     def by_seed(self) -> list[float]:
@@ -63,11 +69,14 @@ class Group:
         return list(dict(zip((r.parameters.get("seed") for r in self.scored), self.values(), strict=True)).values())
 
     def ids(self, *statuses: str) -> list[str]:
+        """The ids of the runs with one of these statuses, or PRUNED."""
         return [record.id for record in self.records if ("PRUNED" if record.pruned else record.status) in statuses]
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Groups of runs, ranked by one metric."""
+
     metric: str
     groups: list[Group]
     """The best first."""
@@ -85,6 +94,7 @@ class Comparison:
         return own if scored and self.best.score(own) is not None else self.best.objective.replace("valid/", "test/")
 
     def to_json(self) -> dict[str, Any]:
+        """The comparison as `result.json` holds it."""
         groups, unranked = ([self._entry(group) for group in part] for part in (self.groups, self.unranked))
         return {
             "metric": self.metric,
@@ -121,6 +131,7 @@ def direction(metric: str) -> int:
 
 
 def compare(records: Sequence[Record], metric: str | None = None) -> Comparison:
+    """Group and rank the runs by `metric`, by default their objective."""
     complete = [record for record in records if record.complete]
     if not complete:
         raise UserError(f"None of the {len(records)} runs has finished unpruned, so there is nothing to rank.")

@@ -21,6 +21,7 @@ from seqexp.tracking.records import Record, how_to_see
 
 
 def rank(sweep: Sweep) -> Comparison | None:
+    """Compare the sweep's runs, if any is complete."""
     records = [sweep.records[trial.key] for trial in sweep.trials if trial.key in sweep.records]
     try:
         return compare(records) if any(record.complete for record in records) else None
@@ -30,12 +31,14 @@ def rank(sweep: Sweep) -> Comparison | None:
 
 
 def result(sweep: Sweep, comparison: Comparison | None) -> dict[str, Any]:
+    """The content of the sweep's `result.json`."""
     trials = [_entry(sweep, trial) for trial in sweep.trials]
     best = comparison and next(entry for entry in trials if entry["run_id"] == comparison.best.id)
     return {"sweep": sweep.name, "trials": trials, "best": best}
 
 
 def conclude(sweep: Sweep, comparison: Comparison | None) -> None:
+    """Show the ranking, write the winner, and say what to run next."""
     if not any(sweep.status(trial) == "FINISHED" for trial in sweep.trials):
         raise RunError(f"No trial of sweep {sweep.name} has finished. The reasons are above, and in each run's tags.")
     store = sweep.store

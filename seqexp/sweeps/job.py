@@ -26,6 +26,8 @@ from seqexp.training.machine import check_memory
 
 @dataclass(frozen=True)
 class Job:
+    """A trial as it is sent to a worker."""
+
     trial: Trial
     tag: str
     """The TRIAL_TAG of its run."""
@@ -35,12 +37,14 @@ class Job:
 
     @property
     def config(self) -> Config:
+        """The trial's config, with the names of its run and its sweep."""
         own = self.trial.config
         name = f"{own.tracking.name} {self.trial.name}" if own.tracking.name and self.trial.point else self.trial.name
         return own.changed({"tracking.name": name, "tracking.sweep": self.sweep})
 
     @property
     def tags(self) -> dict[str, str]:
+        """The tags by which the sweep finds the run again."""
         return {TRIAL_TAG: self.tag} | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
 
 
@@ -76,6 +80,7 @@ def check(trials: Sequence[Trial], searching: bool) -> None:
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
+    """Put the trial's name in front of any `UserError` raised inside."""
     try:
         yield
     except UserError as error:

@@ -20,6 +20,8 @@ from seqexp.sweeps.space import SearchSettings, Space
 
 @dataclass(frozen=True, kw_only=True)
 class Multirun:
+    """All that a sweep needs from its command line."""
+
     name: str | None
     space: Space
     search: SearchSettings

@@ -15,6 +15,7 @@ _TERMINAL_ROWS = 30
 
 
 def setting_keys(comparison: Comparison) -> list[str]:
+    """The keys in which the groups differ, in the table's order."""
     groups = sorted(comparison.groups + comparison.unranked, key=lambda group: -len(group.settings))
     return list(dict.fromkeys(key for group in groups for key in group.settings))
 
@@ -48,12 +49,14 @@ def table(comparison: Comparison) -> list[list[str]]:
 
 
 def heading(comparison: Comparison) -> str:
+    """The sentence above the table."""
     better = "lower" if direction(comparison.metric) > 0 else "higher"
     spread = ": mean ± standard deviation over seeds" if any(len(g.scored) > 1 for g in comparison.groups) else ""
     return f"Ranked by {comparison.metric}, {better} is better{spread}."
 
 
 def verdict(comparison: Comparison) -> str:
+    """Say whether the leader's lead is more than noise."""
     if len(comparison.groups) < 2:
         return "Only one setting has a score, so there is no verdict."
     first, second = comparison.groups[:2]
@@ -69,6 +72,7 @@ def verdict(comparison: Comparison) -> str:
 
 
 def show(comparison: Comparison) -> None:
+    """Print the ranking, the verdict and any warnings."""
     pruned = [group for group in comparison.unranked if len(group.ids("PRUNED")) == len(group.records)]
     rows = table(replace(comparison, unranked=[group for group in comparison.unranked if group not in pruned]))
     shown = rows[: _TERMINAL_ROWS + 1]

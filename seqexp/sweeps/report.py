@@ -33,6 +33,7 @@ _STYLE = {
 
 
 def page(comparison: Comparison, title: str) -> str:
+    """The report's HTML."""
     best = comparison.best
     with matplotlib.rc_context(_STYLE):
         split, _, name = comparison.metric.partition("/")

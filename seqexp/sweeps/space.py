@@ -24,6 +24,8 @@ Point = dict[str, str]
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings:
+    """The `search` keys."""
+
     trials: Count | None = None
     minutes: Positive | None = None
     sampler: Literal["tpe", "random"] = "tpe"
@@ -37,11 +39,14 @@ class SearchSettings:
 
 @dataclass(frozen=True)
 class Choices:
+    """An axis with a list of values."""
+
     values: tuple[str, ...]
     ordered: bool = False
     """They came from `range`, so neighbours are alike."""
 
     def samples(self) -> Sequence[str]:
+        """The values to check before the sweep starts."""
         return (self.values[0], self.values[-1]) if self.ordered else self.values
 
 
@@ -54,11 +59,14 @@ class Interval:
     log: bool
 
     def samples(self) -> Sequence[str]:
+        """The values to check before the sweep starts: both ends."""
         return str(self.low), str(self.high)
 
 
 @dataclass(frozen=True)
 class Space:
+    """The keys that a sweep varies, and those that it fixes."""
+
     fixed: tuple[str, ...]
     """The overrides that every trial gets."""
     axes: dict[str, Choices | Interval]
@@ -82,6 +90,7 @@ class Space:
 
     @property
     def has_interval(self) -> bool:
+        """Whether an axis is continuous, which makes the sweep a search."""
         return any(isinstance(axis, Interval) for axis in self.axes.values())
 
     def admits(self, key: str, value: str) -> bool:
@@ -90,6 +99,7 @@ class Space:
         return value in axis.values if isinstance(axis, Choices) else bool(re.fullmatch(r"[-+.e\d]+", value))
 
     def grid(self) -> Iterator[Point]:
+        """Every combination of the axes' values."""
         columns = [axis.values for axis in self.axes.values() if isinstance(axis, Choices)]
         if (size := math.prod(map(len, columns))) > MOST_TRIALS:
             raise UserError(
@@ -105,6 +115,7 @@ class Space:
 
 
 def bare(key: str) -> str:
+    """An override's key without Hydra's + or ~."""
     return key.lstrip("+~")
 
 

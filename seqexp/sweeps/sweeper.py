@@ -30,7 +30,7 @@ from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
 
 
 class Sweep:
-    """Building one checks all that can be seen in the configs, and leaves no run."""
+    """A grid or a search. Building one checks all that can be seen in the configs, and leaves no run."""
 
     def __init__(self, multirun: Multirun) -> None:
         self.multirun, self.space = multirun, multirun.space
@@ -53,6 +53,7 @@ class Sweep:
         self.begun = False
 
     def run(self) -> None:
+        """Run every trial that has not finished, until the grid or the budget ends."""
         try:
             self.multirun.output.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -94,6 +95,7 @@ class Sweep:
         return self.search.trials if self.search else len(self.trials)
 
     def status(self, trial: Trial) -> str:
+        """MLflow's status of the trial's run, or SCHEDULED if it has none."""
         return self.records[trial.key].status if trial.key in self.records else "SCHEDULED"
 
     def _work(self, pool: Workers, waiting: list[Trial]) -> None:

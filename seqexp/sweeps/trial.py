@@ -22,6 +22,8 @@ from seqexp.tracking.run import as_parameters
 
 @dataclass(frozen=True)
 class Trial:
+    """One run that a sweep asks for."""
+
     point: Point
     overrides: tuple[str, ...]
     """With these, `train` runs it alone."""
@@ -59,6 +61,7 @@ class Trial:
 
     @property
     def name(self) -> str:
+        """The name of its run, as in cell=gru seed=1."""
         return describe(self.settings) or self.config.run_name
 
     def _value(self, name: str) -> Any:
@@ -79,8 +82,10 @@ def stored_values(record: Record) -> dict[str, Any]:
 
 
 def describe(settings: dict[str, Any]) -> str:
+    """Settings as a line of key=value."""
     return " ".join(f"{key}={spell(value)}" for key, value in settings.items())
 
 
 def spell(value: Any) -> str:
+    """A value as a person would type it."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))

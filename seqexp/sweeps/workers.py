@@ -35,19 +35,23 @@ _CREDENTIALS = (PASSWORD_VARIABLE, "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_
 
 
 class Workers(ABC):
+    """A place where trials run."""
+
     @abstractmethod
     def count(self) -> int:
         """How many calls can run at once."""
 
     @abstractmethod
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]: ...
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """Start `function(*arguments)` on a free worker."""
 
     @abstractmethod
     def interrupt(self) -> None:
         """Have the running trials save a checkpoint and end."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the workers."""
 
 
 def start_workers(launcher: Mapping[str, Any], store: Store, folders: Sequence[str], most: int | None) -> Workers:
@@ -63,6 +67,8 @@ def start_workers(launcher: Mapping[str, Any], store: Store, folders: Sequence[s
 
 
 class InProcess(Workers):
+    """Runs each trial in this process, one at a time."""
+
     def count(self) -> int:
         return 1
 
@@ -134,6 +140,7 @@ def shares(workers: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]
 
 
 def visible_gpus() -> list[str]:
+    """The ids of the GPUs that workers may use, found without TensorFlow."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name.strip() for name in chosen.split(",") if name.strip() not in ("", "-1")]
     with suppress(OSError, subprocess.SubprocessError):
@@ -175,6 +182,8 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Cluster(Workers):
+    """Runs trials as Ray tasks."""
+
     def __init__(
         self, init: Mapping[str, Any], remote: Mapping[str, Any], store: Store, folders: Sequence[str]
     ) -> None:

@@ -43,14 +43,17 @@ class Artifacts:
             self.outbox.calls.append(lambda: path.exists() and self.client.log_artifact(self.id, str(path), parent))
 
     def write_text(self, name: str, text: str) -> None:
+        """Write the artifact `name` as UTF-8."""
         with self.writing(name) as file:
             file.write(text.encode())
 
     def add_file(self, name: str, source: Path) -> None:
+        """Copy `source` to the artifact `name`."""
         with self.writing(name) as file, source.open("rb") as original:
             shutil.copyfileobj(original, file)
 
     def remove(self, name: str) -> None:
+        """Delete the artifact `name`, here and on the server."""
         (self.folder / name).unlink(missing_ok=True)
         if self.is_remote:
             from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository

@@ -14,6 +14,7 @@ _LIBRARIES = ("tensorflow", "numpy", "hydra-core", "mlflow")
 
 
 def provenance(command: str) -> dict[str, str]:
+    """The tags that record the command, the versions, the user and the commit."""
     tags = {"command": command, "version.seqexp": __version__, "version.python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(PackageNotFoundError):

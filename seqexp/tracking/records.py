@@ -28,34 +28,42 @@ class Record:
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return self.run.id
 
     @property
     def status(self) -> str:
+        """RUNNING, FINISHED, FAILED or KILLED."""
         return self.run.record.info.status
 
     @property
     def experiment_id(self) -> str:
+        """The id of its MLflow experiment."""
         return self.run.record.info.experiment_id
 
     @property
     def tags(self) -> dict[str, str]:
+        """The run's tags."""
         return self.run.tags
 
     @property
     def parameters(self) -> dict[str, str]:
+        """The run's parameters, as text."""
         return self.run.record.data.params
 
     @property
     def pruned(self) -> bool:
+        """Whether a search stopped it early."""
         return self.tags.get("pruned") == "true"
 
     @property
     def complete(self) -> bool:
+        """Whether it finished without being pruned."""
         return self.status == "FINISHED" and not self.pruned
 
     @property
     def objective(self) -> str:
+        """The metric that chose its best weights, as in valid/perplexity."""
         return self.tags.get("objective", "")
 
     def score(self, metric: str) -> float | None:
@@ -73,6 +81,7 @@ class Record:
         self.run.client.delete_run(self.id)
 
     def forget_error(self) -> None:
+        """Remove the tag that an earlier, failed attempt left."""
         if "error" in self.run.client.get_run(self.id).data.tags:
             self.run.client.delete_tag(self.id, "error")
 
@@ -90,6 +99,7 @@ def latest_sweeps(store: Store) -> list[str]:
 
 
 def how_to_see(store: Store, sweep: str, experiment_id: str) -> str:
+    """Tell the user how to reach this sweep's charts in MLflow."""
     server = store.uri if store.is_server else f"http://{HOST}:{USUAL_PORT}"
     link = f"{charts_link(server, experiment_id)}&searchFilter={quote(_named(sweep))}"
     return link if store.is_server else f"start {store.how_to_see(experiment_id)} and open\n  {link}"

@@ -29,6 +29,7 @@ class Run(Artifacts):
         self.outbox.calls.append(lambda: self.client.log_batch(self.id, params=[Param(*item) for item in fit.items()]))
 
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
+        """Queue a point of each metric, unless the store has it already."""
         now = int(time.time() * 1000)
         self.outbox.points += [
             (key, float(value), now, step) for key, value in metrics.items() if (key, step) not in self._logged
@@ -47,6 +48,7 @@ class Run(Artifacts):
             self._logged |= {(key, point.step) for point in history if point.step >= first_step}
 
     def set_tag(self, key: str, value: object) -> None:
+        """Queue a tag, cut to the length that MLflow allows."""
         self.tags[key] = text = str(value)[:5000]
         self.outbox.calls.append(lambda: self.client.set_tag(self.id, key, text))
 

@@ -26,6 +26,8 @@ USUAL_PORT = 5000
 
 @dataclass(frozen=True)
 class Serving:
+    """The keys of `ui`."""
+
     port: Annotated[int, Interval(ge=1, le=65535)] | None = None
 
 

@@ -9,6 +9,8 @@ from seqexp.base.bounds import Positive
 
 @dataclass(frozen=True, kw_only=True)
 class TrackingSettings:
+    """Where and under which names runs are logged."""
+
     uri: str | None = None
     experiment: str = "seqexp"
     name: str | None = None

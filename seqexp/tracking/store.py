@@ -62,6 +62,8 @@ def resolve_uri(uri: str | None) -> str:
 
 
 class Store:
+    """An open MLflow store: a SQLite file, another database or a server."""
+
     def __init__(self, settings: TrackingSettings, create: bool = False) -> None:
         """Without `create`, a SQLite file that is not there is an error, and is not made."""
         self.settings = settings
@@ -106,6 +108,7 @@ class Store:
         return experiment.experiment_id
 
     def start(self, name: str, tags: Mapping[str, str]) -> Run:
+        """Create a run in `tracking.experiment`."""
         experiment = self.experiment_id()
         with self._refusing("write to"):
             before = [run.data.tags.get(_COLOUR_TAG) for run in self.client.search_runs([experiment], max_results=1)]
@@ -150,6 +153,7 @@ class Store:
         return "" if self.uri == redact(resolve_uri(None)) else f" {shlex.quote(f'tracking.uri={self.uri}')}"
 
     def how_to_see(self, experiment_id: str) -> str:
+        """The link or the command that shows this experiment's charts."""
         if self.is_server:
             return charts_link(self.uri, experiment_id)
         return f"python -m seqexp.ui{self.override}"
@@ -173,7 +177,7 @@ class Store:
 
 
 def charts_link(server: str, experiment_id: str) -> str:
-    """The UI's own first page is an empty one for GenAI."""
+    """The address of this experiment's run charts. MLflow's start page shows none of them."""
     address = urlsplit(server)
     root = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
     return f"{root}/#/experiments/{experiment_id}/runs?workflowType=machine_learning&compareRunsMode=CHART"
