@@ -78,6 +78,7 @@ def reading(folder: Path) -> None:
 
 def batching(folder: Path) -> None:
     """Against the default model's step: a GRU of 64 under AdamW, on windows of 32 steps and 32 lanes."""
+    from seqexp.nn.architecture import Architecture
     from seqexp.nn.cells import GRU
     from seqexp.nn.model import Model
     from seqexp.nn.settings import ModelSettings
@@ -87,7 +88,7 @@ def batching(folder: Path) -> None:
     source, count = Npy(train=write_minibatches(folder)), 500
     for kind in (Packed, Lockstep):
         training = feed(source, kind())
-        model = Model(ModelSettings(), GRU(64), training.encoding)
+        model = Model(Architecture(ModelSettings(), GRU, training.encoding))
         step, batches, state = TrainStep(model, AdamW(lr=1e-3)), training.epoch(0), model.initial_state(32)
         step(next(batches), state, 0, 1e-3)
         times = []

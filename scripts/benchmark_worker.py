@@ -54,10 +54,12 @@ SHAPES = {
 
 def seqexp_step(shape: Shape, variant: str) -> Callable[[], Any]:
     """The trainer's own step. `variant` is a precision, or another cell: `gru`, or `own` for the docs' example."""
-    from seqexp.data.encoding import Encoding
+    from seqexp.data.encoding_kinds import NumberEncoding, TextEncoding
     from seqexp.data.feed import Batch
+    from seqexp.data.scaling import Scale
     from seqexp.data.vocabulary import Vocabulary
     from seqexp.data.window import Window
+    from seqexp.nn.architecture import Architecture
     from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
     from seqexp.nn.model import Model
     from seqexp.nn.settings import ModelSettings
@@ -66,11 +68,14 @@ def seqexp_step(shape: Shape, variant: str) -> Callable[[], Any]:
 
     inputs, targets = (array.astype(np.int32) if shape.words else array for array in shape.data())
     if shape.words:
-        encoding = Encoding(task="next_token", vocabulary=Vocabulary(tuple(map(str, range(shape.words))), "word"))
+        encoding = TextEncoding(task="next_token", vocabulary=Vocabulary(tuple(map(str, range(shape.words))), "word"))
     else:
-        encoding = Encoding(task="regression", features=tuple(map(str, range(FEATURES))), targets=("y",))
+        scales = {"input_scale": Scale.identity(FEATURES), "target_scale": Scale.identity(1)}
+        encoding = NumberEncoding(
+            task="regression", features=tuple(map(str, range(FEATURES))), targets=("y",), **scales
+        )
     kind = {"gru": GRU, "own": own_cell()}.get(variant, LSTM if shape.cell == "lstm" else DynamicGRUV2Cell)
-    model = Model(ModelSettings(hidden=shape.hidden, layers=shape.layers), kind(shape.hidden), encoding)
+    model = Model(Architecture(ModelSettings(hidden=shape.hidden, layers=shape.layers), kind, encoding))
     train = TrainStep(model, SGD(lr=0.01), precision="bfloat16" if variant == "bfloat16" else "float32")
     yes = np.ones((shape.window, shape.batch), bool)
     batch = Batch(Window(inputs, targets, yes, yes, ~yes, ~yes, yes * 0, yes * 0), ~yes)

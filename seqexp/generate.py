@@ -11,12 +11,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import singledispatch
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import printable
 from seqexp.cli import Invocation, run_command
+from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.errors import UserError
-from seqexp.inference.generation import Sampling, check_can_generate, continuation_tables, continue_text
+from seqexp.inference.generation import Sampling, check_can_generate, continuation_tables, continued
 from seqexp.inference.spreadsheet import output_path, write_csv
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import RunRequest, open_run
@@ -24,37 +27,44 @@ from seqexp.runs.saved import RunRequest, open_run
 
 @dataclass(frozen=True, kw_only=True)
 class Generation(RunRequest, Sampling):
+    """The keys of `generate`."""
+
     prompt: str = ""
     input: str | None = None
     output: str | None = None
 
 
 def generate(invocation: Invocation) -> None:
+    """Continue what the command names, and print or write it."""
     saved, request = open_run(Generation, invocation.values)
     check_can_generate(saved.encoding, saved.name)
-    text = saved.encoding.vocabulary is not None
-    for key in ("input", "output") if text else ("prompt", "temperature", "top_k"):
-        if getattr(request, key) != getattr(Generation, key):
-            kind, instead = ("text", "prompt=") if text else ("series, and draws nothing at random", "input=")
-            raise UserError(f"{key} has no meaning here: this run continues {kind}. Leave it out, and give {instead}.")
-    (_text if text else _series)(TrainedModel(saved), request, invocation)
+    _write(saved.encoding, TrainedModel(saved), request, invocation)
 
 
-def _text(model: TrainedModel, request: Generation, invocation: Invocation) -> None:
-    text = continue_text(model.scorer, request.prompt, request)
-    invocation.write_result({"run_id": model.saved.run.id, "text": text})
-    words = model.encoding.vocabulary and model.encoding.vocabulary.level == "word"
-    whole = request.prompt + (" " if words and request.prompt[-1:].strip() else "") + text
-    print("".join(one if one.isspace() else printable(one) for one in whole))
-
-
-def _series(model: TrainedModel, request: Generation, invocation: Invocation) -> None:
+@singledispatch
+def _write(encoding: Encoding, model: TrainedModel, request: Generation, invocation: Invocation) -> None:
+    _refuse(request, ("prompt", "temperature", "top_k"), "series, and draws nothing at random", "input=")
     assert invocation.output
     path = output_path(request.output, invocation.output / "generated.csv", request.input)
     sequences = model.inputs.file(request.input)
     rows = write_csv(path, continuation_tables(model.scorer, sequences, request.length))
     invocation.write_result({"run_id": model.saved.run.id, "output": str(path), "rows": rows})
     log.info(f"Wrote the next {request.length:,} steps of {len(sequences):,} sequences to {path}.")
+
+
+@_write.register
+def _print(encoding: TextEncoding, model: TrainedModel, request: Generation, invocation: Invocation) -> None:
+    _refuse(request, ("input", "output"), "text", "prompt=")
+    text = str(continued(model.inputs, model.scorer, request.prompt, request))
+    invocation.write_result({"run_id": model.saved.run.id, "text": text})
+    whole = request.prompt + (" " if encoding.unit == "words" and request.prompt[-1:].strip() else "") + text
+    print("".join(one if one.isspace() else printable(one) for one in whole))
+
+
+def _refuse(request: Generation, keys: tuple[str, ...], kind: str, instead: str) -> None:
+    for key in keys:
+        if getattr(request, key) != getattr(Generation, key):
+            raise UserError(f"{key} has no meaning here: this run continues {kind}. Leave it out, and give {instead}.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -23,6 +23,8 @@ from seqexp.runs.saved import RunRequest, open_run
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(RunRequest):
+    """The keys of `predict`."""
+
     input: str | None = None
     output: str | None = None
     surprises: Whole = 10
@@ -30,6 +32,7 @@ class Prediction(RunRequest):
 
 
 def predict(invocation: Invocation) -> None:
+    """Write the predictions, and list the most surprising values."""
     from seqexp.inference.predictions import Surprises
     from seqexp.inference.spreadsheet import output_path, write_csv
     from seqexp.inference.trained import TrainedModel
@@ -43,7 +46,7 @@ def predict(invocation: Invocation) -> None:
     rows = write_csv(path, map(surprises.note, model.tables(sequences)))
     invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": surprises.found})
     if surprises.found:
-        but = f", but for forecasts from the first cold_steps={request.cold_steps}" if saved.encoding.horizon else ""
+        but = f", but for forecasts from the first cold_steps={request.cold_steps}" if surprises.forecasts else ""
         log.info(f"\nThe most surprising values{but}:\n{_listing(surprises.found)}\n")
     log.info(f"Wrote {rows:,} predictions for {len(sequences):,} sequences to {path}.")
 

@@ -27,10 +27,15 @@ _STEPS, _LANES, _FEATURES, _SIZE = 7, 4, 3, 5
 
 
 def check_cell(cell: Cell | Callable[[int], Cell], equations: Equations | None = None, seed: int = 0) -> None:
-    """Raise an AssertionError that says what is wrong with `cell`: an instance, or a class that takes the size.
+    """Test a cell, and raise an AssertionError that says what is wrong with it.
 
     It checks the declarations, that lanes are independent, the scans with padding and resets, and the derived gradients
-    against plain autodiff and finite differences. With `equations`, it checks outputs, state and gates against those.
+    against plain autodiff and finite differences.
+
+    Args:
+        cell: An instance, or a class that takes the size.
+        equations: The cell in NumPy, (inputs [B,F], state, weights) → (output, state, gates), to hold it against.
+        seed: Of the weights and inputs that it is tried on.
     """
     case = _Case.draw(cell if isinstance(cell, Cell) else cell(_SIZE), np.random.default_rng(seed))
     _check_declarations(case)
@@ -129,7 +134,7 @@ def _check_gradients(case: _Case, rng: np.random.Generator) -> None:
             tape.watch(values)
             outputs, state, *_ = unroll(values)
             loss = tf.reduce_sum(outputs * pull)
-        return loss, state, tape.gradient(loss, values, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        return loss, state, tape.gradient(loss, values, unconnected_gradients="zero")
 
     loss, state, plain = run(case.plain, case.tensors())
     fast_loss, fast_state, derived = tf.function(lambda values: run(case.fast, values), autograph=False)(case.tensors())

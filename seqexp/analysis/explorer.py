@@ -6,7 +6,7 @@ import base64
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from seqexp.analysis.clustering import are_classes, map_of
 from seqexp.analysis.findings import Findings
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.inference.activations import captured_names, collect, gates_of
-from seqexp.inference.inputs import input_length
+from seqexp.data.feed import Batch
+from seqexp.inference.activations import captured_widths, collect, gates_of
 from seqexp.inference.predictions import shown_times
 from seqexp.inference.trained import TrainedModel
+from seqexp.nn.model import Unrolled
 from seqexp.training.checkpoint import Arrays
-
-if TYPE_CHECKING:
-    from seqexp.training.scoring import Passed
 
 MOST_VALUES = 4_000_000
 """Of gates and inputs. At two bytes each, in base64, the page is about 11 MB."""
@@ -32,6 +30,7 @@ _PAGE = Path(__file__).with_name("page")
 
 
 def explorer_page(model: TrainedModel, findings: Findings) -> str:
+    """The whole page, as HTML."""
     data = json.dumps(_data(model, findings), allow_nan=False, separators=(",", ":"))
     parts = {
         "style": (_PAGE / "explorer.css").read_text("utf-8"),
@@ -43,7 +42,7 @@ def explorer_page(model: TrainedModel, findings: Findings) -> str:
 
 
 def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
-    config, encoding, cell = model.saved.config, model.encoding, model.scorer.model.cell
+    config, encoding, cell = model.saved.config, model.encoding, model.scorer.model.cells[findings.layer]
     units = _shown_units(findings)
     order = _fair_order(findings.members)
     traces, sampling = _traces(model, findings, order, units)
@@ -77,7 +76,7 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
             f"{Path(findings.data).name}: {len(order):,} sequence{'s' * (len(order) != 1)}",
         ],
         "window": config.batching.window,
-        "level": encoding.vocabulary and encoding.vocabulary.level,
+        "level": {"words": "word", "characters": "char"}.get(encoding.unit),
         "features": encoding.features[:MOST_FEATURES],
         "gates": [*cell.gate_names, *cell.state_names],
         "ranges": findings.ranges,
@@ -115,15 +114,15 @@ def _traces(
 ) -> tuple[dict[int, dict[str, Any]], list[str]]:
     """The steps of as many sequences as fit, from the head of `order`; and what was left out."""
     rows = {layer: [row["unit"] for row in shown] for layer, shown in units.items()}
-    width = len(captured_names(model.scorer.model)) * len(rows["layer0"]) + MOST_FEATURES
+    width = len(captured_widths(model.scorer.model)) * len(rows["layer0"]) + MOST_FEATURES
     tail = int(np.clip(MOST_VALUES // (width * min(len(order), _WANTED_SEQUENCES)), 100, MOST_STEPS))
     lengths = findings.pooled.lengths[order]
     fitting = np.searchsorted(np.cumsum(np.minimum(lengths, tail)) * width, MOST_VALUES, side="right")
     chosen = order[: np.clip(fitting, 1, MOST_POINTS)].tolist()
 
-    def read(passed: Passed) -> Arrays:
-        gates = {name: gate[..., rows[name.partition("/")[0]]] for name, gate in gates_of(passed).items()}
-        return gates | {"resets": passed.batch.resets}
+    def read(batch: Batch, unrolled: Unrolled) -> Arrays:
+        gates = {name: gate[..., rows[name.partition("/")[0]]] for name, gate in gates_of(batch, unrolled).items()}
+        return gates | {"resets": batch.resets}
 
     sequences, traces = [findings.sequences[index] for index in chosen], {}
     for index, sequence, found in zip(chosen, sequences, collect(model.scorer, sequences, read, tail), strict=True):
@@ -138,7 +137,7 @@ def _traces(
 
 
 def _trace(sequence: Sequence, found: Arrays, encoding: Encoding) -> dict[str, Any]:
-    resets, end = found.pop("resets"), input_length(sequence, encoding)
+    resets, end = found.pop("resets"), encoding.length(sequence)
     begin = end - len(resets)
     trace = {
         "first": sequence.first + begin,
@@ -147,8 +146,8 @@ def _trace(sequence: Sequence, found: Arrays, encoding: Encoding) -> dict[str, A
         "gates": {name: _packed(gate) for name, gate in found.items()},
         "times": None if sequence.times is None else shown_times(sequence.times[begin:end]).tolist(),
     }
-    if encoding.vocabulary:
-        return trace | {"tokens": [encoding.vocabulary.tokens[token] for token in sequence.values[begin:end]]}
+    if tokens := encoding.step_names(sequence.values[begin:end]):
+        return trace | {"tokens": tokens}
     return trace | {"inputs": [_packed(column) for column in sequence.values[begin:end, :MOST_FEATURES].T]}
 
 

@@ -16,15 +16,15 @@ from seqexp.data.encoding import Label
 from seqexp.data.limits import check_fits
 from seqexp.errors import UserError
 from seqexp.inference.activations import Pooled, unlabelled, watch
-from seqexp.inference.inputs import standing_alone
 from seqexp.inference.trained import TrainedModel
+from seqexp.nn.cell import Cell
 from seqexp.runs.saved import RunRequest
 from seqexp.training.metrics import Metrics
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from seqexp.nn.cell import Cell
+HIGHER_IS_BETTER = ("clusters/ari", "clusters/baseline_ari", "clusters/silhouette")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,8 @@ class Analysis(RunRequest):
 
 @dataclass(frozen=True)
 class Findings:
+    """What an analysis found."""
+
     data: str
     """The split or the file."""
     sequences: list[Sequence]
@@ -59,6 +61,7 @@ class Findings:
     notes: list[str]
 
     def clusters_table(self) -> DataFrame:
+        """A row for each sequence, as clusters.csv holds it."""
         import pandas as pd
 
         table = pd.DataFrame({"id": self.pooled.ids, "length": self.pooled.lengths, "cluster": self.members})
@@ -67,7 +70,7 @@ class Findings:
 
 
 def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findings:
-    """`given` is data in memory, in place of `request.input`."""
+    """Pool and cluster the gates. `given` is data in memory, in place of `request.input`."""
     config, encoding = model.saved.config, model.encoding
     layer = _layer(request.layer, config.model.layers)
     data, sequences = _sequences(model, request, given)
@@ -75,7 +78,7 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     if count and count > len(sequences):
         raise UserError(f"clusters={count} is more than the {len(sequences):,} sequences of {data}. Ask for fewer.")
     scorer, pool = model.scorer, request.pool or ("last" if encoding.last_only else "mean")
-    gates = _gates(request.gates, scorer.model.cell)
+    gates = _gates(request.gates, scorer.model.cells[layer])
     size = 2 * len(sequences) * Pooled.bytes_a_sequence(scorer.model)
     check_fits(size, f"The gates of {len(sequences):,} sequences", "Give a part of them with input=.")
     pooled, units = Pooled(scorer.model, sequences), Units(scorer.model)
@@ -98,7 +101,7 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
             notes.append("The labels also trained the model, so clusters that match them were taught, not discovered.")
     table, window = units.table(), config.batching.window
     metrics |= unit_metrics(table, window)
-    notes += unit_notes(table, window, max(one.first + len(one) for one in sequences) - bool(encoding.vocabulary))
+    notes += unit_notes(table, window, max(one.first + encoding.length(one) for one in sequences))
     return Findings(
         data, sequences, labels, pooled, pool, layer, gates, points, found.members, table, units.ranges, metrics, notes
     )
@@ -132,7 +135,7 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
     split = request.split or next(name for name in ("test", "valid", "train") if name in has)
     names = has if split == "all" else [split]
     splits = model.saved.splits(*names)
-    named = [(name, one) for name in names for one in standing_alone(splits[name], model.encoding)]
+    named = [(name, one) for name in names for one in model.encoding.standing_alone(splits[name])]
     if not named:
         raise UserError(f"The {split} split has only empty lines. Choose another split, or give input=.")
     if split != "all":

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
 from seqexp.analysis.rendering import rgb_image
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import ClassEncoding, NumberEncoding
 from seqexp.data.window import Window
-
-if TYPE_CHECKING:
-    from seqexp.training.scoring import Scorer
+from seqexp.training.scoring import Scorer
 
 MAX_POINTS = 4_000
 MAX_TRACE = 300
@@ -25,11 +25,12 @@ Outputs = Iterable[tuple[Window, np.ndarray]]
 """Encoded windows, each with the model's [T,B,outputs]: standardised numbers, or a score for each class."""
 
 
-def fit_image(scorer: Scorer, sequences: list[Sequence], split: str) -> np.ndarray:
-    """The figure for the model's present weights, as an RGB image."""
-    passes, head = scorer.passes(scorer.batches(sequences)), scorer.model.head
-    outputs = ((batch.window, head.outputs(unrolled.hidden).numpy()) for batch, unrolled in passes)
-    return rgb_image(fit_figure(scorer.model.encoding, outputs, split, [one.id for one in sequences]))
+def fit_image(scorer: Scorer, sequences: list[Sequence], split: str) -> np.ndarray | None:
+    """The figure for the model's present weights, as an RGB image. A language model has none."""
+    passes, model = scorer.passes(scorer.batches(sequences)), scorer.model
+    outputs = ((batch.window, model.head.point(model.outputs(unrolled).numpy())) for batch, unrolled in passes)
+    figure = fit_figure(model.encoding, outputs, split, [one.id for one in sequences])
+    return rgb_image(figure) if figure.axes else None
 
 
 def fit_figure(encoding: Encoding, outputs: Outputs, split: str, ids: list[str] | None = None) -> Any:
@@ -39,14 +40,17 @@ def fit_figure(encoding: Encoding, outputs: Outputs, split: str, ids: list[str] 
 
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):  # a name may hold dollar signs
         figure = Figure(layout="constrained", dpi=110)
-        if encoding.classes:
-            _draw_confusion(figure, encoding, outputs, split)
-        else:
-            _draw_numbers(figure, encoding, outputs, split, ids)
+        _draw(encoding, figure, outputs, split, ids)
     return figure
 
 
-def _draw_confusion(figure: Any, encoding: Encoding, outputs: Outputs, split: str) -> None:
+@singledispatch
+def _draw(encoding: Encoding, figure: Any, outputs: Outputs, split: str, ids: list[str] | None) -> None:
+    """Nothing, unless this kind of target has a figure."""
+
+
+@_draw.register
+def _draw_confusion(encoding: ClassEncoding, figure: Any, outputs: Outputs, split: str, ids: list[str] | None) -> None:
     pairs: Counter[tuple[int, int]] = Counter()
     for window, scores in outputs:
         assert window.targets is not None
@@ -73,7 +77,8 @@ def _draw_confusion(figure: Any, encoding: Encoding, outputs: Outputs, split: st
     axes.set(xlabel="predicted", ylabel="true", title=f"{split}: {totals.sum():,} targets{part}")
 
 
-def _draw_numbers(figure: Any, encoding: Encoding, outputs: Outputs, split: str, ids: list[str] | None) -> None:
+@_draw.register
+def _draw_numbers(encoding: NumberEncoding, figure: Any, outputs: Outputs, split: str, ids: list[str] | None) -> None:
     names = encoding.targets[:MAX_COLUMNS]
     points, trace, followed, total = _sample(encoding, outputs)
     sequence = f"sequence {_short(ids[followed])}" if ids and followed is not None else "one sequence"
@@ -97,12 +102,11 @@ def _draw_numbers(figure: Any, encoding: Encoding, outputs: Outputs, split: str,
     figure.suptitle(title + (f", the first {len(names)} columns" if len(names) < len(encoding.targets) else ""))
 
 
-def _sample(encoding: Encoding, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, int | None, int]:
+def _sample(encoding: NumberEncoding, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, int | None, int]:
     """Random scored steps, the first ones of one sequence, its number, and the count of all.
 
     A step is [3,K]: its target's position, the truth and the prediction, in the data's units and at the furthest lead.
     """
-    assert encoding.target_scale
     width, rng = len(encoding.targets), np.random.default_rng(0)
     points = trace = np.empty((0, 3, min(width, MAX_COLUMNS)))
     lots, total, followed = np.empty(0), 0, None

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from seqexp.analysis.rendering import rgb_image
 from seqexp.data.feed import Batch
-
-if TYPE_CHECKING:
-    from seqexp.nn.model import Model
+from seqexp.nn.model import Model
 
 STEPS, UNITS = 56, 48
 _ROW, _TOP, _BOTTOM = 0.85, 0.4, 0.95  # inches
 
 
 def gate_figure(model: Model, batch: Batch, gates: Mapping[str, Any], title: str) -> np.ndarray:
-    """An RGB image. The heat maps show the first lane's first steps, and the distributions all real steps."""
-    window, vocabulary = batch.window, model.encoding.vocabulary
+    """Draw the gates as an RGB image: the first lane's first steps, and the distributions over all real steps."""
+    window = batch.window
     steps = min(int(window.valid[:, 0].sum()), STEPS)
-    shown = model.cell.gate_names or model.cell.state_names
-    names = [f"{layer}/{gate}" for layer in model.layers for gate in shown]
+    names = [f"{layer}/{gate}" for layer, cell in model.cells.items() for gate in cell.gate_names or cell.state_names]
     height = _TOP + _ROW * len(names) + _BOTTOM
     figure = Figure(figsize=(11, height), dpi=100)
     figure.text(0.1, 1 - 0.25 / height, f"Gates at {title}: up to {UNITS} units over time, and all values", size=11)
@@ -45,9 +42,8 @@ def gate_figure(model: Model, batch: Batch, gates: Mapping[str, Any], title: str
         bars = figure.add_axes((0.86, bottom, 0.12, tall), xlim=(low, reach), xticks=[low, reach], yticks=[])
         bars.vlines((edges[1:] + edges[:-1]) / 2, 0, counts, image.to_rgba(edges[1:]), linewidth=3.2)
         bars.tick_params(labelsize=7, length=0, pad=1)
-    if vocabulary:
-        tokens = [vocabulary.tokens[token].replace("\n", "¶")[:14] for token in window.inputs[:steps, 0]]
-        turn = 90 if vocabulary.level == "word" else 0
+    if tokens := [token.replace("\n", "¶")[:14] for token in model.encoding.step_names(window.inputs[:steps, 0])]:
+        turn = 90 if model.encoding.unit == "words" else 0
         heat.set_xticks(range(steps), tokens, rotation=turn, size=8, parse_math=False)
     else:
         heat.set_xticks(range(0, steps, 5))

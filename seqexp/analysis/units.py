@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqexp.inference.activations import Seen
+from seqexp.inference.activations import Activations
+from seqexp.nn.cell import Product
+from seqexp.nn.model import Model
+from seqexp.nn.runtime import tf
 from seqexp.training.metrics import Metrics
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-    from seqexp.nn.model import Model
 
 DEAD = 1e-3
 """A unit is dead if the deviation of its state over all steps is below this."""
@@ -23,10 +24,7 @@ _SATURATED = {(0, 1): (0.1, 0.9), (-1, 1): (-0.9, 0.9)}
 
 def gate_ranges(model: Model) -> dict[str, tuple[int, int]]:
     """The gates that stay within (0, 1) or (-1, 1). A cell does not declare that, so it is fed huge numbers."""
-    from seqexp.nn.cell import Product
-    from seqexp.nn.runtime import tf
-
-    rng, cell, weights = np.random.default_rng(0), model.cell, model.layer_weights(model.layers[0])
+    rng, (cell, weights, _) = np.random.default_rng(0), model.recurrences["layer0"]
 
     def huge(width: int) -> Any:
         return tf.constant(rng.normal(0, 1e3, (32, width)), tf.float32)
@@ -41,20 +39,21 @@ class Units:
     """Sums over the steps, for each layer and unit."""
 
     def __init__(self, model: Model) -> None:
-        self.layers, self.cell, self.ranges = model.layers, model.cell, gate_ranges(model)
+        self.cells, self.ranges = model.cells, gate_ranges(model)
         self.steps = 0
         self.sums: dict[tuple[str, str], Any] = defaultdict(float)
 
-    def add(self, seen: Seen) -> None:
+    def add(self, seen: Activations) -> None:
+        """Count in one window."""
         self.steps += int(seen.own.sum())
-        for layer in self.layers:
-            hidden_NH = seen.gates[f"{layer}/{self.cell.state_names[0]}"][seen.own].astype(np.float64)
+        for layer, cell in self.cells.items():
+            hidden_NH = seen.gates[f"{layer}/{cell.state_names[0]}"][seen.own].astype(np.float64)
             terms = {"hidden": hidden_NH, "square": hidden_NH**2}
             for gate, bounds in self.ranges.items():
                 gate_NH, (low, high) = seen.gates[f"{layer}/{gate}"][seen.own], _SATURATED[bounds]
                 terms |= {f"{gate}_low": gate_NH < low, f"{gate}_high": gate_NH > high}
-            if self.cell.keep_gate:
-                terms["decay"] = -np.log(np.clip(seen.gates[f"{layer}/{self.cell.keep_gate}"][seen.own], 1e-30, 1))
+            if cell.keep_gate:
+                terms["decay"] = -np.log(np.clip(seen.gates[f"{layer}/{cell.keep_gate}"][seen.own], 1e-30, 1))
             for name, term_NH in terms.items():
                 self.sums[layer, name] += term_NH.sum(axis=0, dtype=np.float64)
 
@@ -63,17 +62,18 @@ class Units:
         import pandas as pd
 
         frames = []
-        for index, layer in enumerate(self.layers):
+        for index, (layer, cell) in enumerate(self.cells.items()):
             means = {name: sums / max(self.steps, 1) for (owner, name), sums in self.sums.items() if owner == layer}
             deviation = np.sqrt(np.maximum(means.pop("square") - means.pop("hidden") ** 2, 0))
-            row = {"layer": index, "unit": np.arange(self.cell.size), "dead": deviation < DEAD, "deviation": deviation}
-            if self.cell.keep_gate:
+            row = {"layer": index, "unit": np.arange(cell.size), "dead": deviation < DEAD, "deviation": deviation}
+            if cell.keep_gate:
                 row["remembers"] = 1 / np.maximum(means.pop("decay"), 1 / LONGEST)
             frames.append(pd.DataFrame(row | means))
         return pd.concat(frames, ignore_index=True)
 
 
 def unit_metrics(units: DataFrame, window: int) -> Metrics:
+    """Each layer's dead units, and how long the others remember."""
     metrics: Metrics = {}
     for layer, rows in units.groupby("layer"):
         own = {"dead": float(rows["dead"].sum())}

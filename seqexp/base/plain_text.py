@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 MAX_ROWS = 40
@@ -24,3 +25,14 @@ def aligned(rows: list[list[str]]) -> Iterator[str]:
 def number(value: float) -> str:
     """Format a metric for people: five significant digits, and no exponent below a billion."""
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e9 else f"{value:,.5g}"
+
+
+def metric_names(columns: tuple[str, ...]) -> list[str]:
+    """Column names with only the characters that MLflow takes in a key, and still distinct."""
+    names: list[str] = []
+    for column in columns:
+        name = re.sub(r"[^\w .-]|^\.+", "_", column)[:150] or "_"
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names

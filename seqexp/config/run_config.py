@@ -7,12 +7,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from annotated_types import Lt
 
 from seqexp.base.bounds import NO_EFFECT, Whole
-from seqexp.base.garbage import import_quickly
 from seqexp.base.passwords import redact
 from seqexp.config.components import component, target_of, typed
 from seqexp.config.defaults import default_option, flatten, option_values, own_targets
@@ -23,13 +22,13 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
 from seqexp.data.tasks import Task
 from seqexp.errors import UserError
+from seqexp.nn.architecture import Architecture
+from seqexp.nn.cell import Cell
+from seqexp.nn.runtime import load_tensorflow
 from seqexp.nn.settings import ModelSettings
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.training.optim import Optim
 from seqexp.training.settings import TrainerSettings
-
-if TYPE_CHECKING:
-    from seqexp.nn.cell import Cell
 
 T = TypeVar("T")
 GROUPS = ("data", "task", "batching", "carry", "cell", "optim")
@@ -118,14 +117,16 @@ class Config:
         """The optimizer and its schedule."""
         return self._component(Optim, "optim")  # type: ignore[type-abstract]
 
-    @cached_property
-    def cell(self) -> Cell:
-        """This imports TensorFlow."""
+    def cell(self, size: int) -> Cell:
+        """The cell, with so many units."""
         self.check_trust("cell")
-        import_quickly("seqexp.nn.cell")
-        from seqexp.nn.cell import Cell
+        if self.values["cell"]["_target_"] not in own_targets("cell"):
+            load_tensorflow()
+        return self._component(Cell, "cell", size=size)  # type: ignore[type-abstract]
 
-        return self._component(Cell, "cell", size=self.model.hidden)  # type: ignore[type-abstract]
+    def architecture(self, encoding: Encoding) -> Architecture:
+        """The model for data of this encoding, without its weights."""
+        return Architecture(self.model, self.cell, encoding, self.carry.initial == "learned")
 
     @cached_property
     def model(self) -> ModelSettings:

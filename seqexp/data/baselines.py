@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import singledispatch
 
 import numpy as np
 
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Sequence, blocks
 from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEncoding
 from seqexp.data.feed import evaluation_batches
 from seqexp.data.scaling import Scale
 
@@ -19,32 +21,50 @@ MAX_TERMS = 256
 MAX_CELLS = 1 << 23
 """It is fitted on a sample of the training steps whose terms and targets are about this many numbers."""
 _PIECE = 1_000
+MEASURED_IN = {"last_value": "rmse", "ridge": "rmse", "mean": "rmse", "majority": "accuracy"}
+"""The model's metric that each baseline's score compares with."""
+
+Scores = dict[str, float | None]
 
 
 def score_baselines(train: list[Sequence], scored: list[Sequence], encoding: Encoding) -> dict[str, float]:
-    """Each baseline's headline metric on `scored`, fitted on `train`. There are none for text, or with no target."""
-    if encoding.vocabulary or not scored:
-        return {}
-    if encoding.horizon:
-        scores = {"last_value": _last_value(scored, encoding), "ridge": _ridge(train, scored, encoding)}
-    elif encoding.classes:
-        learned, found = _class_counts(train, encoding), _class_counts(scored, encoding)
-        scores = {"majority": float(found[learned.argmax()] / found.sum()) if found.any() else None}
-    else:
-        mean = Scale.fit(_truth(train, encoding), len(encoding.targets)).mean
-        scores = {"mean": _rmse(block - mean for block in _truth(scored, encoding))}
-    return {name: score for name, score in scores.items() if score is not None}
+    """Each baseline's score on `scored`, fitted on `train`. There are none for text, or with no target."""
+    return {name: score for name, score in _scores(encoding, train, scored).items() if score is not None}
 
 
-def losses(model: float, baselines: dict[str, float], headline: str) -> list[str]:
-    """A plain sentence for each baseline that the model does not beat."""
-    sign = -1 if headline == "accuracy" else 1
-    return [
-        f"The model {'does no better than' if model == score else 'loses to'} the {name} baseline: "
-        f"its test {headline} is {model:.4g}, and the baseline's is {score:.4g}."
-        for name, score in baselines.items()
-        if not sign * model < sign * score
-    ]
+def defeats(metrics: dict[str, float], baselines: dict[str, float], higher_is_better: tuple[str, ...]) -> list[str]:
+    """A plain sentence for each baseline that a model with these test `metrics` does not beat."""
+    found = []
+    for name, score in baselines.items():
+        model = metrics.get(metric := MEASURED_IN[name])
+        if model is not None and not (model > score if metric in higher_is_better else model < score):
+            found.append(
+                f"The model {'does no better than' if model == score else 'loses to'} the {name} baseline: "
+                f"its test {metric} is {model:.4g}, and the baseline's is {score:.4g}."
+            )
+    return found
+
+
+@singledispatch
+def _scores(encoding: Encoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
+    return {}
+
+
+@_scores.register
+def _of_forecast(encoding: ForecastEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
+    return {"last_value": _last_value(scored, encoding), "ridge": _ridge(train, scored, encoding)}
+
+
+@_scores.register
+def _of_classes(encoding: ClassEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
+    learned, found = _class_counts(train, encoding), _class_counts(scored, encoding)
+    return {"majority": float(found[learned.argmax()] / found.sum()) if found.any() else None}
+
+
+@_scores.register
+def _of_numbers(encoding: NumberEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
+    mean = Scale.fit(_truth(train, encoding), len(encoding.targets)).mean
+    return {"mean": _rmse(block - mean for block in _truth(scored, encoding))}
 
 
 def _truth(sequences: list[Sequence], encoding: Encoding) -> Iterator[np.ndarray]:
@@ -89,14 +109,15 @@ def _recent(
 
 
 def _score(
-    pairs: Iterable[tuple[np.ndarray, np.ndarray]], predict: Callable[[np.ndarray], np.ndarray], encoding: Encoding
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]],
+    predict: Callable[[np.ndarray], np.ndarray],
+    encoding: ForecastEncoding,
 ) -> float | None:
-    assert encoding.target_scale
     units = np.tile(encoding.target_scale.deviation, encoding.horizon)
     return _rmse((predict(terms) - targets) * units for terms, targets in pairs)
 
 
-def _last_value(sequences: list[Sequence], encoding: Encoding) -> float | None:
+def _last_value(sequences: list[Sequence], encoding: ForecastEncoding) -> float | None:
     """Every lead gets the target's last known value, even where that is not among the model's inputs."""
     if encoding.target_features is None:
         sequences = [replace(one, values=one.labels) for one in sequences if one.labels is not None]
@@ -105,7 +126,7 @@ def _last_value(sequences: list[Sequence], encoding: Encoding) -> float | None:
     return _score(pairs, lambda last: np.tile(last, encoding.horizon), encoding)
 
 
-def _ridge(train: list[Sequence], scored: list[Sequence], encoding: Encoding) -> float | None:
+def _ridge(train: list[Sequence], scored: list[Sequence], encoding: ForecastEncoding) -> float | None:
     """One linear map from recent steps to each lead and column. The targets' own columns come first if not all fit."""
     columns = list(dict.fromkeys([*(encoding.target_features or []), *range(len(encoding.features))]))[:MAX_TERMS]
     steps = sum(map(len, train))

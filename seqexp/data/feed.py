@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 class TrainingFeed:
-    """An epoch's batches are a function of the seed and the epoch's number, so a resumed run can replay them."""
+    """Gives training its batches. They are a function of the seed and the epoch, so a resumed run replays them."""
 
     def __init__(self, dataset: Dataset, encoding: Encoding, batching: Batching, carry: Carry, seed: int) -> None:
         self.encoding, self.carry, self.seed, self.stream = encoding, carry, seed, dataset.stream
@@ -45,6 +45,7 @@ class TrainingFeed:
             raise self.nothing_scored()
 
     def nothing_scored(self) -> UserError:
+        """The error for training data in which no step is scored."""
         if self.carry.burn_in:
             return UserError(
                 f"carry.burn_in={self.carry.burn_in} leaves no target to train on: no lane goes on for longer "
@@ -57,6 +58,7 @@ class TrainingFeed:
         return None if self.stream else self.batching.count([len(steps.inputs) for steps in self._ordered(epoch)])
 
     def epoch(self, epoch: int) -> Generator[Batch]:
+        """The batches of one epoch, counted from 0."""
         with ExitStack() as stack:
             sequences: Iterable[Any]
             if self.stream:

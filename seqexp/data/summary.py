@@ -14,7 +14,10 @@ from seqexp.data.encoding import Encoding, class_key
 
 
 def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -> dict[str, Any]:
-    """Steps that only warm the state belong to an earlier split, and are counted there."""
+    """The splits, columns and padding of a dataset.
+
+    Steps that only warm the state belong to an earlier split, and are counted there.
+    """
     sequences = [sequence for split in dataset.splits.values() for sequence in split]
     summary: dict[str, Any] = {
         "task": encoding and encoding.task,
@@ -24,8 +27,7 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
     labels = [
         one.labels[one.warmup :] if len(one.labels) > 1 else one.labels for one in sequences if one.labels is not None
     ]
-    numbers = all(label.dtype.kind == "f" for label in labels) or (encoding and encoding.task == "regression")
-    if labels and numbers and not (encoding and encoding.classes):
+    if labels and (encoding.target_scale if encoding else all(label.dtype.kind == "f" for label in labels)):
         summary["targets"] = _columns(labels, dataset.label_names)
     elif labels and len(dataset.label_names) == 1:
         summary["classes"] = _classes(labels)
@@ -39,7 +41,7 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
 
 
 def window_warnings(dataset: Dataset, encoding: Encoding, window: int) -> list[str]:
-    """Gradients stop at a window's edge, so a target at the last step trains only that window's steps."""
+    """Warn of a window that is too short: a target at the last step trains only that window's steps."""
     longer = [len(sequence) for sequence in dataset.train if len(sequence) > window] if encoding.last_only else []
     if not longer:
         return []

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset, blocks
 from seqexp.data.encoding import Encoding, class_key, plain_label
+from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEncoding, TextEncoding
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task(ABC):
-    """An option of the `task` group. All share their keys, so that `auto` can hand them on."""
+    """Says what the model is to predict, and fits the `Encoding` for it. All tasks share their keys, for `auto`.
+
+    Args:
+        horizon: The later steps that a forecast predicts at each step.
+        scored: Whether `every` step of a sequence is scored, or only its `last`.
+    """
 
     horizon: Count = 1
     scored: Literal["auto", "every", "last"] = "auto"
@@ -32,12 +38,12 @@ class Task(ABC):
         if self.horizon != 1:
             raise UserError(f"task.horizon is for forecasts, and this task is {self.name}. Use task=forecast.")
 
-    def _inputs(self, dataset: Dataset) -> Encoding:
-        """The half of an encoding that every task on numbers shares."""
+    def _inputs(self, dataset: Dataset) -> dict[str, Any]:
+        """The fields of an encoding that every task on numbers shares."""
         if dataset.vocabulary:
             raise UserError(f"task={self.name} needs numbers, and this data is text. Use task=next_token.")
         scale = _scale(dataset, [sequence.values for sequence in dataset.train], len(dataset.features))
-        return Encoding(task=self.name, features=dataset.features, habits=dataset.habits, input_scale=scale)
+        return {"task": self.name, "features": dataset.features, "habits": dataset.habits, "input_scale": scale}
 
     def _labels(self, dataset: Dataset) -> list[np.ndarray]:
         labels = [sequence.labels for sequence in dataset.train if sequence.labels is not None]
@@ -55,6 +61,8 @@ class Task(ABC):
 
 
 class NextToken(Task):
+    """Predict the next word or character."""
+
     name = "next_token"
 
     def fit(self, dataset: Dataset) -> Encoding:
@@ -63,10 +71,12 @@ class NextToken(Task):
         self._refuse_horizon()
         if self.scored == "last":
             raise UserError("task.scored=last has no meaning for text: every token is scored. Leave it out.")
-        return Encoding(task=self.name, vocabulary=dataset.vocabulary)
+        return TextEncoding(task=self.name, vocabulary=dataset.vocabulary)
 
 
 class Forecast(Task):
+    """Predict the next `horizon` steps of some columns."""
+
     name = "forecast"
 
     def fit(self, dataset: Dataset) -> Encoding:
@@ -75,17 +85,18 @@ class Forecast(Task):
             raise UserError("task.scored=last has no meaning for a forecast: a last step has no target. Leave it out.")
         targets = dataset.forecast or dataset.features
         if set(targets) <= set(dataset.features):
-            assert inputs.input_scale
-            target_scale = inputs.input_scale.select([dataset.features.index(name) for name in targets])
+            target_scale = inputs["input_scale"].select([dataset.features.index(name) for name in targets])
         elif targets == dataset.label_names:
             target_scale = _scale(dataset, self._labels(dataset), len(targets))
         else:
             unknown = next(name for name in targets if name not in dataset.features)
             raise UserError(f'data.target: there is no feature "{unknown}". Choose from {", ".join(dataset.features)}.')
-        return replace(inputs, targets=targets, target_scale=target_scale, horizon=self.horizon)
+        return ForecastEncoding(**inputs, targets=targets, target_scale=target_scale, horizon=self.horizon)
 
 
 class Regression(Task):
+    """Predict numbers: one set a sequence, or one a step."""
+
     name = "regression"
 
     def fit(self, dataset: Dataset) -> Encoding:
@@ -95,15 +106,13 @@ class Regression(Task):
             target_scale = _scale(dataset, labels, len(dataset.label_names))
         except ValueError:
             raise UserError("task=regression needs labels that are numbers. Use task=classification.") from None
-        return replace(
-            inputs,
-            targets=dataset.label_names,
-            target_scale=target_scale,
-            last_only=self._last_only(dataset, labels),
-        )
+        last_only = self._last_only(dataset, labels)
+        return NumberEncoding(**inputs, targets=dataset.label_names, target_scale=target_scale, last_only=last_only)
 
 
 class Classification(Task):
+    """Predict a class: one a sequence, or one a step."""
+
     name = "classification"
 
     def fit(self, dataset: Dataset) -> Encoding:
@@ -119,12 +128,9 @@ class Classification(Task):
         classes = [label for label in seen.values() if label is not None]
         if len(classes) < 2:
             raise UserError(f"task=classification needs two classes or more, and the training data has {classes}.")
-        return replace(
-            inputs,
-            targets=dataset.label_names,
-            classes=tuple(sorted(classes, key=lambda label: (isinstance(label, str), label))),
-            last_only=self._last_only(dataset, labels),
-        )
+        ordered = tuple(sorted(classes, key=lambda label: (isinstance(label, str), label)))
+        last_only = self._last_only(dataset, labels)
+        return ClassEncoding(**inputs, targets=dataset.label_names, classes=ordered, last_only=last_only)
 
 
 class Auto(Task):

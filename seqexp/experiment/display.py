@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import number
+from seqexp.training.loop import Loop, Report
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-
-    from seqexp.training.loop import Loop, Report
 
 _PLAIN_LINE_SECONDS = 30
 
@@ -58,7 +57,7 @@ class TrainingDisplay:
             self.bar.stop()
 
     def show(self, report: Report) -> None:
-        at, headline = self.loop.progress, self.loop.encoding.headline
+        at, headline = self.loop.progress, self.loop.objective.name
         if at.step == self.began[1] + 1:  # the first step's compilation says nothing of the time left
             self.began = (time.monotonic(), self.began[1])
         if report.ends_epoch or report.valid:
@@ -78,14 +77,13 @@ class TrainingDisplay:
         return min(filter(None, [by_epochs, loop.settings.max_steps]), default=None)
 
     def _line(self, epoch: int, valid: str = "") -> str:
-        loop, step, encoding = self.loop, self.loop.progress.step, self.loop.encoding
+        loop, step, headline = self.loop, self.loop.progress.step, self.loop.objective.name
         line = f"epoch {epoch}/{loop.settings.epochs}  step {step:,}"
         if train := loop.train_metrics():
-            line += f"  {encoding.headline} {number(train[encoding.headline])}"
+            line += f"  {headline} {number(train[headline])}"
         line += valid
-        unit = {"word": "words", "char": "characters"}[encoding.vocabulary.level] if encoding.vocabulary else "targets"
         for speed in loop.speed().values():
-            line += f"  {speed:,.0f} {unit}/s"
+            line += f"  {speed:,.0f} {loop.model.encoding.unit}/s"
         total, done = self._total(), step - self.began[1] - 1
         if total and total > step and done > 0:
             line += f"  {timedelta(seconds=round((time.monotonic() - self.began[0]) / done * (total - step)))} left"

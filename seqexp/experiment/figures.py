@@ -2,37 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from seqexp.data.dataset import Dataset
 from seqexp.tracking.run import Run
-
-if TYPE_CHECKING:
-    from seqexp.training.loop import Loop
+from seqexp.training.loop import Loop
 
 
-class Illustrator:
+class Figures:
+    """Draws and logs a run's figures, if they are `wanted`."""
+
     def __init__(self, run: Run, loop: Loop, wanted: bool) -> None:
         self.run, self.loop, self.wanted = run, loop, wanted
         self.drawn_step = 0
 
     def after_epoch(self) -> None:
-        """Of many short epochs, only the first ten get a figure, and then one in each 100 steps."""
+        """Draw the gates. Of many short epochs, the first ten get a figure, and then one in each 100 steps."""
         at = self.loop.progress
         if self.wanted and (at.epoch <= 10 or at.step - self.drawn_step >= 100):
             self._show_gates()
 
     def at_the_end(self) -> None:
+        """Draw the gates of the last step, unless that is done."""
         if self.wanted and self.drawn_step != self.loop.progress.step:
             self._show_gates()
 
     def show_fit(self, dataset: Dataset) -> None:
-        """On the test split, or else the validation split, or else the training data."""
-        if self.wanted and not self.loop.encoding.vocabulary:
+        """Draw the fit on the test split, or else the validation split, or else the training data."""
+        if self.wanted:
             from seqexp.analysis.fit_figures import fit_image
 
             split, sequences = dataset.splits.popitem()
-            self.run.log_image("fit", fit_image(self.loop.scorer, sequences, split), self.loop.progress.step)
+            if (image := fit_image(self.loop.scorer, sequences, split)) is not None:
+                self.run.log_image("fit", image, self.loop.progress.step)
 
     def _show_gates(self) -> None:
         from matplotlib.image import imsave

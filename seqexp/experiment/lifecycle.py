@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seqexp.base import interrupts
 from seqexp.base.machine import cpu_model
@@ -15,23 +16,23 @@ from seqexp.base.messages import log
 from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError
 from seqexp.experiment.display import TrainingDisplay, show_metrics
-from seqexp.experiment.figures import Illustrator
-from seqexp.experiment.finishing import hand_over, score_test
+from seqexp.experiment.figures import Figures
+from seqexp.experiment.finishing import score_test, store_results
 from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
 from seqexp.experiment.resuming import check_limits, data_is_the_same, last_checkpoint, resumed_config, rewind
+from seqexp.nn.process import thread_count
 from seqexp.runs.format import BEST, FORMAT, LAST, Manifest
 from seqexp.runs.saved import Saved
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
 from seqexp.tracking.claim import claim
 from seqexp.tracking.outbox import StoreLost
 from seqexp.tracking.provenance import provenance
+from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.run import Run
 from seqexp.tracking.store import TRAINING_TAG, Store
+from seqexp.training.loop import Loop
 from seqexp.training.machine import choose_precision
-from seqexp.training.metrics import Metrics, is_better, overall, prefixed
-
-if TYPE_CHECKING:
-    from seqexp.training.loop import Loop
+from seqexp.training.metrics import Metrics, overall, prefixed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,10 +94,11 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         return _ended(run, error, {})
     store = Store(config.tracking, create=True)
     store.experiment_id()
-    precision = choose_precision(config.trainer.precision, config.model, data.encoding)
+    precision = choose_precision(config.trainer.precision, data.architecture)
     loop = build_loop(config, data, precision, weights)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
-    tags |= {"task": data.encoding.task, "objective": f"valid/{data.encoding.headline}"}
+    tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
+    tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)
     stack.enter_context(interrupts.held())
     run = store.start(config.run_name, tags)
     run.log_parameters(config.parameters())
@@ -126,7 +128,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         return _ended(run, error, {})
     same_data = data_is_the_same(saved, data)
     before = checkpoint.record["machine"] if checkpoint else {}
-    precision = choose_precision(config.trainer.precision, config.model, data.encoding, before.get("precision"))
+    precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])
     if checkpoint:
         loop.restore(checkpoint)
@@ -158,14 +160,12 @@ class Experiment:
         manifest: Manifest,
         precision: str,
     ) -> None:
-        from seqexp.nn.runtime import thread_count
-
         self.config, self.launch, self.data, self.loop = config, launch, data, loop
         self.store, self.run, self.manifest = store, run, manifest
         self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision}
         self.kept: list[str] = []
         self.saved_at = time.monotonic()
-        self.illustrator = Illustrator(run, loop, config.tracking.figures)
+        self.figures = Figures(run, loop, config.tracking.figures)
 
     def run_to_the_end(self) -> Result:
         """Train, score and store the run. An error is returned in the result."""
@@ -190,17 +190,15 @@ class Experiment:
         self.run.set_tag("exact", "false")
 
     def _open(self) -> None:
-        run, loop = self.run, self.loop
+        run, parameters = self.run, self.data.architecture.parameters
         write_description(run, self.config, self.manifest)
         for key, value in self.machine.items():
             run.set_tag(key, value)
         if not self.kept:
-            run.log_metrics({"model/parameters": loop.model.parameters}, 0)
+            run.log_metrics({"model/parameters": parameters}, 0)
             self._save()
         run.set_status("RUNNING")
-        log.info(
-            f"Run {run.id} ({self.config.run_name}): {loop.model.parameters:,} parameters, {self.data.encoding.task}."
-        )
+        log.info(f"Run {run.id} ({self.config.run_name}): {parameters:,} parameters, {self.data.encoding.task}.")
 
     def _train(self) -> bool:
         """Returns whether the run was pruned."""
@@ -214,12 +212,12 @@ class Experiment:
                     loop.replay_failed = False
                     self.no_longer_exact("the generator did not give the same data again, so the lanes restarted")
                 if report.ends_epoch:
-                    self.illustrator.after_epoch()
+                    self.figures.after_epoch()
                 overdue = time.monotonic() - self.saved_at > 60 * limits.checkpoint_minutes
                 if report.ends_epoch or overdue or (limits.checkpoint_steps and step % limits.checkpoint_steps == 0):
                     self._save()
                 self.run.send()
-                if report.valid and self.launch.prune and self.launch.prune(step, report.valid[loop.encoding.headline]):
+                if report.valid and self.launch.prune and self.launch.prune(step, report.valid[loop.objective.name]):
                     return True
         return False
 
@@ -233,7 +231,7 @@ class Experiment:
         if at.validated_step != at.step:
             now, current = loop.score_now()
             run.log_metrics(prefixed("valid", overall(now)), at.step)
-            if not now or is_better(now, best, loop.encoding.headline):
+            if not now or loop.objective.is_better(now, best):
                 best, best_step, weights = now, at.step, current
         write_weights(run, LAST, loop.model.get_weights())
         write_weights(run, BEST, weights)
@@ -243,17 +241,19 @@ class Experiment:
             closing_points |= prefixed("best", best | {"step": best_step})
             closing_points["valid/targets"] = closing_points.pop("best/targets")
         with loop.using(weights):
-            self.illustrator.at_the_end()
+            self.figures.at_the_end()
             still_improving = bool(best) and best_step == at.step
             test = {} if pruned or not dataset.test else score_test(loop.scorer, dataset, still_improving)
             if not pruned:
-                self.illustrator.show_fit(dataset)
-            hand_over(run, self.config, loop.scorer, dataset)
+                self.figures.show_fit(dataset)
+            store_results(run, self.config, loop.scorer, dataset)
         if pruned:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)
         watched = {key: value for key, value in point.items() if not key.startswith("train/")}
-        return train | prefixed("valid", best) | test | watched | {"model/parameters": loop.model.parameters}
+        return (
+            train | prefixed("valid", best) | test | watched | {"model/parameters": self.data.architecture.parameters}
+        )
 
     def _save(self) -> None:
         checkpoint = self.loop.checkpoint()

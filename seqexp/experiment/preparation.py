@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
@@ -15,12 +15,14 @@ from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import window_warnings
 from seqexp.errors import UserError
 from seqexp.formats.vendor_weights import names_a_file, read_layers
+from seqexp.nn.architecture import Architecture
+from seqexp.nn.model import Model
 from seqexp.runs.saved import Saved, misfit
 from seqexp.training.checkpoint import Arrays
+from seqexp.training.loop import Loop
 from seqexp.training.machine import check_memory
-
-if TYPE_CHECKING:
-    from seqexp.training.loop import Loop
+from seqexp.training.scoring import Scorer
+from seqexp.training.step import TrainStep
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Prepared:
     encoding: Encoding
     feed: TrainingFeed
     checksums: dict[str, str]
+    architecture: Architecture
 
 
 @contextmanager
@@ -46,12 +49,13 @@ def prepared(
             log.warning(warning)
         checksums = {name: checksum(split) for name, split in dataset.splits.items()}
         encoding = config.task.fit(dataset) if encoding is None else _adopt(encoding, dataset, config)
-        check_memory(config.model, config.batching, config.optim, encoding)
+        architecture = config.architecture(encoding)
+        check_memory(architecture, config.batching, config.optim)
         feed = TrainingFeed(dataset, encoding, config.batching, config.carry, config.keys.seed)
         _check_splits(config, dataset, encoding)
         for warning in window_warnings(dataset, encoding, config.batching.window):
             log.warning(warning)
-        yield Prepared(dataset, encoding, feed, checksums)
+        yield Prepared(dataset, encoding, feed, checksums, architecture)
     finally:
         if dataset.stream:
             dataset.stream.close()
@@ -80,13 +84,8 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
 
 def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) -> Loop:
     """This imports TensorFlow."""
-    seed, batching, cell = config.keys.seed, config.batching, config.cell
-    from seqexp.nn.model import Model
-    from seqexp.training.loop import Loop
-    from seqexp.training.scoring import Scorer
-    from seqexp.training.step import TrainStep
-
-    model = Model(config.model, cell, data.encoding, config.carry.initial == "learned", seed)
+    seed, batching = config.keys.seed, config.batching
+    model = Model(data.architecture, seed)
     if weights:
         others = [name for name in model.weights if name not in weights and names_a_file(str(config.keys.init_from))]
         weights = weights | {name: model.weights[name].numpy() for name in others}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import runpy
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from seqexp.base.messages import log
 from seqexp.errors import RunError
 from seqexp.formats.signature import Exported, forward, initial_state, sample
 from seqexp.formats.vendor_weights import EXPORTED, NAMES, ORDER, SCOPE, reorder
-
-if TYPE_CHECKING:
-    from seqexp.nn.model import Model
+from seqexp.nn.model import Model
+from seqexp.nn.npu_rounding import device_matmul
 
 SAMPLE, SCRIPT = "sample.npz", "run_on_ascend.py"
 FILES = (EXPORTED, SAMPLE, SCRIPT)
@@ -23,6 +22,7 @@ _LENGTHS = (12, 12, 7, 1)
 
 
 def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
+    """Write the weights, the sample and the script."""
     _write_weights(model, folder / EXPORTED, description["gate_order"])
     _write_sample(model, folder / SAMPLE)
     (folder / SCRIPT).write_bytes(files("seqexp.formats").joinpath(SCRIPT).read_bytes())
@@ -42,15 +42,13 @@ def _write_weights(model: Model, path: Path, gate_order: str) -> None:
     trained = model.get_weights()
     arrays: dict[str, Any] = {ORDER: np.array(gate_order), "initial_state": initial_state(model, 1)}
     arrays |= {name: weight for name, weight in trained.items() if not name.startswith("layer")}
-    for layer in model.layers:
-        own = reorder({name: trained[f"{layer}/{name}"] for name in NAMES}, vars(model.cell)["gate_order"], gate_order)
+    for layer, cell in model.cells.items():
+        own = reorder({name: trained[f"{layer}/{name}"] for name in NAMES}, vars(cell)["gate_order"], gate_order)
         arrays |= {f"{layer}/{SCOPE}/{name}": weight for name, weight in own.items()}
     np.savez(path, **arrays)
 
 
 def _write_sample(model: Model, path: Path) -> None:
-    from seqexp.nn.device import device_matmul
-
     given, lengths = sample(model, max(_LENGTHS), len(_LENGTHS)), np.array(_LENGTHS, np.int32)
     valid = np.arange(max(_LENGTHS))[:, None] < lengths
     outputs, next_state = (result.numpy() for result in forward(model, *given, valid))

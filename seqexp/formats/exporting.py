@@ -14,6 +14,7 @@ from seqexp.data.carry import Random, Stateful
 from seqexp.errors import UserError
 from seqexp.formats import ascend, onnx_graph, saved_model, signature, vendor_weights
 from seqexp.formats.output_folder import DESCRIPTION, staged
+from seqexp.nn.runtime import tf
 from seqexp.runs.saved import RunRequest, Saved
 
 _FORMATS = {"onnx": onnx_graph, "saved_model": saved_model, "ascend": ascend}
@@ -31,7 +32,7 @@ class Export(RunRequest):
 
 
 def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
-    """Returns what `result.json` holds."""
+    """Write and check the export. Returns what `result.json` holds."""
     cell, chosen = target_of(saved.config.values.get("cell"), "cell"), _FORMATS[request.format]
     _refuse_misfits(saved, request, cell)
     warnings = _warnings(saved, request, cell)
@@ -39,11 +40,9 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
     description = summary | {"seqexp": __version__, "cell": cell}
     with staged(output, chosen.FILES, description) as folder:
         model = saved.model
-        from seqexp.nn.runtime import tf
-
         description |= _how_to_use(saved)
         if request.format == "ascend":
-            description["gate_order"] = request.gate_order or vars(model.cell)["gate_order"]
+            description["gate_order"] = request.gate_order or vars(model.cells["layer0"])["gate_order"]
         with tf.device("CPU"):  # a GPU's products are less exact than the check
             chosen.write(model, folder, description)
             difference = signature.check(model, chosen.read(folder))

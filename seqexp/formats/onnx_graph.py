@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from seqexp.base.version import __version__
 from seqexp.errors import UserError
-from seqexp.formats.signature import Exported, state_names
+from seqexp.formats.signature import Exported, sample, state_names
 from seqexp.formats.vendor_weights import Arrays, reorder
-
-if TYPE_CHECKING:
-    from seqexp.nn.cell import Cell
-    from seqexp.nn.model import Model
+from seqexp.nn.cell import Cell
+from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
+from seqexp.nn.model import Model
+from seqexp.nn.passes import Pass, Steps
 
 FILES = ("model.onnx",)
 _OPSET, _IR_VERSION = 13, 7  # old ones, so that old runtimes and converters take the file
@@ -39,14 +40,16 @@ def libraries() -> tuple[Any, Any]:
 
 
 def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
+    """Write model.onnx, with the `description` among its metadata."""
     onnx, _ = libraries()
-    if 4 * model.parameters > _LARGEST:
-        raise UserError(f"{model.parameters:,} parameters do not fit in ONNX's 2 GB. Use format=saved_model.")
-    make, (nodes, constants) = onnx.helper, _nodes(model, onnx.helper.make_node)
-    number, token, encoding = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, model.encoding
-    state = (number, [len(state_names(model)), "batch", model.cell.size])
-    read = (token, ["steps", "batch"]) if encoding.vocabulary else (number, ["steps", "batch", len(encoding.features)])
-    outputs = (number, ["steps", "batch", encoding.outputs])
+    if 4 * model.architecture.parameters > _LARGEST:
+        raise UserError(
+            f"{model.architecture.parameters:,} parameters do not fit in ONNX's 2 GB. Use format=saved_model."
+        )
+    make, (nodes, constants), given = onnx.helper, _nodes(model, onnx.helper.make_node), sample(model, 1, 1)
+    state = (onnx.TensorProto.FLOAT, [len(given.state), "batch", given.state.shape[2]])
+    read = (make.np_dtype_to_tensor_dtype(given.inputs.dtype), ["steps", "batch", *given.inputs.shape[2:]])
+    outputs = (onnx.TensorProto.FLOAT, ["steps", "batch", model.head.width])
     graph = make.make_graph(
         nodes,
         "seqexp",
@@ -68,32 +71,50 @@ def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
 
 
 def read(folder: Path) -> Exported:
+    """Load it in onnxruntime, for the check."""
     _, onnxruntime = libraries()
     session = onnxruntime.InferenceSession((folder / FILES[0]).read_bytes(), providers=["CPUExecutionProvider"])
     return lambda inputs, state: session.run(["outputs", "next_state"], {"inputs": inputs, "state": state})
 
 
+@dataclass(kw_only=True)
+class _GraphPass(Pass):
+    """Each operation adds its nodes to a graph, and a tensor is the name of a node's output."""
+
+    node: Any
+    nodes: list[Any]
+    constants: Arrays = field(default_factory=dict)
+
+    def masked(self, inputs: str) -> str:
+        return inputs
+
+    def lookup(self, name: str, ids_TB: str) -> str:
+        self.constants[name] = self.weights[name].numpy()
+        self.nodes.append(self.node("Gather", [name, ids_TB], ["embedded"], "embed"))
+        return "embedded"
+
+    def scan(self, name: str, inputs_TBF: str) -> str:
+        cell, weights, _ = self.recurrences[name]
+        kind, attributes, own = _as_node(cell, {key: weights[key].numpy() for key in cell.weights(1)})
+        biases = np.concatenate([own["bias_input"], own["bias_hidden"]])
+        given = {f"{name}/W": own["weight_input"].T, f"{name}/R": own["weight_hidden"].T, f"{name}/B": biases}
+        self.constants |= {key: value[None] for key, value in given.items()}
+        state = [f"{name}/{part}" for part in cell.state_names]
+        results = [f"{name}/Y", *(f"next/{part}" for part in state)]
+        self.nodes += [
+            self.node(kind, [inputs_TBF, *given, "", *state], results, name, hidden_size=cell.size, **attributes),
+            self.node("Squeeze", [results[0], "direction_axis"], [f"{name}/outputs"], f"{name}/squeeze"),
+        ]
+        return f"{name}/outputs"
+
+
 def _nodes(model: Model, node: Any) -> tuple[list[Any], Arrays]:
     weights, parts = model.get_weights(), state_names(model)
-    constants = {"direction_axis": np.array([1], np.int64), "head/bias": weights["head/bias"]}
     # Each part comes out as [1,B,H], which is how a node of one direction takes it.
-    nodes, hidden = [node("Split", ["state"], parts, "split_state", axis=0)], "inputs"
-    if "embedding" in weights:
-        constants["embedding"], hidden = weights["embedding"], "embedded"
-        nodes.append(node("Gather", ["embedding", "inputs"], [hidden], "embed"))
-    for layer in model.layers:
-        own = {name: weights[f"{layer}/{name}"] for name in model.cell.weights(1)}
-        kind, attributes, own = _as_node(model.cell, own)
-        biases = np.concatenate([own["bias_input"], own["bias_hidden"]])
-        given = {f"{layer}/W": own["weight_input"].T, f"{layer}/R": own["weight_hidden"].T, f"{layer}/B": biases}
-        constants |= {name: value[None] for name, value in given.items()}
-        state = [f"{layer}/{name}" for name in model.cell.state_names]
-        results = [f"{layer}/Y", *(f"next/{part}" for part in state)]
-        nodes.append(
-            node(kind, [hidden, *given, "", *state], results, layer, hidden_size=model.cell.size, **attributes)
-        )
-        hidden = f"{layer}/outputs"
-        nodes.append(node("Squeeze", [results[0], "direction_axis"], [hidden], f"{layer}/squeeze"))
+    nodes = [node("Split", ["state"], parts, "split_state", axis=0)]
+    run = model.begin(_GraphPass, Steps("inputs", None, None), {}, node=node, nodes=nodes)
+    hidden = model.unroll(run).hidden
+    constants = run.constants | {"direction_axis": np.array([1], np.int64), "head/bias": weights["head/bias"]}
     if "head/weight" in weights:
         constants["head/matrix"] = weights["head/weight"].T
     else:
@@ -108,8 +129,6 @@ def _nodes(model: Model, node: Any) -> tuple[list[Any], Arrays]:
 
 def _as_node(cell: Cell, weights: Arrays) -> tuple[str, dict[str, int], Arrays]:
     """A built-in cell's node, its attributes, and two matrices and two biases with their blocks in ONNX's order."""
-    from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
-
     if isinstance(cell, DynamicGRUV2Cell):
         return "GRU", {"linear_before_reset": 1}, reorder(weights, cell.gate_order, "zrh")
     bias = np.zeros_like(weights["bias_input"])

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from seqexp.formats.signature import Exported, forward, state_names
-
-if TYPE_CHECKING:
-    from seqexp.nn.model import Model
-    from seqexp.nn.runtime import Tensor
+from seqexp.formats.signature import Exported, forward, sample
+from seqexp.nn.model import Model
+from seqexp.nn.runtime import Tensor, tf
 
 FILES = ("assets", "variables", "fingerprint.pb", "saved_model.pb")
 
 
 def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
-    from seqexp.nn.runtime import tf
+    """Write the SavedModel."""
 
     def serve(inputs: Tensor, state: Tensor) -> dict[str, Tensor]:
         return dict(zip(("outputs", "next_state"), forward(model, inputs, state), strict=True))
 
-    encoding = model.encoding
-    read = ((None, None), tf.int64) if encoding.vocabulary else ((None, None, len(encoding.features)), tf.float32)
-    state = (len(state_names(model)), None, model.cell.size)
-    specs = [tf.TensorSpec(*read, name="inputs"), tf.TensorSpec(state, tf.float32, name="state")]
+    inputs, state = sample(model, 1, 1)
+    specs = [
+        tf.TensorSpec((None, None, *inputs.shape[2:]), inputs.dtype, name="inputs"),
+        tf.TensorSpec((len(state), None, state.shape[2]), state.dtype, name="state"),
+    ]
     module = tf.Module()
     module.weights = dict(model.weights)
     module.__call__ = tf.function(serve, input_signature=specs, autograph=False)
@@ -36,8 +35,7 @@ def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
 
 
 def read(folder: Path) -> Exported:
-    from seqexp.nn.runtime import tf
-
+    """Load it again, for the check."""
     loaded = tf.saved_model.load(str(folder))
 
     def run(inputs: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

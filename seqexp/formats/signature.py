@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from seqexp.errors import RunError
-
-if TYPE_CHECKING:
-    from seqexp.nn.cell import Multiply
-    from seqexp.nn.model import Model
-    from seqexp.nn.runtime import Tensor
+from seqexp.nn.model import Model
+from seqexp.nn.passes import Pass, Steps
+from seqexp.nn.products import Multiply, matmul
+from seqexp.nn.runtime import Tensor, tf
 
 Exported = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """An export, read back from its files."""
@@ -21,6 +20,8 @@ TOLERANCE = 1e-4
 
 
 class Sample(NamedTuple):
+    """What an export is given."""
+
     inputs: np.ndarray
     """[T,B] token ids, or [T,B,F] standardised features."""
     state: np.ndarray
@@ -28,37 +29,32 @@ class Sample(NamedTuple):
 
 
 def state_names(model: Model) -> list[str]:
-    return [f"{layer}/{name}" for layer in model.layers for name in model.cell.state_names]
+    """The parts of the state, in the order in which an export stacks them."""
+    return list(model.initial_state(1))
 
 
 def initial_state(model: Model, lanes: int) -> np.ndarray:
-    state = model.initial_state(lanes)
-    return np.stack([state[name] for name in state_names(model)])
+    """[S,B,H]: what a reset gives."""
+    return np.stack(list(model.initial_state(lanes).values()))
 
 
 def forward(
-    model: Model, inputs: Tensor, state_SBH: Tensor, valid_TB: Tensor = None, multiply: Multiply | None = None
+    model: Model, inputs: Tensor, state_SBH: Tensor, valid_TB: Tensor = None, multiply: Multiply = matmul
 ) -> tuple[Tensor, Tensor]:
     """The trained model, with no resets and with its state in one tensor."""
-    from seqexp.nn.runtime import tf
-
     valid_TB = tf.fill(tf.shape(inputs)[:2], True) if valid_TB is None else tf.convert_to_tensor(valid_TB)
     names = state_names(model)
     state = dict(zip(names, tf.unstack(state_SBH), strict=True))
-    unrolled = model.unroll(
-        tf.convert_to_tensor(inputs), valid_TB, tf.zeros_like(valid_TB), state, multiply or tf.matmul
-    )
-    return model.head.outputs(unrolled.hidden), tf.stack([unrolled.state[name] for name in names])
+    steps = Steps(tf.convert_to_tensor(inputs), valid_TB, tf.zeros_like(valid_TB))
+    unrolled = model.unroll(model.begin(Pass, steps, state, multiply=multiply))
+    return model.outputs(unrolled), tf.stack([unrolled.state[name] for name in names])
 
 
 def sample(model: Model, steps: int, lanes: int) -> Sample:
     """Seeded noise, so that an export needs none of the run's data and gives none away. Lane 0 starts afresh."""
-    rng, encoding = np.random.default_rng([steps, lanes]), model.encoding
-    state = initial_state(model, lanes)
+    rng, state = np.random.default_rng([steps, lanes]), initial_state(model, lanes)
     state[:, 1:] = rng.uniform(-1, 1, state[:, 1:].shape)
-    if encoding.vocabulary:
-        return Sample(rng.integers(len(encoding.vocabulary), size=(steps, lanes), dtype=np.int64), state)
-    return Sample(rng.standard_normal((steps, lanes, len(encoding.features)), np.float32), state)
+    return Sample(model.inputs.noise(rng, steps, lanes), state)
 
 
 def check(model: Model, exported: Exported) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -13,60 +13,63 @@ from seqexp.data.batching import packed
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
-from seqexp.inference.inputs import input_length
+from seqexp.data.window import Window
+from seqexp.nn.model import Model, Unrolled
 from seqexp.training.checkpoint import Arrays
-
-if TYPE_CHECKING:
-    from seqexp.nn.model import Model
-    from seqexp.training.scoring import Passed, Scorer
+from seqexp.training.scoring import Scorer
 
 FILE = "activations.npz"
 
 
-class Seen(NamedTuple):
-    passed: Passed
+class Activations(NamedTuple):
+    """A window, and what the layers made of it."""
+
+    window: Window
+    unrolled: Unrolled
     gates: Arrays
     own: np.ndarray
     """[T,B]: the real steps, without those that only warm the state."""
 
 
-def captured_names(model: Model) -> list[str]:
-    """Each layer's gates and state, as in `layer0/update`."""
-    return [f"{layer}/{name}" for layer in model.layers for name in (*model.cell.gate_names, *model.cell.state_names)]
+def captured_widths(model: Model) -> dict[str, int]:
+    """The units of each layer's gates and state, as in `layer0/update`."""
+    cells = model.cells.items()
+    return {f"{layer}/{name}": cell.size for layer, cell in cells for name in (*cell.gate_names, *cell.state_names)}
 
 
-def gates_of(passed: Passed) -> Arrays:
-    return {name: gate.numpy() for name, gate in passed.unrolled.gates.items()}
+def gates_of(batch: Batch, unrolled: Unrolled) -> Arrays:
+    """A window's gates and state, as [T,B,H] arrays."""
+    return {name: gate.numpy() for name, gate in unrolled.gates.items()}
 
 
 def unlabelled(sequences: list[Sequence]) -> list[Sequence]:
-    """Running a model needs no labels, and new data may hold a class that it does not know."""
+    """The sequences without their labels: running a model needs none, and new data may hold an unknown class."""
     return [sequence if sequence.labels is None else replace(sequence, labels=None) for sequence in sequences]
 
 
-def watch(scorer: Scorer, sequences: list[Sequence], shape: tuple[int, ...] | None = None) -> Iterator[Seen]:
-    """With a `shape`, the sequences are packed into [T,B] windows: one that is compiled already saves a second."""
+def watch(scorer: Scorer, sequences: list[Sequence], shape: tuple[int, ...] | None = None) -> Iterator[Activations]:
+    """Run the model over the sequences. They are packed into any [T,B] `shape`: a compiled one saves a second."""
     own_from = np.array([sequence.first + sequence.warmup for sequence in sequences])
-    for passed in scorer.passes(_packed(scorer, sequences, *shape)) if shape else _passes(scorer, sequences):
-        window = passed.batch.window
-        yield Seen(passed, gates_of(passed), window.valid & (window.position >= own_from[window.sequence]))
+    for batch, unrolled in scorer.passes(_packed(scorer, sequences, *shape)) if shape else _passes(scorer, sequences):
+        own = batch.window.valid & (batch.window.position >= own_from[batch.window.sequence])
+        yield Activations(batch.window, unrolled, gates_of(batch, unrolled), own)
 
 
 def collect(
     scorer: Scorer,
     sequences: list[Sequence],
-    read: Callable[[Passed], Mapping[str, np.ndarray]],
+    read: Callable[[Batch, Unrolled], Mapping[str, np.ndarray]],
     tail: int | None = None,
 ) -> list[Arrays]:
     """For each sequence, the rows that `read` finds in its windows' [T,B,...] arrays: all, or the last `tail`.
 
     A sequence with no step gets an empty dictionary.
     """
-    lengths = [input_length(sequence, scorer.model.encoding) for sequence in sequences]
+    lengths = [scorer.model.encoding.length(sequence) for sequence in sequences]
     skipped = [max(length - (tail or length), 0) for length in lengths]
     collected: list[Arrays] = [{} for _ in sequences]
-    for passed in _passes(scorer, unlabelled(sequences)):
-        window, arrays = passed.batch.window, read(passed)
+    for batch, unrolled in _passes(scorer, unlabelled(sequences)):
+        window, arrays = batch.window, read(batch, unrolled)
         for lane, count in enumerate(window.valid.sum(axis=0).tolist()):
             number = int(window.sequence[0, lane])
             at = int(window.position[0, lane]) - sequences[number].first - skipped[number]
@@ -78,10 +81,8 @@ def collect(
     return collected
 
 
-def _passes(scorer: Scorer, sequences: list[Sequence]) -> Iterator[Passed]:
-    from seqexp.training.scoring import Scorer
-
-    whole = Scorer(scorer.model, scorer.carry, scorer.window, scorer.size)  # never one sequence cut into lanes
+def _passes(scorer: Scorer, sequences: list[Sequence]) -> Iterator[tuple[Batch, Unrolled]]:
+    whole = replace(scorer, lanes=1)  # never one sequence cut into lanes
     return whole.passes(whole.batches(sequences))
 
 
@@ -97,17 +98,20 @@ class Pooled:
 
     def __init__(self, model: Model, sequences: list[Sequence]) -> None:
         self.ids = np.array([sequence.id for sequence in sequences], str)
-        self.lengths = np.array([input_length(one, model.encoding) - one.warmup for one in sequences], np.int64)
-        shape = (len(sequences), model.cell.size)
-        self._last = {name: np.zeros(shape, np.float32) for name in captured_names(model)}
-        self._sums = {name: np.zeros(shape) for name in self._last}
+        self.lengths = np.array([model.encoding.length(one) - one.warmup for one in sequences], np.int64)
+        self._last = {
+            name: np.zeros((len(sequences), size), np.float32) for name, size in captured_widths(model).items()
+        }
+        self._sums = {name: np.zeros(last.shape) for name, last in self._last.items()}
 
     @staticmethod
     def bytes_a_sequence(model: Model) -> int:
-        return 2 * 4 * model.cell.size * len(captured_names(model))
+        """What each sequence adds to the file."""
+        return 2 * 4 * sum(captured_widths(model).values())
 
-    def add(self, seen: Seen) -> None:
-        window = seen.passed.batch.window
+    def add(self, seen: Activations) -> None:
+        """Count in one window."""
+        window = seen.window
         lanes, steps = np.nonzero(seen.own.T)  # lane by lane, so that a sequence's steps lie together
         owners, ends = window.sequence[steps, lanes], window.end[steps, lanes]
         heads = np.flatnonzero(np.diff(owners, prepend=-1))
@@ -125,4 +129,5 @@ class Pooled:
         return arrays
 
     def write(self, file: IO[bytes]) -> None:
+        """Write activations.npz."""
         np.savez(file, allow_pickle=False, ids=self.ids, lengths=self.lengths, **self.arrays)

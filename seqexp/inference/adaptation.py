@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from seqexp.data.feed import Batch
 from seqexp.nn.model import Model
 from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
+from seqexp.nn.token_head import perplexity
 from seqexp.training.optim import SGD
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep
@@ -35,16 +37,18 @@ DYNAMIC_TUNING_TOKENS = 20_000
 
 
 class Adapted(NamedTuple):
+    """The score of a model that adapts, and the settings that validation chose."""
+
     loss: float
     """Nats a token."""
     settings: dict[str, float]
 
 
 def adapted_metrics(method: str, scorer: Scorer, valid: Sequence, text: Sequence) -> dict[str, float]:
-    """Under names of their own, for they are not comparable with a plain perplexity."""
+    """The loss and perplexity of `method`, under names of their own: they do not compare with plain ones."""
     loss, settings = {"cache": neural_cache, "dynamic": dynamic_evaluation}[method](scorer, valid, text)
     log.info(f"Chosen on the validation text: {', '.join(f'{name} {value:.3g}' for name, value in settings.items())}.")
-    return {f"loss_{method}": loss, f"perplexity_{method}": math.inf if loss > 700 else math.exp(loss)}
+    return {f"loss_{method}": loss, f"perplexity_{method}": perplexity(loss)}
 
 
 def neural_cache(scorer: Scorer, valid: Sequence, text: Sequence) -> Adapted:
@@ -69,13 +73,12 @@ def cache_chances(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Window by window: each target's chance under the model, and under the cache at each sharpness and its fading."""
     settings = np.array(np.broadcast_arrays(sharpnesses, fadings), np.float32).T
-    model = scorer.model
-    scorer = Scorer(model, scorer.carry, scorer.window, size=1, multiply=scorer.multiply)
-    keys, tokens = np.zeros((0, model.cell.size), np.float32), np.zeros(0, np.int32)
+    model, scorer = scorer.model, replace(scorer, size=1, lanes=1)
+    keys, tokens = np.zeros((0, model.head.inputs), np.float32), np.zeros(0, np.int32)
     for (window, _), unrolled in scorer.passes(scorer.batches([text])):
         assert window.targets is not None
         hidden, targets = unrolled.hidden.numpy()[window.valid], window.targets[window.valid]
-        log_chances = tf.nn.log_softmax(model.head.outputs(unrolled.hidden)).numpy()[: len(targets), 0]
+        log_chances = tf.nn.log_softmax(model.outputs(unrolled)).numpy()[: len(targets), 0]
         own = np.exp(log_chances[np.arange(len(targets)), targets].astype(float))
         keys, tokens = np.vstack([keys[-CACHE_SIZE:], hidden]), np.hstack([tokens[-CACHE_SIZE:], targets])
         age = np.arange(len(keys) - len(hidden), len(keys))[:, None] - np.arange(len(keys))
@@ -103,9 +106,11 @@ def dynamic_evaluation(scorer: Scorer, valid: Sequence, text: Sequence) -> Adapt
 def dynamic_loss(scorer: Scorer) -> Callable[[np.ndarray, float], float]:
     """(tokens, rate) → the mean loss. It learns on a copy without dropout, which starts afresh at each call."""
     trained, encoding = scorer.model, scorer.model.encoding
-    plain = ModelSettings(hidden=trained.settings.hidden, layers=trained.settings.layers, tied=trained.settings.tied)
-    model = Model(plain, trained.cell, encoding, trained.learned_initial)
-    step, setting = TrainStep(model, SGD(lr=1.0, clip=None)), Setting(scorer.window, encoding.end_of_sentence)
+    model = Model(trained.architecture)
+    step, setting = (
+        TrainStep(model, SGD(lr=1.0, clip=None), settings=ModelSettings()),
+        Setting(scorer.window, encoding.end_of_sentence),
+    )
 
     def loss(tokens: np.ndarray, rate: float) -> float:
         model.set_weights(trained.get_weights())

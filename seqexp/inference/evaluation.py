@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from seqexp.base.plain_text import metric_names
 from seqexp.config.defaults import flatten
 from seqexp.config.run_config import Config
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence, checksum
+from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.errors import UserError
+from seqexp.inference.adaptation import adapted_metrics
+from seqexp.nn.npu_rounding import device_multiply
 from seqexp.runs.saved import RunRequest, Saved
-from seqexp.training.metrics import Metrics, metric_names, prefixed
+from seqexp.training.metrics import Metrics, prefixed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,27 +33,26 @@ class Evaluation(RunRequest):
 
 
 def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str]:
-    """The metrics under their plain names, and the prefix under which they were logged to the run."""
+    """Score a run. Returns the metrics under their plain names, and the prefix under which they were logged."""
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
     config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
     config.carry.check(Setting(config.batching.window, saved.encoding.end_of_sentence))
     config.check_trust("cell")
-    if request.adapt and not (saved.encoding.vocabulary and request.arithmetic == "float32"):
+    if request.adapt and not (isinstance(saved.encoding, TextEncoding) and request.arithmetic == "float32"):
         raise UserError(f"adapt={request.adapt} is for a language model, in float32. Leave it out.")
     sequences = _sequences(saved, request)
     tuning = saved.splits("valid")["valid"] if request.adapt else []
     scorer = saved.scorer(config)
     if request.arithmetic == "device":
-        from seqexp.nn.device import device_multiply
-
-        scorer.multiply, changes["arithmetic"] = device_multiply(scorer.model.cell), "device"
+        scorer, changes["arithmetic"] = (
+            replace(scorer, multiply=device_multiply(scorer.model.cells["layer0"])),
+            "device",
+        )
     metrics = scorer.score(sequences)
     if not metrics:
         raise UserError(f"{request.data.get('test') or request.split} holds no target to score. Give data with labels.")
     if request.adapt:
-        from seqexp.inference.adaptation import adapted_metrics
-
         metrics |= adapted_metrics(request.adapt, scorer, tuning[0], sequences[0])
     changed = [f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items()]
     changed += [f"carry_{carry_name}"] if carry_name else []

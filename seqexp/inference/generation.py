@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,36 +13,45 @@ from seqexp.base.bounds import Count, NonNegative, Whole
 from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import ForecastEncoding, TextEncoding
 from seqexp.data.limits import check_fits
 from seqexp.data.vocabulary import tokenize
 from seqexp.errors import UserError
+from seqexp.inference.inputs import NewData, NewText
 from seqexp.inference.predictions import number_rows, tables
 from seqexp.inference.stream import Lanes
+from seqexp.training.scoring import Scorer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-    from seqexp.training.scoring import Scorer
 
 _LANES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
+    """How much to generate, and how tokens are drawn."""
+
     length: Count = 100
     temperature: NonNegative = 1.0
     top_k: Count | None = None
     seed: Whole = 0
 
 
+@singledispatch
 def check_can_generate(encoding: Encoding, name: str) -> None:
-    if encoding.vocabulary:
-        return
-    if not encoding.horizon:
-        raise UserError(
-            f"{name} was trained for {encoding.task}, so it has nothing to continue: generate needs a language model "
-            "or a forecaster. Use predict."
-        )
+    """Refuse a run that cannot feed on its own output."""
+    raise UserError(
+        f"{name} was trained for {encoding.task}, so it has nothing to continue: generate needs a language model "
+        "or a forecaster. Use predict."
+    )
+
+
+check_can_generate.register(TextEncoding, lambda encoding, name: None)
+
+
+@check_can_generate.register
+def _check_forecast(encoding: ForecastEncoding, name: str) -> None:
     if lacking := [feature for feature in encoding.features if feature not in encoding.targets]:
         raise UserError(
             f"{name} reads {', '.join(lacking[:10])} but does not forecast it, so it cannot feed on its own "
@@ -49,10 +59,17 @@ def check_can_generate(encoding: Encoding, name: str) -> None:
         )
 
 
-def continue_text(scorer: Scorer, prompt: str, sampling: Sampling) -> str:
-    """The next `length` tokens, without the prompt."""
-    vocabulary = scorer.model.encoding.vocabulary
-    assert vocabulary
+@singledispatch
+def continued(inputs: NewData, scorer: Scorer, start: Any, sampling: Sampling) -> str | list[np.ndarray]:
+    """What follows `start`, which `inputs` reads: each series' next steps, or a prompt's next tokens."""
+    return list(continue_series(scorer, inputs.read(start), sampling.length))
+
+
+@continued.register
+def _continue_text(inputs: NewText, scorer: Scorer, prompt: Any, sampling: Sampling) -> str:
+    if not isinstance(prompt, str):
+        raise UserError("This run reads text. Give the prompt as a string.")
+    vocabulary = inputs.encoding.vocabulary
     if unknown := sorted(set(tokenize(prompt, vocabulary.level)) - vocabulary.ids.keys()):
         log.warning(f"The vocabulary lacks {', '.join(map(repr, unknown[:10]))} of the prompt: read as <unk>.")
     lanes, rng = Lanes(scorer, 1), np.random.default_rng(sampling.seed)
@@ -64,6 +81,7 @@ def continue_text(scorer: Scorer, prompt: str, sampling: Sampling) -> str:
 
 
 def draw(logits_K: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> int:
+    """Draw the next token."""
     if not sampling.temperature:
         return int(logits_K.argmax())
     allowed = np.argsort(-logits_K, kind="stable")[: sampling.top_k] if sampling.top_k else np.arange(len(logits_K))
@@ -74,8 +92,7 @@ def draw(logits_K: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> 
 
 def continue_series(scorer: Scorer, sequences: list[Sequence], length: int) -> Iterator[np.ndarray]:
     """Each sequence's next steps, as [length, targets]. Of a longer horizon, the first lead is fed back."""
-    encoding, size = scorer.model.encoding, 1 if len(sequences) == 1 else _LANES
-    assert encoding.target_scale
+    encoding, head, size = scorer.model.encoding, scorer.model.head, 1 if len(sequences) == 1 else _LANES
     as_inputs = [encoding.targets.index(name) for name in encoding.features]
     if empty := [sequence.id for sequence in sequences if not len(sequence)]:
         raise UserError(f"Sequence {empty[0]} has no step to continue from. Give it one.")
@@ -84,7 +101,9 @@ def continue_series(scorer: Scorer, sequences: list[Sequence], length: int) -> I
         lanes, chunks = Lanes(scorer, size), [sequence.values for sequence in sequences[at : at + size]]
         future_BTK = np.empty((len(chunks), length, len(encoding.targets)))
         for step in range(length):
-            future_BTK[:, step] = encoding.target_scale.undo(lanes.last_outputs(chunks)[:, : len(encoding.targets)])
+            future_BTK[:, step] = head.predict(lanes.last_outputs(chunks)).reshape(len(chunks), -1)[
+                :, : len(encoding.targets)
+            ]
             chunks = list(future_BTK[:, step : step + 1, as_inputs])
         yield from future_BTK
 

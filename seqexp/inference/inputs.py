@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,30 @@ from seqexp.config.run_config import Config
 from seqexp.data.arrays.layouts import lay_out
 from seqexp.data.dataset import SPLITS, Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.memory import is_frame
 from seqexp.data.source import Source
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
+from seqexp.data.vocabulary import tokenize
 from seqexp.errors import UserError
-from seqexp.runs.saved import Saved
 
 _ROW_KEYS = frozenset({"id", "time", "time_format", "missing", "decimal", "interval", "max_gap"})
 
 
-class Inputs:
-    def __init__(self, saved: Saved) -> None:
-        self.config, self.encoding = saved.config, saved.encoding
+class NewData(ABC):
+    """Reads what a user hands to a trained run."""
+
+    def __init__(self, encoding: Any, config: Config) -> None:
+        self.encoding, self.config = encoding, config
+
+    @abstractmethod
+    def read(self, data: Any) -> list[Sequence]:
+        """The sequences of a file, or of data in memory."""
+
+    @abstractmethod
+    def chunk(self, chunk: Any, first: bool) -> np.ndarray:
+        """The steps of what a stream is fed. `first`: it has had none yet."""
 
     @cached_property
     def source(self) -> Source:
@@ -44,35 +56,66 @@ class Inputs:
         return None
 
     def file(self, path: str | None) -> list[Sequence]:
+        """The sequences of the file that `input=` names."""
         if not path:
             raise UserError("input is not set. Name the new data with input=PATH.")
         return self.source.read_input(path, self.encoding)
 
+
+class NewText(NewData):
+    """A sequence for each string, or for each line of a `Path`."""
+
     def read(self, data: Any) -> list[Sequence]:
-        """One for each array or string, or for each id of a DataFrame. A string is a path unless the run reads text."""
-        vocabulary = self.encoding.vocabulary
-        if isinstance(data, os.PathLike) or (isinstance(data, str) and not vocabulary):
+        if isinstance(data, os.PathLike):
             return self.file(os.fspath(data))
-        if vocabulary:
-            texts = [data] if isinstance(data, str) or is_frame(data) or not np.iterable(data) else list(data)
-            if not all(isinstance(text, str) for text in texts):
-                raise UserError("This run reads text. Give a list of strings.")
-            return [Sequence(str(number), vocabulary.encode_line(text)) for number, text in enumerate(texts, 1)]
+        texts = [data] if isinstance(data, str) or is_frame(data) or not np.iterable(data) else list(data)
+        if not all(isinstance(text, str) for text in texts):
+            raise UserError("This run reads text. Give a list of strings.")
+        return [Sequence(str(n), self.encoding.vocabulary.encode_line(text)) for n, text in enumerate(texts, 1)]
+
+    def chunk(self, chunk: Any, first: bool) -> np.ndarray:
+        vocabulary = self.encoding.vocabulary
+        tokens = tokenize(chunk, vocabulary.level) if isinstance(chunk, str) else chunk
+        if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) for token in tokens):
+            raise UserError("This run reads text. Feed it a string, or a list of tokens.")
+        return np.array([vocabulary.end_of_sentence] * first + [*vocabulary.encode(list(tokens))], np.int32)
+
+
+class NewColumns(NewData):
+    """A sequence for each array, or for each id of a DataFrame or a file. A string is a path."""
+
+    def chunk(self, chunk: Any, first: bool) -> np.ndarray:
+        if getattr(chunk, "shape", ())[:1] == (0,) or (isinstance(chunk, list | tuple) and not chunk):
+            return np.zeros(0)
+        flat = np.ndim(np.array(chunk, object) if isinstance(chunk, list | tuple) else chunk) == 1
+        sequences = self.read(
+            chunk if is_frame(chunk) else [[chunk]] if flat and len(self.encoding.features) > 1 else [chunk]
+        )
+        if len(sequences) > 1:
+            raise UserError(
+                f"This chunk holds {len(sequences)} sequences, and a stream follows one. Give each its own."
+            )
+        return sequences[0].values
+
+    def read(self, data: Any) -> list[Sequence]:
+        if isinstance(data, os.PathLike | str):
+            return self.file(os.fspath(data))
         if is_frame(data):
             source = self.known_source
             table = source if isinstance(source, Table) else table_settings(self.config)
             named = "id" in data and "id" not in self.encoding.features
             return self.frame(data, table or Table(id="id" if named else None))
-        return self.arrays(list(data) if isinstance(data, Iterator) else data)
+        return self._arrays(list(data) if isinstance(data, Iterator) else data)
 
     def frame(self, frame: Any, table: Table) -> list[Sequence]:
+        """The sequences of a DataFrame, with the columns that `table` names."""
         sequences = table.read_input(frame, self.encoding)
         if not table.listed("id"):  # a file would lend its name
             for number, sequence in enumerate(sequences):
                 sequence.id = str(number)
         return sequences
 
-    def arrays(self, data: Any) -> list[Sequence]:
+    def _arrays(self, data: Any) -> list[Sequence]:
         features = self.encoding.features
         if isinstance(data, list | tuple) and all(hasattr(one, "shape") and one.shape[:1] == (0,) for one in data):
             return [Sequence(str(number), np.zeros((0, len(features)))) for number in range(len(data))]
@@ -95,20 +138,10 @@ def table_settings(config: Config) -> Table | None:
     return typed(Table, {key: values[key] for key in _ROW_KEYS}, "data") if values.keys() >= _ROW_KEYS else None
 
 
-def standing_alone(split: list[Sequence], encoding: Encoding) -> list[Sequence]:
-    """A split as it is looked at after training: of text, each line that is not empty, under its number."""
-    if (edge := encoding.end_of_sentence) is None:
-        return split
-    lines = []
-    for text in split:
-        tokens = np.concatenate([[edge], text.values, [edge]]).astype(np.int32)
-        edges = np.flatnonzero(tokens == edge)
-        prefix = f"{text.id}/" if len(split) > 1 else ""
-        for index in np.flatnonzero(np.diff(edges) > 1).tolist():
-            lines.append(Sequence(f"{prefix}{index + 1}", tokens[edges[index] : edges[index + 1] + 1]))
-    return lines
+@singledispatch
+def new_data(encoding: Encoding, config: Config) -> NewData:
+    """The reader for a run with this encoding."""
+    return NewColumns(encoding, config)
 
 
-def input_length(sequence: Sequence, encoding: Encoding) -> int:
-    """The steps that the model takes. A text's last token is only a target."""
-    return len(sequence) - bool(encoding.vocabulary)
+new_data.register(TextEncoding, NewText)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import singledispatch
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding, plain_label
+from seqexp.data.encoding_kinds import ClassEncoding, TextEncoding
+from seqexp.data.feed import Batch
 from seqexp.inference.activations import collect
-from seqexp.inference.stream import predictions_of
+from seqexp.nn.model import Unrolled
+from seqexp.nn.runtime import tf
+from seqexp.training.scoring import Scorer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-    from seqexp.training.scoring import Passed, Scorer
 
 Columns = dict[str, np.ndarray]
 _ROWS = 100_000
@@ -23,36 +27,97 @@ _ROWS = 100_000
 
 
 def outputs_of(scorer: Scorer, sequences: list[Sequence], tail: int | None = None) -> list[np.ndarray]:
-    """Each sequence's predictions: numbers in the data's units, or probabilities."""
-    model = scorer.model
-    found = collect(scorer, sequences, lambda passed: {"": model.head.outputs(passed.unrolled.hidden).numpy()}, tail)
-    nothing = np.zeros((0, model.encoding.outputs), np.float32)
-    return [predictions_of(one.pop("", nothing), model.encoding) for one in found]
+    """The head's [T,K] outputs for each sequence, or the last `tail` of them."""
+    found = collect(scorer, sequences, lambda _, unrolled: {"": scorer.model.outputs(unrolled).numpy()}, tail)
+    return [one.pop("", np.zeros((0, scorer.model.head.width), np.float32)) for one in found]
 
 
-def prediction_tables(
-    scorer: Scorer, sequences: list[Sequence], spread: Callable[[], np.ndarray]
-) -> Iterator[DataFrame]:
-    """The table in parts, in the order of the sequences. `spread` is asked for only if some truth is known."""
-    encoding = scorer.model.encoding
-    sequences = [sequence for sequence in sequences if len(sequence)]
-    if encoding.vocabulary:
-        return tables(_token_rows(scorer, sequences))
-    known = encoding.target_features is not None or any(sequence.labels is not None for sequence in sequences)
-    spread_LK = spread() if known and not encoding.classes else None
+class PredictionTable(ABC):
+    """Lays a model's predictions out as rows."""
 
-    def pieces() -> Iterator[Columns]:
-        predictions = outputs_of(scorer, sequences, tail=1 if encoding.last_only else None)
-        for sequence, predicted in zip(sequences, predictions, strict=True):
-            steps, stride = np.arange(len(sequence))[-len(predicted) :], max(_ROWS // encoding.outputs, 1)
+    def __init__(self, encoding: Any) -> None:
+        self.encoding = encoding
+
+    @abstractmethod
+    def columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        """MLflow's type of each column after the id, position and time: always there, and where the truth is known."""
+
+    @abstractmethod
+    def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
+        """The rows, in the order of the sequences. The `usual` errors are asked for only if they are needed."""
+
+    def _stretches(
+        self, scorer: Scorer, sequences: list[Sequence]
+    ) -> Iterator[tuple[Sequence, np.ndarray, np.ndarray]]:
+        """Some steps of a sequence at a time, with their outputs."""
+        stride = max(_ROWS // scorer.model.head.width, 1)
+        for one, outputs in zip(sequences, outputs_of(scorer, sequences, int(self.encoding.last_only)), strict=True):
+            steps = np.arange(len(one))[-len(outputs) :]
             for at in range(0, len(steps), stride):
-                part = (sequence, steps[at : at + stride], predicted[at : at + stride], encoding)
-                yield _class_rows(*part, known) if encoding.classes else number_rows(*part, spread_LK)
+                yield one, steps[at : at + stride], outputs[at : at + stride]
 
-    return tables(pieces())
+
+class NumberTable(PredictionTable):
+    """A row for each step, lead and column."""
+
+    def columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        lead = {"lead": "long"} if self.encoding.horizon else {}
+        return {"target": "string", **lead, "prediction": "double"}, {"actual": "double", "score": "double"}
+
+    def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
+        known = self.encoding.target_features is not None or any(one.labels is not None for one in sequences)
+        usual_LK = usual() if known else None
+        for sequence, steps, outputs in self._stretches(scorer, sequences):
+            yield number_rows(sequence, steps, scorer.model.head.predict(outputs), self.encoding, usual_LK)
+
+
+class ClassTable(PredictionTable):
+    """A row for each step, with a column for each class."""
+
+    def columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        chances = {f"probability_{name}": "float" for name in self.encoding.classes}
+        return {"label": "string"} | chances, {"actual": "string"}
+
+    def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
+        classes, known = self.encoding.classes, any(one.labels is not None for one in sequences)
+        for sequence, steps, outputs in self._stretches(scorer, sequences):
+            chances_TK = scorer.model.head.predict(outputs)
+            rows = _places(sequence, steps) | {"label": np.array(classes, object)[chances_TK.argmax(axis=1)]}
+            rows |= {f"probability_{name}": column for name, column in zip(classes, chances_TK.T, strict=True)}
+            if known:
+                labels = np.full((1, 1), None) if sequence.labels is None else sequence.labels
+                rows["actual"] = np.array(list(map(plain_label, labels[np.minimum(steps, len(labels) - 1), 0])), object)
+            yield rows
+
+
+class TokenTable(PredictionTable):
+    """A row for each token, with the logarithm of the chance that the model gave it."""
+
+    def columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        return {"token": "string", "log_probability": "float"}, {}
+
+    def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
+        def read(batch: Batch, unrolled: Unrolled) -> Columns:
+            logs_TBK = tf.nn.log_softmax(scorer.model.outputs(unrolled))
+            return {"log_probability": tf.gather(logs_TBK, batch.window.targets, batch_dims=2).numpy()}
+
+        tokens = np.array(self.encoding.vocabulary.tokens, object)
+        for sequence, found in zip(sequences, collect(scorer, sequences, read), strict=True):
+            yield _places(sequence, np.arange(len(sequence) - 1)) | {"token": tokens[sequence.values[1:]]} | found
+
+
+@singledispatch
+def prediction_table(encoding: Encoding) -> PredictionTable:
+    """The layout for a run with this encoding."""
+    return NumberTable(encoding)
+
+
+prediction_table.register(ClassEncoding, ClassTable)
+prediction_table.register(TextEncoding, TokenTable)
 
 
 def tables(pieces: Iterable[Columns]) -> Iterator[DataFrame]:
+    """Join pieces into DataFrames of a bounded size."""
     import pandas as pd
 
     def joined(parts: list[Columns]) -> DataFrame:
@@ -69,18 +134,18 @@ def tables(pieces: Iterable[Columns]) -> Iterator[DataFrame]:
 
 
 def number_rows(
-    sequence: Sequence, steps: np.ndarray, predicted: np.ndarray, encoding: Encoding, spread_LK: np.ndarray | None
+    sequence: Sequence, steps: np.ndarray, predicted: np.ndarray, encoding: Encoding, usual_LK: np.ndarray | None
 ) -> Columns:
-    """A row for each step, lead and column. With `spread_LK`, also the truth and the score."""
+    """A row for each step, lead and column. With `usual_LK`, also the truth and the score."""
     predicted_TLK = predicted.reshape(len(steps), -1, len(encoding.targets))
     step, lead, column = np.indices(predicted_TLK.shape).reshape(3, -1)
     rows = _places(sequence, steps[step]) | {"target": np.array(encoding.targets, object)[column]}
     if encoding.horizon:
         rows["lead"] = lead + 1
     rows["prediction"] = predicted_TLK.reshape(-1)
-    if spread_LK is not None:
+    if usual_LK is not None:
         rows["actual"] = _actual(sequence, steps[step] + rows.get("lead", 0), column, encoding)
-        rows["score"] = np.abs(rows["prediction"] - rows["actual"]) / spread_LK[lead, column]
+        rows["score"] = np.abs(rows["prediction"] - rows["actual"]) / usual_LK[lead, column]
     return rows
 
 
@@ -93,30 +158,6 @@ def _actual(sequence: Sequence, steps: np.ndarray, columns: np.ndarray, encoding
     else:
         truth = sequence.labels
     return np.where(steps < len(sequence), truth[np.minimum(steps, len(truth) - 1), columns].astype(float), np.nan)
-
-
-def _class_rows(
-    sequence: Sequence, steps: np.ndarray, chances_TK: np.ndarray, encoding: Encoding, known: bool
-) -> Columns:
-    rows = _places(sequence, steps) | {"label": np.array(encoding.classes, object)[chances_TK.argmax(axis=1)]}
-    rows |= {f"probability_{name}": column for name, column in zip(encoding.classes, chances_TK.T, strict=True)}
-    if known:
-        labels = np.full((1, 1), None) if sequence.labels is None else sequence.labels
-        rows["actual"] = np.array(list(map(plain_label, labels[np.minimum(steps, len(labels) - 1), 0])), object)
-    return rows
-
-
-def _token_rows(scorer: Scorer, sequences: list[Sequence]) -> Iterator[Columns]:
-    from seqexp.nn.runtime import tf
-
-    def read(passed: Passed) -> Columns:
-        logs_TBK = tf.nn.log_softmax(scorer.model.head.outputs(passed.unrolled.hidden))
-        return {"log_probability": tf.gather(logs_TBK, passed.batch.window.targets, batch_dims=2).numpy()}
-
-    assert scorer.model.encoding.vocabulary
-    tokens = np.array(scorer.model.encoding.vocabulary.tokens, object)
-    for sequence, found in zip(sequences, collect(scorer, sequences, read), strict=True):
-        yield _places(sequence, np.arange(len(sequence) - 1)) | {"token": tokens[sequence.values[1:]]} | found
 
 
 def _places(sequence: Sequence, steps: np.ndarray) -> Columns:
@@ -139,15 +180,16 @@ class Surprises:
 
     def __init__(self, sequences: list[Sequence], count: int, cold_steps: int) -> None:
         self.sequences, self.count = {sequence.id: sequence for sequence in sequences}, count
-        self.cold_steps = cold_steps
+        self.forecasts, self.cold_steps = False, cold_steps
         """Forecasts that are made at a sequence's first steps would fill the list, for the state knows nothing yet."""
         self.found: list[dict[str, Any]] = []
 
     def note(self, table: DataFrame) -> DataFrame:
         """Look through a part of the table, and hand it on."""
         if "score" in table:
-            leads = int(table["lead"].max()) if "lead" in table else 1
-            warm = table[table["position"] >= self.cold_steps] if "lead" in table else table
+            self.forecasts = "lead" in table
+            leads = int(table["lead"].max()) if self.forecasts else 1
+            warm = table[table["position"] >= self.cold_steps] if self.forecasts else table
             rows = warm.dropna(subset="score").nlargest(self.count * leads, "score").to_dict("records")
             distinct: dict[tuple[Any, ...], dict[str, Any]] = {}
             for one in sorted([*self.found, *map(self._at_its_step, rows)], key=lambda one: -one["score"]):

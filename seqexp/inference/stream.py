@@ -5,34 +5,21 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from seqexp.data.batching import lockstep
 from seqexp.data.carry import Setting
-from seqexp.data.encoding import Encoding
 from seqexp.data.feed import Batch
-from seqexp.data.memory import is_frame
 from seqexp.data.readers import Steps
-from seqexp.data.vocabulary import tokenize
 from seqexp.errors import UserError
-from seqexp.inference.inputs import Inputs
+from seqexp.inference.inputs import NewData
 from seqexp.training.checkpoint import Arrays
-
-if TYPE_CHECKING:
-    from seqexp.training.scoring import Scorer
+from seqexp.training.scoring import Scorer
 
 _WINDOWS = (1, 16, 256)
 """Few lengths, so few compilations."""
-
-
-def predictions_of(outputs: np.ndarray, encoding: Encoding) -> np.ndarray:
-    """The head's outputs as numbers in the data's units, or as probabilities."""
-    if encoding.target_scale:
-        return encoding.decode(outputs)
-    chances = np.exp(outputs - outputs.max(axis=-1, keepdims=True))
-    return chances / chances.sum(axis=-1, keepdims=True)
 
 
 class Lanes:
@@ -58,11 +45,11 @@ class Lanes:
             if self.encoding.features:
                 moved = np.flatnonzero(counts)
                 self.filled[moved] = window.inputs[counts[moved] - 1, moved]
-            yield self.scorer.model.head.outputs(unrolled.hidden).numpy(), counts
+            yield self.scorer.model.outputs(unrolled).numpy(), counts
 
     def last_outputs(self, chunks: list[np.ndarray]) -> np.ndarray:
         """[chunks, K]: advance, and keep only the outputs of each chunk's last step."""
-        last = np.zeros((len(self.position), self.encoding.outputs), np.float32)
+        last = np.zeros((len(self.position), self.scorer.model.head.width), np.float32)
         for outputs_TBK, counts in self.advance(chunks):
             moved = np.flatnonzero(counts)
             last[moved] = outputs_TBK[counts[moved] - 1, moved]
@@ -70,10 +57,10 @@ class Lanes:
 
 
 class Stream:
-    """One sequence, fed in chunks."""
+    """Feeds one sequence to a model in chunks, as they come. `TrainedModel.stream` makes one."""
 
-    def __init__(self, scorer: Scorer, inputs: Inputs, state: Mapping[str, Any] | None = None) -> None:
-        self._lanes, self._inputs, self._encoding = Lanes(scorer, 1), inputs, scorer.model.encoding
+    def __init__(self, scorer: Scorer, inputs: NewData, state: Mapping[str, Any] | None = None) -> None:
+        self._lanes, self._inputs, self._head = Lanes(scorer, 1), inputs, scorer.model.head
         self._digest = 0
         for _, weight in sorted(scorer.model.get_weights().items()):
             self._digest = zlib.crc32(weight.tobytes(), self._digest)
@@ -91,36 +78,19 @@ class Stream:
         }
 
     def feed(self, chunk: Any) -> np.ndarray:
-        """[t,F] numbers, a DataFrame's rows or a string → [t,K]. A text's first feed has a row more, for its start."""
-        steps = self._tokens(chunk) if self._encoding.vocabulary else self._numbers(chunk)
-        rows = [np.zeros((0, self._encoding.outputs), np.float32)]
+        """Take the next steps, and predict at each.
+
+        Args:
+            chunk: [t,F] numbers, a DataFrame's rows, or a string.
+
+        Returns:
+            A row for each step, shaped as by `TrainedModel.predict`. A text's first feed has one more, for its start.
+        """
+        steps = self._inputs.chunk(chunk, first=not self._lanes.position[0])
+        rows = [np.zeros((0, self._head.width), np.float32)]
         if len(steps):
             rows += [outputs_TBK[: counts[0], 0] for outputs_TBK, counts in self._lanes.advance([steps])]
-        return predictions_of(np.concatenate(rows), self._encoding)
-
-    def _tokens(self, chunk: Any) -> np.ndarray:
-        vocabulary = self._encoding.vocabulary
-        assert vocabulary
-        if isinstance(chunk, str):
-            chunk = tokenize(chunk, vocabulary.level)
-        if not isinstance(chunk, list | tuple) or not all(isinstance(token, str) for token in chunk):
-            raise UserError("This run reads text. Feed it a string, or a list of tokens.")
-        start = [] if self._lanes.position[0] else [vocabulary.end_of_sentence]
-        return np.array([*start, *vocabulary.encode(list(chunk))], np.int32)
-
-    def _numbers(self, chunk: Any) -> np.ndarray:
-        if getattr(chunk, "shape", ())[:1] == (0,) or (isinstance(chunk, list | tuple) and not chunk):
-            return np.zeros(0)
-        if is_frame(chunk):
-            sequences = self._inputs.read(chunk)
-        else:
-            flat = np.ndim(np.array(chunk, object) if isinstance(chunk, list | tuple) else chunk) == 1
-            sequences = self._inputs.arrays([[chunk]] if flat and len(self._encoding.features) > 1 else [chunk])
-        if len(sequences) > 1:
-            raise UserError(
-                f"This chunk holds {len(sequences)} sequences, and a stream follows one. Give each its own."
-            )
-        return sequences[0].values
+        return self._head.predict(np.concatenate(rows))
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         fresh, cure = self.state, "Give the `state` of a stream of this run, or start anew without one."
@@ -135,8 +105,5 @@ class Stream:
         if arrays["weights_checksum"] != self._digest:
             raise UserError(f"The state was made with other weights, and means nothing to these. {cure}")
         lanes, laned = self._lanes, {name: array[None] for name, array in arrays.items()}
-        lanes.state, lanes.position, lanes.filled = (
-            lanes.scorer.model.as_state(laned),
-            laned["position"],
-            laned["filled"],
-        )
+        lanes.state = lanes.scorer.model.as_state(laned)
+        lanes.position, lanes.filled = laned["position"], laned["filled"]

@@ -12,18 +12,17 @@ from seqexp.config.components import typed
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Label
 from seqexp.errors import UserError
-from seqexp.inference.activations import captured_names, collect, gates_of
-from seqexp.inference.generation import Sampling, check_can_generate, continue_series, continue_text
-from seqexp.inference.inputs import Inputs
-from seqexp.inference.predictions import outputs_of, prediction_tables
-from seqexp.inference.spread import read_spread
+from seqexp.inference.activations import captured_widths, collect, gates_of
+from seqexp.inference.generation import Sampling, check_can_generate, continued
+from seqexp.inference.inputs import new_data
+from seqexp.inference.predictions import outputs_of, prediction_table, tables
 from seqexp.inference.stream import Stream
+from seqexp.inference.usual_errors import read_usual_errors
 from seqexp.runs.saved import Saved
+from seqexp.training.scoring import Scorer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-    from seqexp.training.scoring import Scorer
 
 
 class TrainedModel:
@@ -33,11 +32,11 @@ class TrainedModel:
     """
 
     def __init__(self, saved: Saved) -> None:
-        self.saved, self.encoding, self.inputs = saved, saved.encoding, Inputs(saved)
+        self.saved, self.encoding, self.inputs = saved, saved.encoding, new_data(saved.encoding, saved.config)
 
     @cached_property
     def scorer(self) -> Scorer:
-        """This imports TensorFlow."""
+        """The model with its carry policy. The first use imports TensorFlow."""
         return self.saved.scorer()
 
     def ready(self) -> TrainedModel:
@@ -58,41 +57,49 @@ class TrainedModel:
     @property
     def classes(self) -> list[Label]:
         """The classes or tokens, in the order of their probabilities."""
-        return list(self.encoding.vocabulary.tokens if self.encoding.vocabulary else self.encoding.classes)
+        return list(self.encoding.classes or self.encoding.step_names(np.arange(self.encoding.outputs)))
 
     def predict(self, sequences: Any) -> list[np.ndarray]:
-        """For each sequence, [T,K] numbers in the data's units ([T,horizon,K] above 1), or probabilities."""
-        return outputs_of(self.scorer, self.inputs.read(sequences))
+        """Predict at every step.
+
+        Returns:
+            For each sequence, [T,K] numbers in the data's units ([T,horizon,K] above 1), or probabilities.
+        """
+        return list(map(self.scorer.model.head.predict, outputs_of(self.scorer, self.inputs.read(sequences))))
 
     def predict_table(self, sequences: Any) -> DataFrame:
-        """The table that `seqexp predict` writes: with ids, times and, where the truth is known, scores."""
+        """Predict as `seqexp predict` does: a table with ids, times and, where the truth is known, scores."""
         return self.table(self.inputs.read(sequences))
 
     def activations(self, sequences: Any) -> list[dict[str, np.ndarray]]:
-        """For each sequence, [T,H] for every gate and state, under names such as `layer0/update`."""
-        model = self.scorer.model
-        nothing = np.zeros((0, model.cell.size), np.float32)
-        found = collect(self.scorer, self.inputs.read(sequences), gates_of)
-        return [{name: one.get(name, nothing) for name in captured_names(model)} for one in found]
+        """Read the gates: for each sequence, [T,H] for every gate and state, under names such as `layer0/update`."""
+        nothing = {name: np.zeros((0, size), np.float32) for name, size in captured_widths(self.scorer.model).items()}
+        return [nothing | one for one in collect(self.scorer, self.inputs.read(sequences), gates_of)]
 
     def stream(self, state: Mapping[str, Any] | None = None) -> Stream:
-        """A new sequence, or with an earlier stream's `state`, the rest of that one."""
+        """Start to feed a new sequence step by step, or with an earlier stream's `state`, the rest of that one."""
         return Stream(self.scorer, self.inputs, state)
 
     def generate(self, start: Any = "", **sampling: Any) -> str | list[np.ndarray]:
-        """Continue a prompt, or each sequence as [length,K]. Takes `length`, `temperature`, `top_k` and `seed`."""
+        """Continue a text or some series, by feeding the model its own output.
+
+        Args:
+            start: A prompt, or sequences.
+            sampling: `length`, and for text `temperature`, `top_k` and `seed`.
+
+        Returns:
+            The text after the prompt, or [length,K] for each sequence.
+        """
         check_can_generate(self.encoding, self.saved.name)
-        settings = typed(Sampling, sampling)
-        if not self.encoding.vocabulary:
-            return list(continue_series(self.scorer, self.inputs.read(start), settings.length))
-        if not isinstance(start, str):
-            raise UserError("This run reads text. Give the prompt as a string.")
-        return continue_text(self.scorer, start, settings)
+        return continued(self.inputs, self.scorer, start, typed(Sampling, sampling))
 
     def tables(self, sequences: list[Sequence]) -> Iterator[DataFrame]:
-        return prediction_tables(self.scorer, sequences, lambda: self._spread)
+        """The table of predictions for sequences that are read already, in parts."""
+        filled = [sequence for sequence in sequences if len(sequence)]
+        return tables(prediction_table(self.encoding).pieces(self.scorer, filled, lambda: self._usual_errors))
 
     def table(self, sequences: list[Sequence]) -> DataFrame:
+        """As `tables`, but whole."""
         import pandas as pd
 
         if not (parts := list(self.tables(sequences))):
@@ -100,8 +107,8 @@ class TrainedModel:
         return pd.concat(parts, ignore_index=True)
 
     @cached_property
-    def _spread(self) -> np.ndarray:
-        return read_spread(self.saved)
+    def _usual_errors(self) -> np.ndarray:
+        return read_usual_errors(self.saved)
 
     def __repr__(self) -> str:
         return f"<seqexp model: {self.saved.name}, {self.encoding.task}>"

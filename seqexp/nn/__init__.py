@@ -1,19 +1,20 @@
-"""Cells, the scan, heads and the model. It knows no files or configs."""
+"""The model: inputs, blocks around a cell, and a head. It knows no files or configs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from seqexp.nn.block import Block, Layer
+from seqexp.nn.cell import Cell, Product, State, Step, Weight
+from seqexp.nn.head import Head
+
 if TYPE_CHECKING:
-    from seqexp.nn.cell import Cell, Product, State, Step, Weight
     from seqexp.nn.dynamic_gru_v2 import DynamicGRUV2
 
-__all__ = ["Cell", "DynamicGRUV2", "Product", "State", "Step", "Weight"]
-
-_HOMES = dict.fromkeys(["Cell", "Product", "State", "Step", "Weight"], "cell") | {"DynamicGRUV2": "dynamic_gru_v2"}
+__all__ = ["Block", "Cell", "DynamicGRUV2", "Head", "Layer", "Product", "State", "Step", "Weight"]
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, so that a config can be checked against `seqexp.nn.settings` without importing TensorFlow.
-    if name not in _HOMES:
+    # The vendor's layer is a tf.Module, so defining it imports TensorFlow.
+    if name != "DynamicGRUV2":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return import_module(f"{__name__}.dynamic_gru_v2").DynamicGRUV2

@@ -13,7 +13,7 @@ import tensorflow as tf  # before `runtime`, which would choose its settings: he
 from seqexp.errors import UserError
 from seqexp.nn.cell import Product
 from seqexp.nn.cells import DynamicGRUV2Cell
-from seqexp.nn.device import device_matmul
+from seqexp.nn.npu_rounding import device_matmul
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.runtime import Tensor
 from seqexp.nn.scan import scan

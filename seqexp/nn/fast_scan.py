@@ -12,11 +12,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from seqexp.nn.cell import Cell, Product, State
+from seqexp.nn.process import thread_count
 from seqexp.nn.products import flat, like_window, matmul
-from seqexp.nn.runtime import Tensor, tf, thread_count
+from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.scan import loop, masked_step
 
-ZERO = tf.UnconnectedGradients.ZERO
 WIDEST_ON_ONE_CORE = 400
 FEWEST_LANES = 8
 
@@ -65,7 +65,7 @@ class _Replayer(Product):
 class FastScan:
     """Like `scan` on every real step, but without gates and for a fixed T. Outputs on padding mean nothing."""
 
-    def __init__(self, cell: Cell, learned_initial: bool, precision: Any = tf.float32) -> None:
+    def __init__(self, cell: Cell, learned_initial: bool, precision: str = "float32") -> None:
         self.cell, self.learned_initial, self.precision = cell, learned_initial, precision
         shapes = {name: weight.shape for name, weight in cell.weights(1).items()}
         seen = _Recorder({name: tf.zeros(shape) for name, shape in shapes.items()})
@@ -146,12 +146,8 @@ class FastScan:
         def advance(t: Tensor, carried: tuple[State, Tensor]) -> tuple[Any, list[Tensor]]:
             seen, state = _Recorder(weights), carried[0]
             step = masked_step(self.cell, projected[t], state, initial, valid[t], resets[t], seen)
-            return (step.state, carried[1] + _touch_sigmoids()), [
-                step.output,
-                *state,
-                *seen.lefts,
-                *seen.results,
-            ]
+            saved = [step.output, *state, *seen.lefts, *seen.results]
+            return (step.state, carried[1] + _touch_sigmoids()), saved
 
         parts, calls = len(state), len(self.calls)
         (last, touched), (outputs, *saved) = loop(
@@ -183,7 +179,7 @@ class FastScan:
                 step = masked_step(self.cell, own[0], own[1], initial, valid[t], resets[t], replayer)
                 # Identities keep the targets apart where the cell's output is also its state.
                 targets = [tf.identity(target) for target in (step.output, *step.state)]
-            d_own, d_step = tape.gradient(targets, [own, shared], [d_outputs[t], *d_state], ZERO)
+            d_own, d_step = tape.gradient(targets, [own, shared], [d_outputs[t], *d_state], "zero")
             # Where a product is simply added to the projection, one record of their common gradient serves both.
             same.update(index for index, d_result in enumerate(d_own[2]) if d_result is d_own[0])
             d_results = [0.0 if index in same else d_result for index, d_result in enumerate(d_own[2])]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from seqexp.nn.runtime import Tensor, tf
+
+Multiply = Callable[[Tensor, Tensor], Tensor]
 
 
 def flat(tensor: Tensor) -> Tensor:
@@ -18,6 +20,6 @@ def like_window(rows: Tensor, window: Tensor) -> Tensor:
     return tf.reshape(rows, (shape[0], shape[1], rows.shape[-1]))
 
 
-def matmul(left: Tensor, right: Tensor, precision: Any = tf.float32, **transposes: bool) -> Tensor:
+def matmul(left: Tensor, right: Tensor, precision: str = "float32", **transposes: bool) -> Tensor:
     """A float32 product whose factors are rounded to `precision`."""
     return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)

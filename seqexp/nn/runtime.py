@@ -1,27 +1,55 @@
-"""Import TensorFlow: quietly, and with the fastest kernels. Take `tf` from here."""
+"""Import TensorFlow: at its first use, quietly, and with the fastest kernels. Take `tf` from here.
+
+The import takes seconds. Without it, a model can still be described, counted and checked against its data.
+"""
 
 from __future__ import annotations
 
-import ctypes
 import logging
 import os
-import platform
-import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeAlias
 
-from seqexp.base.machine import visible_cores
+from seqexp.base.garbage import import_quickly
 
-if "tensorflow" not in sys.modules:  # else it is the user's, with their settings
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+Tensor: TypeAlias = Any
+"""A tf.Tensor. A name's ending gives its shape: T steps, B lanes, H units, G projected, F features, K outputs."""
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+
+@cache
+def load_tensorflow() -> Any:
+    """The module itself. Call this before importing a user's code, which would import it with other settings."""
+    if "tensorflow" not in sys.modules:  # else it is the user's, with their settings
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    with _held_back_stderr():
+        import_quickly("tensorflow")
+        return import_module("tensorflow")
+
+
+class _TensorFlow:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(load_tensorflow(), name)
+
+
+tf: Any = _TensorFlow()
+
+
+@cache
+def start_quietly() -> None:
+    """Start TensorFlow's runtime. Not at import: after this, its user can no longer choose its devices and threads."""
+    with _held_back_stderr():
+        tf.get_logger().setLevel(logging.ERROR)
+        tf.config.list_physical_devices()
+        # XLA announces its first compilation, so let that happen here.
+        with suppress(tf.errors.OpError):
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
 
 
 @contextmanager
@@ -40,72 +68,3 @@ def _held_back_stderr() -> Iterator[None]:
         finally:
             os.dup2(original, 2)
             os.close(original)
-
-
-with _held_back_stderr():
-    import tensorflow as tf
-
-
-@cache
-def start_quietly() -> None:
-    """Not at import: once TensorFlow has started, its user can no longer choose its devices and threads."""
-    with _held_back_stderr():
-        tf.get_logger().setLevel(logging.ERROR)
-        tf.config.list_physical_devices()
-        # XLA announces its first compilation, so let that happen here.
-        with suppress(tf.errors.OpError):
-            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
-
-
-def thread_count() -> int:
-    """How many threads TensorFlow computes with."""
-    chosen = tf.config.threading.get_intra_op_parallelism_threads() or int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0)
-    return chosen or visible_cores()
-
-
-def keep_freed_memory() -> None:
-    """Have glibc keep what a step frees. Else the next step faults its large arrays in again, page by page."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 1 << 30), (_M_TOP_PAD, 1 << 26)):
-            ctypes.CDLL(None).mallopt(option, value)
-
-
-def be_deterministic() -> None:
-    """Make every operation repeat bit for bit. This holds for the whole process, so only training asks for it."""
-    tf.config.experimental.enable_op_determinism()
-    try:
-        tf.random.uniform(())
-    except RuntimeError:  # it now refuses to draw without a seed, which would break the caller's own code
-        tf.random.set_seed(secrets.randbits(31))
-
-
-@contextmanager
-def forgetting_gradients() -> Iterator[None]:
-    """Trace in here what is never differentiated again.
-
-    TensorFlow lists each `tf.custom_gradient` of a trace for ever, and so keeps the whole graph and its weights.
-    """
-    from tensorflow.python.framework import ops
-
-    listed = getattr(getattr(ops, "_gradient_registry", None), "_registry", {})
-    before = set(listed)
-    try:
-        yield
-    finally:
-        for name in set(listed) - before:
-            if name.startswith("CustomGradient-"):
-                del listed[name]
-
-
-Tensor: TypeAlias = Any
-"""A tf.Tensor. A name's ending gives its shape: T steps, B lanes, H units, G projected, F features, K outputs."""
-
-__all__ = [
-    "Tensor",
-    "be_deterministic",
-    "forgetting_gradients",
-    "keep_freed_memory",
-    "start_quietly",
-    "tf",
-    "thread_count",
-]

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from seqexp.nn.heads import Head
 from seqexp.nn.products import flat, matmul
 from seqexp.nn.runtime import Tensor, tf
 
@@ -19,31 +18,39 @@ FLATTENING = 0.75
 
 
 class Sample(NamedTuple):
+    """The words that one step trains against."""
+
     words_S: Tensor
     chances_K: Tensor
     """Each word's chance of being in the sample."""
 
 
-def draw_words(head: Head, hidden_TBH: Tensor, words: int, seed: Tensor) -> Sample:
+def draw_words(logits_BK: Tensor, words: int, seed: Tensor) -> Sample:
     """Priority sampling (Duffield, Lund and Thorup, 2007), which favours what the model expects at the first step.
 
     A fixed distribution would not do: a word that an update made too likely would stay so until it was next drawn.
     """
-    expected_K = tf.reduce_mean(tf.nn.softmax(head.outputs(hidden_TBH[:1])[0]), 0)
+    expected_K = tf.reduce_mean(tf.nn.softmax(logits_BK), 0)
     weights_K = tf.stop_gradient(expected_K + EVEN_SHARE / expected_K.shape[0]) ** FLATTENING
     priorities, drawn = tf.math.top_k(weights_K / (1 - tf.random.stateless_uniform(weights_K.shape, seed)), words + 1)
     return Sample(drawn[:-1], tf.minimum(weights_K / priorities[-1], 1.0))
 
 
 def sampled_loss(
-    head: Head, sample: Sample, hidden_TBH: Tensor, targets_TB: Tensor, scored_TB: Tensor, precision: Any
+    sample: Sample,
+    weight_KH: Tensor,
+    bias_K: Tensor,
+    hidden_TBH: Tensor,
+    targets_TB: Tensor,
+    scored_TB: Tensor,
+    precision: str,
 ) -> Tensor:
-    """Its gradient is the sampled loss's. Its value estimates the whole softmax's loss, so that curves compare."""
+    """A loss with the sampled loss's gradient. Its value estimates the whole softmax's, so that curves compare."""
     hidden_NH, scored_N = flat(hidden_TBH), tf.reshape(scored_TB, (-1,))
     targets_N = tf.reshape(tf.where(scored_TB, targets_TB, 0), (-1,))
     words, sizes = tf.concat([sample.words_S, targets_N], 0), [sample.words_S.shape[0], targets_N.shape[0]]
-    weight_SH, weight_NH = tf.split(tf.gather(head.weight_KH, words), sizes)
-    bias_S, bias_N = tf.split(tf.gather(head.bias_K - tf.math.log(sample.chances_K), words), sizes)
+    weight_SH, weight_NH = tf.split(tf.gather(weight_KH, words), sizes)
+    bias_S, bias_N = tf.split(tf.gather(bias_K - tf.math.log(sample.chances_K), words), sizes)
     own_N = tf.reduce_sum(hidden_NH * weight_NH, 1) + bias_N
     excess_N = _log_sum_exp(hidden_NH, weight_SH, bias_S, precision) - own_N
     drawn_K = tf.scatter_nd(sample.words_S[:, None], tf.ones(sizes[0]), sample.chances_K.shape) > 0
@@ -54,7 +61,7 @@ def sampled_loss(
     return tf.reduce_sum(tf.where(scored_N, loss_N + tf.stop_gradient(rest_N), 0.0))
 
 
-def _log_sum_exp(hidden_NH: Tensor, weight_SH: Tensor, bias_S: Tensor, precision: Any) -> Tensor:
+def _log_sum_exp(hidden_NH: Tensor, weight_SH: Tensor, bias_S: Tensor, precision: str) -> Tensor:
     """Of each row of logits, by way of the softmax, which is quick and is also the gradient."""
 
     @tf.custom_gradient

@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from seqexp.nn.cell import Cell, Multiply, Product, State, Step
+from seqexp.nn.cell import Cell, Product, State, Step
+from seqexp.nn.products import Multiply, matmul
 from seqexp.nn.runtime import Tensor, tf
 
 
 class Scanned(NamedTuple):
+    """What a cell made of a window."""
+
     outputs: Tensor
     """[T,B,H]. On padding, the output before it."""
     state: State
@@ -26,7 +29,7 @@ def scan(
     initial: State,
     valid_TB: Tensor,
     resets_TB: Tensor,
-    multiply: Multiply = tf.matmul,
+    multiply: Multiply = matmul,
 ) -> Scanned:
     """The plain loop: for any T and B, known or not, and differentiable by TensorFlow itself.
 
@@ -41,8 +44,8 @@ def scan(
         return (step.state, output_BH), [output_BH, *gates]
 
     names = [*cell.gate_names, *cell.state_names]
-    first = (tuple(state), state[0])
-    (last, _), (outputs, *gates) = loop(advance, first, steps_of(projected_TBG), 1 + len(names), projected_TBG.dtype)
+    first, steps = (tuple(state), state[0]), projected_TBG.shape[0] or tf.shape(projected_TBG)[0]
+    (last, _), (outputs, *gates) = loop(advance, first, steps, 1 + len(names), projected_TBG.dtype)
     return Scanned(outputs, last, dict(zip(names, gates, strict=True)))
 
 
@@ -55,18 +58,10 @@ def masked_step(
     cell: Cell, projected_BG: Tensor, state: State, initial: State, valid_B: Tensor, resets_B: Tensor, product: Product
 ) -> Step:
     """One step: reset before it, and hold the state on padding. A select, unlike a product with 0, stops NaN."""
-    state = reset(state, initial, resets_B)
+    state = tuple(tf.where(resets_B[:, None], first, part) for first, part in zip(initial, state, strict=True))
     step = cell.step(projected_BG, state, product)
     held = tuple(tf.where(valid_B[:, None], new, old) for new, old in zip(step.state, state, strict=True))
     return Step(step.output, held, step.gates)
-
-
-def reset(state: State, initial: State, resets_B: Tensor) -> State:
-    return tuple(tf.where(resets_B[:, None], first, part) for first, part in zip(initial, state, strict=True))
-
-
-def steps_of(tensor: Tensor) -> Any:
-    return tf.shape(tensor)[0] if tensor.shape[0] is None else tensor.shape[0]
 
 
 def loop(
@@ -74,7 +69,7 @@ def loop(
     carried: Any,
     steps: Any,
     results: int,
-    dtype: Any = tf.float32,
+    dtype: Any = "float32",
     backward: bool = False,
 ) -> tuple[Any, list[Tensor]]:
     """Call `advance(t, carried) -> (carried, results)` for each step, and stack each result over the steps."""

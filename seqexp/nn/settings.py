@@ -10,6 +10,8 @@ from seqexp.base.bounds import Count, NonNegative, Positive, Share
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
+    """The model's size, its first weights and its regularisation. docs/config.md describes each key."""
+
     hidden: Count = 64
     layers: Count = 1
     tied: bool = False

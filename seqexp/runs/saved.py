@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
@@ -15,17 +15,15 @@ from seqexp.base.messages import log
 from seqexp.config.components import find_modules_in, typed
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.dataset import Sequence, checksum
-from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import read_encoding
 from seqexp.errors import UserError
+from seqexp.nn.model import Model
 from seqexp.runs.format import BEST, CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
 from seqexp.training.checkpoint import Arrays, Checkpoint, Damaged, read_arrays
-
-if TYPE_CHECKING:
-    from seqexp.nn.model import Model
-    from seqexp.training.scoring import Scorer
+from seqexp.training.scoring import Scorer
 
 
 def checkpoints(run: Run) -> Iterator[tuple[str, Checkpoint]]:
@@ -51,7 +49,7 @@ class Saved:
             )
         try:
             self.manifest = Manifest(**record)
-            self.encoding = Encoding.from_json(self.manifest.encoding)
+            self.encoding = read_encoding(self.manifest.encoding)
         except (TypeError, KeyError, AttributeError):
             raise UserError(f"{name} is damaged: {MANIFEST} was altered.") from None
         self.config = Config(self._read(CONFIG, yaml.safe_load), self.manifest.choices, GROUPS if trust else ())
@@ -102,22 +100,16 @@ class Saved:
     @cached_property
     def model(self) -> Model:
         """With the best weights. This imports TensorFlow."""
-        self.config.check_trust("cell")
-        config, carry, weights = self.config, self.config.carry, self.weights
-        parts = (config.model, config.cell, self.encoding, carry.initial == "learned")
-        from seqexp.nn.model import Model, layout
-
-        if problem := misfit({name: weight.shape for name, weight in layout(*parts).items()}, weights):
+        architecture, weights = self.config.architecture(self.encoding), self.weights
+        if problem := misfit({name: weight.shape for name, weight in architecture.layout.items()}, weights):
             raise UserError(f"{self.name} does not fit its config: {problem}. Has its cell's code changed?")
-        model = Model(*parts)
+        model = Model(architecture)
         model.set_weights(weights)
         return model
 
     def scorer(self, config: Config | None = None) -> Scorer:
         """The model under its own carry policy and batching, or under those of `config`."""
         config, model = config or self.config, self.model
-        from seqexp.training.scoring import Scorer
-
         return Scorer(model, config.carry, config.batching.window, config.batching.size, config.trainer.eval_lanes)
 
     def splits(self, *needed: str) -> dict[str, list[Sequence]]:

@@ -17,6 +17,7 @@ from seqexp.config.components import unknown_key
 from seqexp.config.identity import RESUMABLE, comparable
 from seqexp.config.run_config import GROUPS
 from seqexp.errors import UserError
+from seqexp.sweeps.directions import direction
 from seqexp.sweeps.space import bare
 from seqexp.sweeps.trial import stored_values
 from seqexp.tracking.records import Record
@@ -124,19 +125,13 @@ class Comparison:
         }
 
 
-def direction(metric: str) -> int:
-    """1 if less is better, and -1 if more is."""
-    column = re.search(r"(^|/)(rmse|mae)/", metric)  # whose name may be anything
-    return -1 if not column and re.search(r"accuracy|per_second|silhouette|adjusted_rand", metric) else 1
-
-
 def compare(records: Sequence[Record], metric: str | None = None) -> Comparison:
     """Group and rank the runs by `metric`, by default their objective."""
     complete = [record for record in records if record.complete]
     if not complete:
         raise UserError(f"None of the {len(records)} runs has finished unpruned, so there is nothing to rank.")
     metric = metric or _objective(complete)
-    sign = direction(metric)
+    sign = direction(metric, complete)
 
     def rank(runs: Sequence[Record]) -> tuple[float, ...]:
         """By the metric, and on a tie by the validation loss."""

@@ -48,34 +48,29 @@ class Job:
         return {TRIAL_TAG: self.tag} | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
 
 
-def check_data(trials: Sequence[Trial], searching: bool) -> None:
+def check(trials: Sequence[Trial], searching: bool) -> None:
     """Raise the mistakes that show only once the data is read. A user's generator is not started for this."""
-    encodings = {}
+    encodings, headlines = {}, set()
     for trial in trials:
         config = trial.config
-        if config.source.foreign_code():
-            continue
         parts = [config.values[key] for key in ("data", "task", "carry", "init_from")]
         limits = config.trainer
         needs_validation = bool(limits.patience or limits.validate_steps or config.optim.schedule == "plateau")
         kind = repr([parts, type(config.batching), needs_validation])
         with blaming(trial.name if trial.point else ""):
+            if config.source.foreign_code():
+                config.cell(1)
+                continue
             if kind not in encodings:
                 with _silence(), prepared(config, first_weights(config)[0]) as data:
                     encodings[kind] = data.encoding
                     if searching and not data.dataset.valid:
                         raise UserError("A search needs validation data, and there is none. Give data.valid.")
-            check_memory(config.model, config.batching, config.optim, encodings[kind])
-    if searching and len(headlines := {encoding.headline for encoding in encodings.values()}) > 1:
+            architecture = config.architecture(encodings[kind])
+            check_memory(architecture, config.batching, config.optim)
+            headlines.add(architecture.head.headline)
+    if searching and len(headlines) > 1:
         raise UserError(f"A search has one objective, and these trials have {' and '.join(sorted(headlines))}.")
-
-
-def check(trials: Sequence[Trial], searching: bool) -> None:
-    """All that `Config.check` leaves out: the data, and the cell, which needs TensorFlow."""
-    check_data(trials, searching)
-    for trial in trials:
-        with blaming(trial.name if trial.point else ""):
-            _ = trial.config.cell
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from dataclasses import replace
 from seqexp.base.messages import log
 from seqexp.base.plain_text import number
 from seqexp.config.defaults import options
-from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group, direction
+from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group
+from seqexp.sweeps.directions import direction
 from seqexp.sweeps.trial import describe, spell
 
 _TERMINAL_ROWS = 30
@@ -50,7 +51,7 @@ def table(comparison: Comparison) -> list[list[str]]:
 
 def heading(comparison: Comparison) -> str:
     """The sentence above the table."""
-    better = "lower" if direction(comparison.metric) > 0 else "higher"
+    better = "lower" if direction(comparison.metric, comparison.groups[0].scored) > 0 else "higher"
     spread = ": mean ± standard deviation over seeds" if any(len(g.scored) > 1 for g in comparison.groups) else ""
     return f"Ranked by {comparison.metric}, {better} is better{spread}."
 

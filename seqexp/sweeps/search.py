@@ -14,7 +14,7 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 
-from seqexp.sweeps.comparison import direction
+from seqexp.sweeps.directions import direction
 from seqexp.sweeps.space import Choices, Interval, Point, SearchSettings, Space
 from seqexp.tracking.records import DRAWN_TAG, Record, sweep_records
 from seqexp.tracking.store import Store
@@ -97,7 +97,7 @@ class Pruner:
     def _refresh(self) -> None:
         if not self.sign:  # a resumed trial has a curve already
             own = sweep_records(self.store, self.sweep, self.key, self.experiment_id)[-1]
-            self.own, self.sign = own.curve(own.objective) | self.own, direction(own.objective)
+            self.own, self.sign = own.curve(own.objective) | self.own, direction(own.objective, [own])
         for record in sweep_records(self.store, self.sweep, experiment_id=self.experiment_id):
             new = record.complete and DRAWN_TAG in record.tags and record.id not in self.others
             if new and (curve := record.curve(record.objective)):
@@ -111,7 +111,7 @@ def _outcome(record: Record | None) -> dict[str, Any]:
     score = record.score(record.objective) if record.status == "FINISHED" else None
     if score is None:  # told of a failure, TPE would learn nothing, and draw there again
         return {"state": TrialState.PRUNED}
-    cost = direction(record.objective) * score
+    cost = direction(record.objective, [record]) * score
     return {"state": TrialState.PRUNED, "intermediate_values": {0: cost}} if record.pruned else {"value": cost}
 
 

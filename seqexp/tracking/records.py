@@ -14,6 +14,8 @@ from seqexp.tracking.store import Store, charts_link
 
 TRIAL_TAG = "seqexp.trial"
 """A digest of the trial's config."""
+DIRECTIONS_TAG = "seqexp.higher_is_better"
+"""Those metrics of the run's head, as JSON. Reading them needs none of the user's code."""
 DRAWN_TAG = "seqexp.drawn"
 """What a search drew for the trial, as JSON."""
 ELAPSED_TAG = "seqexp.elapsed"

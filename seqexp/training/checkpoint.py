@@ -20,16 +20,20 @@ class Damaged(ValueError):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run at one step: its arrays, and a record of plain values."""
+
     arrays: dict[str, Arrays]
     """By group: weights, slots, state and best."""
     record: dict[str, Any]
 
     def write(self, file: IO[bytes]) -> None:
+        """Write it as one .npz."""
         flat = {f"{group}/{name}": array for group, arrays in self.arrays.items() for name, array in arrays.items()}
         write_arrays(file, flat | {"record": _bytes(json.dumps(self.record))})
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
+        """Read one, or raise `Damaged`."""
         flat = read_arrays(path)
         if "record" not in flat:
             raise Damaged(f"{path.name} is no checkpoint")
@@ -42,10 +46,12 @@ class Checkpoint:
 
 
 def write_arrays(file: IO[bytes], arrays: Arrays) -> None:
+    """Write an .npz that holds its own checksum."""
     np.savez(file, allow_pickle=False, checksum=_bytes(_checksum(arrays)), **arrays)
 
 
 def read_arrays(path: Path) -> Arrays:
+    """Read what `write_arrays` wrote, or raise `Damaged`."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)

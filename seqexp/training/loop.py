@@ -17,17 +17,21 @@ from seqexp.data.dataset import Dataset
 from seqexp.data.feed import Batch, TrainingFeed
 from seqexp.errors import Diverged, RunError
 from seqexp.training.checkpoint import Arrays, Checkpoint
-from seqexp.training.metrics import Metrics, Totals, is_better, overall, prefixed
+from seqexp.training.metrics import Metrics, Objective, Totals, overall, prefixed
 from seqexp.training.progress import Progress
 from seqexp.training.scoring import Scorer
 from seqexp.training.settings import TrainerSettings
 from seqexp.training.step import TrainStep
 
 POINT_STEPS = 100
+SPEED = "speed/targets_per_second"
+HIGHER_IS_BETTER = (SPEED,)
 
 
 @dataclass(frozen=True)
 class Report:
+    """What happened since the last report."""
+
     curves: Metrics = field(default_factory=dict)
     """Points for the curves, at the current step."""
     valid: Metrics = field(default_factory=dict)
@@ -35,11 +39,13 @@ class Report:
 
 
 class Loop:
+    """A run's training: the step over the feed's windows, with validation and the best weights so far."""
+
     def __init__(
         self, step: TrainStep, feed: TrainingFeed, scorer: Scorer, dataset: Dataset, settings: TrainerSettings
     ) -> None:
         self.step, self.feed, self.scorer, self.valid, self.settings = step, feed, scorer, dataset.valid, settings
-        self.model, self.encoding = step.model, step.model.encoding
+        self.model, self.objective = step.model, Objective.of(step.model.head)
         self.count = feed.count(0)
         """The windows of this epoch, if they are known."""
         self.progress = Progress(total_steps=step.optim.total_steps or (self.count and self.count * settings.epochs))
@@ -52,6 +58,7 @@ class Loop:
         self._probed = False
 
     def reports(self) -> Generator[Report]:
+        """Train to the end, with a report after each step, validation and epoch."""
         while not self._finished():
             with closing(self._rest_of_epoch()) as batches:
                 while True:
@@ -116,7 +123,7 @@ class Loop:
         at = self.progress
         metrics, weights = self.score_now()
         at.validated_step = at.step
-        if is_better(metrics, at.best, self.encoding.headline):
+        if self.objective.is_better(metrics, at.best):
             at.best, at.best_step, at.stale, self.best_weights = metrics, at.step, 0, weights
         else:
             at.stale += 1
@@ -128,14 +135,14 @@ class Loop:
         if not at.epoch_totals.targets:
             raise RunError(f"Epoch {at.epoch + 1}: {self.feed.nothing_scored()}")
         report = self._validate() if self.valid and not self.settings.validate_steps else Report()
-        at.last_epoch, at.epoch_totals = at.epoch_totals.metrics(self.encoding), Totals()
+        at.last_epoch, at.epoch_totals = at.epoch_totals.metrics(self.model.head), Totals()
         at.epoch, at.windows, at.digest, self._clock = at.epoch + 1, 0, 0, None
         return Report(report.curves, report.valid, ends_epoch=True)
 
     def point(self) -> Metrics:
         """The curves' values, for the steps since their last point."""
         totals = self.progress.point_totals
-        curves = prefixed("train", overall(totals.metrics(self.encoding))) | self.speed()
+        curves = prefixed("train", overall(totals.metrics(self.model.head))) | self.speed()
         if totals.targets:
             curves["train/learning_rate"] = self.progress.rate
             curves["train/gradient_norm"] = float(totals.sums["norm"] / totals.sums["updates"])
@@ -145,12 +152,13 @@ class Loop:
         return curves
 
     def speed(self) -> Metrics:
+        """The targets a second so far, without compilation and validation."""
         at = self.progress
-        return {"speed/targets_per_second": at.timed_targets / at.seconds} if at.seconds else {}
+        return {SPEED: at.timed_targets / at.seconds} if at.seconds else {}
 
     def train_metrics(self) -> Metrics:
         """Of the last epoch, or as much of it as ran."""
-        return self.progress.epoch_totals.metrics(self.encoding) or self.progress.last_epoch
+        return self.progress.epoch_totals.metrics(self.model.head) or self.progress.last_epoch
 
     def score_now(self) -> tuple[Metrics, Arrays]:
         """The validation metrics of the weights as they are, and those weights. This changes nothing."""
@@ -159,12 +167,13 @@ class Loop:
         with self.using(weights), interrupts.held(False):
             metrics = self.scorer.score(self.valid)
         if not all(map(math.isfinite, metrics.values())):
-            raise self.diverged(f"the validation {self.encoding.headline}", self.progress.step)
+            raise self.diverged(f"the validation {self.objective.name}", self.progress.step)
         self._clock = None
         return metrics, weights
 
     @contextmanager
     def using(self, weights: Arrays) -> Iterator[None]:
+        """Inside, the model has these weights."""
         own = self.model.get_weights()
         try:
             self.model.set_weights(weights)
@@ -174,6 +183,7 @@ class Loop:
                 self.model.set_weights(own)
 
     def checkpoint(self) -> Checkpoint:
+        """All that the next step depends on."""
         arrays = {
             "weights": self.model.get_weights(),
             "slots": self.step.get_slots(),
@@ -184,6 +194,7 @@ class Loop:
         return Checkpoint(arrays | {"best": self.best_weights}, {"progress": self.progress.to_json()})
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Go on from a checkpoint."""
         self.model.set_weights(checkpoint.arrays["weights"])
         self.step.set_slots(checkpoint.arrays["slots"])
         self.state = self.model.as_state(checkpoint.arrays["state"])
@@ -192,6 +203,7 @@ class Loop:
         self.count = self.feed.count(self.progress.epoch)
 
     def diverged(self, what: str, step: int) -> Diverged:
+        """The error for a number that is not finite, with what to try."""
         optim = self.step.optim
         return Diverged(
             f"Training diverged at step {step:,}: {what} is not finite. Try a lower optim.lr (it is {optim.lr:g}), "

@@ -11,6 +11,8 @@ from seqexp.base.bounds import Count, NonNegative, Positive, Probability, Share,
 
 @dataclass(frozen=True, kw_only=True)
 class Optim(ABC):
+    """How gradients change the weights: an optimizer with its schedule. docs/config.md describes each key."""
+
     lr: Positive
     clip: Positive | None = 5.0
     weight_decay: NonNegative = 0.0
@@ -46,12 +48,16 @@ class Optim(ABC):
 
 
 class SGD(Optim):
+    """Plain gradient descent."""
+
     def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
         return gradient, slots
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optim):
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019)."""
+
     beta1: Share = 0.9
     beta2: Share = 0.999
     epsilon: Positive = 1e-8

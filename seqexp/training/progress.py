@@ -11,6 +11,8 @@ from seqexp.training.metrics import Metrics, Totals
 
 @dataclass
 class Progress:
+    """The loop's counters and sums."""
+
     step: int = 0
     epoch: int = 0
     """Finished epochs."""
@@ -38,9 +40,11 @@ class Progress:
     timed_targets: int = 0
 
     def to_json(self) -> dict[str, Any]:
+        """As a checkpoint holds it."""
         return json.loads(json.dumps(asdict(self), default=lambda array: array.tolist()))
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Progress:
+        """Read what `to_json` gave."""
         totals: dict[str, Any] = {name: Totals(**record[name]) for name in ("epoch_totals", "point_totals")}
         return cls(**record | totals)

@@ -3,68 +3,72 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch, evaluation_batches
-from seqexp.nn.cell import Multiply
-from seqexp.nn.model import Model, ModelState, Unrolled
+from seqexp.nn.head import Metrics, Sums
+from seqexp.nn.model import Model, Unrolled
+from seqexp.nn.passes import ModelState, Pass, Steps
+from seqexp.nn.products import Multiply, matmul
 from seqexp.nn.runtime import Tensor, tf
-from seqexp.training.metrics import Metrics, Totals
+from seqexp.training.metrics import Totals
 
 
-class Passed(NamedTuple):
-    """A window that went through the layers. `model.head.outputs(unrolled.hidden)` gives its predictions."""
-
-    batch: Batch
-    unrolled: Unrolled
-
-
+@dataclass(frozen=True)
 class Scorer:
     """A model with a carry policy, the run's `window`, and up to `size` lanes. One long sequence gets `lanes`."""
 
-    def __init__(
-        self, model: Model, carry: Carry, window: int, size: int, lanes: int = 1, multiply: Multiply = tf.matmul
-    ) -> None:
-        self.model, self.carry, self.window, self.size, self.lanes = model, carry, window, size, lanes
-        self.multiply = multiply
-        self._sums = tf.function(self._head_sums, autograph=False)
+    model: Model
+    carry: Carry
+    window: int
+    size: int
+    lanes: int = 1
+    multiply: Multiply = matmul
 
     def batches(self, sequences: list[Sequence]) -> Iterator[Batch]:
+        """The windows in which `sequences` are scored."""
         return evaluation_batches(sequences, self.model.encoding, self.carry, self.window, self.size, self.lanes)
 
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
-        window = batch.window
-        state = state or self.model.initial_state(window.valid.shape[1])
-        inputs, valid, resets = map(tf.constant, (window.inputs, window.valid, batch.resets))
-        return self.model.unroll(inputs, valid, resets, state, multiply=self.multiply, compiled=True)
+        """Take one window through the layers, from `state` or else from the initial one."""
+        window, model = batch.window, self.model
+        steps = Steps(*map(tf.constant, (window.inputs, window.valid, batch.resets)))
+        state = state or model.initial_state(window.valid.shape[1])
+        return model.unroll(model.begin(Pass, steps, state, multiply=self.multiply, compiled=True))
 
-    def passes(self, batches: Iterable[Batch]) -> Iterator[Passed]:
-        """Consecutive batches, with the state carried from each to the next."""
+    def passes(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Unrolled]]:
+        """Unroll consecutive batches, with the state carried from each to the next."""
         state = None
         for batch in batches:
             unrolled = self.unroll(batch, state)
             state = unrolled.state
-            yield Passed(batch, unrolled)
+            yield batch, unrolled
 
     def totals(self, sequences: list[Sequence]) -> Totals:
+        """The head's sums over every target."""
         totals = Totals()
-        for batch, unrolled in self.passes(self.batches(sequences)):
-            if count := int(batch.window.scored.sum()):
-                totals.add(self._sums(unrolled.hidden, batch.window.targets, batch.window.scored), count)
+        for (window, _), unrolled in self.passes(self.batches(sequences)):
+            if count := int(window.scored.sum()):
+                totals.add(self._sums(unrolled._replace(state={}, gates={}), window.targets, window.scored), count)
         return totals
 
     def score(self, sequences: list[Sequence]) -> Metrics:
-        """Empty if the sequences hold no target."""
-        return self.totals(sequences).metrics(self.model.encoding)
+        """The head's metrics. There are none if the sequences hold no target."""
+        return self.totals(sequences).metrics(self.model.head)
 
     def gate_means(self, batch: Batch) -> Metrics:
         """Each gate's mean over the real steps, as in `layer0/update/mean`."""
-        window = batch.window
         gates = self.unroll(batch).gates
-        names = [f"{layer}/{gate}" for layer in self.model.layers for gate in self.model.cell.gate_names]
-        return {f"{name}/mean": float(gates[name].numpy()[window.valid].mean()) for name in names}
+        names = [f"{layer}/{gate}" for layer, cell in self.model.cells.items() for gate in cell.gate_names]
+        return {f"{name}/mean": float(gates[name].numpy()[batch.window.valid].mean()) for name in names}
 
-    def _head_sums(self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor) -> dict[str, Tensor]:
-        return self.model.head.sums(self.model.head.outputs(hidden_TBH), targets, scored_TB)
+    @cached_property
+    def _sums(self) -> Any:
+        def sums(unrolled: Unrolled, targets: Tensor, scored_TB: Tensor) -> Sums:
+            return self.model.head.sums(self.model.outputs(unrolled), targets, scored_TB)
+
+        return tf.function(sums, autograph=False)

@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from seqexp.data import baselines
-from seqexp.data.baselines import losses, score_baselines
+from seqexp.data.baselines import defeats, score_baselines
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.tasks import Classification, Forecast, Regression
 
@@ -87,6 +87,6 @@ def test_the_majority_is_the_training_datas(scored, expected):
 
 
 def test_a_loss_to_a_baseline_is_said_plainly():
-    (sentence,) = losses(0.5, {"last_value": 0.7, "ridge": 0.4}, "rmse")
+    (sentence,) = defeats({"rmse": 0.5}, {"last_value": 0.7, "ridge": 0.4}, ())
     assert sentence == "The model loses to the ridge baseline: its test rmse is 0.5, and the baseline's is 0.4."
-    assert not losses(0.5, {"majority": 0.4}, "accuracy") and losses(0.3, {"majority": 0.4}, "accuracy")
+    assert [len(defeats({"accuracy": score}, {"majority": 0.4}, ("accuracy",))) for score in (0.5, 0.3)] == [0, 1]

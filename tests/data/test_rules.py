@@ -1,10 +1,13 @@
 """The four rules, for every source of numbers and every task."""
 
+import json
+import os
 import sys
 import types
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from seqexp.data.batching import Contiguous, Lockstep, Packed
@@ -14,8 +17,15 @@ from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.synthetic import Synthetic
+from seqexp.data.sources.table import Table
 from seqexp.data.sources.ts import Ts
 from seqexp.data.tasks import Auto, Classification, Forecast, Regression
+from seqexp.nn.cells import GRU, LSTM
+from seqexp.nn.passes import Pass, Steps
+from seqexp.nn.runtime import tf
+from seqexp.training.optim import SGD
+from seqexp.training.step import TrainStep
+from tests import models
 
 TASKS = {
     "forecast": Forecast(),
@@ -25,7 +35,7 @@ TASKS = {
     "classification-every": Classification(scored="every"),
     "classification-last": Classification(scored="last"),
 }
-SOURCES = ["ragged", "dense", "minibatches", "single", "ts", "synthetic", "generator"]
+SOURCES = ["ragged", "dense", "minibatches", "single", "ts", "synthetic", "generator", "table"]
 CASES = [(s, t) for s in SOURCES for t in TASKS if not (s == "single" and t.endswith("last"))]
 
 
@@ -60,6 +70,12 @@ def make_source(kind, task, folder):
         ]
         (folder / "x.ts").write_text("\n".join(["@classLabel true 0 1 2", "@data", *lines]))
         return Ts(train=str(folder / "x.ts"))
+    if kind == "table":
+        parts = [(np.full(n, id), np.arange(n), *draw(rng, n)) for id, n in enumerate(rng.integers(1, 14, 12))]
+        rows = pd.DataFrame(np.vstack([np.column_stack(part) for part in parts]), columns=["id", "t", "a", "b", "y"])
+        rows.to_csv(folder / "x.csv", index=False)
+        target = None if task.name == "forecast" else "y"
+        return Table(train=str(folder / "x.csv"), id="id", time="t", features=["a", "b"], target=target)
     if kind in ("dense", "single"):
         arrays = draw(rng, 12, 7) if kind == "dense" else draw(rng, 70)
     else:
@@ -116,32 +132,27 @@ def assert_scores_each_target_once(batches, sequences, encoding):
 @pytest.fixture(scope="module")
 def unroll():
     """A real model's layers, which are the same for every task, on windows of any shape."""
-    from seqexp.data.encoding import Encoding
-    from seqexp.nn.cells import LSTM
-    from seqexp.nn.model import Model
-    from seqexp.nn.runtime import tf
-    from seqexp.nn.settings import ModelSettings
-
-    encoding = Encoding(task="regression", features=("a", "b"), targets=("y",))
-    model = Model(ModelSettings(hidden=3), LSTM(3), encoding)
+    model = models.model_of(LSTM, models.numbers("ab", "y"), hidden=3)
     marks, state = tf.TensorSpec((None, None), tf.bool), dict.fromkeys(model.initial_state(1), tf.TensorSpec((None, 3)))
-    signature = [tf.TensorSpec((None, None, 2)), marks, marks, state]
-    traced = tf.function(lambda *given: model.unroll(*given), input_signature=signature, autograph=False)
+    signature = [Steps(tf.TensorSpec((None, None, 2)), marks, marks), state]
+    plain = tf.function(lambda *given: model.unroll(model.begin(Pass, *given)), signature, autograph=False)
 
-    def unroll(batches, encoding, padding=0.0):
-        """After each window: the outputs and gates of every step so far, and the summed loss."""
-        from seqexp.nn.heads import Classes, Numbers
+    @tf.function(autograph=False)
+    def fast(steps, state):
+        with tf.GradientTape() as tape:
+            return model.unroll(models.training_pass(model, steps, state, tape))
 
-        weight = np.random.default_rng(0).normal(size=(encoding.outputs, 3)).astype(np.float32)
-        head = (Classes if encoding.classes else Numbers)(weight, weight[:, 0])
+    def unroll(batches, encoding, padding=0.0, training=False):
+        """After each window: the outputs and any gates of every step so far, and the summed loss."""
+        ending = models.model_of(LSTM, encoding, hidden=3)
         found, loss, state = {}, 0.0, None
         for window, resets in batches:
-            inputs = np.where(window.valid[..., None], window.inputs, np.float32(padding))
-            hidden, state, gates = traced(inputs, window.valid, resets, state or model.initial_state(resets.shape[1]))
-            outputs = head.outputs(hidden)
-            loss += float(head.sums(outputs, window.targets, window.scored)["loss"])
+            steps = Steps(np.where(window.valid[..., None], window.inputs, np.float32(padding)), window.valid, resets)
+            unrolled = (fast if training else plain)(steps, state or model.initial_state(resets.shape[1]))
+            outputs, state = ending.outputs(unrolled), unrolled.state
+            loss += float(ending.head.sums(outputs, window.targets, window.scored)["loss"])
             places = zip(window.sequence[window.valid].tolist(), window.position[window.valid].tolist(), strict=True)
-            found |= zip(places, np.concatenate([outputs, *gates.values()], -1)[window.valid], strict=True)
+            found |= zip(places, np.concatenate([outputs, *unrolled.gates.values()], -1)[window.valid], strict=True)
             yield found, loss
 
     return unroll
@@ -149,7 +160,8 @@ def unroll():
 
 def assert_same(result, wanted):
     assert result[0].keys() == wanted[0].keys()
-    np.testing.assert_allclose([result[0][place] for place in wanted[0]], list(wanted[0].values()), atol=1e-5)
+    got = np.array([result[0][place] for place in wanted[0]])
+    np.testing.assert_allclose(got, np.array(list(wanted[0].values()))[:, : got.shape[1]], atol=1e-5)
     assert result[1] == pytest.approx(wanted[1], rel=1e-5)
 
 
@@ -157,10 +169,11 @@ def test_rules_1_and_3_neither_padding_nor_another_pass_changes_a_sequence(case,
     *_, alone = unroll(epoch(case, Lockstep(size=1, window=70)), case.encoding)
     *_, together = unroll(epoch(case, Lockstep(size=5, window=6)), case.encoding, np.inf)
     assert_same(together, alone)
-    running = unroll(epoch(case, Packed(size=3, window=7)), case.encoding, np.nan)
-    next(running)
-    list(unroll(evaluation_batches(case.dataset.valid, case.encoding, Stateful(), 7, 16), case.encoding))
-    assert_same(list(running)[-1], alone)
+    for training in (False, True):
+        running = unroll(epoch(case, Packed(size=3, window=7)), case.encoding, np.nan, training)
+        next(running)
+        list(unroll(evaluation_batches(case.dataset.valid, case.encoding, Stateful(), 7, 16), case.encoding))
+        assert_same(list(running)[-1], alone)
 
 
 def test_rule_2_every_target_is_scored_exactly_once(case):
@@ -197,20 +210,30 @@ def test_nothing_has_to_divide_by_the_batch_size():
         assert sorted(n for window, _ in batches for n in window.sequence[window.scored]) == list(range(count))
 
 
-def test_the_step_is_traced_once_for_500_different_lengths(tmp_path):
-    from seqexp.nn.cells import GRU
-    from seqexp.nn.model import Model
-    from seqexp.nn.settings import ModelSettings
-    from seqexp.training.optim import SGD
-    from seqexp.training.step import TrainStep
-
+def test_the_step_is_traced_once_for_500_different_lengths(tmp_path, monkeypatch):
+    traces, gradient = [], TrainStep.gradient
+    monkeypatch.setattr(TrainStep, "gradient", lambda *given: traces.append(1) or gradient(*given))
     np.save(tmp_path / "x.npy", np.fromiter((np.sin(np.arange(length)) for length in range(2, 502)), object))
     dataset = Npy(train=str(tmp_path / "x.npy"), valid_share=0, test_share=0).read("auto")
     encoding = Auto().fit(dataset)
-    model = Model(ModelSettings(hidden=2), GRU(2), encoding)
+    model = models.model_of(GRU, encoding, hidden=2)
     step, state, scored = TrainStep(model, SGD(lr=0.01)), model.initial_state(128), 0
     for index, batch in enumerate(TrainingFeed(dataset, encoding, Lockstep(size=128), Stateful(), 0).epoch(0)):
         state, sums, _ = step(batch, state, index, 0.01)
         scored += sums["present"].item()
     assert scored == sum(range(1, 501))
-    assert step.learn.experimental_get_tracing_count() == 1
+    assert len(traces) == 1
+
+
+def test_rule_4_a_run_repeats_bit_for_bit_on_two_threads(workspace):
+    """Each in a process of its own, for TensorFlow's threads are set once. The lanes are enough to be divided."""
+    keys = ["+exp=smoke", "batching.size=16", "model.hidden=48", "model.dropout=0.2", "trainer.max_steps=12"]
+    weights = []
+    for _ in range(2):
+        environment = os.environ | {"TF_NUM_INTRAOP_THREADS": "2", "OMP_NUM_THREADS": "2"}
+        process, output = workspace.spawn("train", *keys, "tracking.figures=false", env=environment)
+        assert process.communicate() and process.returncode == 0
+        run = json.loads((output / "result.json").read_text())["run_id"]
+        assert workspace.client.get_run(run).data.tags["threads"] == "2"
+        weights.append(dict(np.load(workspace.artifacts(run) / "weights" / "last.npz")))
+    np.testing.assert_equal(*weights)

@@ -11,23 +11,19 @@ import onnx
 import onnxruntime
 import pytest
 
-from seqexp.data.encoding import Encoding
-from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import RunError
 from seqexp.formats import ascend, onnx_graph, saved_model, signature
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
-from seqexp.nn.model import Model
 from seqexp.nn.runtime import tf
-from seqexp.nn.settings import ModelSettings
-from tests import equations
+from tests import equations, models
 
 SMALL = ["model.hidden=6", "batching.size=4", "batching.window=8", "trainer.max_steps=6"]
 TEXT = "the cat sat on the café\nand a dog ran to the cat\n" * 10
 ENCODINGS = {
-    "text": Encoding(task="next_token", vocabulary=Vocabulary(("<eos>", "<unk>", "a", "b", "c"), "word")),
-    "classes": Encoding(task="classification", features=("x", "y"), classes=("a", "b", "c")),
-    "forecast": Encoding(task="forecast", features=("x", "y"), targets=("x", "y"), horizon=3),
-    "regression": Encoding(task="regression", features=("x",), targets=("label",)),
+    "text": models.words("<eos>", "<unk>", "a", "b", "c"),
+    "classes": models.classes("xy", "abc"),
+    "forecast": models.numbers("xy", "xy", horizon=3),
+    "regression": models.numbers("x", ["label"]),
 }
 OWN_CELL = """
 from seqexp.nn import Cell
@@ -125,7 +121,7 @@ def test_the_scaling_goes_with_it_and_the_user_is_warned_of_ascend_and_of_resets
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_an_export_computes_the_cells_equations(tmp_path, format, cell, task, tied):
-    model = Model(ModelSettings(hidden=4, layers=2, tied=tied, init_scale=1.0), cell, ENCODINGS[task])
+    model = models.model_of(lambda size: cell, ENCODINGS[task], hidden=4, layers=2, tied=tied, init_scale=1.0)
     format.write(model, tmp_path, {"warnings": [], "gate_order": "zrh"})
     inputs, state = signature.sample(model, 7, 3)
     outputs, next_state = format.read(tmp_path)(inputs, state)

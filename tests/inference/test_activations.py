@@ -11,10 +11,8 @@ from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.tasks import Forecast
 from seqexp.inference.activations import Pooled, collect, gates_of, watch
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
-from seqexp.nn.model import Model
-from seqexp.nn.settings import ModelSettings
 from seqexp.training.scoring import Scorer
-from tests import equations
+from tests import equations, models
 
 CELLS = {GRU: equations.gru, LSTM: equations.lstm, DynamicGRUV2Cell: equations.dynamic_gru_v2}
 RNG = np.random.default_rng(0)
@@ -23,14 +21,14 @@ ENCODING = Forecast().fit(Dataset(SEQUENCES))
 
 
 def model_of(kind, layers=2):
-    return Model(ModelSettings(hidden=5, layers=layers, init_scale=0.6), kind(5), ENCODING)
+    return models.model_of(kind, ENCODING, hidden=5, layers=layers, init_scale=0.6)
 
 
 def alone(model, values):
     everything = np.concatenate([sequence.values for sequence in SEQUENCES])
-    inputs, found, cell = (values - everything.mean(0)) / everything.std(0), {}, model.cell
-    for layer in model.layers:
-        weights = {name: weight.numpy() for name, weight in model.layer_weights(layer).items()}
+    inputs, found = (values - everything.mean(0)) / everything.std(0), {}
+    for layer, (cell, own, _) in model.recurrences.items():
+        weights = {name: weight.numpy() for name, weight in own.items()}
         state, steps = (np.zeros((1, 5)),) * len(cell.state_names), []
         for row in inputs:
             _, state, gates = CELLS[type(cell)](row[None], state, weights)

@@ -8,34 +8,23 @@ import pytest
 
 from seqexp.data import Sequence, lockstep, packed
 from seqexp.data.carry import Sentence, Setting, Stateful, Stateless
-from seqexp.data.encoding import Encoding
 from seqexp.data.feed import Batch
 from seqexp.data.readers import Steps
-from seqexp.data.scaling import Scale
-from seqexp.data.vocabulary import Vocabulary
 from seqexp.nn import fast_scan
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
-from seqexp.nn.model import Model
 from seqexp.nn.runtime import tf
-from seqexp.nn.settings import ModelSettings
 from seqexp.training.optim import SGD, AdamW
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep
-from tests import equations
+from tests import equations, models
 
 CELLS = {GRU: equations.gru, LSTM: equations.lstm, DynamicGRUV2Cell: equations.dynamic_gru_v2}
-NUMBERS = Encoding(
-    task="regression",
-    features=("a", "b"),
-    input_scale=Scale.identity(2),
-    targets=("y",),
-    target_scale=Scale.identity(1),
-)
-WORDS = Encoding(task="next_token", vocabulary=Vocabulary(("a", "<eos>", "b", "c", "d", "<unk>", "e"), "word"))
+NUMBERS = models.numbers("ab", "y")
+WORDS = models.words("a", "<eos>", "b", "c", "d", "<unk>", "e")
 
 
 def build(kind=GRU, encoding=NUMBERS, learned=False, **settings):
-    model = Model(ModelSettings(**{"hidden": 5, "layers": 2, "init_scale": 0.7} | settings), kind(5), encoding, learned)
+    model = models.model_of(kind, encoding, learned, **{"hidden": 5, "layers": 2, "init_scale": 0.7} | settings)
     for name, weight in model.weights.items():
         if "initial" in name:
             weight.assign(np.linspace(-0.5, 0.5, 5, dtype=np.float32))
@@ -53,15 +42,15 @@ def series(*lengths):
 def alone(model, inputs):
     """One sequence through the NumPy equations: its outputs, and its last step's gates and state."""
     weights, last = model.get_weights(), {}
-    for layer in model.layers:
+    for layer, cell in model.cells.items():
         own = {name.removeprefix(f"{layer}/"): value for name, value in weights.items()}
-        state = tuple(own.get(f"initial_{name}", np.zeros(5))[None] for name in model.cell.state_names)
+        state = tuple(own.get(f"initial_{name}", np.zeros(5))[None] for name in cell.state_names)
         outputs = []
         for step in inputs:
-            output, state, gates = CELLS[type(model.cell)](step[None], state, own)
+            output, state, gates = CELLS[type(cell)](step[None], state, own)
             outputs.append(output[0])
         inputs = np.array(outputs)
-        named = gates | dict(zip(model.cell.state_names, state, strict=True))
+        named = gates | dict(zip(cell.state_names, state, strict=True))
         last |= {f"{layer}/{name}": value[0] for name, value in named.items()}
     return inputs @ weights.get("head/weight", weights.get("embedding")).T + weights["head/bias"], last
 
@@ -84,11 +73,8 @@ def gradients(model, batch, step=None):
 def autodiff(model, batch):
     window = batch.window
     with tf.GradientTape() as tape:
-        given = map(tf.constant, (window.inputs, window.valid, batch.resets))
-        hidden = model.unroll(*given, model.initial_state(window.valid.shape[1])).hidden
-        loss = model.head.sums(model.head.outputs(hidden), tf.constant(window.targets), tf.constant(window.scored))[
-            "loss"
-        ]
+        outputs = model.outputs(models.plain_unroll(model, batch))
+        loss = model.head.sums(outputs, tf.constant(window.targets), tf.constant(window.scored))["loss"]
         objective = loss / window.valid.shape[1]
     return {name: tf.convert_to_tensor(d).numpy() for name, d in tape.gradient(objective, model.weights).items()}, loss
 
@@ -101,7 +87,7 @@ def test_a_sequence_in_a_batch_is_as_it_is_alone(kind, pad, batching, size):
     expected = [alone(model, steps.inputs) for steps in sequences]
     loss, ends = 0.0, 0
     for (window, _), unrolled in Scorer(model, Stateful(), 4, size).passes(batches(batching(sequences, size, 4, pad))):
-        outputs = model.head.outputs(unrolled.hidden)
+        outputs = model.outputs(unrolled)
         loss += float(model.head.sums(outputs, window.targets, window.scored)["loss"])
         for t, lane in np.argwhere(window.valid):
             its_outputs, its_last = expected[window.sequence[t, lane]]
@@ -133,7 +119,10 @@ def test_the_steps_gradients_are_autodiffs_whatever_the_padding(kind):
 def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
     monkeypatch.setattr(fast_scan, "thread_count", lambda: 2)
     model, (batch,) = build(LSTM, learned=True, layers=1), batches(lockstep(series(*[3, 1, 4, 2] * 4), 16, 4))
+    scanned, scan = [], fast_scan.FastScan._scan
+    monkeypatch.setattr(fast_scan.FastScan, "_scan", lambda *given: scanned.append(given[2].shape[1]) or scan(*given))
     taken, stepped = gradients(model, batch)
+    assert scanned == [8, 8]
     for name, gradient in autodiff(model, batch)[0].items():
         np.testing.assert_allclose(taken[name], gradient, atol=2e-5, err_msg=name)
     np.testing.assert_allclose(
@@ -147,7 +136,7 @@ def test_windows_change_nothing_unless_the_policy_is_stateless():
 
     def in_windows_of_7(carry):
         passes = Scorer(model, carry, 7, 1).passes(batches(lockstep(sequence, 1, 7), carry))
-        return np.concatenate([model.head.outputs(unrolled.hidden)[:, 0] for _, unrolled in passes])[:60]
+        return np.concatenate([model.outputs(unrolled)[:, 0] for _, unrolled in passes])[:60]
 
     np.testing.assert_allclose(in_windows_of_7(Stateful()), whole, atol=1e-5)
     cut = np.concatenate([alone(model, sequence[0].inputs[at : at + 7])[0] for at in range(0, 60, 7)])
@@ -158,15 +147,11 @@ def test_windows_change_nothing_unless_the_policy_is_stateless():
 def test_a_reset_touches_one_lane_and_no_gradient_crosses_it():
     model, (batch,) = build(), batches(packed(series(3, 8, 5), 2, 8))
     assert np.argwhere(batch.resets).tolist() == [[0, 0], [0, 1], [3, 0]]
-    inputs, masks = tf.constant(batch.window.inputs), (tf.constant(batch.window.valid), tf.constant(batch.resets))
+    steps = models.steps_of(batch)
     with tf.GradientTape() as tape:
-        tape.watch(inputs)
-        scan = fast_scan.FastScan(model.cell, False)
-        hidden = model.unroll_for_training(scan, inputs, inputs, *masks, model.initial_state(2), tf.zeros(2, tf.int64))[
-            0
-        ]
-        last = tf.reduce_sum(hidden[-1])
-    reached = np.abs(tape.gradient(last, inputs)).sum(-1) > 0
+        tape.watch(steps.inputs)
+        last = tf.reduce_sum(model.unroll(models.training_pass(model, steps, model.initial_state(2), tape)).hidden[-1])
+    reached = np.abs(tape.gradient(last, steps.inputs)).sum(-1) > 0
     assert reached.T.tolist() == [[False] * 3 + [True] * 5, [True] * 8]
 
 
@@ -288,17 +273,11 @@ def test_a_window_with_nothing_scored_advances_the_state_and_makes_no_update():
 
 
 def training_pass(seed=0, step=0, **settings):
-    model, (window, resets) = build(encoding=WORDS, layers=1, **settings), text_batch()
-    given = [tf.constant(array) for array in (window.inputs, window.valid, resets)]
-    scan = shared_scan(model.cell)
-    seeds = tf.constant([seed, step], tf.int64)
-    hidden, _, penalty = model.unroll_for_training(scan, model.embed(*given[:2]), *given, model.initial_state(2), seeds)
-    return hidden.numpy(), float(penalty)
-
-
-@cache
-def shared_scan(cell):
-    return fast_scan.FastScan(cell, False)
+    model = build(encoding=WORDS, layers=1, **settings)
+    with tf.GradientTape() as tape:
+        run = models.training_pass(model, models.steps_of(text_batch()), model.initial_state(2), tape, (seed, step))
+        hidden = model.unroll(run).hidden
+    return hidden.numpy(), float(run.penalty(hidden))
 
 
 @pytest.mark.parametrize("key", ["dropout", "embedding_dropout", "recurrent_dropout"])
@@ -321,3 +300,31 @@ def test_the_penalties_count_real_steps_alone():
     lanes = hidden[:, 0], hidden[:5, 1]
     expected = sum(2 * (h**2).mean(1).sum() + 3 * (np.diff(h, axis=0) ** 2).mean(1).sum() for h in lanes)
     assert penalty == pytest.approx(expected, 1e-5)
+
+
+def test_the_gradient_changes_no_weight_and_two_of_them_add_up_to_one_update():
+    model, batches_ = build(layers=1), batches(lockstep(series(4, 4), 1, 4))
+    step, before = TrainStep(model, SGD(lr=1, clip=None)), model.get_weights()
+    expected = [autodiff(model, batch)[0] for batch in batches_]
+    first, second = (
+        step.gradient(models.steps_of(batch), model.initial_state(1), [0, 0], batch[0].targets, batch[0].scored)[0]
+        for batch in batches_
+    )
+    np.testing.assert_equal(model.get_weights(), before)
+    step.update({name: first[name] + second[name] for name in first}, tf.constant(1.0))
+    for name, after in model.get_weights().items():
+        np.testing.assert_allclose(before[name] - after, expected[0][name] + expected[1][name], atol=2e-5)
+
+
+def test_a_trace_leaves_nothing_in_tensorflows_list_of_gradients():
+    """The list is private to TensorFlow. If it moves, each trial of a sweep keeps its graph and weights for ever."""
+    from tensorflow.python.framework import ops
+
+    def listed():
+        return sum(name.startswith("CustomGradient-") for name in ops._gradient_registry.list())
+
+    before = listed()
+    gradients(build(encoding=WORDS, layers=1), text_batch())
+    assert listed() == before
+    tf.function(lambda x: tf.custom_gradient(lambda y: (y * 2, lambda d: d))(x), autograph=False)(tf.ones(()))
+    assert listed() == before + 1

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from seqexp.nn import model as model_module
-from seqexp.nn.heads import Tokens
+from seqexp.nn import token_head
 from seqexp.nn.runtime import tf
 from seqexp.nn.sampled_softmax import Sample, draw_words, sampled_loss
+from tests.models import plain_unroll
 from tests.nn.test_model import WORDS, build, gradients, text_batch
 
 CHANCES = np.float32([1, 0.9, 0.3, 0.5, 0.2, 0.4, 0.1])
@@ -13,13 +13,12 @@ DRAWN = np.int32([3, 0, 5])
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_step_takes_the_gradient_of_a_softmax_over_the_sample_and_the_target(tied, monkeypatch):
-    monkeypatch.setattr(model_module, "draw_words", lambda *_: Sample(tf.constant(DRAWN), tf.constant(CHANCES)))
-    model, (window, resets) = build(encoding=WORDS, tied=tied, layers=1, sampled_words=3), text_batch()
+    monkeypatch.setattr(token_head, "draw_words", lambda *_: Sample(tf.constant(DRAWN), tf.constant(CHANCES)))
+    model, (window, _) = build(encoding=WORDS, tied=tied, layers=1, sampled_words=3), text_batch()
     own = np.eye(7, dtype=bool)[window.targets]
     among = own | np.isin(np.arange(7), DRAWN)
     with tf.GradientTape() as tape:
-        given = map(tf.constant, (window.inputs, window.valid, resets))
-        logits = model.head.outputs(model.unroll(*given, model.initial_state(2)).hidden)
+        logits = model.outputs(plain_unroll(model, text_batch()))
         losses = -tf.nn.log_softmax(tf.where(among, logits - np.log(CHANCES), -1e9))
         objective = tf.reduce_sum(losses[own & window.scored[..., None]]) / 2
     taken, stepped = gradients(model, text_batch())
@@ -38,15 +37,15 @@ def test_the_true_distribution_is_at_rest_under_the_sampled_loss():
     truth = np.tile(1 / np.arange(1.0, words + 1), (2, 1))
     truth[1, 50] = truth[1].sum()
     truth /= truth.sum(1, keepdims=True)
-    head = Tokens(tf.Variable(np.float32(np.log(truth).T)), tf.zeros(words))
+    weight, bias = tf.Variable(np.float32(np.log(truth).T)), tf.zeros(words)
     hidden = tf.constant(np.repeat(np.eye(2, dtype=np.float32)[:, None], 200, 1))
 
     @tf.function
     def push(targets, seed):
         with tf.GradientTape() as tape:
-            sample = draw_words(head, hidden, 15, seed)
-            loss = sampled_loss(head, sample, hidden, targets, targets >= 0, tf.float32) / 200
-        return tf.convert_to_tensor(tape.gradient(loss, head.weight_KH)), loss
+            sample = draw_words(hidden[0] @ tf.transpose(weight), 15, seed)
+            loss = sampled_loss(sample, weight, bias, hidden, targets, targets >= 0, "float32") / 200
+        return tf.convert_to_tensor(tape.gradient(loss, weight)), loss
 
     draws = [np.int32([rng.choice(words, 200, p=row) for row in truth]) for _ in range(1500)]
     pushes, losses = zip(*(push(targets, np.int64([0, step])) for step, targets in enumerate(draws)), strict=True)
@@ -54,9 +53,16 @@ def test_the_true_distribution_is_at_rest_under_the_sampled_loss():
     assert np.mean(losses) == pytest.approx(-(truth * np.log(truth)).sum(), 0.06)
 
 
-def test_a_sample_as_large_as_the_vocabulary_is_the_whole_softmax():
-    whole, sampled = (build(encoding=WORDS, layers=1, init_bias="uniform", sampled_words=n) for n in (None, 7))
-    np.testing.assert_equal(gradients(sampled, text_batch())[0], gradients(whole, text_batch())[0])
+def test_a_sample_of_every_word_gives_the_whole_softmax(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(token_head, "draw_words", lambda *_: drawn.append(1) or Sample(tf.range(7), tf.ones(7)))
+    (whole, plain), (sampled, stepped) = (
+        gradients(build(encoding=WORDS, layers=1, init_bias="uniform", sampled_words=n), text_batch()) for n in (7, 3)
+    )
+    assert len(drawn) == 1  # one as large as the vocabulary is not drawn at all
+    assert stepped.sums["loss"] == pytest.approx(plain.sums["loss"], 1e-5)
+    for name, gradient in whole.items():
+        np.testing.assert_allclose(sampled[name], gradient, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("settings", [{"init_bias": "zipf"}, {"sampled_words": 3}])

@@ -1,11 +1,19 @@
 import pytest
 
-from seqexp.data.encoding import Encoding
-from seqexp.data.vocabulary import Vocabulary
+from seqexp.data.batching import Packed
+from seqexp.errors import UserError
+from seqexp.nn.architecture import Architecture
+from seqexp.nn.cells import GRU, LSTM
 from seqexp.nn.settings import ModelSettings
 from seqexp.training import machine
+from seqexp.training.optim import SGD
+from tests import models
 
-WORDS = Encoding(task="next_token", vocabulary=Vocabulary(tuple(map(str, range(10_000))), "word"))
+WORDS = models.words(*map(str, range(10_000)))
+
+
+def language_model(hidden):
+    return Architecture(ModelSettings(hidden=hidden), GRU, WORDS)
 
 
 @pytest.mark.parametrize(
@@ -26,10 +34,18 @@ def test_auto_is_the_fastest_precision_and_a_resumed_run_keeps_its_own(
     monkeypatch, flags, wanted, hidden, so_far, expected
 ):
     monkeypatch.setattr("seqexp.base.machine._cpu_field", lambda name: flags)
-    assert machine.choose_precision(wanted, ModelSettings(hidden=hidden), WORDS, so_far) == expected
+    assert machine.choose_precision(wanted, language_model(hidden), so_far) == expected
 
 
 def test_the_cpus_instructions_say_nothing_of_a_gpu(monkeypatch):
     monkeypatch.setattr("seqexp.base.machine._cpu_field", lambda name: "amx_bf16")
     monkeypatch.setattr(machine, "_has_gpu", lambda: True)
-    assert machine.choose_precision("auto", ModelSettings(hidden=200), WORDS) == "float32"
+    assert machine.choose_precision("auto", language_model(200)) == "float32"
+
+
+def test_the_memory_estimate_counts_the_cells_own_weights(monkeypatch):
+    monkeypatch.setattr(machine, "memory_limit", lambda: 16 * 3.5 * 1000**2)
+    gru, lstm = (Architecture(ModelSettings(hidden=1000), cell, models.numbers("x", "y")) for cell in (GRU, LSTM))
+    machine.check_memory(gru, Packed(size=1, window=1), SGD(lr=1))
+    with pytest.raises(UserError, match="cannot fit in memory"):
+        machine.check_memory(lstm, Packed(size=1, window=1), SGD(lr=1))

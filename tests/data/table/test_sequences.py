@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from seqexp.data.carry import Stateful
-from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import read_encoding
 from seqexp.data.feed import evaluation_batches
 from seqexp.data.sources.table import Table
 from seqexp.data.tasks import Auto, Classification, Forecast, Regression
@@ -285,7 +285,7 @@ def test_a_new_file_is_read_by_the_runs_names_and_may_lack_the_target():
 
 def test_a_short_new_file_is_spelled_as_the_training_data_was(caplog):
     source = Table(train=write("t;x|01/13/2024;0,5|01/14/2024;1.200,5"), time="t", interval="1d", **WHOLE)
-    encoding = Encoding.from_json(Forecast().fit(source.read("auto")).to_json())
+    encoding = read_encoding(Forecast().fit(source.read("auto")).to_json())
     with caplog.at_level(logging.INFO, "seqexp"):
         (sequence,) = source.read_input(write("t;x|02/03/2024;1.200|02/04/2024;950", "new.csv"), encoding)
     assert sequence.times.astype("M8[D]").astype(str).tolist() == ["2024-02-03", "2024-02-04"]

@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from seqexp.base.messages import log
+from seqexp.data.window import Window
 from seqexp.errors import UserError
+from seqexp.nn.model import Model, Unrolled
 from seqexp.runs.saved import Saved
-
-if TYPE_CHECKING:
-    from seqexp.nn.model import Model
-    from seqexp.training.scoring import Passed
 
 FILE = "errors.json"
 _FLOOR = 1e-6
 """Of a target's deviation. Below this, an error is rounding."""
 
 
-class Spread:
+class UsualErrors:
     """The root mean square of the errors, for each lead and column, in the data's units."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.squared, self.present = np.zeros((2, model.encoding.outputs))
 
-    def add(self, passed: Passed) -> None:
-        window = passed.batch.window
-        errors_NK = (self.model.head.outputs(passed.unrolled.hidden).numpy() - window.targets)[window.scored]
+    def add(self, window: Window, unrolled: Unrolled) -> None:
+        """Count in one window."""
+        errors_NK = (self.model.head.point(self.model.outputs(unrolled).numpy()) - window.targets)[window.scored]
         self.squared += np.nansum(np.square(errors_NK, dtype=np.float64), axis=0)
         self.present += np.sum(~np.isnan(errors_NK), axis=0)
 
     def to_text(self, split: str) -> str:
+        """As errors.json holds them. `split` is where they were measured."""
         scale = self.model.encoding.target_scale
         assert scale
         standardised = np.maximum(np.sqrt(self.squared / np.maximum(self.present, 1)), _FLOOR)
@@ -42,8 +40,8 @@ class Spread:
         return json.dumps({"split": split, "spread": np.where(known, spread, np.array(None)).tolist()})
 
 
-def read_spread(saved: Saved) -> np.ndarray:
-    """[leads, columns], NaN where it is not known."""
+def read_usual_errors(saved: Saved) -> np.ndarray:
+    """A run's usual errors, as [leads, columns], with NaN where one is not known."""
     shape = (max(saved.encoding.horizon, 1), len(saved.encoding.targets))
     if not saved.finished or (path := saved.fetch(FILE)) is None:
         log.warning(f"{saved.name} has not measured its validation errors yet, so `score` is empty. Let it finish.")

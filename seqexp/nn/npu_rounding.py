@@ -1,10 +1,11 @@
-"""The arithmetic of the Ascend NPU."""
+"""Matrix products that round as the Ascend NPU does."""
 
 from __future__ import annotations
 
 from seqexp.base.messages import log
-from seqexp.nn.cell import Cell, Multiply
+from seqexp.nn.cell import Cell
 from seqexp.nn.cells import DynamicGRUV2Cell
+from seqexp.nn.products import Multiply
 from seqexp.nn.runtime import Tensor, tf
 
 

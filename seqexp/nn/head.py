@@ -1,0 +1,88 @@
+"""What a head is: the model's last part, which says what its outputs mean."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from seqexp.data.encoding import Encoding
+from seqexp.nn.cell import Weight
+from seqexp.nn.passes import TrainingPass
+from seqexp.nn.products import flat, like_window
+from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.settings import ModelSettings
+
+Sums = dict[str, Tensor]
+"""Sums over scored steps, by name. `loss` is always one of them."""
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head(ABC):
+    """Owns the output's width, the loss, the metrics and the predictions. Further fields become config keys.
+
+    Args:
+        inputs: The numbers that the last block gives at each step, H.
+        encoding: The task as it was fitted to the data: its `targets`, `classes`, `horizon` and `target_scale`.
+        settings: The `model` keys.
+    """
+
+    inputs: int
+    encoding: Encoding
+    settings: ModelSettings
+
+    headline: ClassVar[str] = "loss"
+    """The metric that chooses the best weights."""
+    higher_is_better: ClassVar[tuple[str, ...]] = ()
+    """Of all other metrics, lower is better."""
+
+    @property
+    def width(self) -> int:
+        """The outputs at each step, K."""
+        return self.encoding.outputs
+
+    def layout(self) -> dict[str, Weight]:
+        """Declare its weights, by name."""
+        return {"weight": Weight((self.width, self.inputs)), "bias": Weight((self.width,))}
+
+    def matrix(self, weights: Mapping[str, Tensor]) -> Tensor:
+        """The [K,H] matrix of its linear map."""
+        return weights["weight"]
+
+    def outputs(self, hidden_TBH: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
+        """Turn the last block's outputs into [T,B,K] logits, or standardised numbers."""
+        outputs_NK = tf.matmul(flat(hidden_TBH), self.matrix(weights), transpose_b=True) + weights["bias"]
+        return like_window(outputs_NK, hidden_TBH)
+
+    @abstractmethod
+    def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
+        """Sum the `loss`, and whatever else the metrics need, over the scored steps of a window.
+
+        Args:
+            outputs_TBK: What `outputs` gave.
+            targets: [T,B] class or token ids, or [T,B,targets] standardised numbers with NaN for a missing one.
+            scored_TB: The steps that count. Select them with `tf.where`: a product with 0 lets NaN through.
+        """
+
+    def training_loss(
+        self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
+    ) -> tuple[Tensor, Sums]:
+        """What training minimises, summed over the scored steps, and the sums that it reports."""
+        sums = self.sums(self.outputs(hidden_TBH, weights), targets, scored_TB)
+        return sums["loss"], sums
+
+    def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
+        """Turn the `sums` of `count` scored steps into its metrics beside the loss."""
+        return {}
+
+    def point(self, outputs: np.ndarray) -> np.ndarray:
+        """The best guess in [...,K] outputs: a standardised number for each target, or a score for each class."""
+        return outputs
+
+    def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
+        """Turn outputs into what a user gets: numbers in the data's units, or probabilities."""
+        return self.encoding.decode(self.point(outputs_NK))

@@ -1,0 +1,143 @@
+"""The back ends of the layer loop. A pass takes one window through the model, and says how each operation is done."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from seqexp.nn.cell import Cell, Product, State, shared
+from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.products import Multiply, flat, like_window, matmul
+from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.scan import compiled_scan, scan
+from seqexp.nn.settings import ModelSettings
+
+_DRAWS = 1 << 16
+
+ModelState = dict[str, Tensor]
+"""[B,H] for each layer and each part of its state, as in `layer0/hidden`."""
+
+
+class Steps(NamedTuple):
+    """What the model reads of a window."""
+
+    inputs: Tensor
+    """[T,B] token ids, or [T,B,F] standardised numbers."""
+    valid: Tensor
+    resets: Tensor
+
+
+class Recurrence(NamedTuple):
+    """A cell in its place in a model."""
+
+    cell: Cell
+    weights: dict[str, Tensor]
+    """Under the names that the cell gave them."""
+    learned: dict[str, Tensor]
+    """The parts of the initial state that are weights."""
+
+    def initial(self) -> State:
+        """What a reset gives: [H] for each part of the state."""
+        zeros = tf.zeros(self.cell.size)
+        return tuple(tf.convert_to_tensor(self.learned.get(name, zeros)) for name in self.cell.state_names)
+
+
+@dataclass(kw_only=True)
+class Pass:
+    """The model as it is after training. Unless it is `compiled`, T and B may be unknown, as an export needs."""
+
+    weights: Mapping[str, Tensor]
+    recurrences: Mapping[str, Recurrence]
+    steps: Steps
+    state: ModelState
+    """Each scan puts its last state in the place of its first."""
+    multiply: Multiply = matmul
+    compiled: bool = False
+    gates: dict[str, Tensor] = field(default_factory=dict)
+
+    def masked(self, inputs: Tensor) -> Tensor:
+        """[T,B] ids or [T,B,F] numbers, with zeros for whatever stood on padding."""
+        valid = self.steps.valid
+        return tf.where(valid if inputs.shape.rank == 2 else valid[..., None], inputs, tf.zeros((), inputs.dtype))
+
+    def lookup(self, name: str, ids_TB: Tensor) -> Tensor:
+        """Each id's row of the embedding `name`."""
+        return tf.gather(self.weights[name], ids_TB)
+
+    def drop(self, values_TBN: Tensor) -> Tensor:
+        """Dropout, which only training has."""
+        return values_TBN
+
+    def scan(self, name: str, inputs_TBF: Tensor) -> Tensor:
+        """Run the recurrence `name` over the window. Returns its [T,B,H] outputs."""
+        own = self.recurrences[name]
+        keys = [f"{name}/{part}" for part in own.cell.state_names]
+        outputs_TBH, last = self._scan(name, own, inputs_TBF, tuple(self.state[key] for key in keys))
+        self.state = self.state | dict(zip(keys, last, strict=True))
+        return outputs_TBH
+
+    def _scan(self, name: str, own: Recurrence, inputs_TBF: Tensor, state: State) -> tuple[Tensor, State]:
+        cell, multiply, steps = own.cell, self.multiply, self.steps
+        run = shared(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
+        weights, state = tf.nest.map_structure(tf.convert_to_tensor, (own.weights, state))
+        projected_NG = Product(weights, multiply)("weight_input", flat(inputs_TBF), "bias_input")
+        scanned = run(weights, like_window(projected_NG, inputs_TBF), state, own.initial(), steps.valid, steps.resets)
+        self.gates |= {f"{name}/{gate}": values for gate, values in scanned.gates.items()}
+        return scanned.outputs, scanned.state
+
+
+@dataclass(kw_only=True)
+class TrainingPass(Pass):
+    """With the fast scan and dropout, under a `tape`. The pair `seed` decides every draw."""
+
+    settings: ModelSettings
+    tape: Any
+    seed: Tensor
+    precision: str = "float32"
+    looked_up: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """Each embedding's ids and rows. The gradient is taken to those rows, and not to the whole table."""
+    draws: int = 0
+
+    def lookup(self, name: str, ids_TB: Tensor) -> Tensor:
+        with self.tape.stop_recording():
+            rows_TBH = super().lookup(name, ids_TB)
+        self.tape.watch(rows_TBH)
+        self.looked_up[name] = ids_TB, rows_TBH
+        if rate := self.settings.embedding_dropout:
+            rows_TBH *= tf.gather(self._mask((self.weights[name].shape[0], 1), rate), ids_TB)
+        return self.drop(rows_TBH)
+
+    def drop(self, values_TBN: Tensor) -> Tensor:
+        shape = values_TBN.shape if self.settings.dropout_mask == "step" else values_TBN.shape[1:]
+        return values_TBN * self._mask(shape, self.settings.dropout) if self.settings.dropout else values_TBN
+
+    def penalty(self, hidden_TBH: Tensor) -> Tensor:
+        """The penalties on the head's input and on the last cell's change, summed over the steps as the loss is."""
+        penalty, settings, steps = tf.constant(0.0), self.settings, self.steps
+        if settings.activation_penalty:
+            penalty += settings.activation_penalty * _squares(hidden_TBH, steps.valid)
+        if settings.slowness_penalty:
+            going_on_TB = steps.valid[1:] & steps.valid[:-1] & ~steps.resets[1:]
+            penalty += settings.slowness_penalty * _squares(self.latest[1:] - self.latest[:-1], going_on_TB)
+        return penalty
+
+    def seed_of(self, draw: int) -> Tensor:
+        """The seed of one of the step's draws. Dropout counts up from 0, and the head down from -1."""
+        return self.seed * [1, _DRAWS] + [0, draw % _DRAWS]
+
+    def _scan(self, name: str, own: Recurrence, inputs_TBF: Tensor, state: State) -> tuple[Tensor, State]:
+        run, weights = shared(FastScan, own.cell, bool(own.learned), self.precision), dict(own.weights)
+        for matrix in run.matrices if (rate := self.settings.recurrent_dropout) else ():
+            weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)
+        self.latest, last = run(weights, inputs_TBF, state, own.initial(), self.steps.valid, self.steps.resets)
+        return self.latest, last
+
+    def _mask(self, shape: Any, rate: float) -> Tensor:
+        self.draws += 1
+        return tf.cast(tf.random.stateless_uniform(shape, self.seed_of(self.draws - 1)) >= rate, "float32") / (1 - rate)
+
+
+def _squares(values_TBH: Tensor, counted_TB: Tensor) -> Tensor:
+    return tf.reduce_sum(tf.where(counted_TB, tf.reduce_mean(tf.square(values_TBH), -1), 0.0))

@@ -1,0 +1,56 @@
+"""What holds for TensorFlow in the whole process: its threads, its determinism and its memory."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from seqexp.base.machine import visible_cores
+from seqexp.nn.runtime import tf
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+
+
+def thread_count() -> int:
+    """How many threads TensorFlow computes with."""
+    chosen = tf.config.threading.get_intra_op_parallelism_threads() or int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0)
+    return chosen or visible_cores()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what a step frees. Else the next step faults its large arrays in again, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 1 << 30), (_M_TOP_PAD, 1 << 26)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def be_deterministic() -> None:
+    """Make every operation repeat bit for bit. This holds for the whole process, so only training asks for it."""
+    tf.config.experimental.enable_op_determinism()
+    try:
+        tf.random.uniform(())
+    except RuntimeError:  # it now refuses to draw without a seed, which would break the caller's own code
+        tf.random.set_seed(secrets.randbits(31))
+
+
+@contextmanager
+def forgetting_gradients() -> Iterator[None]:
+    """Trace in here what is never differentiated again.
+
+    TensorFlow lists each `tf.custom_gradient` of a trace for ever, and so keeps the whole graph and its weights. There
+    is no public way to that list. A test fails if it moves.
+    """
+    from tensorflow.python.framework import ops
+
+    listed = getattr(getattr(ops, "_gradient_registry", None), "_registry", {})
+    before = set(listed)
+    try:
+        yield
+    finally:
+        for name in set(listed) - before:
+            if name.startswith("CustomGradient-"):
+                del listed[name]

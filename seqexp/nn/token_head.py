@@ -1,0 +1,95 @@
+"""The head over a vocabulary, which is most of a language model's training step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from seqexp.nn.cell import Weight
+from seqexp.nn.head import Head, Metrics, Sums
+from seqexp.nn.heads import cross_entropy, softmax
+from seqexp.nn.passes import TrainingPass
+from seqexp.nn.products import flat, matmul
+from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.sampled_softmax import draw_words, sampled_loss
+
+
+class Tokens(Head):
+    """The next token. A step's loss is the cross-entropy, in nats."""
+
+    headline = "perplexity"
+
+    def layout(self) -> dict[str, Weight]:
+        settings = self.settings
+        zipf = settings.init_bias == "zipf" or (settings.init_bias == "auto" and settings.sampled_words)
+        return ({} if settings.tied else super().layout()) | {"bias": Weight((self.width,), _zipf if zipf else None)}
+
+    def matrix(self, weights: Mapping[str, Tensor]) -> Tensor:
+        return weights["embedding" if self.settings.tied else "weight"]
+
+    def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
+        return {"loss": cross_entropy(outputs_TBK, targets, scored_TB)}
+
+    def training_loss(
+        self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
+    ) -> tuple[Tensor, Sums]:
+        given = (self.matrix(weights), weights["bias"], hidden_TBH, targets, scored_TB, run.precision)
+        if (words := run.settings.sampled_words) and words < self.width:
+            loss = sampled_loss(draw_words(self.outputs(hidden_TBH[:1], weights)[0], words, run.seed_of(-1)), *given)
+        else:
+            loss = _whole_loss(*given)
+        return loss, {"loss": loss}
+
+    def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
+        loss = float(sums["loss"]) / count
+        in_bits = {"bits_per_character": loss / math.log(2)} if self.encoding.unit == "characters" else {}
+        return {"perplexity": perplexity(loss)} | in_bits
+
+    def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
+        return softmax(outputs_NK)
+
+
+def perplexity(loss: float) -> float:
+    """Of a mean loss in nats. It is infinite where it would overflow."""
+    return math.inf if loss > 700 else math.exp(loss)
+
+
+def _zipf(drawn: np.ndarray) -> np.ndarray:
+    """Logits under which a token's chance falls with its rank. The commonest tokens come first in a vocabulary."""
+    logits = -np.log1p(np.arange(len(drawn)))
+    return logits - logits.mean()
+
+
+def _whole_loss(
+    weight_KH: Tensor, bias_K: Tensor, hidden_TBH: Tensor, targets_TB: Tensor, scored_TB: Tensor, precision: str
+) -> Tensor:
+    """Passes over the [N,K] logits as few times as it can. TensorFlow's own loss takes six times a softmax."""
+    scored_N1 = tf.cast(tf.reshape(scored_TB, (-1, 1)), tf.float32)
+    targets_N = tf.reshape(tf.where(scored_TB, targets_TB, 0), (-1,))
+    cells_N2 = tf.stack([tf.range(tf.size(targets_N)), targets_N], axis=1)
+
+    @tf.custom_gradient
+    def loss(hidden_NH: Tensor, weight_KH: Tensor, bias_K: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        weight_KH = tf.cast(weight_KH, precision)
+        logits_NK = tf.matmul(tf.cast(hidden_NH, precision), weight_KH, transpose_b=True)
+        chances_NK = tf.nn.softmax(tf.nn.bias_add(logits_NK, tf.cast(bias_K, precision)))
+        chosen_N = tf.gather_nd(chances_NK, cells_N2)
+
+        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            # Reading `chosen_N` first lets the update happen in place. Rows are weighted on the narrow side.
+            d_logits_NK = tf.tensor_scatter_nd_update(chances_NK, cells_N2, chosen_N - 1)
+            share_N1 = upstream * scored_N1
+            return (
+                matmul(d_logits_NK, weight_KH, precision) * share_N1,
+                matmul(d_logits_NK, hidden_NH * share_N1, precision, transpose_a=True),
+                matmul(share_N1, d_logits_NK, precision, transpose_a=True)[0],
+            )
+
+        # The floor keeps the reported loss finite where a chance underflows. The gradient is exact even there.
+        floored_N = tf.maximum(tf.cast(chosen_N, tf.float32), np.finfo(np.float32).tiny)
+        return -tf.reduce_sum(tf.math.log(floored_N) * scored_N1[:, 0]), gradient
+
+    return loss(flat(hidden_TBH), tf.convert_to_tensor(weight_KH), tf.convert_to_tensor(bias_K))
