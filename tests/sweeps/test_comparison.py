@@ -1,13 +1,16 @@
 """`compare`, on runs with known numbers in a real store."""
 
 import html.parser
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from seqexp.sweeps.comparison import direction, welch
+from seqexp.sweeps.comparison import welch
+from seqexp.sweeps.directions import direction
 from seqexp.sweeps.report import band
+from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 
@@ -109,12 +112,26 @@ def test_higher_accuracy_wins_and_other_data_and_sizes_are_warned_of(here, log_r
     assert by_test.result["groups"][0]["mean"] == 8.5 and "ranking is by test data" in by_test.err
 
 
-def test_a_column_called_accuracy_still_has_an_error():
-    assert [direction(name) for name in ("test/rmse/accuracy", "best/accuracy", "speed/targets_per_second")] == [
-        1,
-        -1,
-        -1,
-    ]
+@pytest.mark.parametrize(
+    ("metric", "higher"),
+    [
+        ("test/rmse/accuracy", False),  # a column's name
+        ("best/accuracy", True),
+        ("evaluate-window_5/test/accuracy", True),
+        ("test/baseline/majority", True),
+        ("test/baseline/ridge", False),
+        ("speed/targets_per_second", True),
+        ("speed/training_seconds", False),
+        ("clusters/ari", True),
+    ],
+)
+def test_a_metrics_direction_is_the_one_that_its_maker_declares(metric, higher):
+    assert direction(metric, [SimpleNamespace(tags={})]) == (-1 if higher else 1)
+
+
+def test_a_run_brings_the_directions_of_its_heads_own_metrics():
+    runs = [SimpleNamespace(tags={DIRECTIONS_TAG: '["hits"]'})]
+    assert [direction(metric, runs) for metric in ("valid/hits", "valid/misses")] == [-1, 1]
 
 
 def test_mistakes_are_refused_with_the_cure(here, cells, log_run):

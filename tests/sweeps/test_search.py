@@ -19,9 +19,8 @@ def drawn(axes, score, trials, objective="valid/rmse", **settings):
         point = next(proposals(Space((), axes), SearchSettings(**settings), history))
         value = score(point)
         status = "FAILED" if value is None else "FINISHED"
-        history.append(
-            (point, SimpleNamespace(status=status, pruned=False, objective=objective, score=lambda _, v=value: v))
-        )
+        record = SimpleNamespace(status=status, pruned=False, objective=objective, tags={}, score=lambda _, v=value: v)
+        history.append((point, record))
     return [point for point, _ in history]
 
 
