@@ -48,7 +48,7 @@ def retyped(overrides: Iterable[str], code_folders: Sequence[str]) -> tuple[str,
 
 
 def _value(text: str, types: list[Any]) -> str:
-    if list in map(get_origin, types) and text.startswith("[") and text.endswith("]"):
+    if any(get_origin(one) is list for one in types) and text.startswith("[") and text.endswith("]"):
         return f"[{','.join(map(_quote, _items(text[1:-1]) if text[1:-1].strip() else []))}]"
     return text if text == "null" and type(None) in types else _quote(text)
 
