@@ -11,11 +11,14 @@ time: null
 time_format: null
 features: null
 target: null
+categories: null
 missing: null
 separator: null
 decimal: null
 encoding: null
 header: null
+layout: null
+sheet: null
 interval: null
 max_gap: null
 split: auto

@@ -51,6 +51,11 @@ def _lines(summary: dict[str, Any], unit: str, shape: str) -> Iterator[str]:
     for kind in ("feature", "target"):
         columns = {name: list(column.values()) for name, column in summary.get(f"{kind}s", {}).items()}
         yield from _table([kind, "mean", "min", "max", "missing"], columns)
+    categories = {
+        name: [len(one["levels"]), one["unseen"], one["missing"], [level[:20] for level in one["levels"]]]
+        for name, one in summary.get("categories", {}).items()
+    }
+    yield from _table(["category", "levels", "unseen", "missing", "values"], categories)
     yield from _table(["class", "count"], {name: [count] for name, count in summary.get("classes", {}).items()})
     padding = {name: [one["windows"], f"{one['share']:.1%}"] for name, one in summary["padding"].items()}
     yield from _table([f"batching ({shape})", "windows", "padding"], padding)

@@ -156,7 +156,7 @@ class Config:
             return self.source.read_again(task, encoding) if encoding else self.source.read(task)
         from seqexp.data import memory
 
-        return memory.read(self.source, self.task.name, given)
+        return memory.read(self.source, self.task.name, given, encoding)
 
     @property
     def run_name(self) -> str:

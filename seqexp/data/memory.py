@@ -9,6 +9,7 @@ from typing import Any
 
 from seqexp.data.arrays.layouts import to_sequences
 from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
 from seqexp.data.sources.generator import Function, Generator
 from seqexp.data.sources.generator.loading import load_function
@@ -40,10 +41,12 @@ def kind_of(given: Given) -> str:
     return kinds["train"]
 
 
-def read(source: Source, task: str, given: Given) -> Dataset:
+def read(source: Source, task: str, given: Given, encoding: Encoding | None = None) -> Dataset:
     """`source`'s settings, applied to `given`. Any other split is read from its file, or held out."""
     reader = _reader(source, given)
-    return reader.read(task, **given) if isinstance(reader, Table) else reader.read(task)
+    if isinstance(reader, Table):
+        return (reader.coding(encoding) if encoding else reader).read(task, **given)
+    return reader.read(task)
 
 
 def survey(source: Source, task: str, given: Given) -> Dataset:

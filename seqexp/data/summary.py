@@ -24,6 +24,12 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
         "splits": {name: _sizes(split) for name, split in dataset.splits.items()},
         "features": _columns((one.values[one.warmup :] for one in sequences), dataset.features),
     }
+    for name, levels in dataset.categories.items():
+        column = dataset.features.index(name)
+        codes = np.concatenate([one.values[one.warmup :, column] for one in sequences])
+        unseen, *counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(levels) + 1).tolist()
+        found = {"levels": dict(zip(levels, counts, strict=True)), "unseen": unseen}
+        summary.setdefault("categories", {})[name] = found | {"missing": summary["features"].pop(name)["missing"]}
     labels = [
         one.labels[one.warmup :] if len(one.labels) > 1 else one.labels for one in sequences if one.labels is not None
     ]

@@ -77,11 +77,13 @@ class _RowRequests:
         # MLflow's AnyType would suit ids and times better, but with it the server refuses CSV.
         optional = dict.fromkeys([*self.table.listed("id"), *self.table.listed("time")], "string")
         optional |= dict.fromkeys(self.encoding.targets, prediction_table(self.encoding).columns()[1]["actual"])
-        return dict.fromkeys(self.encoding.features, "double"), optional
+        required = dict.fromkeys(self.encoding.features, "double") | dict.fromkeys(self.encoding.categories, "string")
+        return required, optional
 
     def example(self) -> list[dict[str, Any]]:
         """It is made of no row of the data."""
-        return [dict(zip(self.encoding.features, self.encoding.input_scale.mean.tolist(), strict=True))] * 2
+        means = dict(zip(self.encoding.features, self.encoding.input_scale.mean.tolist(), strict=True))
+        return [means | {name: levels[0] for name, levels in self.encoding.categories.items()}] * 2
 
     def read(self, frame: DataFrame, inputs: Any) -> list[Sequence]:
         table = self.table

@@ -10,7 +10,8 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.sources.table.columns import default_features, named, read_classes, warn_of_markers, without_empty_rows
+from seqexp.data.sources.table import columns
+from seqexp.data.sources.table.columns import Levels, named
 from seqexp.data.sources.table.cuts import cut_in_time, filled_in, outlines
 from seqexp.data.sources.table.grouping import Grouping, group
 from seqexp.data.sources.table.numbers import Numbers
@@ -34,58 +35,70 @@ class _Opened:
         keys = source.listed("id") + source.listed("time")
         sheet = read_sheet(place, key, source, keys + wanted, findings)
         if keys:  # with no id or time to miss, an empty row is a step whose values are missing
-            sheet = without_empty_rows(sheet, findings)
+            sheet = columns.without_empty_rows(sheet, findings)
         if not len(sheet):
             raise UserError(f"{sheet.name} has no rows of data. Name a table that has some.")
         return cls(sheet, group(sheet, source, findings), Numbers(sheet, source, findings))
 
-    def values(self, names: list[str]) -> np.ndarray:
+    def values(self, names: list[str], levels: Levels) -> np.ndarray:
         values = np.empty((self.grouping.bounds[-1], len(names)), order="F")  # it is filled column by column
         for name, column in zip(names, values.T, strict=True):
+            if name in levels:
+                column[:] = self.grouping.classes(columns.read_categories(self.numbers, name, levels[name]))
+                continue
             rows = self.numbers.read(name)
-            warn_of_markers(self.numbers, name, rows)
+            columns.warn_of_markers(self.numbers, name, rows)
             self.grouping.gather(rows, column)
         return values
 
     def labels(self, names: list[str], classes: bool) -> np.ndarray | None:
         if not (names and classes):
-            return self.values(names) if names else None
-        columns = (read_classes(self.sheet, name, self.numbers.source, self.numbers.findings) for name in names)
-        return np.stack([self.grouping.classes(column) for column in columns], axis=1)
+            return self.values(names, {}) if names else None
+        read = (columns.read_classes(self.sheet, name, self.numbers.source, self.numbers.findings) for name in names)
+        return np.stack([self.grouping.classes(column) for column in read], axis=1)
 
 
-def read_dataset(source: TableSettings, task: str, places: dict[str, Any]) -> Dataset:
-    """`places` holds each split's path, DataFrame or None."""
+def read_dataset(source: TableSettings, task: str, places: dict[str, Any], known: Levels) -> Dataset:
+    """`places` holds each split's path, DataFrame or None. `known` are the levels of an earlier run."""
     findings = Findings()
     forecast, classes = task not in ("regression", "classification"), task == "classification"
     if not forecast and not source.listed("target"):
         raise UserError(f"task={task} needs a column to predict. Name it with data.target.")
-    table = _Opened.at(
-        places["train"], "data.train", source, source.listed("features") + source.listed("target"), findings
-    )
+    wanted = source.listed("features") + source.listed("target") + source.listed("categories")
+    table = _Opened.at(places["train"], "data.train", source, wanted, findings)
     sheet, grouping = table.sheet, table.grouping
-    features, targets = named(sheet, source, "features"), named(sheet, source, "target")
+    features, targets, categories = (named(sheet, source, key) for key in ("features", "target", "categories"))
+    if both := [name for name in targets if name in categories]:
+        raise UserError(f"{quoted(both[0])} is the data.target, and data.categories is for inputs. Take it out there.")
     _check_roles(table, source, features, targets, forecast)
     labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
 
     given = {name: place for name, place in places.items() if name != "train" and place is not None}
     whole = outlines(grouping, table.labels(labelled, classes))
     splits, facts = _divide(source, whole, grouping, list(given), task, findings)
+    training = np.zeros(grouping.bounds[-1], bool)
+    for outline in splits["train"]:
+        training[outline.values[0] : outline.values[-1] + 1] = True
     if not features:
-        training = np.zeros(grouping.bounds[-1], bool)
-        for outline in splits["train"]:
-            training[outline.values[0] : outline.values[-1] + 1] = True
         keys = named(sheet, source, "id") + named(sheet, source, "time")
-        features, facts["left_out"] = default_features(
+        features, facts["left_out"] = columns.default_features(
             table.numbers, keys + labelled, grouping.rows(training), targets if forecast else []
         )
-    values = table.values(features)
+    features = list(dict.fromkeys(features + categories))
+    levels = {
+        name: known.get(name) or columns.read_levels(table.numbers, name, grouping.rows(training))
+        for name in features
+        if name in categories
+    }
+    if forecast and levels and not (targets := targets or [name for name in features if name not in levels]):
+        raise UserError("Categories cannot be forecast. Name a data.target, with task=classification if it is words.")
+    values = table.values(features, levels)
     facts |= (grouping.facts or {}) | _fills(values, grouping, sheet.name, findings)
     splits = {name: filled_in(split, grouping, values) for name, split in splits.items()}
     if not sheet.has_header:
         findings.habits["columns"] = str(len(sheet.columns))
     for name, place in given.items():
-        splits[name] = _read_like(source, place, f"data.{name}", features, labelled, classes, findings)
+        splits[name] = _read_like(source, place, f"data.{name}", features, levels, labelled, classes, findings)
     if not forecast and facts["split"] == "sequence" and all(map(_has_one_label, splits["train"])):
         for sequence in (sequence for split in splits.values() for sequence in split if _has_one_label(sequence)):
             sequence.labels = sequence.labels[:1]  # type: ignore[index]
@@ -96,6 +109,7 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any]) -> Da
         features=tuple(features),
         label_names=tuple(labelled),
         forecast=tuple(targets) if forecast else (),
+        categories=levels,
         notes=findings.notes,
         warnings=findings.warnings,
         facts=facts,
@@ -107,8 +121,8 @@ def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, ne
     """A table for a trained run, as one split."""
     findings = Findings(habits=dict(encoding.habits))
     labelled = list(encoding.targets) if encoding.target_features is None else []
-    classes = bool(encoding.classes)
-    sequences = _read_like(source, place, key, list(encoding.features), labelled, classes, findings, needs_labels)
+    features, levels, classes = list(encoding.features), encoding.categories, encoding.task == "classification"
+    sequences = _read_like(source, place, key, features, levels, labelled, classes, findings, needs_labels)
     for sequence in sequences:
         if encoding.last_only and _has_one_label(sequence):
             sequence.labels = sequence.labels[:1]  # type: ignore[index]
@@ -124,6 +138,7 @@ def _read_like(
     place: Any,
     key: str,
     features: list[str],
+    levels: Levels,
     labelled: list[str],
     classes: bool,
     findings: Findings,
@@ -144,7 +159,8 @@ def _read_like(
             f"{key}: {sheet.name} has {len(sheet.columns)} columns, and the training data has "
             f"{findings.habits['columns']}. With no header they cannot be matched: give it the same columns."
         )
-    values = table.values([sheet.find(name, key) for name in features])
+    own = {name: sheet.find(name, key) for name in features}
+    values = table.values(list(own.values()), {own[name]: levels[name] for name in levels})
     if empty := [name for name, column in zip(features, values.T, strict=True) if np.isnan(column).all()]:
         findings.warnings.append(f"{sheet.name} has no value for {listing(empty)}: the training mean stands in.")
     _fills(values, table.grouping, sheet.name, findings)

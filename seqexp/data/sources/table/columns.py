@@ -13,9 +13,12 @@ import pyarrow.compute as pc
 
 from seqexp.data.sources.table.numbers import MISSING, Numbers
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, listing, natural, quoted, tidy
+from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, listing, natural, override, quoted, tidy
 from seqexp.errors import UserError
 
+Levels = dict[str, tuple[str, ...]]
+"""The values that each column of categories has in the training rows."""
+_YES_OR_NO = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
 _LIKELY_MARKER = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-32768|32767|65535|-?9\.9+e\+\d\d")
 
 
@@ -78,17 +81,48 @@ def _warn_of_twins(texts: list[str], what: str, sheet: Sheet, findings: Findings
         )
 
 
-def read_classes(sheet: Sheet, name: str, source: TableSettings, findings: Findings) -> np.ndarray:
-    """Each row's class: an integer where it spells one, None where it is missing, and else text."""
+def _words(sheet: Sheet, name: str, source: TableSettings) -> tuple[list[str | None], np.ndarray]:
+    """A column's different texts, None for a missing value, and each row's index among them. "none" is a word."""
     texts, codes = distinct(sheet.text(name))
-    markers = (MISSING - {"none"}) | {marker.casefold() for marker in source.listed("missing")}  # "none" is a class
-    classes: list[str | int | None] = []
-    for text in map(tidy, texts.to_pylist()):
-        whole = re.fullmatch(r"(-?(?:0|[1-9][0-9]{0,17}))(?:[.,]0{1,2})?", text)
-        text = whole[1] if whole else text.lower() if text.lower() in ("true", "false") else text
-        classes.append(None if text.casefold() in markers else int(text) if whole else text)
+    markers = (MISSING - {"none"}) | {marker.casefold() for marker in source.listed("missing")}
+    words = [tidy(text) for text in texts.to_pylist()]
+    if pa.types.is_floating(sheet.columns[name].type):  # PyArrow spells a large whole number as 1e+10
+        words = [f"{float(word):.0f}" if "e+" in word else word for word in words]
+    return [None if {word.casefold(), str(_meaning(word))} & markers else word for word in words], codes
+
+
+def _meaning(word: str) -> str | int:
+    """The same for 7 and 7.0, and for true and TRUE, as two programs write one value."""
+    whole = re.fullmatch(r"(-?(?:0|[1-9][0-9]{0,17}))(?:[.,]0{1,2})?", word)
+    return int(whole[1]) if whole else word.lower() if word.lower() in ("true", "false") else word
+
+
+def read_classes(sheet: Sheet, name: str, source: TableSettings, findings: Findings) -> np.ndarray:
+    """Each row's class: None if missing, an integer if it spells one or, among several targets, yes or no, or text."""
+    words, codes = _words(sheet, name, source)
+    answers = _YES_OR_NO if len(source.listed("target")) > 1 else {}
+    classes = [word and answers.get(word.lower(), _meaning(word)) for word in words]
     _warn_of_twins(sorted({one for one in classes if isinstance(one, str)}), "classes", sheet, findings)
     return np.array(classes, object)[codes]
+
+
+def read_levels(numbers: Numbers, name: str, training: np.ndarray) -> tuple[str, ...]:
+    """The different values of a column of categories in the `training` rows, sorted."""
+    words, codes = _words(numbers.sheet, name, numbers.source)
+    if not (levels := sorted({word for code in np.unique(codes[training]) if (word := words[code])})):
+        raise UserError(f"data.categories: {quoted(name)} has no value in the training rows. Leave it out.")
+    _warn_of_twins(levels, "categories", numbers.sheet, numbers.findings)
+    return tuple(levels)
+
+
+def read_categories(numbers: Numbers, name: str, levels: tuple[str, ...]) -> np.ndarray:
+    """For each row, 1 + its index among `levels`, 0 if it is none of them, and None if it is missing."""
+    words, codes = _words(numbers.sheet, name, numbers.source)
+    exact, alike = ({spell(level): at for at, level in enumerate(levels, 1)} for spell in (str, _meaning))
+    found = [word and exact.get(word, alike.get(_meaning(word), 0)) for word in words]
+    if unseen := [str(word) for word, code in zip(words, found, strict=True) if code == 0]:
+        numbers.findings.notes.append(f"{quoted(name)} has values that training never saw: {listing(unseen)}.")
+    return np.array(found, object)[codes]
 
 
 def default_features(
@@ -97,10 +131,11 @@ def default_features(
     """The columns that are `forecast` or hold numbers in the `training` rows; and the others, each with the reason."""
     sheet, findings = numbers.sheet, numbers.findings
     kinds = {name: numbers.kind(name, training) for name in sheet.columns if name not in taken}
+    categories = named(sheet, numbers.source, "categories")
     first = next(iter(sheet.columns))
     if sheet.has_header and first in sheet.unnamed and kinds.get(first) == "numbers":
         kinds[first] = "row numbers"  # as pandas and R write them
-    kinds |= dict.fromkeys(forecast, "numbers")
+    kinds |= dict.fromkeys(forecast + categories, "numbers")
     features = [name for name, kind in kinds.items() if kind == "numbers"]
     left_out = {name: kind for name, kind in kinds.items() if kind != "numbers"}
     for kind in dict.fromkeys(left_out.values()):
@@ -112,17 +147,21 @@ def default_features(
             )
         else:
             findings.notes.append(message)
+    words = [name for name in left_out if left_out[name] == "text" and _repeats(sheet, name)]
+    words = [name for name in words if not _holds_dates(sheet, name)]
+    cure = f"To read such words as inputs, set {override('categories', categories + words)}." if words else ""
+    findings.notes += [cure] if cure else []
     if not features:
         found = ", ".join(f"{quoted(name)} holds {kind}" for name, kind in list(left_out.items())[:10])
         raise UserError(
             f"{sheet.name} has no column of numbers to use as a feature{found and ': ' + found}. "
-            "Check data.separator and data.header, or name the columns with data.features."
+            f"Check data.separator and data.header, or name the columns with data.features. {cure}".strip()
         )
     if not numbers.source.listed("time") and (dated := [name for name in left_out if _holds_dates(sheet, name)]):
         findings.warnings.append(
             f"{quoted(dated[0])} looks like a time, but data.time is not set: the rows are taken in the file's order."
         )
-    if not numbers.source.listed("id") and (ids := [name for name in kinds if _holds_ids(sheet, name)]):
+    if not numbers.source.listed("id") and (ids := [name for name in kinds if name not in categories and _holds_ids(sheet, name)]):
         findings.warnings.append(
             f"{quoted(ids[0])} looks like an id, but data.id is not set: the rows of a file are one sequence."
         )
@@ -146,9 +185,12 @@ def warn_of_markers(numbers: Numbers, name: str, values: np.ndarray) -> None:
 
 def _holds_ids(sheet: Sheet, name: str) -> bool:
     """It is called so, and has several values that each come several times."""
-    if not re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", name) or pa.types.is_nested(sheet.columns[name].type):
-        return False
-    return 1 < len(sheet.columns[name].unique()) <= len(sheet) / 2
+    return bool(re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", name)) and _repeats(sheet, name)
+
+
+def _repeats(sheet: Sheet, name: str) -> bool:
+    cells = sheet.columns[name][:100_000]
+    return not pa.types.is_nested(cells.type) and 1 < len(cells.unique()) <= len(cells) / 2
 
 
 def _holds_dates(sheet: Sheet, name: str) -> bool:

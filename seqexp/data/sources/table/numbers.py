@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, quoted
+from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, override, quoted
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "nat"})
 _LARGEST = 1e100  # the squares of larger numbers would overflow in scaling
@@ -95,6 +95,9 @@ class Numbers:
         values, bad = self._floats(name, mark)
         if bad.any():
             row = int(bad.argmax())
+            if self.kind(name, np.arange(len(cells))) == "text":
+                cure = override("categories", [*self.source.listed("categories"), name])
+                raise self.sheet.fault(row, name, f"it holds words, not numbers. If it is an input, set {cure}.")
             text = str(cells[row].as_py()).strip()
             other = parse_number(text, ".,".replace(mark, "")) is not None and parse_number(text, mark) is None
             problem = "is not a number" if np.isnan(values[row]) else "is not a finite number of a usable size"

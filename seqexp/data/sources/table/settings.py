@@ -21,11 +21,14 @@ class TableSettings(Source):
     time_format: str | None = None
     features: Columns = None
     target: Columns = None
+    categories: Columns = None
     missing: str | int | float | list[str | int | float] | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     header: Whole | None = None
+    layout: Literal["long", "wide"] | None = None
+    sheet: str | int | None = None
     interval: str | int | float | None = None
     max_gap: str | int | float | None = None
     split: Literal["auto", "time", "sequence"] = "auto"

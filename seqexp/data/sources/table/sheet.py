@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import re
+import shlex
 import unicodedata
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -150,6 +151,12 @@ def quoted(text: object) -> str:
     """A user's text in a message: short, and with no character that a terminal would obey."""
     whole = str(text)
     return json.dumps(whole if len(whole) <= 60 else whole[:57] + "...", ensure_ascii=False)
+
+
+def override(key: str, texts: list[str]) -> str:
+    """The words that set `key` to this list, as a shell and then Hydra take them."""
+    escaped = (re.sub(r'(\\*)("|\$\{|$)', lambda m: 2 * m[1] + (m[2] and "\\" + m[2]), text) for text in texts)
+    return f"data.{key}=" + shlex.quote("[" + ",".join(f'"{text}"' for text in dict.fromkeys(escaped)) + "]")
 
 
 def listing(names: list[str], most: int = 10) -> str:
