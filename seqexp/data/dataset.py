@@ -86,6 +86,7 @@ class Dataset:
         facts: Further findings, as JSON values, which `describe` reports.
         habits: How the files were spelled, such as their date format. The run keeps it as `encoding.habits`, for the
             source to read a later file that is too short to tell.
+        categories: The levels of each feature that is a category. Its values are 1 + a level's index, or 0 if unseen.
     """
 
     train: list[Sequence]
@@ -102,6 +103,7 @@ class Dataset:
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     habits: dict[str, str] = field(default_factory=dict)
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.train:

@@ -42,6 +42,8 @@ class Encoding(ABC):
     """Only a sequence's last step is scored."""
     habits: dict[str, str] = field(default_factory=dict)
     """The source's record of how its files were spelled, which settles a new one that is too short to tell."""
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The levels of each feature that is a category."""
 
     @property
     @abstractmethod

@@ -161,7 +161,9 @@ def default_features(
         findings.warnings.append(
             f"{quoted(dated[0])} looks like a time, but data.time is not set: the rows are taken in the file's order."
         )
-    if not numbers.source.listed("id") and (ids := [name for name in kinds if name not in categories and _holds_ids(sheet, name)]):
+    if not numbers.source.listed("id") and (
+        ids := [name for name in kinds if name not in categories and _holds_ids(sheet, name)]
+    ):
         findings.warnings.append(
             f"{quoted(ids[0])} looks like an id, but data.id is not set: the rows of a file are one sequence."
         )
