@@ -21,4 +21,12 @@ layout: null
 sheet: null
 interval: null
 max_gap: null
+aggregate: mean
 split: auto
+valid_steps: null
+test_steps: null
+valid_from: null
+test_from: null
+history: false
+known: null
+calendar: false

@@ -16,7 +16,6 @@ from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.feed import Batch
 from seqexp.inference.activations import captured_widths, collect, gates_of
-from seqexp.inference.predictions import shown_times
 from seqexp.inference.trained import TrainedModel
 from seqexp.nn.model import Unrolled
 from seqexp.training.checkpoint import Arrays
@@ -144,7 +143,7 @@ def _trace(sequence: Sequence, found: Arrays, encoding: Encoding) -> dict[str, A
         "steps": len(resets),
         "resets": np.flatnonzero(resets).tolist(),
         "gates": {name: _packed(gate) for name, gate in found.items()},
-        "times": None if sequence.times is None else shown_times(sequence.times[begin:end]).tolist(),
+        "times": None if sequence.times is None else sequence.shown_times(np.arange(len(sequence))[begin:end]).tolist(),
     }
     if tokens := encoding.step_names(sequence.values[begin:end]):
         return trace | {"tokens": tokens}

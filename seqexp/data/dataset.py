@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.data.clock import Clock
+from seqexp.data.intervals import Interval
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 
@@ -28,6 +30,7 @@ class Sequence:
         warmup: So many steps at the head belong to an earlier split: they warm the state and are no targets.
         first: The position of the first step, where this is a part of a longer sequence.
         unfinished: Reading stopped before the sequence's end, so its last step here is not its last.
+        clock: The interval and the zone of `times`. Without it they have no zone, and show their own interval.
     """
 
     id: str
@@ -37,9 +40,24 @@ class Sequence:
     warmup: int = 0
     first: int = 0
     unfinished: bool = False
+    clock: Clock | None = None
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def times_at(self, steps: np.ndarray) -> np.ndarray:
+        """The times of [S] steps, counted from 0. Past the sequence's end, they go on as its own times did."""
+        assert self.times is not None
+        leads = steps - (len(self.times) - 1)
+        if (furthest := leads.max(initial=0)) == 0:
+            return self.times[steps]
+        later = (self.clock or Clock.of(self.times)).after(self.times, np.arange(1, furthest + 1))
+        return np.where(leads > 0, later[np.maximum(leads - 1, 0)], self.times.take(steps, mode="clip"))
+
+    def shown_times(self, steps: np.ndarray) -> np.ndarray:
+        """`times_at`, as a person would write them, in the input's own zone. Each is worked out only once."""
+        low, high = (steps.min(), steps.max() + 1) if len(steps) else (0, 0)
+        return (self.clock or Clock()).shown(self.times_at(np.arange(low, high)))[steps - low]
 
 
 class Stream(ABC):
@@ -86,6 +104,7 @@ class Dataset:
         facts: Further findings, as JSON values, which `describe` reports.
         habits: How the files were spelled, such as their date format. The run keeps it as `encoding.habits`, for the
             source to read a later file that is too short to tell.
+        known: The features whose future is known. A forecast does not predict them.
         categories: The levels of each feature that is a category. Its values are 1 + a level's index, or 0 if unseen.
     """
 
@@ -103,6 +122,7 @@ class Dataset:
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     habits: dict[str, str] = field(default_factory=dict)
+    known: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -114,6 +134,12 @@ class Dataset:
         if first.labels is not None and not self.label_names:
             width = first.labels.shape[1]
             self.label_names = ("label",) if width == 1 else tuple(f"label{index}" for index in range(width))
+
+    @property
+    def interval(self) -> Interval | None:
+        """The usual time between training steps, where there are times."""
+        longest = max(self.train, key=len)
+        return None if longest.times is None else (longest.clock or Clock.of(longest.times)).interval
 
     @property
     def splits(self) -> dict[str, list[Sequence]]:

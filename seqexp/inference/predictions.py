@@ -162,17 +162,7 @@ def _actual(sequence: Sequence, steps: np.ndarray, columns: np.ndarray, encoding
 
 def _places(sequence: Sequence, steps: np.ndarray) -> Columns:
     places = {"id": np.full(len(steps), sequence.id, object), "position": steps + sequence.first}
-    return places if sequence.times is None else places | {"time": shown_times(sequence.times[steps])}
-
-
-def shown_times(times: np.ndarray) -> np.ndarray:
-    """As a person would write them. Plain numbers stay numbers."""
-    if times.dtype.kind == "m":
-        return times.astype("m8[us]").astype(object).astype(str).astype(object)
-    if times.dtype.kind != "M":
-        return times
-    whole = (times == times.astype("M8[s]")).all()
-    return np.char.replace(np.datetime_as_string(times, "s" if whole else "us"), "T", " ").astype(object)
+    return places if sequence.times is None else places | {"time": sequence.shown_times(steps)}
 
 
 class Surprises:
@@ -201,5 +191,5 @@ class Surprises:
         sequence = self.sequences[row["id"]]
         row["position"] += row.pop("lead", 0)
         if sequence.times is not None:
-            (row["time"],) = shown_times(sequence.times[[row["position"] - sequence.first]]).tolist()
+            (row["time"],) = sequence.shown_times(np.array([row["position"] - sequence.first])).tolist()
         return row

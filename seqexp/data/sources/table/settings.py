@@ -31,7 +31,15 @@ class TableSettings(Source):
     sheet: str | int | None = None
     interval: str | int | float | None = None
     max_gap: str | int | float | None = None
+    aggregate: Literal["mean", "sum", "last"] = "mean"
     split: Literal["auto", "time", "sequence"] = "auto"
+    valid_steps: Whole | None = None
+    test_steps: Whole | None = None
+    valid_from: str | int | float | None = None
+    test_from: str | int | float | None = None
+    history: bool = False
+    known: Columns = None
+    calendar: bool = False
 
     def listed(self, key: str) -> list[str]:
         """A setting that may be one value or a list, as a list of text."""
