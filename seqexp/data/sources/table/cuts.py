@@ -13,52 +13,49 @@ import numpy as np
 
 from seqexp.data.dataset import Sequence
 from seqexp.data.sources.table.grouping import Grouping
-from seqexp.data.sources.table.times import show_time, ticks
 from seqexp.data.splits import Splits, cut_points, part
 from seqexp.errors import UserError
 
 
 def outlines(grouping: Grouping, labels: np.ndarray | None) -> list[Sequence]:
     """One for each id."""
-    steps, times = np.arange(grouping.bounds[-1]), grouping.times
+    columns = np.arange(grouping.bounds[-1]), labels, grouping.times
     return [
-        Sequence(name, steps[a:b], None if labels is None else labels[a:b], None if times is None else times[a:b])
-        for name, (a, b) in zip(grouping.ids, pairwise(grouping.bounds.tolist()), strict=True)
+        Sequence(name, *(None if one is None else one[a:b] for one in columns), clock=clock)  # type: ignore[arg-type,misc]
+        for name, clock, (a, b) in zip(grouping.ids, grouping.clocks(), pairwise(grouping.bounds.tolist()), strict=True)
     ]
 
 
-def cut_in_time(
-    whole: list[Sequence], times: np.ndarray | None, shares: dict[str, float]
-) -> tuple[Splits, dict[str, str]]:
-    """The splits, and the time at which each held-out one begins. Without times, each sequence is cut by its steps."""
-    splits: Splits = {name: [] for name in ("train", *shares)}
-    cuts = None if times is None else _cut_times(times, shares)
-    ends = np.cumsum([1 - sum(shares.values()), *shares.values()])[:-1]
-    for sequence in whole:
-        if sequence.times is not None and cuts is not None:
-            places = np.searchsorted(sequence.times, cuts).tolist()
-        elif len(whole) == 1:
-            places = [begin for begin, _ in cut_points(len(sequence), shares, "steps", least=2).values()][1:]
-        else:
-            places = np.round(ends * len(sequence)).astype(int).tolist()
-        for name, (begin, end) in zip(splits, pairwise([0, *places, len(sequence)]), strict=True):
+def by_shares(grouping: Grouping, ends: np.ndarray, shares: dict[str, float], together: bool) -> dict[str, np.ndarray]:
+    """Where each held-out split begins among each id's first `ends` steps: at one time for all, if `together`."""
+    starts, lengths = grouping.bounds[:-1], np.diff(grouping.bounds)
+    if not together and len(ends) > 1:
+        shares_before = np.cumsum([1 - sum(shares.values()), *shares.values()])
+        return {name: np.round(share * ends).astype(int) for name, share in zip(shares, shares_before, strict=False)}
+    if not together:
+        return {name: np.array(span[:1]) for name, span in cut_points(ends[0], shares, "steps", least=2).items()}
+    moments = grouping.moments
+    ordered = np.sort(
+        moments[np.arange(len(moments)) < (starts + ends).repeat(lengths)] if any(ends < lengths) else moments
+    )
+    spans = cut_points(len(ordered), shares, "steps", least=2)
+    if len({ordered[begin] for begin, _ in spans.values()}) < len(spans):  # too many steps share a time
+        spans = cut_points(len(ordered := np.unique(ordered)), shares, "different times")
+    return {name: np.add.reduceat(moments < ordered[spans[name][0]], starts, dtype=int) for name in shares}
+
+
+def cut(whole: list[Sequence], begins: dict[str, np.ndarray], ends: np.ndarray) -> Splits:
+    """Each sequence's parts. Its steps from `ends` on make no part of their own, and stay with the last split."""
+    splits: Splits = {name: [] for name in ("train", *begins)}
+    for sequence, *places in zip(whole, *(one.tolist() for one in (*begins.values(), ends)), strict=True):
+        for name, begin, end, kept in zip(splits, [0, *places], places, [*places[:-1], len(sequence)], strict=False):
             if begin < end:
-                splits[name].append(part(sequence, begin, end))
+                splits[name].append(part(sequence, begin, kept))
     if empty := [name for name, sequences in splits.items() if not sequences]:
         raise UserError(
             f"data.split=time leaves no {empty[0]} steps: the sequences are too short. Use data.split=sequence."
         )
-    return splits, {} if cuts is None else dict(zip(shares, map(show_time, cuts), strict=True))
-
-
-def _cut_times(times: np.ndarray, shares: dict[str, float]) -> np.ndarray:
-    """The times that give each split its share of the steps; or of the timestamps, where too many steps share one."""
-    ordered = np.sort(ticks(times))
-    starts = [begin for begin, _ in cut_points(len(ordered), shares, "steps", least=2).values()]
-    if len(set(ordered[starts].tolist())) < len(starts):
-        ordered = np.unique(ordered)
-        starts = [begin for begin, _ in cut_points(len(ordered), shares, "different times").values()]
-    return ordered[starts[1:]].view(times.dtype)
+    return splits
 
 
 def filled_in(sequences: list[Sequence], grouping: Grouping, values: np.ndarray) -> list[Sequence]:
@@ -77,4 +74,6 @@ def _pieces(outline: Sequence, grouping: Grouping, values: np.ndarray, taken: se
             name += "#"
         a, b = max(int(breaks[piece]), head), min(int(breaks[piece + 1]), end)
         labels, times = (None if one is None else one[a - head : b - head] for one in (outline.labels, outline.times))
-        yield Sequence(name, values[a:b], labels, times, warmup=max(scored - a, 0), first=a - int(breaks[piece]))
+        yield Sequence(
+            name, values[a:b], labels, times, max(scored - a, 0), a - int(breaks[piece]), clock=outline.clock
+        )

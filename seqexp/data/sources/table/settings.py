@@ -41,6 +41,16 @@ class TableSettings(Source):
     known: Columns = None
     calendar: bool = False
 
+    @property
+    def needs_dates(self) -> bool:
+        """Whether the results depend on the times themselves, and not only on their order."""
+        keys = self.interval, self.max_gap, self.valid_from, self.test_from
+        return self.calendar or any(key is not None for key in keys)
+
+    def placed(self, split: str) -> bool:
+        """Whether a held-out split is set by its steps or its first time, in place of a share."""
+        return any(getattr(self, f"{split}_{key}") is not None for key in ("steps", "from"))
+
     def listed(self, key: str) -> list[str]:
         """A setting that may be one value or a list, as a list of text."""
         value = getattr(self, key)

@@ -1,0 +1,93 @@
+"""How regular a table's times are, and the settings that would make them so."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.intervals import HOUR, Interval, ticks, usual_interval
+from seqexp.data.sources.table.settings import TableSettings
+from seqexp.data.sources.table.sheet import Findings
+from seqexp.errors import UserError
+
+_IRREGULAR = 0.05
+_TOO_FEW = 8
+"""Fewer distances than this do not outweigh the training data's interval."""
+_COARSER = ("1s", "1min", "15min", "1h", "1d", "7d", "1mo", "1y")
+
+
+def clock_changes(times: np.ndarray, distances: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """The rows after which a clock with no zone shows an hour of the night again, as at the end of summer time."""
+    at = np.flatnonzero((distances[1:-1] <= 0) & within[1:-1]) + 1 if times.dtype.kind == "M" else np.zeros(0, int)
+    if not len(at := at[within[at - 1] & within[at + 1]]):
+        return at
+    hours, days = ticks(times[at + np.arange(-1, 3)[:, None]]) // HOUR, times[at].astype("M8[D]")
+    again = (hours == hours[0]).all(axis=0) & (distances[at] <= -HOUR / 2) & ((hours[1] + 1) % 24 <= 4)
+    # Hourly rows only repeat a time. That is the clock's doing on the Sundays on which most countries change it.
+    sundays = [(np.timedelta64(month, "M"), shift) for month, shift in ((3, 0), (10, -1), (10, 0))]
+    changes = [np.busday_offset(days.astype("M8[Y]") + month, shift, "forward", "Sun") for month, shift in sundays]
+    hourly = (np.diff(hours, axis=0).T == [1, 0, 1]).all(axis=1) & (distances[at] == 0) & ((hours[1] - 1) % 24 < 3)
+    return at[again | (hourly & (days == changes).any(axis=0))]
+
+
+def regularity(
+    local: np.ndarray, distances: np.ndarray, within: np.ndarray, name: str, source: TableSettings, findings: Findings
+) -> tuple[Interval | None, dict[str, Any]]:
+    """The usual interval, and what `describe` says of it. `within` marks the neighbouring rows that share an id."""
+    moves = within & (distances > 0)
+    moving = distances[moves]
+    usual = usual_interval(local, np.flatnonzero(np.r_[True, ~within]), moving)
+    if len(moving) < _TOO_FEW and "interval" in findings.habits:
+        with suppress(UserError):
+            usual = Interval.parse(findings.habits["interval"], local)
+    unit = usual or Interval(1, "")
+    if (
+        source.interval is None
+        and usual
+        and (trained := findings.habits.setdefault("interval", str(usual))) != str(usual)
+    ):
+        findings.warnings.append(f"The usual interval of {name} is {usual}, and that of the training data {trained}.")
+    if unit.unit in ("bd", "mo"):
+        moving = np.diff(unit.counted(local))[moves]
+    gaps, repeated = moving[moving > 1.5 * unit.count], np.count_nonzero(within) - len(moving)
+    longest = Interval(gaps.max().item(), unit.unit).setting if len(gaps) else None
+    facts = {"usual_interval": usual and usual.setting, "gaps": len(gaps), "longest_gap": longest}
+
+    odd = len(gaps) + repeated + np.count_nonzero(moving < unit.count / 1.5)
+    far = odd > _IRREGULAR * (len(moving) + repeated) or gaps.sum(dtype=float) > 0.25 * moving.sum(dtype=float)
+    if repeated > len(moving) / 2 and not source.listed("id"):
+        cure = "If the table holds several sequences, name their column with data.id."
+        cure += f" To join such rows, set {_cure(moving, unit)}." if usual and source.interval is None else ""
+        if source.aggregate == "mean" or source.interval is None:
+            findings.warnings.append(f"{name}: {repeated:,} rows repeat a timestamp. {cure}")
+    elif far and source.interval is None and source.max_gap is None:
+        findings.warnings.append(
+            f"The steps of {name} are far from regular: the usual interval is {usual}, but {odd:,} of "
+            f"{len(moving) + repeated:,} differ ({len(gaps):,} gaps, {repeated:,} repeated timestamps). "
+            + (f"For regular steps, set {_cure(moving, unit)}." if usual else "Name another column as data.time.")
+        )
+    elif repeated:
+        fate = "keep the file's order" if source.interval is None else "make one step"
+        findings.notes.append(f"{name}: {repeated:,} rows repeat a timestamp, and {fate}.")
+    elif len(gaps) and source.interval is None and source.max_gap is None:
+        findings.notes.append(f"{name}: to give the {len(gaps):,} gaps their steps, set {_cure(moving, unit)}.")
+    return usual, facts | {"repeated_timestamps": int(repeated)}
+
+
+def _cure(moving: np.ndarray, usual: Interval) -> str:
+    """Settings under which most steps have a row: the rows' own interval if they keep one, and else a coarser one."""
+    interval, steps = usual, moving / usual.count
+    if np.mean((np.abs(steps - steps.round()) < 0.2) & (steps > 0.5)) < 0.8 and usual.unit in ("us", ""):
+        most, dates = np.quantile(moving, 0.8), np.zeros(0, "M8[us]")
+        sizes = [Interval.parse(one, dates) for one in _COARSER] if usual.unit else []
+        decade = Interval.parse(f"1e{np.ceil(np.log10(most)):.0f}", moving) if not sizes else sizes[-1]
+        interval = next((one for one in sizes if one.length >= most), decade)
+        steps = moving / interval.length
+    for most in (np.inf, 100, 10, 3, 1.5):
+        if np.maximum(steps[steps <= most].round() - 1, 0).sum() <= 0.8 * np.minimum(steps, 1).sum():
+            break
+    longest = "" if most == np.inf else f" data.max_gap={Interval(interval.count * int(most + 0.5), interval.unit)}"
+    joined = " (a step is the mean of its rows; data.aggregate can add them up)" if np.mean(steps < 0.5) > 0.1 else ""
+    return f"data.interval={interval}{longest}{joined}"
