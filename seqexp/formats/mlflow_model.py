@@ -94,7 +94,7 @@ class _RowRequests:
         if not set(table.listed("id")) <= set(frame):
             table = replace(table, id=None)
         if not set(table.listed("time")) <= set(frame):
-            table = replace(table, time=None, time_format=None, interval=None, max_gap=None)
+            table = replace(table, time=None, time_format=None, interval=None, max_gap=None, aggregate="mean")
         return inputs.frame(frame, table)
 
 

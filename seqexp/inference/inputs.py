@@ -135,7 +135,8 @@ class NewColumns(NewData):
 def table_settings(config: Config) -> Table | None:
     """How the run turns rows into sequences, if it reads tables. This imports no source of the user's."""
     values = config.values["data"]
-    return typed(Table, {key: values[key] for key in _ROW_KEYS}, "data") if values.keys() >= _ROW_KEYS else None
+    keys = values.keys() & {*_ROW_KEYS, "aggregate"}
+    return typed(Table, {key: values[key] for key in keys}, "data") if values.keys() >= _ROW_KEYS else None
 
 
 @singledispatch

@@ -57,7 +57,7 @@ def test_known_inputs_are_read_and_never_forecast():
 )
 def test_the_calendar_gives_the_local_times_parts_that_vary_also_past_the_end(freq, steps, names):
     times = pd.date_range("2024-03-28 23:00", periods=steps + 9, freq=freq, tz="Europe/Berlin")
-    parts = pd.DataFrame({"hour": times.hour + 1, "weekday": times.weekday + 1, "month": times.month})[names]
+    parts = pd.DataFrame({"hour": times.hour + 1, "weekday": times.day_of_week + 1, "month": times.month})[names]
     source, frame = Table(time="t", calendar=True, **WHOLE), pd.DataFrame({"t": times[:steps], "x": 1.5})
     dataset = source.read("forecast", train=frame)
     encoding = Forecast().fit(dataset)
