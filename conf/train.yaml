@@ -6,6 +6,8 @@ defaults:
   - batching: auto
   - carry: stateful
   - cell: gru
+  - block: plain
+  - head: auto
   - optim: adamw
   - data: ptb
   - override hydra/sweeper: seqexp
@@ -19,6 +21,8 @@ init_from: null
 model:
   hidden: 64
   layers: 1
+  embedding: null
+  parameters: null
   tied: false
   init_scale: null
   init_bias: auto
@@ -39,6 +43,7 @@ trainer:
   checkpoint_minutes: 5
   precision: auto
   eval_lanes: 1
+  objective: null
 
 # For -m alone. +search=NAME fills it from conf/search/.
 search:

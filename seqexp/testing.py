@@ -16,6 +16,7 @@ import numpy as np
 
 from seqexp.nn.cell import Cell, Product
 from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.products import flat, like_window
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.scan import scan
 
@@ -60,7 +61,8 @@ class _Case:
             return rng.standard_normal(shape, np.float32)
 
         declared = cell.weights(_FEATURES)
-        _require(declared.keys() >= {"weight_input", "bias_input"}, "weights() must hold weight_input and bias_input")
+        projects = type(cell).project is not Cell.project or declared.keys() >= {"weight_input", "bias_input"}
+        _require(projects, "weights() must hold weight_input and bias_input")
         spread = cell.size**-0.5
         values = {name: w.draw(rng, spread) + spread / 2 * normal(*w.shape) for name, w in declared.items()}
         values |= {f"initial {name}": normal(cell.size) / 2 for name in cell.state_names}
@@ -76,11 +78,11 @@ class _Case:
     def step(self, inputs: np.ndarray, state: tuple[np.ndarray, ...], weights: Arrays) -> Any:
         """The cell's own step, as `Equations`."""
         tensors = {name: tf.constant(weight) for name, weight in weights.items()}
-        projected = tf.constant(inputs @ weights["weight_input"] + weights["bias_input"])
+        projected = self.cell.project(tf.constant(inputs), Product(tensors))
         return self.cell.step(projected, tuple(map(tf.constant, state)), Product(tensors))
 
     def plain(self, values: Mapping[str, Tensor]) -> Any:
-        projected = values["the inputs"] @ values["weight_input"] + values["bias_input"]
+        projected = like_window(self.cell.project(flat(values["the inputs"]), Product(values)), values["the inputs"])
         masks = tf.constant(self.valid), tf.constant(self.resets)
         return scan(self.cell, values, projected, tuple(map(tf.constant, self.state)), self.initial(values), *masks)
 

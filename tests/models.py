@@ -4,6 +4,8 @@ from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEn
 from seqexp.data.scaling import Scale
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.nn.architecture import Architecture
+from seqexp.nn.blocks import Plain
+from seqexp.nn.heads import Auto
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Pass, Steps, TrainingPass
 from seqexp.nn.runtime import tf
@@ -25,8 +27,8 @@ def classes(features, names):
     return ClassEncoding(task="classification", features=tuple(features), input_scale=scale, classes=tuple(names))
 
 
-def model_of(cell, encoding, learned=False, **settings):
-    return Model(Architecture(ModelSettings(**settings), cell, encoding, learned))
+def model_of(cell, encoding, learned=False, block=Plain, head=Auto, **settings):
+    return Model(Architecture(ModelSettings(**settings), cell, encoding, learned, block, head))
 
 
 def steps_of(batch):

@@ -157,7 +157,10 @@ def test_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long_fo
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("cell=grru", "cell=grru: there is no such option. Choose from dynamic_gru_v2, gru, lstm."),
+        (
+            "cell=grru",
+            "cell=grru: there is no such option. Choose from dynamic_gru_v2, gru, layer_norm_lstm, lru, lstm,",
+        ),
         ("+exp=mine", "For one of your own, name its folder with --config-dir."),
         ("model.hiden=3", "There is no key model.hiden. Did you mean model.hidden?"),
         ("+model.hiden=3", "There is no key model.hiden. Did you mean model.hidden?"),
@@ -216,4 +219,4 @@ def test_each_group_can_be_switched_under_each_experiment(exp):
         chosen = {group: options(group)[(turn * 3 + len(exp)) % len(options(group))] for group in GROUPS}
         invocation = compose("train", [f"+exp={exp}", *(f"{group}={name}" for group, name in chosen.items())])
         config = Config(invocation.values, invocation.choices).check()
-        assert config.cell.size == config.model.hidden and config.choices.items() >= chosen.items()
+        assert config.cell(7).size == 7 and config.choices.items() >= chosen.items()

@@ -50,8 +50,8 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
     places, shares = map_of(findings.points[on_map])
     if len(on_map) < len(order):
         sampling.insert(0, f"The map shows {len(on_map):,} of the {len(order):,} sequences.")
-    if cell.size > MOST_UNITS:
-        sampling.append(f"Of each layer's {cell.size:,} units, the {MOST_UNITS} that vary most are shown.")
+    if (widest := max(config.model.widths)) > MOST_UNITS:
+        sampling.append(f"Of each layer's {widest:,} units, the {MOST_UNITS} that vary most are shown.")
     if len(encoding.features) > MOST_FEATURES:
         sampling.append(f"The first {MOST_FEATURES} of {len(encoding.features):,} inputs are shown.")
     sequences = [
@@ -69,7 +69,7 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
         "name": model.saved.run.record.info.run_name,
         "run": model.saved.run.id,
         "facts": [
-            f"{config.model.layers} × {cell.size} {config.choices.get('cell', '')}",
+            f"{_shape(config.model.widths)} {config.choices.get('cell', '')}",
             encoding.task.replace("_", " "),
             f"carry {config.choices.get('carry', '')}",
             f"{Path(findings.data).name}: {len(order):,} sequence{'s' * (len(order) != 1)}",
@@ -88,6 +88,10 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
         "sampling": sampling,
         "sequences": sequences,
     }
+
+
+def _shape(widths: list[int]) -> str:
+    return f"{len(widths)} × {widths[0]}" if len(set(widths)) == 1 else " + ".join(map(str, widths))
 
 
 def _shown_units(findings: Findings) -> dict[str, list[dict[Any, Any]]]:
@@ -113,7 +117,7 @@ def _traces(
 ) -> tuple[dict[int, dict[str, Any]], list[str]]:
     """The steps of as many sequences as fit, from the head of `order`; and what was left out."""
     rows = {layer: [row["unit"] for row in shown] for layer, shown in units.items()}
-    width = len(captured_widths(model.scorer.model)) * len(rows["layer0"]) + MOST_FEATURES
+    width = sum(len(rows[name.partition("/")[0]]) for name in captured_widths(model.scorer.model)) + MOST_FEATURES
     tail = int(np.clip(MOST_VALUES // (width * min(len(order), _WANTED_SEQUENCES)), 100, MOST_STEPS))
     lengths = findings.pooled.lengths[order]
     fitting = np.searchsorted(np.cumsum(np.minimum(lengths, tail)) * width, MOST_VALUES, side="right")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,6 +16,7 @@ from seqexp.data.limits import check_fits
 from seqexp.errors import UserError
 from seqexp.inference.activations import Pooled, unlabelled, watch
 from seqexp.inference.trained import TrainedModel
+from seqexp.nn.architecture import Architecture
 from seqexp.nn.cell import Cell
 from seqexp.runs.saved import RunRequest
 from seqexp.training.metrics import Metrics
@@ -72,7 +72,7 @@ class Findings:
 def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findings:
     """Pool and cluster the gates. `given` is data in memory, in place of `request.input`."""
     config, encoding = model.saved.config, model.encoding
-    layer = _layer(request.layer, config.model.layers)
+    layer = _layer(request.layer, config.architecture(encoding))
     data, sequences = _sequences(model, request, given)
     count = None if request.clusters == "auto" else request.clusters
     if count and count > len(sequences):
@@ -147,11 +147,13 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
     return split, sorted((one for _, one in named), key=lambda one: natural(one.id))  # as they were before the split
 
 
-def _layer(layer: int | str | None, layers: int) -> str:
-    found = re.fullmatch(r"(?:layer)?(-?\d{1,9})", str(-1 if layer is None else layer))
-    if not found or not -layers <= int(found[1]) < layers:
-        raise UserError(f"layer={layer}: the run has no such layer. Choose from {', '.join(map(str, range(layers)))}.")
-    return f"layer{int(found[1]) % layers}"
+def _layer(layer: int | str | None, architecture: Architecture) -> str:
+    blocks = list(architecture.blocks)
+    known = {name.removeprefix("layer"): name for name in architecture.cells}
+    from_end = {str(at - len(blocks)): name for at, name in enumerate(blocks)}
+    if not (found := (known | from_end).get(str(-1 if layer is None else layer).removeprefix("layer"))):
+        raise UserError(f"layer={layer}: the run has no such layer. Choose from {', '.join(known)}.")
+    return found
 
 
 def _gates(gates: list[str] | str | None, cell: Cell) -> list[str]:

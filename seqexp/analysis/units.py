@@ -24,13 +24,14 @@ _SATURATED = {(0, 1): (0.1, 0.9), (-1, 1): (-0.9, 0.9)}
 
 def gate_ranges(model: Model) -> dict[str, tuple[int, int]]:
     """The gates that stay within (0, 1) or (-1, 1). A cell does not declare that, so it is fed huge numbers."""
-    rng, (cell, weights, _) = np.random.default_rng(0), model.recurrences["layer0"]
+    rng, cell = np.random.default_rng(0), model.cells["layer0"]
+    product = Product(model.recurrences["layer0"].weights)
 
     def huge(width: int) -> Any:
         return tf.constant(rng.normal(0, 1e3, (32, width)), tf.float32)
 
-    state = tuple(huge(cell.size) for _ in cell.state_names)
-    gates = cell.step(huge(weights["bias_input"].shape[0]), state, Product(weights)).gates
+    projected = cell.project(huge(model.architecture.blocks["layer0"].cell_inputs), product)
+    gates = cell.step(huge(projected.shape[1]), tuple(huge(cell.size) for _ in cell.state_names), product).gates
     extremes = {name: (np.min(gates[name]), np.max(np.abs(gates[name]))) for name in cell.gate_names}
     return {name: (0 if least >= 0 else -1, 1) for name, (least, most) in extremes.items() if most <= 1 + 1e-5}
 
@@ -62,7 +63,9 @@ class Units:
         import pandas as pd
 
         frames = []
-        for index, (layer, cell) in enumerate(self.cells.items()):
+        numbered = all(layer.removeprefix("layer").isdecimal() for layer in self.cells)
+        for layer, cell in self.cells.items():
+            index = (int if numbered else str)(layer.removeprefix("layer"))
             means = {name: sums / max(self.steps, 1) for (owner, name), sums in self.sums.items() if owner == layer}
             deviation = np.sqrt(np.maximum(means.pop("square") - means.pop("hidden") ** 2, 0))
             row = {"layer": index, "unit": np.arange(cell.size), "dead": deviation < DEAD, "deviation": deviation}

@@ -45,7 +45,13 @@ def typed(kind: type[T], values: Any, section: str = "", **given: Any) -> T:
 
 
 def component(base: type[T], values: Any, group: str, **given: Any) -> T:
-    """The option of `group` that `values` describes. Its `_target_` names a subclass of `base`."""
+    """The option of `group` that `values` describes."""
+    kind = component_class(base, values, group)
+    return typed(kind, {key: value for key, value in values.items() if key != "_target_"}, group, **given)
+
+
+def component_class(base: type[T], values: Any, group: str) -> type[T]:
+    """The subclass of `base` that the `_target_` of `values` names."""
     target = target_of(values, group)
     module, _, name = target.rpartition(".")
     try:
@@ -60,7 +66,7 @@ def component(base: type[T], values: Any, group: str, **given: Any) -> T:
     if inspect.isabstract(kind):
         lacking = ", ".join(sorted(getattr(kind, "__abstractmethods__", ())))
         raise UserError(f"{group}._target_={target} is not complete. Give it these methods: {lacking}.")
-    return typed(kind, {key: value for key, value in values.items() if key != "_target_"}, group, **given)
+    return kind
 
 
 def target_of(values: Any, group: str) -> str:

@@ -6,24 +6,26 @@ import copy
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, TypeVar
 
 from annotated_types import Lt
 
 from seqexp.base.bounds import NO_EFFECT, Whole
 from seqexp.base.passwords import redact
-from seqexp.config.components import component, target_of, typed
+from seqexp.config.components import component, component_class, target_of, typed
 from seqexp.config.defaults import default_option, flatten, option_values, own_targets
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
-from seqexp.data.tasks import Task
+from seqexp.data.tasks import Task, for_head
 from seqexp.errors import UserError
 from seqexp.nn.architecture import Architecture
+from seqexp.nn.block import Block
 from seqexp.nn.cell import Cell
+from seqexp.nn.head import Head
 from seqexp.nn.runtime import load_tensorflow
 from seqexp.nn.settings import ModelSettings
 from seqexp.tracking.settings import TrackingSettings
@@ -31,7 +33,7 @@ from seqexp.training.optim import Optim
 from seqexp.training.settings import TrainerSettings
 
 T = TypeVar("T")
-GROUPS = ("data", "task", "batching", "carry", "cell", "optim")
+GROUPS = ("data", "task", "batching", "carry", "cell", "block", "head", "optim")
 SETTINGS = {"model": ModelSettings, "trainer": TrainerSettings, "tracking": TrackingSettings}
 SECTIONS = (*GROUPS, *SETTINGS)
 
@@ -70,7 +72,8 @@ class Config:
         """Build every part that needs no TensorFlow, so that a mistake in any of them shows now."""
         for part in ("keys", "source", "task", "batching", "carry", "optim", "model", "trainer", "tracking"):
             getattr(self, part)
-        self.check_trust("cell")
+        for group in ("cell", "block"):
+            self.check_trust(group)
         return self
 
     def changed(self, changes: Mapping[str, Any], choices: Mapping[str, str] | None = None) -> Config:
@@ -99,8 +102,10 @@ class Config:
 
     @cached_property
     def task(self) -> Task:
-        """The `task` group's option."""
-        return self._component(Task, "task")  # type: ignore[type-abstract]
+        """The `task` group's option, or the one that the head implies."""
+        self._admit("head")
+        head = component_class(Head, self.values["head"], "head")  # type: ignore[type-abstract]
+        return for_head(self._component(Task, "task"), head.predicts)  # type: ignore[type-abstract]
 
     @cached_property
     def batching(self) -> Batching:
@@ -119,14 +124,20 @@ class Config:
 
     def cell(self, size: int) -> Cell:
         """The cell, with so many units."""
-        self.check_trust("cell")
-        if self.values["cell"]["_target_"] not in own_targets("cell"):
-            load_tensorflow()
         return self._component(Cell, "cell", size=size)  # type: ignore[type-abstract]
 
     def architecture(self, encoding: Encoding) -> Architecture:
         """The model for data of this encoding, without its weights."""
-        return Architecture(self.model, self.cell, encoding, self.carry.initial == "learned")
+        block, head = partial(self._component, Block, "block"), partial(self._component, Head, "head")  # type: ignore[type-abstract]
+        return Architecture(self.model, self.cell, encoding, self.carry.initial == "learned", block, head)
+
+    def sized(self, encoding: Encoding) -> Config:
+        """A copy whose `model.hidden` is what `model.parameters` asks for, if that is set."""
+        if not self.model.parameters:
+            return self
+        return self.changed(
+            {"model.hidden": self.architecture(encoding).nearest(self.model.parameters).settings.hidden}
+        )
 
     @cached_property
     def model(self) -> ModelSettings:
@@ -190,8 +201,18 @@ class Config:
             raise _untrusted(group, target)
 
     def _component(self, base: type[T], group: str, **given: Any) -> T:
-        self.check_trust(group)
+        self._admit(group)
         return component(base, self.values[group], group, **given)
+
+    def _admit(self, group: str) -> None:
+        self.check_trust(group)
+        prepare_for(group, self.values[group]["_target_"])
+
+
+def prepare_for(group: str, target: str) -> None:
+    """Before a user's part of the model imports TensorFlow, import it with our settings."""
+    if group in ("cell", "block", "head") and target not in own_targets(group):
+        load_tensorflow()
 
 
 def _untrusted(group: str, code: str) -> UserError:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import yaml
 
 from seqexp.config.components import annotations_of
 from seqexp.config.defaults import option_values, own_targets
-from seqexp.config.run_config import GROUPS, SETTINGS, RunKeys
+from seqexp.config.run_config import GROUPS, SETTINGS, RunKeys, prepare_for
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class TextKeys:
         ours = [option_values(group, option) for option in own_targets(group).values()]
         theirs = list(self._user_options(group))
         for values in [values for values in theirs + ours if name in values] or theirs:
-            if not values["_target_"].startswith("seqexp.nn."):  # these take no text, and would import TensorFlow
-                with suppress(Exception):  # if it is chosen, building it says what is wrong
-                    yield resolve_name(values["_target_"])
+            with suppress(Exception):  # if it is chosen, building it says what is wrong
+                prepare_for(group, values["_target_"])
+                yield resolve_name(values["_target_"])
 
     def _user_options(self, group: str) -> Iterator[dict[str, Any]]:
         for folder in (Path(root, name) for root in self.config_dirs for name in (group, "exp")):
@@ -50,6 +50,8 @@ class TextKeys:
 
 
 def _members(hint: Any) -> list[Any]:
+    if get_origin(hint) is Literal and not all(str(value).isidentifier() for value in get_args(hint)):
+        return [str]  # a choice such as "," that Hydra would not read
     if get_origin(hint) is Annotated:
         return _members(get_args(hint)[0])
     return [m for one in get_args(hint) for m in _members(one)] if get_origin(hint) in (Union, UnionType) else [hint]

@@ -11,7 +11,7 @@ import numpy as np
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Sequence, blocks
 from seqexp.data.encoding import Encoding
-from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEncoding
+from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, LabelEncoding, NumberEncoding
 from seqexp.data.feed import evaluation_batches
 from seqexp.data.scaling import Scale
 
@@ -59,6 +59,14 @@ def _of_forecast(encoding: ForecastEncoding, train: list[Sequence], scored: list
 def _of_classes(encoding: ClassEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
     learned, found = _class_counts(train, encoding), _class_counts(scored, encoding)
     return {"majority": float(found[learned.argmax()] / found.sum()) if found.any() else None}
+
+
+@_scores.register
+def _of_labels(encoding: LabelEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
+    commonest, right, count = np.reshape(encoding.counts, (2, -1)).argmax(0), 0, 0
+    for block in _truth(scored, encoding):
+        right, count = right + int((block == commonest).sum()), count + int((~np.isnan(block)).sum())
+    return {"majority": right / count if count else None}
 
 
 @_scores.register
@@ -128,7 +136,9 @@ def _last_value(sequences: list[Sequence], encoding: ForecastEncoding) -> float 
 
 def _ridge(train: list[Sequence], scored: list[Sequence], encoding: ForecastEncoding) -> float | None:
     """One linear map from recent steps to each lead and column. The targets' own columns come first if not all fit."""
-    columns = list(dict.fromkeys([*(encoding.target_features or []), *range(len(encoding.features))]))[:MAX_TERMS]
+    numbers = [at for at, name in enumerate(encoding.features) if name not in encoding.categories]
+    if not (columns := list(dict.fromkeys([*(encoding.target_features or []), *numbers]))[:MAX_TERMS]):
+        return None
     steps = sum(map(len, train))
     lags = max(min(MAX_LAGS, MAX_TERMS // len(columns), steps // (20 * len(columns))), 1)  # 20 steps for each term
     sample = _sample(train, MAX_CELLS // (lags * len(columns) + encoding.outputs), lags, encoding.horizon)

@@ -219,6 +219,21 @@ class Batching(ABC):
         """Choose the batching that suits `dataset`, or raise a UserError. By default it is this one."""
         return self
 
+    def whole(self, dataset: Dataset, needs: str) -> Batching:
+        """The batching that starts each sequence with a window and holds it whole, for the part that `needs` that."""
+        longest, cause = max(map(len, dataset.train)), f"{needs} needs each sequence whole in one window"
+        if dataset.stream:
+            raise UserError(
+                f"{cause}, and a generator's steps come one by one. Use block=plain, or save them to a file."
+            )
+        if self.name == "auto":
+            size = min(self.size, len(dataset.train))
+            dataset.notes.append(f"{cause}: using batching=lockstep batching.window={longest} batching.size={size}.")
+            return Lockstep(size=size, window=longest, shuffle=self.shuffle)
+        if self.name != "lockstep" or self.window < longest:
+            raise UserError(f"{cause}. Use batching=auto, or batching=lockstep batching.window={longest}.")
+        return self
+
     @abstractmethod
     def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
         """Cut one epoch into windows of [T,B] steps.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from seqexp.data.window import Window
 from seqexp.errors import UserError
 
 Label = str | int | float | bool
+_ANSWERS = {"": np.nan, "0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,14 @@ class Encoding(ABC):
     habits: dict[str, str] = field(default_factory=dict)
     """The source's record of how its files were spelled, which settles a new one that is too short to tell."""
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The levels of each feature that is a category."""
+    """The features that are categories, with their levels. A value is 1 + its level's index, or 0 for an unseen one."""
+    counts: tuple[int, ...] = ()
+    """The training targets in each class; or each label's noes, and then each one's yeses."""
+
+    predicts: ClassVar[str]
+    """The kind of its targets, which a head must be for."""
+    reads_its_targets: ClassVar[bool] = False
+    """Its targets are the inputs of later steps."""
 
     @property
     @abstractmethod
@@ -82,8 +90,10 @@ class Encoding(ABC):
         stored, read = (f"{one.vocabulary.level}s" if one.vocabulary else list(one.features) for one in (self, dataset))
         if stored != read:
             raise UserError(f"The stored run reads {stored}, and this data has {read}. They must be the same.")
-        if dataset.vocabulary != self.vocabulary:
-            raise UserError("The stored run has another vocabulary than this data. They must be the same.")
+        if (dataset.vocabulary, dataset.categories) != (self.vocabulary, self.categories):
+            raise UserError(
+                "The stored run has another vocabulary or other categories than this data. They must be the same."
+            )
 
     def check_range(self, dataset: Dataset) -> None:  # noqa: B027 (any token can be read)
         """Refuse a number that cannot be read or scored now, and not once the training is over."""
@@ -137,3 +147,13 @@ def class_key(label: Any) -> str | None:
     """Under this key 3, 3.0 and "3" are one class, as two files may spell it."""
     plain = plain_label(label)
     return None if plain is None else str(plain)
+
+
+def yes_or_no(labels: np.ndarray) -> np.ndarray | None:
+    """Labels as 1, 0 and NaN for a missing one. None if any is not yes or no, true or false, or 1 or 0."""
+    given = labels.ravel().tolist()
+    try:
+        known = {label: _ANSWERS[(class_key(label) or "").lower()] for label in set(given) if label == label}
+    except KeyError:
+        return None
+    return np.array([known.get(label, np.nan) for label in given], np.float32).reshape(labels.shape)

@@ -1,4 +1,4 @@
-"""The kinds of encoding: text, and columns whose target is a class, a number or their own future."""
+"""The kinds of encoding: text, and columns whose target is a class, yes or no, a number or their own future."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from seqexp.data.batching import any_present
 from seqexp.data.dataset import Dataset, Sequence, blocks
-from seqexp.data.encoding import Encoding, class_key
+from seqexp.data.encoding import Encoding, class_key, yes_or_no
 from seqexp.data.readers import Steps
 from seqexp.data.scaling import FARTHEST_INPUT, FARTHEST_TARGET, Scale, fill_forward
 from seqexp.data.vocabulary import Vocabulary
@@ -25,6 +25,9 @@ class TextEncoding(Encoding):
     """Each token's target is the next one."""
 
     vocabulary: Vocabulary
+
+    predicts = "tokens"
+    reads_its_targets = True
 
     @property
     def outputs(self) -> int:
@@ -119,14 +122,16 @@ class ColumnEncoding(Encoding):
 
 
 class ClassEncoding(ColumnEncoding):
-    """A step's target is one of `classes`."""
+    """A step's target is one of `classes`. Several columns of `targets` name it by a 1 among zeros."""
+
+    predicts = "classes"
 
     @property
     def outputs(self) -> int:
         return len(self.classes)
 
     def truth(self, labels: np.ndarray | None, owner: str) -> np.ndarray:
-        given = [None] if labels is None else labels[:, 0].tolist()
+        given = [None] if labels is None else self.named(labels)
         try:
             return np.array([self._codes[class_key(label)] for label in given], np.int32)
         except KeyError as unknown:
@@ -134,6 +139,15 @@ class ClassEncoding(ColumnEncoding):
                 f"{owner} has the label {unknown}, which the training data lacks. "
                 f"Its classes are {', '.join(map(str, self.classes[:20]))}. Train on data that holds every class."
             ) from None
+
+    def named(self, labels: np.ndarray) -> list[Any]:
+        """The class of each row of labels, known or not."""
+        if labels.shape[1] == 1:
+            return labels[:, 0].tolist()
+        marks = _answers(labels, "The data") == 1
+        if marks.sum(1).max(initial=0) > 1:
+            raise UserError("A target has a 1 in several columns, and training's had one each. Train with head=labels.")
+        return [self.classes[row.argmax()] if row.any() else None for row in marks]
 
     def _with_targets(self, window: Window) -> Window:
         return _with_ids(window)
@@ -143,11 +157,29 @@ class ClassEncoding(ColumnEncoding):
         return {None: -1} | {class_key(label): index for index, label in enumerate(self.classes)}
 
 
+class LabelEncoding(ColumnEncoding):
+    """Each of a step's `targets` is yes or no."""
+
+    predicts = "labels"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.targets)
+
+    def truth(self, labels: np.ndarray | None, owner: str) -> np.ndarray:
+        return np.full((1, self.outputs), np.nan, np.float32) if labels is None else _answers(labels, owner)
+
+    def _with_targets(self, window: Window) -> Window:
+        return window if window.targets is None else replace(window, targets=window.targets.astype(np.float32))
+
+
 @dataclass(frozen=True, kw_only=True)
 class NumberEncoding(ColumnEncoding):
     """A step's targets are numbers."""
 
     target_scale: Scale
+
+    predicts = "numbers"
 
     @property
     def outputs(self) -> int:
@@ -177,6 +209,8 @@ class NumberEncoding(ColumnEncoding):
 class ForecastEncoding(NumberEncoding):
     """A step's targets are those of the next `horizon` steps."""
 
+    reads_its_targets = True
+
     @cached_property
     def target_features(self) -> list[int] | None:
         return [self.features.index(name) for name in self.targets] if set(self.targets) <= set(self.features) else None
@@ -187,10 +221,19 @@ def read_encoding(record: dict[str, Any]) -> Encoding:
     values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
     for key in ("input_scale", "target_scale"):
         values[key] = record[key] and Scale(np.array(record[key]["mean"]), np.array(record[key]["deviation"]))
+    values["categories"] = {name: tuple(levels) for name, levels in record.get("categories", {}).items()}
     if words := record["vocabulary"]:
         values["vocabulary"] = Vocabulary(tuple(words["tokens"]), words["level"])
         return TextEncoding(**values)
-    return (ClassEncoding if record["classes"] else ForecastEncoding if record["horizon"] else NumberEncoding)(**values)
+    if record["target_scale"]:
+        return (ForecastEncoding if record["horizon"] else NumberEncoding)(**values)
+    return (ClassEncoding if record["classes"] else LabelEncoding)(**values)
+
+
+def _answers(labels: np.ndarray, owner: str) -> np.ndarray:
+    if (answers := yes_or_no(labels)) is None:
+        raise UserError(f"{owner} has a target that is not yes or no. Write each as 1 or 0, true or false, yes or no.")
+    return answers
 
 
 def _with_ids(window: Window) -> Window:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,15 +85,22 @@ class TrainingFeed:
 
 
 def evaluation_batches(
-    sequences: list[Sequence], encoding: Encoding, carry: Carry, window: int, size: int, lanes: int = 1
+    sequences: list[Sequence],
+    encoding: Encoding,
+    carry: Carry,
+    window: int,
+    size: int,
+    lanes: int = 1,
+    whole: bool = False,
 ) -> Iterator[Batch]:
     """Sequences in lockstep, up to `size` at once, under the policy as it is after training.
 
     `window` is the run's own, which only the policy sees: the batches have whatever length is quickest, and no result
     depends on that or on `size`. A single sequence is cut into `lanes` runs, which does change the result.
+    With `whole`, no sequence is cut at all.
     """
     steps = [encoding.steps(sequence, number) for number, sequence in enumerate(sequences)]
-    if len(steps) == 1 and lanes > 1 and not encoding.last_only:
+    if len(steps) == 1 and lanes > 1 and not (encoding.last_only or whole):
         steps, size = runs(steps[0], lanes, encoding.horizon), lanes
     if not steps:
         return
@@ -100,7 +108,12 @@ def evaluation_batches(
     size = min(size, _power_of_two(len(steps)))
     length = min(_power_of_two(len(steps[0].inputs)), max(512 // size, 32))  # few shapes, so few compilations
     setting = Setting(window, encoding.end_of_sentence)
-    for encoded in encoding.windows(lockstep(steps, size, length, horizon=encoding.horizon)):
+    groups = (steps[at : at + size] for at in range(0, len(steps), size))
+    raw = chain.from_iterable(
+        lockstep(group, size, _power_of_two(len(group[0].inputs)) if whole else length, horizon=encoding.horizon)
+        for group in groups
+    )
+    for encoded in encoding.windows(raw):
         yield Batch(encoded, carry.resets(encoded, setting))
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset, blocks
-from seqexp.data.encoding import Encoding, class_key, plain_label
-from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEncoding, TextEncoding
+from seqexp.data.encoding import Encoding, class_key, plain_label, yes_or_no
+from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, LabelEncoding, NumberEncoding, TextEncoding
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
+
+Arrays = list[np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +46,10 @@ class Task(ABC):
         if dataset.vocabulary:
             raise UserError(f"task={self.name} needs numbers, and this data is text. Use task=next_token.")
         scale = _scale(dataset, [sequence.values for sequence in dataset.train], len(dataset.features))
-        return {"task": self.name, "features": dataset.features, "habits": dataset.habits, "input_scale": scale}
+        codes = np.array([name in dataset.categories for name in dataset.features])
+        scale = Scale(np.where(codes, 0.0, scale.mean), np.where(codes, 1.0, scale.deviation))
+        known = {name: getattr(dataset, name) for name in ("features", "habits", "categories")}
+        return known | {"task": self.name, "input_scale": scale}
 
     def _labels(self, dataset: Dataset) -> list[np.ndarray]:
         labels = [sequence.labels for sequence in dataset.train if sequence.labels is not None]
@@ -83,7 +89,9 @@ class Forecast(Task):
         inputs = self._inputs(dataset)
         if self.scored == "last":
             raise UserError("task.scored=last has no meaning for a forecast: a last step has no target. Leave it out.")
-        targets = dataset.forecast or dataset.features
+        targets = dataset.forecast or tuple(name for name in dataset.features if name not in dataset.categories)
+        if not targets or set(targets) & dataset.categories.keys():
+            raise UserError("A forecast is of numbers, and not of data.categories. Name a numeric data.target.")
         if set(targets) <= set(dataset.features):
             target_scale = inputs["input_scale"].select([dataset.features.index(name) for name in targets])
         elif targets == dataset.label_names:
@@ -106,31 +114,60 @@ class Regression(Task):
             target_scale = _scale(dataset, labels, len(dataset.label_names))
         except ValueError:
             raise UserError("task=regression needs labels that are numbers. Use task=classification.") from None
+        if len(dataset.label_names) > 1 and (answers := _answers(labels)) is not None:
+            kind = "one-hot classes" if _is_one_hot(answers) else "yes-or-no labels"
+            dataset.warnings.append(
+                f"The targets look like {kind}, and are learned as numbers. Use task=classification."
+            )
         last_only = self._last_only(dataset, labels)
         return NumberEncoding(**inputs, targets=dataset.label_names, target_scale=target_scale, last_only=last_only)
 
 
 class Classification(Task):
-    """Predict a class: one a sequence, or one a step."""
+    """Predict a class: one a sequence, or one a step. Several yes-or-no columns are labels, unless they are one-hot."""
 
     name = "classification"
 
     def fit(self, dataset: Dataset) -> Encoding:
         self._refuse_horizon()
-        inputs, labels = self._inputs(dataset), self._labels(dataset)
-        if len(dataset.label_names) != 1:
-            raise UserError(
-                f"task=classification needs one label a target, and the data has {len(dataset.label_names)}. "
-                "Give one column of classes, or use task=regression."
+        inputs, labels, names = self._inputs(dataset), self._labels(dataset), dataset.label_names
+        last_only = self._last_only(dataset, labels)
+        inputs |= {"targets": names, "last_only": last_only}
+        scored = [
+            one.labels[-1:] if last_only else np.broadcast_to(one.labels, (len(one), len(names)))
+            for one in dataset.train
+            if one.labels is not None
+        ]
+        return self._encoding(dataset, inputs, labels, scored)
+
+    def _encoding(self, dataset: Dataset, inputs: dict[str, Any], labels: Arrays, scored: Arrays) -> Encoding:
+        names = dataset.label_names
+        if len(names) > 1:
+            if not _is_one_hot(answers := _required_answers(labels, names)):
+                return _labelled(inputs, _required_answers(scored, names))
+            numbered = names == tuple(f"label{index}" for index in range(len(names)))
+            counts = np.nansum(_required_answers(scored, names), 0, np.float64).astype(int).tolist()
+            return ClassEncoding(
+                **inputs, classes=tuple(range(answers.shape[1])) if numbered else names, counts=tuple(counts)
             )
         seen = {class_key(label): plain_label(label) for block in blocks(labels) for label in set(block[:, 0].tolist())}
         seen |= {class_key(label): plain_label(label) for label in dataset.classes}
         classes = [label for label in seen.values() if label is not None]
         if len(classes) < 2:
             raise UserError(f"task=classification needs two classes or more, and the training data has {classes}.")
-        ordered = tuple(sorted(classes, key=lambda label: (isinstance(label, str), label)))
-        last_only = self._last_only(dataset, labels)
-        return ClassEncoding(**inputs, targets=dataset.label_names, classes=ordered, last_only=last_only)
+        classes.sort(key=lambda label: (isinstance(label, str), label))
+        found: Counter[str | None] = Counter()
+        for block in blocks(scored):
+            for label, count in Counter(block[:, 0].tolist()).items():
+                found[class_key(label)] += count
+        return ClassEncoding(**inputs, classes=tuple(classes), counts=tuple(found[class_key(one)] for one in classes))
+
+
+class Labelling(Classification):
+    """The classification that `head=labels` asks for: each column is yes or no, however many there are."""
+
+    def _encoding(self, dataset: Dataset, inputs: dict[str, Any], labels: Arrays, scored: Arrays) -> Encoding:
+        return _labelled(inputs, _required_answers(scored, dataset.label_names))
 
 
 class Auto(Task):
@@ -148,6 +185,40 @@ class Auto(Task):
         else:
             kind = Regression if labels.dtype.kind == "f" else Classification
         return kind(horizon=self.horizon, scored=self.scored).fit(dataset)
+
+
+def for_head(task: Task, predicts: str) -> Task:
+    """The task that a head for this kind of target implies, where `task` leaves that open."""
+    implied = {"classes": Classification, "labels": Labelling}.get(predicts)
+    return implied(**asdict(task)) if implied and type(task) in (Auto, Classification) else task
+
+
+def _answers(labels: Arrays) -> np.ndarray | None:
+    found = []
+    for block in blocks(labels):
+        if (answers := yes_or_no(block)) is None:
+            return None
+        found.append(answers)
+    return np.concatenate(found)
+
+
+def _required_answers(labels: Arrays, names: tuple[str, ...]) -> np.ndarray:
+    if (answers := _answers(labels)) is None:
+        raise UserError(
+            "task=classification needs one label a target, or columns that are all yes or no, and "
+            f"{', '.join(names[:20])} hold other values. Give one column of classes, or use task=regression."
+        )
+    return answers
+
+
+def _is_one_hot(answers: np.ndarray) -> bool:
+    return bool((np.nansum(answers, 1) == 1)[~np.isnan(answers).all(1)].all())
+
+
+def _labelled(inputs: dict[str, Any], answers: np.ndarray) -> Encoding:
+    return LabelEncoding(
+        **inputs, counts=tuple(np.concatenate([(answers == 0).sum(0), (answers == 1).sum(0)]).tolist())
+    )
 
 
 def _scale(dataset: Dataset, arrays: list[np.ndarray], width: int) -> Scale:

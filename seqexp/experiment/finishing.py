@@ -43,7 +43,7 @@ def score_test(scorer: Scorer, dataset: Dataset, still_improving: bool = False) 
 def store_results(run: Run, config: Config, scorer: Scorer, dataset: Dataset) -> None:
     """Store the activations, usual errors and MLflow model of the best weights, which `scorer` holds, in one pass."""
     model, encoding = scorer.model, scorer.model.encoding
-    errors = usual_errors.UsualErrors(model) if "score" in prediction_table(encoding).columns()[1] else None
+    errors = usual_errors.UsualErrors(model) if "score" in prediction_table(encoding, model.head).columns()[1] else None
     whole = encoding.standing_alone(dataset.valid)
     valid = _evenly(whole, max(MOST_BYTES // activations.Pooled.bytes_a_sequence(model), 1))
     if len(valid) < len(whole):
@@ -68,7 +68,7 @@ def store_results(run: Run, config: Config, scorer: Scorer, dataset: Dataset) ->
             errors.add(batch.window, unrolled)
     if errors:
         run.write_text(usual_errors.FILE, errors.to_text("valid" if valid else "train"))
-    write_model(run, config, encoding, [usual_errors.FILE] if errors else [])
+    write_model(run, config, model.head, [usual_errors.FILE] if errors else [])
 
 
 def _known_shape(scorer: Scorer, valid: list[Sequence]) -> tuple[int, ...] | None:

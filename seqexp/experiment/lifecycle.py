@@ -92,6 +92,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         run = Store(config.tracking, create=True).start(config.run_name, tags)
         run.log_parameters(config.parameters())
         return _ended(run, error, {})
+    config = data.config
     store = Store(config.tracking, create=True)
     store.experiment_id()
     precision = choose_precision(config.trainer.precision, data.architecture)
@@ -126,7 +127,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         data = stack.enter_context(prepared(config, saved.encoding, launch.data))
     except SourceFailed as error:
         return _ended(run, error, {})
-    same_data = data_is_the_same(saved, data)
+    config, same_data = data.config, data_is_the_same(saved, data)
     before = checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])

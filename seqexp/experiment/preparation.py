@@ -9,6 +9,8 @@ from typing import Any
 
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
+from seqexp.data.batching import Batching
+from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding
 from seqexp.data.feed import TrainingFeed, evaluation_batches
@@ -34,6 +36,8 @@ class Prepared:
     feed: TrainingFeed
     checksums: dict[str, str]
     architecture: Architecture
+    config: Config
+    """With the widths that `model.parameters` chose."""
 
 
 @contextmanager
@@ -43,33 +47,58 @@ def prepared(
     """Read and check the data, without TensorFlow. `encoding` is that of the run that this one goes on from."""
     dataset = config.read(given, encoding)
     try:
+        with _telling(dataset):
+            checksums = {name: checksum(split) for name, split in dataset.splits.items()}
+            encoding = config.task.fit(dataset) if encoding is None else _adopt(encoding, dataset, config)
+            config = config.sized(encoding)
+            architecture = config.architecture(encoding)
+            _note_size(architecture, dataset)
+            batching = config.batching if architecture.causal else _whole(config, dataset, architecture.block_name)
+            check_memory(architecture, batching, config.optim)
+            feed = TrainingFeed(dataset, encoding, batching, config.carry, config.keys.seed)
+            _check_splits(config, dataset, encoding)
+            dataset.warnings += window_warnings(dataset, encoding, batching.window)
+        yield Prepared(dataset, encoding, feed, checksums, architecture, config)
+    finally:
+        if dataset.stream:
+            dataset.stream.close()
+
+
+@contextmanager
+def _telling(dataset: Dataset) -> Iterator[None]:
+    """Give the data's notes and warnings at the end, with those added inside, and before any refusal."""
+    try:
+        yield
+    finally:
         for note in dataset.notes:
             log.info(note)
         for warning in dataset.warnings:
             log.warning(warning)
-        checksums = {name: checksum(split) for name, split in dataset.splits.items()}
-        encoding = config.task.fit(dataset) if encoding is None else _adopt(encoding, dataset, config)
-        architecture = config.architecture(encoding)
-        check_memory(architecture, config.batching, config.optim)
-        feed = TrainingFeed(dataset, encoding, config.batching, config.carry, config.keys.seed)
-        _check_splits(config, dataset, encoding)
-        for warning in window_warnings(dataset, encoding, config.batching.window):
-            log.warning(warning)
-        yield Prepared(dataset, encoding, feed, checksums, architecture)
-    finally:
-        if dataset.stream:
-            dataset.stream.close()
+
+
+def _note_size(architecture: Architecture, dataset: Dataset) -> None:
+    if wanted := architecture.settings.parameters:
+        hidden, count = str(architecture.settings.hidden).replace(" ", ""), architecture.parameters
+        dataset.notes.append(f"model.parameters={wanted} chose model.hidden={hidden}.")
+        if abs(count - wanted) > 0.1 * wanted:
+            dataset.warnings.append(f"No width gives {wanted:,} parameters: the nearest has {count:,}. Ask for more.")
+
+
+def _whole(config: Config, dataset: Dataset, block: str) -> Batching:
+    if type(config.carry) is not Stateful:
+        raise UserError(f"{block} reads each sequence whole, so there is no state to reset. Use carry=stateful.")
+    return config.batching.whole(dataset, block)
 
 
 def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Encoding:
     """Have `dataset` read as an earlier run read its own: stored weights mean nothing under another encoding."""
     own = config.task.fit(dataset)
     encoding.check_inputs(dataset)
-    for name in ("task", "targets", "horizon"):
+    for name in ("task", "targets", "horizon", "predicts"):
         if getattr(own, name) != getattr(encoding, name):
             theirs, ours = getattr(encoding, name), getattr(own, name)
             raise UserError(f"The stored run has the {name} {theirs}, and this one {ours}. They must be the same.")
-    return replace(encoding, last_only=own.last_only)
+    return replace(encoding, last_only=own.last_only, counts=own.counts)
 
 
 def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
@@ -77,7 +106,7 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
     if not config.keys.init_from:
         return None, {}
     if names_a_file(config.keys.init_from):
-        return None, read_layers(config.keys.init_from, config.values["cell"], config.model.layers)
+        return None, read_layers(config.keys.init_from, config.values["cell"], len(config.model.widths))
     saved = Saved.open(config.keys.init_from, config.tracking, config.keys.trust, key="init_from")
     return saved.encoding, saved.weights
 

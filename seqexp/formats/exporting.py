@@ -14,12 +14,18 @@ from seqexp.data.carry import Random, Stateful
 from seqexp.errors import UserError
 from seqexp.formats import ascend, onnx_graph, saved_model, signature, vendor_weights
 from seqexp.formats.output_folder import DESCRIPTION, staged
+from seqexp.nn.heads import Quantiles
 from seqexp.nn.runtime import tf
 from seqexp.runs.saved import RunRequest, Saved
 
 _FORMATS = {"onnx": onnx_graph, "saved_model": saved_model, "ascend": ascend}
 """Each has `FILES`, `write` and `read`."""
 _GRU = "seqexp.nn.cells.GRU"
+_PLAIN = {
+    "cell": ("gru", "lstm", "dynamic_gru_v2"),
+    "block": ("plain",),
+    "head": ("auto", "point", "classes", "labels", "tokens"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +66,31 @@ def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:
             f"format=ascend is for the operator DynamicGRUV2, and the cell of {saved.name} has other equations "
             f"({cell}). Train with cell=dynamic_gru_v2, or use format=saved_model."
         )
+    if request.format != "saved_model" and (part := _beyond_plain_layers(saved)):
+        raise UserError(
+            f"{'ONNX' if request.format == 'onnx' else 'The script for Ascend'} has no nodes for {part}, which "
+            f"{saved.name} has. Use format=saved_model, which takes any model"
+            f"{', with trust=true' * saved.config.names_foreign_code()}."
+        )
     if request.format == "onnx":
-        if cell not in own_targets("cell"):
-            raise UserError(
-                f"ONNX has nodes for the built-in cells alone, and {saved.name} has its own ({cell}). "
-                "Use format=saved_model, which takes any cell, with trust=true."
-            )
         onnx_graph.libraries()
+
+
+def _beyond_plain_layers(saved: Saved) -> str | None:
+    """The first part that is more than an embedding, GRU or LSTM layers of one width, and a linear head."""
+    config = saved.config
+    for group, known in _PLAIN.items():
+        option = own_targets(group).get(target := target_of(config.values[group], group))
+        if option not in known:
+            return f"{group}={option}" if option else f"a {group} of your own ({target})"
+    model = config.architecture(saved.encoding)
+    parts = {
+        "head.quantiles": isinstance(model.head, Quantiles),
+        "data.categories": saved.encoding.categories,
+        "a model.hidden of unequal widths": len(set(config.model.widths)) > 1,
+        "model.tied with a model.embedding of another width": "head/projection" in model.layout,
+    }
+    return next((name for name, found in parts.items() if found), None)
 
 
 def _warnings(saved: Saved, request: Export, cell: str) -> list[str]:
@@ -81,6 +105,8 @@ def _warnings(saved: Saved, request: Export, cell: str) -> list[str]:
             f"The run resets its state within a sequence (carry={saved.config.choices.get('carry')}), and an export "
             "never does. To get the run's results, feed the initial state wherever the run would reset."
         )
+    if not saved.config.architecture(saved.encoding).causal:
+        warnings.append("This model reads backwards too. Give it whole sequences, with no padding, in one call.")
     return warnings
 
 
@@ -88,6 +114,7 @@ def _how_to_use(saved: Saved) -> dict[str, Any]:
     """All that a program needs beside the graph: the vocabulary or scaling, the classes, and the initial state."""
     encoding = {key: value for key, value in saved.encoding.to_json().items() if key != "habits"}
     return encoding | {
+        "head": saved.config.values["head"],
         "carry": saved.config.choices.get("carry"),
         "window": saved.config.batching.window,
         "state": signature.state_names(saved.model),

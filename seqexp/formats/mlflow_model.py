@@ -19,13 +19,13 @@ import yaml
 from seqexp.base.version import __version__
 from seqexp.config.run_config import Config
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
 from seqexp.inference.inputs import table_settings
 from seqexp.inference.predictions import prediction_table
 from seqexp.inference.trained import TrainedModel
+from seqexp.nn.head import Head
 from seqexp.runs.format import BEST, CONFIG, MANIFEST
 from seqexp.runs.saved import Saved
 from seqexp.tracking.run import Run
@@ -38,7 +38,7 @@ TRUST_VARIABLE = "SEQEXP_TRUST"
 """Not MLflow's `model_config`: that is stored in the model, where whoever alters the config could set it too."""
 
 
-def write_model(run: Run, config: Config, encoding: Encoding, others: Iterable[str]) -> None:
+def write_model(run: Run, config: Config, head: Head, others: Iterable[str]) -> None:
     """Make the model from the run's files, and any `others` that it needs. MLflow's `log_model` would take seconds."""
     import mlflow
     from mlflow.models import Model
@@ -48,7 +48,7 @@ def write_model(run: Run, config: Config, encoding: Encoding, others: Iterable[s
     python, needs = platform.python_version(), [f"seqexp=={__version__}", f"mlflow=={mlflow.__version__}"]
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": needs}]}
-    requests = _requests(encoding, config)
+    requests = _requests(head.encoding, config, head)
     model = Model(artifact_path=FOLDER, run_id=run.id, signature=_signature(requests))
     mlflow.pyfunc.add_to_model(model, __name__, data=DATA, conda_env="conda.yaml", python_env="python_env.yaml")
     files = {
@@ -65,7 +65,8 @@ def write_model(run: Run, config: Config, encoding: Encoding, others: Iterable[s
 class _RowRequests:
     """A row for each step. MLflow matches columns by name, so one that was given by its place gets a name."""
 
-    def __init__(self, encoding: Any, config: Config) -> None:
+    def __init__(self, encoding: Any, config: Config, head: Head) -> None:
+        self.answer = prediction_table(encoding, head)
         table = table_settings(config) or Table()
         ids: Any
         times: Any
@@ -76,7 +77,7 @@ class _RowRequests:
     def columns(self) -> tuple[dict[str, str], dict[str, str]]:
         # MLflow's AnyType would suit ids and times better, but with it the server refuses CSV.
         optional = dict.fromkeys([*self.table.listed("id"), *self.table.listed("time")], "string")
-        optional |= dict.fromkeys(self.encoding.targets, prediction_table(self.encoding).columns()[1]["actual"])
+        optional |= dict.fromkeys(self.encoding.targets, self.answer.truth_type)
         required = dict.fromkeys(self.encoding.features, "double") | dict.fromkeys(self.encoding.categories, "string")
         return required, optional
 
@@ -111,7 +112,7 @@ class _TextRequests(_RowRequests):
         return inputs.read(frame["text"])
 
 
-_requests = singledispatch(lambda encoding, config: _RowRequests(encoding, config))
+_requests = singledispatch(lambda encoding, config, head: _RowRequests(encoding, config, head))
 _requests.register(TextEncoding, _TextRequests)
 
 
@@ -119,7 +120,7 @@ class Served:
     """What MLflow's server calls."""
 
     def __init__(self, model: TrainedModel) -> None:
-        self.model, self.requests = model, _requests(model.encoding, model.saved.config)
+        self.model, self.requests = model, _requests(model.encoding, model.saved.config, model.scorer.model.head)
 
     def predict(self, frame: DataFrame, params: dict[str, Any] | None = None) -> DataFrame:
         """Answer a request with the table of `predict`."""
@@ -147,7 +148,7 @@ def _load_pyfunc(path: str) -> Served:
 
 
 def _answers(requests: _RowRequests) -> tuple[dict[str, str], dict[str, str]]:
-    always, sometimes = prediction_table(requests.encoding).columns()
+    always, sometimes = requests.answer.columns()
     return {"id": "string", "position": "long"} | always, (
         {"time": "string"} if requests.table.time else {}
     ) | sometimes

@@ -95,7 +95,7 @@ class _GraphPass(Pass):
 
     def scan(self, name: str, inputs_TBF: str) -> str:
         cell, weights, _ = self.recurrences[name]
-        kind, attributes, own = _as_node(cell, {key: weights[key].numpy() for key in cell.weights(1)})
+        kind, attributes, own = _as_node(cell, {key: weight.numpy() for key, weight in weights.items()})
         biases = np.concatenate([own["bias_input"], own["bias_hidden"]])
         given = {f"{name}/W": own["weight_input"].T, f"{name}/R": own["weight_hidden"].T, f"{name}/B": biases}
         self.constants |= {key: value[None] for key, value in given.items()}

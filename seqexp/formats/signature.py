@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     inputs: np.ndarray
     """[T,B] token ids, or [T,B,F] standardised features."""
     state: np.ndarray
-    """[S,B,H]: each layer's parts of the state, in turn."""
+    """[S,B,H]: each layer's parts of the state, in turn. One that is narrower than the widest ends in zeros."""
 
 
 def state_names(model: Model) -> list[str]:
@@ -35,7 +35,12 @@ def state_names(model: Model) -> list[str]:
 
 def initial_state(model: Model, lanes: int) -> np.ndarray:
     """[S,B,H]: what a reset gives."""
-    return np.stack(list(model.initial_state(lanes).values()))
+    return _stacked(list(model.initial_state(lanes).values())).numpy()
+
+
+def _stacked(parts: list[Tensor]) -> Tensor:
+    widest = max(part.shape[1] for part in parts)
+    return tf.stack([tf.pad(part, [[0, 0], [0, widest - part.shape[1]]]) for part in parts])
 
 
 def forward(
@@ -43,11 +48,11 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     """The trained model, with no resets and with its state in one tensor."""
     valid_TB = tf.fill(tf.shape(inputs)[:2], True) if valid_TB is None else tf.convert_to_tensor(valid_TB)
-    names = state_names(model)
-    state = dict(zip(names, tf.unstack(state_SBH), strict=True))
+    widths = {name: part.shape[1] for name, part in model.initial_state(1).items()}
+    state = {name: part[:, :width] for (name, width), part in zip(widths.items(), tf.unstack(state_SBH), strict=True)}
     steps = Steps(tf.convert_to_tensor(inputs), valid_TB, tf.zeros_like(valid_TB))
     unrolled = model.unroll(model.begin(Pass, steps, state, multiply=multiply))
-    return model.outputs(unrolled), tf.stack([unrolled.state[name] for name in names])
+    return model.outputs(unrolled), _stacked([unrolled.state[name] for name in widths])
 
 
 def sample(model: Model, steps: int, lanes: int) -> Sample:

@@ -15,6 +15,7 @@ from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
 from seqexp.data.window import Window
 from seqexp.nn.model import Model, Unrolled
+from seqexp.nn.passes import BACKWARD
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.scoring import Scorer
 
@@ -113,10 +114,12 @@ class Pooled:
         """Count in one window."""
         window = seen.window
         lanes, steps = np.nonzero(seen.own.T)  # lane by lane, so that a sequence's steps lie together
-        owners, ends = window.sequence[steps, lanes], window.end[steps, lanes]
+        owners = window.sequence[steps, lanes]
         heads = np.flatnonzero(np.diff(owners, prepend=-1))
         for name, gate_TBH in seen.gates.items():
             rows_NH = gate_TBH[steps, lanes]
+            # A backward cell ends at the first step. Its sequences are whole in one window.
+            ends = heads if name.partition("/")[0].endswith(BACKWARD) else window.end[steps, lanes]
             self._last[name][owners[ends]] = rows_NH[ends]
             self._sums[name][owners[heads]] += np.add.reduceat(rows_NH, heads)
 

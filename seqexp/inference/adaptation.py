@@ -17,10 +17,10 @@ from seqexp.data.batching import lockstep
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
+from seqexp.nn.heads.tokens import perplexity
 from seqexp.nn.model import Model
 from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
-from seqexp.nn.token_head import perplexity
 from seqexp.training.optim import SGD
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep

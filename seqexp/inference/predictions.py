@@ -5,15 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import singledispatch
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding, plain_label
-from seqexp.data.encoding_kinds import ClassEncoding, TextEncoding
+from seqexp.data.encoding_kinds import ClassEncoding, LabelEncoding, TextEncoding
 from seqexp.data.feed import Batch
 from seqexp.inference.activations import collect
+from seqexp.nn.head import Head
 from seqexp.nn.model import Unrolled
 from seqexp.nn.runtime import tf
 from seqexp.training.scoring import Scorer
@@ -35,8 +36,11 @@ def outputs_of(scorer: Scorer, sequences: list[Sequence], tail: int | None = Non
 class PredictionTable(ABC):
     """Lays a model's predictions out as rows."""
 
-    def __init__(self, encoding: Any) -> None:
-        self.encoding = encoding
+    truth_type: ClassVar[str] = "string"
+    """MLflow's type for a target in a request."""
+
+    def __init__(self, encoding: Any, head: Head) -> None:
+        self.encoding, self.head = encoding, head
 
     @abstractmethod
     def columns(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -60,15 +64,19 @@ class PredictionTable(ABC):
 class NumberTable(PredictionTable):
     """A row for each step, lead and column."""
 
+    truth_type = "double"
+
     def columns(self) -> tuple[dict[str, str], dict[str, str]]:
         lead = {"lead": "long"} if self.encoding.horizon else {}
-        return {"target": "string", **lead, "prediction": "double"}, {"actual": "double", "score": "double"}
+        others = dict.fromkeys(self.head.columns(np.zeros((0, self.head.width), np.float32)), "double")
+        return {"target": "string", **lead, "prediction": "double", **others}, {"actual": "double", "score": "double"}
 
     def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
         known = self.encoding.target_features is not None or any(one.labels is not None for one in sequences)
         usual_LK = usual() if known else None
         for sequence, steps, outputs in self._stretches(scorer, sequences):
-            yield number_rows(sequence, steps, scorer.model.head.predict(outputs), self.encoding, usual_LK)
+            others = {name: self.encoding.decode(values) for name, values in self.head.columns(outputs).items()}
+            yield number_rows(sequence, steps, self.head.predict(outputs), self.encoding, usual_LK, others)
 
 
 class ClassTable(PredictionTable):
@@ -81,13 +89,37 @@ class ClassTable(PredictionTable):
     def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
         classes, known = self.encoding.classes, any(one.labels is not None for one in sequences)
         for sequence, steps, outputs in self._stretches(scorer, sequences):
-            chances_TK = scorer.model.head.predict(outputs)
+            chances_TK = self.head.predict(outputs)
             rows = _places(sequence, steps) | {"label": np.array(classes, object)[chances_TK.argmax(axis=1)]}
             rows |= {f"probability_{name}": column for name, column in zip(classes, chances_TK.T, strict=True)}
             if known:
                 labels = np.full((1, 1), None) if sequence.labels is None else sequence.labels
-                rows["actual"] = np.array(list(map(plain_label, labels[np.minimum(steps, len(labels) - 1), 0])), object)
+                rows["actual"] = np.array(
+                    list(map(plain_label, self.encoding.named(labels[np.minimum(steps, len(labels) - 1)]))), object
+                )
             yield rows
+
+
+class LabelTable(PredictionTable):
+    """A row for each step, with columns for each target: 1 or 0, and the probability of 1."""
+
+    def columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        kinds, names = {"label": "long", "probability": "float"}.items(), self.encoding.targets
+        always = {f"{column}_{name}": kind for column, kind in kinds for name in names}
+        return always, {f"actual_{name}": "float" for name in names}
+
+    def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
+        known, names = any(one.labels is not None for one in sequences), self.encoding.targets
+        for sequence, steps, outputs in self._stretches(scorer, sequences):
+            parts = {"label": (outputs > 0).astype(np.int64), "probability": self.head.predict(outputs)}
+            if known:
+                labels = sequence.labels
+                at_steps = None if labels is None else labels[np.minimum(steps, len(labels) - 1)]
+                parts["actual"] = np.broadcast_to(
+                    self.encoding.truth(at_steps, f"Sequence {sequence.id}"), outputs.shape
+                )
+            found = {f"{part}_{name}": rows[:, at] for part, rows in parts.items() for at, name in enumerate(names)}
+            yield _places(sequence, steps) | found
 
 
 class TokenTable(PredictionTable):
@@ -107,12 +139,13 @@ class TokenTable(PredictionTable):
 
 
 @singledispatch
-def prediction_table(encoding: Encoding) -> PredictionTable:
+def prediction_table(encoding: Encoding, head: Head) -> PredictionTable:
     """The layout for a run with this encoding."""
-    return NumberTable(encoding)
+    return NumberTable(encoding, head)
 
 
 prediction_table.register(ClassEncoding, ClassTable)
+prediction_table.register(LabelEncoding, LabelTable)
 prediction_table.register(TextEncoding, TokenTable)
 
 
@@ -134,7 +167,12 @@ def tables(pieces: Iterable[Columns]) -> Iterator[DataFrame]:
 
 
 def number_rows(
-    sequence: Sequence, steps: np.ndarray, predicted: np.ndarray, encoding: Encoding, usual_LK: np.ndarray | None
+    sequence: Sequence,
+    steps: np.ndarray,
+    predicted: np.ndarray,
+    encoding: Encoding,
+    usual_LK: np.ndarray | None,
+    others: Columns | None = None,
 ) -> Columns:
     """A row for each step, lead and column. With `usual_LK`, also the truth and the score."""
     predicted_TLK = predicted.reshape(len(steps), -1, len(encoding.targets))
@@ -142,7 +180,7 @@ def number_rows(
     rows = _places(sequence, steps[step]) | {"target": np.array(encoding.targets, object)[column]}
     if encoding.horizon:
         rows["lead"] = lead + 1
-    rows["prediction"] = predicted_TLK.reshape(-1)
+    rows |= {name: values.reshape(-1) for name, values in {"prediction": predicted, **(others or {})}.items()}
     if usual_LK is not None:
         rows["actual"] = _actual(sequence, steps[step] + rows.get("lead", 0), column, encoding)
         rows["score"] = np.abs(rows["prediction"] - rows["actual"]) / usual_LK[lead, column]

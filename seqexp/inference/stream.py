@@ -60,6 +60,10 @@ class Stream:
     """Feeds one sequence to a model in chunks, as they come. `TrainedModel.stream` makes one."""
 
     def __init__(self, scorer: Scorer, inputs: NewData, state: Mapping[str, Any] | None = None) -> None:
+        if not (architecture := scorer.model.architecture).causal:
+            raise UserError(
+                f"{architecture.block_name} needs a sequence's later steps, so it has no stream. Use predict."
+            )
         self._lanes, self._inputs, self._head = Lanes(scorer, 1), inputs, scorer.model.head
         self._digest = 0
         for _, weight in sorted(scorer.model.get_weights().items()):

@@ -96,7 +96,8 @@ class TrainedModel:
     def tables(self, sequences: list[Sequence]) -> Iterator[DataFrame]:
         """The table of predictions for sequences that are read already, in parts."""
         filled = [sequence for sequence in sequences if len(sequence)]
-        return tables(prediction_table(self.encoding).pieces(self.scorer, filled, lambda: self._usual_errors))
+        table = prediction_table(self.encoding, self.scorer.model.head)
+        return tables(table.pieces(self.scorer, filled, lambda: self._usual_errors))
 
     def table(self, sequences: list[Sequence]) -> DataFrame:
         """As `tables`, but whole."""

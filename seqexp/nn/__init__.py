@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from seqexp.nn.block import Block, Layer
+from seqexp.nn.block import Block, Layer, dense
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
 from seqexp.nn.head import Head
 
 if TYPE_CHECKING:
     from seqexp.nn.dynamic_gru_v2 import DynamicGRUV2
 
-__all__ = ["Block", "Cell", "DynamicGRUV2", "Head", "Layer", "Product", "State", "Step", "Weight"]
+__all__ = ["Block", "Cell", "DynamicGRUV2", "Head", "Layer", "Product", "State", "Step", "Weight", "dense"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,62 +3,97 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from seqexp.data.encoding import Encoding
-from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEncoding, TextEncoding
 from seqexp.errors import UserError
-from seqexp.nn.block import Plain
+from seqexp.nn.block import Block
+from seqexp.nn.blocks import Plain
 from seqexp.nn.cell import Cell, Weight
 from seqexp.nn.head import Head
-from seqexp.nn.heads import Classes, Point
-from seqexp.nn.inputs import Inputs, NumberInputs, TokenInputs
+from seqexp.nn.heads import Auto
+from seqexp.nn.inputs import inputs_for
+from seqexp.nn.passes import BACKWARD
 from seqexp.nn.settings import ModelSettings
-from seqexp.nn.token_head import Tokens
-
-ENDS: dict[type[Encoding], tuple[type[Inputs], type[Head]]] = {
-    TextEncoding: (TokenInputs, Tokens),
-    ClassEncoding: (NumberInputs, Classes),
-    NumberEncoding: (NumberInputs, Point),
-    ForecastEncoding: (NumberInputs, Point),
-}
-"""The first and the last part of the model, for each kind of task."""
 
 
+@dataclass
 class Architecture:
-    """Inputs, blocks and a head. `cell` makes a cell of a given size."""
+    """Inputs, blocks and a head, for data of this `encoding`. A `make_` function takes what its part is given."""
 
-    def __init__(
-        self, settings: ModelSettings, cell: Callable[[int], Cell], encoding: Encoding, learned_initial: bool = False
-    ) -> None:
-        inputs, head = ENDS[type(encoding)]
-        self.settings, self.encoding, self.inputs = settings, encoding, inputs(encoding, settings)
-        self.learned_initial = learned_initial
-        self.layout = self.inputs.weights()
+    settings: ModelSettings
+    make_cell: Callable[[int], Cell]
+    encoding: Encoding
+    learned_initial: bool = False
+    make_block: Callable[..., Block] = Plain
+    make_head: Callable[..., Head] = Auto
+
+    def __post_init__(self) -> None:
+        settings, encoding, sizes = self.settings, self.encoding, self.settings.widths
+        self.inputs = inputs_for(encoding, settings)
+        self.layout: dict[str, Weight] = {}
         """Every weight, by name."""
-        self.blocks, self.cells, width = {}, {}, self.inputs.width
-        for name in (f"layer{layer}" for layer in range(settings.layers)):
-            self.blocks[name], self.cells[name] = Plain(inputs=width, size=settings.hidden), cell(settings.hidden)
-            self._declare(name, _cell_weights(self.cells[name], width, learned_initial) | self.blocks[name].weights())
-            width = self.blocks[name].outputs
-        self.head = head(inputs=width, encoding=encoding, settings=settings)
-        self._declare("head", self.head.layout())
+        self.blocks: dict[str, Block] = {}
+        self.cells: dict[str, Cell] = {}
+        """By the name of its layer, and a backward one as in `layer0_backward`."""
+        self._declare("", self.inputs.weights(), width := self.inputs.width)
+        for layer, size in enumerate(sizes):
+            name, summarises = f"layer{layer}", encoding.last_only and layer == len(sizes) - 1
+            block = self.blocks[name] = self.make_block(inputs=width, size=size, summarises=summarises)
+            for own in [name] if block.causal else [name, name + BACKWARD]:
+                self.cells[own] = self.make_cell(size)
+                self._declare(f"{own}/", self._cell_weights(self.cells[own], block.cell_inputs), size)
+            self._declare(f"{name}/", block.weights(), size)
+            width = block.outputs
+        self.head = self.make_head(inputs=width, encoding=encoding, settings=settings).settled()
+        self._declare("head/", self.head.layout(), width)
+        self.causal = all(block.causal for block in self.blocks.values())
+        if not self.causal and encoding.reads_its_targets:
+            raise UserError(
+                f"{self.block_name} reads the later steps, which are the very targets of task={encoding.task}. "
+                "Use block=plain or block=residual."
+            )
 
     @property
     def parameters(self) -> int:
         """The count of its weights."""
         return sum(math.prod(weight.shape) for weight in self.layout.values())
 
-    def _declare(self, owner: str, weights: dict[str, Weight]) -> None:
-        self.layout |= {f"{owner}/{name}": weight for name, weight in weights.items()}
+    @property
+    def block_name(self) -> str:
+        """The block as a message names it."""
+        return f"block={type(self.blocks['layer0']).__name__.lower()}"
 
+    def nearest(self, parameters: int) -> Architecture:
+        """This, with the widths that come nearest to so many weights. Unequal ones keep their proportions."""
+        hidden = self.settings.hidden
 
-def _cell_weights(cell: Cell, inputs: int, learned_initial: bool) -> dict[str, Weight]:
-    own = cell.weights(inputs)
-    if not own.keys() >= {"weight_input", "bias_input"}:
-        raise UserError(f"{type(cell).__name__}.weights must declare weight_input and bias_input.")
-    return own | {
-        f"initial_{name}": Weight((cell.size,), np.zeros_like) for name in cell.state_names if learned_initial
-    }
+        def scaled(first: int) -> Architecture:
+            widths = first if isinstance(hidden, int) else [max(round(one * first / hidden[0]), 1) for one in hidden]
+            return replace(self, settings=replace(self.settings, hidden=widths))
+
+        most = 1
+        while most < parameters and scaled(most).parameters < parameters:
+            most *= 2
+        above = bisect_left(range(most), parameters, lo=1, key=lambda first: scaled(first).parameters)
+        best = min(self, scaled(max(above - 1, 1)), scaled(above), key=lambda one: abs(one.parameters - parameters))
+        return self if best is self else best.nearest(parameters)  # so that a stored run's widths give themselves
+
+    def _declare(self, prefix: str, weights: dict[str, Weight], width: int) -> None:
+        for name, weight in weights.items():
+            if prefix + name in self.layout:
+                raise UserError(f"The block and its cell both declare a weight {name}. Rename one.")
+            self.layout[prefix + name] = weight._replace(scale=weight.scale or self.settings.init_scale or width**-0.5)
+
+    def _cell_weights(self, cell: Cell, inputs: int) -> dict[str, Weight]:
+        name, own = type(cell).__name__, cell.weights(inputs)
+        if type(cell).project is Cell.project and not own.keys() >= {"weight_input", "bias_input"}:
+            raise UserError(f"{name}.weights must declare weight_input and bias_input, unless it has its own project.")
+        if self.settings.recurrent_dropout and cell.recurrent_matrices == ():
+            raise UserError(f"The cell {name} has no recurrent matrix to drop from. Set model.recurrent_dropout=0.")
+        learned = cell.state_names if self.learned_initial else ()
+        return own | {f"initial_{part}": Weight((cell.size,), np.zeros_like) for part in learned}

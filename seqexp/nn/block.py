@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from seqexp.nn.cell import Weight
-from seqexp.nn.passes import Pass
+from seqexp.nn.passes import BACKWARD, Pass
 from seqexp.nn.runtime import Tensor
 
 
@@ -17,26 +17,60 @@ class Layer(NamedTuple):
     run: Pass
     name: str
 
-    def scan(self, inputs_TBF: Tensor) -> Tensor:
-        """Run the cell over the window, from its carried state and with its masks and resets. Returns [T,B,H]."""
-        return self.run.scan(self.name, inputs_TBF)
+    def scan(self, inputs_TBF: Tensor, backward: bool = False) -> Tensor:
+        """Run the cell over the window, from its carried state and with its masks and resets. Call it once.
+
+        Args:
+            inputs_TBF: `cell_inputs` numbers at each step.
+            backward: Run the second cell of a block that is not `causal`, from each sequence's last real step.
+
+        Returns:
+            [T,B,H]. What stands on padding means nothing.
+        """
+        return self.run.scan(self.name + BACKWARD * backward, inputs_TBF)
+
+    def weight(self, name: str) -> Tensor:
+        """Read one of the weights that the block declared."""
+        return self.run.weights[f"{self.name}/{name}"]
+
+    def dense(self, name: str, values_TBN: Tensor) -> Tensor:
+        """Apply the linear map that `dense(name, N, M)` declared. Returns [T,B,M]."""
+        return self.run.multiplied(values_TBN, self.weight(f"{name}_weight")) + self.weight(f"{name}_bias")
 
     def drop(self, values_TBN: Tensor) -> Tensor:
         """Apply `model.dropout`, in training alone."""
         return self.run.drop(values_TBN)
 
 
+def dense(name: str, inputs: int, outputs: int) -> dict[str, Weight]:
+    """Declare the matrix and the bias of a linear map, for `Layer.dense`. They start within ±1/√inputs."""
+    bound = inputs**-0.5
+    return {f"{name}_weight": Weight((inputs, outputs), scale=bound), f"{name}_bias": Weight((outputs,), scale=bound)}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Block(ABC):
-    """One layer around a cell. Further dataclass fields become config keys.
+    """One layer around a cell. Subclass it for a layer of your own, and choose that with `block=`.
+
+    Further dataclass fields become config keys. All that it does beside `Layer.scan` must treat each step alone.
 
     Args:
         inputs: The numbers that it reads at each step, F.
         size: The units of its cell, H.
+        summarises: It is the last block, and only a sequence's last step is scored.
     """
 
     inputs: int
     size: int
+    summarises: bool = False
+
+    causal: ClassVar[bool] = True
+    """If not, it has a second cell that reads backwards, and a window holds whole sequences from its first step."""
+
+    @property
+    def cell_inputs(self) -> int:
+        """The numbers that its cell reads at each step."""
+        return self.inputs
 
     @property
     def outputs(self) -> int:
@@ -49,11 +83,12 @@ class Block(ABC):
 
     @abstractmethod
     def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
-        """Turn a window's inputs into [T,B,outputs]."""
+        """Compute the layer for a window.
 
+        Args:
+            inputs_TBF: T steps of B lanes.
+            layer: Runs the cell, and holds the weights.
 
-class Plain(Block):
-    """The cell alone."""
-
-    def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
-        return layer.drop(layer.scan(inputs_TBF))
+        Returns:
+            [T,B,outputs].
+        """

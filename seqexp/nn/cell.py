@@ -30,14 +30,27 @@ class Weight(NamedTuple):
     Args:
         shape: Its shape. Weight decay leaves alone what has one axis.
         start: Turns the recipe's uniform draw into the first value, as `np.ones_like` does for a gain.
+        scale: The bound of that draw, in place of `model.init_scale`.
     """
 
     shape: tuple[int, ...]
     start: Callable[[np.ndarray], np.ndarray] | None = None
+    scale: float | None = None
 
-    def draw(self, rng: np.random.Generator, scale: float) -> np.ndarray:
-        """The first value, from a uniform draw within ±`scale`."""
-        drawn = rng.uniform(-scale, scale, self.shape)
+    @classmethod
+    def normal(cls, shape: tuple[int, ...], start: Callable[[np.ndarray], np.ndarray]) -> Weight:
+        """Declare a weight whose `start` is given a standard normal draw."""
+
+        def from_uniform(drawn: np.ndarray) -> np.ndarray:
+            from scipy.special import erfinv
+
+            return start(2**0.5 * erfinv(drawn))
+
+        return cls(shape, from_uniform, 1.0)
+
+    def draw(self, rng: np.random.Generator, scale: float = 1.0) -> np.ndarray:
+        """The first value, from a uniform draw within ± its own scale, or else `scale`."""
+        drawn = rng.uniform(-(self.scale or scale), self.scale or scale, self.shape)
         return np.asarray(drawn if self.start is None else self.start(drawn), np.float32)
 
 
@@ -75,6 +88,8 @@ class Cell(ABC):
     """What is logged and analysed beside the state."""
     keep_gate: ClassVar[str | None] = None
     """The gate that is the share of the state kept at each step, if there is one."""
+    recurrent_matrices: ClassVar[tuple[str, ...] | None] = None
+    """What `model.recurrent_dropout` drops from. By default, every matrix of a product in `step`."""
 
     @abstractmethod
     def weights(self, inputs: int) -> dict[str, Weight]:
@@ -84,8 +99,20 @@ class Cell(ABC):
             inputs: The numbers that the cell reads at each step, F.
 
         Returns:
-            Among them `weight_input` [F,G] and `bias_input` [G], which project the input for a whole window at once.
+            Among them `weight_input` [F,G] and `bias_input` [G], unless the cell has its own `project`.
         """
+
+    def project(self, inputs_NF: Tensor, product: Product) -> Tensor:
+        """Do the part of a step that needs no state, for all N steps of a window at once.
+
+        Args:
+            inputs_NF: A row for each step of each lane. Treat each alone.
+            product: As in `step`.
+
+        Returns:
+            [N,G], whose rows `step` gets.
+        """
+        return product("weight_input", inputs_NF, "bias_input")
 
     @abstractmethod
     def step(self, projected_BG: Tensor, state: State, product: Product) -> Step:

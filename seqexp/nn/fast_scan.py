@@ -9,6 +9,7 @@ by XLA: the large products are quicker outside, with oneDNN.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from seqexp.nn.cell import Cell, Product, State
@@ -62,14 +63,25 @@ class _Replayer(Product):
         return replay(left, next(self.results))
 
 
+class _Projector(Product):
+    """Makes a whole window's products, in the precision of training."""
+
+    def __init__(self, weights: Mapping[str, Tensor], precision: str) -> None:
+        super().__init__(weights, partial(matmul, precision=precision))
+
+    def __call__(self, name: str, left: Tensor, bias: str | None = None) -> Tensor:
+        result = super().__call__(name, left)
+        return tf.nn.bias_add(result, self.weights[bias]) if bias else result  # this one fuses with the product
+
+
 class FastScan:
     """Like `scan` on every real step, but without gates and for a fixed T. Outputs on padding mean nothing."""
 
     def __init__(self, cell: Cell, learned_initial: bool, precision: str = "float32") -> None:
         self.cell, self.learned_initial, self.precision = cell, learned_initial, precision
-        shapes = {name: weight.shape for name, weight in cell.weights(1).items()}
-        seen = _Recorder({name: tf.zeros(shape) for name, shape in shapes.items()})
-        cell.step(tf.zeros((1, *shapes["bias_input"])), (tf.zeros((1, cell.size)),) * len(cell.state_names), seen)
+        seen = _Recorder({name: tf.zeros(weight.shape) for name, weight in cell.weights(1).items()})
+        projected = cell.project(tf.zeros((1, 1)), Product(seen.weights))
+        cell.step(projected, (tf.zeros((1, cell.size)),) * len(cell.state_names), seen)
         self.calls, self.others = seen.calls, sorted(seen.others)
         self.matrices = sorted({call.matrix for call in self.calls})
         self.names = sorted({name for call in self.calls for name in call if name} | seen.others)
@@ -93,8 +105,7 @@ class FastScan:
             *(tf.split(part, groups) for part in state),
             strict=True,
         ):
-            product = matmul(flat(inputs), weights["weight_input"], self.precision)
-            projected = like_window(tf.nn.bias_add(product, weights["bias_input"]), inputs)
+            projected = like_window(self.cell.project(flat(inputs), _Projector(weights, self.precision)), inputs)
             output, last = self._scan(weights, projected, tuple(own), initial, valid, resets)
             outputs.append(output)
             lasts.append(last)

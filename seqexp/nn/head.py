@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from seqexp.data.encoding import Encoding
+from seqexp.errors import UserError
 from seqexp.nn.cell import Weight
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat, like_window
@@ -23,7 +24,9 @@ Metrics = dict[str, float]
 
 @dataclass(frozen=True, kw_only=True)
 class Head(ABC):
-    """Owns the output's width, the loss, the metrics and the predictions. Further fields become config keys.
+    """Owns the output's width, the loss, the metrics and the predictions. Subclass it, and choose that with `head=`.
+
+    Further dataclass fields become config keys.
 
     Args:
         inputs: The numbers that the last block gives at each step, H.
@@ -35,10 +38,21 @@ class Head(ABC):
     encoding: Encoding
     settings: ModelSettings
 
+    predicts: ClassVar[Literal["numbers", "classes", "labels", "tokens"]] = "numbers"
+    """The kind of target that it is for."""
     headline: ClassVar[str] = "loss"
-    """The metric that chooses the best weights."""
+    """The metric that chooses the best weights, unless `trainer.objective` names another."""
     higher_is_better: ClassVar[tuple[str, ...]] = ()
     """Of all other metrics, lower is better."""
+
+    def settled(self) -> Head:
+        """The head to use: by default this one. Raise a UserError here if it does not suit the task."""
+        if self.predicts != self.encoding.predicts:
+            raise UserError(
+                f"head={type(self).__name__.lower()} predicts {self.predicts}, and this task ({self.encoding.task}) "
+                f"has {self.encoding.predicts} for targets. Use head=auto, or choose another task."
+            )
+        return self
 
     @property
     def width(self) -> int:
@@ -49,13 +63,9 @@ class Head(ABC):
         """Declare its weights, by name."""
         return {"weight": Weight((self.width, self.inputs)), "bias": Weight((self.width,))}
 
-    def matrix(self, weights: Mapping[str, Tensor]) -> Tensor:
-        """The [K,H] matrix of its linear map."""
-        return weights["weight"]
-
     def outputs(self, hidden_TBH: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
-        """Turn the last block's outputs into [T,B,K] logits, or standardised numbers."""
-        outputs_NK = tf.matmul(flat(hidden_TBH), self.matrix(weights), transpose_b=True) + weights["bias"]
+        """Turn the last block's outputs into [T,B,K] logits or standardised numbers, with the weights of `layout`."""
+        outputs_NK = tf.matmul(flat(hidden_TBH), weights["weight"], transpose_b=True) + weights["bias"]
         return like_window(outputs_NK, hidden_TBH)
 
     @abstractmethod
@@ -64,7 +74,7 @@ class Head(ABC):
 
         Args:
             outputs_TBK: What `outputs` gave.
-            targets: [T,B] class or token ids, or [T,B,targets] standardised numbers with NaN for a missing one.
+            targets: [T,B] class or token ids, or [T,B,targets] standardised numbers or 0 and 1, NaN where missing.
             scored_TB: The steps that count. Select them with `tf.where`: a product with 0 lets NaN through.
         """
 
@@ -82,6 +92,10 @@ class Head(ABC):
     def point(self, outputs: np.ndarray) -> np.ndarray:
         """The best guess in [...,K] outputs: a standardised number for each target, or a score for each class."""
         return outputs
+
+    def columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        """Further columns of a table of predicted numbers, by name. Each is standardised and shaped as `point` is."""
+        return {}
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         """Turn outputs into what a user gets: numbers in the data's units, or probabilities."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.block import Layer
+from seqexp.nn.cell import Cell
 from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps
 from seqexp.nn.runtime import Tensor, start_quietly, tf
 
@@ -30,17 +31,11 @@ class Model:
 
     def __init__(self, architecture: Architecture, seed: int = 0) -> None:
         start_quietly()
-        self.architecture, self.encoding, settings = architecture, architecture.encoding, architecture.settings
+        self.architecture, self.encoding, rng = architecture, architecture.encoding, np.random.default_rng(seed)
         self.inputs, self.cells, self.head = architecture.inputs, architecture.cells, architecture.head
-        rng, scale = np.random.default_rng(seed), settings.init_scale or settings.hidden**-0.5
-        self.weights = {name: tf.Variable(one.draw(rng, scale), name=name) for name, one in architecture.layout.items()}
+        self.weights = {name: tf.Variable(one.draw(rng), name=name) for name, one in architecture.layout.items()}
         self.head_weights = {name.removeprefix("head/"): weight for name, weight in self.weights.items()}
-        self.recurrences = {
-            name: Recurrence(
-                cell, self._named(f"{name}/"), self._named(f"{name}/initial_") if architecture.learned_initial else {}
-            )
-            for name, cell in self.cells.items()
-        }
+        self.recurrences = {name: self._recurrence(name, cell) for name, cell in self.cells.items()}
 
     def begin(self, kind: type[AnyPass], steps: Steps, state: ModelState, **options: Any) -> AnyPass:
         """A pass of this `kind` over one window, for `unroll`."""
@@ -78,5 +73,7 @@ class Model:
         """The state that `arrays` hold, among other things."""
         return {name: tf.constant(arrays[name], tf.float32) for name in self.initial_state(1)}
 
-    def _named(self, prefix: str) -> dict[str, Tensor]:
-        return {name.removeprefix(prefix): one for name, one in self.weights.items() if name.startswith(prefix)}
+    def _recurrence(self, name: str, cell: Cell) -> Recurrence:
+        learned = cell.state_names if self.architecture.learned_initial else ()
+        weights = {own: self.weights[f"{name}/{own}"] for own in cell.weights(1)}
+        return Recurrence(cell, weights, {part: self.weights[f"{name}/initial_{part}"] for part in learned})

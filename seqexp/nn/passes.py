@@ -11,9 +11,11 @@ from seqexp.nn.cell import Cell, Product, State, shared
 from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.products import Multiply, flat, like_window, matmul
 from seqexp.nn.runtime import Tensor, tf
-from seqexp.nn.scan import compiled_scan, scan
+from seqexp.nn.scan import Scanned, compiled_scan, scan
 from seqexp.nn.settings import ModelSettings
 
+BACKWARD = "_backward"
+"""Ends the name of a recurrence that reads each sequence from its last step."""
 _DRAWS = 1 << 16
 
 ModelState = dict[str, Tensor]
@@ -27,6 +29,12 @@ class Steps(NamedTuple):
     """[T,B] token ids, or [T,B,F] standardised numbers."""
     valid: Tensor
     resets: Tensor
+
+    def reversed(self) -> Steps:
+        """The masks of the window read backwards, with a reset at each sequence's last step."""
+        valid, resets = tf.reverse(self.valid, [0]), tf.reverse(self.resets, [0])
+        after_gap = tf.concat([tf.ones_like(valid[:1]), ~valid[:-1] | resets[:-1]], 0)
+        return self._replace(valid=valid, resets=valid & after_gap)
 
 
 class Recurrence(NamedTuple):
@@ -56,6 +64,8 @@ class Pass:
     multiply: Multiply = matmul
     compiled: bool = False
     gates: dict[str, Tensor] = field(default_factory=dict)
+    latest: Tensor = None
+    """The outputs of the last scan."""
 
     def masked(self, inputs: Tensor) -> Tensor:
         """[T,B] ids or [T,B,F] numbers, with zeros for whatever stood on padding."""
@@ -70,22 +80,28 @@ class Pass:
         """Dropout, which only training has."""
         return values_TBN
 
+    def multiplied(self, values_TBN: Tensor, matrix_NM: Tensor) -> Tensor:
+        """Each step's product with a matrix."""
+        return like_window(self.multiply(flat(values_TBN), matrix_NM), values_TBN)
+
     def scan(self, name: str, inputs_TBF: Tensor) -> Tensor:
         """Run the recurrence `name` over the window. Returns its [T,B,H] outputs."""
-        own = self.recurrences[name]
+        own, backward = self.recurrences[name], name.endswith(BACKWARD)
+        turned: Any = partial(tf.reverse, axis=[0]) if backward else lambda values: values
         keys = [f"{name}/{part}" for part in own.cell.state_names]
-        outputs_TBH, last = self._scan(name, own, inputs_TBF, tuple(self.state[key] for key in keys))
+        steps = self.steps.reversed() if backward else self.steps
+        outputs_TBH, last, gates = self._scan(own, turned(inputs_TBF), tuple(self.state[key] for key in keys), steps)
         self.state = self.state | dict(zip(keys, last, strict=True))
-        return outputs_TBH
+        self.gates |= {f"{name}/{gate}": turned(values) for gate, values in gates.items()}
+        self.latest = turned(outputs_TBH)
+        return self.latest
 
-    def _scan(self, name: str, own: Recurrence, inputs_TBF: Tensor, state: State) -> tuple[Tensor, State]:
-        cell, multiply, steps = own.cell, self.multiply, self.steps
+    def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        cell, multiply = own.cell, self.multiply
         run = shared(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
         weights, state = tf.nest.map_structure(tf.convert_to_tensor, (own.weights, state))
-        projected_NG = Product(weights, multiply)("weight_input", flat(inputs_TBF), "bias_input")
-        scanned = run(weights, like_window(projected_NG, inputs_TBF), state, own.initial(), steps.valid, steps.resets)
-        self.gates |= {f"{name}/{gate}": values for gate, values in scanned.gates.items()}
-        return scanned.outputs, scanned.state
+        projected_TBG = like_window(cell.project(flat(inputs_TBF), Product(weights, multiply)), inputs_TBF)
+        return run(weights, projected_TBG, state, own.initial(), steps.valid, steps.resets)
 
 
 @dataclass(kw_only=True)
@@ -127,12 +143,16 @@ class TrainingPass(Pass):
         """The seed of one of the step's draws. Dropout counts up from 0, and the head down from -1."""
         return self.seed * [1, _DRAWS] + [0, draw % _DRAWS]
 
-    def _scan(self, name: str, own: Recurrence, inputs_TBF: Tensor, state: State) -> tuple[Tensor, State]:
+    def multiplied(self, values_TBN: Tensor, matrix_NM: Tensor) -> Tensor:
+        return like_window(matmul(flat(values_TBN), matrix_NM, self.precision), values_TBN)
+
+    def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
         run, weights = shared(FastScan, own.cell, bool(own.learned), self.precision), dict(own.weights)
-        for matrix in run.matrices if (rate := self.settings.recurrent_dropout) else ():
+        for matrix in (
+            (own.cell.recurrent_matrices or run.matrices) if (rate := self.settings.recurrent_dropout) else ()
+        ):
             weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)
-        self.latest, last = run(weights, inputs_TBF, state, own.initial(), self.steps.valid, self.steps.resets)
-        return self.latest, last
+        return Scanned(*run(weights, inputs_TBF, state, own.initial(), steps.valid, steps.resets), {})
 
     def _mask(self, shape: Any, rate: float) -> Tensor:
         self.draws += 1

@@ -1,4 +1,4 @@
-"""The large matrix products, which cover a whole window."""
+"""Operations on a whole window: its large matrix products, and a norm."""
 
 from __future__ import annotations
 
@@ -23,3 +23,9 @@ def like_window(rows: Tensor, window: Tensor) -> Tensor:
 def matmul(left: Tensor, right: Tensor, precision: str = "float32", **transposes: bool) -> Tensor:
     """A float32 product whose factors are rounded to `precision`."""
     return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)
+
+
+def normalised(values: Tensor) -> Tensor:
+    """A layer norm without its gain and shift: along the last axis, a mean of 0 and a deviation of 1."""
+    centred = values - tf.reduce_mean(values, -1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-5)

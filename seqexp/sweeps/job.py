@@ -53,7 +53,7 @@ def check(trials: Sequence[Trial], searching: bool) -> None:
     encodings, headlines = {}, set()
     for trial in trials:
         config = trial.config
-        parts = [config.values[key] for key in ("data", "task", "carry", "init_from")]
+        parts = [config.values[key] for key in ("data", "task", "carry", "block", "head", "init_from")]
         limits = config.trainer
         needs_validation = bool(limits.patience or limits.validate_steps or config.optim.schedule == "plateau")
         kind = repr([parts, type(config.batching), needs_validation])
@@ -66,9 +66,9 @@ def check(trials: Sequence[Trial], searching: bool) -> None:
                     encodings[kind] = data.encoding
                     if searching and not data.dataset.valid:
                         raise UserError("A search needs validation data, and there is none. Give data.valid.")
-            architecture = config.architecture(encodings[kind])
+            architecture = config.sized(encodings[kind]).architecture(encodings[kind])
             check_memory(architecture, config.batching, config.optim)
-            headlines.add(architecture.head.headline)
+            headlines.add(config.trainer.objective or architecture.head.headline)
     if searching and len(headlines) > 1:
         raise UserError(f"A search has one objective, and these trials have {' and '.join(sorted(headlines))}.")
 

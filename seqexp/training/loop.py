@@ -45,7 +45,7 @@ class Loop:
         self, step: TrainStep, feed: TrainingFeed, scorer: Scorer, dataset: Dataset, settings: TrainerSettings
     ) -> None:
         self.step, self.feed, self.scorer, self.valid, self.settings = step, feed, scorer, dataset.valid, settings
-        self.model, self.objective = step.model, Objective.of(step.model.head)
+        self.model, self.objective = step.model, Objective.of(step.model.head, settings.objective)
         self.count = feed.count(0)
         """The windows of this epoch, if they are known."""
         self.progress = Progress(total_steps=step.optim.total_steps or (self.count and self.count * settings.epochs))
@@ -53,6 +53,8 @@ class Loop:
         self.best_weights: Arrays = {}
         self.probe = next(scorer.batches(dataset.valid or dataset.train))
         """The steps on which the gates are watched: always the same, so that their curves show learning alone."""
+        if settings.objective:
+            self.objective.check(self.model.head, self.probe.window)
         self.replay_failed = False
         self._clock: float | None = None
         self._probed = False
@@ -128,7 +130,9 @@ class Loop:
         else:
             at.stale += 1
             at.plateaus += at.stale % (self.step.optim.patience + 1) == 0
-        return Report(prefixed("valid", overall(metrics)), metrics)
+        return Report(
+            prefixed("valid", overall(metrics) | {self.objective.name: metrics[self.objective.name]}), metrics
+        )
 
     def _end_epoch(self) -> Report:
         at = self.progress

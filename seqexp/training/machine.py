@@ -33,7 +33,7 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim) -> None:
     for_window = 4 * batching.size * batching.window * a_step
     if for_weights + for_window > (limit := memory_limit()):
         culprit = (
-            f"A model of model.hidden={model.settings.hidden} and model.layers={model.settings.layers}"
+            f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
             if for_weights > for_window
             else f"A window of batching.window={batching.window} steps in batching.size={batching.size} lanes"
         )

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqexp.data.window import Window
+from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
+from seqexp.nn.runtime import tf
 
 
 @dataclass
@@ -43,8 +46,17 @@ class Objective(NamedTuple):
     @classmethod
     def of(cls, head: Head, name: str | None = None) -> Objective:
         """The metric `name`, or else the head's headline."""
-        name = name or head.headline
-        return cls(name, -1 if name in head.higher_is_better else 1)
+        name = (name or head.headline).removeprefix("valid/")
+        return cls(name, -1 if name.partition("/")[0] in head.higher_is_better else 1)
+
+    def check(self, head: Head, like: Window) -> None:
+        """Refuse a metric that `head` does not give. It is asked about one step, with targets shaped `like` these."""
+        assert like.targets is not None
+        totals, targets = Totals(), tf.zeros_like(like.targets[:1, :1])
+        totals.add(head.sums(tf.zeros((1, 1, head.width)), targets, tf.ones((1, 1), bool)), 1)
+        if self.name not in (known := totals.metrics(head).keys() - {"targets"}):
+            choice = ", ".join(sorted(name for name in known if "/" not in name))
+            raise UserError(f"trainer.objective={self.name}: this head has no such metric. Choose from {choice}.")
 
     def is_better(self, metrics: Metrics, best: Metrics) -> bool:
         """By this metric, and on a tie by the loss."""

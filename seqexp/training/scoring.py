@@ -31,7 +31,8 @@ class Scorer:
 
     def batches(self, sequences: list[Sequence]) -> Iterator[Batch]:
         """The windows in which `sequences` are scored."""
-        return evaluation_batches(sequences, self.model.encoding, self.carry, self.window, self.size, self.lanes)
+        encoding, whole = self.model.encoding, not self.model.architecture.causal
+        return evaluation_batches(sequences, encoding, self.carry, self.window, self.size, self.lanes, whole)
 
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
         """Take one window through the layers, from `state` or else from the initial one."""

@@ -18,3 +18,4 @@ class TrainerSettings:
     checkpoint_minutes: Annotated[Positive, NO_EFFECT] = 5.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     eval_lanes: Count = 1
+    objective: str | None = None

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seqexp.nn import Cell, Step, Weight
-from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
+from seqexp.nn.cells import GRU, LRU, LSTM, SLSTM, DynamicGRUV2Cell, LayerNormLSTM, MinGRU, Mogrifier
 from seqexp.nn.runtime import tf
 from seqexp.nn.scan import scan
 from seqexp.testing import check_cell
@@ -18,11 +18,47 @@ from tests import equations
         (LSTM(5, forget_bias=0.7), partial(equations.lstm, forget_bias=0.7)),
         (DynamicGRUV2Cell(5), equations.dynamic_gru_v2),
         (DynamicGRUV2Cell(5, "rzh"), partial(equations.dynamic_gru_v2, gate_order="rzh")),
+        (LayerNormLSTM(5), equations.layer_norm_lstm),
+        (Mogrifier(5), equations.mogrifier),
+        (Mogrifier(5, rounds=2), partial(equations.mogrifier, rounds=2)),
+        (MinGRU(5), equations.min_gru),
+        (LRU(5), equations.lru),
+        (SLSTM(5), None),  # the suite's random states are none that it can reach: see the next test
     ],
-    ids=["gru", "lstm", "zrh", "rzh"],
+    ids=["gru", "lstm", "zrh", "rzh", "layer_norm", "mogrifier", "two_rounds", "min_gru", "lru", "slstm"],
 )
 def test_a_built_in_cell_conforms(cell, expected):
     check_cell(cell, expected)
+
+
+@pytest.mark.parametrize("spread", [1, 80])
+def test_the_slstm_equals_its_unstabilised_equations_even_where_those_overflow_float32(spread):
+    cell, rng = SLSTM(4), np.random.default_rng(0)
+    w = {name: weight.draw(rng, 0.6) for name, weight in cell.weights(3).items()}
+    inputs, yes = spread * rng.standard_normal((30, 1, 3), np.float32), tf.ones((30, 1), bool)
+    projected = tf.constant(inputs @ w["weight_input"] + w["bias_input"])
+    assert (np.max(projected[..., :4]) > 89) == (spread > 1)
+    ours = scan(cell, w, projected, (tf.zeros((1, 4)),) * 4, (tf.zeros(4),) * 4, yes, ~yes)
+    outputs, kept = zip(*equations.unstabilised_slstm(inputs[:, 0].astype(float), w), strict=True)
+    np.testing.assert_allclose(ours.outputs[:, 0], outputs, atol=3e-5)
+    np.testing.assert_allclose(ours.gates["keep"][:, 0], kept, atol=3e-5)
+
+
+def test_the_new_cells_start_at_their_papers_values():
+    def first(cell, inputs=200):
+        return {name: weight.draw(np.random.default_rng(0), 0.01) for name, weight in cell.weights(inputs).items()}
+
+    w = first(LRU(400, min_radius=0.4, max_radius=0.9, max_phase=1.0))
+    squares, phases = np.exp(-2 * np.exp(w["log_decay"])), np.exp(w["log_phase"])
+    np.testing.assert_allclose(np.quantile(squares, [0, 0.5, 1]), [0.16, 0.485, 0.81], atol=2e-3)
+    np.testing.assert_allclose(np.exp(w["log_gain"]), np.sqrt(1 - squares), 1e-4)
+    np.testing.assert_allclose(np.quantile(phases, [0, 0.5, 1]), [0, 0.5, 1], atol=0.06)
+    variances = [part.var() for part in (*np.split(w["weight_input"], 3, -1), w["weight_output"])]
+    np.testing.assert_allclose(variances, [1 / 400, 1 / 400, 1 / 200, 1 / 400], 0.03)
+    write, forget, *rest = np.split(first(SLSTM(400))["bias_input"], 4)
+    assert (write.std(), forget[0], forget[-1], np.any(rest)) == (pytest.approx(0.1, 0.1), 3, 6, False)
+    w = first(LayerNormLSTM(4))
+    assert [w[name].tolist() for name in ("gain_memory", "bias_memory")] == [[1] * 4, [0] * 4]
 
 
 class Awkward(Cell):

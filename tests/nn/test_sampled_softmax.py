@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from seqexp.nn import token_head
+from seqexp.nn.heads import tokens
+from seqexp.nn.heads.sampled_softmax import Sample, draw_words, sampled_loss
 from seqexp.nn.runtime import tf
-from seqexp.nn.sampled_softmax import Sample, draw_words, sampled_loss
 from tests.models import plain_unroll
 from tests.nn.test_model import WORDS, build, gradients, text_batch
 
@@ -13,7 +13,7 @@ DRAWN = np.int32([3, 0, 5])
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_step_takes_the_gradient_of_a_softmax_over_the_sample_and_the_target(tied, monkeypatch):
-    monkeypatch.setattr(token_head, "draw_words", lambda *_: Sample(tf.constant(DRAWN), tf.constant(CHANCES)))
+    monkeypatch.setattr(tokens, "draw_words", lambda *_: Sample(tf.constant(DRAWN), tf.constant(CHANCES)))
     model, (window, _) = build(encoding=WORDS, tied=tied, layers=1, sampled_words=3), text_batch()
     own = np.eye(7, dtype=bool)[window.targets]
     among = own | np.isin(np.arange(7), DRAWN)
@@ -55,7 +55,7 @@ def test_the_true_distribution_is_at_rest_under_the_sampled_loss():
 
 def test_a_sample_of_every_word_gives_the_whole_softmax(monkeypatch):
     drawn = []
-    monkeypatch.setattr(token_head, "draw_words", lambda *_: drawn.append(1) or Sample(tf.range(7), tf.ones(7)))
+    monkeypatch.setattr(tokens, "draw_words", lambda *_: drawn.append(1) or Sample(tf.range(7), tf.ones(7)))
     (whole, plain), (sampled, stepped) = (
         gradients(build(encoding=WORDS, layers=1, init_bias="uniform", sampled_words=n), text_batch()) for n in (7, 3)
     )

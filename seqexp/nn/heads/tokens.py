@@ -10,25 +10,29 @@ import numpy as np
 
 from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head, Metrics, Sums
-from seqexp.nn.heads import cross_entropy, softmax
+from seqexp.nn.heads.classes import cross_entropy, softmax
+from seqexp.nn.heads.sampled_softmax import draw_words, sampled_loss
 from seqexp.nn.passes import TrainingPass
-from seqexp.nn.products import flat, matmul
+from seqexp.nn.products import flat, like_window, matmul
 from seqexp.nn.runtime import Tensor, tf
-from seqexp.nn.sampled_softmax import draw_words, sampled_loss
 
 
 class Tokens(Head):
     """The next token. A step's loss is the cross-entropy, in nats."""
 
+    predicts = "tokens"
     headline = "perplexity"
 
     def layout(self) -> dict[str, Weight]:
         settings = self.settings
         zipf = settings.init_bias == "zipf" or (settings.init_bias == "auto" and settings.sampled_words)
-        return ({} if settings.tied else super().layout()) | {"bias": Weight((self.width,), _zipf if zipf else None)}
+        own = {} if settings.tied else super().layout()
+        if settings.tied and self.inputs != settings.token_width:
+            own["projection"] = Weight((self.inputs, settings.token_width))
+        return own | {"bias": Weight((self.width,), _zipf if zipf else None)}
 
-    def matrix(self, weights: Mapping[str, Tensor]) -> Tensor:
-        return weights["embedding" if self.settings.tied else "weight"]
+    def outputs(self, hidden_TBH: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
+        return super().outputs(*self._untied(hidden_TBH, weights))
 
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
         return {"loss": cross_entropy(outputs_TBK, targets, scored_TB)}
@@ -36,9 +40,10 @@ class Tokens(Head):
     def training_loss(
         self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
     ) -> tuple[Tensor, Sums]:
-        given = (self.matrix(weights), weights["bias"], hidden_TBH, targets, scored_TB, run.precision)
+        hidden_TBH, own = self._untied(hidden_TBH, weights)
+        given = (own["weight"], own["bias"], hidden_TBH, targets, scored_TB, run.precision)
         if (words := run.settings.sampled_words) and words < self.width:
-            loss = sampled_loss(draw_words(self.outputs(hidden_TBH[:1], weights)[0], words, run.seed_of(-1)), *given)
+            loss = sampled_loss(draw_words(super().outputs(hidden_TBH[:1], own)[0], words, run.seed_of(-1)), *given)
         else:
             loss = _whole_loss(*given)
         return loss, {"loss": loss}
@@ -50,6 +55,12 @@ class Tokens(Head):
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         return softmax(outputs_NK)
+
+    def _untied(self, hidden_TBH: Tensor, weights: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The input and the weights of the last linear map."""
+        if "projection" in weights:
+            hidden_TBH = like_window(matmul(flat(hidden_TBH), weights["projection"]), hidden_TBH)
+        return hidden_TBH, {"weight": weights["embedding" if self.settings.tied else "weight"], "bias": weights["bias"]}
 
 
 def perplexity(loss: float) -> float:

@@ -1,4 +1,4 @@
-"""The built-in cells."""
+"""The GRUs and the LSTM."""
 
 from __future__ import annotations
 
@@ -56,13 +56,17 @@ class LSTM(Cell):
 
     def step(self, projected_BG: Tensor, state: State, product: Product) -> Step:
         hidden_BH, memory_BH = state
-        write, forget, candidate, output = tf.split(projected_BG + product("weight_hidden", hidden_BH), 4, axis=-1)
+        memory_BH, gates = self.remember(projected_BG + product("weight_hidden", hidden_BH), memory_BH)
+        hidden_BH = gates["output"] * tf.tanh(memory_BH)
+        return Step(hidden_BH, (hidden_BH, memory_BH), gates)
+
+    def remember(self, summed_BG: Tensor, memory_BH: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The next memory and the gates, from the sum of the two products."""
+        write, forget, candidate, output = tf.split(summed_BG, 4, axis=-1)
         write, forget, output = tf.sigmoid(write), tf.sigmoid(forget + self.forget_bias), tf.sigmoid(output)
         candidate = tf.tanh(candidate)
-        memory_BH = forget * memory_BH + write * candidate
-        hidden_BH = output * tf.tanh(memory_BH)
         gates = {"input": write, "forget": forget, "output": output, "candidate": candidate}
-        return Step(hidden_BH, (hidden_BH, memory_BH), gates)
+        return forget * memory_BH + write * candidate, gates
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,2 @@
+# The cell alone.
+_target_: seqexp.nn.blocks.Plain

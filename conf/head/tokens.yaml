@@ -1,0 +1,2 @@
+# The next word or character.
+_target_: seqexp.nn.heads.Tokens

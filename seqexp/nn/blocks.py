@@ -1,0 +1,69 @@
+"""The built-in blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqexp.base.bounds import NonNegative
+from seqexp.nn.block import Block, Layer, dense
+from seqexp.nn.cell import Weight
+from seqexp.nn.products import normalised
+from seqexp.nn.runtime import Tensor, tf
+
+
+class Plain(Block):
+    """The cell alone."""
+
+    def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
+        return layer.drop(layer.scan(inputs_TBF))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Residual(Block):
+    """A norm, the cell and a projection, added to the input. An input of another width is first projected to this one.
+
+    Args:
+        mlp: Above 0, a feed-forward part of so many times the width follows, with a norm and a sum of its own.
+    """
+
+    mlp: NonNegative = 0.0
+
+    @property
+    def cell_inputs(self) -> int:
+        return self.size
+
+    def weights(self) -> dict[str, Weight]:
+        size, wide = self.size, max(round(self.mlp * self.size), 1)
+        entry = dense("entry", self.inputs, size) if self.inputs != size else {}
+        mlp = _norm("mlp_norm", size) | dense("mlp_in", size, wide) | dense("mlp_out", wide, size) if self.mlp else {}
+        return entry | _norm("norm", size) | dense("projection", size, size) | mlp
+
+    def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
+        def norm(name: str, values_TBH: Tensor) -> Tensor:
+            return normalised(values_TBH) * layer.weight(f"{name}_gain") + layer.weight(f"{name}_bias")
+
+        sum_TBH = layer.dense("entry", inputs_TBF) if self.inputs != self.size else inputs_TBF
+        sum_TBH += layer.drop(layer.dense("projection", layer.scan(norm("norm", sum_TBH))))
+        if self.mlp:
+            sum_TBH += layer.drop(layer.dense("mlp_out", tf.nn.gelu(layer.dense("mlp_in", norm("mlp_norm", sum_TBH)))))
+        return sum_TBH
+
+
+class Bidirectional(Block):
+    """Two cells side by side. The second reads each sequence backwards, so every output sees the future."""
+
+    causal = False
+
+    @property
+    def outputs(self) -> int:
+        return 2 * self.size
+
+    def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
+        forward_TBH, backward_TBH = layer.scan(inputs_TBF), layer.scan(inputs_TBF, backward=True)
+        if self.summarises:  # at the last step, the backward cell has read one step. At the first, it has read all
+            backward_TBH = backward_TBH[:1] + tf.zeros_like(backward_TBH)
+        return layer.drop(tf.concat([forward_TBH, backward_TBH], -1))
+
+
+def _norm(name: str, size: int) -> dict[str, Weight]:
+    return {f"{name}_gain": Weight((size,), np.ones_like), f"{name}_bias": Weight((size,), np.zeros_like)}

@@ -1,0 +1,167 @@
+"""The heads that choose: one of several classes, or yes or no for each of several labels."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from seqexp.base.bounds import NonNegative, Share
+from seqexp.base.plain_text import metric_names
+from seqexp.errors import UserError
+from seqexp.nn.head import Head, Metrics, Sums
+from seqexp.nn.passes import TrainingPass
+from seqexp.nn.products import flat
+from seqexp.nn.runtime import Tensor, tf
+
+ClassWeights = Literal["balanced"] | tuple[NonNegative, ...] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Choice(Head):
+    """The keys that shape training. The reported loss and metrics are without them.
+
+    Args:
+        weights: `balanced` gives each class the same total weight in the training data. Or a number for each.
+        smoothing: The share of each target that is spread evenly over all classes.
+    """
+
+    weights: ClassWeights = None
+    smoothing: Share = 0.0
+
+    headline = "accuracy"
+    higher_is_better = ("accuracy", "balanced_accuracy", "macro_f1")
+
+    def settled(self) -> Head:
+        head, names = super().settled(), self.encoding.classes or self.encoding.targets
+        if isinstance(self.weights, tuple) and (len(self.weights) != len(names) or not any(self.weights)):
+            raise UserError(
+                f"head.weights needs {len(names)} numbers, not all 0, for: {', '.join(map(str, names[:20]))}."
+            )
+        return head
+
+    def training_loss(
+        self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
+    ) -> tuple[Tensor, Sums]:
+        outputs_TBK = self.outputs(hidden_TBH, weights)
+        sums = self.sums(outputs_TBK, targets, scored_TB)
+        return self._shaped(outputs_TBK, targets, scored_TB) if self.weights or self.smoothing else sums["loss"], sums
+
+    @abstractmethod
+    def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor: ...
+
+
+class Classes(_Choice):
+    """One of several classes. A step's loss is the cross-entropy, in nats."""
+
+    predicts = "classes"
+
+    def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
+        guesses_TB = tf.argmax(outputs_TBK, -1, tf.int32)
+        right_TB = scored_TB & (guesses_TB == targets)
+
+        def tally(classes_TB: Tensor, counted_TB: Tensor) -> Tensor:
+            return tf.reduce_sum(tf.one_hot(tf.where(counted_TB, classes_TB, -1), self.width), (0, 1))
+
+        return {
+            "loss": cross_entropy(outputs_TBK, targets, scored_TB),
+            "correct": tf.reduce_sum(tf.cast(right_TB, tf.float32)),
+            "tallies": tf.stack([tally(targets, right_TB), tally(targets, scored_TB), tally(guesses_TB, scored_TB)]),
+        }
+
+    def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
+        metrics = {"accuracy": float(sums["correct"]) / count}
+        if "tallies" in sums:  # a checkpoint of format 1 has none
+            hits, true, guessed = np.asarray(sums["tallies"])
+            metrics |= {"balanced_accuracy": _mean(hits, true), "macro_f1": _mean(2 * hits, true + guessed)}
+        return metrics
+
+    def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
+        return softmax(outputs_NK)
+
+    def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+        given = _balanced(np.array(self.encoding.counts)) if self.weights == "balanced" else self.weights
+        weights_K = np.ones(self.width, np.float32) if given is None else np.array(given, np.float32)
+        wanted_TBK = tf.one_hot(targets, self.width) * (1 - self.smoothing) + self.smoothing / self.width
+        losses_TB = -tf.reduce_sum(wanted_TBK * tf.nn.log_softmax(logits_TBK), -1) * tf.gather(weights_K, targets)
+        return tf.reduce_sum(tf.where(scored_TB, losses_TB, 0.0))
+
+
+class Labels(_Choice):
+    """Yes or no for each target. A step's loss is the mean cross-entropy over the targets that it has.
+
+    A list of `weights` holds the weight of each target's yes, where a no has 1.
+    """
+
+    predicts = "labels"
+
+    def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
+        present_NK = flat(scored_TB[..., None] & ~tf.math.is_nan(targets))
+        true_NK, guessed_NK = flat(targets) > 0.5, flat(outputs_TBK) > 0
+        cases = [
+            present_NK & (true_NK == true) & (guessed_NK == guess) for true in (False, True) for guess in (False, True)
+        ]
+        return {
+            "loss": _binary_loss(outputs_TBK, targets, scored_TB, np.ones((2, self.width), np.float32), 0.0),
+            "cases": tf.reduce_sum(tf.cast(tf.stack(cases), tf.float32), 1),
+        }
+
+    def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
+        rejected, false_alarms, misses, hits = cases = np.asarray(sums["cases"])
+        right, true = np.stack([rejected, hits]), np.stack([rejected + false_alarms, hits + misses])
+        f1 = 2 * hits / np.maximum(2 * hits + false_alarms + misses, 1)
+        return {
+            "accuracy": float(right.sum() / cases.sum()),
+            "balanced_accuracy": float(
+                np.mean([_mean(*pair) for pair in zip(right.T, true.T, strict=True) if pair[1].any()])
+            ),
+            "macro_f1": float(f1.mean()),
+        } | {f"f1/{name}": float(one) for name, one in zip(metric_names(self.encoding.targets), f1, strict=True)}
+
+    def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -outputs_NK))
+
+    def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+        weights_2K = np.ones((2, self.width), np.float32)
+        if self.weights == "balanced":
+            weights_2K[:] = _balanced(np.reshape(self.encoding.counts, (2, -1)))
+        elif self.weights:
+            weights_2K[1] = self.weights
+        return _binary_loss(logits_TBK, targets, scored_TB, weights_2K, self.smoothing)
+
+
+def cross_entropy(logits_TBK: Tensor, targets_TB: Tensor, scored_TB: Tensor) -> Tensor:
+    """In nats, summed over the scored steps."""
+    chosen_TB = tf.gather(tf.nn.log_softmax(logits_TBK), tf.where(scored_TB, targets_TB, 0), batch_dims=2)
+    return -tf.reduce_sum(tf.where(scored_TB, chosen_TB, 0.0))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Probabilities, along the last axis."""
+    chances = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return chances / chances.sum(axis=-1, keepdims=True)
+
+
+def _binary_loss(
+    logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor, weights_2K: np.ndarray, smoothing: float
+) -> Tensor:
+    present_TBK, yes_TBK = scored_TB[..., None] & ~tf.math.is_nan(targets), targets > 0.5
+    wanted_TBK = tf.where(yes_TBK, 1 - smoothing / 2, smoothing / 2)
+    losses_TBK = (tf.nn.softplus(logits_TBK) - wanted_TBK * logits_TBK) * tf.where(
+        yes_TBK, weights_2K[1], weights_2K[0]
+    )
+    count_TB = tf.maximum(tf.reduce_sum(tf.cast(present_TBK, tf.float32), -1), 1.0)
+    return tf.reduce_sum(tf.reduce_sum(tf.where(present_TBK, losses_TBK, 0.0), -1) / count_TB)
+
+
+def _balanced(counts: np.ndarray) -> np.ndarray:
+    """Along the first axis, weights under which each class that occurs weighs the same, and the mean weight is 1."""
+    return counts.sum(0) / np.maximum(np.count_nonzero(counts, 0), 1) / np.maximum(counts, 1)
+
+
+def _mean(parts: np.ndarray, wholes: np.ndarray) -> float:
+    """The mean share, over the wholes that are not empty."""
+    return float(np.mean(parts[wholes > 0] / wholes[wholes > 0]))

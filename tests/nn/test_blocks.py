@@ -1,0 +1,118 @@
+"""Blocks against NumPy, and the sizes of an architecture."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy.special import erf
+
+from seqexp.config.defaults import option_values, options
+from seqexp.data import Sequence
+from seqexp.data.carry import Stateful
+from seqexp.formats import saved_model, signature
+from seqexp.inference.activations import Pooled, watch
+from seqexp.inference.predictions import outputs_of
+from seqexp.nn import cells
+from seqexp.nn.architecture import Architecture
+from seqexp.nn.blocks import Bidirectional, Plain, Residual
+from seqexp.nn.heads import Quantiles
+from seqexp.nn.settings import ModelSettings
+from seqexp.training.scoring import Scorer
+from tests import equations, models
+from tests.nn.test_model import WORDS, autodiff, gradients, text_batch
+
+RNG = np.random.default_rng(0)
+SERIES = [Sequence(str(n), RNG.normal(size=(n, 2))) for n in (70, 4, 1, 9)]
+NUMBERS = models.numbers("ab", "y")
+
+
+def gru(inputs, weights, layer):
+    own = {name.removeprefix(f"{layer}/"): value for name, value in weights.items()}
+    outputs = [np.zeros((1, len(own["gates"])))]
+    for row in inputs:
+        outputs.append(equations.gru(row[None], (outputs[-1],), own)[0])
+    return np.concatenate(outputs[1:])
+
+
+def assert_gives(model, hidden):
+    weights = model.get_weights()
+    for sequence, outputs in zip(SERIES, outputs_of(Scorer(model, Stateful(), 4, 32), SERIES), strict=True):
+        expected = hidden(sequence.values, weights) @ weights["head/weight"].T + weights["head/bias"]
+        np.testing.assert_allclose(outputs, expected, atol=2e-5)
+
+
+def test_a_residual_stack_of_unequal_widths_equals_its_equations():
+    def hidden(x, w):
+        def dense(name, values):
+            return values @ w[f"{name}_weight"] + w[f"{name}_bias"]
+
+        def norm(name, values):
+            return equations.layer_norm(values) * w[f"{name}_gain"] + w[f"{name}_bias"]
+
+        for layer in ("layer0", "layer1", "layer2"):
+            x = x if layer == "layer1" else dense(f"{layer}/entry", x)
+            x = x + dense(f"{layer}/projection", gru(norm(f"{layer}/norm", x), w, layer))
+            wide = dense(f"{layer}/mlp_in", norm(f"{layer}/mlp_norm", x))
+            x = x + dense(f"{layer}/mlp_out", wide * (1 + erf(wide / 2**0.5)) / 2)
+        return x
+
+    model = models.model_of(cells.GRU, NUMBERS, block=partial(Residual, mlp=2), hidden=[5, 5, 3])
+    model.set_weights({name: w + RNG.normal(0, 0.1, w.shape) for name, w in model.get_weights().items()})
+    assert model.weights["layer2/mlp_in_weight"].shape == (3, 6)
+    assert_gives(model, hidden)
+
+
+@pytest.mark.parametrize("last_only", [False, True])
+def test_a_bidirectional_block_reads_each_sequence_back_from_its_own_end(last_only):
+    def both(x, w, layer, summary=False):
+        backward = gru(x[::-1], w, f"{layer}_backward")[::-1]
+        return np.hstack([gru(x, w, layer), backward[[0] * len(x)] if summary else backward])
+
+    model = models.model_of(cells.GRU, replace(NUMBERS, last_only=last_only), block=Bidirectional, hidden=3, layers=2)
+    assert_gives(model, lambda x, w: both(both(x, w, "layer0"), w, "layer1", last_only))
+    pooled = Pooled(model, SERIES)
+    for seen in watch(Scorer(model, Stateful(), 4, 32), SERIES):
+        pooled.add(seen)
+    ends = [gru(one.values[::-1], model.get_weights(), "layer0_backward")[-1] for one in SERIES]
+    np.testing.assert_allclose(pooled.arrays["last/layer0_backward/hidden"], ends, atol=1e-5)
+
+
+def test_tying_works_with_unequal_widths():
+    model = models.model_of(cells.GRU, WORDS, hidden=[5, 4], embedding=3, tied=True)
+    assert (model.weights["embedding"].shape, model.weights["head/projection"].shape) == ((7, 3), (4, 3))
+    assert "head/weight" not in model.weights
+    taken = gradients(model, text_batch())[0]
+    for name, gradient in autodiff(model, text_batch())[0].items():
+        np.testing.assert_allclose(taken[name], gradient, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("cell", options("cell"))
+@pytest.mark.parametrize("block", [Plain, Residual, partial(Residual, mlp=2), Bidirectional])
+def test_model_parameters_takes_the_nearest_width(cell, block):
+    kind = getattr(cells, option_values("cell", cell)["_target_"].rpartition(".")[2])
+
+    def sized(hidden):
+        return Architecture(ModelSettings(hidden=hidden), kind, NUMBERS, make_block=block, make_head=Quantiles)
+
+    for wanted in (1, 5_000):
+        nearest = min(range(1, 2_000 if cell == "min_gru" else 80), key=lambda n: abs(sized(n).parameters - wanted))
+        assert sized(64).nearest(wanted).settings.hidden == nearest
+    unequal = sized([20, 10]).nearest(100_000)
+    first, second = unequal.settings.hidden
+    assert abs(first - 2 * second) <= 1 and unequal.parameters == pytest.approx(100_000, 0.03)
+    assert unequal.nearest(100_000) is unequal
+
+
+@pytest.mark.parametrize(
+    ("cell", "block"), [(cells.SLSTM, Residual), (cells.Mogrifier, Bidirectional), (cells.LRU, Plain)]
+)
+def test_a_saved_model_takes_every_part(tmp_path, cell, block):
+    encoding = replace(NUMBERS, categories={"b": ("x", "y")})
+    model = models.model_of(cell, encoding, block=block, head=Quantiles, hidden=[4, 3])
+    saved_model.write(model, tmp_path, {})
+    inputs, _ = signature.sample(model, 6, 2)
+    outputs, state = saved_model.read(tmp_path)(inputs, signature.initial_state(model, 2))
+    expected = outputs_of(Scorer(model, Stateful(), 4, 2), [Sequence("", lane) for lane in inputs.swapaxes(0, 1)])
+    np.testing.assert_allclose(outputs.swapaxes(0, 1), expected, atol=1e-5)
+    assert state[-1, :, :3].all() and not state[-1, :, 3:].any()
