@@ -124,10 +124,11 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     stack.enter_context(claim(run))
     checkpoint, kept = last_checkpoint(run)
     try:
-        data = stack.enter_context(prepared(config, saved.encoding, launch.data))
+        config = config.changed({"model.hidden": saved.config.model.hidden})
+        data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
     except SourceFailed as error:
         return _ended(run, error, {})
-    config, same_data = data.config, data_is_the_same(saved, data)
+    same_data = data_is_the_same(saved, data)
     before = checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])

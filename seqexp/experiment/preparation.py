@@ -42,15 +42,18 @@ class Prepared:
 
 @contextmanager
 def prepared(
-    config: Config, encoding: Encoding | None = None, given: Mapping[str, Any] | None = None
+    config: Config, encoding: Encoding | None = None, given: Mapping[str, Any] | None = None, sized: bool = False
 ) -> Iterator[Prepared]:
-    """Read and check the data, without TensorFlow. `encoding` is that of the run that this one goes on from."""
+    """Read and check the data, without TensorFlow. `encoding` is that of the run that this one goes on from.
+
+    `sized`: `model.parameters` has chosen the widths already.
+    """
     dataset = config.read(given, encoding)
     try:
         with _telling(dataset):
             checksums = {name: checksum(split) for name, split in dataset.splits.items()}
             encoding = config.task.fit(dataset) if encoding is None else _adopt(encoding, dataset, config)
-            config = config.sized(encoding)
+            config = config if sized else config.sized(encoding)
             architecture = config.architecture(encoding)
             _note_size(architecture, dataset)
             batching = config.batching if architecture.causal else _whole(config, dataset, architecture.block_name)

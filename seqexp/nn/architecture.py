@@ -80,8 +80,7 @@ class Architecture:
         while most < parameters and scaled(most).parameters < parameters:
             most *= 2
         above = bisect_left(range(most), parameters, lo=1, key=lambda first: scaled(first).parameters)
-        best = min(self, scaled(max(above - 1, 1)), scaled(above), key=lambda one: abs(one.parameters - parameters))
-        return self if best is self else best.nearest(parameters)  # so that a stored run's widths give themselves
+        return min(scaled(max(above - 1, 1)), scaled(above), key=lambda one: abs(one.parameters - parameters))
 
     def _declare(self, prefix: str, weights: dict[str, Weight], width: int) -> None:
         for name, weight in weights.items():

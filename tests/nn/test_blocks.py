@@ -101,7 +101,6 @@ def test_model_parameters_takes_the_nearest_width(cell, block):
     unequal = sized([20, 10]).nearest(100_000)
     first, second = unequal.settings.hidden
     assert abs(first - 2 * second) <= 1 and unequal.parameters == pytest.approx(100_000, 0.03)
-    assert unequal.nearest(100_000) is unequal
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -60,7 +59,7 @@ def case(request, defaults):
     return SimpleNamespace(config=config, model=model, sequences=dataset.train, causal=model.architecture.causal)
 
 
-def batches(case, sequences, batching=partial(lockstep, size=5, window=8), pad=0):
+def batches(case, sequences, batching=lambda steps: lockstep(steps, 5, 8), pad=0):
     encoding = case.model.encoding
     for window in encoding.windows(batching([encoding.steps(one, n) for n, one in enumerate(sequences)])):
         inputs = window.inputs.copy()
