@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqexp.base.quoting import listing, override, quoted
 from seqexp.data.sources.table.numbers import MISSING, Numbers
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, listing, natural, override, quoted, tidy
+from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, natural, tidy
 from seqexp.errors import UserError
 
 Levels = dict[str, tuple[str, ...]]
 """The values that each column of categories has in the training rows."""
 _YES_OR_NO = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
-_LIKELY_MARKER = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-32768|32767|65535|-?9\.9+e\+\d\d")
 
 
 def named(sheet: Sheet, source: TableSettings, key: str) -> list[str]:
@@ -29,22 +30,24 @@ def named(sheet: Sheet, source: TableSettings, key: str) -> list[str]:
 
 def without_empty_rows(sheet: Sheet, findings: Findings) -> Sheet:
     """Drop the rows in which every cell is blank."""
-    empty = np.ones(len(sheet), bool)
-    for cells in sorted(sheet.columns.values(), key=lambda cells: cells.null_count):
-        blank = pc.utf8_is_space(cells).fill_null(True) if cells.type == pa.string() else cells.is_null()
-        empty &= blank.to_numpy()
-        if not empty.any():
-            return sheet
-    findings.notes.append(f"{sheet.name}: skipped {empty.sum():,} empty rows.")
-    return sheet.keep(~empty)
+
+    def blank(name: str) -> pa.ChunkedArray:
+        cells = sheet.columns[name]
+        return pc.utf8_is_space(cells).fill_null(True) if cells.type == pa.string() else cells.is_null()
+
+    return sheet.without(
+        "empty rows", sorted(sheet.columns, key=lambda n: sheet.columns[n].null_count), blank, findings
+    )
 
 
 def read_ids(sheet: Sheet, names: list[str], findings: Findings) -> tuple[list[str], np.ndarray]:
     """The ids in their natural order, and each row's index among them. Without a column, each file has one."""
     if not names:
-        return _file_ids(sheet.files), np.repeat(np.arange(len(sheet.files)), np.diff(sheet.starts, append=len(sheet)))
-    ids: list[str] = []
-    codes = np.zeros(0, int)
+        ids = [tidy(Path(file.removesuffix(".gz")).stem) for file in sheet.files]
+        if len(set(ids)) < len(ids):
+            ids = [os.path.relpath(file, root) for root in [os.path.commonpath(sheet.files)] for file in sheet.files]
+        return ids, np.repeat(np.arange(len(ids)), np.diff(sheet.starts, append=len(sheet)))
+    ids, codes = [], np.zeros(0, int)
     for name in names:
         texts, own = distinct(sheet.text(name))
         tidied = [tidy(text) for text in texts.to_pylist()]
@@ -60,14 +63,6 @@ def read_ids(sheet: Sheet, names: list[str], findings: Findings) -> tuple[list[s
         codes = np.array([places[text] for text in tidied], np.min_scalar_type(len(ids)))[own]
     _warn_of_twins(ids, "ids", sheet, findings)
     return ids, codes
-
-
-def _file_ids(files: list[str]) -> list[str]:
-    stems = [tidy(Path(file.removesuffix(".gz")).stem) for file in files]
-    if len(set(stems)) == len(files):
-        return stems
-    root = os.path.commonpath(files)
-    return [os.path.relpath(file, root) for file in files]
 
 
 def _warn_of_twins(texts: list[str], what: str, sheet: Sheet, findings: Findings) -> None:
@@ -129,65 +124,53 @@ def default_features(
     numbers: Numbers, taken: list[str], training: np.ndarray, forecast: list[str]
 ) -> tuple[list[str], dict[str, str]]:
     """The columns that are `forecast` or hold numbers in the `training` rows; and the others, each with the reason."""
-    sheet, findings = numbers.sheet, numbers.findings
+    sheet, source, findings = numbers.sheet, numbers.source, numbers.findings
+    categories, first = named(sheet, source, "categories"), next(iter(sheet.columns))
     kinds = {name: numbers.kind(name, training) for name in sheet.columns if name not in taken}
-    categories = named(sheet, numbers.source, "categories")
-    first = next(iter(sheet.columns))
     if sheet.has_header and first in sheet.unnamed and kinds.get(first) == "numbers":
         kinds[first] = "row numbers"  # as pandas and R write them
     kinds |= dict.fromkeys(forecast + categories, "numbers")
     features = [name for name, kind in kinds.items() if kind == "numbers"]
     left_out = {name: kind for name, kind in kinds.items() if kind != "numbers"}
-    for kind in dict.fromkeys(left_out.values()):
-        names = [name for name in left_out if left_out[name] == kind]
-        message = f"Left out of the features, for holding {kind} in the training rows: {listing(names)}."
-        if kind == "text and numbers":
-            findings.warnings.append(
-                f"{message} Name a column in data.features to see its first cell that is no number."
-            )
-        else:
-            findings.notes.append(message)
-    words = [name for name in left_out if left_out[name] == "text" and _repeats(sheet, name)]
-    words = [name for name in words if not _holds_dates(sheet, name)]
-    cure = f"To read such words as inputs, set {override('categories', categories + words)}." if words else ""
-    findings.notes += [cure] if cure else []
+    dated = [name for name in left_out if _holds_dates(sheet.columns[name])]
+    words = [name for name in left_out if left_out[name] == "text" and name not in dated and _repeats(sheet, name)]
+    cure = [f"To read such words as inputs, set {override('categories', categories + words)}."] * bool(words)
     if not features:
-        found = ", ".join(f"{quoted(name)} holds {kind}" for name, kind in list(left_out.items())[:10])
-        raise UserError(
-            f"{sheet.name} has no column of numbers to use as a feature{found and ': ' + found}. "
-            f"Check data.separator and data.header, or name the columns with data.features. {cure}".strip()
+        found = "".join(f" {quoted(name)} holds {kind}." for name, kind in list(left_out.items())[:10])
+        cure = cure or ["Check data.separator and data.header, or name the columns with data.features."]
+        raise UserError(f"{sheet.name} has no column of numbers to use as a feature.{found} {cure[0]}")
+    for kind in dict.fromkeys(left_out.values()):
+        names, mixed = listing([name for name in left_out if left_out[name] == kind]), kind == "text and numbers"
+        (findings.warnings if mixed else findings.notes).append(
+            f"Left out of the features, for holding {kind} in the training rows: {names}."
+            + " Name a column in data.features to see its cells that are no numbers." * mixed
         )
-    if not numbers.source.listed("time") and (dated := [name for name in left_out if _holds_dates(sheet, name)]):
+    findings.notes += cure
+    ids = [
+        n for n in kinds if re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", n) and n not in categories and _repeats(sheet, n)
+    ]
+    clock = dated[1:] and re.match(r"\s*\d\d?[:.]\d\d([:.]\d\d)?\b(?!\.)", str(sheet.columns[dated[1]][0]))
+    for key, named_so, fate in (("time", dated, "keep the file's order"), ("id", ids, "of a file are one sequence")):
+        if named_so and not source.listed(key):
+            findings.warnings.append(
+                f"{quoted(named_so[0])} looks like the {key}, but data.{key} is not set: the rows {fate}. "
+                f"If it is, set {override(key, dated[:2] if key == 'time' and clock else named_so[0])}."
+            )
+    counters = [name for name in features if name not in forecast + categories and _counts_rows(sheet.columns[name])]
+    if counters and (others := [name for name in features if name not in counters]):
+        cure = [f"set {override('features', others)}" if len(others) < 200 else "name the others in data.features"]
         findings.warnings.append(
-            f"{quoted(dated[0])} looks like a time, but data.time is not set: the rows are taken in the file's order."
-        )
-    if not numbers.source.listed("id") and (
-        ids := [name for name in kinds if name not in categories and _holds_ids(sheet, name)]
-    ):
-        findings.warnings.append(
-            f"{quoted(ids[0])} looks like an id, but data.id is not set: the rows of a file are one sequence."
+            f"{listing(counters)} only counts the rows, but is a feature. To leave it out, {cure[0]}."
         )
     return features, left_out
 
 
-def warn_of_markers(numbers: Numbers, name: str, values: np.ndarray) -> None:
-    """Loggers write -999 and its like for no reading. Such an extreme is further from the rest than they are wide."""
-    for extreme in {float(np.fmin.reduce(values)), float(np.fmax.reduce(values))}:
-        if not _LIKELY_MARKER.fullmatch(text := f"{extreme:.7g}"):
-            continue
-        rest = values[(values != extreme) & ~np.isnan(values)]
-        if len(rest) and 0 < np.ptp(rest) < np.abs(rest - extreme).min():
-            cure = numbers.as_missing(text) if numbers.source.listed("missing") else f"data.missing={text}"
-            numbers.findings.warnings.append(
-                f"{numbers.sheet.name}, column {quoted(name)}: {np.sum(values == extreme):,} of {len(values):,} rows "
-                f"hold {text}, far from the others ({rest.min():g} to {rest.max():g}). "
-                f"If it stands for no reading, set {cure}."
-            )
-
-
-def _holds_ids(sheet: Sheet, name: str) -> bool:
-    """It is called so, and has several values that each come several times."""
-    return bool(re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", name)) and _repeats(sheet, name)
+def _counts_rows(cells: pa.ChunkedArray) -> bool:
+    """Whether nearly each row is one more than the last, or each one less. Some rows may have been deleted."""
+    with suppress(pa.ArrowException):
+        steps = np.diff(cells[:1000].cast(pa.float64()).to_numpy())
+        return len(steps) >= 19 and any((way * steps > 0).all() and np.mean(steps == way) > 0.8 for way in (1, -1))
+    return False
 
 
 def _repeats(sheet: Sheet, name: str) -> bool:
@@ -195,8 +178,9 @@ def _repeats(sheet: Sheet, name: str) -> bool:
     return not pa.types.is_nested(cells.type) and 1 < len(cells.unique()) <= len(cells) / 2
 
 
-def _holds_dates(sheet: Sheet, name: str) -> bool:
-    cells = sheet.columns[name]
+def _holds_dates(cells: pa.ChunkedArray) -> bool:
     if cells.type != pa.string():
         return pa.types.is_temporal(cells.type)
-    return bool(pc.all(pc.match_substring_regex(cells[:20], r"^\s*\d+[-/.]\d+[-/.]\d+")).as_py())
+    return bool(
+        pc.all(pc.match_substring_regex(cells[:20], r"^\s*(\d+[-/.]\d+[-/.]\d+|\d{4}-\d\d$|\d\d?:\d\d)")).as_py()
+    )

@@ -8,19 +8,18 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from seqexp.data.sources.table.numbers import MISSING
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import fold
+from seqexp.data.sources.table.sheet import fold, full_names
 from seqexp.errors import UserError
 
-SPACES = " "
-"""As a separator: any run of spaces and tabs."""
-_SEPARATORS = ("\t", ";", "|", ",", SPACES)
+SPACES = " "  # as a separator: any run of spaces and tabs
+SEPARATORS = ("\t", ";", "|", ",", SPACES)
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _VALUE = re.compile(
@@ -30,21 +29,20 @@ _VALUE = re.compile(
 )
 _UNIT = re.compile(r"[\[(].*[\])]|[°%µ].*|\w{1,3}/\w{1,3}|-+|[kmMh]?(?:s|m|g|V|A|W|Wh|Pa|Hz|bar)|deg ?\w|rpm|ppm")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|totaal|totale|sum|summe|gesamt|mean|average|avg|min|max|count)\W*", re.I)
-_PROFILED = 50
+_PROFILED, _MOST_COLUMNS = 50, 20_000
 
 
 class Row(NamedTuple):
     """One record of the text, divided into cells."""
 
-    first: int
-    """Its first line, counted from 0."""
+    first: int  # its first line, counted from 0
     end: int
     cells: list[str]
 
     @property
     def used(self) -> int:
         """Its length without the empty cells at its end."""
-        return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
 
     @property
     def is_comment(self) -> bool:
@@ -62,68 +60,60 @@ def is_value(cell: str) -> bool:
     return len(cell) < 100 and _VALUE.fullmatch(cell) is not None
 
 
+def _or_left(left: str, cell: str) -> str:
+    return cell or left
+
+
 def parse(lines: list[str], separator: str) -> list[Row]:
     """Divide lines into rows of cells."""
     if separator == SPACES:
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows: list[Row] = []
-    try:
+    with suppress(csv.Error):  # a cell of absurd length: the rows before it must do
         for cells in reader:
             rows.append(Row(rows[-1].end if rows else 0, reader.line_num, [cell.strip() for cell in cells]))
-    except csv.Error:
-        pass  # a cell of absurd length: the rows before it must do
     return rows
 
 
-@dataclass
 class Layout:
-    """The first lines of a text, as one separator divides them."""
+    """The first `lines` of a text, as one separator divides them. `wanted` are names that the header should hold."""
 
-    separator: str
-    lines: list[str]
-    source: TableSettings
-    wanted: set[str]
-    """Folded names that the header is known to hold."""
-
-    @cached_property
-    def rows(self) -> list[Row]:
-        """The rows that are not empty."""
-        return [row for row in parse(self.lines, self.separator) if any(row.cells)]
-
-    @cached_property
-    def sample(self) -> list[Row]:
-        """Rows that are most likely data."""
-        rows = [row for row in self.rows[-_PROFILED:] if any(map(is_value, row.cells))]
-        return [row for row in rows if not row.is_comment] or rows or self.rows[-_PROFILED:]
-
-    @cached_property
-    def length(self) -> int:
-        """The usual number of cells. Long rows count for more, or a short table's title would outvote it."""
+    def __init__(self, separator: str, lines: list[str], source: TableSettings, wanted: list[str]) -> None:
+        self.separator, self.lines, self.source = separator, lines, source
+        self.wanted = {fold(title) for title in wanted if not is_value(title)}
+        self.rows = [row for row in parse(lines, separator) if any(row.cells)]
+        valued = [row for row in self.rows[-_PROFILED:] if any(map(is_value, row.cells))]
+        self.sample = [row for row in valued if not row.is_comment] or valued or self.rows[-_PROFILED:]  # likely data
+        # The usual number of cells. Long rows count for more, or a short table's title would outvote it.
         counts = Counter(len(row.cells) for row in self.sample)
-        return max(counts, key=lambda length: (counts[length] * min(length, 3), length), default=1)
+        self.length = max(counts, key=lambda length: (counts[length] * min(length, 3), length), default=1)
+        self.usual = [row for row in self.sample if len(row.cells) == self.length]
+        columns = enumerate(zip(*(row.cells for row in self.usual), strict=True))
+        self.value_columns = [
+            at for at, one in columns if sum(map(is_value, one)) >= max(sum(map(self.is_word, one)), 1)
+        ]
+        self.data = next((at for at, row in enumerate(self.rows) if self._is_data(row)), min(1, len(self.rows)))
 
     @cached_property
-    def usual(self) -> list[Row]:
-        """The sampled rows that have the usual length."""
-        return [row for row in self.sample if len(row.cells) == self.length]
-
-    @cached_property
-    def value_columns(self) -> list[int]:
-        """The places of the columns that hold mostly values."""
-        columns = zip(*(row.cells for row in self.usual), strict=True)
-        counts = [(sum(map(is_value, cells)), sum(map(self._is_word, cells))) for cells in columns]
-        return [at for at, (values, words) in enumerate(counts) if values and values >= words]
+    def index_row(self) -> Row | None:
+        """The last row of a header of three or more, in which pandas names only the first columns: Date,,,"""
+        for upper, lower, row in zip(self.rows, self.rows[1:], self.rows[2 : self.data], strict=False):
+            full = upper.used == lower.used == len(row.cells) > row.used and not any(lower.cells[1 : row.used])
+            names = all(self.is_word(cell) and not _UNIT.fullmatch(cell) for cell in row.cells[: row.used])
+            if full and names and all(row.cells[0] != other.cells[0] for other in self.usual if other is not row):
+                return row
+        return None
 
     @cached_property
     def header(self) -> Row | None:
         """The row that names the columns, if any."""
         if self.source.header is not None:
-            return next((self._bare(row) for row in self.rows if row.first + 1 == self.source.header), None)
-        data = next((at for at, row in enumerate(self.rows) if self._is_data(row)), min(1, len(self.rows)))
-        above = [self._bare(row) for row in self.rows[:data]]
-        found = not self.wanted or any(self._hits(row) == len(self.wanted) for row in above)
-        named = [] if found else [self._bare(row) for row in self.rows[data:] if self._hits(row)]
+            return next((self.bare(row) for row in self.rows if row.first + 1 == self.source.header), None)
+        data = self.data
+        above = [self.bare(row) for row in self.rows[:data] if row is not self.index_row]
+        found = not self.wanted or any(self.hits(row) == len(self.wanted) for row in above)
+        named = [] if found else [self.bare(row) for row in self.rows[data:] if self.hits(row)]
         if fitting := [row for row in above + named if self._fits_as_header(row)]:
             return max(fitting, key=self._merit_as_header)
         if data < len(self.rows) and self._is_numbered_header(data):
@@ -131,9 +121,9 @@ class Layout:
         # A header of the wrong length must not pass for a title. Taken as the header, it gets its error.
         misfits = [row for row in self.rows[:data] if not row.is_comment and not any(map(is_value, row.cells))]
         slack = 1 if self.separator == SPACES else self.length / 2
-        return next(
-            (r for r in misfits[::-1] if r.used > 1 and (self._hits(r) or abs(r.used - self.length) <= slack)), None
-        )
+        close = (r for r in misfits[::-1] if r.used > 1 and (self.hits(r) or abs(r.used - self.length) <= slack))
+        row = next(close, None)
+        return row._replace(cells=["", *row.cells]) if row and self._lacks_row_names(row) else row
 
     @cached_property
     def first_line(self) -> int:
@@ -142,9 +132,9 @@ class Layout:
             titles = [row for row in self.rows if self._is_title(row)]
             first = next((row.first for row in self.rows if row not in titles), 0)
             return 0 if self.length == 1 and not any(row.first < first for row in titles) else first
-        line = self.header.end
+        line = max(self.header.end, self.index_row.end if self.index_row else 0)
         for row in [row for row in self.rows if row.first >= line][:3]:
-            words = [cell for cell in self._at_values(row) if self._is_word(cell)]
+            words = [cell for cell in self._at_values(row) if self.is_word(cell)]
             numberless = not any(re.match(r"\W*\d", cell) and "/" not in cell for cell in words)
             if not words or not numberless or any(map(is_value, row.cells)):
                 break
@@ -166,6 +156,21 @@ class Layout:
             return min(named, self.value_columns[-1] + 1)
         return named
 
+    def titles(self) -> tuple[list[str], list[str]]:
+        """The header's cells; and the columns' full names, where it has several rows."""
+        if (header := self.header) is None:
+            return [""] * self.width, [""] * self.width
+        rows = [r for r in self.rows if r.end <= self.first_line and len(r.cells) == self.width and r.used > 1]
+        rows = sorted([header, *(row for row in rows if row.first != header.first and row is not self.index_row)])
+        # Cells that a spreadsheet had merged are empty but for the first.
+        spread = [[*accumulate(row.cells, _or_left)] for row in rows[:-1]] + [
+            rows[-1].cells
+        ]
+        names = full_names(spread[rows.index(header)], spread)
+        names = names if len(set(names)) == len(names) else header.cells
+        index = self.index_row.cells[: self.index_row.used] if self.index_row else []
+        return header.cells, (index + names[len(index) :])[: self.width]
+
     def merit(self) -> tuple[bool, bool, float]:
         """How well the separator explains the text: it fits the header and the rows, and leaves the values whole."""
         cells = [cell for row in self.usual for cell in row.cells]
@@ -175,25 +180,24 @@ class Layout:
         even = len(self.usual) >= 0.8 * len(self.sample)
         return headed and not doubt < 1, headed or even, doubt * sum(map(len, values)) * (2 if headed else 1)
 
-    def is_footer(self, row: Row, before: Row | None) -> bool:
+    def is_footer(self, row: Row) -> bool:
         """Whether this last row is a remark or a total, and no step."""
         if not any(row.cells):
             return True
         place, label = next((at, cell) for at, cell in enumerate(row.cells) if cell)
-        if is_value(label) or not self._is_word(label) or (before and before.cells[place : place + 1] == [label]):
+        if is_value(label) or not self.is_word(label):
             return False
         values = sum(map(is_value, self._at_values(row)))
-        words = [cell for cell in self._at_values(row) if self._is_word(cell)]
+        words = [cell for cell in self._at_values(row) if self.is_word(cell)]
         if len(row.cells) < self.least or row.used > self.width:
             return 2 * values <= len(self.value_columns) or bool(_TOTAL.fullmatch(label))
-        if _TOTAL.fullmatch(label):
-            return True
-        if self.separator == SPACES and len(words) > max(values, 1):
+        if _TOTAL.fullmatch(label) or (self.separator == SPACES and len(words) > max(values, 1)):
             return True
         sentence = row.is_comment or " " in label or (row.used == place + 1 and not any(map(str.isdigit, label)))
         return sentence and not any(map(is_value, row.cells)) and bool(self.value_columns)
 
-    def _is_word(self, cell: str) -> bool:
+    def is_word(self, cell: str) -> bool:
+        """Whether a cell is neither a value nor missing."""
         return not (is_value(cell) or cell.casefold() in MISSING or cell in self.source.listed("missing"))
 
     def _at_values(self, row: Row) -> list[str]:
@@ -209,16 +213,17 @@ class Layout:
         label = next(cell for cell in row.cells if cell)
         if self.source.header == 0 and len(row.cells) == self.length:
             return False
-        return self._is_word(label) and (len(row.cells) != self.length or not any(map(is_value, row.cells)))
+        return self.is_word(label) and (len(row.cells) != self.length or not any(map(is_value, row.cells)))
 
-    def _bare(self, row: Row) -> Row:
+    def bare(self, row: Row) -> Row:
         """Without the # that NumPy and gnuplot put before a header."""
         first, *rest = row.cells
         if first == "#" and self.separator == SPACES and len(rest) >= self.length:
             return row._replace(cells=rest)
         return row._replace(cells=[first[1:].strip(), *rest]) if first.startswith("#") and first != "#" else row
 
-    def _hits(self, row: Row) -> int:
+    def hits(self, row: Row) -> int:
+        """How many of the wanted names the row holds."""
         return len(self.wanted & {fold(cell) for cell in row.cells if not is_value(cell)})
 
     def _fits_as_header(self, row: Row) -> bool:
@@ -226,18 +231,25 @@ class Layout:
         longest = max((len(other.cells) for other in self.sample), default=1)
         if len(row.cells) < filled or row.used > longest:
             return False
-        words = [cell for cell in row.cells if self._is_word(cell)]
+        words = [cell for cell in row.cells if self.is_word(cell)]
         at_values = self._at_values(row)
-        names = sum(self._is_word(cell) and any(map(str.isalpha, cell)) for cell in at_values)
+        names = sum(self.is_word(cell) and any(map(str.isalpha, cell)) for cell in at_values)
         wordy = 2 * len(words) >= filled and (names > sum(map(is_value, at_values)) or not at_values)
-        return wordy or bool(self._hits(row))
+        return wordy or bool(self.hits(row))
+
+    def _lacks_row_names(self, header: Row) -> bool:
+        """R leaves the first column out of the header. A comma or a space within a value would look the same."""
+        names, line = [row.cells[0] for row in self.usual], self.lines[self.usual[0].first].lstrip()
+        counted = all(map(str.isdecimal, names)) and (self.separator == SPACES or "." in line)
+        plain = line.startswith('"') or self.separator in "\t;|" or counted
+        return plain and len(header.cells) == self.length - 1 and len(set(names)) == len(names)
 
     def _merit_as_header(self, row: Row) -> tuple[int, bool, int, int]:
-        names = {cell for cell in row.cells if self._is_word(cell) and not _UNIT.fullmatch(cell)}
+        names = {cell for cell in row.cells if self.is_word(cell) and not _UNIT.fullmatch(cell)}
         comment = self.lines[row.first].startswith(("# ", "```"))
         # Of two that are equal, the second holds units. But spaces can divide a title into just as many words.
         late = self.separator == SPACES or self.length == 1
-        return self._hits(row), not comment, len(names), row.first if late else -row.first
+        return self.hits(row), not comment, len(names), row.first if late else -row.first
 
     def _is_numbered_header(self, at: int) -> bool:
         """As in "time,1,2,3", or the "0,1,2" that pandas writes above unnamed columns."""
@@ -245,32 +257,30 @@ class Layout:
         numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
         if len(numbers) < sum(map(is_value, cells)) or not all(a < b for a, b in pairwise(numbers)):
             return False
-        if any(cell.isalpha() and self._is_word(cell) for cell in self._at_values(self.rows[at])):
+        if any(cell.isalpha() and self.is_word(cell) for cell in self._at_values(self.rows[at])):
             return True
         below = [cell for row in self.rows[at + 1 : at + _PROFILED] for cell in row.cells[-len(numbers) :]]
         fractions = bool(below) and all("." in cell for cell in below if cell)
         return numbers == list(range(len(numbers))) and fractions and len(numbers) >= len(cells) - (not cells[0])
 
 
+def given_separator(lines: list[str], source: TableSettings) -> str | None:
+    """The separator that `data.separator` names, or the first line."""
+    told = re.fullmatch(r'"?sep=([\t;|,:])"?\W*', lines[0])
+    separator = told and told[1] if source.separator is None else _SPELLED.get(source.separator, source.separator)
+    if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'):
+        raise UserError(f"data.separator={source.separator} is not a separator. Give one character, tab or space.")
+    return separator
+
+
 def detect(name: str, lines: list[str], source: TableSettings, wanted: list[str]) -> Layout:
     """The layout of the text that begins with `lines`."""
-    folded = {fold(title) for title in wanted if not is_value(title)}
-    layout = _best(name, lines, source, folded)
-    if source.header and layout.header is None:
-        raise UserError(f"data.header={source.header}: that line of {name} is empty, or absent. 0 is for no header.")
-    return layout
-
-
-def _best(name: str, lines: list[str], source: TableSettings, wanted: set[str]) -> Layout:
-    if source.separator is not None:
-        separator = _SPELLED.get(source.separator, source.separator)
-        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-            raise UserError(f"data.separator={source.separator} is not a separator. Give one character, tab or space.")
+    if max(max(len(line.split()), *map(line.count, ",;\t|")) for line in lines) > _MOST_COLUMNS:
+        raise UserError(f"{name} has over {_MOST_COLUMNS:,} columns. If a row is a series, set data.layout=wide.")
+    if separator := given_separator(lines, source):
         return Layout(separator, lines, source, wanted)
-    if told := re.fullmatch(r'"?sep=([\t;|,:])"?\W*', lines[0]):
-        return Layout(told[1], lines, source, wanted)
     text = "".join(lines)
-    present = [one for one in _SEPARATORS if one in text or (one == SPACES and "\t" in text)]
+    present = [one for one in SEPARATORS if one in text or (one == SPACES and "\t" in text)]
     layouts = [layout for one in present if (layout := Layout(one, lines, source, wanted)).length > 1]
     single = Layout(";", lines, source, wanted)
     best = max(layouts, key=Layout.merit, default=single)
@@ -282,6 +292,6 @@ def _best(name: str, lines: list[str], source: TableSettings, wanted: set[str]) 
             if source.decimal is None:
                 raise UserError(
                     f'{name}: "{joined[0]}" may be two columns, or one number. '
-                    "Say which, with data.separator=comma or data.decimal=,"
+                    f"Say which, with data.separator=comma or data.decimal=,"
                 )
     return best

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
-import shlex
 import unicodedata
 from contextlib import suppress
 from functools import cached_property
@@ -14,21 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqexp.base.quoting import listing, override, quoted
+from seqexp.data.markers import likely_markers
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, override, quoted
+from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, distinct, mask
+from seqexp.errors import UserError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "nat"})
-_LARGEST = 1e100  # the squares of larger numbers would overflow in scaling
-_GLANCE = 1000
-_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_LARGEST, _BAD = 1e100, 1e200  # the squares of larger numbers would overflow in scaling
+_GLANCE, _MOST_MARKERS = 1000, 50
 _UNCLEAR = r"^\s*[-+−(]?[1-9]\d{0,2}[.,]\d{3}[-)]?\s*$"
-_SPELLINGS = {
-    mark: re.compile(
-        rf"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+|(?=[{mark}]\d))(?:[{mark}]\d*)?(?:[eEdD][-+]?\d+)?",
-        re.ASCII,
-    )
-    for mark, other in (".,", ",.")
-}
+_NUMERAL = r"^[-+−–(]?[.,]?\p{Nd}[\p{Nd}\p{Zs}.,'’]*([eEdD][-+]?\d+)?[-)]?$|^(?i:true|false)$"
+_SPELLING = r"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{1} '’]\d{{3}})+|(?=[{0}]\d))(?:[{0}]\d*)?(?:[eEdD][-+]?\d+)?"
+_SPELLINGS = {marks[0]: re.compile(_SPELLING.format(*marks), re.ASCII) for marks in (".,", ",.")}
 
 
 def parse_number(text: str, mark: str) -> float | None:
@@ -36,14 +32,13 @@ def parse_number(text: str, mark: str) -> float | None:
     if not text.isascii():
         digits = (unicodedata.normalize("NFKC", one) if one.isspace() or one >= "\uff00" else one for one in text)
         text = "".join(digits).replace("−", "-").replace("–", "-")
-    text = text.strip()
-    if text.casefold() in ("true", "false"):
-        return float(text.casefold() == "true")
+    if (text := text.strip().lower()) in ("true", "false"):
+        return float(text == "true")
     if text[:1] + text[-1:] == "()" or text.endswith("-"):  # as accountants write a negative number
         text = "-" + text[:-1].removeprefix("(")
     if not _SPELLINGS[mark].fullmatch(text):
         return None
-    return float(re.sub(rf"[^-+\deEdD{mark}]", "", text).replace(mark, ".").lower().replace("d", "e"))
+    return float(re.sub(rf"[^-+\ded{mark}]", "", text).replace(mark, ".").replace("d", "e"))
 
 
 def is_typed_number(cells: Cells) -> bool:
@@ -53,34 +48,26 @@ def is_typed_number(cells: Cells) -> bool:
 
 
 class Numbers:
-    """Reads the numbers of one sheet."""
+    """Reads the numbers of one sheet. `report` tells what was wrong in all the columns that `collect` read."""
 
     def __init__(self, sheet: Sheet, source: TableSettings, findings: Findings) -> None:
         self.sheet, self.source, self.findings = sheet, source, findings
-        self.grouped: list[str] = []  # the cells with a thousands mark, in the column read last
         self.markers = MISSING | {marker.strip().casefold() for marker in source.listed("missing")}
-        values = (
-            parse_number(marker, mark) for marker in source.listed("missing") for mark in ".,"[: 1 + ("," in marker)]
-        )
-        self.marker_values = [value for value in values if value is not None]
+        self.bad: dict[str, str] = {}  # each text that is no number, with the complaint about its first cell
+        self.far: dict[str, list[float]] = {}  # each column that was read, with its likely markers
 
     def kind(self, name: str, rows: np.ndarray) -> str:
         """What the column holds in these rows: "numbers", "nothing", "text", or "text and numbers"."""
-        cells = self.sheet.columns[name]
+        if is_typed_number(cells := self.sheet.columns[name]):
+            return "nothing" if np.isnan(self._floats(name)[rows]).all() else "numbers"
         if cells.type != pa.string():
-            if not is_typed_number(cells):
-                return "text"
-            return "numbers" if not np.isnan(self._floats(name, ".")[0][rows]).all() else "nothing"
-        # A glance settles a column of numbers. One that is to be left out is searched through.
-        for chosen in (rows[:_GLANCE], rows):
-            counted = pc.value_counts(cells[: chosen[-1] + 1].take(chosen).drop_null())
-            texts, counts = pc.utf8_trim_whitespace(counted.field("values")), counted.field("counts").to_numpy()
-            present = ~pc.is_in(pc.utf8_lower(texts), pa.array(self.markers)).to_numpy(False)
-            number = _matches(
-                texts, r"^[-+−–(]?[.,]?\p{Nd}[\p{Nd}\p{Zs}.,'’]*([eEdD][-+]?\d+)?[-)]?$|^(?i:true|false)$"
-            )
-            number &= ~_matches(texts, r"^\d+\.\d\d?\.\d|\.\d+\.\d\d?$")  # dates, versions and addresses
-            number, word = number & present, ~number & present
+            return "text"
+        for chosen in (rows[:_GLANCE], rows):  # a glance settles a column of numbers
+            texts, counts = pc.value_counts(cells[: chosen[-1] + 1].take(chosen).drop_null()).flatten()
+            texts, counts = pc.utf8_trim_whitespace(texts), counts.to_numpy()
+            present = ~mask(pc.is_in(pc.utf8_lower(texts), pa.array(self.markers)))
+            number = present & _matches(texts, _NUMERAL) & ~_matches(texts, r"^\d+\.\d\d?\.\d|\.\d+\.\d\d?$")  # dates
+            word = present & ~number
             if number.any() and (counts[number].sum() >= counts[word].sum() or number.sum() >= word.sum()):
                 return "numbers"
         measures = _matches(texts, r"^[^\pL\d]{0,3}\d[\d.,]*\s?[^\d]{0,8}$")  # as in 21.5 °C, or $3
@@ -88,108 +75,120 @@ class Numbers:
 
     def read(self, name: str) -> np.ndarray:
         """The column as floats, NaN where one is missing."""
+        values = self.collect(name)
+        self._refuse_bad_cells()
+        return values
+
+    def collect(self, name: str) -> np.ndarray:
+        """As `read`, but a bad cell is NaN until `report` refuses it."""
         cells = self.sheet.columns[name]
         if cells.type != pa.string() and not is_typed_number(cells):
             raise self.sheet.fault(0, name, f"it holds {cells.type}, not numbers. Choose another column.")
-        mark = self._mark(name) if cells.type == pa.string() else "."
-        values, bad = self._floats(name, mark)
-        if bad.any():
-            row = int(bad.argmax())
-            if self.kind(name, np.arange(len(cells))) == "text":
+        values = self._floats(name)
+        if max(np.fmax.reduce(values), -np.fmin.reduce(values)) > _LARGEST:
+            rows = np.flatnonzero(np.abs(values) > _LARGEST)
+            if (self.source.features or self.source.target) and self.kind(name, np.arange(len(cells))) == "text":
                 cure = override("categories", [*self.source.listed("categories"), name])
-                raise self.sheet.fault(row, name, f"it holds words, not numbers. If it is an input, set {cure}.")
-            text = str(cells[row].as_py()).strip()
-            other = parse_number(text, ".,".replace(mark, "")) is not None and parse_number(text, mark) is None
-            problem = "is not a number" if np.isnan(values[row]) else "is not a finite number of a usable size"
-            problem += f' with the decimal mark "{mark}" (data.decimal)' if other else ""
-            cure = f"Correct it, or read it as missing with {self.as_missing(text)}."
-            if bad.sum() > 1:
-                cure += f" The column has {bad.sum():,} such cells; data.features can leave it out."
-            raise self.sheet.fault(row, name, f"{quoted(text)} {problem}.\n{cure}")
-        if self.grouped and not self.source.decimal and all(re.match(_UNCLEAR, text) for text in self.grouped):
-            self.findings.warnings.append(
-                f"{self.sheet.name}, column {quoted(name)}: {quoted(self.grouped[0])} was read as "
-                f'{parse_number(self.grouped[0], mark):g}, since other numbers have the decimal mark "{mark}". '
-                "Correct it, or set data.decimal to confirm."
-            )
+                cure = "task=classification" if name in map(self.sheet.lookup, self.source.listed("target")) else cure
+                raise self.sheet.fault(rows[0], name, f"it holds words, not numbers. To read them, set {cure}.")
+            texts, codes = distinct(pc.utf8_trim_whitespace(self.sheet.text(name).take(rows)))
+            firsts = rows[np.unique(codes, return_index=True)[1]]
+            for text, row in zip(texts[: _MOST_MARKERS + 1].to_pylist(), firsts, strict=False):
+                large = re.fullmatch(r"[-+]?(inf|infinity|[\d.,]+e\+?\d{3,})", text, re.IGNORECASE)
+                problem = "is not a finite number of a usable size" if large else "is not a number"
+                if not large and any(parse_number(text, mark) is not None for mark in ".,"):
+                    problem += f' with the decimal mark "{self._mark(name)}". Correct it, or set data.decimal'
+                self.bad.setdefault(text, str(self.sheet.fault(row, name, f"{quoted(text)} {problem}.")))
+            values[rows] = np.nan
+        self.far[name] = likely_markers(values)
         return values
 
-    def as_missing(self, text: str) -> str:
-        """The override, as a shell takes it, that makes `text` one more marker of a missing value."""
-        markers = json.dumps([*self.source.listed("missing"), text[:60]], ensure_ascii=False)
-        return f"data.missing={shlex.quote(markers)}"
+    def report(self) -> None:
+        """Refuse the bad cells, or else warn of likely markers: either in one message, with one cure."""
+        self._refuse_bad_cells()
+        found = [(name, value, repr(value).removesuffix(".0")) for name in self.far for value in self.far[name]]
+        marked = {value for _, value, _ in found}
+        real = {v for name, far in self.far.items() for v in marked - set(far) if v in self._floats(name)}
+        if texts := [f"{name}={text}" if value in real else text for name, value, text in found]:
+            texts = list(dict.fromkeys(self.source.listed("missing") + texts))
+            self.findings.warnings.append(
+                f"{self.sheet.name}: far from the other values of {listing([*dict.fromkeys(n for n, *_ in found)])} "
+                f"lies {', '.join(dict.fromkeys(text for *_, text in found))}. If it stands for no reading, "
+                f"set {override('missing', texts if texts[1:] else texts[0])}."
+            )
 
-    def _floats(self, name: str, mark: str) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and which cells hold neither a usable number nor a marker."""
-        self.grouped.clear()
-        parts = [self._chunk(chunk, mark) for chunk in self.sheet.columns[name].chunks]
-        values, bad = np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-        for marker in self.marker_values:
-            values[values == marker] = np.nan
-            if self.sheet.columns[name].type == pa.float32() and abs(marker) < 3e38:
-                values[values == float(np.float32(marker))] = np.nan
-        for word in self.markers & {"inf", "+inf", "-inf", "infinity", "-infinity"}:
-            values[values == float(word)] = np.nan
-        if max(np.fmax.reduce(values), -np.fmin.reduce(values)) > _LARGEST:
-            bad |= np.abs(values) > _LARGEST
-        return values, bad
+    def _refuse_bad_cells(self) -> None:
+        # A number in the other decimal mark is no marker: as one, it would take its equals with it.
+        texts = [t for t, why in self.bad.items() if t.isprintable() and len(t) < 200 and "data.decimal" not in why]
+        missing = f", or read them as missing with {override('missing', self.source.listed('missing') + texts)}"
+        cure = f"Correct such cells{missing if texts else ''}."
+        if len(self.bad) > _MOST_MARKERS:
+            cure = "There are many more. Correct them, or leave the column out with data.features."
+        if self.bad:
+            raise UserError("\n".join([*list(self.bad.values())[: 5 if "many more" in cure else None], cure]))
 
-    def _chunk(self, cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
-        bad = np.zeros(len(cells), bool)
-        if cells.type != pa.string():
-            return cells.cast(pa.float64(), safe=False).to_numpy(False), bad
-        plain = cells if mark == "." else _marks_swapped(cells)
+    def _floats(self, name: str) -> np.ndarray:
+        """The values: NaN for a marker, and `_BAD` for any other cell that is no number."""
+        cells, grouped = self.sheet.columns[name], list[str]()
+        mark = self._mark(name) if cells.type == pa.string() else "."
+        values = np.concatenate([self._chunk(chunk, mark, grouped) for chunk in cells.chunks])
+        for marker in (marker.removeprefix(f"{name}=").strip() for marker in self.source.listed("missing")):
+            spelled = [parse_number(marker, one) for one in ".,"[: 1 + ("," in marker)]]
+            for value in [float(marker)] if re.fullmatch(r"[-+]?inf(inity)?", marker, re.I) else spelled:
+                single = cells.type == pa.float32() and value is not None and abs(value) < 3e38
+                values[values == (float(np.float32(value)) if single else value)] = np.nan
+        if grouped and not self.source.decimal and all(re.match(_UNCLEAR, text) for text in grouped):
+            self._doubt(name, grouped[0], mark, f'since other numbers have the decimal mark "{mark}"')
+        return values
+
+    def _chunk(self, cells: pa.Array, mark: str, grouped: list[str]) -> np.ndarray:
+        """PyArrow converts plain numbers, and we the other cells. Those with a thousands mark go to `grouped`."""
+        plain = cells if mark == "." else pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
         with suppress(pa.ArrowInvalid):
-            plain[:20].cast(pa.float64())  # a cast that fails is slow, so try a little first
-            return plain.cast(pa.float64()).to_numpy(False), bad
+            plain[:20].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a little first
+            return plain.cast(pa.float64(), safe=False).to_numpy(False)
         plain = pc.utf8_trim_whitespace(plain)
-        easy = _matches(plain, _PLAIN)
-        values = np.full(len(cells), np.nan)
-        values[easy] = plain.filter(easy).cast(pa.float64()).to_numpy()
-        rest = pc.dictionary_encode(cells.filter(~easy).fill_null(""))
-        texts, codes = rest.dictionary.to_pylist(), rest.indices.to_numpy()
-        parsed = [math.nan if text.strip().casefold() in self.markers else parse_number(text, mark) for text in texts]
-        other = ".,".replace(mark, "")
-        self.grouped += [text for text in texts if other in text and text.strip().casefold() not in self.markers]
-        values[~easy] = np.array(parsed, float)[codes]
-        bad[~easy] = np.array([value is None for value in parsed], bool)[codes]
-        return values, bad
+        easy = _matches(plain, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+        values = pc.if_else(easy, plain, None).cast(pa.float64()).to_numpy(False, writable=True)
+        rest, codes = distinct(pa.chunked_array([cells.filter(~easy)]))
+        texts = ["" if text.strip().casefold() in self.markers else text for text in rest.to_pylist()]
+        grouped += [text for text in texts if ".,".replace(mark, "") in text]
+        parsed = [parse_number(text, mark) if text else math.nan for text in texts]
+        values[~easy] = np.array([_BAD if value is None else value for value in parsed], float)[codes]
+        return values
 
     def _mark(self, name: str) -> str:
         """The column's decimal mark. Where all its cells are like 1,234, the other columns may tell."""
+        cells, sheet = self.sheet.columns[name], self.sheet
         if self.source.decimal:
             return self.source.decimal
-        cells, sheet = self.sheet.columns[name], self.sheet
         if mark := self._shown_mark(cells[:_GLANCE]) or self._shown_mark(cells):
             self.findings.habits.setdefault("decimal", mark)
             return mark
-        unclear = _matches(cells, _UNCLEAR) if _marked(cells).any() else np.zeros(1, bool)
-        if not unclear.any():
+        if not _marked(cells).any() or not (unclear := _matches(cells, _UNCLEAR)).any():
             return "."
-        row = int(unclear.argmax())
-        text = cells[row].as_py().strip()
+        text = cells[row := int(unclear.argmax())].as_py().strip()
         seen = "," if "," in text else "."
-        if mark := self._sheet_mark or self.findings.habits.get("decimal"):
-            return mark
-        if seen == "." and sheet.separator in (",", None):
-            return seen
+        if (mark := self._sheet_mark or self.findings.habits.get("decimal")) or (
+            seen == "." and sheet.separator in (",", None)
+        ):
+            return mark or seen
         if sheet.separator == "," or _matches(cells, r"^\s*-?[1-9]\d{0,2}\s*$").any():
-            raise sheet.fault(
-                row, name, f'the "{seen}" in {quoted(text)} may mark decimals or thousands. '
-                "Give the decimal mark, as data.decimal=. or data.decimal=,"
-            )  # fmt: skip
+            cure = "Give the decimal mark, as data.decimal=. or data.decimal=,"
+            raise sheet.fault(row, name, f'the "{seen}" in {quoted(text)} may mark decimals or thousands. {cure}')
         if seen == "," or sheet.separator == ";":
-            self.findings.warnings.append(
-                f'{sheet.name}, column {quoted(name)}: the "{seen}" in {quoted(text)} was read as the decimal mark. '
-                "If it marks thousands, set data.decimal."
-            )
+            self._doubt(name, text, seen, f'though the "{seen}" may mark thousands')
         return seen
+
+    def _doubt(self, name: str, text: str, mark: str, why: str) -> None:
+        read = f"{quoted(text)} was read as {parse_number(text, mark):g}, {why}"
+        warning = f"{self.sheet.name}, column {quoted(name)}: {read}. data.decimal confirms or corrects that."
+        self.findings.warnings += [warning] * (warning not in self.findings.warnings)
 
     @cached_property
     def _sheet_mark(self) -> str | None:
-        columns = [cells[:_GLANCE] for cells in self.sheet.columns.values() if cells.type == pa.string()]
-        marks = {self._shown_mark(cells) for cells in columns} - {None}
-        return marks.pop() if len(marks) == 1 else None
+        marks = {self._shown_mark(cells[:_GLANCE]) for cells in self.sheet.columns.values() if cells.type == "string"}
+        return (marks - {None}).pop() if len(marks - {None}) == 1 else None
 
     def _shown_mark(self, cells: Cells) -> str | None:
         """The decimal mark of most of the cells that can be read in only one way."""
@@ -200,20 +199,9 @@ class Numbers:
         return "," if comma > point else "." if point else None
 
 
-def _marks_swapped(cells: pa.Array) -> pa.Array:
-    """Points for commas and commas for points, in one pass over the bytes."""
-    present, offsets, text = cells.buffers()
-    swapped = pa.py_buffer(bytes(text or b"").translate(bytes.maketrans(b".,", b",.")))
-    return pa.Array.from_buffers(cells.type, len(cells), [present, offsets, swapped], offset=cells.offset)
-
-
 def _marked(cells: Cells) -> np.ndarray:
-    return _mask(pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ",")))
+    return mask(pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ",")))
 
 
 def _matches(cells: Cells | pa.Array, pattern: str) -> np.ndarray:
-    return _mask(pc.match_substring_regex(cells, pattern))
-
-
-def _mask(flags: Cells | pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+    return mask(pc.match_substring_regex(cells, pattern))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import difflib
-import json
 import re
-import shlex
 import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeAlias
@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqexp.base.quoting import listing, quoted
 from seqexp.errors import UserError
 
 Cells: TypeAlias = pa.ChunkedArray
@@ -37,39 +38,27 @@ class Sheet:
 
     name: str
     columns: dict[str, Cells]
-    unnamed: frozenset[str]
-    """The columns that had no name, and are called f0, f1, ... by their place."""
-    lines: np.ndarray
-    """Each row's number in its file."""
+    unnamed: frozenset[str]  # the columns that had no name, and are called f0, f1, ... by their place
+    lines: np.ndarray  # each row's number in its file
     files: list[str]
-    starts: np.ndarray
-    """Each file's first row."""
-    separator: str | None = None
-    """None where the table is not text."""
+    starts: np.ndarray  # each file's first row
+    separator: str | None = None  # None where the table is not text
+    aliases: dict[str, str] = field(default_factory=dict)  # what one row of a header of several calls a column
 
     @classmethod
-    def of(cls, name: str, titles: list[str], cells: list[Cells], lines: np.ndarray, separator: str | None) -> Sheet:
-        """Make one file's sheet, with a distinct name for each column."""
-        columns: dict[str, Cells] = {}
-        unnamed = set()
-        for place, (title, column) in enumerate(zip(titles, cells, strict=True)):
-            title = tidy(title)
-            nameless = re.fullmatch(r"|Unnamed: \d+", title)
-            if nameless and column.null_count == len(column) and any(titles):
-                continue
-            base = title = f"f{place}" if nameless else title
-            while title in columns:
-                title = f"{base}.{place}" if title == base else f"{title}_"
-            columns[title] = column
-            if nameless:
-                unnamed.add(title)
-        for title in reversed(list(columns)):  # a separator at the end of each line makes no column
-            if title not in unnamed or columns[title].null_count < len(lines):
-                break
-            del columns[title]
-        if not len(lines) or not columns:
+    def of(
+        cls, name: str, titles: list[str], full: list[str], cells: list[Cells], lines: np.ndarray, separator: str | None
+    ) -> Sheet:
+        """Make one file's sheet. `titles` are one row of its header, and `full` the names that all its rows give."""
+        names, short = _distinct_names(full), _distinct_names(titles)
+        nameless = [re.fullmatch(r"|Unnamed: \d+", tidy(title)) for title in titles]
+        kept = [at for at, column in enumerate(cells) if column.null_count < len(lines) or not nameless[at]]
+        if not len(lines) or not kept:
             raise UserError(f"{name} has no rows of data. Name a table that has some.")
-        return cls(name, columns, frozenset(unnamed & set(columns)), lines, [name], np.zeros(1, int), separator)
+        kept = kept if any(titles) else list(range(kept[-1] + 1))
+        aliases = {fold(old): names[at] for at in kept for old in (f"f{at}", short[at])} if names != short else {}
+        columns, unnamed = {names[at]: cells[at] for at in kept}, frozenset(names[at] for at in kept if nameless[at])
+        return cls(name, columns, unnamed, lines, [name], np.zeros(1, int), separator, aliases)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -80,18 +69,27 @@ class Sheet:
         return len(self.unnamed) < len(self.columns)
 
     def keep(self, rows: np.ndarray) -> Sheet:
-        """Only the rows of this mask."""
-        columns = {name: cells.filter(rows) for name, cells in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[rows], starts=np.r_[0, np.cumsum(rows)][self.starts])
+        """Only these rows: a mask, or rising indices."""
+        rows = np.arange(len(self))[rows]
+        columns = {name: cells.take(rows) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows], starts=np.searchsorted(rows, self.starts))
+
+    def without(self, what: str, names: Iterable[str], test: Callable[[str], Cells], findings: Findings) -> Sheet:
+        """Less the rows that pass the `test` in each of these columns."""
+        rows = np.zeros(0, bool)
+        for name in names:
+            rows = mask(test(name)) & (rows if len(rows) else True)
+            if not rows.any():
+                break
+        findings.notes += [f"{self.name}: skipped {rows.sum():,} {what}."] if rows.any() else []
+        return self.keep(~rows) if rows.any() else self
 
     def lookup(self, wanted: str) -> str | None:
         """The column of this name: as it is spelled, or else but for case and spacing."""
-        if wanted in self.columns:
-            return wanted
-        alike = [name for name in self.columns if fold(name) == fold(wanted)]
+        alike = [wanted] if wanted in self.columns else [name for name in self.columns if fold(name) == fold(wanted)]
         if len(alike) > 1:
             raise UserError(f"{self.name}: {quoted(wanted)} could be {listing(alike)}. Spell it as the header does.")
-        return alike[0] if alike else None
+        return alike[0] if alike else self.aliases.get(fold(wanted))
 
     def find(self, wanted: str, key: str) -> str:
         """The column that the setting `key` names, or gives the place of."""
@@ -100,8 +98,7 @@ class Sheet:
             return name
         if wanted.isdecimal() and len(wanted) < 9 and int(wanted) < len(names):
             return names[int(wanted)]
-        close = difflib.get_close_matches(wanted, names, 1)
-        hint = f"Did you mean {quoted(close[0])}? " if close else ""
+        hint = "".join(f"Did you mean {quoted(close)}? " for close in difflib.get_close_matches(wanted, names, 1))
         hint += "Its columns are" if self.has_header else "No header was found (see data.header), so its columns are"
         raise UserError(f"{key}: {self.name} has no column {quoted(wanted)}. {hint} {listing(names, 30)}.")
 
@@ -119,9 +116,29 @@ class Sheet:
         try:
             return self.columns[column].cast(pa.string())
         except pa.ArrowException:
-            raise UserError(
-                f"{self.name}: column {quoted(column)} holds {self.columns[column].type}. Give it numbers or text."
-            ) from None
+            raise self.fault(0, column, f"it holds {self.columns[column].type}. Give it numbers or text.") from None
+
+
+def full_names(titles: list[str], header: list[list[str]]) -> list[str]:
+    """The `titles`, of which each that repeats is joined with the rows of the `header` that tell its columns apart."""
+    counts = Counter(titles)
+    telling = [row for row in header if row is titles or len(set(zip(titles, row, strict=True))) > len(counts)]
+    return [" ".join(row[at] for row in telling) if one and counts[one] > 1 else one for at, one in enumerate(titles)]
+
+
+def _distinct_names(titles: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for place, title in enumerate(map(tidy, titles)):
+        base = name = f"f{place}" if re.fullmatch(r"|Unnamed: \d+", title) else title
+        while name in names:
+            name = f"{base}.{place}" if name == base else f"{name}_"
+        names[name] = None
+    return list(names)
+
+
+def mask(flags: Cells | pa.Array) -> np.ndarray:
+    """PyArrow's booleans as NumPy's. An empty cell is False."""
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def distinct(cells: Cells) -> tuple[pa.Array, np.ndarray]:
@@ -145,20 +162,3 @@ def natural(text: str) -> tuple[list[tuple[int, str]], str]:
     """A sort key under which 2 comes before 10."""
     parts = re.split(r"([0-9]+)", text)
     return [(len(p.lstrip("0")), p.lstrip("0")) if at % 2 else (0, p) for at, p in enumerate(parts)], text
-
-
-def quoted(text: object) -> str:
-    """A user's text in a message: short, and with no character that a terminal would obey."""
-    whole = str(text)
-    return json.dumps(whole if len(whole) <= 60 else whole[:57] + "...", ensure_ascii=False)
-
-
-def override(key: str, texts: list[str]) -> str:
-    """The words that set `key` to this list, as a shell and then Hydra take them."""
-    escaped = (re.sub(r'(\\*)("|\$\{|$)', lambda m: 2 * m[1] + (m[2] and "\\" + m[2]), text) for text in texts)
-    return f"data.{key}=" + shlex.quote("[" + ",".join(f'"{text}"' for text in dict.fromkeys(escaped)) + "]")
-
-
-def listing(names: list[str], most: int = 10) -> str:
-    """The first names, quoted, for a message."""
-    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

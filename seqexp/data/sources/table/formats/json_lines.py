@@ -1,0 +1,47 @@
+"""JSON Lines: an object on each line, whose keys are the columns."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from seqexp.base.quoting import quoted
+from seqexp.data.files import check_size
+from seqexp.data.sources.table.sheet import Sheet
+from seqexp.data.sources.table.typed import read_frame
+from seqexp.errors import UserError
+
+SUFFIXES = (".jsonl", ".ndjson")
+
+
+def fits(file: Path, raw: bytes) -> bool:
+    """Whether the file is called so, or begins with two lines that each hold an object."""
+    named = file.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+    return named or re.match(rb'\s*\{[^\n]*\} *\n\s*\{ *"', raw[: 1 << 20]) is not None
+
+
+def read(name: str, raw: bytes) -> Sheet:
+    """The keys of an inner object are columns too, as `outer.inner`."""
+    import pandas as pd
+
+    check_size(3 * len(raw), f"Reading {name}")
+    records = {}
+    for number, line in enumerate(raw.split(b"\n"), 1):
+        try:  # line by line, for pandas names no line of a fault, and PyArrow takes no word among numbers
+            if line.strip():
+                records[number] = {**json.loads(line)}
+        except (ValueError, TypeError, RecursionError):
+            problem = f"{quoted(line.decode())} is not a JSON object"
+            raise UserError(f'{name}, line {number}: {problem}. Write each row as {{"name": 1.5, ...}}.') from None
+    rows = list(records.values())
+    check_size(8 * len(rows) * len(set().union(*rows)), f"The columns of {name}")
+    try:
+        nested = any(isinstance(value, dict) for row in rows[:100] for value in row.values())
+        sheet = read_frame(pd.json_normalize(rows) if nested else pd.DataFrame(rows, dtype=object), name)
+    except (UnicodeError, RecursionError) as error:
+        raise UserError(f"{name} cannot be read as a table: {quoted(error)}. Write it again.") from None
+    return replace(sheet, lines=np.array(list(records)))

@@ -1,0 +1,87 @@
+"""Tables whose columns come with types: DataFrames and Parquet."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqexp.base.quoting import quoted
+from seqexp.data.files import check_size
+from seqexp.data.sources.table.sheet import Cells, Sheet, full_names
+from seqexp.errors import UserError
+
+_TEXTS = (pa.string(), pa.binary())
+
+
+def read_frame(frame: Any, name: str) -> Sheet:
+    """A DataFrame. Its index is a column if it has a name or holds dates."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise UserError(f"data=table reads a path or a DataFrame, not a {type(frame).__name__}.")
+    titles = ["" if isinstance(frame.columns, pd.RangeIndex) else str(title) for title in frame.columns]
+    header = [list(map(str, frame.columns.get_level_values(at))) for at in range(frame.columns.nlevels)]
+    full, series = full_names(header[0], header) if header[1:] else titles, [one for _, one in frame.items()]
+    for level, title in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        if (title is not None or isinstance(values, pd.DatetimeIndex | pd.PeriodIndex)) and title not in frame.columns:
+            titles, full = ([*names, "index" if title is None else str(title)] for names in (titles, full))
+            series.append(values.to_series())
+    cells = []
+    for one in series:
+        try:
+            cells.append(pa.array(one.dt.start_time if isinstance(one.dtype, pd.PeriodDtype) else one))
+        except (pa.ArrowException, OverflowError):  # numbers among text
+            cells.append(pa.array(one.astype(str).where(one.notna())))
+    return Sheet.of(name, titles, full, [_plain(pa.table([one], [""])[0]) for one in cells], _rows(frame), None)
+
+
+def read_parquet(file: Path) -> Sheet:
+    """A Parquet file, once it is known to fit in memory."""
+    from pyarrow import parquet
+
+    try:
+        metadata = parquet.read_metadata(file)
+        size = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
+        check_size(size := size + 8 * metadata.num_rows * metadata.num_columns, f"Reading {file}, once expanded,")
+        schema = metadata.schema.to_arrow_schema()
+        flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        # One long text that is repeated takes no room until it is decoded, so it stays encoded until it is measured.
+        table = parquet.ParquetFile(file, read_dictionary=flat).read(flat, use_threads=False)
+        table.validate(full=True)
+        texts = [c for one in table.columns for c in one.chunks if getattr(c.type, "value_type", 0) in _TEXTS]
+        size += sum(pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0 for chunk in texts)
+        check_size(size, f"Reading {file}, once expanded,")
+        kinds = {
+            one["field_name"]: one["numpy_type"] for one in (table.schema.pandas_metadata or {}).get("columns", [])
+        }
+        read = [(t, _plain(one, kinds.get(t, ""))) for t, one in zip(table.column_names, table.columns, strict=True)]
+    except UserError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        raise UserError(f"{file} is not a Parquet file, or is damaged: {quoted(error)}. Write it again.") from None
+    index = "__index_level_"  # what pandas calls an index that has no name
+    read = [(t, one) for t, one in read if not t.startswith(index) or pa.types.is_temporal(one.type)]
+    nested = pa.chunked_array([pa.nulls(len(table), pa.list_(pa.null()))])
+    read += [(title, nested) for title in schema.names if title not in flat]
+    titles = ["index" if title.startswith(index) else title for title, _ in read]
+    return Sheet.of(str(file), titles, titles, [cells for _, cells in read], _rows(table), None)
+
+
+def _rows(table: Any) -> np.ndarray:
+    return np.arange(1, len(table) + 1)
+
+
+def _plain(cells: Cells, pandas_type: str = "") -> Cells:
+    """With one type for all the ways of holding text, and with pandas' periods as the times at which they begin."""
+    if pandas_type.startswith("period["):
+        import pandas as pd
+
+        ordinals = cells.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+        return pa.chunked_array([pa.array(pd.PeriodIndex.from_ordinals(ordinals, freq=pandas_type[7:-1]).start_time)])
+    cells = cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+    return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view(), pa.null()) else cells
