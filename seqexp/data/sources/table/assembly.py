@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.base.messages import log
+from seqexp.base.quoting import listing, quoted
 from seqexp.data.calendar_inputs import LEVELS, calendar_names, calendar_values
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
@@ -15,11 +16,12 @@ from seqexp.data.sources.table import columns
 from seqexp.data.sources.table.backtest import cut_in_time, known_ends, with_history
 from seqexp.data.sources.table.columns import Levels, named
 from seqexp.data.sources.table.cuts import filled_in, outlines
+from seqexp.data.sources.table.formats.wide import long_settings
 from seqexp.data.sources.table.grouping import Grouping, group
 from seqexp.data.sources.table.numbers import Numbers
 from seqexp.data.sources.table.reading import read_sheet
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet, listing, quoted
+from seqexp.data.sources.table.sheet import Findings, Sheet
 from seqexp.data.splits import Splits, hold_out, missing_shares
 from seqexp.errors import UserError
 
@@ -36,6 +38,7 @@ class _Opened:
     def at(cls, place: Any, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> _Opened:
         keys = source.listed("id") + source.listed("time")
         sheet = read_sheet(place, key, source, keys + wanted, findings)
+        source = long_settings(source, sheet)
         if keys:  # with no id or time to miss, an empty row is a step whose values are missing
             sheet = columns.without_empty_rows(sheet, findings)
         if not len(sheet):
@@ -47,13 +50,10 @@ class _Opened:
         for name, column in zip(names, values.T, strict=True):
             if name in LEVELS and name not in self.sheet.columns:
                 column[:] = calendar_values(self.grouping.local, [name])[:, 0]
-                continue
-            if name in levels:
+            elif name in levels:
                 column[:] = self.grouping.classes(columns.read_categories(self.numbers, name, levels[name]))
-                continue
-            rows = self.numbers.read(name)
-            columns.warn_of_markers(self.numbers, name, rows)
-            self.grouping.gather(rows, column)
+            else:
+                self.grouping.gather(self.numbers.collect(name), column)
         return values
 
     def calendar(self, training: np.ndarray, earlier: Levels) -> Levels:
@@ -68,7 +68,7 @@ class _Opened:
         """Each id's steps up to its last target. By default, any column of numbers but `others` is a target."""
         numbers, rows = Numbers(self.sheet, self.numbers.source, Findings()), np.arange(len(self.sheet))
         rest = (name for name in self.sheet.columns if name not in others and numbers.kind(name, rows) == "numbers")
-        return known_ends(self.grouping, targets or rest, numbers.read)
+        return known_ends(self.grouping, targets or rest, numbers.collect)
 
     def labels(self, names: list[str], classes: bool) -> np.ndarray | None:
         if not (names and classes):
@@ -85,13 +85,13 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
         raise UserError(f"task={task} needs a column to predict. Name it with data.target.")
     wanted = source.listed("features") + source.listed("target") + source.listed("categories") + source.listed("known")
     table = _Opened.at(places["train"], "data.train", source, wanted, findings)
-    sheet, grouping = table.sheet, table.grouping
-    features, targets, categories = (named(sheet, source, key) for key in ("features", "target", "categories"))
-    known, keys = named(sheet, source, "known"), named(sheet, source, "id") + named(sheet, source, "time")
+    sheet, grouping, own = table.sheet, table.grouping, table.numbers.source
+    features, targets, categories = (named(sheet, own, key) for key in ("features", "target", "categories"))
+    known, keys = named(sheet, own, "known"), named(sheet, own, "id") + named(sheet, own, "time")
     for key, inputs in (("categories", categories), ("known", known)):
         if both := [name for name in targets if name in inputs]:
             raise UserError(f"{quoted(both[0])} is the data.target, and data.{key} is for inputs. Take it out there.")
-    _check_roles(table, source, features, targets, forecast)
+    _check_roles(table, features, targets, forecast)
     labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
 
     given = {name: place for name, place in places.items() if name != "train" and place is not None}
@@ -101,7 +101,10 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
         ends = table.ends(
             targets or [name for name in features if name not in known + categories], keys + known + categories
         )
-    splits, facts = _divide(source, whole, grouping, ends, list(given), task, findings)
+    try:
+        splits, facts = _divide(source, whole, grouping, ends, list(given), task, findings)
+    except UserError as error:  # a warning may hold the true cause, such as the layout
+        raise UserError("\n".join([str(error), *findings.warnings])) from None
     training = np.zeros(grouping.bounds[-1], bool)
     for outline in splits["train"]:
         training[outline.values[0] : outline.values[-1] + 1] = True
@@ -126,6 +129,7 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
             "Categories and known inputs cannot be forecast. Name a data.target, with task=classification for words."
         )
     values = table.values(features, levels)
+    table.numbers.report()
     facts |= grouping.facts | _fills(values, grouping, sheet.name, findings)
     splits = {name: filled_in(split, grouping, values) for name, split in splits.items()}
     if not sheet.has_header:
@@ -218,16 +222,18 @@ def _read_like(
         findings.warnings.append(f"{sheet.name} has no value for {listing(empty)}: the training mean stands in.")
     _fills(values, table.grouping, sheet.name, findings)
     labels = table.labels([sheet.find(name, key) for name in labelled], classes)
+    table.numbers.report()
     return filled_in(outlines(table.grouping, labels), table.grouping, values)
 
 
-def _check_roles(
-    table: _Opened, source: TableSettings, features: list[str], targets: list[str], forecast: bool
-) -> None:
+def _check_roles(table: _Opened, features: list[str], targets: list[str], forecast: bool) -> None:
     sheet = table.sheet
     if forecast:
         everywhere = np.arange(len(sheet) if targets else 0)
-        if texts := [name for name in targets if table.numbers.kind(name, everywhere) == "text"]:
+        texts = [name for name in targets if table.numbers.kind(name, everywhere) == "text"]
+        if table.numbers.source.layout == "wide" and set(targets) - {"value"}:
+            raise UserError("data.target is a label of each series. Use task=classification or task=regression.")
+        if texts:
             raise UserError(
                 f"data.target: {quoted(texts[0])} holds text, which cannot be forecast. Use task=classification."
             )

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqexp.base.quoting import quoted
 from seqexp.data.intervals import SECOND
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, distinct, quoted
+from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, distinct
 
 _PART = r"(?:\d{1,4}|\pL{3,9})"
 _DATE_AND_CLOCK = (

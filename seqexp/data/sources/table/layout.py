@@ -163,9 +163,7 @@ class Layout:
         rows = [r for r in self.rows if r.end <= self.first_line and len(r.cells) == self.width and r.used > 1]
         rows = sorted([header, *(row for row in rows if row.first != header.first and row is not self.index_row)])
         # Cells that a spreadsheet had merged are empty but for the first.
-        spread = [[*accumulate(row.cells, _or_left)] for row in rows[:-1]] + [
-            rows[-1].cells
-        ]
+        spread = [[*accumulate(row.cells, _or_left)] for row in rows[:-1]] + [rows[-1].cells]
         names = full_names(spread[rows.index(header)], spread)
         names = names if len(set(names)) == len(names) else header.cells
         index = self.index_row.cells[: self.index_row.used] if self.index_row else []
