@@ -112,9 +112,11 @@ def test_an_unnamed_label_among_the_steps_is_warned_of(table):
 def test_series_in_rows_are_warned_of_and_many_sensors_are_not(table):
     rng = np.random.default_rng(0)
     walks = pd.DataFrame(rng.normal(size=(60, 30)).cumsum(axis=1)).add_prefix("V")
-    ragged = pd.DataFrame([rng.normal(size=20 + row % 2) for row in range(60)]).add_prefix("V")
+    ragged = pd.DataFrame([pd.Series(rng.normal(size=20 + row % 2)) for row in range(60)]).add_prefix("V")
     dated = pd.DataFrame(rng.normal(size=(60, 12)), columns=[f"2020-{month:02}" for month in range(1, 13)])
-    for frame in (walks, ragged, dated.rename_axis("shop").rename("s{}".format).reset_index()):
+    with pytest.raises(UserError, match=r"a date for each column.*data.layout=wide"):
+        table(dated.rename_axis("shop").rename("s{}".format).to_csv()).read("auto")
+    for frame in (walks, ragged):
         source = table(frame.to_csv(index=False))
         assert any("data.layout=wide" in warning for warning in source.read("auto").warnings)
         assert not any("data.layout" in warning for warning in replace(source, layout="long").read("auto").warnings)
