@@ -11,3 +11,4 @@ decay: 0.5
 flat_epochs: 4
 patience: 0
 average: 0.0
+normalize: lanes

@@ -74,7 +74,7 @@ def check_limits(saved: Saved, config: Config, at: Progress) -> None:
         raise UserError(
             f"Run {saved.run.id} has done {at.epoch} epochs and {at.step:,} steps. Its limits can only be raised."
         )
-    if config.optim.schedule == "linear" and at.total_steps and limits.epochs > saved.config.trainer.epochs:
+    if config.optim.schedule in ("linear", "cosine") and at.total_steps and limits.epochs > saved.config.trainer.epochs:
         log.warning(f"The learning rate stays near 0 after step {at.total_steps:,}, where its schedule ends.")
     if at.epoch == limits.epochs and (limits.max_steps or 0) > at.step:
         log.warning(f"The run has done all of its trainer.epochs={limits.epochs}. Raise that too, to train on.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -16,7 +17,7 @@ class Optim(ABC):
     lr: Positive
     clip: Positive | None = 5.0
     weight_decay: NonNegative = 0.0
-    schedule: Literal["constant", "linear", "exponential", "plateau"] = "linear"
+    schedule: Literal["constant", "linear", "cosine", "exponential", "plateau"] = "linear"
     total_steps: Count | None = None
     warmup: Share = 0.0
     cooldown: Probability = 0.7
@@ -24,6 +25,7 @@ class Optim(ABC):
     flat_epochs: Whole = 4
     patience: Whole = 0
     average: Share = 0.0
+    normalize: Literal["lanes", "targets"] = "lanes"
 
     slots: ClassVar[tuple[str, ...]] = ()
     """The arrays that it keeps for each weight."""
@@ -32,7 +34,7 @@ class Optim(ABC):
     def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
         """What to take off a weight at a rate of 1, and the new slots. `updates` counts this one."""
 
-    def rate(self, step: int, epoch: int, plateaus: int, total_steps: int | None) -> float:
+    def rate(self, step: float, epoch: int, plateaus: int, total_steps: float | None) -> float:
         """The learning rate of a step. Steps and epochs count from 0; `plateaus` is how often validation stalled."""
         rate = self.lr
         if total_steps and self.warmup:
@@ -40,6 +42,9 @@ class Optim(ABC):
         if self.schedule == "linear" and total_steps:
             # The last step's rate is small but not 0, and it stays so if the run goes on.
             rate *= min(max(total_steps - step, 1) / max(self.cooldown * total_steps, 1), 1)
+        elif self.schedule == "cosine" and total_steps:
+            warm = self.warmup * total_steps
+            rate *= (1 + math.cos(math.pi * max(min(step, total_steps - 1) - warm, 0) / (total_steps - warm))) / 2
         elif self.schedule == "exponential":
             rate *= self.decay ** max(epoch + 1 - self.flat_epochs, 0)
         elif self.schedule == "plateau":

@@ -77,14 +77,17 @@ class TrainStep:
     def gradient(
         self, steps: Steps, state: ModelState, seed: Tensor, targets: Tensor, scored_TB: Tensor
     ) -> tuple[Gradients, ModelState, Sums]:
-        """The gradient of a window's loss a lane, the state after it, and the head's sums. It changes nothing."""
+        """The gradient of a window's normalised loss, the state after it, and the head's sums. It changes nothing."""
         model = self.model
         with tf.GradientTape() as tape:
             run = self._begin(steps, state, seed, tape)
             hidden_TBH = model.unroll(run).hidden
             penalty = run.penalty(hidden_TBH)
             loss, sums = model.head.training_loss(hidden_TBH, targets, scored_TB, model.head_weights, run)
-            objective = (loss + penalty) / steps.valid.shape[1]
+            by_targets = self.optim.normalize == "targets"
+            objective = (loss + penalty) / (
+                tf.reduce_sum(tf.cast(scored_TB, loss.dtype)) if by_targets else steps.valid.shape[1]
+            )
         rows = {name: rows_TBH for name, (_, rows_TBH) in run.looked_up.items()}
         d_weights, d_rows = tape.gradient(objective, (model.weights, rows))
         # A sampled softmax gives the head's gradients by rows, which may repeat. The norm needs their sums.

@@ -16,3 +16,9 @@ def test_the_linear_schedule_warms_up_holds_and_falls():
 
 def test_without_a_length_the_rate_is_constant():
     assert {SGD(lr=2, warmup=0.2).rate(step, 0, 0, None) for step in (0, 5, 5000)} == {2}
+
+
+def test_the_cosine_schedule_warms_up_falls_along_half_a_wave_and_stays_at_its_last_rate():
+    optim = SGD(lr=2, schedule="cosine", warmup=0.25)
+    expected = [1, 2, 2, 1 + 3**0.5 / 2, 1.5, 1, 0.5, 1 - 3**0.5 / 2, 1 - 3**0.5 / 2]
+    assert [optim.rate(step, 0, 0, 8) for step in range(9)] == pytest.approx(expected)
