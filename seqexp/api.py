@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqexp.analysis.description import Description, description_of
 from seqexp.analysis.findings import Analysis, analyse
 from seqexp.analysis.report import Report
 from seqexp.cli import compose
@@ -16,6 +15,7 @@ from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.errors import UserError
 from seqexp.experiment import lifecycle as experiment
+from seqexp.experiment.description import Description, description_of
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings

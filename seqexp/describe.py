@@ -18,8 +18,8 @@ from seqexp.cli import Invocation, run_command
 
 
 def describe(invocation: Invocation) -> None:
-    from seqexp.analysis.description import description_of
     from seqexp.config.run_config import Config
+    from seqexp.experiment.description import description_of
 
     description = description_of(Config(invocation.values, invocation.choices))
     invocation.write_result(description)

@@ -12,6 +12,10 @@ class UserError(ValueError):
     status = 2
 
 
+class OtherData(UserError):
+    """The data is not what a stored run was trained on."""
+
+
 class RunError(RuntimeError):
     """A failure of a run that has begun. The traceback of its `__cause__` is shown, if it has one."""
 

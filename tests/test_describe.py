@@ -44,3 +44,43 @@ def test_describe_reads_a_generator_up_to_max_steps_and_imports_no_tensorflow(tm
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert ["train", "8", "123"] in [line.split()[:3] for line in done.stdout.splitlines()]
     assert "numpy" in done.stderr and "tensorflow" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [
+        ('{"id": 1, "text": "a b"}\n' * 30, True),
+        ('[\n  {\n    "text": "a b"\n  },\n' * 30, True),
+        ("[1, 2, 3]\n" * 30, True),
+        ('[Enter Hamlet]\n{aside} "a": b\n' * 30, False),
+    ],
+    ids=["lines", "indented", "lists", "a play"],
+)
+def test_json_is_warned_of_as_text(workspace, text, warned):
+    workspace.write("a.txt", text)
+    assert ("is JSON" in workspace.command("describe", "data=text", "data.train=a.txt").err) == warned
+
+
+LATE = ["data=table", "data.train=late.csv"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ([*LATE, "data.target=new"], '"new" begins after the training data'),
+        ([*LATE, "data.target=new", "task=regression"], '"new" begins after the training data'),
+        ([*LATE, "data.target=early"], "split has no target"),
+        ([*LATE, "data.valid_share=0", "trainer.patience=2"], "needs validation data"),
+        ([*LATE, "model.hidden=1000000"], "memory"),
+        ([*LATE, "block=bidirectional"], "bidirectional"),
+        (["+exp=regimes", "batching=contiguous"], "cuts one long sequence"),
+        (["+exp=stream", "data.max_steps=100", "data.fit_steps=100", "batching=contiguous"], "is a generator"),
+    ],
+)
+def test_describe_foresees_what_train_refuses(workspace, keys, cause):
+    rows = (f"{step % 7},{step % 5 if step > 84 else ''},{step % 3 if step < 70 else ''}\n" for step in range(100))
+    workspace.write("late.csv", "old,new,early\n" + "".join(rows))
+    refusal = workspace.refusal("train", *keys).partition("error: ")[2].strip()
+    assert cause in refusal
+    warning = workspace.command("describe", *keys).result["warnings"][-1]
+    assert " ".join(warning.split())[:100] == f"Training would be refused: {' '.join(refusal.split())}"[:100]

@@ -6,6 +6,9 @@ test: null
 seed: 0
 valid_share: 0.1
 test_share: 0.1
+valid_steps: null
+test_steps: null
+axes: null
 features: null
 target: null
 labels: null

@@ -1,4 +1,4 @@
-# Your own table: CSV, TSV, text with spaces, or Parquet. A file, a folder or a glob.
+# Your own table: CSV, TSV, text with spaces, Parquet, JSON Lines or .xlsx. A file, a folder or a glob.
 _target_: seqexp.data.sources.table.Table
 train: null
 valid: null

@@ -1,4 +1,4 @@
-# The .ts format of sktime and aeon.
+# The .ts format of sktime and aeon, and the Monash archive's .tsf.
 _target_: seqexp.data.sources.ts.Ts
 train: null
 valid: null
@@ -6,6 +6,8 @@ test: null
 seed: 0
 valid_share: 0.1
 test_share: 0.1
+valid_steps: null
+test_steps: null
 features: null
 target: null
 encoding: null

@@ -14,7 +14,7 @@ from seqexp.data.readers import Steps
 from seqexp.data.scaling import Scale
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Window
-from seqexp.errors import UserError
+from seqexp.errors import OtherData, UserError
 
 Label = str | int | float | bool
 _ANSWERS = {"": np.nan, "0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
@@ -89,7 +89,7 @@ class Encoding(ABC):
         """Refuse data, read later, whose inputs are not those that this was fitted on."""
         stored, read = (f"{one.vocabulary.level}s" if one.vocabulary else list(one.features) for one in (self, dataset))
         if stored != read:
-            raise UserError(f"The stored run reads {stored}, and this data has {read}. They must be the same.")
+            raise OtherData(f"The stored run reads {stored}, and this data has {read}. They must be the same.")
         if (dataset.vocabulary, dataset.categories) != (self.vocabulary, self.categories):
             raise UserError(
                 "The stored run has another vocabulary or other categories than this data. They must be the same."

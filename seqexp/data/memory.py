@@ -88,7 +88,8 @@ class _Arrays(Npy):
         data = self.given[name]
         content, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
         labels = getattr(labels, "to_numpy", lambda: labels)()  # a Series would be read by its index
-        return to_sequences(content, f"{name}=", notes, labels, f"The second item of {name}=(sequences, labels)")
+        labels_name = f"The second item of {name}=(sequences, labels)"
+        return to_sequences(content, f"{name}=", notes, labels, labels_name, self.axes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,26 @@ def hold_out(source: Source, given: Splits, stratify: bool = False) -> Splits:
     return given | {name: [train[index] for index in np.sort(order[a:b])] for name, (a, b) in spans.items()}
 
 
+def hold_out_ends(source: Source, given: Splits, steps: Mapping[str, int | None], notes: list[str]) -> Splits:
+    """As `hold_out`, but cut the last `steps` off each sequence, or its share for a split that has none."""
+    shares = {name: share for name, share in missing_shares(source, given).items() if steps[name] != 0}
+    lengths = np.array([len(sequence) for sequence in given["train"]])
+    ends, splits = lengths, {}
+    for name in (*reversed(shares), "train"):
+        sizes = ends if name == "train" else steps[name] or np.maximum(np.round(shares[name] * lengths).astype(int), 1)
+        begins = np.maximum(ends - sizes, 0)
+        spans = zip(given["train"], begins.tolist(), ends.tolist(), strict=True)
+        splits[name], ends = [part(sequence, begin, end) for sequence, begin, end in spans if begin < end], begins
+    if not splits["train"]:
+        keys = " ".join(f"data.{name}_steps={steps[name]}" for name in shares if steps[name])
+        raise UserError(
+            f"{keys} leaves no train steps. The longest series has {lengths.max():,} steps: hold out fewer."
+        )
+    if short := len(lengths) - len(splits["train"]):
+        notes.append(f"{short:,} of {len(lengths):,} series are too short to keep a step for training.")
+    return given | splits
+
+
 def part(sequence: Sequence, begin: int, end: int) -> Sequence:
     """Steps `begin` to `end` as a split's sequence, behind the earlier steps that warm its state."""
     head = max(begin - WARMUP, 0)

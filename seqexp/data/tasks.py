@@ -154,7 +154,10 @@ class Classification(Task):
         seen |= {class_key(label): plain_label(label) for label in dataset.classes}
         classes = [label for label in seen.values() if label is not None]
         if len(classes) < 2:
-            raise UserError(f"task=classification needs two classes or more, and the training data has {classes}.")
+            raise UserError(
+                f'task=classification needs two classes or more, and the training data has {classes} in "{names[0]}". '
+                "If the others begin after it, train on later steps too."
+            )
         classes.sort(key=lambda label: (isinstance(label, str), label))
         found: Counter[str | None] = Counter()
         for block in blocks(scored):

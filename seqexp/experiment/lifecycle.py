@@ -19,7 +19,14 @@ from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
 from seqexp.experiment.finishing import score_test, store_results
 from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
-from seqexp.experiment.resuming import check_limits, data_is_the_same, last_checkpoint, resumed_config, rewind
+from seqexp.experiment.resuming import (
+    check_limits,
+    data_is_the_same,
+    explaining_misreads,
+    last_checkpoint,
+    resumed_config,
+    rewind,
+)
 from seqexp.nn.process import thread_count
 from seqexp.runs.format import BEST, FORMAT, LAST, Manifest
 from seqexp.runs.saved import Saved
@@ -125,10 +132,11 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     checkpoint, kept = last_checkpoint(run)
     try:
         config = config.changed({"model.hidden": saved.config.model.hidden})
-        data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
+        with explaining_misreads(saved):
+            data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
+            same_data = data_is_the_same(saved, data)
     except SourceFailed as error:
         return _ended(run, error, {})
-    same_data = data_is_the_same(saved, data)
     before = checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])

@@ -14,7 +14,7 @@ from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding
 from seqexp.data.feed import TrainingFeed, evaluation_batches
-from seqexp.data.summary import window_warnings
+from seqexp.data.summary import check_targets, window_warnings
 from seqexp.errors import UserError
 from seqexp.formats.vendor_weights import names_a_file, read_layers
 from seqexp.nn.architecture import Architecture
@@ -53,18 +53,25 @@ def prepared(
         with _telling(dataset):
             checksums = {name: checksum(split) for name, split in dataset.splits.items()}
             encoding = config.task.fit(dataset) if encoding is None else _adopt(encoding, dataset, config)
-            config = config if sized else config.sized(encoding)
-            architecture = config.architecture(encoding)
-            _note_size(architecture, dataset)
-            batching = config.batching if architecture.causal else _whole(config, dataset, architecture.block_name)
-            check_memory(architecture, batching, config.optim)
-            feed = TrainingFeed(dataset, encoding, batching, config.carry, config.keys.seed)
-            _check_splits(config, dataset, encoding)
-            dataset.warnings += window_warnings(dataset, encoding, batching.window)
-        yield Prepared(dataset, encoding, feed, checksums, architecture, config)
+            data = replace(checked(config, dataset, encoding, sized), checksums=checksums)
+        yield data
     finally:
         if dataset.stream:
             dataset.stream.close()
+
+
+def checked(config: Config, dataset: Dataset, encoding: Encoding, sized: bool = False) -> Prepared:
+    """Refuse what cannot be trained, and add to the data's warnings. `describe` foresees all that is refused here."""
+    check_targets(dataset, encoding)
+    config = config if sized else config.sized(encoding)
+    architecture = config.architecture(encoding)
+    _note_size(architecture, dataset)
+    batching = config.batching if architecture.causal else _whole(config, dataset, architecture.block_name)
+    check_memory(architecture, batching, config.optim)
+    feed = TrainingFeed(dataset, encoding, batching, config.carry, config.keys.seed)
+    _check_splits(config, dataset, encoding)
+    dataset.warnings += window_warnings(dataset, encoding, batching.window)
+    return Prepared(dataset, encoding, feed, {}, architecture, config)
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from seqexp.base.messages import log
@@ -11,7 +12,8 @@ from seqexp.config.defaults import default_values, flatten
 from seqexp.config.identity import RESUMABLE, has_effect
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.sources.generator import Generator
-from seqexp.errors import UserError
+from seqexp.data.sources.table import Table
+from seqexp.errors import OtherData, UserError
 from seqexp.experiment.preparation import Prepared
 from seqexp.runs.format import CHECKPOINTS
 from seqexp.runs.saved import Saved, checkpoints
@@ -51,11 +53,26 @@ def data_is_the_same(saved: Saved, data: Prepared) -> bool:
     old, new = saved.manifest.checksums, data.checksums
     changed = [name for name in sorted(old.keys() | new.keys()) if old.get(name) != new.get(name)]
     if changed and not data.dataset.stream:
-        raise UserError(
+        raise OtherData(
             f"The data has changed since the run began: the checksum differs for {', '.join(changed)} (data.train is "
             f"{saved.config.source.train}). Restore it, or start a new run with init_from={saved.run.id}."
         )
     return not changed
+
+
+@contextmanager
+def explaining_misreads(saved: Saved) -> Iterator[None]:
+    """Add to a refusal of a run's table that it need not have changed: format 1's reader got some tables wrong."""
+    try:
+        yield
+    except OtherData as error:
+        if saved.manifest.format > 1 or not isinstance(saved.config.source, Table):
+            raise
+        raise UserError(
+            f"{error}\nIf the file is as it was, the earlier seqexp that stored this run misread it, as it did some "
+            "calendars, clock changes, headers and last rows. This one reads other steps from it, so the run cannot "
+            "go on exactly. It still predicts, and describe shows what is read."
+        ) from None
 
 
 def last_checkpoint(run: Run) -> tuple[Checkpoint | None, list[str]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from seqexp.config.components import typed
 from seqexp.config.run_config import Config
+from seqexp.data.arrays.axes import like_training
 from seqexp.data.arrays.layouts import lay_out
 from seqexp.data.dataset import SPLITS, Sequence
 from seqexp.data.encoding import Encoding
@@ -88,9 +89,8 @@ class NewColumns(NewData):
         if getattr(chunk, "shape", ())[:1] == (0,) or (isinstance(chunk, list | tuple) and not chunk):
             return np.zeros(0)
         flat = np.ndim(np.array(chunk, object) if isinstance(chunk, list | tuple) else chunk) == 1
-        sequences = self.read(
-            chunk if is_frame(chunk) else [[chunk]] if flat and len(self.encoding.features) > 1 else [chunk]
-        )
+        steps = [chunk] if flat and len(self.encoding.features) > 1 else chunk
+        sequences = self.read(chunk) if is_frame(chunk) else self._arrays([steps])
         if len(sequences) > 1:
             raise UserError(
                 f"This chunk holds {len(sequences)} sequences, and a stream follows one. Give each its own."
@@ -105,7 +105,8 @@ class NewColumns(NewData):
             table = source if isinstance(source, Table) else table_settings(self.config)
             named = "id" in data and "id" not in self.encoding.features
             return self.frame(data, table or Table(id="id" if named else None))
-        return self._arrays(list(data) if isinstance(data, Iterator) else data)
+        data, axes = list(data) if isinstance(data, Iterator) else data, getattr(self.known_source, "axes", None)
+        return self._arrays(like_training(data, axes))
 
     def frame(self, frame: Any, table: Table) -> list[Sequence]:
         """The sequences of a DataFrame, with the columns that `table` names."""

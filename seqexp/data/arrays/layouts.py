@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from seqexp.data.arrays.axes import in_order, labels_in_order
 from seqexp.data.arrays.files import load
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import plain_label
@@ -48,10 +49,10 @@ def read_npy(path: str | os.PathLike[str]) -> list[np.ndarray]:
 
 
 def to_sequences(
-    content: Any, name: str, notes: list[str], labels: Any = None, labels_name: str = "labels"
+    content: Any, name: str, notes: list[str], labels: Any = None, labels_name: str = "labels", axes: str | None = None
 ) -> list[Sequence]:
     """An array or list as sequences, each with its index for an id. The names are for messages."""
-    layout = lay_out(content, name)
+    layout, labels = lay_out(in_order(content, axes, name), name), labels_in_order(labels, content, axes)
     notes.append(f"{name} was read as {layout.meaning}.")
     matched = [None] * len(layout.values) if labels is None else _match(labels, layout, labels_name)
     pairs = enumerate(zip(layout.values, matched, strict=True))
@@ -78,7 +79,7 @@ def lay_out(content: Any, name: str) -> Layout:
         hint = f" ({padded:,} end in NaN, which is read as missing values: if it is padding, save an object array)"
         return Layout(list(array), f"[N,T,F] = {list(array.shape)}{hint if padded else ''}")
     array = array.reshape(len(array), -1)
-    hint = " (if each row is a sequence, save it as [N,T,1])" if array.shape[1] > 16 else ""
+    hint = " (if each row is a sequence, set data.axes=NT)" if array.shape[1] > 16 else ""
     return Layout([array], f"one sequence, [T,F] = {list(array.shape)}{hint}", single=True)
 
 
@@ -97,7 +98,8 @@ def _ragged(elements: list[Any] | tuple[Any, ...], name: str) -> Layout:
             other, like = filled[forms.index(usual)]
             raise UserError(
                 f"{name}, element {index}: it has {form[1]} features (shape {array.shape}), but element {other} has "
-                f"{width} (shape {like.shape}). Give all the same axes and features, with time first. "
+                f"{width} (shape {like.shape}). Give all the same axes and features, with time first; "
+                "where time is last, set data.axes=NFT. "
                 "To pick one array of an .npz, write FILE.npz:NAME."
             )
     if not batched:

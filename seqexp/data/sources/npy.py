@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+from seqexp.data.arrays.axes import sideways_warnings
 from seqexp.data.arrays.files import load
 from seqexp.data.arrays.layouts import to_sequences
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.sources.numeric import Numeric
+from seqexp.data.sources.numeric import Recorded
 from seqexp.data.splits import Splits
 from seqexp.errors import UserError
 
@@ -17,19 +18,26 @@ _LABEL_KEYS = {"train": "labels", "valid": "valid_labels", "test": "test_labels"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Npy(Numeric):
-    """Reads arrays. `labels`, `valid_labels` and `test_labels` name the files that hold the targets."""
+class Npy(Recorded):
+    """Reads arrays. `labels`, `valid_labels` and `test_labels` name the files that hold the targets.
+
+    `axes` gives the order of an array's series (N), steps (T) and features (F), such as "NFT".
+    """
 
     labels: str | None = None
     valid_labels: str | None = None
     test_labels: str | None = None
+    axes: str | None = None
 
     path_keys: ClassVar[tuple[str, ...]] = (*SPLITS, *_LABEL_KEYS.values())
 
     def read(self, task: str) -> Dataset:
         """Read the splits that are named, and hold out the others."""
         notes: list[str] = []
-        return self.dataset({"train": self.training(notes)} | self._held_out(notes), task, notes)
+        training = self.training(notes)
+        dataset = self.dataset({"train": training} | self._held_out(notes), task, notes)
+        dataset.warnings += [] if self.axes else sideways_warnings(training, self.train or "The training data")
+        return dataset
 
     def training(self, notes: list[str]) -> list[Sequence]:
         """The sequences that the missing splits are held out from."""
@@ -41,7 +49,8 @@ class Npy(Numeric):
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read an array file, with no targets."""
-        return self.as_trained(to_sequences(load(path, "input"), path, []), encoding, path, scored=False)
+        sequences = to_sequences(load(path, "input"), path, [], axes=self.axes)
+        return self.as_trained(sequences, encoding, path, scored=False)
 
     def _held_out(self, notes: list[str]) -> Splits:
         splits = {}
@@ -55,4 +64,5 @@ class Npy(Numeric):
     def _split(self, name: str, path: str | None, notes: list[str]) -> list[Sequence]:
         content, key = load(path, f"data.{name}"), _LABEL_KEYS[name]
         labels = getattr(self, key)
-        return to_sequences(content, str(path), notes, load(labels, f"data.{key}") if labels else None, labels)
+        targets = load(labels, f"data.{key}") if labels else None
+        return to_sequences(content, str(path), notes, targets, labels, self.axes)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.base.bounds import Whole
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
-from seqexp.data.splits import Splits, hold_out
+from seqexp.data.splits import Splits, hold_out, hold_out_ends
 from seqexp.errors import UserError
 
 Names = list[str | int] | str | int | None
@@ -76,8 +77,12 @@ class Numeric(Source):
         given = {name: columns.pick(sequences) for name, sequences in given.items()}
         labels = given["train"][0].labels
         classes = task == "classification" or (task != "regression" and labels is not None and labels.dtype.kind != "f")
-        splits: dict[str, Any] = hold_out(self, given, stratify=classes and not columns.forecast)
+        splits: dict[str, Any] = self.divided(given, stratify=classes and not columns.forecast, notes=notes)
         return Dataset(**splits, **columns.naming(), notes=notes)
+
+    def divided(self, given: Splits, stratify: bool, notes: list[str]) -> Splits:
+        """`given`, and the splits that are held out of it."""
+        return hold_out(self, given, stratify)
 
     def as_trained(self, sequences: list[Sequence], encoding: Encoding, owner: str, scored: bool) -> list[Sequence]:
         """New data with the run's columns. Unless it is to be `scored`, it may lack the targets."""
@@ -98,6 +103,20 @@ class Numeric(Source):
         if encoding.target_features is None and (labels is not None or scored):
             _check_labels(labels, len(encoding.targets), not encoding.classes, owner)
         return sequences
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recorded(Numeric):
+    """Numbers from files. `valid_steps` and `test_steps` hold out the end of each sequence, in place of a share."""
+
+    valid_steps: Whole | None = None
+    test_steps: Whole | None = None
+
+    def divided(self, given: Splits, stratify: bool, notes: list[str]) -> Splits:
+        """`given`, and the splits that are held out of it."""
+        if self.valid_steps is None and self.test_steps is None:
+            return hold_out(self, given, stratify)
+        return hold_out_ends(self, given, {"valid": self.valid_steps, "test": self.test_steps}, notes)
 
 
 def check_alike(given: Splits, task: str, has_target: bool) -> None:

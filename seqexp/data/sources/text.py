@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -40,7 +42,8 @@ class Text(Source):
 
     def _read(self, vocabulary: Vocabulary | None) -> Dataset:
         notes: list[str] = []
-        tokens = {name: self._tokens(text, f"data.{name}") for name, text in self.texts(notes).items()}
+        texts = self.texts(notes)
+        tokens = {name: self._tokens(text, f"data.{name}") for name, text in texts.items()}
         whole = tokens["train"]
         spans = cut_points(len(whole), missing_shares(self, tokens), "tokens", least=2)
         tokens |= {name: whole[begin:end] for name, (begin, end) in spans.items()}
@@ -49,7 +52,8 @@ class Text(Source):
         notes += [_unknown_note(share, name) for name, share in unknown.items() if share]
         facts = {"vocabulary": len(vocabulary), "unknown_share": unknown}
         splits: dict[str, Any] = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
-        return Dataset(**splits, vocabulary=vocabulary, notes=notes, facts=facts)
+        warnings = [_json_warning(f"data.{name}") for name, text in texts.items() if _is_json(text)]
+        return Dataset(**splits, vocabulary=vocabulary, notes=notes, warnings=warnings, facts=facts)
 
     def texts(self, notes: list[str]) -> dict[str, str]:
         """The text of each split that is given."""
@@ -59,7 +63,9 @@ class Text(Source):
         """Read a file as one sequence of the run's token ids."""
         assert encoding.vocabulary
         notes: list[str] = []
-        tokens = self._tokens(self._text(path, "data.test", notes), path)
+        tokens = self._tokens(text := self._text(path, "data.test", notes), path)
+        if _is_json(text):
+            log.warning(_json_warning(path))
         if share := encoding.vocabulary.unknown_share(tokens):
             notes.append(_unknown_note(share, path))
         for note in notes:
@@ -70,7 +76,9 @@ class Text(Source):
         """Each line that is not empty is a sequence, and its id is its number."""
         assert encoding.vocabulary
         notes: list[str] = []
-        lines = self._text(path, "input", notes).removesuffix("\n").split("\n")
+        if _is_json(text := self._text(path, "input", notes)):
+            log.warning(_json_warning(path))
+        lines = text.removesuffix("\n").split("\n")
         kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
         if len(kept) < len(lines):
             notes.append(f"Skipped {len(lines) - len(kept):,} empty lines of {path}.")
@@ -91,6 +99,24 @@ class Text(Source):
         if len(tokens) < 2:
             raise UserError(f"{owner} has a single token, and so no target. Give a longer text.")
         return tokens
+
+
+def _is_json(text: str) -> bool:
+    """Whether it begins as an object or a list of texts does, or with lines that each hold a list."""
+    head = text[:1_000_000].lstrip()
+    if re.match(r'(\[\s*)*(\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*")', head):
+        return True
+    try:  # as for lines of token ids
+        return all(isinstance(json.loads(line), list) for line in head.split("\n", 2)[:2] if line) and bool(head)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _json_warning(owner: str) -> str:
+    return (
+        f"{owner} is JSON, whose braces, keys and escapes are read as text. Write the texts alone to a file, one a "
+        "line. If its lines are rows of numbers, use data=table."
+    )
 
 
 def _unknown_note(share: float, owner: str) -> str:

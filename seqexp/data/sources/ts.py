@@ -1,11 +1,11 @@
-"""`data=ts`: the `.ts` format of sktime and aeon."""
+"""`data=ts`: the `.ts` format of sktime and aeon, and the Monash archive's `.tsf`."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +15,9 @@ from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.files import existing_file, read_text
 from seqexp.data.limits import LARGEST, check_fits
-from seqexp.data.sources.numeric import Numeric
+from seqexp.data.sources import tsf
+from seqexp.data.sources.numeric import Recorded
+from seqexp.data.sources.tsf import Fault
 from seqexp.data.splits import named_splits
 from seqexp.errors import UserError
 
@@ -24,28 +26,35 @@ _COLON_OUTSIDE_PAIRS = re.compile(r"((?:\([^()]*\)|[^:])*+):")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ts(Numeric):
-    """Reads `.ts` files, in which each line is a sequence and its label."""
+class Ts(Recorded):
+    """Reads `.ts` files, in which each line is a sequence and its label, and `.tsf` files of named series."""
 
     encoding: str | None = None
 
     def read(self, task: str) -> Dataset:
         """Read the splits that are named, and hold out the others."""
-        notes: list[str] = []
-        given = {name: self._file(path, f"data.{name}", notes) for name, path in named_splits(self).items()}
-        return self.dataset(given, task, notes)
+        return self._read(task, ())
+
+    def read_again(self, task: str, encoding: Encoding) -> Dataset:
+        """Read the splits with the features that the run knows."""
+        return self._read(task, encoding.features)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read a file with its labels."""
-        return self.as_trained(self._file(path, "data.test", []), encoding, path, scored=True)
+        return self.as_trained(self._file(path, "data.test", [], encoding.features), encoding, path, scored=True)
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read a file whose labels may be absent."""
-        return self.as_trained(self._file(path, "input", []), encoding, path, scored=False)
+        return self.as_trained(self._file(path, "input", [], encoding.features), encoding, path, scored=False)
 
-    def _file(self, path: str | None, key: str, notes: list[str]) -> list[Sequence]:
+    def _read(self, task: str, known: tuple[str, ...]) -> Dataset:
+        notes: list[str] = []
+        given = {name: self._file(path, f"data.{name}", notes, known) for name, path in named_splits(self).items()}
+        return self.dataset(given, task, notes)
+
+    def _file(self, path: str | None, key: str, notes: list[str], known: tuple[str, ...]) -> list[Sequence]:
         file = existing_file(path, key)
-        return _parse(read_text(file, self.encoding, notes), file, notes)
+        return _parse(read_text(file, self.encoding, notes), file, notes, known)
 
 
 @dataclass
@@ -55,14 +64,12 @@ class _Header:
     classes: dict[str, str | int] | None = None
     """Each declared class under its spelling. Empty if the file has classes and does not list them."""
     regression: bool = False
+    spare_colon: bool = False
+    """Every line so far ends in a colon that the header does not account for."""
 
 
-class _Fault(Exception):
-    """What is wrong with a line, and the cure."""
-
-
-def _parse(text: str, file: Path, notes: list[str]) -> list[Sequence]:
-    """Each line after `@data` is a sequence, whose id is its index among them."""
+def _parse(text: str, file: Path, notes: list[str], known: tuple[str, ...]) -> list[Sequence]:
+    """Each line after `@data` is a sequence. `known` are the features of a trained run."""
     number = 0
 
     def content() -> Iterator[str]:
@@ -73,9 +80,8 @@ def _parse(text: str, file: Path, notes: list[str]) -> list[Sequence]:
 
     lines = content()
     try:
-        header = _header(lines)
-        sequences = [_sequence(str(index), line, header) for index, line in enumerate(lines)]
-    except _Fault as fault:
+        sequences = tsf.sequences(lines, _numbers, notes) if tsf.fits(text) else _sequences(lines, known)
+    except Fault as fault:
         raise UserError(f"{file}, line {number}: {fault}") from None
     filled = [sequence for sequence in sequences if len(sequence)]
     if not filled:
@@ -83,6 +89,16 @@ def _parse(text: str, file: Path, notes: list[str]) -> list[Sequence]:
     if len(filled) < len(sequences):
         notes.append(f"Skipped {len(sequences) - len(filled):,} empty sequences of {file}.")
     return filled
+
+
+def _sequences(lines: Iterator[str], known: tuple[str, ...]) -> list[Sequence]:
+    """sktime ends a line that has no label in a colon. A stored run may know that as a feature with no values."""
+    header = _header(lines)
+    header.spare_colon = header.width is None
+    sequences = [_sequence(str(index), line, header) for index, line in enumerate(lines)]
+    if header.spare_colon and header.width and header.width > 1 and f"f{header.width - 1}" not in known:
+        return [replace(one, values=one.values[:, :-1]) for one in sequences]
+    return sequences
 
 
 def _header(lines: Iterator[str]) -> _Header:
@@ -93,10 +109,10 @@ def _header(lines: Iterator[str]) -> _Header:
         if tag == "@data":
             return header
         if not tag.startswith("@") or tag in ("@relation", "@attribute"):
-            raise _Fault("this is not a .ts header, which has lines such as @classLabel and then @data. Check data=.")
+            raise Fault("this is not a .ts header, which has lines such as @classLabel and then @data. Check data=.")
         flag = words[0].lower() if words else ""
         if tag in ("@timestamps", "@classlabel", "@targetlabel") and flag not in ("true", "false"):
-            raise _Fault(f"{tag} must be followed by true or false. Correct it.")
+            raise Fault(f"{tag} must be followed by true or false. Correct it.")
         if tag == "@timestamps":
             header.stamped = flag == "true"
         elif tag == "@classlabel" and flag == "true":
@@ -106,18 +122,21 @@ def _header(lines: Iterator[str]) -> _Header:
             header.regression = flag == "true"
         elif tag in ("@dimension", "@dimensions"):
             if not re.fullmatch(r"[1-9][0-9]{0,8}", flag):
-                raise _Fault(f"{tag} must be followed by a count. Correct it.")
+                raise Fault(f"{tag} must be followed by a count. Correct it.")
             header.width = int(flag)
-    raise _Fault("the file ends before @data. It is cut short, or is not a .ts file.")
+    raise Fault("the file ends before @data. It is cut short, or is not a .ts file.")
 
 
 def _sequence(name: str, line: str, header: _Header) -> Sequence:
     fields = _COLON_OUTSIDE_PAIRS.findall(line + ":") if header.stamped else line.split(":")
     labelled = header.regression or header.classes is not None
+    if not labelled and len(fields) - 1 == header.width and not fields[-1]:
+        fields.pop()
+    header.spare_colon &= not labelled and not fields[-1]
     width = len(fields) - labelled
     header.width = header.width or max(width, 1)
     if width != header.width:
-        raise _Fault(
+        raise Fault(
             f"there are {len(fields)} fields between colons, where {header.width} dimensions"
             f"{' and a label' if labelled else ''} are expected. Correct the line or the header."
         )
@@ -129,7 +148,7 @@ def _sequence(name: str, line: str, header: _Header) -> Sequence:
     values = _blank(max(map(len, columns)), width)
     for index, column in enumerate(columns):
         if len(column) not in (0, len(values)):
-            raise _Fault(
+            raise Fault(
                 f"dimension {index} has {len(column)} values, and another has {len(values)}. "
                 "Write ? where a value is missing."
             )
@@ -154,7 +173,7 @@ def _label(word: str, header: _Header) -> str | int | float | None:
     for declared, label in header.classes.items():  # sktime ignores case, and some writers give 1.0 for 1
         if word.lower() in (declared.lower(), f"{declared}.0") or declared == f"{word}.0":
             return label
-    raise _Fault(f"the label {word[:40]!r} is not among those of @classLabel. Correct it, or add it there.")
+    raise Fault(f"the label {word[:40]!r} is not among those of @classLabel. Correct it, or add it there.")
 
 
 def _numbers(words: list[str]) -> list[float]:
@@ -163,9 +182,9 @@ def _numbers(words: list[str]) -> list[float]:
         try:
             number = math.nan if word.strip() == "?" else float(word.replace("_", "!"))  # float() takes 1_0 for 10
         except ValueError:
-            raise _Fault(f"{word[:40]!r} is not a number. Correct it, or write ? where a value is missing.") from None
+            raise Fault(f"{word[:40]!r} is not a number. Correct it, or write ? where a value is missing.") from None
         if abs(number) > largest:
-            raise _Fault(f"{word[:40]!r} is infinite or too large. Correct it, or write ? where a value is missing.")
+            raise Fault(f"{word[:40]!r} is infinite or too large. Correct it, or write ? where a value is missing.")
         numbers.append(number)
     return numbers
 
@@ -176,15 +195,15 @@ def _stamped(fields: list[str]) -> tuple[np.ndarray, np.ndarray]:
     for field in fields:
         pairs = _PAIR.findall(field)
         if _PAIR.sub("", field).strip(", \t"):
-            raise _Fault("with @timeStamps true, each value is written (time,value). Correct the line or the header.")
+            raise Fault("with @timeStamps true, each value is written (time,value). Correct the line or the header.")
         column = dict(zip((_time(time) for time, _ in pairs), _numbers([value for _, value in pairs]), strict=True))
         if len(column) < len(pairs):
-            raise _Fault("a dimension has one time twice. Keep one of its values.")
+            raise Fault("a dimension has one time twice. Keep one of its values.")
         columns.append(column)
     stamps = {time for column in columns for time in column}
     dated = {isinstance(time, datetime) for time in stamps}
     if len(dated) > 1:
-        raise _Fault("some times are dates and some are numbers. Use one kind.")
+        raise Fault("some times are dates and some are numbers. Use one kind.")
     rows = {time: row for row, time in enumerate(sorted(stamps))}
     values = _blank(len(rows), len(columns))
     for index, column in enumerate(columns):
@@ -199,4 +218,4 @@ def _time(word: str) -> int | float | datetime:
         time = datetime.fromisoformat(word.strip())
         return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
     except (ValueError, OverflowError):
-        raise _Fault(f"{word[:40]!r} is not a time. Write a number, or a date such as 2024-01-31 12:00.") from None
+        raise Fault(f"{word[:40]!r} is not a time. Write a number, or a date such as 2024-01-31 12:00.") from None

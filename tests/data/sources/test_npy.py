@@ -281,3 +281,34 @@ def test_to_tf_dataset_loses_no_window_of_a_source_that_cannot_be_repeated():
     once = packed([[(step, -step) for step in range(6)]], size=1, window=2)
     targets = [window["targets"] for window in to_tf_dataset(lambda: once).as_numpy_iterator()]
     assert np.concatenate(targets).ravel().tolist() == [0, -1, -2, -3, -4, -5]
+
+
+@pytest.mark.parametrize("axes", ["NFT", "TNF", "ftn", "NTF"])
+def test_an_arrays_axes_may_have_any_order_and_its_labels_go_along(axes):
+    values, labels = ramp(3, 5, 2), ramp(3, 5)
+    order = ["NTF".index(one) for one in axes.upper()]
+    files = saved(values.transpose(order)), saved(labels.transpose([one for one in order if one < 2]), "y.npy")
+    source = Npy(train=files[0], labels=files[1], axes=axes, **WHOLE)
+    dataset = source.read("auto")
+    np.testing.assert_array_equal([one.values for one in dataset.train], values)
+    np.testing.assert_array_equal([one.labels[:, 0] for one in dataset.train], labels)
+    np.testing.assert_array_equal([one.values for one in source.read_input(files[0], Auto().fit(dataset))], values)
+
+
+def test_rows_may_be_series_or_features_and_ragged_sequences_may_have_time_last():
+    def shapes(content, axes):
+        return [one.values.shape for one in Npy(train=saved(content), axes=axes, **WHOLE).read("auto").train]
+
+    assert (shapes(ramp(2, 7), "NT"), shapes(ramp(2, 7), "FT")) == ([(7, 1)] * 2, [(7, 2)])
+    assert shapes([ramp(2, 7), ramp(2, 0), ramp(2, 4)], "NFT") == [(7, 2), (4, 2)]
+    for axes, message in (("NFT", "a letter for each"), ("NF", "no order"), ("TT", "no order"), ("BT", "no order")):
+        with pytest.raises(UserError, match=message):
+            shapes(ramp(2, 7), axes)
+
+
+def test_far_more_features_than_steps_are_warned_of_until_the_axes_are_named():
+    def warnings(*shape, **settings):
+        return " ".join(Npy(train=saved(ramp(*shape)), **WHOLE | settings).read("auto").warnings)
+
+    assert "data.axes=NFT" in warnings(4, 2, 100) and "data.axes=NT" in warnings(4, 100)
+    assert not (warnings(4, 100, 2) or warnings(4, 2, 100, axes="NTF") or warnings(4, 2, 100, axes="NFT"))

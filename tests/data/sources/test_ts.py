@@ -1,6 +1,8 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from seqexp.data.sources.ts import Ts
@@ -71,6 +73,75 @@ def test_timestamped_dimensions_are_joined_on_their_times(read):
 def test_a_fault_is_named_with_its_line(read, content, message):
     with pytest.raises(UserError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("header", ["", "@dimensions 2\n"])
+def test_a_colon_at_the_end_of_unlabelled_lines_is_no_feature(read, header):
+    dataset = read(f"{header}@classLabel false\n@data\n1,2:3,4:\n5:6: \n")
+    assert [one.values.tolist() for one in dataset.train] == [[[1, 3], [2, 4]], [[5, 6]]]
+
+
+def test_a_last_dimension_may_be_empty_where_the_header_or_another_line_has_it(read):
+    for text in ("@dimensions 2\n@data\n1,2:\n5:", "@data\n1,2:\n5:6"):
+        np.testing.assert_array_equal(read(text).train[0].values, [[1, np.nan], [2, np.nan]])
+
+
+def test_a_run_that_knows_the_last_colon_as_a_feature_keeps_it(read, tmp_path):
+    encoding = Auto().fit(read("@dimensions 2\n@data\n1,2:\n5:"))
+    assert read("@data\n1,2:\n5:").features == ("f0",)
+    source = Ts(train=str(tmp_path / "x.ts"), valid_share=0, test_share=0)
+    assert source.read_again("auto", encoding).features == ("f0", "f1")
+    assert source.read_input(source.train, encoding)[0].values.shape == (2, 2)
+
+
+TSF = (
+    "# Sales: made up\n@relation demo\n@attribute series_name string\n@attribute start_timestamp date\n"
+    "@frequency monthly\n@horizon 2\n@data\nA:1990-01-31 00-00-00:0,1,?,3\nB:2001-05-01 00-00-00:7.5,8,9\n"
+)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TSF,
+        TSF.upper().replace("\n", "\r\n\r\n").encode("utf-16"),
+        TSF.replace("00-00-00", "00:00:00").replace(",", ", "),
+    ],
+)
+def test_a_tsf_files_series_have_their_names_and_times(read, content):
+    a, b = read(content).train
+    np.testing.assert_array_equal(a.values[:, 0], [0, 1, np.nan, 3])
+    assert (a.id, b.id, b.values[:, 0].tolist()) == ("A", "B", [7.5, 8, 9])
+    np.testing.assert_array_equal(a.times_at(np.arange(6)), pd.date_range("1990-01-31", periods=6, freq="ME"))
+    np.testing.assert_array_equal(b.times, pd.date_range("2001-05-01", periods=3, freq="MS"))
+
+
+@pytest.mark.parametrize(("frequency", "rule"), [("half_hourly", "30min"), ("4_seconds", "4s"), ("yearly", "YS-MAY")])
+def test_a_tsf_files_frequency_gives_the_times(read, frequency, rule):
+    times = read(TSF.replace("monthly", frequency)).train[1].times
+    np.testing.assert_array_equal(times, pd.date_range("2001-05-01", periods=3, freq=rule))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("7.5", "x", "line 9: 'x' is not a number"),
+        ("B:", "", "line 9: there are 1 attr"),
+        ("-05-", "-15-", "not a date"),
+    ],
+)
+def test_a_tsf_files_fault_is_named_with_its_line(read, old, new, message):
+    with pytest.raises(UserError, match=message):
+        read(TSF.replace(old, new))
+
+
+def test_the_end_of_each_series_can_be_held_out(read, tmp_path):
+    assert "data.test_steps=2" in read(TSF).notes[0]
+    source = Ts(train=str(tmp_path / "x.ts"), test_steps=1, valid_share=0.3)
+    spans = {name: [(one.warmup, len(one)) for one in split] for name, split in source.read("auto").splits.items()}
+    assert spans == {"train": [(0, 2), (0, 1)], "valid": [(2, 3), (1, 2)], "test": [(3, 4), (2, 3)]}
+    with pytest.raises(UserError, match="test_steps=4 leaves no train steps"):
+        replace(source, test_steps=4).read("auto")
 
 
 @pytest.mark.skipif(not VOWELS.exists(), reason="the shared data is absent")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +18,7 @@ from annotated_types import Gt, Le
 
 from seqexp.base.bounds import Count, Whole
 from seqexp.base.messages import log
-from seqexp.data.dataset import SPLITS, Dataset, Sequence
+from seqexp.data.dataset import SPLITS, Dataset, Sequence, Stream
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.generator.loading import SHIPPED, anchored, load_function
 from seqexp.data.sources.generator.pulling import Puller
@@ -72,7 +72,7 @@ class Generator(Numeric):
         """Sample every split, and leave nothing running."""
         notes: list[str] = []
         given = {name: self._sample(function, name, notes) for name, function in self.functions().items()}
-        return self._dataset(given, task, notes)
+        return replace(self._dataset(given, task, notes), stream=_Surveyed())
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Sample another function, or read an array file, with its targets."""
@@ -165,6 +165,16 @@ class Generator(Numeric):
                 "Give its arguments as data.args='{name:value}'."
             ) from None
         return partial(function, **arguments)
+
+
+class _Surveyed(Stream):
+    """Marks a sample as a generator's, which training's checks treat unlike a file."""
+
+    def sequences(self, epoch: int, lanes: int) -> Iterator[Iterable[Any]]:
+        raise RuntimeError("A survey is not trained on. Use read.")
+
+    def close(self) -> None:
+        """Nothing is running."""
 
 
 def _same_start(one: Sequence, other: Sequence) -> bool:

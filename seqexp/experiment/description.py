@@ -11,6 +11,7 @@ from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.data.summary import summarise
 from seqexp.errors import UserError
+from seqexp.experiment.preparation import checked
 
 
 class Description(dict[str, Any]):
@@ -29,13 +30,13 @@ class Description(dict[str, Any]):
 
 
 def description_of(config: Config, given: memory.Given | None = None) -> Description:
-    """`given` holds the splits that are in memory."""
+    """Read the data, and put it through training's own checks. `given` holds the splits that are in memory."""
     task, batching = config.check().task, config.batching
     dataset = memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
     encoding = None
     try:
         encoding = task.fit(dataset)
-        encoding.check_range(dataset)
+        checked(config, dataset, encoding)
     except UserError as error:
         if encoding is None and task.name != "auto":
             raise
