@@ -37,6 +37,8 @@ model:
 trainer:
   epochs: 10
   max_steps: null
+  max_targets: null
+  accumulate: 1
   validate_steps: null
   patience: null
   checkpoint_steps: null

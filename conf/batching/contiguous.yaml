@@ -3,3 +3,5 @@ _target_: seqexp.data.batching.Contiguous
 size: 32
 window: 32
 shuffle: true
+stride: null
+jitter: 0.0

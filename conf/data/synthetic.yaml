@@ -7,3 +7,4 @@ min_length: 60
 max_length: 140
 noise: 0.1
 cues: 4
+items: 3

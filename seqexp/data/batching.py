@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import heapq
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import islice, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
-from seqexp.base.bounds import Count
+from seqexp.base.bounds import Count, Share
 from seqexp.data.dataset import Dataset
 from seqexp.data.readers import Reader, Steps, open_reader
 from seqexp.data.window import Window
@@ -207,13 +208,45 @@ class Batching(ABC):
         size: The number of lanes, B.
         window: The number of steps in a window, T. Gradients stop at its edge.
         shuffle: Whether each epoch takes the sequences in a new order.
+        stride: The new steps in a window. Those before them are run again, for the gradient alone. None is all.
+        jitter: Each window's length is drawn, down to this share below `window`.
     """
 
     size: Count = 32
     window: Count = 32
     shuffle: bool = True
+    stride: Count | None = None
+    jitter: Share = 0.0
 
     name: ClassVar[str]
+    in_groups: ClassVar[bool] = False
+    """Once all lanes have ended, the next sequences wait for a new window. See `stretches`."""
+
+    @property
+    def new_steps(self) -> int:
+        """The most steps by which a window goes on."""
+        return self.stride or self.window
+
+    @property
+    def shortest(self) -> int:
+        """The least length that `jitter` draws."""
+        return max(math.ceil(round(self.window * (1 - self.jitter), 6)), 1)
+
+    def check(self) -> None:
+        """Refuse settings that cannot be trained with."""
+        if self.new_steps > self.window:
+            raise UserError(
+                f"batching.stride={self.stride} is above batching.window={self.window}, and would skip steps. "
+                "Lower it. To update less often, use trainer.accumulate."
+            )
+
+    def by_stride(self) -> Batching:
+        """The batching whose windows are this one's new steps."""
+        return replace(self, window=self.stride, stride=None) if self.stride else self
+
+    def stretches(self, lengths: list[int]) -> list[int]:
+        """The steps that an epoch of such sequences takes: as one number or, `in_groups`, one for each group."""
+        return [replace(self, window=1).count(lengths)]
 
     def settle(self, dataset: Dataset) -> Batching:
         """Choose the batching that suits `dataset`, or raise a UserError. By default it is this one."""
@@ -226,6 +259,9 @@ class Batching(ABC):
             raise UserError(
                 f"{cause}, and a generator's steps come one by one. Use block=plain, or save them to a file."
             )
+        if self.new_steps != self.window or self.jitter:
+            key = f"jitter={self.jitter}" if self.jitter else f"stride={self.stride}"
+            raise UserError(f"{cause}, and batching.{key} would cut it. Leave that out, or use block=plain.")
         if self.name == "auto":
             size = min(self.size, len(dataset.train))
             dataset.notes.append(f"{cause}: using batching=lockstep batching.window={longest} batching.size={size}.")
@@ -252,6 +288,7 @@ class Lockstep(Batching):
     """Sequences start in groups, and each group waits for its longest."""
 
     name = "lockstep"
+    in_groups = True
 
     def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
         """Cut an epoch with `lockstep`."""
@@ -259,8 +296,12 @@ class Lockstep(Batching):
 
     def count(self, lengths: list[int]) -> int:
         """Count the windows of each group's longest sequence."""
+        return sum(-(-longest // self.window) for longest in self.stretches(lengths))
+
+    def stretches(self, lengths: list[int]) -> list[int]:
+        """Each group takes as long as its longest sequence."""
         lengths = [length for length in lengths if length]
-        return sum(-(-max(lengths[at : at + self.size]) // self.window) for at in range(0, len(lengths), self.size))
+        return [max(lengths[at : at + self.size]) for at in range(0, len(lengths), self.size)]
 
 
 class Packed(Batching):

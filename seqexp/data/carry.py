@@ -22,6 +22,8 @@ class Setting:
     end_of_sentence: int | None
     rng: np.random.Generator | None = None
     """Set in training only, and seeded by the run's seed and the window's place."""
+    overlap: int = 0
+    """In training, the steps that `batching.stride` runs again. A policy sees only the new ones, as its window."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +73,12 @@ class Stateless(Carry):
     """Resets the state at every window, so that the model remembers one window at most."""
 
     def check(self, setting: Setting) -> None:
-        """Refuse a burn-in that fills the window."""
+        """Refuse windows that overlap, and a burn-in that fills the window."""
+        if setting.overlap:
+            raise UserError(
+                f"carry=stateless begins each window afresh, and batching.stride={setting.window - setting.overlap} "
+                "has it go on from the one before. Leave the stride out, or use carry=stateful or carry=random."
+            )
         if self.burn_in >= setting.window:
             raise UserError(
                 f"carry.burn_in={self.burn_in} leaves no target to train on: carry=stateless resets the state every "

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +14,15 @@ from seqexp.data.batching import Batching, Contiguous, lockstep, runs
 from seqexp.data.carry import Carry, Setting, ages
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.strides import Span, StridedBatch, count_windows, cut_anew, overlapped, padded, spans
+from seqexp.data.window import Batch as Batch
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 
-_ORDER, _RESETS = 1, 2  # keep the two uses of one seed apart
+_ORDER, _RESETS, _LENGTHS = 1, 2, 3  # keep the uses of one seed apart
 
 
-class Batch(NamedTuple):
-    """An encoded window, and [T,B] the steps before which the state is reset."""
-
-    window: Window
-    resets: np.ndarray
+TrainingBatch = Batch | StridedBatch
 
 
 class TrainingFeed:
@@ -33,8 +31,9 @@ class TrainingFeed:
     def __init__(self, dataset: Dataset, encoding: Encoding, batching: Batching, carry: Carry, seed: int) -> None:
         self.encoding, self.carry, self.seed, self.stream = encoding, carry, seed, dataset.stream
         self.batching = batching.settle(dataset)
-        self.setting = Setting(batching.window, encoding.end_of_sentence)
+        self.setting = Setting(batching.window, encoding.end_of_sentence, overlap=batching.window - batching.new_steps)
         self.steps = [encoding.steps(sequence, number) for number, sequence in enumerate(dataset.train)]
+        self.batching.check()
         carry.check(self.setting)
         encoding.check_range(dataset)
         if encoding.last_only and isinstance(self.batching, Contiguous):
@@ -56,9 +55,14 @@ class TrainingFeed:
 
     def count(self, epoch: int) -> int | None:
         """The windows in an epoch. A generator's are not known."""
-        return None if self.stream else self.batching.count([len(steps.inputs) for steps in self._ordered(epoch)])
+        if self.stream:
+            return None
+        lengths = [len(steps.inputs) for steps in self._ordered(epoch)]
+        if self.batching.jitter:
+            return count_windows(self.batching.stretches(lengths), self._spans(epoch))
+        return self.batching.by_stride().count(lengths)
 
-    def epoch(self, epoch: int) -> Generator[Batch]:
+    def epoch(self, epoch: int) -> Generator[TrainingBatch]:
         """The batches of one epoch, counted from 0."""
         with ExitStack() as stack:
             sequences: Iterable[Any]
@@ -68,14 +72,28 @@ class TrainingFeed:
                 sequences = (self.encoding.live_steps(steps, number) for number, steps in enumerate(live))
             else:
                 sequences = self._ordered(epoch)
-            setting = replace(self.setting, rng=np.random.default_rng([self.seed, _RESETS, epoch]))
-            age = np.zeros((1, self.batching.size), int)
-            for window in self.encoding.windows(self.batching.windows(sequences, self.encoding.horizon)):
-                resets = self.carry.resets(window, setting)
-                if self.carry.burn_in:
-                    age = ages(window.valid, resets, age[-1])
-                    window = replace(window, scored=window.scored & (age > self.carry.burn_in))
-                yield Batch(window, resets)
+            batching, horizon = self.batching, self.encoding.horizon
+            windows = self.encoding.windows(batching.by_stride().windows(sequences, horizon))
+            if batching.jitter:
+                windows = cut_anew(windows, self._spans(epoch), batching.in_groups)
+            batches = self._with_resets(windows, epoch)
+            if self.setting.overlap:
+                yield from overlapped(batches, self._spans(epoch), batching)
+            else:
+                yield from (padded(batch, batching.window) for batch in batches) if batching.jitter else batches
+
+    def _with_resets(self, windows: Iterable[Window], epoch: int) -> Iterator[Batch]:
+        setting = replace(self.setting, rng=np.random.default_rng([self.seed, _RESETS, epoch]))
+        age = np.zeros((1, self.batching.size), int)
+        for window in windows:
+            resets = self.carry.resets(window, setting)
+            if self.carry.burn_in:
+                age = ages(window.valid, resets, age[-1])
+                window = replace(window, scored=window.scored & (age > self.carry.burn_in))
+            yield Batch(window, resets)
+
+    def _spans(self, epoch: int) -> Iterator[Span]:
+        return spans(self.batching, np.random.default_rng([self.seed, _LENGTHS, epoch]))
 
     def _ordered(self, epoch: int) -> list[Any]:
         if not self.batching.shuffle:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,3 +31,10 @@ class Window:
     end: np.ndarray
     sequence: np.ndarray
     position: np.ndarray
+
+
+class Batch(NamedTuple):
+    """An encoded window, and [T,B] the steps before which the state is reset."""
+
+    window: Window
+    resets: np.ndarray

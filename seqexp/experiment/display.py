@@ -48,7 +48,7 @@ class TrainingDisplay:
 
             columns = BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
             self.bar = Progress(*columns, transient=True, refresh_per_second=2)
-            self.task = self.bar.add_task("compiling", total=self._total())
+            self.task = self.bar.add_task("compiling", total=self.loop.last_step())
             self.bar.start()
         return self
 
@@ -66,15 +66,12 @@ class TrainingDisplay:
         elif time.monotonic() - self.shown < (0.25 if self.bar else _PLAIN_LINE_SECONDS):
             return
         elif self.bar:
-            self.bar.update(self.task, completed=at.step, description=self._line(at.epoch + 1))
+            self.bar.update(
+                self.task, total=self.loop.last_step(), completed=at.step, description=self._line(at.epoch + 1)
+            )
         else:
             log.info(self._line(at.epoch + 1))
         self.shown = time.monotonic()
-
-    def _total(self) -> int | None:
-        loop, at = self.loop, self.loop.progress
-        by_epochs = loop.count and at.step - at.windows + loop.count * (loop.settings.epochs - at.epoch)
-        return min(filter(None, [by_epochs, loop.settings.max_steps]), default=None)
 
     def _line(self, epoch: int, valid: str = "") -> str:
         loop, step, headline = self.loop, self.loop.progress.step, self.loop.objective.name
@@ -84,7 +81,7 @@ class TrainingDisplay:
         line += valid
         for speed in loop.speed().values():
             line += f"  {speed:,.0f} {loop.model.encoding.unit}/s"
-        total, done = self._total(), step - self.began[1] - 1
+        total, done = loop.last_step(), step - self.began[1] - 1
         if total and total > step and done > 0:
             line += f"  {timedelta(seconds=round((time.monotonic() - self.began[0]) / done * (total - step)))} left"
         return line

@@ -245,8 +245,14 @@ class Experiment:
                 best, best_step, weights = now, at.step, current
         write_weights(run, LAST, loop.model.get_weights())
         write_weights(run, BEST, weights)
-        train = prefixed("train", loop.train_metrics())
-        closing_points = {"train/targets": train.get("train/targets", 0), "speed/training_seconds": at.seconds}
+        train = prefixed("train", loop.train_metrics() | {"total_targets": at.targets})
+        closing_points = {key: train.get(key, 0) for key in ("train/targets", "train/total_targets")}
+        closing_points["speed/training_seconds"] = at.seconds
+        if at.epoch == self.config.trainer.epochs and at.targets < (budget := self.config.trainer.max_targets or 0):
+            log.warning(
+                f"trainer.epochs={at.epoch} ended the run after {at.targets:,} of its trainer.max_targets={budget}. "
+                "To spend them all, raise trainer.epochs."
+            )
         if best:
             closing_points |= prefixed("best", best | {"step": best_step})
             closing_points["valid/targets"] = closing_points.pop("best/targets")

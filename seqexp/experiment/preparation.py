@@ -134,7 +134,8 @@ def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) 
         if others:
             log.warning(f"init_from gave only the layers. These keep their initial values: {', '.join(others)}.")
     scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes)
-    return Loop(TrainStep(model, config.optim, seed, precision), data.feed, scorer, data.dataset, config.trainer)
+    step = TrainStep(model, config.optim, seed, precision, accumulate=config.trainer.accumulate)
+    return Loop(step, data.feed, scorer, data.dataset, config.trainer)
 
 
 def _check_splits(config: Config, dataset: Dataset, encoding: Encoding) -> None:

@@ -87,12 +87,17 @@ def last_checkpoint(run: Run) -> tuple[Checkpoint | None, list[str]]:
 def check_limits(saved: Saved, config: Config, at: Progress) -> None:
     """Refuse limits that the run has passed, and warn of those that will not help."""
     limits = config.trainer
-    if at.step > (limits.max_steps or at.step) or at.epoch > limits.epochs:
+    # The last step may pass the budget, so only one that was changed can be too low.
+    budget = limits.max_targets if limits.max_targets != saved.config.trainer.max_targets else None
+    if at.step > (limits.max_steps or at.step) or at.epoch > limits.epochs or at.targets > (budget or at.targets):
         raise UserError(
-            f"Run {saved.run.id} has done {at.epoch} epochs and {at.step:,} steps. Its limits can only be raised."
+            f"Run {saved.run.id} has done {at.epoch} epochs, {at.step:,} steps and {at.targets:,} targets. "
+            "Its limits can only be raised."
         )
     if config.optim.schedule in ("linear", "cosine") and at.total_steps and limits.epochs > saved.config.trainer.epochs:
         log.warning(f"The learning rate stays near 0 after step {at.total_steps:,}, where its schedule ends.")
+    if config.optim.schedule in ("linear", "cosine") and at.total_targets and limits.max_targets != at.total_targets:
+        log.warning(f"The learning rate stays near 0 after {at.total_targets:,} targets, where its schedule ends.")
     if at.epoch == limits.epochs and (limits.max_steps or 0) > at.step:
         log.warning(f"The run has done all of its trainer.epochs={limits.epochs}. Raise that too, to train on.")
 
@@ -108,7 +113,7 @@ def rewind(saved: Saved, config: Config, checkpoint: Checkpoint | None, kept: li
         half_written.unlink()
     step, unsent = (checkpoint.record["progress"]["step"], checkpoint.record["unsent"]) if checkpoint else (0, [])
     run.continue_from(step, [tuple(point) for point in unsent])
-    if (limits.epochs, limits.max_steps) != (before.epochs, before.max_steps):
+    if any(getattr(limits, key) != getattr(before, key) for key in ("epochs", "max_steps", "max_targets")):
         run.set_tag("extended", "true")  # its parameters cannot change, and now understate it
 
 

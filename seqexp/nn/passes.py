@@ -129,13 +129,14 @@ class TrainingPass(Pass):
         shape = values_TBN.shape if self.settings.dropout_mask == "step" else values_TBN.shape[1:]
         return values_TBN * self._mask(shape, self.settings.dropout) if self.settings.dropout else values_TBN
 
-    def penalty(self, hidden_TBH: Tensor) -> Tensor:
-        """The penalties on the head's input and on the last cell's change, summed over the steps as the loss is."""
+    def penalty(self, hidden_TBH: Tensor, counted_TB: Tensor = None) -> Tensor:
+        """The penalties on the head's input and on the last cell's change, summed over the steps that count."""
         penalty, settings, steps = tf.constant(0.0), self.settings, self.steps
+        counted_TB = steps.valid if counted_TB is None else counted_TB
         if settings.activation_penalty:
-            penalty += settings.activation_penalty * _squares(hidden_TBH, steps.valid)
+            penalty += settings.activation_penalty * _squares(hidden_TBH, counted_TB)
         if settings.slowness_penalty:
-            going_on_TB = steps.valid[1:] & steps.valid[:-1] & ~steps.resets[1:]
+            going_on_TB = counted_TB[1:] & steps.valid[:-1] & ~steps.resets[1:]
             penalty += settings.slowness_penalty * _squares(self.latest[1:] - self.latest[:-1], going_on_TB)
         return penalty
 

@@ -8,20 +8,21 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import islice
 
 import numpy as np
 
 from seqexp.base import interrupts
 from seqexp.data.dataset import Dataset
-from seqexp.data.feed import Batch, TrainingFeed
+from seqexp.data.feed import TrainingBatch, TrainingFeed
 from seqexp.errors import Diverged, RunError
 from seqexp.training.checkpoint import Arrays, Checkpoint
 from seqexp.training.metrics import Metrics, Objective, Totals, overall, prefixed
 from seqexp.training.progress import Progress
 from seqexp.training.scoring import Scorer
 from seqexp.training.settings import TrainerSettings
-from seqexp.training.step import TrainStep
+from seqexp.training.step import TrainStep, count_targets
 
 POINT_STEPS = 100
 SPEED = "speed/targets_per_second"
@@ -48,7 +49,11 @@ class Loop:
         self.model, self.objective = step.model, Objective.of(step.model.head, settings.objective)
         self.count = feed.count(0)
         """The windows of this epoch, if they are known."""
-        self.progress = Progress(total_steps=step.optim.total_steps or (self.count and self.count * settings.epochs))
+        if settings.max_targets and not step.optim.total_steps:
+            self.progress = Progress(total_targets=settings.max_targets)
+        else:
+            by_epochs = self.count and self._steps_of(self.count) * settings.epochs
+            self.progress = Progress(total_steps=step.optim.total_steps or by_epochs)
         self.state = self.model.initial_state(feed.batching.size)
         self.best_weights: Arrays = {}
         self.probe = next(scorer.batches(dataset.valid or dataset.train))
@@ -62,53 +67,62 @@ class Loop:
     def reports(self) -> Generator[Report]:
         """Train to the end, with a report after each step, validation and epoch."""
         while not self._finished():
-            with closing(self._rest_of_epoch()) as batches:
+            with closing(self._rest_of_epoch()) as epoch:
                 while True:
                     if self._validation_due():
                         yield self._validate()
                     if self._finished():
                         return
                     with interrupts.held(False):
-                        batch = next(batches, None)
-                    if batch is None:
+                        batches = list(islice(epoch, self.settings.accumulate))
+                    if not batches:
                         break
-                    yield self._learn(batch)
+                    yield self._learn(batches)
             yield self._end_epoch()
+
+    def last_step(self) -> int | None:
+        """Where the limits will end the run, as far as that can be told by now."""
+        at, limits = self.progress, self.settings
+        epoch_began = at.step - self._steps_of(at.windows)
+        by_epochs = self.count and epoch_began + self._steps_of(self.count) * (limits.epochs - at.epoch)
+        by_targets = limits.max_targets and at.targets and math.ceil(at.step * limits.max_targets / at.targets)
+        return min(filter(None, [by_epochs, by_targets, limits.max_steps]), default=None)
+
+    def _steps_of(self, windows: int) -> int:
+        return -(-windows // self.settings.accumulate)
 
     def _finished(self) -> bool:
         at, limits = self.progress, self.settings
-        out_of_steps = at.step >= (limits.max_steps or math.inf) and at.windows != self.count
-        over = out_of_steps or at.epoch >= limits.epochs or at.stale >= (limits.patience or math.inf)
+        spent = at.step >= (limits.max_steps or math.inf) or at.targets >= (limits.max_targets or math.inf)
+        spent &= at.windows != self.count  # or the epoch is closed first
+        over = spent or at.epoch >= limits.epochs or at.stale >= (limits.patience or math.inf)
         return over and not self._validation_due()
 
     def _validation_due(self) -> bool:
         every, at = self.settings.validate_steps, self.progress
         return bool(every and self.valid and at.step % every == 0 and at.step != at.validated_step)
 
-    def _rest_of_epoch(self) -> Generator[Batch]:
+    def _rest_of_epoch(self) -> Generator[TrainingBatch]:
         """Replay the epoch up to where the run stands, and go on from there."""
         at = self.progress
         self.count = self.feed.count(at.epoch)
         with closing(self.feed.epoch(at.epoch)) as batches:
-            digest = 0
-            for batch in islice(batches, at.windows):
-                digest = _digest(batch, digest)
-            if digest == at.digest:
+            if reduce(_digest, islice(batches, at.windows), 0) == at.digest:
                 yield from batches
                 return
         self.replay_failed, at.windows, at.digest = True, 0, 0
         yield from self.feed.epoch(at.epoch)
 
-    def _learn(self, batch: Batch) -> Report:
-        at, began = self.progress, time.perf_counter()
-        rate = self.step.optim.rate(at.step, at.epoch, at.plateaus, at.total_steps)
-        state, sums, norm = self.step(batch, self.state, at.step, rate)
+    def _learn(self, batches: list[TrainingBatch]) -> Report:
+        at, began, targets = self.progress, time.perf_counter(), count_targets(batches)
+        rate = self._rate(targets)
+        state, sums, norm = self.step(batches, self.state, at.step, rate)
         if not math.isfinite(norm + sums.get("loss", 0.0)):
             raise self.diverged("the loss or its gradient", at.step + 1)
-        targets = int(np.count_nonzero(batch.window.scored))
-        self.state, at.rate, at.digest = state, rate, _digest(batch, at.digest)
+        self.state, at.rate, at.digest = state, rate, reduce(_digest, batches, at.digest)
         at.step += 1
-        at.windows += 1
+        at.windows += len(batches)
+        at.targets += targets
         at.epoch_totals.add(sums, targets)
         at.point_totals.add(sums | {"norm": norm, "updates": targets > 0}, targets)
         now = time.perf_counter()
@@ -120,6 +134,12 @@ class Loop:
             return Report()
         curves, at.point_totals = self.point(), Totals()
         return Report(curves)
+
+    def _rate(self, targets: int) -> float:
+        """Under a budget, the schedule is measured in steps of as many targets as this one has."""
+        at, size = self.progress, max(targets, 1)
+        done, total = (at.targets / size, at.total_targets / size) if at.total_targets else (at.step, at.total_steps)
+        return self.step.optim.rate(done, at.epoch, at.plateaus, total)
 
     def _validate(self) -> Report:
         at = self.progress
@@ -220,7 +240,7 @@ class Loop:
                 raise self.diverged(name, self.progress.step)
 
 
-def _digest(batch: Batch, digest: int) -> int:
+def _digest(digest: int, batch: TrainingBatch) -> int:
     for array in (batch.window.inputs, batch.window.targets, batch.window.start):
         digest = zlib.crc32(np.ascontiguousarray(array).data, digest)
     return digest

@@ -14,6 +14,8 @@ class Progress:
     """The loop's counters and sums."""
 
     step: int = 0
+    targets: int = 0
+    """The scored targets of all steps."""
     epoch: int = 0
     """Finished epochs."""
     windows: int = 0
@@ -22,6 +24,8 @@ class Progress:
     """A running checksum of those windows, by which a replay knows that it got the same data."""
     total_steps: int | None = None
     """The schedule's length, fixed at the first start."""
+    total_targets: int | None = None
+    """The same under a budget in targets, where it stands in the place of `total_steps`."""
 
     epoch_totals: Totals = field(default_factory=Totals)
     last_epoch: Metrics = field(default_factory=dict)
@@ -47,4 +51,6 @@ class Progress:
     def from_json(cls, record: dict[str, Any]) -> Progress:
         """Read what `to_json` gave."""
         totals: dict[str, Any] = {name: Totals(**record[name]) for name in ("epoch_totals", "point_totals")}
-        return cls(**record | totals)
+        # Format 1 kept no count of all targets. Each of its epochs had as many as the last.
+        targets = record["epoch"] * int(record["last_epoch"].get("targets", 0)) + totals["epoch_totals"].targets
+        return cls(**{"targets": targets} | record | totals)

@@ -12,6 +12,8 @@ from seqexp.base.bounds import LIMIT, NO_EFFECT, Count, Positive
 class TrainerSettings:
     epochs: Annotated[Count, LIMIT] = 10
     max_steps: Annotated[Count | None, LIMIT] = None
+    max_targets: Annotated[Count | None, LIMIT] = None
+    accumulate: Count = 1
     validate_steps: Count | None = None
     patience: Count | None = None
     checkpoint_steps: Annotated[Count | None, NO_EFFECT] = None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.data.feed import Batch
+from seqexp.data.feed import TrainingBatch
+from seqexp.data.strides import StridedBatch
 from seqexp.nn.cell import shared
 from seqexp.nn.head import Sums
 from seqexp.nn.model import Model
@@ -20,7 +21,7 @@ from seqexp.nn.settings import ModelSettings
 from seqexp.training.optim import SGD, AdamW, Optim
 
 Gradients = dict[str, Tensor]
-"""By the weight's name. Under plain SGD, an embedding's holds only the rows that were used."""
+"""By the weight's name. Under plain SGD without accumulation, an embedding's holds only the rows that were used."""
 
 
 class Stepped(NamedTuple):
@@ -41,12 +42,15 @@ class TrainStep:
         seed: int = 0,
         precision: str = "float32",
         settings: ModelSettings | None = None,
+        accumulate: int = 1,
     ) -> None:
         be_deterministic()
         keep_freed_memory()
         self.model, self.optim, self.seed, self.precision = model, optim, seed, precision
         self.settings = settings or model.architecture.settings
         """Those of dropout, the penalties and the sampled softmax."""
+        self.accumulate = accumulate
+        """The windows of one update."""
         self.updates = tf.Variable(0, dtype=tf.int64)
         self.slots = {
             f"{slot}/{name}": tf.Variable(tf.zeros_like(weight))
@@ -57,37 +61,64 @@ class TrainStep:
         self.plain_sgd = type(optim) is SGD and not optim.weight_decay
         self.compiled_now = False
         """The latest call was the first of its kind, so its time says nothing of the speed."""
-        self._traces: dict[bool, Any] = {}
+        self._traces: dict[str, Any] = {}
 
-    def __call__(self, batch: Batch, state: ModelState, step: int, rate: float) -> Stepped:
-        """Learn from a window. One with nothing scored only advances the state."""
-        window, learns = batch.window, bool(batch.window.scored.any())
-        given = (Steps(window.inputs, window.valid, batch.resets), state, np.array([self.seed, step], np.int64))
-        arguments = tf.nest.map_structure(
-            tf.convert_to_tensor, (*given, window.targets, window.scored, np.float32(rate))
-        )
-        self.compiled_now = learns not in self._traces
-        if self.compiled_now:  # calling the trace itself saves matching a signature at each step
-            with forgetting_gradients():
-                function = tf.function(self._learn if learns else self._advance, autograph=False)
-                self._traces[learns] = function.get_concrete_function(*arguments)
-        state, sums, norm = self._traces[learns](*arguments)
-        return Stepped(state, {name: value.numpy() for name, value in sums.items()}, float(norm))
+    def __call__(
+        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, rate: float
+    ) -> Stepped:
+        """Make one update from a window, or from up to `accumulate` consecutive ones.
+
+        A window with nothing scored only advances the state, and if none has a target, there is no update.
+        """
+        batches, self.compiled_now = batches if isinstance(batches, list) else [batches], False
+        shared_divisor: dict[str, Any] = {"divisor": np.float32(self._divisor(batches))} if self.accumulate > 1 else {}
+        total: Gradients = {}
+        sums: dict[str, np.ndarray] = {}
+        norm = 0.0
+        for index, batch in enumerate(batches):
+            window, seed = batch.window, np.array([self.seed, step * self.accumulate + index], np.int64)
+            given = _steps(batch), state, seed, window.targets, window.scored
+            options, behind = dict(shared_divisor), None
+            if isinstance(batch, StridedBatch):  # before the update, so that it is this window's own state
+                options["new_TB"], behind = batch.new, self._run(self._advance, _steps(batch.behind), state, seed)
+            if not window.scored.any():
+                after, own = behind or self._run(self._advance, *given[:3]), {}
+            elif self.accumulate == 1:  # as one graph, which is quicker
+                after, own, norm = self._run(self._learn, given, options, np.float32(rate))
+            else:
+                gradients, after, own = self._run(self._gradient, given, options)
+                total = self._run(_added, total, gradients) if total else gradients
+            state = behind or after
+            sums |= {name: sums.get(name, 0) + value.numpy() for name, value in own.items()}
+        if total:
+            norm = self._run(self.update, total, np.float32(rate))
+        return Stepped(state, sums, float(norm))
 
     def gradient(
-        self, steps: Steps, state: ModelState, seed: Tensor, targets: Tensor, scored_TB: Tensor
+        self,
+        steps: Steps,
+        state: ModelState,
+        seed: Tensor,
+        targets: Tensor,
+        scored_TB: Tensor,
+        divisor: Tensor = None,
+        new_TB: Tensor = None,
     ) -> tuple[Gradients, ModelState, Sums]:
-        """The gradient of a window's normalised loss, the state after it, and the head's sums. It changes nothing."""
+        """The gradient of a window's loss, the state after it, and the head's sums. It changes nothing.
+
+        The summed loss is divided by `divisor`: by default, this window's own lanes or targets. The penalties count
+        the steps of `new_TB`: by default, all real ones.
+        """
         model = self.model
+        if divisor is None:
+            by_targets = self.optim.normalize == "targets"
+            divisor = tf.math.count_nonzero(scored_TB, dtype=tf.float32) if by_targets else steps.valid.shape[1]
         with tf.GradientTape() as tape:
             run = self._begin(steps, state, seed, tape)
             hidden_TBH = model.unroll(run).hidden
-            penalty = run.penalty(hidden_TBH)
+            penalty = run.penalty(hidden_TBH, new_TB)
             loss, sums = model.head.training_loss(hidden_TBH, targets, scored_TB, model.head_weights, run)
-            by_targets = self.optim.normalize == "targets"
-            objective = (loss + penalty) / (
-                tf.reduce_sum(tf.cast(scored_TB, loss.dtype)) if by_targets else steps.valid.shape[1]
-            )
+            objective = (loss + penalty) / divisor
         rows = {name: rows_TBH for name, (_, rows_TBH) in run.looked_up.items()}
         d_weights, d_rows = tape.gradient(objective, (model.weights, rows))
         # A sampled softmax gives the head's gradients by rows, which may repeat. The norm needs their sums.
@@ -135,13 +166,31 @@ class TrainStep:
         for name, slot in {**self.slots, "updates": self.updates}.items():
             slot.assign(values[name])
 
-    def _learn(self, *given: Any) -> tuple[ModelState, Sums, Tensor]:
-        gradients, state, sums = self.gradient(*given[:-1])
-        return state, sums, self.update(gradients, given[-1])
+    def _divisor(self, batches: list[TrainingBatch]) -> int:
+        """An epoch's last update may lack windows. They count as lanes of padding do, so no target weighs more."""
+        if self.optim.normalize == "targets":
+            return count_targets(batches)
+        return self.accumulate * batches[0].resets.shape[1]
 
-    def _advance(self, steps: Steps, state: ModelState, seed: Tensor, *_: Tensor) -> tuple[ModelState, Sums, float]:
+    def _run(self, function: Callable[..., Any], *given: Any) -> Any:
+        """Call `function` as a graph. Calling the trace itself saves matching a signature at each step."""
+        arguments, name = tf.nest.map_structure(tf.convert_to_tensor, given), function.__name__
+        if name not in self._traces:
+            self.compiled_now = True
+            with forgetting_gradients():
+                self._traces[name] = tf.function(function, autograph=False).get_concrete_function(*arguments)
+        return self._traces[name](*arguments)
+
+    def _learn(self, given: Any, options: dict[str, Tensor], rate: Tensor) -> tuple[ModelState, Sums, Tensor]:
+        gradients, state, sums = self.gradient(*given, **options)
+        return state, sums, self.update(gradients, rate)
+
+    def _gradient(self, given: Any, options: dict[str, Tensor]) -> tuple[Gradients, ModelState, Sums]:
+        return self.gradient(*given, **options)
+
+    def _advance(self, steps: Steps, state: ModelState, seed: Tensor) -> ModelState:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
-            return self.model.unroll(self._begin(steps, state, seed, tape)).state, {}, 0.0
+            return self.model.unroll(self._begin(steps, state, seed, tape)).state
 
     def _begin(self, steps: Steps, state: ModelState, seed: Tensor, tape: Any) -> TrainingPass:
         return self.model.begin(
@@ -153,10 +202,23 @@ class TrainStep:
             ids_N, d_rows_NH = tf.concat([of_head.indices, ids_N], 0), tf.concat([of_head.values, d_rows_NH], 0)
         elif of_head is not None:
             return tf.tensor_scatter_nd_add(of_head, ids_N[:, None], d_rows_NH)
-        if not self.plain_sgd:
+        if not self.plain_sgd or self.accumulate > 1:
             return tf.scatter_nd(ids_N[:, None], d_rows_NH, self.model.weights[name].shape)
         used, places = tf.unique(ids_N)
         return tf.IndexedSlices(tf.math.unsorted_segment_sum(d_rows_NH, places, tf.size(used)), used)
+
+
+def count_targets(batches: list[TrainingBatch]) -> int:
+    """The scored steps of these windows."""
+    return sum(int(np.count_nonzero(batch.window.scored)) for batch in batches)
+
+
+def _steps(batch: TrainingBatch) -> Steps:
+    return Steps(batch.window.inputs, batch.window.valid, batch.resets)
+
+
+def _added(total: Gradients, gradients: Gradients) -> Gradients:
+    return {name: total[name] + gradient for name, gradient in gradients.items()}
 
 
 def _descend(weight: Any, gradient: Tensor, rate: Tensor) -> None:

@@ -1,0 +1,7 @@
+# Name the letter that came with a key.
+defaults: [synthetic, _self_]
+kind: associative
+sequences: 20000
+min_length: 10
+max_length: 20
+cues: 8

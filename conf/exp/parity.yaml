@@ -1,0 +1,12 @@
+# @package _global_
+# A test of memory: say whether the count of ones is even or odd.
+defaults:
+  - override /data: parity
+  - override /batching: lockstep
+
+batching:
+  size: 32
+  window: ${oc.select:data.max_length,32} # whole sequences, until you choose a window
+model: {hidden: 32}
+optim: {lr: 0.01, normalize: targets}
+trainer: {epochs: 6}
