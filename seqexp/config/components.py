@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from seqexp.config.defaults import options
+from seqexp.config.defaults import option_values, options
 from seqexp.errors import UserError
 
 T = TypeVar("T")
@@ -83,6 +83,10 @@ def unknown_key(key: str, known: Iterable[str]) -> UserError:
     close = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
     siblings = [name for name in known if name.rpartition(".")[0] == key.rpartition(".")[0]]
     cure = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(siblings)}." if siblings else ""
+    group, _, name = key.partition(".")
+    parts = options(group) if group in ("cell", "block", "head") else []
+    if owners := [f"{group}={option}" for option in parts if name in option_values(group, option)]:
+        cure = f"It is a key of {', '.join(owners)}."
     return UserError(f"There is no key {key}. {cure}".strip())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
-from seqexp.data.baselines import defeats, score_baselines
+from seqexp.data.baselines import score_baselines
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.splits import part
@@ -30,7 +30,7 @@ def score_test(scorer: Scorer, dataset: Dataset, still_improving: bool = False) 
     if "perplexity" in metrics and type(scorer.carry) is not Stateful:
         metrics["perplexity_stateful"] = replace(scorer, carry=Stateful()).score(dataset.test)["perplexity"]
     baselines = score_baselines(dataset.train, dataset.test, head.encoding)
-    for sentence in (lost := defeats(metrics, baselines, head.higher_is_better)):
+    for sentence in (lost := head.defeats(metrics, baselines)):
         log.warning(sentence)
     if lost and still_improving:
         log.warning(

@@ -12,7 +12,7 @@ from seqexp.config.run_config import Config
 from seqexp.data.batching import Batching
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, checksum
-from seqexp.data.encoding import Encoding
+from seqexp.data.encoding import Encoding, class_key
 from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import check_targets, window_warnings
 from seqexp.errors import UserError
@@ -108,7 +108,9 @@ def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Encoding:
         if getattr(own, name) != getattr(encoding, name):
             theirs, ours = getattr(encoding, name), getattr(own, name)
             raise UserError(f"The stored run has the {name} {theirs}, and this one {ours}. They must be the same.")
-    return replace(encoding, last_only=own.last_only, counts=own.counts)
+    found = dict(zip(map(class_key, own.classes), own.counts, strict=False))
+    counts = tuple(found.get(class_key(one), 0) for one in encoding.classes) or own.counts
+    return replace(encoding, last_only=own.last_only, counts=counts)
 
 
 def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:

@@ -116,12 +116,20 @@ class NewColumns(NewData):
                 sequence.id = str(number)
         return sequences
 
+    def _coded(self, frame: Any) -> Any:
+        """A DataFrame's features as an array holds them: in the run's order, and with codes for categories."""
+        frame = frame[list(self.encoding.features)]
+        if not self.encoding.categories or not len(frame):
+            return frame
+        own = table_settings(self.config) or Table()
+        return Table(missing=own.missing, decimal=own.decimal).read_input(frame, self.encoding)[0].values
+
     def _arrays(self, data: Any) -> list[Sequence]:
         features = self.encoding.features
         if isinstance(data, list | tuple) and all(hasattr(one, "shape") and one.shape[:1] == (0,) for one in data):
             return [Sequence(str(number), np.zeros((0, len(features)))) for number in range(len(data))]
         if isinstance(data, list | tuple):
-            data = [one[list(features)] if is_frame(one) and set(features) <= set(one) else one for one in data]
+            data = [self._coded(one) if is_frame(one) and set(features) <= set(one) else one for one in data]
         sequences = [Sequence(str(number), values) for number, values in enumerate(lay_out(data, "The input").values)]
         if isinstance(self.known_source, Numeric):
             return self.known_source.as_trained(sequences, self.encoding, "The input", scored=False)

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from seqexp.data.baselines import defeats
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
 from seqexp.nn.cell import Weight
@@ -20,6 +21,7 @@ from seqexp.nn.settings import ModelSettings
 Sums = dict[str, Tensor]
 """Sums over scored steps, by name. `loss` is always one of them."""
 Metrics = dict[str, float]
+_TASKS = {"numbers": "regression", "classes": "classification", "labels": "classification", "tokens": "next_token"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,17 +42,20 @@ class Head(ABC):
 
     predicts: ClassVar[Literal["numbers", "classes", "labels", "tokens"]] = "numbers"
     """The kind of target that it is for."""
-    headline: ClassVar[str] = "loss"
-    """The metric that chooses the best weights, unless `trainer.objective` names another."""
     higher_is_better: ClassVar[tuple[str, ...]] = ()
     """Of all other metrics, lower is better."""
+
+    @property
+    def headline(self) -> str:
+        """The metric that chooses the best weights, unless `trainer.objective` names another."""
+        return "loss"
 
     def settled(self) -> Head:
         """The head to use: by default this one. Raise a UserError here if it does not suit the task."""
         if self.predicts != self.encoding.predicts:
             raise UserError(
                 f"head={type(self).__name__.lower()} predicts {self.predicts}, and this task ({self.encoding.task}) "
-                f"has {self.encoding.predicts} for targets. Use head=auto, or choose another task."
+                f"has {self.encoding.predicts} for targets. Use head=auto, or task={_TASKS[self.predicts]}."
             )
         return self
 
@@ -88,6 +93,10 @@ class Head(ABC):
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
         """Turn the `sums` of `count` scored steps into its metrics beside the loss."""
         return {}
+
+    def defeats(self, metrics: Metrics, baselines: Metrics) -> list[str]:
+        """A plain sentence for each way in which these test `metrics` are no better than a simple predictor's."""
+        return defeats(metrics, baselines, self.higher_is_better)
 
     def point(self, outputs: np.ndarray) -> np.ndarray:
         """The best guess in [...,K] outputs: a standardised number for each target, or a score for each class."""

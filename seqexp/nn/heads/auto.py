@@ -26,9 +26,10 @@ class Auto(Point):
         for kind in suited:
             if keys.keys() <= {one.name for one in fields(kind)}:
                 return kind(**keys).settled()
-        odd = min(keys.keys() - {one.name for one in fields(suited[-1])})
+        nearest = max(suited, key=lambda kind: (kind is Quantiles) == ("quantiles" in keys))
+        odd = min(keys.keys() - {one.name for one in fields(nearest)})
         instead = ", or use task=classification" if odd in ("weights", "smoothing") and suited[0] is Point else ""
         raise UserError(
-            f"head.{odd} is no key of head={suited[-1].__name__.lower()}, and this task ({self.encoding.task}) "
+            f"head.{odd} is no key of head={nearest.__name__.lower()}, and this task ({self.encoding.task}) "
             f"predicts {self.encoding.predicts}. Leave it out{instead}."
         )

@@ -18,6 +18,8 @@ from seqexp.nn.products import flat
 from seqexp.nn.runtime import Tensor, tf
 
 ClassWeights = Literal["balanced"] | tuple[NonNegative, ...] | None
+_NEGLECT = 0.25
+"""Accuracy that lies this far above the balanced one is owed to the common classes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +34,12 @@ class _Choice(Head):
     weights: ClassWeights = None
     smoothing: Share = 0.0
 
-    headline = "accuracy"
-    higher_is_better = ("accuracy", "balanced_accuracy", "macro_f1")
+    higher_is_better = ("accuracy", "balanced_accuracy", "macro_f1", "f1")
+
+    @property
+    def headline(self) -> str:
+        """Weights give up accuracy for the rare classes, so accuracy would choose the model that ignores those."""
+        return "balanced_accuracy" if self.weights else "accuracy"
 
     def settled(self) -> Head:
         head, names = super().settled(), self.encoding.classes or self.encoding.targets
@@ -49,6 +55,14 @@ class _Choice(Head):
         outputs_TBK = self.outputs(hidden_TBH, weights)
         sums = self.sums(outputs_TBK, targets, scored_TB)
         return self._shaped(outputs_TBK, targets, scored_TB) if self.weights or self.smoothing else sums["loss"], sums
+
+    def defeats(self, metrics: Metrics, baselines: Metrics) -> list[str]:
+        balanced, chance = metrics.get("balanced_accuracy", 1.0), 1 / (len(self.encoding.classes) or 2)
+        score = f"its test balanced_accuracy is {balanced:.4g}"
+        if self.weights:
+            return [f"The model does no better than chance: {score}."] * (balanced <= chance)
+        missed = f"The model misses the rare classes: {score}. To weigh them as the others, set head.weights=balanced."
+        return super().defeats(metrics, baselines) + [missed] * (metrics.get("accuracy", 0.0) - balanced > _NEGLECT)
 
     @abstractmethod
     def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor: ...
