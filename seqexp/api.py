@@ -11,6 +11,7 @@ from seqexp.analysis.findings import Analysis, analyse
 from seqexp.analysis.report import Report
 from seqexp.cli import compose
 from seqexp.config.components import find_modules_in, typed
+from seqexp.config.defaults import option_values
 from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.errors import UserError
@@ -130,9 +131,10 @@ def _composed(
 
 def _source_for(given: memory.Given, written: list[str], config_dir: str | None) -> list[str]:
     """The override that chooses a source for `given`. An experiment keeps its own columns, or its level of text."""
-    kind = memory.kind_of(given)
     if any(override.startswith("data=") for override in written):
         return []
+    of_tables = {f"data.{key}" for key in option_values("data", "table").keys() - option_values("data", "npy").keys()}
+    kind = memory.kind_of(given, tabular=any(override.partition("=")[0] in of_tables for override in written))
     if kind in ("table", "text") and (exp := [override for override in written if override.startswith("+exp=")]):
         alone = compose("train", exp, config_dir)
         if isinstance(Config(alone.values, alone.choices).source, memory.SOURCES[kind]):

@@ -53,6 +53,16 @@ def test_categories_are_words_in_any_frame_and_codes_in_an_array(rides):
     np.testing.assert_allclose(listed[0], expected[:2], atol=1e-3)
 
 
+def test_a_list_of_frames_trains_as_the_table_that_joins_them(workspace):
+    frames = [pd.DataFrame({"kind": pd.Categorical(["007", "7", f"k{n}"] * 2), "y": np.arange(6.0) + n}) for n in range(3)]
+    keys = ["data.categories=[kind]", "data.target=y", "task=regression", "data.valid_share=0", "data.test_share=0"]
+    keys += [*QUICK, "trainer.epochs=1", "tracking.figures=false", f"tracking.uri={workspace.uri}"]
+    listed = seqexp.fit(keys, train=frames)
+    joined = seqexp.fit([*keys, "data.id=id"], train=pd.concat(one.assign(id=n) for n, one in enumerate(frames)))
+    assert listed.metrics["train/loss"] == joined.metrics["train/loss"]
+    assert load(workspace, listed).encoding.categories == {"kind": ("007", "7", "k0", "k1", "k2")}
+
+
 def test_one_hot_rows_are_classes_and_a_regression_on_them_is_warned_of(workspace):
     rng, kinds = np.random.default_rng(0), np.arange(90) % 3
     np.savez(workspace.folder / "a.npz", X=rng.normal(3 * kinds[:, None, None], 1, (90, 6, 2)), y=np.eye(3)[kinds])
@@ -109,5 +119,8 @@ def test_a_tag_that_depends_on_the_next_word_takes_a_bidirectional_block(workspa
     both = workspace.train(*keys, "block=bidirectional")
     assert both.metrics["test/balanced_accuracy"] >= 0.98
     assert "whole in one window: using batching=lockstep batching.window=12" in both.out + both.err
+    model = load(workspace, both)
     with pytest.raises(UserError, match=r"block=bidirectional .* no stream"):
-        load(workspace, both).stream()
+        model.stream()
+    longer = pd.DataFrame({"line": 0, "word": ["the", "cat", "ran"] * 5})
+    assert model.predict_table(longer).label.tolist() == ["before_noun", "other", "other"] * 5

@@ -30,9 +30,9 @@ def is_frame(data: Any) -> bool:
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
 
 
-def kind_of(given: Given) -> str:
-    """The option of the `data` group that reads all of `given`."""
-    kinds = {name: _kind(name, data) for name, data in given.items()}
+def kind_of(given: Given, tabular: bool = False) -> str:
+    """The option of the `data` group that reads all of `given`. A list of DataFrames is arrays, unless `tabular`."""
+    kinds = {name: _kind(name, data, tabular) for name, data in given.items()}
     if "train" not in kinds:
         raise UserError(f"{next(iter(kinds))}= is given without train=. Give both, or name files with data.*.")
     for name, kind in kinds.items():
@@ -56,7 +56,7 @@ def survey(source: Source, task: str, given: Given) -> Dataset:
 
 
 def _reader(source: Source, given: Given) -> Source:
-    kind = kind_of(given)
+    kind = kind_of(given, isinstance(source, Table))
     if not isinstance(source, SOURCES[kind]):
         raise UserError(f"train= is data={kind}, which {type(source).__name__} does not read. Use data={kind}.")
     if isinstance(source, Table):
@@ -66,8 +66,8 @@ def _reader(source: Source, given: Given) -> Source:
     return reader(**settings | {name: f"{name}=" for name in given}, given=given)
 
 
-def _kind(name: str, data: Any) -> str:
-    if is_frame(data):
+def _kind(name: str, data: Any, tabular: bool) -> str:
+    if is_frame(data) or (tabular and isinstance(data, list) and data and all(map(is_frame, data))):
         return "table"
     if callable(data):
         return "generator"

@@ -1,4 +1,4 @@
-"""From a path, a folder, a glob or a DataFrame to one Sheet."""
+"""From a path, a folder, a glob or DataFrames to one Sheet."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ _MOST_NOTES = 5
 def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     """All the steps of `place`, which the setting `key` gave. `wanted` are names that a header should hold."""
     own = Findings(habits=findings.habits)
-    if place is not None and not isinstance(place, str | os.PathLike):
+    if isinstance(place, list):  # as a folder's files are
+        frames, place = place, f"{key.removeprefix('data.')} DataFrames"
+        sheets = [read_frame(frame, f"{key.removeprefix('data.')}[{at}]") for at, frame in enumerate(frames)]
+    elif place is not None and not isinstance(place, str | os.PathLike):
         sheets = [read_frame(place, f"{key.removeprefix('data.')} DataFrame")]
     elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, source, wanted, own)):
         sheets = [partitions.as_one(_joined(str(place), parts, findings))]
