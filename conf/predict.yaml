@@ -7,5 +7,6 @@ defaults:
 run: null
 input: null
 output: null
+origins: all
 surprises: 10
 cold_steps: 3

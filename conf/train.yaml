@@ -40,12 +40,14 @@ trainer:
   max_targets: null
   accumulate: 1
   validate_steps: null
+  validations: null
   patience: null
   checkpoint_steps: null
   checkpoint_minutes: 5
   precision: auto
   eval_lanes: 1
   objective: null
+  refit: false
 
 # For -m alone. +search=NAME fills it from conf/search/.
 search:

@@ -26,7 +26,7 @@ def evaluate(invocation: Invocation) -> None:
     saved, request = open_run(Evaluation, invocation.values)
     metrics, logged_as = score_again(saved, request, invocation.choices.get("carry"))
     invocation.write_result({"run_id": saved.run.id, "metrics": metrics})
-    show_metrics(metrics)
+    show_metrics(metrics, saved.encoding.targets)
     log.info(f"Logged to run {saved.run.id} under {logged_as}/.")
 
 

@@ -2,22 +2,25 @@
 
     python -m seqexp.predict run=last input=new.csv
     python -m seqexp.predict run=last input=new.csv output=predictions.csv
+    python -m seqexp.predict run=last input=sales.csv origins=last
 
 The input is in any format that the run's source reads, and may lack the targets. Where the truth is known, `score`
 is the error in units of the usual validation error, and the most surprising values are listed (surprises=10).
+origins=last gives only each series' forecast from its last known target, and draws it in forecast.png.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from seqexp.base import plain_text
+from seqexp.base import atomic, plain_text
 from seqexp.base.bounds import Whole
 from seqexp.base.messages import log
 from seqexp.base.plain_text import aligned
 from seqexp.cli import Invocation, run_command
+from seqexp.errors import UserError
 from seqexp.runs.saved import RunRequest, open_run
 
 
@@ -27,12 +30,16 @@ class Prediction(RunRequest):
 
     input: str | None = None
     output: str | None = None
+    origins: Literal["all", "last"] = "all"
     surprises: Whole = 10
     cold_steps: Whole = 3
 
 
 def predict(invocation: Invocation) -> None:
     """Write the predictions, and list the most surprising values."""
+    from seqexp.analysis.forecast_figure import forecast_figure
+    from seqexp.analysis.rendering import rgb_image
+    from seqexp.inference.origins import last_origins
     from seqexp.inference.predictions import Surprises
     from seqexp.inference.spreadsheet import output_path, write_csv
     from seqexp.inference.trained import TrainedModel
@@ -43,17 +50,24 @@ def predict(invocation: Invocation) -> None:
     model = TrainedModel(saved)
     sequences = model.inputs.file(request.input)
     surprises = Surprises(sequences, request.surprises, request.cold_steps)
-    rows = write_csv(path, map(surprises.note, model.tables(sequences)))
+    rows = write_csv(path, map(surprises.note, model.tables(sequences, request.origins)))
     invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": surprises.found})
     if surprises.found:
         but = f", but for forecasts from the first cold_steps={request.cold_steps}" if surprises.forecasts else ""
         log.info(f"\nThe most surprising values{but}:\n{_listing(surprises.found)}\n")
     log.info(f"Wrote {rows:,} predictions for {len(sequences):,} sequences to {path}.")
+    if request.origins == "last":
+        from matplotlib.image import imsave
+
+        figure = forecast_figure(model.scorer, sequences, last_origins(model.encoding, sequences), "Forecast")
+        with atomic.writing(invocation.output / "forecast.png", UserError) as file:
+            imsave(file, rgb_image(figure), format="png")
+        log.info(f"Drew them in {invocation.output / 'forecast.png'}.")
 
 
 def _listing(records: list[dict[str, Any]]) -> str:
     def shown(name: str, value: Any) -> str:
-        return plain_text.number(value) if name in ("prediction", "actual", "score") else str(value)
+        return plain_text.number(value) if isinstance(value, float) and name != "time" else str(value)
 
     return "\n".join(aligned([list(records[0]), *([shown(*item) for item in one.items()] for one in records)]))
 

@@ -2,3 +2,8 @@
 _target_: seqexp.data.tasks.Classification
 horizon: 1
 scored: auto
+season: auto
+context: null
+scale: global
+transform: none
+channels: together

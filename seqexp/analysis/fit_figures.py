@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.analysis.rendering import rgb_image
+from seqexp.analysis.forecast_figure import forecast_figure
+from seqexp.analysis.rendering import rgb_image, short
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import ClassEncoding, NumberEncoding
+from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.data.window import Window
 from seqexp.training.scoring import Scorer
 
@@ -27,10 +29,23 @@ Outputs = Iterable[tuple[Window, np.ndarray]]
 
 def fit_image(scorer: Scorer, sequences: list[Sequence], split: str) -> np.ndarray | None:
     """The figure for the model's present weights, as an RGB image. A language model has none."""
+    figure = _figure(scorer.model.encoding, scorer, sequences, split)
+    return rgb_image(figure) if figure.axes else None
+
+
+@singledispatch
+def _figure(encoding: Encoding, scorer: Scorer, sequences: list[Sequence], split: str) -> Any:
     passes, model = scorer.passes(scorer.batches(sequences)), scorer.model
     outputs = ((batch.window, model.head.point(model.outputs(unrolled).numpy())) for batch, unrolled in passes)
-    figure = fit_figure(model.encoding, outputs, split, [one.id for one in sequences])
-    return rgb_image(figure) if figure.axes else None
+    return fit_figure(encoding, outputs, split, [one.id for one in sequences])
+
+
+@_figure.register
+def _of_series(encoding: SeriesEncoding, scorer: Scorer, sequences: list[Sequence], split: str) -> Any:
+    origins = [
+        one.warmup - 1 if one.warmup else max(len(one) - 1 - encoding.horizon, len(one) // 2) for one in sequences
+    ]
+    return forecast_figure(scorer, sequences, origins, f"Forecasts of the {split} split")
 
 
 def fit_figure(encoding: Encoding, outputs: Outputs, split: str, ids: list[str] | None = None) -> Any:
@@ -70,7 +85,7 @@ def _draw_confusion(encoding: ClassEncoding, figure: Any, outputs: Outputs, spli
     for row, column in np.argwhere(counts):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", color=colour, fontsize=8)
-    names = [_short(encoding.classes[index]) for index in shown]
+    names = [short(encoding.classes[index]) for index in shown]
     axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 3 else 0)
     axes.set_yticks(range(len(names)), names)
     part = f", the {len(shown)} commonest classes" if len(shown) < len(totals) else ""
@@ -81,7 +96,7 @@ def _draw_confusion(encoding: ClassEncoding, figure: Any, outputs: Outputs, spli
 def _draw_numbers(encoding: NumberEncoding, figure: Any, outputs: Outputs, split: str, ids: list[str] | None) -> None:
     names = encoding.targets[:MAX_COLUMNS]
     points, trace, followed, total = _sample(encoding, outputs)
-    sequence = f"sequence {_short(ids[followed])}" if ids and followed is not None else "one sequence"
+    sequence = f"sequence {short(ids[followed])}" if ids and followed is not None else "one sequence"
     traced = len(trace) > 1
     figure.set_size_inches(11 if traced else 4.5, 3.2 * len(names) + 0.4)
     grid = figure.subplots(len(names), 1 + traced, squeeze=False, width_ratios=[1, 2.4][: 1 + traced])
@@ -91,11 +106,11 @@ def _draw_numbers(encoding: NumberEncoding, figure: Any, outputs: Outputs, split
         if np.isfinite(truth).any():
             span = [np.nanmin(truth), np.nanmax(truth)]
             row[0].plot(span, span, color="0.3", linewidth=0.8)
-        row[0].set(xlabel=f"true {_short(name)}", ylabel=f"predicted {_short(name)}")
+        row[0].set(xlabel=f"true {short(name)}", ylabel=f"predicted {short(name)}")
         if traced:
             row[1].plot(trace[:, 0, 0], trace[:, 1, column], color="0.3", linewidth=1, label="truth")
             row[1].plot(trace[:, 0, 0], trace[:, 2, column], color="C1", linewidth=1, label="prediction")
-            row[1].set(xlabel=f"position in {sequence}", ylabel=_short(name))
+            row[1].set(xlabel=f"position in {sequence}", ylabel=short(name))
             row[1].legend(loc="upper right")
     title = f"{split}: {len(points):,} of {total:,} targets"
     title += f", {encoding.horizon} steps ahead" if encoding.horizon > 1 else ""
@@ -126,8 +141,3 @@ def _sample(encoding: NumberEncoding, outputs: Outputs) -> tuple[np.ndarray, np.
             kept = np.argpartition(lots, MAX_POINTS)[:MAX_POINTS]
             points, lots = points[kept], lots[kept]
     return points, trace, followed, total
-
-
-def _short(name: object) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
-    return text if len(text) <= 24 else f"{text[:23]}…"

@@ -19,3 +19,9 @@ def rgb_image(figure: Figure) -> np.ndarray:
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # scripts that the font lacks
         canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+
+
+def short(name: object) -> str:
+    """A user's name, as it fits on an axis."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    return text if len(text) <= 24 else f"{text[:23]}…"

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import singledispatch
 
 import numpy as np
 
+from seqexp.data.backtest import METRICS
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Sequence, blocks
 from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, LabelEncoding, NumberEncoding
 from seqexp.data.feed import evaluation_batches
+from seqexp.data.naive import naive_backtest, naive_forecasts
 from seqexp.data.scaling import Scale
+from seqexp.data.series_choices import calendar_seasons
+from seqexp.data.series_encoding import SeriesEncoding
 
 MAX_LAGS = 32
 MAX_TERMS = 256
@@ -21,7 +24,8 @@ MAX_TERMS = 256
 MAX_CELLS = 1 << 23
 """It is fitted on a sample of the training steps whose terms and targets are about this many numbers."""
 _PIECE = 1_000
-MEASURED_IN = {"last_value": "rmse", "ridge": "rmse", "mean": "rmse", "majority": "accuracy"}
+MEASURED_IN = dict.fromkeys(("last_value", "seasonal_naive", "ridge", "mean"), "rmse") | {"majority": "accuracy"}
+MEASURED_IN |= {f"seasonal_naive_{metric}": metric for metric in METRICS}
 """The model's metric that each baseline's score compares with."""
 
 Scores = dict[str, float | None]
@@ -39,7 +43,8 @@ def defeats(metrics: dict[str, float], baselines: dict[str, float], higher_is_be
         model = metrics.get(metric := MEASURED_IN[name])
         if model is not None and not (model > score if metric in higher_is_better else model < score):
             found.append(
-                f"The model {'does no better than' if model == score else 'loses to'} the {name} baseline: "
+                f"The model {'does no better than' if model == score else 'loses to'} the "
+                f"{name.removesuffix(f'_{metric}')} baseline: "
                 f"its test {metric} is {model:.4g}, and the baseline's is {score:.4g}."
             )
     return found
@@ -52,7 +57,16 @@ def _scores(encoding: Encoding, train: list[Sequence], scored: list[Sequence]) -
 
 @_scores.register
 def _of_forecast(encoding: ForecastEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
-    return {"last_value": _last_value(scored, encoding), "ridge": _ridge(train, scored, encoding)}
+    scores = {"last_value": _naive(scored, encoding, 1), "ridge": _ridge(train, scored, encoding)}
+    seasons = calendar_seasons(train)
+    return scores | {"seasonal_naive": _naive(scored, encoding, seasons[0]) if seasons else None}
+
+
+@_scores.register
+def _of_series(encoding: SeriesEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
+    seasonal = naive_backtest(scored, encoding, encoding.season).overall()
+    scores: Scores = {"last_value": _naive(scored, encoding, 1), "seasonal_naive": seasonal["rmse"]}
+    return scores | {f"seasonal_naive_{metric}": seasonal[metric] for metric in METRICS}
 
 
 @_scores.register
@@ -125,13 +139,10 @@ def _score(
     return _rmse((predict(terms) - targets) * units for terms, targets in pairs)
 
 
-def _last_value(sequences: list[Sequence], encoding: ForecastEncoding) -> float | None:
-    """Every lead gets the target's last known value, even where that is not among the model's inputs."""
-    if encoding.target_features is None:
-        sequences = [replace(one, values=one.labels) for one in sequences if one.labels is not None]
-        encoding = replace(encoding, features=encoding.targets, input_scale=encoding.target_scale)
-    pairs = _recent(sequences, encoding, 1, encoding.target_features or [])
-    return _score(pairs, lambda last: np.tile(last, encoding.horizon), encoding)
+def _naive(sequences: list[Sequence], encoding: ForecastEncoding, season: int) -> float | None:
+    units = np.tile(encoding.target_scale.deviation[: len(encoding.lane.targets)], encoding.horizon)
+    forecasts = naive_forecasts(sequences, encoding, season)
+    return _rmse((rows - window.targets[window.scored]) * units for window, rows in forecasts)  # type: ignore[index]
 
 
 def _ridge(train: list[Sequence], scored: list[Sequence], encoding: ForecastEncoding) -> float | None:

@@ -97,11 +97,7 @@ def runs(steps: Steps, size: int, horizon: int = 0) -> list[Steps]:
     """Cut one sequence into `size` runs whose lengths differ by at most 1. No target is lost at a cut."""
     short, extra = divmod(len(steps.inputs), size)
     cuts = [lane * short + min(lane, extra) for lane in range(size + 1)]
-    truth = steps.truth
-    return [
-        Steps(steps.inputs[a:b], None if truth is None else truth[a : b + horizon], steps.number, steps.first + a)
-        for a, b in pairwise(cuts)
-    ]
+    return [steps.part(a, b, horizon) for a, b in pairwise(cuts)]
 
 
 def _check_shape(size: int, window: int) -> None:
@@ -221,6 +217,8 @@ class Batching(ABC):
     name: ClassVar[str]
     in_groups: ClassVar[bool] = False
     """Once all lanes have ended, the next sequences wait for a new window. See `stretches`."""
+    cuts_sequences: ClassVar[bool] = False
+    """A sequence's parts may go to different lanes."""
 
     @property
     def new_steps(self) -> int:
@@ -239,6 +237,10 @@ class Batching(ABC):
                 f"batching.stride={self.stride} is above batching.window={self.window}, and would skip steps. "
                 "Lower it. To update less often, use trainer.accumulate."
             )
+
+    def as_kind(self, kind: type[Batching]) -> Batching:
+        """Another kind of batching, with these settings."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(Batching)})
 
     def by_stride(self) -> Batching:
         """The batching whose windows are this one's new steps."""
@@ -325,6 +327,7 @@ class Contiguous(Batching):
     """One long sequence, cut into a run for each lane."""
 
     name = "contiguous"
+    cuts_sequences = True
 
     def settle(self, dataset: Dataset) -> Batching:
         """Refuse data that is not one sequence in memory."""
@@ -346,6 +349,32 @@ class Contiguous(Batching):
         return -(-sum(lengths) // (self.size * self.window))
 
 
+class Even(Contiguous):
+    """All sequences end to end, cut into a run for each lane. No lane idles, however few or unequal they are."""
+
+    name = "even"
+
+    def settle(self, dataset: Dataset) -> Batching:
+        """Take no more lanes than the data fills for a window. A generator cannot be cut, and goes in lockstep."""
+        if dataset.stream:
+            return self.as_kind(Lockstep)
+        return replace(self, size=min(self.size, -(-sum(map(len, dataset.train)) // self.window)))
+
+    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
+        """Hand `packed` the runs' parts, in the order in which their lanes come free."""
+        sequences = list(sequences)
+        short, extra = divmod(sum(len(steps.inputs) for steps in sequences), self.size)
+        parts, lane, filled = [], 0, 0
+        for steps in sequences:
+            at = 0
+            while count := min(len(steps.inputs) - at, short + (lane < extra) - filled):
+                parts.append((filled, lane, steps.part(at, at + count, horizon)))
+                at, filled = at + count, filled + count
+                if filled == short + (lane < extra):
+                    lane, filled = lane + 1, 0
+        return packed((part for *_, part in sorted(parts)), self.size, self.window, horizon=horizon)
+
+
 class Auto(Packed):
     """`contiguous` for one sequence, `packed` for several, `lockstep` for a generator."""
 
@@ -353,5 +382,4 @@ class Auto(Packed):
 
     def settle(self, dataset: Dataset) -> Batching:
         """Choose by the kind of data, and keep the settings."""
-        kind = Lockstep if dataset.stream else Contiguous if len(dataset.train) == 1 else Packed
-        return kind(**{field.name: getattr(self, field.name) for field in fields(self)})
+        return self.as_kind(Lockstep if dataset.stream else Contiguous if len(dataset.train) == 1 else Packed)

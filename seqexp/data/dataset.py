@@ -31,6 +31,8 @@ class Sequence:
         first: The position of the first step, where this is a part of a longer sequence.
         unfinished: Reading stopped before the sequence's end, so its last step here is not its last.
         clock: The interval and the zone of `times`. Without it they have no zone, and show their own interval.
+        earlier: The values before `first`, where this is a part of a longer sequence. They give MASE its scale.
+        column: Set by the task, where targets are forecast apart: the one that this sequence stands for.
     """
 
     id: str
@@ -41,6 +43,8 @@ class Sequence:
     first: int = 0
     unfinished: bool = False
     clock: Clock | None = None
+    earlier: np.ndarray | None = None
+    column: int | None = None
 
     def __len__(self) -> int:
         return len(self.values)

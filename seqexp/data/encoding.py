@@ -73,6 +73,55 @@ class Encoding(ABC):
         """Where the targets lie among the features; None if the labels hold them."""
         return None
 
+    @property
+    def choices(self) -> dict[str, str]:
+        """The keys of `task` that may be `auto`, as the data settled them."""
+        return {}
+
+    @property
+    def looks_back(self) -> int:
+        """The latest values that the model keeps as data, beside its cells' state."""
+        return 0
+
+    @property
+    def lanes(self) -> int:
+        """The lanes that a sequence takes: one, or one for each target that is forecast apart."""
+        return 1
+
+    @property
+    def lane(self) -> Encoding:
+        """The encoding of one of those lanes, which is what the model's parts are built for."""
+        return self
+
+    def separated(self, sequences: list[Sequence]) -> list[Sequence]:
+        """`lanes` sequences for each, in turn, unless they are separated already."""
+        return sequences
+
+    def joined(self, rows: np.ndarray) -> np.ndarray:
+        """What was decoded for each step's `lanes` in turn, as a row for each step."""
+        return rows
+
+    def fed(self, chunk: Sequence, ahead: int = 0) -> list[Steps]:
+        """A stream's next steps, for each of the `lanes`. The last `ahead` rows only give the known inputs' future."""
+        return [Steps(chunk.values[: len(chunk) - ahead], None)]
+
+    @abstractmethod
+    def noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        """Random encoded inputs for steps of this `shape`, to check an export with."""
+
+    def clocked(self, sequence: Sequence) -> Sequence:
+        """A new sequence, with what the run knows of how its times go on."""
+        return sequence
+
+    def for_training(self, split: list[Sequence]) -> list[Sequence]:
+        """A split as the sequences that are trained on."""
+        return split
+
+    @property
+    def known_features(self) -> list[int]:
+        """Where the inputs whose future reaches the head lie among the features."""
+        return []
+
     def length(self, sequence: Sequence) -> int:
         """The steps that the model takes on `sequence`."""
         return len(sequence)

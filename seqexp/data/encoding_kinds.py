@@ -58,6 +58,9 @@ class TextEncoding(Encoding):
     def step_names(self, inputs: np.ndarray) -> list[str]:
         return [self.vocabulary.tokens[token] for token in inputs]
 
+    def noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        return rng.integers(self.outputs, size=shape, dtype=np.int64)
+
     def steps(self, sequence: Sequence, number: int) -> Steps:
         return Steps(sequence.values[:-1], sequence.values[1:], number, sequence.first)
 
@@ -77,6 +80,12 @@ class ColumnEncoding(Encoding):
 
     @abstractmethod
     def _with_targets(self, window: Window) -> Window: ...
+
+    def noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        noise = rng.standard_normal((*shape, len(self.features)), np.float32)
+        for name, levels in self.categories.items():
+            noise[..., self.features.index(name)] = rng.integers(len(levels) + 1, size=shape)
+        return noise
 
     def check_range(self, dataset: Dataset) -> None:
         limits = np.full(len(self.features), FARTHEST_INPUT)
@@ -115,7 +124,7 @@ class ColumnEncoding(Encoding):
 
     def encode(self, window: Window, before: np.ndarray | float = 0.0) -> Window:
         inputs = fill_forward(
-            _standardised(window.inputs, window, self.input_scale, self.features), window.start, before
+            standardised(window.inputs, window, self.input_scale, self.features), window.start, before
         )
         window = self._with_targets(window)
         return replace(window, inputs=inputs, scored=window.scored & window.end if self.last_only else window.scored)
@@ -202,7 +211,7 @@ class NumberEncoding(ColumnEncoding):
         if self.target_features is not None and self.targets != self.features:
             targets = targets[..., self.target_features]
             scored = scored & any_present(targets)
-        targets = _standardised(targets, window, self.target_scale, self.targets).reshape(*scored.shape, -1)
+        targets = standardised(targets, window, self.target_scale, self.targets).reshape(*scored.shape, -1)
         return replace(window, targets=targets, scored=scored)
 
 
@@ -215,19 +224,11 @@ class ForecastEncoding(NumberEncoding):
     def target_features(self) -> list[int] | None:
         return [self.features.index(name) for name in self.targets] if set(self.targets) <= set(self.features) else None
 
-
-def read_encoding(record: dict[str, Any]) -> Encoding:
-    """The encoding that `to_json` wrote. Its kind shows in the fields that it fills."""
-    values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
-    for key in ("input_scale", "target_scale"):
-        values[key] = record[key] and Scale(np.array(record[key]["mean"]), np.array(record[key]["deviation"]))
-    values["categories"] = {name: tuple(levels) for name, levels in record.get("categories", {}).items()}
-    if words := record["vocabulary"]:
-        values["vocabulary"] = Vocabulary(tuple(words["tokens"]), words["level"])
-        return TextEncoding(**values)
-    if record["target_scale"]:
-        return (ForecastEncoding if record["horizon"] else NumberEncoding)(**values)
-    return (ClassEncoding if record["classes"] else LabelEncoding)(**values)
+    def target_values(self, sequence: Sequence) -> np.ndarray:
+        """[T,K]: a sequence's targets in the data's units, NaN where missing. Of a separated one, its own column."""
+        if (columns := self.target_features) is None:
+            return self.truth(sequence.labels, "") + np.zeros((len(sequence), 1))
+        return sequence.values[:, columns if sequence.column is None else [columns[sequence.column]]]
 
 
 def _answers(labels: np.ndarray, owner: str) -> np.ndarray:
@@ -244,8 +245,8 @@ def _with_ids(window: Window) -> Window:
     return replace(window, targets=np.where(scored, window.targets, 0).astype(np.int32), scored=scored)
 
 
-def _standardised(values: np.ndarray, window: Window, scale: Scale, names: tuple[str, ...]) -> np.ndarray:
-    """A generator's steps, and new data, are first seen here."""
+def standardised(values: np.ndarray, window: Window, scale: Scale, names: tuple[str, ...]) -> np.ndarray:
+    """Apply a scale, and refuse what overflows: a generator's steps, and new data, are first seen here."""
     scaled = scale.apply(values)
     if np.isinf(scaled).any():
         scale.check(values[window.valid], names, "The data", FARTHEST_INPUT)

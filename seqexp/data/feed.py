@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching import Batching, Contiguous, lockstep, runs
+from seqexp.data.batching import Batching, lockstep, runs
 from seqexp.data.carry import Carry, Setting, ages
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.strides import Span, StridedBatch, count_windows, cut_anew, overlapped, padded, spans
 from seqexp.data.window import Batch as Batch
-from seqexp.data.window import Window
+from seqexp.data.window import SeriesWindow, Window
 from seqexp.errors import UserError
 
 _ORDER, _RESETS, _LENGTHS = 1, 2, 3  # keep the uses of one seed apart
@@ -30,13 +30,19 @@ class TrainingFeed:
 
     def __init__(self, dataset: Dataset, encoding: Encoding, batching: Batching, carry: Carry, seed: int) -> None:
         self.encoding, self.carry, self.seed, self.stream = encoding, carry, seed, dataset.stream
-        self.batching = batching.settle(dataset)
+        train = encoding.for_training(dataset.train)
+        self.batching = batching.settle(replace(dataset, train=train))
         self.setting = Setting(batching.window, encoding.end_of_sentence, overlap=batching.window - batching.new_steps)
-        self.steps = [encoding.steps(sequence, number) for number, sequence in enumerate(dataset.train)]
+        self.steps = [encoding.steps(sequence, number) for number, sequence in enumerate(train)]
         self.batching.check()
         carry.check(self.setting)
         encoding.check_range(dataset)
-        if encoding.last_only and isinstance(self.batching, Contiguous):
+        if encoding.last_only and self.batching.cuts_sequences:
+            if len(train) > 1:
+                raise UserError(
+                    f"batching={self.batching.name} cuts sequences, and these are scored at their last step. "
+                    "Use batching=auto."
+                )
             raise UserError(
                 "One training sequence that is scored at its last step gives a single target. "
                 "Give several sequences, or a label for each step with task.scored=every."
@@ -74,6 +80,8 @@ class TrainingFeed:
                 sequences = self._ordered(epoch)
             batching, horizon = self.batching, self.encoding.horizon
             windows = self.encoding.windows(batching.by_stride().windows(sequences, horizon))
+            if self.encoding.looks_back and not self.stream:
+                windows = chain(map(self._going_on, islice(windows, 1)), windows)
             if batching.jitter:
                 windows = cut_anew(windows, self._spans(epoch), batching.in_groups)
             batches = self._with_resets(windows, epoch)
@@ -81,6 +89,27 @@ class TrainingFeed:
                 yield from overlapped(batches, self._spans(epoch), batching)
             else:
                 yield from (padded(batch, batching.window) for batch in batches) if batching.jitter else batches
+
+    def past(self, first: Window) -> Window | None:
+        """The steps before an epoch's `first` window, if a lane begins there in mid-series and the model looks back."""
+        if not (reach := self.encoding.looks_back) or self.stream or not any(ends := self._steps_before(first)):
+            return None
+        lanes = [  # a lane with no past gets any one step, which its fresh start then clears
+            self.steps[number].part(max(end - reach, 0), max(end, 1), 1)
+            for number, end in zip(first.sequence[0].tolist(), ends, strict=True)
+        ]
+        return self.encoding.encode(next(lockstep(lanes, len(lanes), reach, horizon=1)))
+
+    def _steps_before(self, window: Window) -> list[int]:
+        places = zip(window.sequence[0].tolist(), window.position[0].tolist(), strict=True)
+        return [max(position - self.steps[number].first, 0) for number, position in places]
+
+    def _going_on(self, first: Window) -> Window:
+        """Only the cells begin anew where a lane begins in mid-series."""
+        assert isinstance(first, SeriesWindow)
+        fresh = first.start.copy()
+        fresh[0] &= np.equal(self._steps_before(first), 0)
+        return replace(first, fresh=fresh)
 
     def _with_resets(self, windows: Iterable[Window], epoch: int) -> Iterator[Batch]:
         setting = replace(self.setting, rng=np.random.default_rng([self.seed, _RESETS, epoch]))
@@ -115,10 +144,10 @@ def evaluation_batches(
 
     `window` is the run's own, which only the policy sees: the batches have whatever length is quickest, and no result
     depends on that or on `size`. A single sequence is cut into `lanes` runs, which does change the result.
-    With `whole`, no sequence is cut at all.
+    With `whole`, or under a model that looks back, no sequence is cut at all.
     """
-    steps = [encoding.steps(sequence, number) for number, sequence in enumerate(sequences)]
-    if len(steps) == 1 and lanes > 1 and not (encoding.last_only or whole):
+    steps = [encoding.steps(sequence, number) for number, sequence in enumerate(encoding.separated(sequences))]
+    if len(steps) == 1 and lanes > 1 and not (encoding.last_only or encoding.looks_back or whole):
         steps, size = runs(steps[0], lanes, encoding.horizon), lanes
     if not steps:
         return

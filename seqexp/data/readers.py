@@ -18,6 +18,11 @@ class Steps(NamedTuple):
     number: int = 0
     first: int = 0
 
+    def part(self, begin: int, end: int, horizon: int) -> Steps:
+        """Steps `begin` to `end`, with the truth that their `horizon` looks ahead to."""
+        truth = None if self.truth is None else self.truth[begin : end + horizon]
+        return Steps(self.inputs[begin:end], truth, self.number, self.first + begin)
+
 
 Piece = tuple[np.ndarray, np.ndarray | None, bool]
 """Some steps' inputs, their truth with the rows that the horizon looks ahead to, and whether they end the sequence."""

@@ -26,6 +26,7 @@ class Source(ABC):
         seed: Chooses the sequences that are held out, and seeds data that is made up.
         valid_share: The share of the training data to hold out for validation. 0 is for none.
         test_share: The share of the training data to hold out for the test. 0 is for none.
+        history: Whether series go on from one split into the next, for a source that can tell, as a table can.
 
     Attributes:
         path_keys: The fields that name files, which `anchors` makes absolute.
@@ -37,6 +38,7 @@ class Source(ABC):
     seed: Whole = 0
     valid_share: Share = 0.1
     test_share: Share = 0.1
+    history: bool = False
 
     path_keys: ClassVar[tuple[str, ...]] = SPLITS
 

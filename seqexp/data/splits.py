@@ -103,6 +103,7 @@ def part(sequence: Sequence, begin: int, end: int) -> Sequence:
         times=None if times is None else times[head:end],
         warmup=begin - head,
         first=sequence.first + head,
+        earlier=sequence.values[:head],
     )
 
 

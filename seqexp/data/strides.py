@@ -102,5 +102,5 @@ def _padded(array: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
 
 
 def _each_field(function: Callable[..., np.ndarray], *windows: Window) -> Window:
-    names = [field.name for field in fields(Window) if getattr(windows[0], field.name) is not None]
+    names = [field.name for field in fields(windows[0]) if getattr(windows[0], field.name) is not None]
     return replace(windows[0], **{name: function(name, *(getattr(one, name) for one in windows)) for name in names})

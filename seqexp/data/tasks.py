@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -14,14 +14,17 @@ from seqexp.data.dataset import Dataset, blocks
 from seqexp.data.encoding import Encoding, class_key, plain_label, yes_or_no
 from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, LabelEncoding, NumberEncoding, TextEncoding
 from seqexp.data.scaling import Scale
+from seqexp.data.series_fitting import SeriesKeys, fit_series
 from seqexp.errors import UserError
 
 Arrays = list[np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(ABC):
+class Task(SeriesKeys, ABC):
     """Says what the model is to predict, and fits the `Encoding` for it. All tasks share their keys, for `auto`.
+
+    Those of `SeriesKeys` are among them.
 
     Args:
         horizon: The later steps that a forecast predicts at each step.
@@ -38,8 +41,8 @@ class Task(ABC):
         """Fit the encoding, on the training split alone."""
 
     def _refuse_horizon(self) -> None:
-        if self.horizon != 1:
-            raise UserError(f"task.horizon is for forecasts, and this task is {self.name}. Use task=forecast.")
+        if keys := ["horizon"] * (self.horizon != 1) + self.series_keys:
+            raise UserError(f"task.{keys[0]} is for forecasts, and this task is {self.name}. Use task=forecast.")
 
     def _inputs(self, dataset: Dataset) -> dict[str, Any]:
         """The fields of an encoding that every task on numbers shares."""
@@ -89,7 +92,8 @@ class Forecast(Task):
         inputs = self._inputs(dataset)
         if self.scored == "last":
             raise UserError("task.scored=last has no meaning for a forecast: a last step has no target. Leave it out.")
-        targets = dataset.forecast or tuple(name for name in dataset.features if name not in dataset.categories)
+        others = {*dataset.categories, *dataset.known}
+        targets = dataset.forecast or tuple(name for name in dataset.features if name not in others)
         if not targets or set(targets) & dataset.categories.keys():
             raise UserError("A forecast is of numbers, and not of data.categories. Name a numeric data.target.")
         if set(targets) <= set(dataset.features):
@@ -99,7 +103,8 @@ class Forecast(Task):
         else:
             unknown = next(name for name in targets if name not in dataset.features)
             raise UserError(f'data.target: there is no feature "{unknown}". Choose from {", ".join(dataset.features)}.')
-        return ForecastEncoding(**inputs, targets=targets, target_scale=target_scale, horizon=self.horizon)
+        plain = ForecastEncoding(**inputs, targets=targets, target_scale=target_scale, horizon=self.horizon)
+        return fit_series(self, plain, dataset) if self.series_keys or dataset.known else plain
 
 
 class Regression(Task):
@@ -187,7 +192,7 @@ class Auto(Task):
             kind = Forecast
         else:
             kind = Regression if labels.dtype.kind == "f" else Classification
-        return kind(horizon=self.horizon, scored=self.scored).fit(dataset)
+        return kind(**{one.name: getattr(self, one.name) for one in fields(Task)}).fit(dataset)
 
 
 def for_head(task: Task, predicts: str) -> Task:

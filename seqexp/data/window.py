@@ -33,6 +33,19 @@ class Window:
     position: np.ndarray
 
 
+@dataclass(frozen=True, slots=True)
+class SeriesWindow(Window):
+    """The encoded window of a forecast that reads its history.
+
+    Attributes:
+        fresh: [T,B]: the starts that have no earlier values. Any other begins in mid-series.
+        future: [T,B,L,N]: the known inputs at each of L leads; or None.
+    """
+
+    fresh: np.ndarray
+    future: np.ndarray | None
+
+
 class Batch(NamedTuple):
     """An encoded window, and [T,B] the steps before which the state is reset."""
 

@@ -14,7 +14,7 @@ class Figures:
         self.run, self.loop, self.wanted = run, loop, wanted
         self.drawn_step = 0
 
-    def after_epoch(self) -> None:
+    def after_stage(self) -> None:
         """Draw the gates. Of many short epochs, the first ten get a figure, and then one in each 100 steps."""
         at = self.loop.progress
         if self.wanted and (at.epoch <= 10 or at.step - self.drawn_step >= 100):

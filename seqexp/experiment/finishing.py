@@ -1,22 +1,15 @@
-"""What a run leaves for those who use it: its test score, activations, its usual errors and an MLflow model."""
+"""What a run leaves for those who use it: the activations and the usual errors of its validation data."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 import numpy as np
 
 from seqexp.base.messages import log
-from seqexp.config.run_config import Config
-from seqexp.data.baselines import score_baselines
-from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.splits import part
-from seqexp.formats.mlflow_model import write_model
 from seqexp.inference import activations, usual_errors
 from seqexp.inference.predictions import prediction_table
 from seqexp.tracking.run import Run
-from seqexp.training.metrics import Metrics, prefixed
 from seqexp.training.scoring import Scorer
 
 MOST_BYTES = 1 << 27
@@ -24,28 +17,15 @@ _SMALL_WORK = 1e9
 _TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
 
 
-def score_test(scorer: Scorer, dataset: Dataset, still_improving: bool = False) -> Metrics:
-    """The `test/*` metrics, with the baselines' beside them."""
-    head, metrics = scorer.model.head, scorer.score(dataset.test)
-    if "perplexity" in metrics and type(scorer.carry) is not Stateful:
-        metrics["perplexity_stateful"] = replace(scorer, carry=Stateful()).score(dataset.test)["perplexity"]
-    baselines = score_baselines(dataset.train, dataset.test, head.encoding)
-    for sentence in (lost := head.defeats(metrics, baselines)):
-        log.warning(sentence)
-    if lost and still_improving:
-        log.warning(
-            "Its last validation was its best, so it may need more updates. "
-            "Train again with more trainer.epochs, or a smaller batching.size."
-        )
-    return prefixed("test", metrics | prefixed("baseline", baselines))
-
-
-def store_results(run: Run, config: Config, scorer: Scorer, dataset: Dataset) -> None:
-    """Store the activations, usual errors and MLflow model of the best weights, which `scorer` holds, in one pass."""
+def store_validation(run: Run, scorer: Scorer, dataset: Dataset) -> list[str]:
+    """Store both, of the weights that `scorer` holds, in one pass. Returns the files that a served model needs."""
     model, encoding = scorer.model, scorer.model.encoding
-    errors = usual_errors.UsualErrors(model) if "score" in prediction_table(encoding, model.head).columns()[1] else None
     whole = encoding.standing_alone(dataset.valid)
     valid = _evenly(whole, max(MOST_BYTES // activations.Pooled.bytes_a_sequence(model), 1))
+    sample = [] if valid else _evenly(dataset.train, _TRAINING_SEQUENCES)
+    sample = [one if encoding.last_only else part(one, 0, _TRAINING_STEPS) for one in sample]
+    scores = "score" in prediction_table(encoding, model.head).columns()[1]
+    errors = usual_errors.UsualErrors(model, valid or sample) if scores else None
     if len(valid) < len(whole):
         log.info(
             f"{activations.FILE} holds {len(valid):,} of the {len(whole):,} validation sequences. "
@@ -62,13 +42,11 @@ def store_results(run: Run, config: Config, scorer: Scorer, dataset: Dataset) ->
         with run.writing(activations.FILE) as file:
             pooled.write(file)
     elif errors:
-        sample = _evenly(dataset.train, _TRAINING_SEQUENCES)
-        sample = [one if encoding.last_only else part(one, 0, _TRAINING_STEPS) for one in sample]
         for batch, unrolled in scorer.passes(scorer.batches(sample)):
             errors.add(batch.window, unrolled)
     if errors:
         run.write_text(usual_errors.FILE, errors.to_text("valid" if valid else "train"))
-    write_model(run, config, model.head, [usual_errors.FILE] if errors else [])
+    return [usual_errors.FILE] if errors else []
 
 
 def _known_shape(scorer: Scorer, valid: list[Sequence]) -> tuple[int, ...] | None:

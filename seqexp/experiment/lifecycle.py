@@ -17,8 +17,9 @@ from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
-from seqexp.experiment.finishing import score_test, store_results
+from seqexp.experiment.finishing import store_validation
 from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
+from seqexp.experiment.refitting import refitted
 from seqexp.experiment.resuming import (
     check_limits,
     data_is_the_same,
@@ -27,6 +28,8 @@ from seqexp.experiment.resuming import (
     resumed_config,
     rewind,
 )
+from seqexp.experiment.verdict import score_test
+from seqexp.formats.mlflow_model import write_model
 from seqexp.nn.process import thread_count
 from seqexp.runs.format import BEST, FORMAT, LAST, Manifest
 from seqexp.runs.saved import Saved
@@ -106,6 +109,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     loop = build_loop(config, data, precision, weights)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
     tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
+    tags |= data.encoding.choices
     tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)
     stack.enter_context(interrupts.held())
     run = store.start(config.run_name, tags)
@@ -184,14 +188,16 @@ class Experiment:
             pruned = self._train()
             self._save()
             with interrupts.held(False):
-                metrics = self._close(pruned)
+                metrics, warnings = self._close(pruned)
                 self.run.send(wait=True)
             self.run.set_status("FINISHED")
         except BaseException as error:
             return self._stop(error)
-        show_metrics(metrics)
+        show_metrics(metrics, self.data.encoding.targets)
         how = self.store.how_to_see(self.run.record.info.experiment_id)
         log.info(f"Run {self.run.id} has finished. To see it in MLflow: {how}")
+        for warning in warnings:  # last, where they are seen
+            log.warning(warning)
         return Result(self.run.id, "FINISHED", metrics)
 
     def no_longer_exact(self, reason: str) -> None:
@@ -221,17 +227,17 @@ class Experiment:
                 if loop.replay_failed:
                     loop.replay_failed = False
                     self.no_longer_exact("the generator did not give the same data again, so the lanes restarted")
-                if report.ends_epoch:
-                    self.figures.after_epoch()
+                if report.ends_stage:
+                    self.figures.after_stage()
                 overdue = time.monotonic() - self.saved_at > 60 * limits.checkpoint_minutes
-                if report.ends_epoch or overdue or (limits.checkpoint_steps and step % limits.checkpoint_steps == 0):
+                if report.ends_stage or overdue or (limits.checkpoint_steps and step % limits.checkpoint_steps == 0):
                     self._save()
                 self.run.send()
                 if report.valid and self.launch.prune and self.launch.prune(step, report.valid[loop.objective.name]):
                     return True
         return False
 
-    def _close(self, pruned: bool) -> Metrics:
+    def _close(self, pruned: bool) -> tuple[Metrics, list[str]]:
         """Score and store the best weights. Nothing here feeds back into the checkpoint, so the run can be extended."""
         run, loop, at, dataset = self.run, self.loop, self.loop.progress, self.data.dataset
         point = loop.point()
@@ -244,7 +250,6 @@ class Experiment:
             if not now or loop.objective.is_better(now, best):
                 best, best_step, weights = now, at.step, current
         write_weights(run, LAST, loop.model.get_weights())
-        write_weights(run, BEST, weights)
         train = prefixed("train", loop.train_metrics() | {"total_targets": at.targets})
         closing_points = {key: train.get(key, 0) for key in ("train/targets", "train/total_targets")}
         closing_points["speed/training_seconds"] = at.seconds
@@ -258,18 +263,25 @@ class Experiment:
             closing_points["valid/targets"] = closing_points.pop("best/targets")
         with loop.using(weights):
             self.figures.at_the_end()
-            still_improving = bool(best) and best_step == at.step
-            test = {} if pruned or not dataset.test else score_test(loop.scorer, dataset, still_improving)
+            served = store_validation(run, loop.scorer, dataset)
+        if self.config.trainer.refit and best and not (pruned or dataset.stream):
+            weights = refitted(self.data, str(self.machine["precision"]), at, best_step)
+            run.set_tag("refit", "true")
+        write_weights(run, BEST, weights)
+        test: Metrics = {}
+        warnings: list[str] = []
+        with loop.using(weights):
+            if dataset.test and not pruned:
+                test, warnings = score_test(run, loop.scorer, dataset, bool(best) and best_step == at.step)
             if not pruned:
                 self.figures.show_fit(dataset)
-            store_results(run, self.config, loop.scorer, dataset)
+            write_model(run, self.config, loop.model, served)
         if pruned:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)
         watched = {key: value for key, value in point.items() if not key.startswith("train/")}
-        return (
-            train | prefixed("valid", best) | test | watched | {"model/parameters": self.data.architecture.parameters}
-        )
+        size = {"model/parameters": self.data.architecture.parameters}
+        return train | prefixed("valid", best) | test | watched | size, warnings
 
     def _save(self) -> None:
         checkpoint = self.loop.checkpoint()

@@ -66,12 +66,17 @@ def checked(config: Config, dataset: Dataset, encoding: Encoding, sized: bool = 
     config = config if sized else config.sized(encoding)
     architecture = config.architecture(encoding)
     _note_size(architecture, dataset)
-    batching = config.batching if architecture.causal else _whole(config, dataset, architecture.block_name)
-    check_memory(architecture, batching, config.optim)
-    feed = TrainingFeed(dataset, encoding, batching, config.carry, config.keys.seed)
+    feed = training_feed(config, dataset, architecture, config.batching)
     _check_splits(config, dataset, encoding)
-    dataset.warnings += window_warnings(dataset, encoding, batching.window)
+    dataset.warnings += window_warnings(dataset, encoding, feed.batching.window)
     return Prepared(dataset, encoding, feed, {}, architecture, config)
+
+
+def training_feed(config: Config, dataset: Dataset, architecture: Architecture, batching: Batching) -> TrainingFeed:
+    """The windows of the training split, as the model can take them."""
+    batching = batching if architecture.causal else _whole(config, dataset, architecture.block_name)
+    check_memory(architecture, batching, config.optim)
+    return TrainingFeed(dataset, architecture.encoding, batching, config.carry, config.keys.seed)
 
 
 @contextmanager
@@ -104,7 +109,7 @@ def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Encoding:
     """Have `dataset` read as an earlier run read its own: stored weights mean nothing under another encoding."""
     own = config.task.fit(dataset)
     encoding.check_inputs(dataset)
-    for name in ("task", "targets", "horizon", "predicts"):
+    for name in ("task", "targets", "horizon", "predicts", "known_features"):
         if getattr(own, name) != getattr(encoding, name):
             theirs, ours = getattr(encoding, name), getattr(own, name)
             raise UserError(f"The stored run has the {name} {theirs}, and this one {ours}. They must be the same.")
@@ -149,6 +154,12 @@ def _check_splits(config: Config, dataset: Dataset, encoding: Encoding) -> None:
     for key, wanted in needs_validation.items():
         if wanted and not dataset.valid:
             raise UserError(f"{key} needs validation data, and there is none. Give data.valid, or leave the key out.")
+    if config.trainer.refit and config.optim.schedule == "plateau":
+        raise UserError(
+            "trainer.refit trains without validation, which optim.schedule=plateau follows. Change one of the two."
+        )
+    if config.trainer.refit and dataset.stream:
+        dataset.notes.append("A generator's run is not refitted: trainer.refit joins data that is held in memory.")
     for name in dataset.splits.keys() - {"train"}:
         batches = evaluation_batches(dataset.splits[name], encoding, config.carry, config.batching.window, size=32)
         if not any(batch.window.scored.any() for batch in batches):

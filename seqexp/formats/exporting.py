@@ -85,6 +85,7 @@ def _beyond_plain_layers(saved: Saved) -> str | None:
             return f"{group}={option}" if option else f"a {group} of your own ({target})"
     model = config.architecture(saved.encoding)
     parts = {
+        "a forecast that reads its history (task.context, task.scale, data.known)": model.encoding.looks_back,
         "head.quantiles": isinstance(model.head, Quantiles),
         "data.categories": saved.encoding.categories,
         "a model.hidden of unequal widths": len(set(config.model.widths)) > 1,

@@ -18,6 +18,7 @@ import yaml
 
 from seqexp.base.version import __version__
 from seqexp.config.run_config import Config
+from seqexp.data.calendar_inputs import LEVELS
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.sources.table import Table
@@ -25,6 +26,7 @@ from seqexp.errors import UserError
 from seqexp.inference.inputs import table_settings
 from seqexp.inference.predictions import prediction_table
 from seqexp.inference.trained import TrainedModel
+from seqexp.nn import model as seqexp_model
 from seqexp.nn.head import Head
 from seqexp.runs.format import BEST, CONFIG, MANIFEST
 from seqexp.runs.saved import Saved
@@ -38,7 +40,7 @@ TRUST_VARIABLE = "SEQEXP_TRUST"
 """Not MLflow's `model_config`: that is stored in the model, where whoever alters the config could set it too."""
 
 
-def write_model(run: Run, config: Config, head: Head, others: Iterable[str]) -> None:
+def write_model(run: Run, config: Config, trained: seqexp_model.Model, others: Iterable[str]) -> None:
     """Make the model from the run's files, and any `others` that it needs. MLflow's `log_model` would take seconds."""
     import mlflow
     from mlflow.models import Model
@@ -48,7 +50,7 @@ def write_model(run: Run, config: Config, head: Head, others: Iterable[str]) -> 
     python, needs = platform.python_version(), [f"seqexp=={__version__}", f"mlflow=={mlflow.__version__}"]
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": needs}]}
-    requests = _requests(head.encoding, config, head)
+    requests = _requests(trained.encoding, config, trained.head)
     model = Model(artifact_path=FOLDER, run_id=run.id, signature=_signature(requests))
     mlflow.pyfunc.add_to_model(model, __name__, data=DATA, conda_env="conda.yaml", python_env="python_env.yaml")
     files = {
@@ -79,12 +81,17 @@ class _RowRequests:
         optional = dict.fromkeys([*self.table.listed("id"), *self.table.listed("time")], "string")
         optional |= dict.fromkeys(self.encoding.targets, self.answer.truth_type)
         required = dict.fromkeys(self.encoding.features, "double") | dict.fromkeys(self.encoding.categories, "string")
-        return required, optional
+        return {name: kind for name, kind in required.items() if name not in LEVELS}, optional
 
     def example(self) -> list[dict[str, Any]]:
         """It is made of no row of the data."""
         means = dict(zip(self.encoding.features, self.encoding.input_scale.mean.tolist(), strict=True))
-        return [means | {name: levels[0] for name, levels in self.encoding.categories.items()}] * 2
+        row = means | {name: levels[0] for name, levels in self.encoding.categories.items()}
+        if row.keys().isdisjoint(LEVELS):
+            return [row] * 2
+        row = {name: value for name, value in row.items() if name not in LEVELS}
+        day, *others = self.table.listed("time")
+        return [row | {day: f"2000-01-0{number}"} | dict.fromkeys(others, "0") for number in (3, 4)]
 
     def read(self, frame: DataFrame, inputs: Any) -> list[Sequence]:
         table = self.table
@@ -127,7 +134,7 @@ class Served:
         from mlflow.exceptions import MlflowException
 
         try:
-            table = self.model.table(self.requests.read(frame, self.model.inputs))
+            table = self.model.table(self.requests.read(frame, self.model.inputs), **params or {})
         except UserError as error:  # of any other error, the server shows only a traceback
             raise MlflowException.invalid_parameter_value(str(error)) from None
         always, sometimes = _answers(self.requests)
@@ -149,16 +156,16 @@ def _load_pyfunc(path: str) -> Served:
 
 def _answers(requests: _RowRequests) -> tuple[dict[str, str], dict[str, str]]:
     always, sometimes = requests.answer.columns()
-    return {"id": "string", "position": "long"} | always, (
-        {"time": "string"} if requests.table.time else {}
-    ) | sometimes
+    times = ["time", *["target_time"] * ("lead" in always)] if requests.table.time else []
+    return {"id": "string", "position": "long"} | always, dict.fromkeys(times, "string") | sometimes
 
 
 def _signature(requests: _RowRequests) -> Any:
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import ColSpec, Schema
+    from mlflow.types.schema import ColSpec, ParamSchema, ParamSpec, Schema
 
     def schema(always: dict[str, str], sometimes: dict[str, str]) -> Any:
         return Schema([ColSpec(kind, name, name in always) for name, kind in (always | sometimes | always).items()])
 
-    return ModelSignature(schema(*requests.columns()), schema(*_answers(requests)))
+    params = ParamSchema([ParamSpec("origins", "string", "all")]) if requests.encoding.horizon else None
+    return ModelSignature(schema(*requests.columns()), schema(*_answers(requests)), params)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.formats.signature import Exported, forward, sample
+from seqexp.formats.signature import Exported, forward, sample, sample_future
 from seqexp.nn.model import Model
 from seqexp.nn.runtime import Tensor, tf
 
@@ -17,13 +17,15 @@ FILES = ("assets", "variables", "fingerprint.pb", "saved_model.pb")
 def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
     """Write the SavedModel."""
 
-    def serve(inputs: Tensor, state: Tensor) -> dict[str, Tensor]:
-        return dict(zip(("outputs", "next_state"), forward(model, inputs, state), strict=True))
+    def serve(inputs: Tensor, state: Tensor, *known: Tensor) -> dict[str, Tensor]:
+        results = forward(model, inputs, state, future=known and known[0])
+        return dict(zip(("outputs", "next_state"), results, strict=True))
 
     inputs, state = sample(model, 1, 1)
     specs = [
         tf.TensorSpec((None, None, *inputs.shape[2:]), inputs.dtype, name="inputs"),
         tf.TensorSpec((len(state), None, state.shape[2]), state.dtype, name="state"),
+        *(tf.TensorSpec((None, None, *one.shape[2:]), name=name) for name, one in sample_future(model, 1, 1).items()),
     ]
     module = tf.Module()
     module.weights = dict(model.weights)
@@ -38,8 +40,9 @@ def read(folder: Path) -> Exported:
     """Load it again, for the check."""
     loaded = tf.saved_model.load(str(folder))
 
-    def run(inputs: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        results = loaded.signatures["serving_default"](inputs=tf.constant(inputs), state=tf.constant(state))
+    def run(inputs: np.ndarray, state: np.ndarray, **known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        given = tf.nest.map_structure(tf.constant, {"inputs": inputs, "state": state, **known})
+        results = loaded.signatures["serving_default"](**given)
         return results["outputs"].numpy(), results["next_state"].numpy()
 
     return run

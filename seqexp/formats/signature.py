@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from seqexp.nn.passes import Pass, Steps
 from seqexp.nn.products import Multiply, matmul
 from seqexp.nn.runtime import Tensor, tf
 
-Exported = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Exported = Callable[..., tuple[np.ndarray, np.ndarray]]
 """An export, read back from its files."""
 TOLERANCE = 1e-4
 """As a share of the largest expected number, or of 1 if that is larger."""
@@ -35,7 +35,8 @@ def state_names(model: Model) -> list[str]:
 
 def initial_state(model: Model, lanes: int) -> np.ndarray:
     """[S,B,H]: what a reset gives."""
-    return _stacked(list(model.initial_state(lanes).values())).numpy()
+    own = model.initial_state(lanes * model.encoding.lanes)
+    return _stacked([tf.reshape(part, (lanes, -1)) for part in own.values()]).numpy()
 
 
 def _stacked(parts: list[Tensor]) -> Tensor:
@@ -44,22 +45,49 @@ def _stacked(parts: list[Tensor]) -> Tensor:
 
 
 def forward(
-    model: Model, inputs: Tensor, state_SBH: Tensor, valid_TB: Tensor = None, multiply: Multiply = matmul
+    model: Model,
+    inputs: Tensor,
+    state_SBH: Tensor,
+    valid_TB: Tensor = None,
+    multiply: Multiply = matmul,
+    future: Tensor = (),
 ) -> tuple[Tensor, Tensor]:
-    """The trained model, with no resets and with its state in one tensor."""
+    """The trained model, with no resets and its state in one tensor. Targets forecast apart share a lane."""
+    encoding, count, inputs = model.encoding, model.encoding.lanes, tf.convert_to_tensor(inputs)
+    if count > 1:
+        numbers_TBK = tf.zeros_like(inputs[..., :1]) + np.arange(1, count + 1, dtype=np.float32)
+        inputs = tf.gather(tf.concat([inputs, numbers_TBK], -1), encoding.lane_columns, axis=-1)  # type: ignore[attr-defined]
+        inputs = tf.reshape(inputs, (tf.shape(inputs)[0], -1, inputs.shape[-1]))
+        future = tf.nest.map_structure(lambda known: tf.repeat(known, count, axis=1), future)
     valid_TB = tf.fill(tf.shape(inputs)[:2], True) if valid_TB is None else tf.convert_to_tensor(valid_TB)
     widths = {name: part.shape[1] for name, part in model.initial_state(1).items()}
-    state = {name: part[:, :width] for (name, width), part in zip(widths.items(), tf.unstack(state_SBH), strict=True)}
-    steps = Steps(tf.convert_to_tensor(inputs), valid_TB, tf.zeros_like(valid_TB))
+    parts = zip(widths.items(), tf.unstack(state_SBH), strict=True)
+    state = {name: tf.reshape(part[:, : count * width], (-1, width)) for (name, width), part in parts}
+    steps = Steps(inputs, valid_TB, tf.zeros_like(valid_TB), future=future)
     unrolled = model.unroll(model.begin(Pass, steps, state, multiply=multiply))
-    return model.outputs(unrolled), _stacked([unrolled.state[name] for name in widths])
+    outputs_TBK, steps_count = model.outputs(unrolled), tf.shape(inputs)[0]
+    if count > 1:
+        by_lead = tf.reshape(
+            outputs_TBK, (steps_count, -1, count, encoding.horizon, model.head.width // encoding.horizon)
+        )
+        outputs_TBK = tf.reshape(tf.transpose(by_lead, (0, 1, 3, 2, 4)), (steps_count, -1, count * model.head.width))
+    after = [tf.reshape(unrolled.state[name], (-1, count * width)) for name, width in widths.items()]
+    return outputs_TBK, _stacked(after)
 
 
 def sample(model: Model, steps: int, lanes: int) -> Sample:
     """Seeded noise, so that an export needs none of the run's data and gives none away. Lane 0 starts afresh."""
     rng, state = np.random.default_rng([steps, lanes]), initial_state(model, lanes)
     state[:, 1:] = rng.uniform(-1, 1, state[:, 1:].shape)
-    return Sample(model.inputs.noise(rng, steps, lanes), state)
+    return Sample(model.encoding.noise(rng, steps, lanes), state)
+
+
+def sample_future(model: Model, steps: int, lanes: int) -> dict[str, np.ndarray]:
+    """The further argument of a forecaster with known inputs: `future`, their [T,B,horizon,N] values at each lead."""
+    if not (columns := model.encoding.known_features):
+        return {}
+    noise = model.encoding.noise(np.random.default_rng([steps, lanes, 1]), steps, lanes, model.encoding.horizon)
+    return {"future": noise[..., columns]}
 
 
 def check(model: Model, exported: Exported) -> float:
@@ -67,8 +95,9 @@ def check(model: Model, exported: Exported) -> float:
     largest = 0.0
     for steps, lanes in ((1, 1), (12, 3), (5, 8)):
         given = sample(model, steps, lanes)
+        known: dict[str, Any] = sample_future(model, steps, lanes)
         for name, got, expected in zip(
-            ("outputs", "next_state"), exported(*given), forward(model, *given), strict=True
+            ("outputs", "next_state"), exported(*given, **known), forward(model, *given, **known), strict=True
         ):
             expected = expected.numpy()
             difference = float(abs(got - expected).max()) if got.shape == expected.shape else np.inf

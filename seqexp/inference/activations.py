@@ -61,24 +61,25 @@ def collect(
     sequences: list[Sequence],
     read: Callable[[Batch, Unrolled], Mapping[str, np.ndarray]],
     tail: int | None = None,
+    spans: list[range] | None = None,
 ) -> list[Arrays]:
-    """For each sequence, the rows that `read` finds in its windows' [T,B,...] arrays: all, or the last `tail`.
+    """For each sequence, the rows that `read` finds in its windows' [T,B,...] arrays: all, a `tail` or a span.
 
-    A sequence with no step gets an empty dictionary.
+    A sequence with no step gets an empty dictionary. Targets that are forecast apart count as a sequence each.
     """
-    lengths = [scorer.model.encoding.length(sequence) for sequence in sequences]
-    skipped = [max(length - (tail or length), 0) for length in lengths]
+    encoding = scorer.model.encoding
+    sequences = encoding.separated(sequences)
+    spans = spans or [range(encoding.length(sequence))[-(tail or 0) :] for sequence in sequences]
     collected: list[Arrays] = [{} for _ in sequences]
     for batch, unrolled in _passes(scorer, unlabelled(sequences)):
         window, arrays = batch.window, read(batch, unrolled)
         for lane, count in enumerate(window.valid.sum(axis=0).tolist()):
             number = int(window.sequence[0, lane])
-            at = int(window.position[0, lane]) - sequences[number].first - skipped[number]
-            for name, array in arrays.items() if count and at + count > 0 else ():
+            at, size = int(window.position[0, lane]) - sequences[number].first - spans[number].start, len(spans[number])
+            for name, array in arrays.items() if count and -count < at < size else ():
                 if name not in collected[number]:
-                    shape = (lengths[number] - skipped[number], *array.shape[2:])
-                    collected[number][name] = np.empty(shape, array.dtype)
-                collected[number][name][max(at, 0) : at + count] = array[max(-at, 0) : count, lane]
+                    collected[number][name] = np.empty((size, *array.shape[2:]), array.dtype)
+                collected[number][name][max(at, 0) : at + count] = array[max(-at, 0) : min(count, size - at), lane]
     return collected
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from seqexp.base.messages import log
 from seqexp.base.plain_text import metric_names
 from seqexp.config.defaults import flatten
 from seqexp.config.run_config import Config
@@ -42,6 +43,8 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     if request.adapt and not (isinstance(saved.encoding, TextEncoding) and request.arithmetic == "float32"):
         raise UserError(f"adapt={request.adapt} is for a language model, in float32. Leave it out.")
     sequences = _sequences(saved, request)
+    if request.split == "valid" and saved.run.record.data.tags.get("refit"):
+        log.warning(f"{saved.name} was refitted on its validation data too. Its valid/* metrics are the honest ones.")
     tuning = saved.splits("valid")["valid"] if request.adapt else []
     scorer = saved.scorer(config)
     if request.arithmetic == "device":

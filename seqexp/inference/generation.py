@@ -92,7 +92,7 @@ def draw(logits_K: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> 
 
 def continue_series(scorer: Scorer, sequences: list[Sequence], length: int) -> Iterator[np.ndarray]:
     """Each sequence's next steps, as [length, targets]. Of a longer horizon, the first lead is fed back."""
-    encoding, head, size = scorer.model.encoding, scorer.model.head, 1 if len(sequences) == 1 else _LANES
+    encoding, model, size = scorer.model.encoding, scorer.model, 1 if len(sequences) == 1 else _LANES
     as_inputs = [encoding.targets.index(name) for name in encoding.features]
     if empty := [sequence.id for sequence in sequences if not len(sequence)]:
         raise UserError(f"Sequence {empty[0]} has no step to continue from. Give it one.")
@@ -101,9 +101,8 @@ def continue_series(scorer: Scorer, sequences: list[Sequence], length: int) -> I
         lanes, chunks = Lanes(scorer, size), [sequence.values for sequence in sequences[at : at + size]]
         future_BTK = np.empty((len(chunks), length, len(encoding.targets)))
         for step in range(length):
-            future_BTK[:, step] = head.predict(lanes.last_outputs(chunks)).reshape(len(chunks), -1)[
-                :, : len(encoding.targets)
-            ]
+            predicted_BK = model.predict(lanes.last_outputs(chunks)).reshape(len(chunks), -1)
+            future_BTK[:, step] = predicted_BK[:, : len(encoding.targets)]
             chunks = list(future_BTK[:, step : step + 1, as_inputs])
         yield from future_BTK
 

@@ -39,8 +39,12 @@ class NewData(ABC):
         """The sequences of a file, or of data in memory."""
 
     @abstractmethod
-    def chunk(self, chunk: Any, first: bool) -> np.ndarray:
+    def chunk(self, chunk: Any, first: bool) -> Sequence:
         """The steps of what a stream is fed. `first`: it has had none yet."""
+
+    def followed(self, chunk: Any, future: Any) -> Sequence:
+        """The steps of a stream's chunk, and after them those that give the known inputs' future."""
+        raise UserError("future= is for a forecast with data.known. Leave it out.")
 
     @cached_property
     def source(self) -> Source:
@@ -60,7 +64,7 @@ class NewData(ABC):
         """The sequences of the file that `input=` names."""
         if not path:
             raise UserError("input is not set. Name the new data with input=PATH.")
-        return self.source.read_input(path, self.encoding)
+        return list(map(self.encoding.clocked, self.source.read_input(path, self.encoding)))
 
 
 class NewText(NewData):
@@ -74,20 +78,21 @@ class NewText(NewData):
             raise UserError("This run reads text. Give a list of strings.")
         return [Sequence(str(n), self.encoding.vocabulary.encode_line(text)) for n, text in enumerate(texts, 1)]
 
-    def chunk(self, chunk: Any, first: bool) -> np.ndarray:
+    def chunk(self, chunk: Any, first: bool) -> Sequence:
         vocabulary = self.encoding.vocabulary
         tokens = tokenize(chunk, vocabulary.level) if isinstance(chunk, str) else chunk
         if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) for token in tokens):
             raise UserError("This run reads text. Feed it a string, or a list of tokens.")
-        return np.array([vocabulary.end_of_sentence] * first + [*vocabulary.encode(list(tokens))], np.int32)
+        ids = [vocabulary.end_of_sentence] * first + [*vocabulary.encode(list(tokens))]
+        return Sequence("0", np.array(ids, np.int32))
 
 
 class NewColumns(NewData):
     """A sequence for each array, or for each id of a DataFrame or a file. A string is a path."""
 
-    def chunk(self, chunk: Any, first: bool) -> np.ndarray:
+    def chunk(self, chunk: Any, first: bool) -> Sequence:
         if getattr(chunk, "shape", ())[:1] == (0,) or (isinstance(chunk, list | tuple) and not chunk):
-            return np.zeros(0)
+            return Sequence("0", np.zeros(0))
         flat = np.ndim(np.array(chunk, object) if isinstance(chunk, list | tuple) else chunk) == 1
         steps = [chunk] if flat and len(self.encoding.features) > 1 else chunk
         sequences = self.read(chunk) if is_frame(chunk) else self._arrays([steps])
@@ -95,7 +100,16 @@ class NewColumns(NewData):
             raise UserError(
                 f"This chunk holds {len(sequences)} sequences, and a stream follows one. Give each its own."
             )
-        return sequences[0].values
+        return sequences[0]
+
+    def followed(self, chunk: Any, future: Any) -> Sequence:
+        if is_frame(chunk):
+            import pandas as pd
+
+            ids = (table_settings(self.config) or Table()).listed("id")
+            future = pd.DataFrame(future).assign(**{name: chunk[name].iloc[-1] for name in ids if name in chunk})
+            return self.chunk(pd.concat([chunk, future]), False)
+        return Sequence("0", np.vstack([self.chunk(part, False).values for part in (chunk, future)]))
 
     def read(self, data: Any) -> list[Sequence]:
         if isinstance(data, os.PathLike | str):
@@ -114,7 +128,7 @@ class NewColumns(NewData):
         if not table.listed("id"):  # a file would lend its name
             for number, sequence in enumerate(sequences):
                 sequence.id = str(number)
-        return sequences
+        return list(map(self.encoding.clocked, sequences))
 
     def _coded(self, frame: Any) -> Any:
         """A DataFrame's features as an array holds them: in the run's order, and with codes for categories."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import singledispatch
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,9 @@ from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding, plain_label
 from seqexp.data.encoding_kinds import ClassEncoding, LabelEncoding, TextEncoding
 from seqexp.data.feed import Batch
+from seqexp.data.limits import check_fits
 from seqexp.inference.activations import collect
+from seqexp.inference.usual_errors import error_units
 from seqexp.nn.head import Head
 from seqexp.nn.model import Unrolled
 from seqexp.nn.runtime import tf
@@ -27,10 +30,16 @@ _ROWS = 100_000
 """About so many rows are in memory at once."""
 
 
-def outputs_of(scorer: Scorer, sequences: list[Sequence], tail: int | None = None) -> list[np.ndarray]:
-    """The head's [T,K] outputs for each sequence, or the last `tail` of them."""
-    found = collect(scorer, sequences, lambda _, unrolled: {"": scorer.model.outputs(unrolled).numpy()}, tail)
-    return [one.pop("", np.zeros((0, scorer.model.head.width), np.float32)) for one in found]
+def outputs_of(scorer: Scorer, sequences: list[Sequence], spans: list[range] | None = None) -> list[np.ndarray]:
+    """The head's [T,K] outputs for each sequence, or for the steps of its span, as `Model.predict` takes them."""
+    model, lanes = scorer.model, scorer.model.encoding.lanes
+    spans = spans or [range(model.encoding.length(one)) for one in sequences]
+    cure = "Give less data at a time or, for a forecast, use origins=last."
+    check_fits(8 * sum(map(len, spans)) * lanes * model.head.width, "The predictions", cure)
+    each = [span for span in spans for _ in range(lanes)]
+    found = collect(scorer, sequences, lambda _, unrolled: {"": model.outputs(unrolled).numpy()}, spans=each)
+    rows = (one.pop("", np.zeros((0, model.head.width), np.float32)) for one in found)
+    return [np.hstack(list(islice(rows, lanes))) for _ in sequences]
 
 
 class PredictionTable(ABC):
@@ -41,6 +50,8 @@ class PredictionTable(ABC):
 
     def __init__(self, encoding: Any, head: Head) -> None:
         self.encoding, self.head = encoding, head
+        self.origins: list[int] | None = None
+        """If set, only this step of each sequence gets rows."""
 
     @abstractmethod
     def columns(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -54,9 +65,11 @@ class PredictionTable(ABC):
         self, scorer: Scorer, sequences: list[Sequence]
     ) -> Iterator[tuple[Sequence, np.ndarray, np.ndarray]]:
         """Some steps of a sequence at a time, with their outputs."""
-        stride = max(_ROWS // scorer.model.head.width, 1)
-        for one, outputs in zip(sequences, outputs_of(scorer, sequences, int(self.encoding.last_only)), strict=True):
-            steps = np.arange(len(one))[-len(outputs) :]
+        stride = max(_ROWS // (scorer.model.head.width * self.encoding.lanes), 1)
+        spans = [range(len(one) - 1 if self.encoding.last_only else 0, len(one)) for one in sequences]
+        spans = spans if self.origins is None else [range(origin, origin + 1) for origin in self.origins]
+        for one, span, outputs in zip(sequences, spans, outputs_of(scorer, sequences, spans), strict=True):
+            steps = np.arange(span.start, span.stop)
             for at in range(0, len(steps), stride):
                 yield one, steps[at : at + stride], outputs[at : at + stride]
 
@@ -73,10 +86,10 @@ class NumberTable(PredictionTable):
 
     def pieces(self, scorer: Scorer, sequences: list[Sequence], usual: Callable[[], np.ndarray]) -> Iterator[Columns]:
         known = self.encoding.target_features is not None or any(one.labels is not None for one in sequences)
-        usual_LK = usual() if known else None
+        usual_LK, model = usual() if known else None, scorer.model
         for sequence, steps, outputs in self._stretches(scorer, sequences):
-            others = {name: self.encoding.decode(values) for name, values in self.head.columns(outputs).items()}
-            yield number_rows(sequence, steps, self.head.predict(outputs), self.encoding, usual_LK, others)
+            units = None if usual_LK is None else usual_LK * error_units(self.encoding, [sequence]).reshape(-1)
+            yield number_rows(sequence, steps, model.predict(outputs), self.encoding, units, model.columns(outputs))
 
 
 class ClassTable(PredictionTable):
@@ -180,6 +193,8 @@ def number_rows(
     rows = _places(sequence, steps[step]) | {"target": np.array(encoding.targets, object)[column]}
     if encoding.horizon:
         rows["lead"] = lead + 1
+        if sequence.times is not None:
+            rows["target_time"] = sequence.shown_times(steps[step] + lead + 1)
     rows |= {name: values.reshape(-1) for name, values in {"prediction": predicted, **(others or {})}.items()}
     if usual_LK is not None:
         rows["actual"] = _actual(sequence, steps[step] + rows.get("lead", 0), column, encoding)
@@ -228,6 +243,7 @@ class Surprises:
     def _at_its_step(self, row: dict[Any, Any]) -> dict[str, Any]:
         sequence = self.sequences[row["id"]]
         row["position"] += row.pop("lead", 0)
+        row.pop("target_time", None)
         if sequence.times is not None:
             (row["time"],) = sequence.shown_times(np.array([row["position"] - sequence.first])).tolist()
         return row

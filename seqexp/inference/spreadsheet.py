@@ -28,12 +28,15 @@ def write_csv(path: Path, frames: Iterable[DataFrame]) -> int:
     rows = 0
     with atomic.writing(path, UserError) as file:
         for number, frame in enumerate(frames):
-            # With \r\n for a line end, a cell that holds either character is quoted.
-            _guarded(frame).to_csv(
-                file, mode="wb", header=not number, index=False, lineterminator="\r\n", errors="backslashreplace"
-            )
+            file.write(csv_bytes(frame, header=not number))
             rows += len(frame)
     return rows
+
+
+def csv_bytes(frame: DataFrame, header: bool = True) -> bytes:
+    """One frame's lines. With \\r\\n for a line end, a cell that holds either character is quoted."""
+    text = _guarded(frame).to_csv(header=header, index=False, lineterminator="\r\n")
+    return text.encode(errors="backslashreplace")
 
 
 def output_path(output: str | None, default: Path, source: str | None) -> Path:

@@ -11,10 +11,11 @@ import numpy as np
 
 from seqexp.data.batching import lockstep
 from seqexp.data.carry import Setting
+from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
-from seqexp.data.readers import Steps
 from seqexp.errors import UserError
 from seqexp.inference.inputs import NewData
+from seqexp.inference.origins import absent_future
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.scoring import Scorer
 
@@ -26,31 +27,37 @@ class Lanes:
     """Sequences that go on side by side, and all that their next steps depend on."""
 
     def __init__(self, scorer: Scorer, count: int) -> None:
-        self.scorer, self.encoding = scorer, scorer.model.encoding
-        self.state = scorer.model.initial_state(count)
-        self.position = np.zeros(count, np.int64)
-        self.filled = np.zeros((count, len(self.encoding.features)), np.float32)
+        self.scorer, self.encoding, self.count = scorer, scorer.model.encoding, count
+        self.width = scorer.model.head.width * self.encoding.lanes
+        """The outputs of a sequence's step, as `Model.predict` takes them."""
+        lanes = count * self.encoding.lanes
+        self.state, self.position = scorer.model.initial_state(lanes), np.zeros(lanes, np.int64)
+        self.filled = np.zeros((lanes, len(self.encoding.lane.features)), np.float32)
         """The last standardised inputs, which stand in for a missing one."""
 
-    def advance(self, chunks: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Take a chunk that is not empty for each of the first lanes. Yields [T,B,K] outputs, and each lane's steps."""
-        longest, setting = max(map(len, chunks)), Setting(self.scorer.window, self.encoding.end_of_sentence)
-        length = next((length for length in _WINDOWS if 4 * length > longest), _WINDOWS[-1])
-        steps = [Steps(chunk, None, lane, int(self.position[lane])) for lane, chunk in enumerate(chunks)]
-        for raw in lockstep(steps, len(self.position), length):
-            window = self.encoding.encode(replace(raw, start=raw.position == 0, end=raw.end & False), self.filled)
+    def advance(self, chunks: list[Sequence], ahead: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Take a chunk that is not empty for each of the first sequences. Yields [T,B,K] outputs, and each one's steps.
+
+        A chunk's last `ahead` rows only give the known inputs' future.
+        """
+        encoding, setting = self.encoding, Setting(self.scorer.window, self.encoding.end_of_sentence)
+        fed = [one for chunk in chunks for one in encoding.fed(chunk, ahead)]
+        length = next((length for length in _WINDOWS if 4 * length > max(map(len, chunks)) - ahead), _WINDOWS[-1])
+        steps = [one._replace(number=lane, first=int(self.position[lane])) for lane, one in enumerate(fed)]
+        for raw in lockstep(steps, len(self.position), length, horizon=encoding.horizon):
+            window = encoding.encode(replace(raw, start=raw.position == 0, end=raw.end & False), self.filled)
             unrolled = self.scorer.unroll(Batch(window, self.scorer.carry.resets(window, setting)), self.state)
             counts = window.valid.sum(axis=0)
             self.state, self.position = unrolled.state, self.position + counts
-            if self.encoding.features:
+            if encoding.features:
                 moved = np.flatnonzero(counts)
-                self.filled[moved] = window.inputs[counts[moved] - 1, moved]
-            yield self.scorer.model.outputs(unrolled).numpy(), counts
+                self.filled[moved] = np.nan_to_num(window.inputs[counts[moved] - 1, moved])
+            yield self.scorer.model.outputs(unrolled).numpy().reshape(length, self.count, -1), counts[:: encoding.lanes]
 
     def last_outputs(self, chunks: list[np.ndarray]) -> np.ndarray:
         """[chunks, K]: advance, and keep only the outputs of each chunk's last step."""
-        last = np.zeros((len(self.position), self.scorer.model.head.width), np.float32)
-        for outputs_TBK, counts in self.advance(chunks):
+        last = np.zeros((self.count, self.width), np.float32)
+        for outputs_TBK, counts in self.advance([Sequence("", chunk) for chunk in chunks]):
             moved = np.flatnonzero(counts)
             last[moved] = outputs_TBK[counts[moved] - 1, moved]
         return last[: len(chunks)]
@@ -64,7 +71,7 @@ class Stream:
             raise UserError(
                 f"{architecture.block_name} needs a sequence's later steps, so it has no stream. Use predict."
             )
-        self._lanes, self._inputs, self._head = Lanes(scorer, 1), inputs, scorer.model.head
+        self._lanes, self._inputs, self._model = Lanes(scorer, 1), inputs, scorer.model
         self._digest = 0
         for _, weight in sorted(scorer.model.get_weights().items()):
             self._digest = zlib.crc32(weight.tobytes(), self._digest)
@@ -75,26 +82,33 @@ class Stream:
     def state(self) -> Arrays:
         """A copy, as plain arrays: for `numpy.savez(path, **stream.state)` and `model.stream(state=...)`."""
         lanes = self._lanes
-        return {name: part.numpy()[0].copy() for name, part in lanes.state.items()} | {
+        return {name: part.numpy().flatten() for name, part in lanes.state.items()} | {
             "position": np.array(lanes.position[0]),
-            "filled": lanes.filled[0].copy(),
+            "filled": lanes.filled.flatten(),
             "weights_checksum": np.array(self._digest, np.int64),
         }
 
-    def feed(self, chunk: Any) -> np.ndarray:
+    def feed(self, chunk: Any, future: Any = None) -> np.ndarray:
         """Take the next steps, and predict at each.
 
         Args:
             chunk: [t,F] numbers, a DataFrame's rows, or a string.
+            future: For a run with `data.known`: the `task.horizon` rows after the chunk, in the same form. Only their
+                known inputs are read.
 
         Returns:
             A row for each step, shaped as by `TrainedModel.predict`. A text's first feed has one more, for its start.
         """
-        steps = self._inputs.chunk(chunk, first=not self._lanes.position[0])
-        rows = [np.zeros((0, self._head.width), np.float32)]
+        first = not self._lanes.position[0]
+        steps = whole = self._inputs.chunk(chunk, first)
+        rows = [np.zeros((0, self._lanes.width), np.float32)]
         if len(steps):
-            rows += [outputs_TBK[: counts[0], 0] for outputs_TBK, counts in self._lanes.advance([steps])]
-        return self._head.predict(np.concatenate(rows))
+            whole = steps if future is None else self._inputs.followed(chunk, future)
+            if absent := absent_future(self._model.encoding, [whole], [len(steps) - 1]):
+                raise UserError(f"{absent} Give those rows as feed(chunk, future=rows).")
+            fed = self._lanes.advance([whole], len(whole) - len(steps))
+            rows += [outputs_TBK[: counts[0], 0] for outputs_TBK, counts in fed]
+        return self._model.predict(np.concatenate(rows))
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         fresh, cure = self.state, "Give the `state` of a stream of this run, or start anew without one."
@@ -108,6 +122,6 @@ class Stream:
                 raise UserError(f"The state's {name} should be finite numbers of shape {like.shape}. {cure}")
         if arrays["weights_checksum"] != self._digest:
             raise UserError(f"The state was made with other weights, and means nothing to these. {cure}")
-        lanes, laned = self._lanes, {name: array[None] for name, array in arrays.items()}
-        lanes.state = lanes.scorer.model.as_state(laned)
-        lanes.position, lanes.filled = laned["position"], laned["filled"]
+        lanes, count = self._lanes, len(self._lanes.position)
+        lanes.state = self._model.as_state({name: arrays[name].reshape(count, -1) for name in lanes.state})
+        lanes.position, lanes.filled = arrays["position"].repeat(count), arrays["filled"].reshape(lanes.filled.shape)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.config.components import typed
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Label
@@ -15,6 +16,7 @@ from seqexp.errors import UserError
 from seqexp.inference.activations import captured_widths, collect, gates_of
 from seqexp.inference.generation import Sampling, check_can_generate, continued
 from seqexp.inference.inputs import new_data
+from seqexp.inference.origins import absent_future, last_origins
 from seqexp.inference.predictions import outputs_of, prediction_table, tables
 from seqexp.inference.stream import Stream
 from seqexp.inference.usual_errors import read_usual_errors
@@ -23,6 +25,8 @@ from seqexp.training.scoring import Scorer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+Origins = Literal["all", "last"]
 
 
 class TrainedModel:
@@ -65,11 +69,18 @@ class TrainedModel:
         Returns:
             For each sequence, [T,K] numbers in the data's units ([T,horizon,K] above 1), or probabilities.
         """
-        return list(map(self.scorer.model.head.predict, outputs_of(self.scorer, self.inputs.read(sequences))))
+        read = self.inputs.read(sequences)
+        self._origins([one for one in read if len(one)], "all")
+        return list(map(self.scorer.model.predict, outputs_of(self.scorer, read)))
 
-    def predict_table(self, sequences: Any) -> DataFrame:
-        """Predict as `seqexp predict` does: a table with ids, times and, where the truth is known, scores."""
-        return self.table(self.inputs.read(sequences))
+    def predict_table(self, sequences: Any, origins: Origins = "all") -> DataFrame:
+        """Predict as `seqexp predict` does: a table with ids, times and, where the truth is known, scores.
+
+        Args:
+            sequences: As for `predict`.
+            origins: `last` gives only the forecast from each series' last known target.
+        """
+        return self.table(self.inputs.read(sequences), origins)
 
     def activations(self, sequences: Any) -> list[dict[str, np.ndarray]]:
         """Read the gates: for each sequence, [T,H] for every gate and state, under names such as `layer0/update`."""
@@ -93,19 +104,32 @@ class TrainedModel:
         check_can_generate(self.encoding, self.saved.name)
         return continued(self.inputs, self.scorer, start, typed(Sampling, sampling))
 
-    def tables(self, sequences: list[Sequence]) -> Iterator[DataFrame]:
+    def tables(self, sequences: list[Sequence], origins: Origins = "all") -> Iterator[DataFrame]:
         """The table of predictions for sequences that are read already, in parts."""
         filled = [sequence for sequence in sequences if len(sequence)]
+        steps = self._origins(filled, origins)
         table = prediction_table(self.encoding, self.scorer.model.head)
+        table.origins = steps
         return tables(table.pieces(self.scorer, filled, lambda: self._usual_errors))
 
-    def table(self, sequences: list[Sequence]) -> DataFrame:
+    def table(self, sequences: list[Sequence], origins: Origins = "all") -> DataFrame:
         """As `tables`, but whole."""
         import pandas as pd
 
-        if not (parts := list(self.tables(sequences))):
+        if not (parts := list(self.tables(sequences, origins))):
             raise UserError("The input holds no step. Give data that does.")
         return pd.concat(parts, ignore_index=True)
+
+    def _origins(self, sequences: list[Sequence], origins: Origins) -> list[int] | None:
+        """The step of each sequence to predict from, or None for all."""
+        if origins not in get_args(Origins):
+            raise UserError(f"origins={origins}: it should be all or last.")
+        steps = last_origins(self.encoding, sequences) if origins == "last" else [len(one) - 1 for one in sequences]
+        if absent := absent_future(self.encoding, sequences, steps):
+            if origins == "last":
+                raise UserError(f"{absent} Add those rows at the series' end, with the target left empty.")
+            log.warning(f"{absent} Past the input's end, the training mean stands in.")
+        return steps if origins == "last" else None
 
     @cached_property
     def _usual_errors(self) -> np.ndarray:

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import json
+from functools import singledispatch
 
 import numpy as np
 
 from seqexp.base.messages import log
+from seqexp.data.backtest import naive_errors
+from seqexp.data.dataset import Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.model import Model, Unrolled
@@ -17,26 +22,45 @@ _FLOOR = 1e-6
 """Of a target's deviation. Below this, an error is rounding."""
 
 
-class UsualErrors:
-    """The root mean square of the errors, for each lead and column, in the data's units."""
+@singledispatch
+def error_units(encoding: Encoding, sequences: list[Sequence]) -> np.ndarray:
+    """[N,K]: what the errors of each separated sequence are measured in. Here it is the same for all."""
+    return np.ones((len(sequences), 1))
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.squared, self.present = np.zeros((2, model.encoding.outputs))
+
+@error_units.register
+def _of_series(encoding: SeriesEncoding, sequences: list[Sequence]) -> np.ndarray:
+    """Each series' own usual change, so that a small series can surprise as much as a large one."""
+    return np.nan_to_num(naive_errors(encoding, encoding.separated(sequences)), nan=np.inf)
+
+
+class UsualErrors:
+    """The root mean square of the errors on `sequences`, for each lead and column, in their `error_units`."""
+
+    def __init__(self, model: Model, sequences: list[Sequence]) -> None:
+        encoding = model.encoding
+        self.model, self.units_NK = model, error_units(encoding, sequences)
+        self.columns_N = np.array([one.column or 0 for one in encoding.separated(sequences)])
+        self.squared, self.present = np.zeros((2, encoding.lanes, max(encoding.horizon, 1), len(encoding.lane.targets)))
 
     def add(self, window: Window, unrolled: Unrolled) -> None:
         """Count in one window."""
+        if not len(numbers := window.sequence[window.scored]):
+            return
         errors_NK = (self.model.head.point(self.model.outputs(unrolled).numpy()) - window.targets)[window.scored]
-        self.squared += np.nansum(np.square(errors_NK, dtype=np.float64), axis=0)
-        self.present += np.sum(~np.isnan(errors_NK), axis=0)
+        errors_NLK = errors_NK.reshape(-1, *self.squared.shape[1:]) / self.units_NK[numbers, None]
+        for lane in np.unique(lanes := self.columns_N[numbers]):
+            self.squared[lane] += np.nansum(np.square(errors_NLK[lanes == lane]), axis=0)
+            self.present[lane] += np.sum(~np.isnan(errors_NLK[lanes == lane]), axis=0)
 
     def to_text(self, split: str) -> str:
         """As errors.json holds them. `split` is where they were measured."""
         scale = self.model.encoding.target_scale
         assert scale
-        standardised = np.maximum(np.sqrt(self.squared / np.maximum(self.present, 1)), _FLOOR)
-        spread = standardised.reshape(-1, len(scale.deviation)) * scale.deviation
-        known = (self.present.reshape(spread.shape) > 0) & np.isfinite(spread)
+        squared_LK, present_LK = np.hstack(list(self.squared)), np.hstack(list(self.present))
+        floor_K = _FLOOR / np.nan_to_num(np.median(self.units_NK), posinf=1)
+        spread = np.maximum(np.sqrt(squared_LK / np.maximum(present_LK, 1)), floor_K) * scale.deviation
+        known = (present_LK > 0) & np.isfinite(spread)
         return json.dumps({"split": split, "spread": np.where(known, spread, np.array(None)).tolist()})
 
 

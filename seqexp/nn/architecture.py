@@ -10,15 +10,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqexp.data.encoding import Encoding
+from seqexp.data.encoding_kinds import TextEncoding
+from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.errors import UserError
 from seqexp.nn.block import Block
 from seqexp.nn.blocks import Plain
 from seqexp.nn.cell import Cell, Weight
+from seqexp.nn.forecasting import SeriesInputs
 from seqexp.nn.head import Head
 from seqexp.nn.heads import Auto
-from seqexp.nn.inputs import inputs_for
+from seqexp.nn.inputs import ColumnInputs, Inputs, TokenInputs
 from seqexp.nn.passes import BACKWARD
 from seqexp.nn.settings import ModelSettings
+
+_INPUTS: dict[type[Encoding], type[Inputs]] = {TextEncoding: TokenInputs, SeriesEncoding: SeriesInputs}
 
 
 @dataclass
@@ -33,8 +38,8 @@ class Architecture:
     make_head: Callable[..., Head] = Auto
 
     def __post_init__(self) -> None:
-        settings, encoding, sizes = self.settings, self.encoding, self.settings.widths
-        self.inputs = inputs_for(encoding, settings)
+        settings, encoding, sizes = self.settings, self.encoding.lane, self.settings.widths
+        self.inputs = _INPUTS.get(type(encoding), ColumnInputs)(encoding, settings)
         self.layout: dict[str, Weight] = {}
         """Every weight, by name."""
         self.blocks: dict[str, Block] = {}
@@ -50,7 +55,8 @@ class Architecture:
             self._declare(f"{name}/", block.weights(), size)
             width = block.outputs
         self.head = self.make_head(inputs=width, encoding=encoding, settings=settings).settled()
-        self._declare("head/", self.head.layout(), width)
+        self.readout = self.inputs.readout(self.head)
+        self._declare("head/", self.readout.layout(), width)
         self.causal = all(block.causal for block in self.blocks.values())
         if not self.causal and encoding.reads_its_targets:
             raise UserError(

@@ -44,6 +44,8 @@ class Head(ABC):
     """The kind of target that it is for."""
     higher_is_better: ClassVar[tuple[str, ...]] = ()
     """Of all other metrics, lower is better."""
+    in_units: ClassVar[bool] = False
+    """It gives several outputs for each target in turn, and all are values of that target, as quantiles are."""
 
     @property
     def headline(self) -> str:

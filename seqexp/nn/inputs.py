@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, singledispatch
+from functools import cached_property
 
 import numpy as np
 
 from seqexp.data.encoding import Encoding
-from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.nn.cell import Weight
-from seqexp.nn.passes import Pass
+from seqexp.nn.head import Head
+from seqexp.nn.passes import ModelState, Pass, Steps
+from seqexp.nn.readout import Readout
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.settings import ModelSettings
 
@@ -32,13 +34,21 @@ class Inputs(ABC):
         """Declare its weights, by name."""
         return {}
 
+    def initial_state(self, lanes: int) -> ModelState:
+        """What it keeps from window to window, at a sequence's start."""
+        return {}
+
+    def remembered(self, steps: Steps) -> ModelState:
+        """That state after these steps, for lanes that begin in mid-sequence."""
+        return {}
+
+    def readout(self, head: Head) -> Readout:
+        """The way from the last block to `head`."""
+        return Readout(head)
+
     @abstractmethod
     def __call__(self, run: Pass) -> Tensor:
         """[T,B,width] for the window of `run`."""
-
-    @abstractmethod
-    def noise(self, rng: np.random.Generator, steps: int, lanes: int) -> np.ndarray:
-        """Random inputs, of the type and shape that an export takes."""
 
 
 class TokenInputs(Inputs):
@@ -54,59 +64,66 @@ class TokenInputs(Inputs):
     def __call__(self, run: Pass) -> Tensor:
         return run.lookup("embedding", run.masked(run.steps.inputs))
 
-    def noise(self, rng: np.random.Generator, steps: int, lanes: int) -> np.ndarray:
-        return rng.integers(self.encoding.outputs, size=(steps, lanes), dtype=np.int64)
 
-
-class ColumnInputs(Inputs):
-    """The standardised numbers as they are, and after them an embedding of each category.
+@dataclass(frozen=True)
+class Columns:
+    """Reads some features of a step: the numbers as they are, and after them an embedding of each category.
 
     An embedding's first row is for the values that training never saw. It starts at zero, which favours no level.
     """
 
-    @cached_property
-    def categories(self) -> dict[int, tuple[int, int]]:
-        """For each feature that is a category: the shape of its embedding."""
-        rows = {
-            self.encoding.features.index(name): len(levels) + 1 for name, levels in self.encoding.categories.items()
-        }
-        widest = self.settings.widths[0]
-        return {at: (n, self.settings.embedding or min(round(2 * n**0.5), widest)) for at, n in sorted(rows.items())}
+    numbers: list[int]
+    categories: dict[int, tuple[int, int]]
+    """The place of each, and the shape of its embedding."""
+    prefix: str
+
+    @classmethod
+    def of(
+        cls, encoding: Encoding, settings: ModelSettings, given: Sequence[str], left_out: Sequence[str], prefix: str
+    ) -> Columns:
+        """For steps that hold the features `given`. `prefix` begins the names of the embeddings."""
+        skipped, levels, widest = set(left_out), encoding.categories, settings.widths[0]
+        rows = {at: len(levels[name]) + 1 for at, name in enumerate(given) if name in levels}
+        shapes = {at: (n, settings.embedding or min(round(2 * n**0.5), widest)) for at, n in rows.items()}
+        return cls([at for at, name in enumerate(given) if name not in skipped and at not in rows], shapes, prefix)
 
     @property
     def width(self) -> int:
-        return len(self.encoding.features) + sum(width - 1 for _, width in self.categories.values())
+        """The numbers that it gives at each step."""
+        return len(self.numbers) + sum(width for _, width in self.categories.values())
 
     def weights(self) -> dict[str, Weight]:
+        """Declare the embeddings."""
+
         def start(drawn: np.ndarray) -> np.ndarray:
             return np.vstack([np.zeros_like(drawn[:1]), drawn[1:]])
 
-        return {f"category{at}/embedding": Weight(shape, start, 1.0) for at, shape in self.categories.items()}
+        return {f"{self.prefix}{at}/embedding": Weight(shape, start, 1.0) for at, shape in self.categories.items()}
+
+    def __call__(self, run: Pass, values: Tensor) -> Tensor:
+        """[...,F] as [...,width]."""
+        parts = [tf.gather(values, np.array(self.numbers, np.int32), axis=-1)]
+        for at, (rows, _) in self.categories.items():
+            codes = tf.cast(values[..., at], tf.int32)
+            parts.append(run.lookup(f"{self.prefix}{at}/embedding", tf.where((codes > 0) & (codes < rows), codes, 0)))
+        return tf.concat(parts, -1)
+
+
+class ColumnInputs(Inputs):
+    """Every feature, as `Columns` reads it."""
+
+    @cached_property
+    def columns(self) -> Columns:
+        """What it reads of a step."""
+        return Columns.of(self.encoding, self.settings, self.encoding.features, (), "category")
+
+    @property
+    def width(self) -> int:
+        return self.columns.width
+
+    def weights(self) -> dict[str, Weight]:
+        return self.columns.weights()
 
     def __call__(self, run: Pass) -> Tensor:
         inputs_TBF = run.masked(run.steps.inputs)
-        if not self.categories:
-            return inputs_TBF
-        numbers = [at for at in range(len(self.encoding.features)) if at not in self.categories]
-        parts = [tf.gather(inputs_TBF, np.array(numbers, np.int32), axis=-1)]
-        for at, (rows, _) in self.categories.items():
-            codes_TB = tf.cast(inputs_TBF[..., at], tf.int32)
-            parts.append(
-                run.lookup(f"category{at}/embedding", tf.where((codes_TB > 0) & (codes_TB < rows), codes_TB, 0))
-            )
-        return tf.concat(parts, -1)
-
-    def noise(self, rng: np.random.Generator, steps: int, lanes: int) -> np.ndarray:
-        noise_TBF = rng.standard_normal((steps, lanes, len(self.encoding.features)), np.float32)
-        for at, (rows, _) in self.categories.items():
-            noise_TBF[..., at] = rng.integers(rows, size=(steps, lanes))
-        return noise_TBF
-
-
-@singledispatch
-def inputs_for(encoding: Encoding, settings: ModelSettings) -> Inputs:
-    """The inputs that read data of this encoding."""
-    return ColumnInputs(encoding, settings)
-
-
-inputs_for.register(TextEncoding, TokenInputs)
+        return self.columns(run, inputs_TBF) if self.columns.categories else inputs_TBF

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.block import Layer
 from seqexp.nn.cell import Cell
-from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps
+from seqexp.nn.head import Sums
+from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps, TrainingPass
+from seqexp.nn.readout import Unrolled as Unrolled
 from seqexp.nn.runtime import Tensor, start_quietly, tf
 
 AnyPass = TypeVar("AnyPass", bound=Pass)
-
-
-class Unrolled(NamedTuple):
-    """What the layers made of a window."""
-
-    hidden: Tensor
-    """[T,B,H]: the last block's outputs, for the head."""
-    state: ModelState
-    gates: dict[str, Tensor]
-    """[T,B,H] for each layer's gates and state, as in `layer0/update`."""
 
 
 class Model:
@@ -46,11 +38,30 @@ class Model:
         hidden = self.inputs(run)
         for name, block in self.architecture.blocks.items():
             hidden = block(hidden, Layer(run, name))
-        return Unrolled(hidden, run.state, run.gates)
+        return Unrolled(hidden, run.state, run.gates, run.frame)
 
     def outputs(self, unrolled: Unrolled) -> Tensor:
         """The head's [T,B,K] logits, or standardised numbers."""
-        return self.head.outputs(unrolled.hidden, self.head_weights)
+        return self.architecture.readout.outputs(unrolled, self.head_weights)
+
+    def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
+        """What a user gets for each step's outputs. Those of a sequence that takes several lanes lie side by side."""
+        return self.encoding.joined(self.head.predict(outputs_NK.reshape(-1, self.head.width)))
+
+    def columns(self, outputs_NK: np.ndarray) -> dict[str, np.ndarray]:
+        """The head's further columns, each as `predict` gives the prediction."""
+        found, encoding = self.head.columns(outputs_NK.reshape(-1, self.head.width)), self.encoding
+        return {name: encoding.joined(encoding.lane.decode(values)) for name, values in found.items()}
+
+    def sums(self, unrolled: Unrolled, targets: Tensor, scored_TB: Tensor) -> Sums:
+        """The head's sums over a window's scored steps."""
+        return self.architecture.readout.sums(unrolled, self.head_weights, targets, scored_TB)
+
+    def training_loss(
+        self, unrolled: Unrolled, targets: Tensor, scored_TB: Tensor, run: TrainingPass
+    ) -> tuple[Tensor, Sums]:
+        """What training minimises, and the sums that it reports."""
+        return self.architecture.readout.training_loss(unrolled, self.head_weights, targets, scored_TB, run)
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """A copy of every weight."""
@@ -62,8 +73,8 @@ class Model:
             weight.assign(values[name])
 
     def initial_state(self, lanes: int) -> ModelState:
-        """What a reset gives, in each lane."""
-        return {
+        """The state at a sequence's start, in each lane."""
+        return self.inputs.initial_state(lanes) | {
             f"{name}/{part}": tf.tile(first[None], (lanes, 1))
             for name, own in self.recurrences.items()
             for part, first in zip(own.cell.state_names, own.initial(), strict=True)

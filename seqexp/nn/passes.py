@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.cell import Cell, Product, State, shared
 from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.products import Multiply, flat, like_window, matmul
@@ -19,7 +20,7 @@ BACKWARD = "_backward"
 _DRAWS = 1 << 16
 
 ModelState = dict[str, Tensor]
-"""[B,H] for each layer and each part of its state, as in `layer0/hidden`."""
+"""[B,H] for each layer and each part of its state, as in `layer0/hidden`; and [B,N] for what the inputs keep."""
 
 
 class Steps(NamedTuple):
@@ -29,6 +30,17 @@ class Steps(NamedTuple):
     """[T,B] token ids, or [T,B,F] standardised numbers."""
     valid: Tensor
     resets: Tensor
+    fresh: Tensor = ()
+    """As in a `SeriesWindow`, and like `future` empty where that has none."""
+    future: Tensor = ()
+
+    @classmethod
+    def of(cls, window: Window, resets: Any) -> Steps:
+        """Those of an encoded window, still as arrays."""
+        steps = cls(window.inputs, window.valid, resets)
+        if isinstance(window, SeriesWindow):
+            return steps._replace(fresh=window.fresh, future=() if window.future is None else window.future)
+        return steps
 
     def reversed(self) -> Steps:
         """The masks of the window read backwards, with a reset at each sequence's last step."""
@@ -66,6 +78,8 @@ class Pass:
     gates: dict[str, Tensor] = field(default_factory=dict)
     latest: Tensor = None
     """The outputs of the last scan."""
+    frame: Any = ()
+    """What the inputs hand past the layers."""
 
     def masked(self, inputs: Tensor) -> Tensor:
         """[T,B] ids or [T,B,F] numbers, with zeros for whatever stood on padding."""

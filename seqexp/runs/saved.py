@@ -15,7 +15,7 @@ from seqexp.base.messages import log
 from seqexp.config.components import find_modules_in, typed
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.dataset import Sequence, checksum
-from seqexp.data.encoding_kinds import read_encoding
+from seqexp.data.stored_encoding import read_encoding
 from seqexp.errors import UserError
 from seqexp.nn.model import Model
 from seqexp.runs.format import BEST, CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest

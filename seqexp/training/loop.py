@@ -17,6 +17,7 @@ from seqexp.base import interrupts
 from seqexp.data.dataset import Dataset
 from seqexp.data.feed import TrainingBatch, TrainingFeed
 from seqexp.errors import Diverged, RunError
+from seqexp.nn.passes import Steps
 from seqexp.training.checkpoint import Arrays, Checkpoint
 from seqexp.training.metrics import Metrics, Objective, Totals, overall, prefixed
 from seqexp.training.progress import Progress
@@ -36,7 +37,8 @@ class Report:
     curves: Metrics = field(default_factory=dict)
     """Points for the curves, at the current step."""
     valid: Metrics = field(default_factory=dict)
-    ends_epoch: bool = False
+    ends_stage: bool = False
+    """An epoch is over or, under `trainer.validations`, one of their stretches: time for a line and a checkpoint."""
 
 
 class Loop:
@@ -54,6 +56,10 @@ class Loop:
         else:
             by_epochs = self.count and self._steps_of(self.count) * settings.epochs
             self.progress = Progress(total_steps=step.optim.total_steps or by_epochs)
+        if settings.validations and not settings.validate_steps and (last := self.last_step()):
+            # Validation costs about a third of a training step for each window. It never outweighs the training.
+            windows = sum(map(len, self.model.encoding.separated(self.valid))) // (feed.batching.size * scorer.window)
+            self.progress.stage_steps = max(-(-last // settings.validations), windows // 2)
         self.state = self.model.initial_state(feed.batching.size)
         self.best_weights: Arrays = {}
         self.probe = next(scorer.batches(dataset.valid or dataset.train))
@@ -99,8 +105,9 @@ class Loop:
         return over and not self._validation_due()
 
     def _validation_due(self) -> bool:
-        every, at = self.settings.validate_steps, self.progress
-        return bool(every and self.valid and at.step % every == 0 and at.step != at.validated_step)
+        at = self.progress
+        every = at.stage_steps or (self.valid and self.settings.validate_steps)
+        return bool(every and at.step % every == 0 and at.step != at.validated_step)
 
     def _rest_of_epoch(self) -> Generator[TrainingBatch]:
         """Replay the epoch up to where the run stands, and go on from there."""
@@ -116,6 +123,8 @@ class Loop:
     def _learn(self, batches: list[TrainingBatch]) -> Report:
         at, began, targets = self.progress, time.perf_counter(), count_targets(batches)
         rate = self._rate(targets)
+        if not at.windows and (past := self.feed.past(batches[0].window)):
+            self.state = self.state | self.model.inputs.remembered(Steps.of(past, past.start))
         state, sums, norm = self.step(batches, self.state, at.step, rate)
         if not math.isfinite(norm + sums.get("loss", 0.0)):
             raise self.diverged("the loss or its gradient", at.step + 1)
@@ -143,6 +152,9 @@ class Loop:
 
     def _validate(self) -> Report:
         at = self.progress
+        if not self.valid:
+            at.validated_step = at.step
+            return Report(ends_stage=True)
         metrics, weights = self.score_now()
         at.validated_step = at.step
         if self.objective.is_better(metrics, at.best):
@@ -150,18 +162,17 @@ class Loop:
         else:
             at.stale += 1
             at.plateaus += at.stale % (self.step.optim.patience + 1) == 0
-        return Report(
-            prefixed("valid", overall(metrics) | {self.objective.name: metrics[self.objective.name]}), metrics
-        )
+        curves = prefixed("valid", overall(metrics) | {self.objective.name: metrics[self.objective.name]})
+        return Report(curves, metrics, ends_stage=bool(at.stage_steps))
 
     def _end_epoch(self) -> Report:
         at = self.progress
         if not at.epoch_totals.targets:
             raise RunError(f"Epoch {at.epoch + 1}: {self.feed.nothing_scored()}")
-        report = self._validate() if self.valid and not self.settings.validate_steps else Report()
+        report = self._validate() if self.valid and not (self.settings.validate_steps or at.stage_steps) else Report()
         at.last_epoch, at.epoch_totals = at.epoch_totals.metrics(self.model.head), Totals()
         at.epoch, at.windows, at.digest, self._clock = at.epoch + 1, 0, 0, None
-        return Report(report.curves, report.valid, ends_epoch=True)
+        return Report(report.curves, report.valid, ends_stage=not at.stage_steps)
 
     def point(self) -> Metrics:
         """The curves' values, for the steps since their last point."""

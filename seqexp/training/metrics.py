@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqexp.data.backtest import METRICS, backtest_of
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
@@ -54,7 +55,8 @@ class Objective(NamedTuple):
         assert like.targets is not None
         totals, targets = Totals(), tf.zeros_like(like.targets[:1, :1])
         totals.add(head.sums(tf.zeros((1, 1, head.width)), targets, tf.ones((1, 1), bool)), 1)
-        if self.name not in (known := totals.metrics(head).keys() - {"targets"}):
+        known = totals.metrics(head).keys() - {"targets"} | {*(METRICS if backtest_of(head.encoding, []) else ())}
+        if self.name not in known:
             choice = ", ".join(sorted(name for name in known if "/" not in name))
             raise UserError(f"trainer.objective={self.name}: this head has no such metric. Choose from {choice}.")
 

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from seqexp.base.progress import tracked
+from seqexp.data.backtest import Backtest, backtest_of
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch, evaluation_batches
-from seqexp.nn.head import Metrics, Sums
+from seqexp.nn.head import Metrics
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.products import Multiply, matmul
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.runtime import tf
 from seqexp.training.metrics import Totals
 
 
@@ -32,12 +34,14 @@ class Scorer:
     def batches(self, sequences: list[Sequence]) -> Iterator[Batch]:
         """The windows in which `sequences` are scored."""
         encoding, whole = self.model.encoding, not self.model.architecture.causal
-        return evaluation_batches(sequences, encoding, self.carry, self.window, self.size, self.lanes, whole)
+        batches = evaluation_batches(sequences, encoding, self.carry, self.window, self.size, self.lanes, whole)
+        steps = sum(map(encoding.length, encoding.separated(sequences)))
+        return tracked(batches, "running the model", steps, lambda batch: int(batch.window.valid.sum()))
 
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
         """Take one window through the layers, from `state` or else from the initial one."""
         window, model = batch.window, self.model
-        steps = Steps(*map(tf.constant, (window.inputs, window.valid, batch.resets)))
+        steps = tf.nest.map_structure(tf.constant, Steps.of(window, batch.resets))
         state = state or model.initial_state(window.valid.shape[1])
         return model.unroll(model.begin(Pass, steps, state, multiply=self.multiply, compiled=True))
 
@@ -49,17 +53,22 @@ class Scorer:
             state = unrolled.state
             yield batch, unrolled
 
-    def totals(self, sequences: list[Sequence]) -> Totals:
-        """The head's sums over every target."""
+    def totals(self, sequences: list[Sequence], backtest: Backtest | None = None) -> Totals:
+        """The head's sums over every target. Its forecasts go to `backtest`."""
         totals = Totals()
         for (window, _), unrolled in self.passes(self.batches(sequences)):
             if count := int(window.scored.sum()):
-                totals.add(self._sums(unrolled._replace(state={}, gates={}), window.targets, window.scored), count)
+                given = unrolled._replace(state={}, gates={})
+                totals.add(self._sums(given, window.targets, window.scored), count)
+                if backtest:
+                    backtest.add(window, self.model.head.point(self._outputs(given).numpy()[window.scored]))
         return totals
 
-    def score(self, sequences: list[Sequence]) -> Metrics:
-        """The head's metrics. There are none if the sequences hold no target."""
-        return self.totals(sequences).metrics(self.model.head)
+    def score(self, sequences: list[Sequence], backtest: Backtest | None = None) -> Metrics:
+        """The head's metrics, and those of a `backtest`, which is made if needed. With no target there are none."""
+        backtest = backtest or backtest_of(self.model.encoding, sequences)
+        metrics = self.totals(sequences, backtest).metrics(self.model.head)
+        return metrics | backtest.metrics() if metrics and backtest else metrics
 
     def gate_means(self, batch: Batch) -> Metrics:
         """Each gate's mean over the real steps, as in `layer0/update/mean`."""
@@ -69,7 +78,8 @@ class Scorer:
 
     @cached_property
     def _sums(self) -> Any:
-        def sums(unrolled: Unrolled, targets: Tensor, scored_TB: Tensor) -> Sums:
-            return self.model.head.sums(self.model.outputs(unrolled), targets, scored_TB)
+        return tf.function(self.model.sums, autograph=False)
 
-        return tf.function(sums, autograph=False)
+    @cached_property
+    def _outputs(self) -> Any:
+        return tf.function(self.model.outputs, autograph=False)

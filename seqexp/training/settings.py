@@ -15,9 +15,11 @@ class TrainerSettings:
     max_targets: Annotated[Count | None, LIMIT] = None
     accumulate: Count = 1
     validate_steps: Count | None = None
+    validations: Count | None = None
     patience: Count | None = None
     checkpoint_steps: Annotated[Count | None, NO_EFFECT] = None
     checkpoint_minutes: Annotated[Positive, NO_EFFECT] = 5.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     eval_lanes: Count = 1
     objective: str | None = None
+    refit: bool = False

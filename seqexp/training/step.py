@@ -115,9 +115,9 @@ class TrainStep:
             divisor = tf.math.count_nonzero(scored_TB, dtype=tf.float32) if by_targets else steps.valid.shape[1]
         with tf.GradientTape() as tape:
             run = self._begin(steps, state, seed, tape)
-            hidden_TBH = model.unroll(run).hidden
-            penalty = run.penalty(hidden_TBH, new_TB)
-            loss, sums = model.head.training_loss(hidden_TBH, targets, scored_TB, model.head_weights, run)
+            unrolled = model.unroll(run)
+            penalty = run.penalty(unrolled.hidden, new_TB)
+            loss, sums = model.training_loss(unrolled, targets, scored_TB, run)
             objective = (loss + penalty) / divisor
         rows = {name: rows_TBH for name, (_, rows_TBH) in run.looked_up.items()}
         d_weights, d_rows = tape.gradient(objective, (model.weights, rows))
@@ -214,7 +214,7 @@ def count_targets(batches: list[TrainingBatch]) -> int:
 
 
 def _steps(batch: TrainingBatch) -> Steps:
-    return Steps(batch.window.inputs, batch.window.valid, batch.resets)
+    return Steps.of(batch.window, batch.resets)
 
 
 def _added(total: Gradients, gradients: Gradients) -> Gradients:

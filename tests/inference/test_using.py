@@ -90,14 +90,14 @@ def predicted(space, outcome, frame, *more):
 def test_forecasts_reach_past_the_end_and_are_scored_by_the_validation_errors(space, forecaster):
     frame = log_of(100, seed=1)  # the validation data
     _, table = predicted(space, forecaster, frame[["load", "ts", "temp", "machine"]])
-    assert list(table) == ["id", "position", "time", "target", "lead", "prediction", "actual", "score"]
+    assert list(table) == ["id", "position", "time", "target", "lead", "target_time", "prediction", "actual", "score"]
     assert len(table) == 3 * 100 * 2 * 2 and table["id"].unique().tolist() == ["'=1+1", "b", "c"]
     rows = table.query("id == 'b' and target == 'temp' and lead == 2")
     np.testing.assert_allclose(rows["actual"], [*frame["temp"][102:200], np.nan, np.nan])
     np.testing.assert_allclose(rows["prediction"], load(space, forecaster).predict(arrays_of(frame))[1][:, 1, 0])
     by_name = load(space, forecaster).predict([part[["load", "temp"]] for _, part in frame.groupby("machine")])
     np.testing.assert_allclose(rows["prediction"], by_name[1][:, 1, 0])
-    assert rows["time"].iloc[-1] == "2024-01-05 03:00:00"
+    assert rows[["time", "target_time"]].iloc[-1].tolist() == ["2024-01-05 03:00:00", "2024-01-05 05:00:00"]
     errors = table["prediction"] - table["actual"]
     spread = np.sqrt((errors**2).groupby([table["target"], table["lead"]]).transform("mean"))
     np.testing.assert_allclose(table["score"], errors.abs() / spread, rtol=1e-4)

@@ -75,6 +75,7 @@ class Quantiles(_Numbers):
 
     headline = "pinball"
     higher_is_better = ("coverage",)
+    in_units = True
 
     @cached_property
     def levels(self) -> list[float]:

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from seqexp.data.carry import Stateful
-from seqexp.data.encoding_kinds import read_encoding
 from seqexp.data.feed import evaluation_batches
 from seqexp.data.sources.table import Table
+from seqexp.data.stored_encoding import read_encoding
 from seqexp.data.tasks import Auto, Classification, Forecast, Regression
 from seqexp.errors import UserError
 

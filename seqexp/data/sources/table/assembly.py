@@ -92,6 +92,8 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
         if both := [name for name in targets if name in inputs]:
             raise UserError(f"{quoted(both[0])} is the data.target, and data.{key} is for inputs. Take it out there.")
     _check_roles(table, features, targets, forecast)
+    if forecast and features and (source.history or known or source.calendar):  # the target's past is an input then
+        features = list(dict.fromkeys(features + targets))
     labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
 
     given = {name: place for name, place in places.items() if name != "train" and place is not None}

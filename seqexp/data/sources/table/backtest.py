@@ -163,4 +163,5 @@ def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequen
         times=None if past.times is None else np.concatenate([past.times[head:], between, later.times]),
         warmup=len(past) - head + len(between),
         first=past.first + head,
+        earlier=np.concatenate([one for one in (past.earlier, past.values[:head]) if one is not None]),
     )

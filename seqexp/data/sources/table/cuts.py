@@ -74,6 +74,7 @@ def _pieces(outline: Sequence, grouping: Grouping, values: np.ndarray, taken: se
             name += "#"
         a, b = max(int(breaks[piece]), head), min(int(breaks[piece + 1]), end)
         labels, times = (None if one is None else one[a - head : b - head] for one in (outline.labels, outline.times))
+        earlier = values[breaks[piece] : a]
         yield Sequence(
-            name, values[a:b], labels, times, max(scored - a, 0), a - int(breaks[piece]), clock=outline.clock
+            name, values[a:b], labels, times, max(scored - a, 0), len(earlier), clock=outline.clock, earlier=earlier
         )

@@ -37,7 +37,6 @@ class TableSettings(Source):
     test_steps: Whole | None = None
     valid_from: str | int | float | None = None
     test_from: str | int | float | None = None
-    history: bool = False
     known: Columns = None
     calendar: bool = False
 

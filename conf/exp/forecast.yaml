@@ -1,0 +1,14 @@
+# @package _global_
+# Forecast your own series, with intervals. It needs the columns and task.horizon: see docs/forecasts.md.
+defaults:
+  - override /data: table
+  - override /task: forecast
+  - override /head: quantiles
+  - override /batching: even
+
+data: {history: true}
+task: {context: auto, scale: rolling, transform: auto, channels: apart}
+model: {hidden: 128}
+batching: {size: 32, window: 24}
+optim: {lr: 0.003, clip: 1.0, schedule: constant, average: 0.99, normalize: targets}
+trainer: {epochs: 300, max_steps: 3000, validations: 10, objective: mase, refit: true}

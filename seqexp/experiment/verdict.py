@@ -1,0 +1,55 @@
+"""A run's test score, beside its baselines'."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from seqexp.data.backtest import Backtest, backtest_of
+from seqexp.data.baselines import score_baselines
+from seqexp.data.carry import Stateful
+from seqexp.data.dataset import Dataset
+from seqexp.data.encoding import Encoding
+from seqexp.data.naive import naive_backtest
+from seqexp.inference.spreadsheet import csv_bytes
+from seqexp.tracking.run import Run
+from seqexp.training.metrics import Metrics, prefixed
+from seqexp.training.scoring import Scorer
+
+
+def score_test(run: Run, scorer: Scorer, dataset: Dataset, still_improving: bool) -> tuple[Metrics, list[str]]:
+    """The `test/*` metrics with the baselines', and the warnings for a model that loses. A backtest is stored."""
+    head, encoding = scorer.model.head, scorer.model.encoding
+    backtest = backtest_of(encoding, dataset.test)
+    metrics = scorer.score(dataset.test, backtest)
+    if "perplexity" in metrics and type(scorer.carry) is not Stateful:
+        metrics["perplexity_stateful"] = replace(scorer, carry=Stateful()).score(dataset.test)["perplexity"]
+    if backtest:
+        _store(run, backtest)
+    baselines = score_baselines(dataset.train, dataset.test, encoding)
+    lost = head.defeats(metrics, baselines)
+    return prefixed("test", metrics | prefixed("baseline", baselines)), lost and lost + _cures(
+        encoding, still_improving
+    )
+
+
+def _cures(encoding: Encoding, still_improving: bool) -> list[str]:
+    cures = []
+    if still_improving:
+        cures.append(
+            "Its last validation was its best, so it may need more updates. Train again with more trainer.epochs"
+            + (" and trainer.max_steps." if encoding.looks_back else ", or a smaller batching.size.")
+        )
+    if encoding.horizon and not encoding.looks_back:
+        cures.append("One scale for all steps fails on a trend, and on series of unlike sizes. Try +exp=forecast.")
+    return cures
+
+
+def _store(run: Run, backtest: Backtest) -> None:
+    import pandas as pd
+
+    naive = naive_backtest(backtest.sequences, backtest.encoding, backtest.encoding.season)
+    for name, table in {"series": Backtest.by_series, "leads": Backtest.by_lead}.items():
+        own, others = table(backtest), table(naive)
+        beside = {f"seasonal_naive_{metric}": others[metric] for metric in ("rmse", "mae", "smape", "mase")}
+        with run.writing(f"backtest/{name}.csv") as file:
+            file.write(csv_bytes(pd.DataFrame(own | beside)))

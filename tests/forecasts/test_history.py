@@ -1,0 +1,65 @@
+"""A series' history, against NumPy, however the steps are laid into lanes and windows."""
+
+import numpy as np
+import pytest
+
+from seqexp.data import Dataset, Sequence
+from seqexp.data.batching import Even, Lockstep, Packed
+from seqexp.data.carry import Stateful, Stateless
+from seqexp.data.feed import TrainingFeed
+from seqexp.data.readers import Steps as Laid
+from seqexp.data.tasks import Forecast
+from seqexp.nn.cells import GRU
+from seqexp.nn.passes import Pass, Steps
+from seqexp.nn.runtime import tf
+from tests import models
+
+CONTEXT = 6
+
+
+@pytest.fixture(scope="module")
+def case():
+    rng = np.random.default_rng(0)
+    series = [rng.normal(10.0**n, 10.0**n / 3, (length, 2)) for n, length in enumerate([31, 1, 12, 4, 23])]
+    series[0][rng.random((31, 2)) < 0.3] = np.nan
+    dataset = Dataset([Sequence(str(n), values) for n, values in enumerate(series)])
+    encoding = Forecast(scale="rolling", context=CONTEXT, season=1, horizon=2).fit(dataset)
+    return dataset, models.model_of(GRU, encoding, hidden=2)
+
+
+@pytest.mark.parametrize(
+    ("batching", "carry"),
+    [(Lockstep, Stateful()), (Packed, Stateless()), (Even, Stateful()), (Even, Stateless())],
+    ids=lambda one: getattr(one, "name", type(one).__name__),
+)
+def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, carry):
+    dataset, model = case
+    feed, seen = TrainingFeed(dataset, model.encoding, batching(size=4, window=5), carry, 0), 0
+    state = {name: part + 1 for name, part in model.initial_state(4).items()}  # what an earlier epoch left
+    for number, (window, resets) in enumerate(feed.epoch(1)):
+        if not number and (past := feed.past(window)):
+            state |= model.inputs.remembered(Steps.of(past, past.start))
+        run = model.begin(Pass, tf.nest.map_structure(tf.constant, Steps.of(window, resets)), state)
+        found, state = model.inputs(run).numpy(), run.state
+        for step, lane in np.argwhere(window.valid):
+            values = dataset.train[window.sequence[step, lane]].values[: window.position[step, lane] + 1]
+            recent = np.ma.masked_invalid(np.r_[np.full((CONTEXT, 2), np.nan), values][-CONTEXT:])
+            scaled = (recent - recent.mean(0)) / (recent.std(0) + 1e-3 * abs(recent.mean(0)))
+            expected = np.r_[scaled.filled(0).T.ravel(), recent.count(0) / CONTEXT]
+            np.testing.assert_allclose(found[step, lane, : len(expected)], expected, atol=1e-3)
+            seen += 1
+    assert seen == 71
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_even_lanes_differ_by_a_step_at_most_and_hold_each_target_once(seed):
+    rng = np.random.default_rng(seed)
+    lengths = [*rng.integers(0, rng.choice([4, 40]), rng.integers(1, 9)).tolist(), 1]
+    batching = Even(size=int(rng.integers(1, 7)), window=int(rng.integers(1, 6)))
+    laid = [Laid(np.arange(n), np.arange(n) + 100.0 * at, at) for at, n in enumerate(lengths)]
+    windows = list(batching.windows(laid, horizon=1))
+    assert len(windows) == batching.count(lengths)
+    assert np.ptp(sum(window.valid.sum(0) for window in windows)) <= 1
+    targets = np.concatenate([window.targets[window.scored].ravel() for window in windows])
+    assert sorted(targets) == sorted(np.concatenate([one.truth[1:] for one in laid]))
+    assert not any((window.start & (window.position > 0)).any() for window in windows[1:])

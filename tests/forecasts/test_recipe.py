@@ -1,0 +1,86 @@
+"""What +exp=forecast chooses, trains on and says."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from seqexp.data import Dataset, Sequence
+from seqexp.data.splits import part
+from seqexp.data.tasks import Forecast
+from seqexp.errors import UserError
+from seqexp.experiment.refitting import with_validation
+from tests.forecasts.conftest import SHOP_KEYS, SMALL, shop_table
+
+
+def fitted(series, **keys):
+    task = Forecast(**{"scale": "rolling", "transform": "auto"} | keys)
+    return task.fit(Dataset([Sequence(str(n), one[:, None]) for n, one in enumerate(series)]))
+
+
+def weights(workspace, run):
+    return dict(np.load(workspace.artifacts(run.run_id) / "weights" / "best.npz"))
+
+
+@pytest.mark.parametrize("season", [1, 4, 7, 12, 24, 52])
+def test_the_season_is_found_in_series_that_have_no_dates(season):
+    rng = np.random.default_rng(season)
+    shapes = [np.sin(np.arange(400) * 2 * np.pi / season + rng.uniform(0, 6)) for _ in range(20)]
+    assert fitted([one + rng.normal(0, 0.1, 400).cumsum() + rng.normal(0, 0.3, 400) for one in shapes]).season == season
+
+
+def test_logarithms_are_taken_where_changes_grow_with_the_level():
+    rng, steps = np.random.default_rng(0), np.arange(200)
+    assert fitted([np.exp(steps / 50 + rng.normal(0, 0.1, 200))]).knees
+    assert not fitted([10 + steps + rng.normal(0, 1, 200)]).knees
+    with pytest.raises(UserError, match="goes down to -1"):
+        fitted([steps - 1.0], transform="log")
+
+
+def test_a_rising_price_goes_on_rising_and_a_plain_forecast_leads_to_the_recipe(workspace):
+    prices = 10 + 0.46 * np.arange(400) + np.random.default_rng(0).normal(0, 0.3, 400)
+    pd.DataFrame({"day": pd.date_range("2022-01-01", periods=400), "price": prices}).to_csv(
+        workspace.folder / "prices.csv", index=False
+    )
+    keys = ["data.train=prices.csv", "data.time=day"]
+    plain = workspace.train("data=table", *keys, "model.hidden=16", "trainer.epochs=2")
+    assert "loses to the last_value baseline" in plain.err
+    assert plain.err.rstrip().endswith("Try +exp=forecast.")
+    workspace.train(*SMALL, *keys, "trainer.max_steps=150", "optim.average=0.9", "trainer.refit=false")
+    done = workspace.command("predict", "run=last", "input=prices.csv", "origins=last")
+    assert pd.read_csv(done.result["output"])["prediction"].item() == pytest.approx(194, abs=1)
+
+
+def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(workspace):
+    table = shop_table(70)
+    keys = [*SMALL, *SHOP_KEYS, "data.train=shops.csv", "data.test_steps=10", "trainer.validate_steps=2"]
+    table.to_csv(workspace.folder / "shops.csv", index=False)
+    first = workspace.train(*keys, "trainer.max_steps=8")
+    table.loc[table.groupby("shop").tail(10).index, ["sold", "visits", "promo", "kind"]] = -3.0, 1e6, 5.0, "other"
+    table.to_csv(workspace.folder / "shops.csv", index=False)
+    half = workspace.train(*keys, "trainer.max_steps=3", "trainer.refit=true")
+    second = workspace.train(f"resume={half.run_id}", "trainer.max_steps=8")
+    assert first.metrics["test/mae"] != second.metrics["test/mae"]
+    assert first.metrics["valid/mase"] == second.metrics["valid/mase"]
+    np.testing.assert_equal(weights(workspace, first), weights(workspace, second))
+
+
+def test_a_refit_is_a_fresh_run_on_both_splits_and_keeps_the_validation_from_before(workspace):
+    np.save(workspace.folder / "walk.npy", np.random.default_rng(0).normal(size=(1, 300, 1)).cumsum(1))
+    keys = [*SMALL, "data=npy", "data.train=walk.npy", "data.test_share=0", "task.season=1", "task.context=8"]
+    keys += ["task.transform=none", "trainer.max_steps=30"]
+    plain, refit = (workspace.train(*keys, f"trainer.refit={refit}") for refit in (False, True))
+    assert refit.metrics["valid/mase"] == plain.metrics["valid/mase"]
+    errors = [(workspace.artifacts(run.run_id) / "errors.json").read_text() for run in (plain, refit)]
+    assert errors[0] == errors[1]
+    steps = int(workspace.client.get_run(refit.run_id).data.metrics["best/step"])
+    whole = workspace.train(*keys, "data.valid_share=0", f"trainer.max_steps={steps}")
+    for name, expected in weights(workspace, whole).items():  # the unit differs, which only changes the rounding
+        np.testing.assert_allclose(weights(workspace, refit)[name], expected, atol=1e-4)
+    assert not np.allclose(*(weights(workspace, run)["head/from_context"] for run in (plain, refit)), atol=1e-3)
+
+
+def test_validation_steps_join_the_series_that_they_continue():
+    whole, other = (Sequence(name, np.arange(3000.0)[:, None], times=np.arange(3000)) for name in "ab")
+    joined, alone = with_validation(Dataset([part(whole, 0, 2500)], [part(whole, 2500, 2900), other]))
+    np.testing.assert_array_equal(np.c_[joined.values, joined.times], np.arange(2900).repeat(2).reshape(-1, 2))
+    assert alone is other
