@@ -16,6 +16,8 @@ defaults:
 
 seed: 0
 resume: null
+rerun: null
+edited: false
 init_from: null
 
 model:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,11 +13,13 @@ from seqexp.analysis.report import Report
 from seqexp.cli import compose
 from seqexp.config.components import find_modules_in, typed
 from seqexp.config.defaults import option_values
+from seqexp.config.overrides import retyped
 from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.errors import UserError
 from seqexp.experiment import lifecycle as experiment
 from seqexp.experiment.description import Description, description_of
+from seqexp.experiment.repeating import repeated
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
@@ -55,7 +58,7 @@ def load(run: str, tracking_uri: str | os.PathLike[str] | None = None, trust: bo
     Args:
         run: The run's id, a unique prefix of that, or "last".
         tracking_uri: The store. By default MLFLOW_TRACKING_URI, or else mlflow.db in the working folder.
-        trust: Allow importing the user's code that the run names, such as a cell.
+        trust: Allow running the user's code that the run has stored, such as a cell.
 
     Returns:
         The trained model.
@@ -121,17 +124,17 @@ def _composed(
     implied = _source_for(given, written, config_dir) if given else []
     invocation = compose("train", [*implied, *written], config_dir)
     config = Config(invocation.values, invocation.choices)
+    config = repeated(config, invocation.overrides)
     if given:
         config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
-    # A resumed run has its source already, and would take another for a change.
-    shown = invocation.overrides[len(implied) if config.keys.resume else 0 :]
-    shown = tuple(override for override in shown if not override.startswith("hydra."))
+    shown = retyped((one for one in invocation.overrides if not one.startswith("hydra.")), invocation.code_folders)
     return config, experiment.Launch(overrides=shown, code_folders=invocation.code_folders, data=given)
 
 
 def _source_for(given: memory.Given, written: list[str], config_dir: str | None) -> list[str]:
     """The override that chooses a source for `given`. An experiment keeps its own columns, or its level of text."""
-    if any(override.startswith("data=") for override in written):
+    # A stored run has its source already.
+    if any(re.match("data=|(resume|rerun)=(?!null$)", override) for override in written):
         return []
     of_tables = {f"data.{key}" for key in option_values("data", "table").keys() - option_values("data", "npy").keys()}
     kind = memory.kind_of(given, tabular=any(override.partition("=")[0] in of_tables for override in written))

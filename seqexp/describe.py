@@ -20,8 +20,9 @@ from seqexp.cli import Invocation, run_command
 def describe(invocation: Invocation) -> None:
     from seqexp.config.run_config import Config
     from seqexp.experiment.description import description_of
+    from seqexp.experiment.repeating import repeated
 
-    description = description_of(Config(invocation.values, invocation.choices))
+    description = description_of(repeated(Config(invocation.values, invocation.choices), invocation.overrides))
     invocation.write_result(description)
     log.info(description)
     description.warn()

@@ -5,6 +5,7 @@
     python -m seqexp.train data=text data.train=book.txt
     python -m seqexp.train data=table data.train=logs.csv data.id=machine data.time=ts
     python -m seqexp.train resume=last
+    python -m seqexp.train rerun=last seed=1
     python -m seqexp.train -m +exp=recall cell=gru,lstm carry=stateful,stateless seed=0,1,2
     python -m seqexp.train -m +search=quick hydra/launcher=joblib
 
@@ -31,11 +32,13 @@ if TYPE_CHECKING:
 def train(invocation: Invocation) -> None:
     """Train or resume one run, and write its result."""
     config = Config(invocation.values, invocation.choices)
-    if not config.keys.resume:
+    if not (config.keys.resume or config.keys.rerun):
         config.check()  # before the imports below, so that a mistake is answered at once
     from seqexp.experiment import lifecycle as experiment
+    from seqexp.experiment.repeating import repeated
 
-    overrides = retyped(invocation.overrides, invocation.code_folders)
+    config = repeated(config, invocation.overrides)
+    overrides = (*invocation.primary, *retyped(invocation.overrides, invocation.code_folders))
     result = experiment.train(config, experiment.Launch(overrides=overrides, code_folders=invocation.code_folders))
     if not (config.keys.resume or config.names_foreign_code()):
         garbage.skip_at_exit()

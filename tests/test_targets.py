@@ -54,7 +54,9 @@ def test_categories_are_words_in_any_frame_and_codes_in_an_array(rides):
 
 
 def test_a_list_of_frames_trains_as_the_table_that_joins_them(workspace):
-    frames = [pd.DataFrame({"kind": pd.Categorical(["007", "7", f"k{n}"] * 2), "y": np.arange(6.0) + n}) for n in range(3)]
+    frames = [
+        pd.DataFrame({"kind": pd.Categorical(["007", "7", f"k{n}"] * 2), "y": np.arange(6.0) + n}) for n in range(3)
+    ]
     keys = ["data.categories=[kind]", "data.target=y", "task=regression", "data.valid_share=0", "data.test_share=0"]
     keys += [*QUICK, "trainer.epochs=1", "tracking.figures=false", f"tracking.uri={workspace.uri}"]
     listed = seqexp.fit(keys, train=frames)

@@ -9,6 +9,16 @@ PASSWORD_VARIABLE = "SEQEXP_TRACKING_PASSWORD"
 _HIDDEN = "***"
 # Up to the last @, for people type an @ or a / in a password as it is. A port and a path are no password.
 _PASSWORD = re.compile(r"(://[^/:\s]*:)(?!\d+/)(\S+)(?=@)|([?&;](?:password|passwd|pwd)=)([^&;\s'\"]+)", re.IGNORECASE)
+_SECRET = re.compile(
+    r"""((?:passw(?:or)?d|pwd|secret|credential|(?:api|access|private)_?key|(?:api|access|auth|hf|tracking)_?token)"""
+    r"""\w*["'\]]*(?:\s*:\s*\w+)?\s*[:=]\s*[rbfu]{0,2}(["']))(?:\\.|(?!\2).)+(?=\2)""",
+    re.IGNORECASE,
+)
+
+
+def without_secrets(code: str) -> str:
+    """Source code without a URI's password, or the text that it assigns to a name such as `password` or `api_key`."""
+    return _SECRET.sub(lambda found: found[1] + _HIDDEN, redact(code))
 
 
 def redact(text: str) -> str:

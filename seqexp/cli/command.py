@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from seqexp.base import interrupts
 from seqexp.base.messages import log_to_terminal
 from seqexp.base.passwords import redact
-from seqexp.config.composing import hydra_errors, invocation_of, prepare_folders
+from seqexp.config.composing import from_own_file, hydra_errors, invocation_of, prepare_folders
 from seqexp.config.defaults import CONF
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
@@ -72,6 +72,7 @@ def _run_hydra(
     keys: type,
 ) -> None:
     flags, overrides, config_dir = _sort(arguments)
+    flags, primary = _anchored(flags)
     sweeping = bool(_SWEEP_FLAGS & set(flags)) or "hydra.mode=MULTIRUN" in overrides
     if sweeping and not sweep:
         overrides.append("hydra/sweeper=basic")  # it then runs once for each combination, as any Hydra program does
@@ -101,7 +102,7 @@ def _run_hydra(
             invocation = invocation_of(config, own, folders, Path(own.runtime.output_dir))
         if any(re.match(r"\+*search[.=]", override) for override in invocation.overrides):
             raise UserError("A search is a sweep. Add -m.")
-        main(invocation)
+        main(from_own_file(invocation, primary) if primary else invocation)
 
     _call_through_hydra(name, task, flags, given)
 
@@ -144,6 +145,17 @@ def _show_hydra_our_sweeper() -> None:
 def _is_key_of_group(override: str) -> bool:
     group, dot, _ = override.partition("=")[0].lstrip("+~").partition(".")
     return bool(dot) and group not in ("hydra", "search", "tracking")
+
+
+def _anchored(flags: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Hydra would count --config-path from this file. Also returns that flag and --config-name, with their values."""
+    flags, primary = list(flags), {}
+    for at, flag in enumerate(flags[:-1]):
+        if flag in ("--config-path", "-cp"):
+            primary["--config-path"] = flags[at + 1] = os.path.abspath(os.path.expanduser(flags[at + 1]))
+        elif flag in ("--config-name", "-cn"):
+            primary["--config-name"] = flags[at + 1]
+    return flags, primary
 
 
 def _sort(arguments: list[str]) -> tuple[list[str], list[str], str | None]:

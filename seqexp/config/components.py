@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import difflib
 import inspect
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import is_dataclass
-from importlib import import_module
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from seqexp.base.user_code.finding import find_modules_in as find_modules_in
 from seqexp.config.defaults import option_values, options
 from seqexp.errors import UserError
 
@@ -44,13 +43,12 @@ def typed(kind: type[T], values: Any, section: str = "", **given: Any) -> T:
     return kind(**checked, **given)
 
 
-def component(base: type[T], values: Any, group: str, **given: Any) -> T:
-    """The option of `group` that `values` describes."""
-    kind = component_class(base, values, group)
+def component(kind: type[T], values: Any, group: str, **given: Any) -> T:
+    """The option of `group` that `values` describes. `kind` is the class that they name."""
     return typed(kind, {key: value for key, value in values.items() if key != "_target_"}, group, **given)
 
 
-def component_class(base: type[T], values: Any, group: str) -> type[T]:
+def component_class(base: type[T], values: Any, group: str, import_module: Callable[[str], Any]) -> type[T]:
     """The subclass of `base` that the `_target_` of `values` names."""
     target = target_of(values, group)
     module, _, name = target.rpartition(".")
@@ -90,11 +88,6 @@ def unknown_key(key: str, known: Iterable[str]) -> UserError:
     return UserError(f"There is no key {key}. {cure}".strip())
 
 
-def find_modules_in(folders: Iterable[str]) -> None:
-    """Let the user's own modules be imported from these folders. Installed modules come first."""
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
-
-
 def annotations_of(kind: type) -> dict[str, Any]:
     """The annotation of each key that `kind` takes."""
     annotated: Any = kind if is_dataclass(kind) else kind.__init__  # type: ignore[misc]
@@ -104,11 +97,12 @@ def annotations_of(kind: type) -> dict[str, Any]:
         return {}
 
 
-_ADAPTERS: dict[str, TypeAdapter[Any]] = {}
+_ADAPTERS: dict[str, tuple[Any, TypeAdapter[Any]]] = {}
 
 
 def _adapter(hint: Any) -> TypeAdapter[Any]:
     # By its text, for unions that differ only in their order are equal, yet convert differently.
-    if repr(hint) not in _ADAPTERS:
-        _ADAPTERS[repr(hint)] = TypeAdapter(hint, config=_RULES)
-    return _ADAPTERS[repr(hint)]
+    # Two versions of a user's class have one text, and are not equal.
+    if repr(hint) not in _ADAPTERS or _ADAPTERS[repr(hint)][0] != hint:
+        _ADAPTERS[repr(hint)] = hint, TypeAdapter(hint, config=_RULES)
+    return _ADAPTERS[repr(hint)][1]

@@ -7,16 +7,17 @@ import os
 import re
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from seqexp.base.messages import log
-from seqexp.config.components import find_modules_in, unknown_key
-from seqexp.config.defaults import CONF
+from seqexp.config.components import find_modules_in, target_of, unknown_key
+from seqexp.config.defaults import CONF, own_targets
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
-from seqexp.config.run_config import RunKeys
+from seqexp.config.run_config import GROUPS, RunKeys
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
 
@@ -51,7 +52,7 @@ def prepare_folders(config_dir: str | None) -> tuple[str, ...]:
             if (hidden := theirs / ours.relative_to(CONF)).exists():
                 log.warning(f"{hidden} is ignored, for seqexp has a file of that name. Rename yours.")
         folders.append(str(theirs))
-    find_modules_in(folders)
+    find_modules_in(folders, first=True)
     return tuple(folders)
 
 
@@ -68,6 +69,22 @@ def invocation_of(config: Any, own: Any, folders: tuple[str, ...], output: Path 
     }
     overrides: Any = OmegaConf.to_container(own.overrides.task)
     return Invocation(values, choices, tuple(overrides), folders, output)
+
+
+def from_own_file(invocation: Invocation, flags: dict[str, str]) -> Invocation:
+    """With the `flags` that chose its config. A run's config.yaml gives the settings, and no place in its sweep."""
+    invocation = replace(invocation, primary=tuple(f"{flag}={value}" for flag, value in flags.items()))
+    values, typed = invocation.values, {one.partition("=")[0].lstrip("+") for one in invocation.overrides}
+    if invocation.choices or not all(isinstance(values.get(section), dict) for section in ("tracking", "data")):
+        return invocation  # it has a defaults list, so a person wrote it
+    tracking = values["tracking"]
+    if tracking.get("sweep"):
+        tracking = tracking | {name: None for name in ("sweep", "name") if f"tracking.{name}" not in typed}
+    targets = {group: target_of(values[group], group) for group in GROUPS if group in values}
+    choices = {group: own_targets(group).get(one, one.rpartition(".")[2].lower()) for group, one in targets.items()}
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        choices |= json.loads(Path(flags["--config-path"], "run.json").read_bytes())["choices"]
+    return replace(invocation, values=values | {"tracking": tracking}, choices=choices)
 
 
 @contextmanager

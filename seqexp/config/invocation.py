@@ -23,6 +23,8 @@ class Invocation:
     code_folders: tuple[str, ...]
     output: Path | None = None
     """Hydra's output folder."""
+    primary: tuple[str, ...] = ()
+    """The flags that chose another config than ours: --config-path and --config-name."""
 
     def write_result(self, result: dict[str, Any]) -> None:
         """Write `result.json` into the command's output folder."""

@@ -18,10 +18,13 @@ _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 def for_hydra(overrides: Iterable[str], keys: TextKeys, sweeping: bool = False) -> list[str]:
     """A command's overrides, as Hydra must get them."""
     protected = [protect(override, keys, sweeping) for override in overrides]
-    if sweeping or not any(override.startswith("resume='") for override in protected):
-        return protected
-    # The stored run has chosen the groups. Hydra knows only their defaults, which lack keys such as data.labels.
-    return [f"++{override}" if override.partition(".")[0] in GROUPS else override for override in protected]
+    # A stored run has chosen the groups. Hydra knows only their defaults, which lack keys such as data.labels.
+    stored = any(override.startswith(("resume='", "rerun='")) for override in protected)
+
+    def may_be_new(key: str) -> bool:
+        return "." in key and key.partition(".")[0] in GROUPS and (stored or keys.is_unlisted_field(key))
+
+    return [f"++{override}" if may_be_new(override.partition("=")[0]) else override for override in protected]
 
 
 def protect(override: str, keys: TextKeys, sweeping: bool = False) -> str:

@@ -7,12 +7,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Annotated, Any, TypeVar
 
 from annotated_types import Lt
 
 from seqexp.base.bounds import NO_EFFECT, Whole
 from seqexp.base.passwords import redact
+from seqexp.base.user_code import Code
 from seqexp.config.components import component, component_class, target_of, typed
 from seqexp.config.defaults import default_option, flatten, option_values, own_targets
 from seqexp.data.batching import Batching
@@ -36,6 +38,7 @@ T = TypeVar("T")
 GROUPS = ("data", "task", "batching", "carry", "cell", "block", "head", "optim")
 SETTINGS = {"model": ModelSettings, "trainer": TrainerSettings, "tracking": TrackingSettings}
 SECTIONS = (*GROUPS, *SETTINGS)
+_OF_THE_COMMAND = {"resume": None, "rerun": None, "edited": False, "trust": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,8 @@ class RunKeys:
 
     seed: Annotated[Whole, Lt(2**63)] = 0
     resume: Annotated[str | None, NO_EFFECT] = None
+    rerun: Annotated[str | None, NO_EFFECT] = None
+    edited: Annotated[bool, NO_EFFECT] = False
     init_from: str | None = None
     trust: Annotated[bool, NO_EFFECT] = False
     in_memory: tuple[str, ...] = ()
@@ -54,19 +59,55 @@ class Config:
     """Plain, resolved values, and the parts that they describe. A part is built when it is first asked for.
 
     `choices` holds the option chosen for each group, and for `exp`. A group that is not `trusted` came from a
-    store: it builds our own components alone.
+    store: it builds our own components alone. `code` is the version of the user's modules to build them from.
     """
 
-    def __init__(self, values: Mapping[str, Any], choices: Mapping[str, str], trusted: Iterable[str] = GROUPS) -> None:
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        choices: Mapping[str, str],
+        trusted: Iterable[str] = GROUPS,
+        code: Code | None = None,
+    ) -> None:
         self.values, self.choices, self.trusted = copy.deepcopy(dict(values)), dict(choices), frozenset(trusted)
+        self._code = code
+        self._chosen: frozenset[str] = frozenset()
+        self.expected_checksums: dict[str, str] = {}
+        """Those of the data of the run that this one repeats."""
         for group in GROUPS:
             if group not in values and group not in choices:  # the run was stored before the group existed
                 self.choices[group] = default_option(group)
                 self.values[group] = copy.deepcopy(option_values(group, self.choices[group]))
 
     def trusting(self, group: str) -> Config:
-        """A copy for when the user has just chosen `group` themselves."""
-        return Config(self.values, self.choices, self.trusted | {group})
+        """A copy for when the user has just chosen `group` themselves, and so means its code as it is now."""
+        trusting = self.changed({})
+        trusting.trusted, trusting._chosen = self.trusted | {group}, self._chosen | {group}
+        return trusting
+
+    def using(self, code: Code | None) -> Config:
+        """A copy with this version of the user's modules. None is for their files as they are now."""
+        using = self.changed({})
+        using._code = code
+        return using
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the parts that were built: a worker builds them from `code`, which travels with it."""
+        return vars(self.changed({}))
+
+    @property
+    def code(self) -> Code:
+        """The user's modules, as they were when first needed. Every copy of the config builds its parts from these."""
+        if self._code is None:
+            self._code = Code.of(self.using(Code()).user_modules(), self._prepare)
+        return self._code
+
+    def user_modules(self) -> list[str]:
+        """Each `package.module` or `file.py` beside ours that a trusted group names."""
+        targets = {group: target_of(self.values[group], group) for group in GROUPS if group in self.trusted}
+        modules = [target.rpartition(".")[0] for group, target in targets.items() if target not in own_targets(group)]
+        functions = self.source.foreign_code() if "data" in self.trusted else []
+        return [*modules, *(name.rpartition(":")[0] or name for name in functions)]
 
     def check(self) -> Config:
         """Build every part that needs no TensorFlow, so that a mistake in any of them shows now."""
@@ -78,12 +119,14 @@ class Config:
 
     def changed(self, changes: Mapping[str, Any], choices: Mapping[str, str] | None = None) -> Config:
         """A copy with other values for some dotted keys."""
-        changed = Config(self.values, {**self.choices, **(choices or {})}, self.trusted)
+        changed = Config(self.values, {**self.choices, **(choices or {})}, self.trusted, self._code)
+        changed._chosen, changed.expected_checksums = self._chosen, self.expected_checksums
         for key, value in changes.items():
             *sections, name = key.split(".")
             node = changed.values
             for section in sections:
-                node = node.setdefault(section, {})
+                node[section] = node.get(section) or {}
+                node = node[section]
             node[name] = value
         return changed
 
@@ -103,8 +146,7 @@ class Config:
     @cached_property
     def task(self) -> Task:
         """The `task` group's option, or the one that the head implies."""
-        self._admit("head")
-        head = component_class(Head, self.values["head"], "head")  # type: ignore[type-abstract]
+        head = self._class(Head, "head")  # type: ignore[type-abstract]
         return for_head(self._component(Task, "task"), head.predicts)  # type: ignore[type-abstract]
 
     @cached_property
@@ -162,12 +204,13 @@ class Config:
                     f"This run's {name} data was given in memory, and is not stored. Name a file (input= to analyze, "
                     f'data.test= to evaluate), or resume with the data again: seqexp.fit(["resume=RUN"], {name}=...).'
                 )
-        if not given:
-            task = self.task.name
-            return self.source.read_again(task, encoding) if encoding else self.source.read(task)
-        from seqexp.data import memory
+        source, task = self.source, self.task.name
+        with self.code.in_use():
+            if not given:
+                return source.read_again(task, encoding) if encoding else source.read(task)
+            from seqexp.data import memory
 
-        return memory.read(self.source, self.task.name, given, encoding)
+            return memory.read(source, task, given, encoding)
 
     @property
     def run_name(self) -> str:
@@ -181,13 +224,14 @@ class Config:
         """The values as a run keeps them: with paths that hold from any folder, and with no password."""
         anchors = {f"data.{key}": value for key, value in self.source.anchors().items()}
         uri = self.tracking.uri and redact(self.tracking.uri)
-        return self.changed(anchors | {"tracking.uri": uri, "resume": None, "trust": False}).values
+        return self.changed(anchors | {"tracking.uri": uri} | _OF_THE_COMMAND).values
 
     def parameters(self) -> dict[str, Any]:
-        """The flat values, and each group's choice under the group's name."""
+        """The flat values, each group's choice under the group's name, and the digest of any `code`."""
         flat = flatten(self.to_store())
-        hidden = re.compile(r"(^|\.)_target_$|^(resume|trust)$|^tracking\.")
-        return self.choices | {key: value for key, value in flat.items() if not hidden.search(key)}
+        hidden = re.compile(r"(^|\.)_target_$|^tracking\.")
+        shown = {key: value for key, value in flat.items() if not hidden.search(key) and key not in _OF_THE_COMMAND}
+        return self.choices | shown | ({"code": self.code.digest} if self.code.files else {})
 
     def names_foreign_code(self) -> bool:
         """Whether opening this run again needs `trust`."""
@@ -201,12 +245,19 @@ class Config:
             raise _untrusted(group, target)
 
     def _component(self, base: type[T], group: str, **given: Any) -> T:
-        self._admit(group)
-        return component(base, self.values[group], group, **given)
+        return component(self._class(base, group), self.values[group], group, **given)
 
-    def _admit(self, group: str) -> None:
+    def _class(self, base: type[T], group: str) -> type[T]:
         self.check_trust(group)
-        prepare_for(group, self.values[group]["_target_"])
+        if (target := self.values[group]["_target_"]) in own_targets(group):
+            return component_class(base, self.values[group], group, import_module)
+        prepare_for(group, target)
+        code = Code() if group in self._chosen else self.code
+        return component_class(base, self.values[group], group, partial(code.module, lasting=group != "data"))
+
+    def _prepare(self) -> None:
+        for group in self.trusted:
+            prepare_for(group, self.values[group]["_target_"])
 
 
 def prepare_for(group: str, target: str) -> None:

@@ -1,15 +1,16 @@
 """Which keys hold text, read from the annotations of the parts that take them, the user's own included."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from pkgutil import resolve_name
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import yaml
 
+from seqexp.base.user_code import Code
 from seqexp.config.components import annotations_of
 from seqexp.config.defaults import option_values, own_targets
 from seqexp.config.run_config import GROUPS, SETTINGS, RunKeys, prepare_for
@@ -35,10 +36,14 @@ class TextKeys:
         """The classes that may take the key. Which is chosen shows only once Hydra has read the overrides."""
         ours = [option_values(group, option) for option in own_targets(group).values()]
         theirs = list(self._user_options(group))
-        for values in [values for values in theirs + ours if name in values] or theirs:
-            with suppress(Exception):  # if it is chosen, building it says what is wrong
-                prepare_for(group, values["_target_"])
-                yield resolve_name(values["_target_"])
+        return _classes(group, [values for values in theirs + ours if name in values] or theirs)
+
+    def is_unlisted_field(self, key: str) -> bool:
+        """Whether a class of the user's takes the dotted `key`, which its YAML file leaves out."""
+        group, _, name = key.partition(".")
+        name = name.partition(".")[0]
+        lacking = [values for values in self._user_options(group) if name not in values] if group in GROUPS else []
+        return any(name in inspect.signature(kind).parameters for kind in _classes(group, lacking))
 
     def _user_options(self, group: str) -> Iterator[dict[str, Any]]:
         for folder in (Path(root, name) for root in self.config_dirs for name in (group, "exp")):
@@ -47,6 +52,14 @@ class TextKeys:
                     values = yaml.safe_load(path.read_bytes())
                     if isinstance((values := values.get(group, values))["_target_"], str):
                         yield values
+
+
+def _classes(group: str, options: list[dict[str, Any]]) -> Iterator[type]:
+    for values in options:
+        with suppress(Exception):  # if it is chosen, building it says what is wrong
+            prepare_for(group, values["_target_"])
+            module, _, name = values["_target_"].rpartition(".")
+            yield getattr(Code().module(module), name)
 
 
 def _members(hint: Any) -> list[Any]:

@@ -32,7 +32,8 @@ class Description(dict[str, Any]):
 def description_of(config: Config, given: memory.Given | None = None) -> Description:
     """Read the data, and put it through training's own checks. `given` holds the splits that are in memory."""
     task, batching = config.check().task, config.batching
-    dataset = memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
+    with config.code.in_use():
+        dataset = memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
     encoding = None
     try:
         encoding = task.fit(dataset)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -18,10 +17,13 @@ from seqexp.errors import Diverged, RunError, SourceFailed, UserError
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
 from seqexp.experiment.finishing import store_validation
+from seqexp.experiment.origin import check_code, command_of, pinned
 from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
 from seqexp.experiment.refitting import refitted
+from seqexp.experiment.repeating import typed_keys
 from seqexp.experiment.resuming import (
     check_limits,
+    code_differs,
     data_is_the_same,
     explaining_misreads,
     last_checkpoint,
@@ -31,7 +33,7 @@ from seqexp.experiment.resuming import (
 from seqexp.experiment.verdict import score_test
 from seqexp.formats.mlflow_model import write_model
 from seqexp.nn.process import thread_count
-from seqexp.runs.format import BEST, FORMAT, LAST, Manifest
+from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
 from seqexp.runs.saved import Saved
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
 from seqexp.tracking.claim import claim
@@ -40,6 +42,7 @@ from seqexp.tracking.provenance import provenance
 from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.run import Run
 from seqexp.tracking.store import TRAINING_TAG, Store
+from seqexp.tracking.uncommitted import uncommitted
 from seqexp.training.loop import Loop
 from seqexp.training.machine import choose_precision
 from seqexp.training.metrics import Metrics, overall, prefixed
@@ -91,11 +94,11 @@ def train(config: Config, launch: Launch) -> Result:
 
 
 def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
-    config.check()
+    config = pinned(config.check())
+    check_code(config)
     encoding, weights = first_weights(config)
-    tags = {TRAINING_TAG: str(FORMAT), **launch.tags}
-    tags |= provenance(shlex.join(["python", "-m", "seqexp.train", *launch.overrides]))
-    tags |= {"sweep": config.tracking.sweep} if config.tracking.sweep else {}
+    tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | provenance(command_of(config, launch.overrides))
+    tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
     try:
         data = stack.enter_context(prepared(config, encoding, launch.data))
     except SourceFailed as error:  # a generator's own error is a failed run, however early it comes
@@ -130,7 +133,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
 def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
     store = Store(typed.tracking)
     saved = Saved.of(store.find(typed.keys.resume, "resume"), typed.keys.trust)
-    keys = [override.partition("=")[0].lstrip("+~") for override in launch.overrides]
+    keys = typed_keys(launch.overrides)
     config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
     stack.enter_context(claim(run))
     checkpoint, kept = last_checkpoint(run)
@@ -153,6 +156,8 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     experiment.kept = kept
     if not same_data:
         experiment.no_longer_exact("the generator does not give the same data again")
+    if code_differs(saved, config):
+        experiment.no_longer_exact("its code has been edited")
     for key, now in experiment.machine.items():
         if before.get(key, now) != now:
             experiment.no_longer_exact(f"its {key} was {before[key]} and is now {now}")
@@ -211,6 +216,8 @@ class Experiment:
         for key, value in self.machine.items():
             run.set_tag(key, value)
         if not self.kept:
+            if patch := uncommitted(file.path for file in self.config.code.files.values()):
+                run.write_text(UNCOMMITTED, patch)
             run.log_metrics({"model/parameters": parameters}, 0)
             self._save()
         run.set_status("RUNNING")

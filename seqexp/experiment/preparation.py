@@ -15,6 +15,7 @@ from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding, class_key
 from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import check_targets, window_warnings
+from seqexp.data.tasks import Auto, NextToken
 from seqexp.errors import UserError
 from seqexp.formats.vendor_weights import names_a_file, read_layers
 from seqexp.nn.architecture import Architecture
@@ -52,6 +53,9 @@ def prepared(
     try:
         with _telling(dataset):
             checksums = {name: checksum(split) for name, split in dataset.splits.items()}
+            if other := [name for name, one in config.expected_checksums.items() if checksums.get(name) != one]:
+                dataset.warnings.append(f"The {' and '.join(other)} data is not that of run {config.keys.rerun}.")
+            _check_task(config, dataset)
             encoding = config.task.fit(dataset) if encoding is None else _adopt(encoding, dataset, config)
             data = replace(checked(config, dataset, encoding, sized), checksums=checksums)
         yield data
@@ -89,6 +93,16 @@ def _telling(dataset: Dataset) -> Iterator[None]:
             log.info(note)
         for warning in dataset.warnings:
             log.warning(warning)
+
+
+def _check_task(config: Config, dataset: Dataset) -> None:
+    """Whatever a task of the user's makes of text, the model would read it as a language model does."""
+    task = config.task
+    if dataset.vocabulary and not isinstance(task, Auto | NextToken) and task.name != NextToken.name:
+        raise UserError(
+            f"task={config.choices.get('task', task.name)} needs numbers, and this data is text. Use task=next_token. "
+            "To classify texts, give each as a sequence of vectors with its label, by data=npy or data=generator."
+        )
 
 
 def _note_size(architecture: Architecture, dataset: Dataset) -> None:

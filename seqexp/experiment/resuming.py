@@ -15,6 +15,7 @@ from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.table import Table
 from seqexp.errors import OtherData, UserError
 from seqexp.experiment.preparation import Prepared
+from seqexp.experiment.repeating import with_code_of
 from seqexp.runs.format import CHECKPOINTS
 from seqexp.runs.saved import Saved, checkpoints
 from seqexp.tracking.run import Run
@@ -45,7 +46,19 @@ def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> C
     keep = {name: getattr(stored.tracking, name) for name in ("experiment", "name", "sweep")}
     if "tracking.figures" not in typed_keys:
         keep["figures"] = stored.tracking.figures
-    return stored.changed(changes | {"tracking": asdict(config.tracking) | keep, "trust": config.keys.trust})
+    resumed = stored.changed(changes | {"tracking": asdict(config.tracking) | keep, "trust": config.keys.trust})
+    resumed = with_code_of(saved, resumed, config.keys.edited)
+    if not config.keys.edited and code_differs(saved, resumed):
+        raise UserError(
+            f"The code that you name differs from what {saved.name} stored. Leave the key out to go on with the "
+            "stored code, or add edited=true to go on with yours."
+        )
+    return resumed
+
+
+def code_differs(saved: Saved, config: Config) -> bool:
+    """Whether `config` has other code than the run stored."""
+    return bool(saved.config.code.stored) and saved.config.code.digest != config.code.digest
 
 
 def data_is_the_same(saved: Saved, data: Prepared) -> bool:

@@ -45,7 +45,8 @@ def write_model(run: Run, config: Config, trained: seqexp_model.Model, others: I
     import mlflow
     from mlflow.models import Model
 
-    for name in (CONFIG, MANIFEST, BEST, *others):
+    code = json.loads((run.folder / MANIFEST).read_bytes())["code"]
+    for name in (CONFIG, MANIFEST, BEST, *(module["file"] for module in code.values()), *others):
         run.add_file(f"{FOLDER}/{DATA}/{name}", run.folder / name)
     python, needs = platform.python_version(), [f"seqexp=={__version__}", f"mlflow=={mlflow.__version__}"]
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}

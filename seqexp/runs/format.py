@@ -6,7 +6,10 @@ from typing import Any
 FORMAT = 1
 CONFIG, MANIFEST = "config.yaml", "run.json"
 BEST, LAST = "weights/best.npz", "weights/last.npz"
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, CODE, UNCOMMITTED = "checkpoints", "code", "uncommitted.patch"
+
+Listing = dict[str, dict[str, str]]
+"""For each of the user's modules: the run's `file`, the `path` where it was found, and its `sha256`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,3 +23,4 @@ class Manifest:
     """Of each split of the data."""
     code_folders: list[str] = field(default_factory=list)
     """Where the user's own modules were found."""
+    code: Listing = field(default_factory=dict)

@@ -18,6 +18,7 @@ from seqexp.data.dataset import Sequence, checksum
 from seqexp.data.stored_encoding import read_encoding
 from seqexp.errors import UserError
 from seqexp.nn.model import Model
+from seqexp.runs.code import read_code
 from seqexp.runs.format import BEST, CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
@@ -50,9 +51,10 @@ class Saved:
         try:
             self.manifest = Manifest(**record)
             self.encoding = read_encoding(self.manifest.encoding)
+            code = read_code(fetch, self.manifest.code, name) if trust and self.manifest.code else None
         except (TypeError, KeyError, AttributeError):
             raise UserError(f"{name} is damaged: {MANIFEST} was altered.") from None
-        self.config = Config(self._read(CONFIG, yaml.safe_load), self.manifest.choices, GROUPS if trust else ())
+        self.config = Config(self._read(CONFIG, yaml.safe_load), self.manifest.choices, GROUPS if trust else (), code)
         if trust:
             find_modules_in(self.manifest.code_folders)
 
@@ -103,9 +105,20 @@ class Saved:
         architecture, weights = self.config.architecture(self.encoding), self.weights
         if problem := misfit({name: weight.shape for name, weight in architecture.layout.items()}, weights):
             raise UserError(f"{self.name} does not fit its config: {problem}. Has its cell's code changed?")
+        self.note_missing_code()
+        if self.manifest.code and (paths := self.config.code.edited()):
+            log.warning(f"Edited since the run stored it: {', '.join(paths)}. Its stored copy is used.")
         model = Model(architecture)
         model.set_weights(weights)
         return model
+
+    def note_missing_code(self) -> None:
+        """Warn if the run is made of the user's code, and is older than the storing of that."""
+        if not self.manifest.code and (paths := [file.path for file in self.config.code.files.values()]):
+            log.warning(
+                f"{self.name} holds no copy of your code, so it uses {', '.join(paths)} as it is now. "
+                "If that has been edited, the results are not the run's."
+            )
 
     def scorer(self, config: Config | None = None) -> Scorer:
         """The model under its own carry policy and batching, or under those of `config`."""
@@ -131,6 +144,11 @@ class Saved:
 
     def _read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         if (path := self.fetch(name)) is None:
+            if self._run and self._run.record.data.metrics:
+                raise UserError(
+                    f"{self.name} has results, but its files are out of reach: {name} is not in {self._run.place}. "
+                    "Use the machine that trained it, or copy its files to that place."
+                )
             raise UserError(f"{self.name} has no weights yet, nor a {name}: it ended before its first step.")
         try:
             record = parse(path.read_text("utf-8"))

@@ -1,12 +1,13 @@
 """Write a run's config, manifest, weights and checkpoints."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import yaml
 
 from seqexp.config.run_config import Config
-from seqexp.runs.format import CHECKPOINTS, CONFIG, MANIFEST, Manifest
+from seqexp.runs.code import write_code
+from seqexp.runs.format import CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
 from seqexp.tracking.run import Run
 from seqexp.training.checkpoint import Arrays, Checkpoint, write_arrays
 
@@ -14,7 +15,8 @@ KEPT_CHECKPOINTS = 2
 
 
 def write_description(run: Run, config: Config, manifest: Manifest) -> None:
-    """Store the run's config and manifest."""
+    """Store the run's code, its config and, last, its manifest."""
+    manifest = replace(manifest, format=FORMAT, code=write_code(run, config.code, manifest.code))
     run.write_text(CONFIG, yaml.safe_dump(config.to_store(), sort_keys=False, allow_unicode=True))
     run.write_text(MANIFEST, json.dumps(asdict(manifest)))
 

@@ -208,6 +208,7 @@ def _varying(runs: Sequence[Parameters], typed: Sequence[str]) -> list[str]:
 
     def follows(key: str, cause: str) -> bool:
         named = cause in ("exp", key.split(".")[0]) or (cause == "data" and key.split(".")[0] in GROUPS)
+        named |= key == "code" and cause in GROUPS
         decided = len(set(zip(column(cause), column(key), strict=True))) == len(set(column(cause)))
         return (named and decided) or (key, cause) == ("data.fit_lanes", "batching.size")
 
@@ -223,7 +224,7 @@ def _varying(runs: Sequence[Parameters], typed: Sequence[str]) -> list[str]:
 
 def _value(key: str, text: str) -> Any:
     """A parameter is the `str` of its value."""
-    if key not in (*GROUPS, "exp", "init_from"):
+    if key not in (*GROUPS, "exp", "init_from", "code"):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
             if str(value := ast.literal_eval(text)) == text and isinstance(value, int | float | list | None):
                 return value

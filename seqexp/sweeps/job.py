@@ -34,6 +34,7 @@ class Job:
     sweep: str
     code_folders: tuple[str, ...]
     search: SearchSettings | None
+    codes: frozenset[str | None] = frozenset({None})
 
     @property
     def config(self) -> Config:
@@ -106,15 +107,14 @@ def _train(job: Job) -> BaseException | None:
         _wait_until_free(earlier)
         if Record(store.find(earlier.id)).status == "FINISHED":
             return None
-        if earlier.run.fetch(MANIFEST):
-            config = config.changed({"resume": earlier.id})
-        else:  # it ended before its first step, and holds nothing
-            earlier.discard()
+        if not earlier.run.fetch(MANIFEST) and earlier.discard_if_empty():
             earlier = None
+        else:
+            config = config.changed({"resume": earlier.id})
     if job.search and job.search.prune:
         from seqexp.sweeps.search import Pruner
 
-        prune = Pruner(store, job.sweep, job.tag, job.search, config.trainer)
+        prune = Pruner(store, job.sweep, job.tag, job.search, config.trainer, job.codes)
     launch = experiment.Launch(
         overrides=job.trial.overrides, code_folders=job.code_folders, tags=job.tags, prune=prune, own_config=True
     )

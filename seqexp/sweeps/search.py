@@ -61,6 +61,8 @@ class Pruner:
     key: str
     settings: SearchSettings
     trainer: TrainerSettings
+    codes: frozenset[str | None] = frozenset({None})
+    """The digests of the code that the search runs. A trial of any other is no rival."""
 
     def __post_init__(self) -> None:
         self.experiment_id = self.store.experiment_id()
@@ -100,7 +102,7 @@ class Pruner:
             self.own, self.sign = own.curve(own.objective) | self.own, direction(own.objective, [own])
         for record in sweep_records(self.store, self.sweep, experiment_id=self.experiment_id):
             new = record.complete and DRAWN_TAG in record.tags and record.id not in self.others
-            if new and (curve := record.curve(record.objective)):
+            if new and record.parameters.get("code") in self.codes and (curve := record.curve(record.objective)):
                 self.others[record.id] = [self.sign * value for value in curve.values()]
         self.refreshed = time.monotonic()
 

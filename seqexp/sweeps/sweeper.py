@@ -16,8 +16,10 @@ from seqexp.base import plain_text
 from seqexp.base.garbage import only_new_objects
 from seqexp.base.messages import log
 from seqexp.base.passwords import stash_password
+from seqexp.base.user_code import Code
 from seqexp.config.overrides import retyped
 from seqexp.errors import RunError, SourceFailed, UserError
+from seqexp.experiment.repeating import repeated
 from seqexp.runs.format import FORMAT
 from seqexp.sweeps import job as jobs
 from seqexp.sweeps.multirun import Multirun
@@ -34,6 +36,8 @@ class Sweep:
 
     def __init__(self, multirun: Multirun) -> None:
         self.multirun, self.space = multirun, multirun.space
+        self.codes: dict[tuple[str, ...], Code] = {}
+        """The user's modules as they were at the start, which every trial runs whatever is edited meanwhile."""
         self.search = _budgeted(multirun.search, self.space)
         self.samples = [self._trial(point) for point in (self.space.samples() if self.search else self.space.grid())]
         self.tracking = self.samples[0].config.tracking
@@ -62,17 +66,17 @@ class Sweep:
         self.experiment_id = self.store.experiment_id()
         self._look_up()
         for tag, record in self.records.items():
-            if self.search and DRAWN_TAG in record.tags:
-                self.trials.append(self._drawn_earlier(record))
+            if self.search and DRAWN_TAG in record.tags and (earlier := self._drawn_earlier(record)):
+                self.trials.append(earlier)
                 self.tags[self.trials[-1].key] = tag
         keys = {trial.key for trial in self.trials}
         for tag in self.records.keys() - keys - set(self.tags.values()):
             self.tags |= {t.key: tag for t in self.trials if t.key not in self.records and t.ran_as(self.records[tag])}
         self.records |= {key: self.records[tag] for key, tag in self.tags.items()}
+        self._note_code()
         waiting = [trial for trial in self.trials if self.status(trial) != "FINISHED"]
-        self.clock = time.monotonic() - max(
-            (float(r.tags.get(ELAPSED_TAG, 0)) for r in self.records.values()), default=0
-        )
+        earlier_runs = [self.records[trial.key] for trial in self.trials if trial.key in self.records]
+        self.clock = time.monotonic() - max((float(r.tags.get(ELAPSED_TAG, 0)) for r in earlier_runs), default=0)
         if not waiting and not self._budget_left():
             self.begun = True
             log.info(f"Sweep {self.name}: every trial has finished already.")
@@ -97,6 +101,17 @@ class Sweep:
     def status(self, trial: Trial) -> str:
         """MLflow's status of the trial's run, or SCHEDULED if it has none."""
         return self.records[trial.key].status if trial.key in self.records else "SCHEDULED"
+
+    def _note_code(self) -> None:
+        digests = self._digests()
+        if edited := sum(record.parameters.get("code") not in digests for record in self.records.values()):
+            log.info(f"{edited} earlier runs of this sweep had other code. They are kept, and do not count as trials.")
+        known = [self.records[t.key] for t in self.trials if t.key in self.records and t.config.code.files]
+        if any(record.parameters and "code" not in record.parameters for record in known):
+            log.warning(
+                "Some earlier trials hold no copy of your code, so they count whether or not it has been edited. "
+                "If it has, choose another tracking.sweep."
+            )
 
     def _work(self, pool: Workers, waiting: list[Trial]) -> None:
         drawing = True
@@ -167,7 +182,13 @@ class Sweep:
     def _trial(self, point: Point) -> Trial:
         overrides = (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
         with jobs.blaming(describe({bare(key): value for key, value in point.items()})):
-            config = self.multirun.compose(overrides).check()
+            config = self.multirun.compose(overrides)
+            if config.keys.rerun == "last":
+                raise UserError("rerun=last would name another run for each trial. Give the run's id.")
+            config = repeated(config, overrides)
+            if not config.code.stored:
+                config = config.using(self.codes.setdefault(tuple(config.user_modules()), config.code))
+            config.check()
         if config.keys.resume:
             raise UserError("resume= is for one run. A sweep goes on when it is given the same tracking.sweep again.")
         if config.keys.init_from == "last":
@@ -177,7 +198,11 @@ class Sweep:
         return Trial(point, retyped(overrides, self.multirun.code_folders), config)
 
     def _job(self, trial: Trial) -> jobs.Job:
-        return jobs.Job(trial, self.tags.get(trial.key, trial.key), self.name, self.multirun.code_folders, self.search)
+        tag, codes = self.tags.get(trial.key, trial.key), self._digests()
+        return jobs.Job(trial, tag, self.name, self.multirun.code_folders, self.search, codes)
+
+    def _digests(self) -> frozenset[str | None]:
+        return frozenset({None, *(trial.config.code.digest for trial in (*self.samples, *self.trials))})
 
     def _budget_left(self) -> bool:
         if not self.search:
@@ -204,11 +229,14 @@ class Sweep:
         log.info(f"The search finds no new setting after {len(self.trials)} trials.")
         return None
 
-    def _drawn_earlier(self, record: Record) -> Trial:
+    def _drawn_earlier(self, record: Record) -> Trial | None:
+        """None if the user's code has been edited since."""
         with suppress(ValueError, AttributeError):
             point = json.loads(record.tags[DRAWN_TAG])
             if point.keys() <= self.space.axes.keys() and all(self.space.admits(*item) for item in point.items()):
                 trial = self._trial(point)
+                if record.parameters.get("code") not in (None, trial.config.code.digest):
+                    return None
                 if trial.ran_as(record) or not record.parameters:  # it may have been killed before it sent any
                     return trial
         raise UserError(

@@ -31,8 +31,9 @@ class Trial:
 
     @cached_property
     def key(self) -> str:
-        """The same for the same config, however it was spelled: so a grid that gains an axis still knows its trials."""
-        return hashlib.sha256(json.dumps(identity(self.config), sort_keys=True, default=str).encode()).hexdigest()[:32]
+        """The same for the same config and code, however spelled: so a grid that gains an axis knows its trials."""
+        values = identity(self.config) | ({"code": self.config.code.digest} if self.config.code.files else {})
+        return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
     @cached_property
     def _parameters(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from seqexp.base import atomic
+from seqexp.base.passwords import redact
 from seqexp.errors import RunError
 from seqexp.tracking.outbox import Outbox
 
@@ -32,6 +33,11 @@ class Artifacts:
             """The run's artifacts or, if those are on a server, their copy on this machine."""
         else:
             self.folder = Path(url2pathname(address.path) if address.scheme == "file" else record.info.artifact_uri)
+
+    @property
+    def place(self) -> str:
+        """Where the store says that the files are, for a message."""
+        return redact(self.record.info.artifact_uri) if self.is_remote else str(self.folder)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:

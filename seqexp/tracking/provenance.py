@@ -9,6 +9,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
 from seqexp.base.version import __version__
+from seqexp.tracking.uncommitted import git
 
 _LIBRARIES = ("tensorflow", "numpy", "hydra-core", "mlflow")
 
@@ -22,11 +23,6 @@ def provenance(command: str) -> dict[str, str]:
     with suppress(KeyError, OSError):
         tags["mlflow.user"] = getpass.getuser()
     with suppress(OSError, subprocess.SubprocessError):  # the working folder need not be a checkout
-        tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
-        tags["mlflow.source.git.dirty"] = str(bool(_git("status", "--porcelain", "--untracked-files=no"))).lower()
+        tags["mlflow.source.git.commit"] = git("rev-parse", "HEAD").strip()
+        tags["mlflow.source.git.dirty"] = str(bool(git("status", "--porcelain", "--untracked-files=no"))).lower()
     return tags | {"mlflow.source.name": "seqexp.train", "mlflow.source.type": "LOCAL"}
-
-
-def _git(*arguments: str) -> str:
-    command = ["git", "--no-optional-locks", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()

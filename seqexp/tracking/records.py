@@ -78,9 +78,9 @@ class Record:
         """By step, in order."""
         return dict(sorted((point.step, point.value) for point in self.run.client.get_metric_history(self.id, metric)))
 
-    def discard(self) -> None:
-        """Move it to MLflow's deleted runs, from where it can be restored."""
-        self.run.client.delete_run(self.id)
+    def discard_if_empty(self) -> bool:
+        """Set aside a run that ended before its first step. Returns whether it was one."""
+        return self.run.discard_if_empty()
 
     def forget_error(self) -> None:
         """Remove the tag that an earlier, failed attempt left."""

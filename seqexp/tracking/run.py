@@ -62,6 +62,21 @@ class Run(Artifacts):
         self.outbox.calls.append(lambda: change(self.id, status))
         self.send(wait=True)
 
+    def discard_if_empty(self) -> bool:
+        """Move it to MLflow's deleted runs, if it has no metric. Its files prove nothing: they may be out of reach.
+
+        A run logs a metric before its first step, so nothing is lost. This is the only place that deletes a run.
+        """
+        found = self.client.get_run(self.id)
+        if found.data.metrics or found.info.status == "FINISHED":
+            return False
+        try:
+            self.client.delete_run(self.id)
+        except Exception:  # not every user may delete
+            for tag in {"sweep", "seqexp.trial"} & found.data.tags.keys():
+                self.client.delete_tag(self.id, tag)
+        return True
+
     def give_up(self, status: str) -> None:
         """End the run as FAILED or KILLED within seconds, even if what went before cannot be sent."""
         self.outbox.retry.seconds = min(self.outbox.retry.seconds, 5)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
 
@@ -49,7 +48,7 @@ class Generator(Numeric):
 
     def functions(self) -> dict[str, Function]:
         """The function of each split that is given."""
-        files: dict[Path, ModuleType] = {}
+        files: dict[str, ModuleType] = {}
         return {name: load_function(path, f"data.{name}", files) for name, path in named_splits(self).items()}
 
     def read(self, task: str) -> Dataset:

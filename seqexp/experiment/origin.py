@@ -1,0 +1,41 @@
+"""What a new run records of where it came from, so that it can be repeated."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+
+from seqexp.base.messages import log
+from seqexp.base.passwords import without_secrets
+from seqexp.config.run_config import Config
+from seqexp.tracking.store import Store
+
+
+def pinned(config: Config) -> Config:
+    """With the id in place of an `init_from` that will name another run tomorrow."""
+    if (reference := config.keys.init_from) and (reference == "last" or reference.startswith("models:")):
+        return config.changed({"init_from": Store(config.tracking).find(reference, "init_from").id})
+    return config
+
+
+def command_of(config: Config, overrides: Iterable[str]) -> str:
+    """The command that trains this run again, from the same folder."""
+    runs = {key: f"{key}={config.values.get(key)}" for key in ("init_from", "rerun")}
+    moving = ("=last", "=models:", "='models:")
+    words = [runs.get(one.partition("=")[0], one) if any(mark in one for mark in moving) else one for one in overrides]
+    return shlex.join(["python", "-m", "seqexp.train", *words])
+
+
+def check_code(config: Config) -> None:
+    """Warn of code that cannot be stored, and of code that should not be."""
+    if "__main__" in config.user_modules():
+        log.warning(
+            "A part of this run is defined in the script or notebook itself, so its code is not stored with the run. "
+            "Move it to a module."
+        )
+    for file in config.code.files.values():
+        if without_secrets(source := file.source.decode(errors="replace")) != source:
+            log.warning(
+                f"{file.path} seems to hold a password or a key, and is stored with the run for all who can read "
+                "the store. Have it read the secret from the environment or from a file."
+            )

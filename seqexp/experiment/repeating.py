@@ -1,0 +1,73 @@
+"""`rerun=`: a new run from a stored one's config and code. And which code a run that is repeated or resumed gets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from seqexp.base.messages import log
+from seqexp.base.user_code import Code
+from seqexp.config.defaults import default_option, flatten
+from seqexp.config.run_config import GROUPS, Config
+from seqexp.errors import UserError
+from seqexp.runs.saved import Saved
+from seqexp.tracking.settings import TrackingSettings
+
+
+def typed_keys(overrides: Iterable[str]) -> list[str]:
+    """The keys that these arguments of a command set."""
+    return [override.partition("=")[0].lstrip("+~") for override in overrides if not override.startswith("-")]
+
+
+def repeated(typed: Config, overrides: Iterable[str]) -> Config:
+    """The config of the run that `rerun` names, with the other `overrides`. Without that key, `typed` itself."""
+    if not typed.keys.rerun:
+        return typed
+    keys = typed_keys(overrides)
+    if typed.keys.resume:
+        raise UserError("rerun= starts a new run, and resume= goes on with one. Give one of the two.")
+    if "exp" in keys:
+        raise UserError("rerun= takes its settings from the run, in place of +exp. Give the keys that are to differ.")
+    saved = Saved.open(typed.keys.rerun, typed.tracking, typed.keys.trust, key="rerun")
+    stored = saved.config
+    # An option may choose that of another group.
+    groups = [one for one in GROUPS if one in keys or typed.choices.get(one) != default_option(one)]
+    changes = {group: typed.values[group] for group in groups}
+    for name, value in flatten(typed.values).items():
+        if any(f"{name}.".startswith(f"{key}.") for key in keys) and name.partition(".")[0] not in groups:
+            changes[name] = value
+    usual, tracking = asdict(TrackingSettings()), asdict(typed.tracking)
+    for name in ("experiment", "figures"):
+        if f"tracking.{name}" not in keys and tracking[name] == usual[name]:
+            tracking[name] = getattr(stored.tracking, name)
+    changes |= {"tracking": tracking, "rerun": saved.run.id, "trust": typed.keys.trust}
+    config = Config(stored.values, stored.choices, {*stored.trusted, *groups})
+    config = config.changed(changes, {group: typed.choices[group] for group in groups})
+    if saved.run.tags.get("extended") or saved.run.tags.get("exact") == "false":
+        log.warning(f"{saved.name} was resumed with other limits, code or hardware, so its result may not repeat.")
+    config = with_code_of(saved, config, typed.keys.edited)
+    config.expected_checksums = {} if any(key.partition(".")[0] == "data" for key in keys) else saved.manifest.checksums
+    return config
+
+
+def with_code_of(saved: Saved, config: Config, edited: bool) -> Config:
+    """`config` with the stored copy of each module that the run has, unless the user asks for their `edited` files."""
+    if edited or not saved.manifest.code:
+        saved.note_missing_code()
+        return config.using(None)
+    stored = saved.config.code
+    places = config.using(stored).user_modules()
+    if not set(saved.config.user_modules()) <= set(places):
+        stored = stored.needed_by(places)
+    new = Code.of(place for place in places if not stored.holds(place))
+    for name in sorted(stored.files.keys() & new.files.keys()):
+        if stored.files[name].source != new.files[name].source:
+            raise UserError(
+                f"{new.files[name].path} has been edited since {saved.name} stored it, and a part that you name "
+                "imports it too. Add edited=true to use all your files as they are now."
+            )
+    if paths := stored.edited():
+        log.warning(
+            f"Edited since the run stored it: {', '.join(paths)}. Its stored copy is used; edited=true takes yours."
+        )
+    return config.using(Code(dict(sorted((stored.files | new.files).items())), stored=True))
