@@ -73,6 +73,21 @@ def test_dates_in_the_header_are_the_times_and_a_series_begins_at_its_first_valu
     assert (firsts([a, b]), days(b)) == ({"a": [1, 2, 3], "b": [4, 5]}, ["2024-01-14", "2024-01-15"])
 
 
+@pytest.mark.parametrize("header", ["45299,45300,45301", "45292,45323,45352", "202311,202312,202401"])
+def test_dates_that_are_written_as_numbers_are_a_header_and_no_series(table, header):
+    dataset = table(f"shop,{header}|ann,3,2,7|bo,5,4,9", layout="wide").read("auto")
+    assert firsts(dataset.train) == {"ann": [3, 2, 7], "bo": [5, 4, 9]}
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "warned"),
+    [("d_1,d_10,d_2", [3, 7, 2], False), ("t-3,t-2,t-1", [3, 2, 7], False), ("V3,V2,V1", [3, 2, 7], True)],
+)
+def test_steps_that_were_sorted_as_text_are_put_in_order_and_other_orders_are_warned_of(table, header, values, warned):
+    dataset = table(f"shop,{header}|a,3,2,7|b,5,4,9", layout="wide").read("auto")
+    assert (firsts(dataset.train)["a"], bool(dataset.warnings)) == (values, warned)
+
+
 def test_a_series_label_is_named_by_its_place_and_later_files_are_read_alike(table):
     source = table("1\t0.5\t0.25\t3.5|2\t1.5\t2.5\tNaN", layout="wide", target=0)
     dataset = source.read("classification")
@@ -146,6 +161,13 @@ def test_a_header_of_three_rows_names_the_index_and_tells_repeated_names_apart(t
     assert (dataset.features, days(dataset.train[0])[0]) == (names, "2024-01-13")
     np.testing.assert_array_equal(dataset.train[0].values, frame)
     assert Table(time="Date", **WHOLE).read("auto", train=frame).features == names
+
+
+@pytest.mark.parametrize("ends", [[""] * 7, ["Note", "", "", "ok", "ok", "ok", "ok"], ["Note"] + ["ok"] * 6])
+def test_a_header_of_three_rows_may_have_a_further_column(table, ends):
+    lines = [f"{line},{end}" for line, end in zip(prices(["A"]).to_csv().splitlines(), ends, strict=True)]
+    dataset = table("|".join(lines), time="Date").read("auto")
+    assert (dataset.features, days(dataset.train[0])[0]) == (("Close", "High"), "2024-01-13")
 
 
 def test_a_run_that_knows_a_column_by_one_row_of_its_header_still_finds_it(table):

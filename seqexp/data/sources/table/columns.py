@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.quoting import listing, override, quoted
+from seqexp.data.sources.table import roles
 from seqexp.data.sources.table.numbers import MISSING, Numbers
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, natural, tidy
@@ -132,55 +132,33 @@ def default_features(
     kinds |= dict.fromkeys(forecast + categories, "numbers")
     features = [name for name, kind in kinds.items() if kind == "numbers"]
     left_out = {name: kind for name, kind in kinds.items() if kind != "numbers"}
-    dated = [name for name in left_out if _holds_dates(sheet.columns[name])]
-    words = [name for name in left_out if left_out[name] == "text" and name not in dated and _repeats(sheet, name)]
-    cure = [f"To read such words as inputs, set {override('categories', categories + words)}."] * bool(words)
+    free = [name for name in kinds if name not in forecast + categories]
+    time = named(sheet, source, "time")
+    time = finer if set(finer := roles.likely_time(sheet, time + free)) > set(time) else time
+    ids = [] if source.listed("id") else [*filter(None, [roles.likely_id(sheet, free, time)])]
+    words = [name for name in left_out if left_out[name] == "text" and name not in time + ids]
+    words = [name for name in words if roles.repeats(sheet, name) and not roles.holds_dates(sheet.columns[name])]
+    hint = [f"To read such words as inputs, set {override('categories', categories + words)}."] * bool(words)
     if not features:
         found = "".join(f" {quoted(name)} holds {kind}." for name, kind in list(left_out.items())[:10])
-        cure = cure or ["Check data.separator and data.header, or name the columns with data.features."]
-        raise UserError(f"{sheet.name} has no column of numbers to use as a feature.{found} {cure[0]}")
+        hint = hint or ["Check data.separator and data.header, or name the columns with data.features."]
+        raise UserError(f"{sheet.name} has no column of numbers to use as a feature.{found} {hint[0]}")
     for kind in dict.fromkeys(left_out.values()):
         names, mixed = listing([name for name in left_out if left_out[name] == kind]), kind == "text and numbers"
         (findings.warnings if mixed else findings.notes).append(
             f"Left out of the features, for holding {kind} in the training rows: {names}."
             + " Name a column in data.features to see its cells that are no numbers." * mixed
         )
-    findings.notes += cure
-    ids = [
-        n for n in kinds if re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", n) and n not in categories and _repeats(sheet, n)
-    ]
-    clock = dated[1:] and re.match(r"\s*\d\d?[:.]\d\d([:.]\d\d)?\b(?!\.)", str(sheet.columns[dated[1]][0]))
-    for key, named_so, fate in (("time", dated, "keep the file's order"), ("id", ids, "of a file are one sequence")):
-        if named_so and not source.listed(key):
+    findings.notes += hint
+    for key, names, fate in (("time", time, "keep the file's order"), ("id", ids, "of a file are one sequence")):
+        cure = f"set {override(key, names if names[1:] else ''.join(names))}."
+        if names and not source.listed(key) and not any(one.endswith(cure) for one in findings.warnings):
             findings.warnings.append(
-                f"{quoted(named_so[0])} looks like the {key}, but data.{key} is not set: the rows {fate}. "
-                f"If it is, set {override(key, dated[:2] if key == 'time' and clock else named_so[0])}."
+                f"{listing(names)} looks like the {key}, but data.{key} is not set: the rows {fate}. If it is, {cure}"
             )
-    counters = [name for name in features if name not in forecast + categories and _counts_rows(sheet.columns[name])]
-    if counters and (others := [name for name in features if name not in counters]):
-        cure = [f"set {override('features', others)}" if len(others) < 200 else "name the others in data.features"]
-        findings.warnings.append(
-            f"{listing(counters)} only counts the rows, but is a feature. To leave it out, {cure[0]}."
-        )
+    readings = [name for name in features if name not in time + ids]
+    counters = [name for name in readings if name in free and roles.counts_rows(sheet.columns[name])]
+    if counters and (others := [name for name in readings if name not in counters]):
+        cure = f"set {override('features', others)}" if len(others) < 200 else "name the others in data.features"
+        findings.warnings.append(f"{listing(counters)} only counts the rows, but is a feature. To omit it, {cure}.")
     return features, left_out
-
-
-def _counts_rows(cells: pa.ChunkedArray) -> bool:
-    """Whether nearly each row is one more than the last, or each one less. Some rows may have been deleted."""
-    with suppress(pa.ArrowException):
-        steps = np.diff(cells[:1000].cast(pa.float64()).to_numpy())
-        return len(steps) >= 19 and any((way * steps > 0).all() and np.mean(steps == way) > 0.8 for way in (1, -1))
-    return False
-
-
-def _repeats(sheet: Sheet, name: str) -> bool:
-    cells = sheet.columns[name][:100_000]
-    return not pa.types.is_nested(cells.type) and 1 < len(cells.unique()) <= len(cells) / 2
-
-
-def _holds_dates(cells: pa.ChunkedArray) -> bool:
-    if cells.type != pa.string():
-        return pa.types.is_temporal(cells.type)
-    return bool(
-        pc.all(pc.match_substring_regex(cells[:20], r"^\s*(\d+[-/.]\d+[-/.]\d+|\d{4}-\d\d$|\d\d?:\d\d)")).as_py()
-    )

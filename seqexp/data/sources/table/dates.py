@@ -48,7 +48,9 @@ def by_shape(
         if rows.any():
             problem = "is not a date or time in a known format" if rows.all() else problem
             problem = f"does not fit data.time_format={source.time_format}" if source.time_format else problem
-            raise sheet.fault(row := int(rows.argmax()), name, f"{quoted(cells[row])} {problem}. {_CURE}")
+            month = re.fullmatch(r"\s*[A-Za-z]{3}([- /.])\d\d\s*", str(cells[row := int(rows.argmax())]))
+            cure = f"If that is a month and its year, set data.time_format='%b{month[1]}%y'." if month else _CURE
+            raise sheet.fault(row, name, f"{quoted(cells[row])} {problem}. {cure}")
 
     refuse(pc.equal(texts, "").to_numpy(False)[codes], "is no time")
     read = [_clock(text) for text in clocks.to_pylist()]
@@ -60,7 +62,7 @@ def by_shape(
     readings = _readings(dates.to_pylist(), _dashed(source.time_format or ""))
     refuse(np.isnat(next(iter(readings.values())))[date_codes])
 
-    order = min(readings, key=lambda order: np.ptp(readings[order]))
+    order = min(readings, key=lambda order: (_in_bursts(readings[order]), np.ptp(readings[order])))
     rivals = [days for days in readings.values() if not np.array_equal(days, readings[order])]
     row = int((rivals[0] != readings[order])[date_codes].argmax()) if rivals else 0
     text, days = str(cells[row]).strip(), {one: readings[one][date_codes[row]] for one in readings}
@@ -74,7 +76,7 @@ def by_shape(
         findings.notes.append(f"{sheet.name}: {quoted(text)} was read as {days[order]}, as the training data has it.")
     elif rivals:  # a guess is made only if it changes no step, and is never silent
         mark, other = next((one for one in text if one in "-/. "), "/"), rivals[0][date_codes[row]]
-        formats = " or ".join(f"data.time_format='{one.replace('-', mark)}'" for one in readings)
+        formats = " or ".join(f"data.time_format='{one.replace('-', mark)}'" for one in {order: 0} | readings)
         reordered = any(not np.array_equal(one.argsort(), readings[order].argsort()) for one in rivals)
         if reordered or source.needs_dates:
             raise sheet.fault(row, name, f"{quoted(text)} may be {days[order]} or {other}. Say which, with {formats}.")
@@ -83,6 +85,12 @@ def by_shape(
             f"The order of the rows is the same either way. To be sure, set {formats}."
         )
     return readings[order][date_codes] + micros.view("m8[us]"), offsets.view("m8[us]") if zoned[0] else None
+
+
+def _in_bursts(days: np.ndarray) -> bool:
+    """As the firsts of months are with day and month swapped: twelve days of each January."""
+    distances = np.diff(np.unique(days)).astype(int)
+    return len(distances) > 1 and bool(distances.max() > 300 and np.median(distances) < 28)
 
 
 def offset(sign: str | None, hours: str | None, minutes: str | None) -> int:

@@ -129,7 +129,7 @@ def group(sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
         )
     if offsets is not None:  # a day of 23 or 25 hours is a day
         distances = np.where(distances >= 23 * HOUR, np.diff(ticks(local)), distances)
-    usual, facts = regularity(local, distances, within, sheet.name, source, findings)
+    usual, facts = regularity(local, distances, within, sheet, source, findings)
     interval = usual if source.interval is None else Interval.parse(source.interval, times)
     wall = bool(interval and interval.in_days)
     if offsets is not None and interval and interval.length > HOUR and not wall:  # as at 08:00 and 20:00 all year

@@ -99,7 +99,8 @@ class Layout:
     def index_row(self) -> Row | None:
         """The last row of a header of three or more, in which pandas names only the first columns: Date,,,"""
         for upper, lower, row in zip(self.rows, self.rows[1:], self.rows[2 : self.data], strict=False):
-            full = upper.used == lower.used == len(row.cells) > row.used and not any(lower.cells[1 : row.used])
+            full = len(upper.cells) == len(row.cells) and min(upper.used, lower.used) > max(row.used, lower.used / 2)
+            full = full and not any(lower.cells[1 : row.used]) and not any(map(is_value, upper.cells[: row.used + 1]))
             names = all(self.is_word(cell) and not _UNIT.fullmatch(cell) for cell in row.cells[: row.used])
             if full and names and all(row.cells[0] != other.cells[0] for other in self.usual if other is not row):
                 return row
@@ -163,9 +164,12 @@ class Layout:
         rows = [r for r in self.rows if r.end <= self.first_line and len(r.cells) == self.width and r.used > 1]
         rows = sorted([header, *(row for row in rows if row.first != header.first and row is not self.index_row)])
         # Cells that a spreadsheet had merged are empty but for the first.
-        spread = [[*accumulate(row.cells, _or_left)] for row in rows[:-1]] + [rows[-1].cells]
+        used = max(row.used for row in rows)
+        spread = [[*accumulate(row.cells[:used], _or_left), *row.cells[used:]] for row in rows[:-1]] + [rows[-1].cells]
         names = full_names(spread[rows.index(header)], spread)
-        names = names if len(set(names)) == len(names) else header.cells
+        if 2 * sum(map(bool, header.cells)) <= used and header == rows[-1]:  # the rows above name the others
+            names = [own or top for own, top in zip(header.cells, full_names(spread[0], spread), strict=True)]
+        names = names if len(set(names[:used])) == used else header.cells
         index = self.index_row.cells[: self.index_row.used] if self.index_row else []
         return header.cells, (index + names[len(index) :])[: self.width]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from seqexp.data.sources.table.typed import read_frame, read_parquet
 from seqexp.errors import UserError
 
 _SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".log", ".parquet", ".pq"}
+_SERIES_TAG = re.compile(r"@(frequency|horizon|missing|equallength|problemname|classlabel) ", re.IGNORECASE)
 _MOST_NOTES = 5
 
 
@@ -33,10 +35,10 @@ def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], f
         sheets = [read_frame(frame, f"{key.removeprefix('data.')}[{at}]") for at, frame in enumerate(frames)]
     elif place is not None and not isinstance(place, str | os.PathLike):
         sheets = [read_frame(place, f"{key.removeprefix('data.')} DataFrame")]
-    elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, source, wanted, own)):
+    elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, key, source, wanted, own)):
         sheets = [partitions.as_one(_joined(str(place), parts, findings))]
     else:
-        sheets = [_read_file(file, source, wanted, own) for file in _files(place, key, findings)]
+        sheets = [_read_file(file, key, source, wanted, own) for file in _files(place, key, findings)]
     sheets = wide.as_steps(sheets, source, wanted, own)
     for kept, found in ((findings.notes, own.notes), (findings.warnings, own.warnings)):
         more = len(found) - _MOST_NOTES
@@ -64,7 +66,7 @@ def _files(place: Any, key: str, findings: Findings) -> list[Path]:
     return files
 
 
-def _read_file(file: Path, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
+def _read_file(file: Path, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     with file.open("rb") as opened:
         name, magic, suffix = str(file), opened.read(5), file.suffix.lower()
     if suffix in (".parquet", ".pq") or (magic.startswith(b"PAR1") and magic[4:] < b" "):
@@ -74,6 +76,8 @@ def _read_file(file: Path, source: TableSettings, wanted: list[str], findings: F
     elif json_lines.fits(file, raw := read_utf8(file, source.encoding, findings.notes)):
         return json_lines.read(name, raw)
     lines = first_lines(name, raw, source)
+    if key == "data.train" and any(map(_SERIES_TAG.match, lines)):  # a run that was trained so still takes its input
+        raise UserError(f"{name} is a .ts or .tsf file, and no table. To read its series, set data=ts.")
     layout = (
         wide.detect(name, raw, lines, source, wanted)
         if source.layout == "wide"

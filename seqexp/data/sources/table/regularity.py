@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.intervals import HOUR, Interval, ticks, usual_interval
+from seqexp.data.sources.table.columns import named
+from seqexp.data.sources.table.roles import parting
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings
+from seqexp.data.sources.table.sheet import Findings, Sheet
 from seqexp.errors import UserError
 
 _IRREGULAR = 0.05
@@ -33,10 +35,15 @@ def clock_changes(times: np.ndarray, distances: np.ndarray, within: np.ndarray) 
 
 
 def regularity(
-    local: np.ndarray, distances: np.ndarray, within: np.ndarray, name: str, source: TableSettings, findings: Findings
+    local: np.ndarray,
+    distances: np.ndarray,
+    within: np.ndarray,
+    sheet: Sheet,
+    source: TableSettings,
+    findings: Findings,
 ) -> tuple[Interval | None, dict[str, Any]]:
     """The usual interval, and what `describe` says of it. `within` marks the neighbouring rows that share an id."""
-    moves = within & (distances > 0)
+    name, moves = sheet.name, within & (distances > 0)
     moving = distances[moves]
     usual = usual_interval(local, np.flatnonzero(np.r_[True, ~within]), moving)
     if len(moving) < _TOO_FEW and "interval" in findings.habits:
@@ -55,24 +62,29 @@ def regularity(
     longest = Interval(gaps.max().item(), unit.unit).setting if len(gaps) else None
     facts = {"usual_interval": usual and usual.setting, "gaps": len(gaps), "longest_gap": longest}
 
+    def regular() -> str:
+        months = local.dtype.kind == "i" and ((local // 10**4 == 19) | (local // 10**4 == 20)).all()
+        return "data.time_format=%Y%m" if months and ((local - 1) % 100 < 12).all() else _cure(moving, unit)
+
     odd = len(gaps) + repeated + np.count_nonzero(moving < unit.count / 1.5)
     far = odd > _IRREGULAR * (len(moving) + repeated) or gaps.sum(dtype=float) > 0.25 * moving.sum(dtype=float)
     if repeated > len(moving) / 2 and not source.listed("id"):
         cure = "If the table holds several sequences, name their column with data.id."
-        cure += f" To join such rows, set {_cure(moving, unit)}." if usual and source.interval is None else ""
+        cure += f" To join such rows, set {regular()}." if usual and source.interval is None else ""
         if source.aggregate == "mean" or source.interval is None:
+            cure = parting(sheet, named(sheet, source, "time")) or cure
             findings.warnings.append(f"{name}: {repeated:,} rows repeat a timestamp. {cure}")
     elif far and source.interval is None and source.max_gap is None:
         findings.warnings.append(
             f"The steps of {name} are far from regular: the usual interval is {usual}, but {odd:,} of "
             f"{len(moving) + repeated:,} differ ({len(gaps):,} gaps, {repeated:,} repeated timestamps). "
-            + (f"For regular steps, set {_cure(moving, unit)}." if usual else "Name another column as data.time.")
+            + (f"For regular steps, set {regular()}." if usual else "Name another column as data.time.")
         )
     elif repeated:
         fate = "keep the file's order" if source.interval is None else "make one step"
         findings.notes.append(f"{name}: {repeated:,} rows repeat a timestamp, and {fate}.")
     elif len(gaps) and source.interval is None and source.max_gap is None:
-        findings.notes.append(f"{name}: to give the {len(gaps):,} gaps their steps, set {_cure(moving, unit)}.")
+        findings.notes.append(f"{name}: to give the gaps their steps, set {regular()}.")
     return usual, facts | {"repeated_timestamps": int(repeated)}
 
 
@@ -89,5 +101,5 @@ def _cure(moving: np.ndarray, usual: Interval) -> str:
         if np.maximum(steps[steps <= most].round() - 1, 0).sum() <= 0.8 * np.minimum(steps, 1).sum():
             break
     longest = "" if most == np.inf else f" data.max_gap={Interval(interval.count * int(most + 0.5), interval.unit)}"
-    joined = " (a step is the mean of its rows; data.aggregate can add them up)" if np.mean(steps < 0.5) > 0.1 else ""
+    joined = " (a step is its rows' mean, or with data.aggregate=sum their sum)" if np.mean(steps < 0.5) > 0.1 else ""
     return f"data.interval={interval}{longest}{joined}"

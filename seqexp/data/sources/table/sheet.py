@@ -51,7 +51,7 @@ class Sheet:
     ) -> Sheet:
         """Make one file's sheet. `titles` are one row of its header, and `full` the names that all its rows give."""
         names, short = _distinct_names(full), _distinct_names(titles)
-        nameless = [re.fullmatch(r"|Unnamed: \d+", tidy(title)) for title in titles]
+        nameless = [re.fullmatch(r"|Unnamed: \d+", tidy(title)) for title in full]
         kept = [at for at, column in enumerate(cells) if column.null_count < len(lines) or not nameless[at]]
         if not len(lines) or not kept:
             raise UserError(f"{name} has no rows of data. Name a table that has some.")

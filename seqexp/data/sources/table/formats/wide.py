@@ -19,7 +19,7 @@ from seqexp.data.sources.table.columns import named, read_ids
 from seqexp.data.sources.table.layout import SEPARATORS, SPACES, Layout, Row, given_separator, is_value, parse
 from seqexp.data.sources.table.numbers import Numbers, is_typed_number, parse_number
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet, fold
+from seqexp.data.sources.table.sheet import Findings, Sheet, fold, natural
 from seqexp.errors import UserError
 
 VALUE, _SERIES, _TIME = "value", "(series)", "(header)"
@@ -87,6 +87,10 @@ def _counts(cells: list[str]) -> bool:
     if len(numbers) < 3 or not all(cell.isdecimal() and len(cell) < 9 for cell in numbers):
         return False
     first, strides = int(numbers[0]), set(np.diff(list(map(int, numbers))).tolist())
+    if 30_000 < first < 55_000:  # days as Excel counts them
+        return any(strides <= one for one in ({1, 3}, {7}, {28, 29, 30, 31}))
+    if all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?", cell) for cell in numbers):
+        return min(strides) > 0
     return len(strides) == 1 and (min(strides) > 0 if 1000 < first < 2200 else strides == {1} and first < 2)
 
 
@@ -145,8 +149,9 @@ def _melted(sheet: Sheet, source: TableSettings, wanted: list[str], findings: Fi
     }
     kept = [own for name in wanted if fold(name) != VALUE and (own := places.get(name) or sheet.lookup(name))]
     steps, others = _steps(sheet, [name for name in sheet.columns if name not in ids + kept], source, findings)
+    dated = bool(source.time_format) or _are_times([name for name in steps if name not in sheet.unnamed], len(steps))
+    steps = steps if dated else _in_order(steps, sheet.name, findings)
     long = _values(sheet, steps, source, findings).reshape(len(sheet), len(steps))
-    dated = _are_times([name for name in steps if name not in sheet.unnamed], len(steps))
     present = ~np.isnan(long)
     if not (filled := present.any(axis=1)).all():
         findings.notes.append(f"{sheet.name}: skipped {np.sum(~filled):,} rows that hold no value.")
@@ -194,6 +199,22 @@ def _steps(sheet: Sheet, names: list[str], source: TableSettings, findings: Find
                 "the first step. If it is an id or a label, name it with data.id or data.target."
             )
     return steps, before + after
+
+
+def _in_order(steps: list[str], name: str, findings: Findings) -> list[str]:
+    """By their numbers, where a pivot sorted them as text: d_1, d_10, d_2. Numbers that fall may be lags."""
+    rising = sorted(steps, key=natural)
+    if steps == rising or len({re.sub(r"\d+", "0", step, count=1) for step in steps}) > 1:
+        return steps
+    if steps == sorted(steps):
+        findings.notes.append(f"{name}: the steps are read in the order of their numbers: {listing(rising, 3)}.")
+        return rising
+    if steps != rising[::-1] or not re.search(r"(?i)lag|-", steps[0]):
+        findings.warnings.append(
+            f"{name}: the steps are read from left to right, against the order of their numbers: {listing(steps, 3)}. "
+            "If that is not their order in time, sort the columns."
+        )
+    return steps
 
 
 def _values(sheet: Sheet, steps: list[str], source: TableSettings, findings: Findings) -> np.ndarray:
