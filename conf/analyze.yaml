@@ -7,6 +7,7 @@ defaults:
 run: null
 input: null
 split: null
+sample: null
 clusters: auto
 pool: null
 gates: null

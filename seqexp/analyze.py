@@ -47,7 +47,7 @@ def _name(data: str, request: Analysis) -> str:
     """As in test-clusters_3: each analysis that was asked for differently keeps its own files."""
     keys = [
         key
-        for key in ("clusters", "pool", "layer", "gates", "seed")
+        for key in ("sample", "clusters", "pool", "layer", "gates", "seed")
         if getattr(request, key) != getattr(type(request), key)
     ]
     parts = [f"input_{Path(data).name}" if request.input else data, *(f"{key}_{getattr(request, key)}" for key in keys)]

@@ -126,3 +126,4 @@ def test_a_tag_that_depends_on_the_next_word_takes_a_bidirectional_block(workspa
         model.stream()
     longer = pd.DataFrame({"line": 0, "word": ["the", "cat", "ran"] * 5})
     assert model.predict_table(longer).label.tolist() == ["before_noun", "other", "other"] * 5
+    assert "Each of these sequences fits" in str(seqexp.analyze_run(model, pd.concat([longer] * 2)))

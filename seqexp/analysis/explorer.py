@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from seqexp.analysis.clustering import are_classes, map_of
-from seqexp.analysis.findings import Findings
+from seqexp.analysis.findings import Findings, gradient_window
+from seqexp.analysis.units import SATURATED
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.feed import Batch
@@ -33,7 +34,7 @@ def explorer_page(model: TrainedModel, findings: Findings) -> str:
     data = json.dumps(_data(model, findings), allow_nan=False, separators=(",", ":"))
     parts = {
         "style": (_PAGE / "explorer.css").read_text("utf-8"),
-        "script": "".join((_PAGE / name).read_text("utf-8") for name in ("drawing.js", "explorer.js")),
+        "script": "".join((_PAGE / name).read_text("utf-8") for name in ("drawing.js", "choice.js", "explorer.js")),
         "data": data.replace("<", "\\u003c"),  # so that no text can end the element
     }
     template = (_PAGE / "explorer.html").read_text("utf-8")
@@ -74,11 +75,13 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
             f"carry {config.choices.get('carry', '')}",
             f"{Path(findings.data).name}: {len(order):,} sequence{'s' * (len(order) != 1)}",
         ],
-        "window": config.batching.window,
+        "window": gradient_window(model, findings.sequences),
         "level": {"words": "word", "characters": "char"}.get(encoding.unit),
         "features": encoding.features[:MOST_FEATURES],
         "gates": [*cell.gate_names, *cell.state_names],
         "ranges": findings.ranges,
+        "saturated": {gate: SATURATED[bounds] for gate, bounds in findings.ranges.items()},
+        "sizes": np.bincount(findings.members).tolist(),
         "keepGate": cell.keep_gate,
         "units": units,
         "clustered": {"pool": findings.pool, "layer": findings.layer, "gates": findings.gates, "shares": shares},

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 HIGHER_IS_BETTER = ("clusters/ari", "clusters/baseline_ari", "clusters/silhouette")
+MOST_BYTES = 1 << 29
+"""Of activations.npz, unless `sample` says otherwise."""
+_COPIES = 4
+"""Of those bytes, at the peak: the sums in float64, the points, and k-means' own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,7 @@ class Analysis(RunRequest):
 
     input: str | None = None
     split: Literal["train", "valid", "test", "all"] | None = None
+    sample: Count | None = None
     clusters: Literal["auto"] | Count = "auto"
     pool: Literal["last", "mean"] | None = None
     gates: list[str] | str | None = None
@@ -75,12 +80,11 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     layer = _layer(request.layer, config.architecture(encoding))
     data, sequences = _sequences(model, request, given)
     count = None if request.clusters == "auto" else request.clusters
+    sequences, sampling = _sampled(sequences, Pooled.bytes_a_sequence(model.scorer.model), request)
     if count and count > len(sequences):
         raise UserError(f"clusters={count} is more than the {len(sequences):,} sequences of {data}. Ask for fewer.")
     scorer, pool = model.scorer, request.pool or ("last" if encoding.last_only else "mean")
     gates = _gates(request.gates, scorer.model.cells[layer])
-    size = 2 * len(sequences) * Pooled.bytes_a_sequence(scorer.model)
-    check_fits(size, f"The gates of {len(sequences):,} sequences", "Give a part of them with input=.")
     pooled, units = Pooled(scorer.model, sequences), Units(scorer.model)
     for seen in watch(scorer, unlabelled(sequences)):
         pooled.add(seen)
@@ -90,6 +94,7 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
         raise UserError(f"The gates of sequence {pooled.ids[finite.argmin()]} overflow. Look for huge values in it.")
     found, labels = clustering.cluster(points, count, request.seed), clustering.sequence_labels(sequences, encoding)
     metrics, notes = _judged(found, count, len(sequences))
+    notes = sampling + notes
     if any(sequence.warmup for sequence in sequences):
         notes.append("The splits were cut in time, so these are parts of sequences. To cluster them whole, use input=.")
     if clustering.are_classes(labels, encoding) and found.count > 1:
@@ -99,7 +104,7 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
         metrics["clusters/baseline_ari"] = clustering.agreement(labels, raw.members)
         if encoding.classes:
             notes.append("The labels also trained the model, so clusters that match them were taught, not discovered.")
-    table, window = units.table(), config.batching.window
+    table, window = units.table(), gradient_window(model, sequences)
     metrics |= unit_metrics(table, window)
     notes += unit_notes(table, window, max(one.first + encoding.length(one) for one in sequences))
     return Findings(
@@ -145,6 +150,24 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
     from seqexp.data.sources.table.sheet import natural
 
     return split, sorted((one for _, one in named), key=lambda one: natural(one.id))  # as they were before the split
+
+
+def _sampled(sequences: list[Sequence], bytes_each: int, request: Analysis) -> tuple[list[Sequence], list[str]]:
+    """The sequences to analyse, in their order, and a note if those are not all."""
+    total = len(sequences)
+    count = min(total, request.sample or max(MOST_BYTES // bytes_each, 1))
+    check_fits(_COPIES * count * bytes_each, f"The gates of {count:,} sequences", "Ask for fewer with sample=.")
+    if count == total:
+        return sequences, []
+    drawn = np.sort(np.random.default_rng(request.seed).choice(total, count, replace=False))
+    note = f"These are {count:,} of the {total:,} sequences, drawn at random. For all, set sample={total}."
+    return [sequences[index] for index in drawn], [note]
+
+
+def gradient_window(model: TrainedModel, sequences: list[Sequence]) -> int:
+    """The steps that gradients reach. A model that also reads backwards cuts no sequence."""
+    window = model.saved.config.batching.window
+    return window if model.scorer.model.architecture.causal else max(window, *map(len, sequences))
 
 
 def _layer(layer: int | str | None, architecture: Architecture) -> str:

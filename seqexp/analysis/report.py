@@ -69,7 +69,8 @@ class Report:
         found = self.findings
         gates = f"{found.pool}/{found.layer}/{'+'.join(found.gates)}"
         lines = [f"{printable(found.data)}: {len(found.sequences):,} sequences, by {gates}:"]
-        lines += [f"  {name:<32}{number(round(value, 3)):>10}" for name, value in self.metrics.items()]
+        width = max(32, *map(len, self.metrics))
+        lines += [f"  {name:<{width}}{number(round(value, 3)):>10}" for name, value in self.metrics.items()]
         return "\n".join([*lines, "", *self._members(), "", *self.notes])
 
     def _members(self) -> list[str]:

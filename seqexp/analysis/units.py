@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 DEAD = 1e-3
 """A unit is dead if the deviation of its state over all steps is below this."""
 LONGEST = 1e6
-_SATURATED = {(0, 1): (0.1, 0.9), (-1, 1): (-0.9, 0.9)}
+SATURATED = {(0, 1): (0.1, 0.9), (-1, 1): (-0.9, 0.9)}
 
 
 def gate_ranges(model: Model) -> dict[str, tuple[int, int]]:
@@ -51,7 +51,7 @@ class Units:
             hidden_NH = seen.gates[f"{layer}/{cell.state_names[0]}"][seen.own].astype(np.float64)
             terms = {"hidden": hidden_NH, "square": hidden_NH**2}
             for gate, bounds in self.ranges.items():
-                gate_NH, (low, high) = seen.gates[f"{layer}/{gate}"][seen.own], _SATURATED[bounds]
+                gate_NH, (low, high) = seen.gates[f"{layer}/{gate}"][seen.own], SATURATED[bounds]
                 terms |= {f"{gate}_low": gate_NH < low, f"{gate}_high": gate_NH > high}
             if cell.keep_gate:
                 terms["decay"] = -np.log(np.clip(seen.gates[f"{layer}/{cell.keep_gate}"][seen.own], 1e-30, 1))

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import seqexp
-from seqexp.analysis import clustering, explorer
+from seqexp.analysis import clustering, explorer, findings
 
 MARKUP = "</script><b>"
 SMALL = ("model.hidden=8", "batching.size=4", "batching.window=10", "trainer.epochs=1")
@@ -92,6 +92,17 @@ def test_parts_that_were_cut_in_time_are_said_to_be(space):
     assert "parts of sequences" not in str(seqexp.analyze_run(model, space.folder / "one.npy"))
 
 
+def test_too_many_sequences_are_sampled_and_a_sample_beyond_the_memory_is_refused(space, regimes, monkeypatch):
+    monkeypatch.setattr(findings, "MOST_BYTES", 25 * 1024)  # 4 gates of 32 units, in 2 pools of float32
+    model = seqexp.load(regimes[4:], space.uri)
+    part, whole = (seqexp.analyze_run(model, clusters=3, **keys) for keys in ({}, {"sample": 60}))
+    assert "25 of the 60 sequences" in part.notes[0] and "sample=" not in str(whole) and len(whole.clusters) == 60
+    kept, name = whole.clusters.id.isin(part.clusters.id), "mean/layer0/update"
+    np.testing.assert_allclose(part.activations[name], whole.activations[name][kept], atol=1e-5)
+    monkeypatch.setattr(findings, "_COPIES", 10**9)
+    assert "Ask for fewer with sample=" in space.refusal("analyze", regimes, "sample=60")
+
+
 def test_bad_keys_get_a_clear_error(space, regimes):
     assert "more than the 60 sequences" in space.refusal("analyze", regimes, "clusters=61")
     assert "Choose from reset, update, candidate, hidden" in space.refusal("analyze", regimes, "gates=forget")
@@ -125,9 +136,10 @@ def opened(browser):
     page, trouble = browser.new_page(viewport={"width": 1300, "height": 1100}), []
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.url.endswith("/explorer.html") or trouble.append(request.url))
+    page.on("request", lambda request: "/explorer.html" in request.url or trouble.append(request.url))
 
-    def open_page(done):
+    def open_page(done, width=1300):
+        page.set_viewport_size({"width": width, "height": 1100})
         page.goto((done.folder / "explorer.html").as_uri())
         return page
 
@@ -158,6 +170,58 @@ def test_the_page_shows_the_gates_of_the_clicked_sequence(space, machines, opene
     assert page.input_value("#sequence") == page.inner_text("h1") == MARKUP
     assert MARKUP in page.inner_text("#legend") and f"x{MARKUP}" in page.inner_text("#rows")
     assert page.locator("script").count() == 2 and page.is_hidden("#sampling")
+
+
+def test_saturation_is_told_for_all_sequences_and_for_the_steps_shown(space, regimes, opened):
+    np.save(space.folder / "waves.npy", waves := np.arange(4.0)[:, None, None] * np.sin(np.arange(60) / 3)[:, None])
+    page = opened(space.command("analyze", regimes, "input=waves.npy"))
+    page.select_option("#sequence", "0")
+    gates = np.array([one["layer0/candidate"] for one in seqexp.load(regimes[4:], space.uri).activations(waves)])
+    high = gates > 0.9
+    unit = int(np.argmax(high.mean((0, 1)) - high[0].mean(0)))
+    page.select_option("#unit", str(unit))
+    page.get_by_role("button", name="candidate").click()
+    told = re.search(r"Over all.* above 0.9 on (\d+)%. In the steps shown: \d+% and (\d+)%", page.inner_text("#memory"))
+    assert int(told[1]) == pytest.approx(100 * high[..., unit].mean(), abs=0.6) and int(told[1]) > 10
+    assert int(told[2]) == pytest.approx(100 * high[0, :, unit].mean(), abs=0.6) == 0
+
+
+@pytest.mark.parametrize("width", [1300, 390])
+def test_a_click_moves_no_heat_map_and_no_number_breaks(machines, opened, width):
+    page = opened(machines[2], width)
+    places = "all => all.map(one => [one.dataset.name, one.getBoundingClientRect().top + scrollY, one.height])"
+    before = page.locator("canvas").evaluate_all(places)
+    page.locator('canvas[data-name="hidden"]').click()
+    assert page.inner_text(".row.chosen b") == "hidden" and page.locator("canvas").evaluate_all(places) == before
+    page.locator('canvas[data-name="reset"]').click()
+    assert page.locator(".axis span").all_inner_texts() == ["1", "0.5", "0"]
+    heights = page.locator("#metrics dd").evaluate_all("all => all.map(one => one.offsetHeight)")
+    assert len(heights) == 4 and max(heights) < 30 and page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_a_cluster_is_listed_the_steps_zoom_and_a_reload_keeps_it_all(space, machines, opened):
+    run, frame, done = machines
+    page, model = opened(done), seqexp.load(run, space.uri)
+    table = pd.read_csv(done.folder / "clusters.csv").replace("'=1+1", "=1+1")
+    page.select_option("#cluster", str(own := table.cluster[0]))
+    assert page.locator("#members button").all_inner_texts() == table.id[table.cluster == own].tolist()
+    page.locator("#members button").first.click()
+    page.select_option("#layer", "layer0")
+    page.select_option("#unit", "3")
+    page.get_by_role("button", name="reset").click()
+    page.fill("#zoom", "100")
+    page.fill("#along", "1000")
+    before = page.inner_text("main")
+    page.reload()
+    assert page.inner_text("main") == before and page.inner_text("#span") == "steps 58 to 65"
+    curve = page.locator('canvas[data-name="the unit"]')
+    curve.hover(position={"x": curve.bounding_box()["width"] * 2.5 / 8, "y": 20})
+    expected = model.activations(frame)[0]["layer0/reset"][60, 3]
+    assert shown(page) == ("layer0/reset", pytest.approx(expected, abs=6e-4), 3, 60)
+    assert "after a reset" in page.inner_text("#tip")
+    page.goto(page.url.partition("#")[0] + "#layer=constructor&unit=99&zoom=-5&sequence=a")
+    page.reload()
+    assert page.inner_text("#span") and page.input_value("#sequence") == "a"
 
 
 def test_the_page_colours_a_text_by_a_unit_and_says_that_it_is_a_sample(space, opened, monkeypatch):

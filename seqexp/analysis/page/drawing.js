@@ -57,6 +57,9 @@ function colourScale(range) {
   return scale;
 }
 
+const valueAxis = ([low, high]) =>
+  make("div", { class: "axis" }, ...[high, (low + high) / 2, low].map((value) => make("span", {}, +value.toPrecision(2))));
+
 // A canvas on which each of `steps` steps has a column.
 class Plot {
   constructor(canvas, height, steps) {

@@ -1,41 +1,24 @@
 
-// The page: what is chosen, and a function that draws each part from that.
+// The page: a function that draws each part from what is chosen.
 
-const data = JSON.parse(byId("data").textContent);
-const openable = data.sequences.filter((sequence) => sequence.trace);
 const labels = [...new Set(data.sequences.map((sequence) => sequence.label).filter((label) => label !== null))];
 labels.sort((a, b) => String(a).localeCompare(String(b), "en", { numeric: true }));
 const labelRange = extent(labels);
 const graded = !data.classes && labels.every((label) => typeof label === "number");
 
-const chosen = {
-  sequence: openable.slice(0, 12).reduce((longest, one) => (one.length > longest.length ? one : longest)),
-  layer: data.clustered.layer,
-  gate: data.clustered.gates.includes(data.keepGate) ? data.keepGate : data.clustered.gates[0],
-  colouring: "cluster",
-  row: 0, // of the heat maps: the unit is units()[row]
-};
-const units = () => data.units[chosen.layer];
 const visible = (text) => ({ "\n": "↵", "\t": "⇥" })[text] ?? text;
 
 function choose(changes) {
   Object.assign(chosen, changes);
-  const focused = document.activeElement.closest(".switch");
+  const focused = document.activeElement.closest(".switch, #members");
   drawControls();
-  focused?.querySelector('[aria-pressed="true"]').focus();
   drawMap();
+  drawMembers();
+  focused?.querySelector('[aria-pressed="true"]')?.focus({ preventScroll: true });
   drawDetail();
   drawMemory();
+  remember();
 }
-
-// The chosen sequence's values in the chosen layer, and the range that the colours span.
-function gateValues(gate) {
-  const values = unpack(chosen.sequence.trace.gates[`${chosen.layer}/${gate}`]);
-  const reach = Math.max(...extent(values).map(Math.abs)) || 1;
-  return { values, range: Object.hasOwn(data.ranges, gate) ? data.ranges[gate] : [-reach, reach] };
-}
-
-const ofRow = (values, row) => values.filter((_, at) => at % units().length === row);
 
 function describe({ length, cluster, label }) {
   return [`${length.toLocaleString("en")} steps`, `cluster ${cluster}`, ...(label === null ? [] : [`label ${label}`])].join(" · ");
@@ -73,14 +56,8 @@ function drawControls() {
   byId("unit").value = units()[chosen.row].unit;
   byId("layer").value = chosen.layer;
   byId("sequence").selectedIndex = openable.indexOf(chosen.sequence);
-}
-
-// The unit whose chosen gate moves most in the chosen sequence: a telling one to begin with.
-function liveliestRow(layer) {
-  const values = unpack(chosen.sequence.trace.gates[`${layer}/${chosen.gate}`]), rows = data.units[layer].length;
-  const moved = new Float64Array(rows);
-  values.forEach((value, at) => (moved[at % rows] += Math.abs(value - values[at - rows]) || 0));
-  return moved.indexOf(extent(moved)[1]);
+  for (const key of ["cluster", "zoom", "along"]) byId(key).value = chosen[key];
+  byId("along").disabled = !chosen.zoom;
 }
 
 function buildControls() {
@@ -89,6 +66,8 @@ function buildControls() {
   byId("sequence").onchange = ({ target }) => choose({ sequence: openable[target.selectedIndex] });
   byId("layer").onchange = ({ target }) => choose({ layer: target.value, row: liveliestRow(target.value) });
   byId("unit").onchange = ({ target }) => choose({ row: units().findIndex(({ unit }) => unit === +target.value) });
+  byId("cluster").append(...data.sizes.map((size, cluster) => new Option(`${cluster} (${size.toLocaleString("en")})`, cluster)));
+  for (const key of ["cluster", "zoom", "along"]) byId(key).oninput = ({ target }) => choose({ [key]: +target.value });
 }
 
 function buildMap() {
@@ -116,19 +95,32 @@ function drawMap() {
     if (label === null) return NO_COLOUR;
     return graded ? css(blend(RISING.slice(1), share(label, labelRange))) : category(labels.indexOf(label));
   };
-  for (const { dot, label, cluster } of data.sequences) dot.setAttribute("fill", byLabel ? labelColour(label) : category(cluster));
+  for (const { dot, label, cluster } of data.sequences) {
+    dot.setAttribute("fill", byLabel ? labelColour(label) : category(cluster));
+    dot.classList.toggle("aside", ![-1, cluster].includes(chosen.cluster));
+  }
   for (const [name, value] of Object.entries(chosen.sequence.at)) byId("ring").setAttribute(name, value);
   const entries = byLabel
     ? (graded ? labelRange : labels).map((label) => [graded ? +label.toPrecision(4) : label, labelColour(label)])
-    : Array.from({ length: data.metrics["clusters/count"] }, (_, cluster) => [cluster, category(cluster)]);
+    : data.sizes.map((_, cluster) => [cluster, category(cluster)]);
   byId("legend").replaceChildren(
     ...entries.slice(0, 30).map(([name, colour]) => make("span", {}, make("i", { style: `background:${colour}` }), name)),
     entries.length > 30 ? `and ${entries.length - 30} more` : "",
   );
 }
 
+function drawMembers() {
+  const members = data.sequences.filter(({ cluster }) => cluster === chosen.cluster);
+  const more = (data.sizes[chosen.cluster] ?? 0) - members.length;
+  byId("members").hidden = chosen.cluster < 0;
+  byId("members").replaceChildren(...members.map((sequence) => {
+    const button = make("button", { "aria-pressed": sequence === chosen.sequence, title: describe(sequence) }, sequence.id);
+    return Object.assign(button, { disabled: !sequence.trace, onclick: () => choose({ sequence }) });
+  }), more ? `and ${more.toLocaleString("en")} more, in clusters.csv` : "");
+}
+
 function whereIs(step) {
-  const { first, times, tokens, resets } = chosen.sequence.trace;
+  const { first, times, tokens, resets } = inView();
   const parts = [`step ${first + step}`, times?.[step], tokens && `“${visible(tokens[step])}”`, resets.includes(step) ? "after a reset" : null];
   return parts.filter((part) => part !== null && part !== undefined).join(" · ");
 }
@@ -140,7 +132,7 @@ function tellGate(event, gate, values, step, row) {
 
 // A row of the timeline. `tell(event, step, row)` answers the pointer.
 function addRow(name, title, height, tell) {
-  const { steps } = chosen.sequence.trace, canvas = make("canvas", { "data-name": name });
+  const { steps } = inView(), canvas = make("canvas", { "data-name": name });
   const heading = make("div", { class: "title", style: `height:${height}px` }, ...title);
   byId("rows").append(make("div", { class: name === chosen.gate ? "row chosen" : "row" }, heading, canvas));
   const cellAt = ({ clientX, clientY }) => {
@@ -159,7 +151,7 @@ function addRow(name, title, height, tell) {
 }
 
 function markEdges(plot) {
-  const { first, steps, resets } = chosen.sequence.trace;
+  const { first, steps, resets } = inView();
   const edges = [...Array(steps).keys()].filter((step) => step && (first + step) % data.window === 0);
   plot.marks(edges, token("--page"), 1, []); // dark under light, to show on any colour
   plot.marks(edges, "#fff", 1, [4, 4]);
@@ -167,7 +159,7 @@ function markEdges(plot) {
 }
 
 function drawSeries() {
-  const { inputs } = chosen.sequence.trace, columns = inputs.map(unpack), names = data.features;
+  const { inputs } = chosen.sequence.trace, columns = inputs.map(unpack).map(inView().cut), names = data.features;
   const key = names.slice(0, names.length > 6 ? 5 : 6).map((name, at) => make("span", { style: `color:${category(at + 1)}` }, name));
   const more = key.length < names.length ? [make("span", {}, `${names.length - key.length} more`)] : [];
   // No more digits than the packing keeps.
@@ -181,7 +173,7 @@ function drawSeries() {
 }
 
 function drawText({ values, range }) {
-  const { tokens, resets, steps } = chosen.sequence.trace, text = byId("text");
+  const { tokens, resets, steps } = inView(), text = byId("text");
   text.hidden = false;
   text.className = data.level;
   text.replaceChildren(...[...ofRow(values, chosen.row)].flatMap((value, step) => {
@@ -196,24 +188,26 @@ function drawText({ values, range }) {
 }
 
 function drawDetail() {
-  const { first, steps, times, tokens } = chosen.sequence.trace, rows = units().length, own = gateValues(chosen.gate);
+  const { first, steps, times, tokens } = inView(), rows = units().length, own = gateValues(chosen.gate);
   const { unit, remembers } = units()[chosen.row];
-  const cut = steps < chosen.sequence.length ? ` · the last ${steps} are shown` : "";
-  byId("about").textContent = describe(chosen.sequence) + cut + (tokens ? ` · coloured by unit ${unit}'s ${chosen.gate}` : "");
+  const { length, trace } = chosen.sequence, cut = trace.steps < length ? ` · the page holds the last ${trace.steps}` : "";
+  byId("about").textContent = describe(chosen.sequence) + cut + (tokens ? " · coloured by the chosen unit's gate" : "");
+  byId("span").textContent = `steps ${first} to ${first + steps - 1}`;
   byId("timeline").style.minHeight = `${byId("rows").offsetHeight}px`; // or the page would scroll while it is empty
   byId("rows").replaceChildren();
   tokens ? drawText(own) : drawSeries();
 
   const tell = (event, step) => tellGate(event, chosen.gate, own.values, step, chosen.row);
-  const curve = addRow("the unit", [make("b", {}, `unit ${unit}`), make("span", {}, chosen.gate)], 56, tell);
+  const curve = addRow("the unit", [make("b", {}, `unit ${unit}`), make("span", {}, chosen.gate), valueAxis(own.range)], 64, tell);
   curve.well();
+  curve.line(Array(steps).fill((own.range[0] + own.range[1]) / 2), own.range, token("--line"), 1);
   markEdges(curve);
   curve.line(ofRow(own.values, chosen.row), own.range, token("--accent"));
 
-  const small = clamp(250 / (data.gates.length - 1), 46, 96);
-  for (const gate of [chosen.gate, ...data.gates.filter((other) => other !== chosen.gate)]) {
+  // Order and height do not depend on the choice, or a click would move the maps under the pointer.
+  const height = rows * Math.max(Math.round(120 / rows), 1);
+  for (const gate of data.gates) {
     const { values, range } = gate === chosen.gate ? own : gateValues(gate);
-    const height = gate === chosen.gate ? rows * Math.max(Math.floor(200 / rows), 2) : Math.round(small);
     const title = [make("b", {}, gate), colourScale(range)];
     const plot = addRow(gate, title, height, (event, step, row) => tellGate(event, gate, values, step, row));
     plot.heat(values, rows, range);
@@ -245,15 +239,24 @@ function drawMemory() {
       make("text", { x: 380, y: level - 5, "text-anchor": "end" }, `training window: ${data.window} steps (log scale)`),
     );
   }
-  const unit = all[chosen.row], percent = (side) => `${Math.round(100 * unit[`${chosen.gate}_${side}`])}%`;
-  const saturation = `${chosen.gate}_low` in unit ? ` Its ${chosen.gate} saturates low on ${percent("low")} of steps, and high on ${percent("high")}.` : "";
-  byId("unit-facts").textContent = `Unit ${unit.unit} ${unit.dead ? "is dead" : value(unit)}.${saturation}`;
+  const unit = all[chosen.row];
+  byId("unit-facts").textContent = `Over all sequences, unit ${unit.unit} ${unit.dead ? "is dead" : value(unit)}.${saturation(unit)}`;
+}
+
+function saturation(unit) {
+  const { gate, row } = chosen;
+  if (!Object.hasOwn(data.saturated, gate)) return "";
+  const [low, high] = data.saturated[gate], here = ofRow(gateValues(gate).values, row);
+  const percent = (part) => `${Math.round(100 * part)}%`, inSight = (is) => percent(here.filter(is).length / here.length);
+  return ` Its ${gate} is below ${low} on ${percent(unit[`${gate}_low`])} of their steps, and above ${high} on ${percent(unit[`${gate}_high`])}.`
+    + ` In the steps shown: ${inSight((value) => value < low)} and ${inSight((value) => value > high)}.`;
 }
 
 drawHeader();
 buildControls();
 buildMap();
-choose({ row: liveliestRow(chosen.layer) });
+onhashchange = () => choose(recall());
+choose(recall());
 addEventListener("mouseout", () => (byId("tip").hidden = byId("cursor").hidden = true));
 let drawnWidth = byId("rows").clientWidth;
 new ResizeObserver(() => {
