@@ -40,7 +40,6 @@ def main() -> None:
         for name, keys in RUNS.items():
             stopped, longer = (seqexp.fit([*TINY, *keys, f"trainer.max_steps={steps}"]) for steps in (15, 30))
             copy = shutil.copytree(Path("mlartifacts", stopped.run_id, "artifacts"), FIXTURES / name)
-            (copy / ".lock").unlink(missing_ok=True)
             for path in (*copy.rglob(CONFIG), *copy.rglob(MANIFEST)):  # relative, to hold wherever the tests run
                 path.write_text(path.read_text().replace(os.getcwd(), "."))
             expected = {"stopped": stopped.metrics["test/loss"], "longer": longer.metrics["test/loss"]}

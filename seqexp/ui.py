@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.config.components import typed
+from seqexp.tracking.charts import MODE_HINT, charts_link
 from seqexp.tracking.settings import TrackingSettings
-from seqexp.tracking.store import Store, charts_link
+from seqexp.tracking.store import Store
 
 
 def ui(invocation: Invocation) -> None:
@@ -27,11 +28,11 @@ def ui(invocation: Invocation) -> None:
     chosen = any(override.startswith("tracking.experiment=") for override in invocation.overrides)
     experiment = latest.info.experiment_id if latest and not chosen else store.experiment_id()
     if store.is_server:
-        log.info(f"The store is a server, with a UI of its own: {charts_link(store.uri, experiment)}")
+        log.info(f"The store is a server, with a UI of its own: {charts_link(store.client, store.uri, experiment)}")
         return
     log.info(f"Starting MLflow's UI for {store.uri}. Ctrl-C stops it.")
     with serving(store, port or free_port(USUAL_PORT)) as (address, server):
-        log.info(f"Open {charts_link(address, experiment)}")
+        log.info(f"Open {charts_link(store.client, address, experiment)}\n{MODE_HINT}")
         server.wait()
 
 

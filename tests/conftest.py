@@ -129,6 +129,16 @@ def module_workspace(tmp_path_factory, empty_store):
     return Workspace(tmp_path_factory.mktemp("module"), empty_store)
 
 
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    quiet = [f"--disable-{part}" for part in ("gpu", "quic", "background-networking", "component-update", "sync")]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=["--no-first-run", *quiet])
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = ROOT.parent / "shared" / "data"

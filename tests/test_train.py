@@ -84,7 +84,7 @@ def test_the_store_holds_the_run_where_the_command_was_typed(here, run):
     valid = curve(here, run.run_id, "valid/perplexity")
     assert sorted(valid) == list(range(33, 232, 33))
     assert min(valid.values()) == record.data.metrics["best/perplexity"] == run.metrics["valid/perplexity"]
-    assert len(list((here.folder / "mlartifacts" / run.run_id).glob("artifacts/images/gates*.png"))) == 7
+    assert len(list((here.folder / "mlartifacts" / run.run_id).glob("artifacts/images/gates*.png"))) == 1 + 7
 
 
 def test_evaluate_gives_the_runs_own_scores_from_any_folder(here, run, workspace):

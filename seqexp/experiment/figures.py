@@ -14,6 +14,11 @@ class Figures:
         self.run, self.loop, self.wanted = run, loop, wanted
         self.drawn_step = 0
 
+    def at_the_start(self) -> None:
+        """Draw the gates before any update: MLflow's slider opens on step 0."""
+        if self.wanted and self.loop.progress.step == 0:
+            self._show_gates()
+
     def after_stage(self) -> None:
         """Draw the gates. Of many short epochs, the first ten get a figure, and then one in each 100 steps."""
         at = self.loop.progress
@@ -42,6 +47,6 @@ class Figures:
         loop, step = self.loop, self.loop.progress.step
         image = gate_figure(loop.model, loop.probe, loop.scorer.unroll(loop.probe).gates, f"step {step:,}")
         self.run.log_image("gates", image, step)
-        with self.run.writing("gates.png") as file:  # the UI's slider opens on step 0, and hides the latest
+        with self.run.writing("gates.png") as file:  # the UI's slider opens on the first, and hides the latest
             imsave(file, image, format="png")
         self.drawn_step = step

@@ -226,6 +226,7 @@ class Experiment:
     def _train(self) -> bool:
         """Returns whether the run was pruned."""
         loop, limits = self.loop, self.config.trainer
+        self.figures.at_the_start()
         with TrainingDisplay(loop) as display, closing(loop.reports()) as reports:
             for report in reports:
                 step = loop.progress.step

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-_FIRST = ("valid", "train")
-"""The UI sorts its sections by name, which puts these after a dozen others, unless a shared view orders them."""
+_FIRST = ("valid", "train", "Model metrics")
+"""The curves and the figures. The UI sorts its sections by name, and so these last, unless a view orders them."""
+MODE_HINT = 'If a run opens in the mode "GenAI", click "Model training" once. The browser remembers that.'
+"""The mode is in the link, which a run's page drops, or in the browser. The UI ignores `mlflow.experimentKind`."""
 
 
 def charts_link(client: Any, server: str, experiment_id: str, condition: str = "") -> str:
@@ -17,14 +20,12 @@ def charts_link(client: Any, server: str, experiment_id: str, condition: str = "
     The link's view is stored as a tag of the experiment, as the UI's own Share button does.
     """
     runs = {"searchFilter": condition} if condition else {}
-    sections = [{"uuid": name, "name": name, "display": True, "isReordered": False} for name in _FIRST]
+    sections = [{"uuid": name, "name": name, "display": True, "columns": 2} for name in _FIRST]
     view = json.dumps({"compareRunSections": sections, "compareRunCharts": [], "isAccordionReordered": True} | runs)
     key = hashlib.sha256(view.encode()).hexdigest()[:8]
-    try:
+    with suppress(Exception):  # a store that may only be read still has its charts, in the UI's own order
         client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", view)
         runs = {"viewStateShareKey": key}  # the UI ignores a view whose address has a filter too
-    except Exception:  # a store that may only be read still has its charts, in the UI's own order
-        pass
     address = urlsplit(server)
     root = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
     query = urlencode({"workflowType": "machine_learning", "compareRunsMode": "CHART"} | runs, quote_via=quote)

@@ -26,7 +26,7 @@ def claim(run: Run) -> Iterator[None]:
     A run that is RUNNING with neither was killed, and may be taken over.
     """
     here = f"{socket.gethostname()}:{run.folder}"
-    lock = FileLock(run.folder / ".lock")
+    lock = FileLock(run.folder.with_name(f".{run.id}.lock"))  # beside the folder, or MLflow would list it
     try:
         run.folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)

@@ -6,11 +6,11 @@ import math
 import re
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
+from seqexp.tracking.charts import charts_link
 from seqexp.tracking.run import Run
 from seqexp.tracking.server import HOST, USUAL_PORT
-from seqexp.tracking.store import Store, charts_link
+from seqexp.tracking.store import Store
 
 TRIAL_TAG = "seqexp.trial"
 """A digest of the trial's config."""
@@ -103,7 +103,7 @@ def latest_sweeps(store: Store) -> list[str]:
 def how_to_see(store: Store, sweep: str, experiment_id: str) -> str:
     """Tell the user how to reach this sweep's charts in MLflow."""
     server = store.uri if store.is_server else f"http://{HOST}:{USUAL_PORT}"
-    link = f"{charts_link(server, experiment_id)}&searchFilter={quote(_named(sweep))}"
+    link = charts_link(store.client, server, experiment_id, _named(sweep))
     return link if store.is_server else f"start {store.how_to_see(experiment_id)} and open\n  {link}"
 
 

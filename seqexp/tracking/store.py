@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from filelock import FileLock
 
@@ -19,6 +18,7 @@ from seqexp.base.garbage import import_quickly
 from seqexp.base.messages import log
 from seqexp.base.passwords import redact, with_password
 from seqexp.errors import UserError
+from seqexp.tracking.charts import charts_link
 from seqexp.tracking.outbox import reason_of
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
@@ -155,7 +155,7 @@ class Store:
     def how_to_see(self, experiment_id: str) -> str:
         """The link or the command that shows this experiment's charts."""
         if self.is_server:
-            return charts_link(self.uri, experiment_id)
+            return charts_link(self.client, self.uri, experiment_id)
         return f"python -m seqexp.ui{self.override}"
 
     def _creation_lock(self) -> Any:
@@ -174,13 +174,6 @@ class Store:
         except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
             reason = reason_of(error)
             raise UserError(f"Cannot {action} the tracking store {self.uri}: {reason}. Check tracking.uri.") from None
-
-
-def charts_link(server: str, experiment_id: str) -> str:
-    """The address of this experiment's run charts. MLflow's start page shows none of them."""
-    address = urlsplit(server)
-    root = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
-    return f"{root}/#/experiments/{experiment_id}/runs?workflowType=machine_learning&compareRunsMode=CHART"
 
 
 def _follow_move(database: Path, locations: set[str]) -> None:

@@ -1,7 +1,6 @@
 """The command, its clusters, and its page in Chromium."""
 
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from seqexp.analysis import clustering, explorer, findings
 
 MARKUP = "</script><b>"
 SMALL = ("model.hidden=8", "batching.size=4", "batching.window=10", "trainer.epochs=1")
-QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
 
 @pytest.fixture(scope="module")
@@ -117,17 +115,6 @@ def test_bad_keys_get_a_clear_error(space, regimes):
 def test_too_few_different_sequences_are_one_cluster(points):
     found = clustering.cluster(points, None, seed=0)
     assert (found.count, found.silhouette) == (1, None) and np.isfinite(clustering.map_of(points)[0]).all()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=path, args=["--no-first-run", *(f"--disable-{part}" for part in QUIET)]
-        )
 
 
 @pytest.fixture
