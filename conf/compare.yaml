@@ -7,3 +7,5 @@ defaults:
 sweep: null
 runs: null
 metric: null
+baseline: null
+tune: null

@@ -62,3 +62,4 @@ search:
   prune_after: 2
   keep: 0.25
   space: null
+  tune: null

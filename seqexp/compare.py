@@ -2,9 +2,11 @@
 
     python -m seqexp.compare sweep=last
     python -m seqexp.compare sweep=cells metric=valid/loss
+    python -m seqexp.compare sweep=cells baseline='cell=lstm' tune=optim.lr
     python -m seqexp.compare runs=[3f2a,9c41,07be]
 
-Runs that differ only by seed form a group. report.html adds the curves, and is logged to the best run.
+Runs that differ only by seed form a group. With tune=, each is shown at its own best value of those keys, chosen on
+validation. report.html adds the curves, and table.csv, table.tex and curves.pdf are for a paper.
 """
 
 from __future__ import annotations
@@ -21,8 +23,6 @@ from seqexp.tracking.records import Record, latest_sweeps, sweep_records
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
 
-REPORT = "report.html"
-
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -31,6 +31,8 @@ class Request:
     sweep: str | None = None
     runs: list[str] | str | None = None
     metric: str | None = None
+    baseline: str | None = None
+    tune: list[str] | str | None = None
     trust: bool = False
     """Every command has it. This one imports no run's code."""
 
@@ -44,22 +46,31 @@ def compare(invocation: Invocation) -> None:
     store = Store(replace(tracking, outage_seconds=min(tracking.outage_seconds, 3)))
     records = _sweep(store, request.sweep) if request.sweep else _runs(store, request.runs or [])
 
-    from seqexp.sweeps import comparison, ranking, report
+    from seqexp.sweeps import comparison, figures, ranking, report, tables
+    from seqexp.sweeps.space import key_list
 
     sweep = records[0].tags["sweep"] if request.sweep else None
-    compared = comparison.compare(records, request.metric)
+    tune = None if request.tune is None else key_list(request.tune)
+    compared = comparison.compare(records, request.metric, request.baseline, tune)
     invocation.write_result({"sweep": sweep} | compared.to_json())
     ranking.show(compared)
-    log.info(f"To export the leader's best run: {ranking.export_command(compared)}{store.override}")
+    if command := ranking.export_command(compared):
+        log.info(f"To export the leader's best run: {command}{store.override}")
     assert invocation.output
-    path, run = invocation.output / REPORT, compared.best.run
-    page = report.page(compared, f"Sweep {sweep}" if sweep else f"{len(records)} runs compared")
-    atomic.write_text(path, page)
-    log.info(f"Report: {path}")
+    page, *for_a_paper = (invocation.output / name for name in ("report.html", "table.csv", "table.tex", "curves.pdf"))
+    curves, run = figures.read_curves(compared), compared.best.run
+    atomic.write_text(
+        page, report.page(compared, curves, f"Sweep {sweep}" if sweep else f"{len(records)} runs compared")
+    )
+    tables.write_csv_table(for_a_paper[0], compared)
+    atomic.write_text(for_a_paper[1], tables.latex(compared))
+    figures.write_pdf(for_a_paper[2], curves)
+    log.info(f"Report: {page}\nBeside it, for a paper: {', '.join(path.name for path in for_a_paper)}")
     try:
-        run.add_file(REPORT, path)
+        for path in (page, *for_a_paper):
+            run.add_file(path.name, path)
         run.send(wait=True)
-        log.info(f"It is in MLflow too, among the artifacts of the best run, {run.id}.")
+        log.info(f"They are in MLflow too, among the artifacts of the best run, {run.id}.")
     except RunError as error:  # a store that the user may only read
         log.warning(f"The report is not logged to MLflow. {error}")
 

@@ -236,7 +236,7 @@ class Config:
     def names_foreign_code(self) -> bool:
         """Whether opening this run again needs `trust`."""
         foreign = any(target_of(self.values[group], group) not in own_targets(group) for group in GROUPS)
-        return foreign or bool(self.source.foreign_code())
+        return foreign or bool(self.trusting("data").source.foreign_code())  # a source of ours imports only to read
 
     def check_trust(self, group: str) -> None:
         """Refuse a group that is not trusted and names a class that is not ours."""

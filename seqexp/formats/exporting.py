@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,6 +57,12 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
         log.warning(warning)
     files = [name for name in (*chosen.FILES, DESCRIPTION) if (output / name).exists()]
     return summary | {"output": str(output), "files": files, "difference": difference}
+
+
+def usual_format(saved: Saved) -> str:
+    """ONNX where it is installed and takes the run's model, and otherwise SavedModel. It imports no user's code."""
+    installed = all(map(find_spec, ("onnx", "onnxruntime")))
+    return "onnx" if installed and not _beyond_plain_layers(saved) else "saved_model"
 
 
 def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:

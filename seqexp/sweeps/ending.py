@@ -24,7 +24,7 @@ def rank(sweep: Sweep) -> Comparison | None:
     """Compare the sweep's runs, if any is complete."""
     records = [sweep.records[trial.key] for trial in sweep.trials if trial.key in sweep.records]
     try:
-        return compare(records) if any(record.complete for record in records) else None
+        return compare(records, tune=sweep.grid.tuned) if any(record.complete for record in records) else None
     except UserError as error:
         log.warning(f"There is no ranking. {error}")
         return None
@@ -47,8 +47,8 @@ def conclude(sweep: Sweep, comparison: Comparison | None) -> None:
         record = comparison.groups[0].scored[0]
         trial = next(trial for trial in sweep.trials if sweep.records.get(trial.key) is record)
         log.info(f"To train the winner: {_write_winner(sweep, trial, record)}")
-        trust = " trust=true" if trial.config.names_foreign_code() else ""
-        log.info(f"To export its best run: {ranking.export_command(comparison)}{trust}{store.override}")
+        if command := ranking.export_command(comparison):
+            log.info(f"To export its best run: {command}{store.override}")
     log.info(f"For the report: python -m seqexp.compare {shlex.quote(f'sweep={sweep.name}')}{store.override}")
     log.info(f"To see the charts in MLflow: {how_to_see(store, sweep.name, sweep.experiment_id)}")
 

@@ -19,7 +19,7 @@ from seqexp.runs.format import MANIFEST
 from seqexp.sweeps.space import SearchSettings
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.claim import BEAT_SECONDS, SILENT_SECONDS, claim
-from seqexp.tracking.records import DRAWN_TAG, TRIAL_TAG, Record, sweep_records
+from seqexp.tracking.records import DRAWN_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
 from seqexp.tracking.store import Store
 from seqexp.training.machine import check_memory
 
@@ -35,6 +35,7 @@ class Job:
     code_folders: tuple[str, ...]
     search: SearchSettings | None
     codes: frozenset[str | None] = frozenset({None})
+    tuned: tuple[str, ...] = ()
 
     @property
     def config(self) -> Config:
@@ -46,7 +47,8 @@ class Job:
     @property
     def tags(self) -> dict[str, str]:
         """The tags by which the sweep finds the run again."""
-        return {TRIAL_TAG: self.tag} | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
+        tags = {TRIAL_TAG: self.tag} | ({TUNED_TAG: json.dumps(self.tuned)} if self.tuned else {})
+        return tags | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
 
 
 def check(trials: Sequence[Trial], searching: bool) -> None:

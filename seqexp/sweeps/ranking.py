@@ -6,65 +6,86 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from seqexp.base.messages import log
-from seqexp.base.plain_text import number
-from seqexp.config.defaults import options
-from seqexp.sweeps.comparison import FEWEST_SEEDS, Comparison, Group
-from seqexp.sweeps.directions import direction
+from seqexp.base.plain_text import number, printable
+from seqexp.errors import RunError, UserError
+from seqexp.formats.exporting import usual_format
+from seqexp.runs.saved import Saved
+from seqexp.sweeps.comparison import Comparison
+from seqexp.sweeps.groups import Group
+from seqexp.sweeps.intervals import FEWEST_SEEDS, Difference
 from seqexp.sweeps.trial import describe, spell
 
 _TERMINAL_ROWS = 30
+
+Columns = dict[str, list[str]]
+"""By heading, a cell for each group: the ranked ones, and then the rest."""
 
 
 def setting_keys(comparison: Comparison) -> list[str]:
     """The keys in which the groups differ, in the table's order."""
     groups = sorted(comparison.groups + comparison.unranked, key=lambda group: -len(group.settings))
-    return list(dict.fromkeys(key for group in groups for key in group.settings))
+    keys = dict.fromkeys(key for group in groups for key in group.settings)
+    return sorted(keys, key=lambda key: key in comparison.tuned)
 
 
-def table(comparison: Comparison) -> list[list[str]]:
-    """The header and a row for each group, without the columns that would be empty."""
-    groups, test = comparison.groups + comparison.unranked, comparison.test_metric
+def name(comparison: Comparison, group: Group) -> str:
+    """The group's settings, in the table's order."""
+    return describe(dict(sorted(group.settings.items(), key=lambda setting: setting[0] in comparison.tuned)))
 
-    def cells(cell: Callable[[Group], str]) -> list[str]:
-        return [cell(group) for group in groups]
 
-    def setting(key: str) -> list[str]:
-        return cells(lambda group: spell(group.settings.get(key, "")))
+def settings(comparison: Comparison) -> Columns:
+    """The columns that name the groups."""
+    groups = comparison.groups + comparison.unranked
+    return {key: [spell(group.settings.get(key, "")) for group in groups] for key in setting_keys(comparison)}
 
-    columns = {"#": [str(rank + 1) if group.scored else "-" for rank, group in enumerate(groups)]}
-    columns |= {key: setting(key) for key in setting_keys(comparison)}
-    columns |= {
-        comparison.metric: cells(lambda group: _spread(group, comparison.metric)),
-        "runs": cells(lambda group: str(len(group.scored))),
-        test: cells(lambda group: _spread(group, test)),
-        "parameters": cells(lambda group: _mean(group, "model/parameters", "{:,.0f}")),
-        "training": cells(lambda group: _mean(group, "speed/training_seconds", "{:,.1f} s")),
-        "failed": cells(lambda group: str(len(group.ids("FAILED")) or "")),
-        "pruned": cells(lambda group: str(len(group.ids("PRUNED")) or "")),
-        "unfinished": cells(lambda group: str(len(group.ids("RUNNING", "KILLED")) or "")),
-        "lead over the next": cells(_lead),
+
+def results(comparison: Comparison) -> Columns:
+    """The other columns, without those that would be empty."""
+    cells: dict[str, Callable[[Group], str]] = {
+        comparison.metric: lambda group: _spread(group, comparison.metric),
+        "runs": lambda group: str(len(group.scored)),
+        comparison.test_metric: lambda group: _spread(group, comparison.test_metric),
+        "width": lambda group: str(group.width or ""),
+        "parameters": lambda group: _mean(group, "model/parameters", "{:,.0f}"),
+        "training": lambda group: _mean(group, "speed/training_seconds", "{:,.1f} s"),
+        "failed": lambda group: str(len(group.ids("FAILED")) or ""),
+        "pruned": lambda group: str(len(group.ids("PRUNED")) or ""),
+        "unfinished": lambda group: str(len(group.ids("RUNNING", "KILLED")) or ""),
     }
-    return [
-        list(row) for row in zip(*([name, *column] for name, column in columns.items() if any(column)), strict=True)
-    ]
+    if comparison.baseline:
+        cells["against the baseline (95% interval)"] = lambda group: _against_baseline(comparison, group)
+    else:
+        cells["lead over the next (95% interval)"] = _lead
+    columns = {head: list(map(cell, comparison.groups + comparison.unranked)) for head, cell in cells.items()}
+    return {head: column for head, column in columns.items() if any(column)}
 
 
 def heading(comparison: Comparison) -> str:
-    """The sentence above the table."""
-    better = "lower" if direction(comparison.metric, comparison.groups[0].scored) > 0 else "higher"
+    """The sentences above the table."""
     spread = ": mean ± standard deviation over seeds" if any(len(g.scored) > 1 for g in comparison.groups) else ""
-    return f"Ranked by {comparison.metric}, {better} is better{spread}."
+    text = f"Ranked by {comparison.metric}, {'lower' if comparison.sign > 0 else 'higher'} is better{spread}."
+    if comparison.tuned:
+        text += f" Each has its own best {' and '.join(comparison.tuned)}, chosen on {comparison.best.objective}."
+    if comparison.baseline and (others := len(comparison.groups) - 1) > 1:
+        text += f" The intervals against the baseline are corrected for {others} comparisons."
+    return text
 
 
 def verdict(comparison: Comparison) -> str:
-    """Say whether the leader's lead is more than noise."""
+    """Say whether the leader's lead is more than noise: over the baseline if there is one, or else over the next."""
     if len(comparison.groups) < 2:
         return "Only one setting has a score, so there is no verdict."
     first, second = comparison.groups[:2]
+    lead = first.lead
+    if comparison.baseline:
+        second = second if comparison.baseline is first else comparison.baseline
+        lead = _as_lead((second if comparison.baseline is first else first).against_baseline)
     gap = abs((first.mean() or 0) - (second.mean() or 0))
-    ahead, behind = describe(first.settings), describe(second.settings)
-    words = f"{ahead} leads {behind} by {gap:.3g}" if gap else f"{ahead} ties with {behind}"
-    if not (lead := first.lead):
+    ahead, behind = name(comparison, first), name(comparison, second)
+    words = f"On {comparison.metric}, " + (
+        f"{ahead} leads {behind} by {gap:.3g}" if gap else f"{ahead} ties with {behind}"
+    )
+    if not lead:
         return f"{words}. No verdict: that takes {FEWEST_SEEDS} seeds of each, as in seed=0,1,2."
     if lead.low == lead.high == 0:
         return f"{words}, on every seed. Try a finer metric, as in metric=valid/loss."
@@ -75,22 +96,27 @@ def verdict(comparison: Comparison) -> str:
 def show(comparison: Comparison) -> None:
     """Print the ranking, the verdict and any warnings."""
     pruned = [group for group in comparison.unranked if len(group.ids("PRUNED")) == len(group.records)]
-    rows = table(replace(comparison, unranked=[group for group in comparison.unranked if group not in pruned]))
-    shown = rows[: _TERMINAL_ROWS + 1]
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
-    more = [f"... and {len(rows) - len(shown)} more, in the report."] if len(rows) > len(shown) else []
+    listed = replace(comparison, unranked=[group for group in comparison.unranked if group not in pruned])
+    ranks = [str(rank + 1) for rank in range(len(listed.groups))] + ["-"] * len(listed.unranked)
+    columns = [("#", ranks), *settings(listed).items(), *results(listed).items()]
+    shown = [[printable(cell) for cell in (head, *column[:_TERMINAL_ROWS])] for head, column in columns]
+    widths = [max(map(len, column)) for column in shown]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*shown, strict=True)]
+    more = [f"... and {len(ranks) - _TERMINAL_ROWS} more, in the report."] if len(ranks) > _TERMINAL_ROWS else []
     more += [f"... and {sum(len(group.records) for group in pruned)} pruned."] if pruned else []
     log.info("\n".join([heading(comparison), "", *lines, *more, "", verdict(comparison), ""]))
     for warning in comparison.warnings:
         log.warning(warning)
 
 
-def export_command(comparison: Comparison) -> str:
-    """For the leading group's best run, which `run=last` seldom is."""
-    record = comparison.groups[0].scored[0]
-    own_cell = record.parameters.get("cell") not in options("cell")
-    return f"python -m seqexp.export run={record.id}" + (" format=saved_model" if own_cell else "")
+def export_command(comparison: Comparison) -> str | None:
+    """For the leading group's best run, which `run=last` seldom is. None if its files are out of reach."""
+    try:
+        saved = Saved.of(comparison.groups[0].scored[0].run)
+        kind, trust = usual_format(saved), saved.config.names_foreign_code()
+    except (UserError, RunError):
+        return None
+    return f"python -m seqexp.export run={saved.run.id}{f' format={kind}' * (kind != 'onnx')}{' trust=true' * trust}"
 
 
 def _spread(group: Group, metric: str) -> str:
@@ -108,3 +134,22 @@ def _lead(group: Group) -> str:
     if lead.low == lead.high == 0:
         return "tie"
     return f"{'real' if lead.is_real else 'may be noise'} ({lead.low:.2g} to {lead.high:.2g})"
+
+
+def _against_baseline(comparison: Comparison, group: Group) -> str:
+    if group is comparison.baseline:
+        return "baseline"
+    if not (gap := group.against_baseline):
+        return ""
+    if gap.low is None:
+        return f"{gap.difference:+.3g}, too few seeds"
+    word = "better" if comparison.sign * gap.difference < 0 else "worse"
+    word = word if gap.is_real else "tie" if gap.low == gap.high else "may be noise"
+    return f"{gap.difference:+.3g} ({gap.low:.3g} to {gap.high:.3g}), {word}"
+
+
+def _as_lead(gap: Difference | None) -> Difference | None:
+    """The same difference, seen from the group that is ahead."""
+    if gap is None or gap.low is None or gap.high is None:
+        return None
+    return gap if gap.difference >= 0 else Difference(-gap.difference, -gap.high, -gap.low)

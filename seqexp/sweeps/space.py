@@ -35,6 +35,12 @@ class SearchSettings:
     prune_after: Count = 2
     keep: Probability = 0.25
     space: dict[str, Any] | None = None
+    tune: list[str] | str | None = None
+
+    @property
+    def tuned(self) -> tuple[str, ...]:
+        """The keys that `tune` names."""
+        return key_list(self.tune)
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,11 @@ class Space:
 def bare(key: str) -> str:
     """An override's key without Hydra's + or ~."""
     return key.lstrip("+~")
+
+
+def key_list(keys: Sequence[str] | str | None) -> tuple[str, ...]:
+    """Config keys that were given as a list, or as one text."""
+    return tuple(map(bare, keys.replace(",", " ").split() if isinstance(keys, str) else keys or ()))
 
 
 def _spelled(value: Any) -> str:

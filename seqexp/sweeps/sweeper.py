@@ -22,12 +22,13 @@ from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.experiment.repeating import repeated
 from seqexp.runs.format import FORMAT
 from seqexp.sweeps import job as jobs
+from seqexp.sweeps.grid import Grid
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
 from seqexp.sweeps.trial import Trial, describe
 from seqexp.sweeps.workers import Workers, start_workers
 from seqexp.tracking.outbox import outage_retry
-from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, Record, sweep_records
+from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
 
 
@@ -39,7 +40,8 @@ class Sweep:
         self.codes: dict[tuple[str, ...], Code] = {}
         """The user's modules as they were at the start, which every trial runs whatever is edited meanwhile."""
         self.search = _budgeted(multirun.search, self.space)
-        self.samples = [self._trial(point) for point in (self.space.samples() if self.search else self.space.grid())]
+        self.grid = Grid(self.space, multirun.search.tuned)
+        self.samples = [self._trial(point) for point in (self.space.samples() if self.search else self.grid.first())]
         self.tracking = self.samples[0].config.tracking
         experiments = {trial.config.choices.get("exp") or trial.config.choices.get("data") for trial in self.samples}
         experiment = experiments.pop() if len(experiments) == 1 else self.tracking.experiment
@@ -47,14 +49,16 @@ class Sweep:
         if given == "last":
             raise UserError("tracking.sweep=last: `compare` takes that name for the latest sweep. Choose another.")
         self.name = given or f"{experiment}-{time.strftime('%Y%m%d-%H%M%S')}"
-        self.trials = [] if self.search else _distinct(self.samples)
+        self.trials: list[Trial] = []
+        self.total = self.search.trials if self.search else self.grid.total(_distinct(self.samples))
+        """Of a search that has a budget in minutes alone, it is not known."""
         self.records: dict[str, Record] = {}
         """By the trial's key."""
         self.tags: dict[str, str] = {}
         """By the trial's key: the TRIAL_TAG under which an earlier seqexp ran it."""
         self.running: dict[Future[Any], Trial] = {}
         self.retry = outage_retry(self.tracking.outage_seconds)
-        self.begun = False
+        self.begun = self.exhausted = False
 
     def run(self) -> None:
         """Run every trial that has not finished, until the grid or the budget ends."""
@@ -69,12 +73,10 @@ class Sweep:
             if self.search and DRAWN_TAG in record.tags and (earlier := self._drawn_earlier(record)):
                 self.trials.append(earlier)
                 self.tags[self.trials[-1].key] = tag
-        keys = {trial.key for trial in self.trials}
-        for tag in self.records.keys() - keys - set(self.tags.values()):
-            self.tags |= {t.key: tag for t in self.trials if t.key not in self.records and t.ran_as(self.records[tag])}
-        self.records |= {key: self.records[tag] for key, tag in self.tags.items()}
-        self._note_code()
         waiting = [trial for trial in self.trials if self.status(trial) != "FINISHED"]
+        if not self.search:
+            waiting = self._add(self.samples) or self._repeats()
+        self._note_code()
         earlier_runs = [self.records[trial.key] for trial in self.trials if trial.key in self.records]
         self.clock = time.monotonic() - max((float(r.tags.get(ELAPSED_TAG, 0)) for r in earlier_runs), default=0)
         if not waiting and not self._budget_left():
@@ -83,20 +85,18 @@ class Sweep:
             return
         with closing(start_workers(self.multirun.launcher, self.store, self.multirun.code_folders, self.total)) as pool:
             with suppress(SourceFailed):  # that fails a trial, and not the sweep
-                pool.submit(jobs.check, self.samples if self.search else waiting, bool(self.search)).result()
+                pool.submit(
+                    jobs.check, self.samples if self.search else waiting, bool(self.search or self.grid.tuned)
+                ).result()
             self.begun = True
             self._announce(pool, len(self.trials) - len(waiting))
             try:
                 with only_new_objects():  # each trial ends with a collection
                     self._work(pool, waiting)
+                    self._work(pool, self._repeats())
             except (KeyboardInterrupt, RunError):
                 self._stop(pool)
                 raise
-
-    @property
-    def total(self) -> int | None:
-        """Of a search that has a budget in minutes alone, it is not known."""
-        return self.search.trials if self.search else len(self.trials)
 
     def status(self, trial: Trial) -> str:
         """MLflow's status of the trial's run, or SCHEDULED if it has none."""
@@ -113,12 +113,29 @@ class Sweep:
                 "If it has, choose another tracking.sweep."
             )
 
+    def _add(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Take those of a grid's trials that are new to this command. Returns the ones that have not finished."""
+        known = {trial.key: trial for trial in self.trials}
+        new = [trial for trial in trials if known.setdefault(trial.key, trial) is trial]
+        self.trials += new
+        for tag in self.records.keys() - known.keys() - set(self.tags.values()):
+            self.tags |= {t.key: tag for t in new if t.key not in self.records and t.ran_as(self.records[tag])}
+        self.records |= {trial.key: self.records[self.tags[trial.key]] for trial in new if trial.key in self.tags}
+        for record in (self.records[trial.key] for trial in new if trial.key in self.records):
+            if self.grid.tuned and TUNED_TAG not in record.tags:  # it ran in a plain grid
+                record.run.set_tag(TUNED_TAG, json.dumps(self.grid.tuned))
+                record.run.send(wait=True)
+        return [trial for trial in new if self.status(trial) != "FINISHED"]
+
+    def _repeats(self) -> list[Trial]:
+        ended = [(trial.point, self.records[trial.key]) for trial in self.samples if trial.key in self.records]
+        return self._add(map(self._trial, self.grid.repeats(ended)))
+
     def _work(self, pool: Workers, waiting: list[Trial]) -> None:
-        drawing = True
         while True:
-            while len(self.running) < pool.count() and (waiting or (drawing and self._budget_left())):
+            while len(self.running) < pool.count() and (waiting or self._budget_left()):
                 if (trial := waiting.pop(0) if waiting else self._draw()) is None:
-                    drawing = False
+                    self.exhausted = True
                     break
                 log.info(f"{self._label(trial)}: {trial.name}")
                 self.running[pool.submit(jobs.run, self._job(trial))] = trial
@@ -199,13 +216,13 @@ class Sweep:
 
     def _job(self, trial: Trial) -> jobs.Job:
         tag, codes = self.tags.get(trial.key, trial.key), self._digests()
-        return jobs.Job(trial, tag, self.name, self.multirun.code_folders, self.search, codes)
+        return jobs.Job(trial, tag, self.name, self.multirun.code_folders, self.search, codes, self.grid.tuned)
 
     def _digests(self) -> frozenset[str | None]:
         return frozenset({None, *(trial.config.code.digest for trial in (*self.samples, *self.trials))})
 
     def _budget_left(self) -> bool:
-        if not self.search:
+        if not self.search or self.exhausted:
             return False
         in_time = time.monotonic() - self.clock < 60 * (self.search.minutes or math.inf)
         return not self.trials or (in_time and len(self.trials) < (self.search.trials or math.inf))
@@ -259,6 +276,13 @@ class Sweep:
 
 def _budgeted(search: SearchSettings, space: Space) -> SearchSettings | None:
     """None for a grid."""
+    if search.tuned:
+        if space.has_interval or replace(search, tune=None, space=None) != SearchSettings():
+            raise UserError(
+                "search.tune tries every listed value, as in optim.lr=0.003,0.01,0.03, so it takes no interval and no "
+                "other search key. Or leave it out, and give `compare` the key: tune=optim.lr."
+            )
+        return None
     if not (search.space or search.trials or search.minutes or space.has_interval):
         if search != SearchSettings():
             raise UserError(

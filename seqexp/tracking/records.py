@@ -18,6 +18,8 @@ DIRECTIONS_TAG = "seqexp.higher_is_better"
 """Those metrics of the run's head, as JSON. Reading them needs none of the user's code."""
 DRAWN_TAG = "seqexp.drawn"
 """What a search drew for the trial, as JSON."""
+TUNED_TAG = "seqexp.tuned"
+"""The keys of its sweep's `search.tune`, as JSON."""
 ELAPSED_TAG = "seqexp.elapsed"
 """The seconds that its search had used when the trial ended."""
 

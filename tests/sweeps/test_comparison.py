@@ -1,15 +1,19 @@
 """`compare`, on runs with known numbers in a real store."""
 
+import csv
 import html.parser
+import shutil
+import subprocess
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from seqexp.sweeps.comparison import welch
 from seqexp.sweeps.directions import direction
-from seqexp.sweeps.report import band
+from seqexp.sweeps.figures import band, centred
+from seqexp.sweeps.intervals import welch
+from seqexp.sweeps.tables import as_latex
 from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
@@ -27,14 +31,14 @@ def here(module_workspace):
 def log_run(here):
     store = Store(TrackingSettings(uri=here.uri))
 
-    def log(sweep, best, parameters, status="FINISHED", name="rmse", size=100, **tags):
+    def log(sweep, best, parameters, status="FINISHED", name="rmse", size=100, more=(), **tags):
         """Its last validation is worse than its best, and its test score runs against both."""
         usual = {"sweep": sweep, "objective": f"valid/{name}", "data.checksum.valid": "a", "command": f"train {best}"}
         run = store.start("run", {TRAINING_TAG: "1"} | usual | tags)
         run.log_parameters({"model.hidden": 8, "seed": 0} | parameters)
         run.log_metrics({f"valid/{name}": best}, 10)
         run.log_metrics({f"valid/{name}": 50 - best, f"best/{name}": best, f"test/{name}": 9 - best}, 20)
-        run.log_metrics({"model/parameters": size, "speed/training_seconds": 2}, 20)
+        run.log_metrics({"model/parameters": size, "speed/training_seconds": 2} | dict(more), 20)
         run.set_status(status)
         return run.id
 
@@ -59,7 +63,9 @@ def test_runs_that_differ_only_by_seed_are_grouped_and_ranked_on_their_best_vali
         assert group["test"]["mean"] == pytest.approx(9 - np.mean(values)) and set(group["runs"]) == set(runs)
     assert groups[0]["failed"] == [failed] and outcome.result["unranked"][0]["pruned"] == [pruned]
     assert [group["lead"] and group["lead"]["more_than_noise"] for group in groups] == [True, False, None]
-    assert "cell=gru leads cell=lstm by 1.1. That is more than noise" in outcome.out and ODD in outcome.out
+    assert (
+        "On valid/rmse, cell=gru leads cell=lstm by 1.1. That is more than noise" in outcome.out and ODD in outcome.out
+    )
     assert "different data" not in outcome.err and "in size" not in outcome.err
 
 
@@ -81,7 +87,9 @@ def test_the_report_stands_alone_keeps_text_as_text_and_is_logged(here, cells):
     parser = html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
     parser.feed(page)
-    assert [name for name, _ in tags].count("svg") == 2 and not {"script", "link", "img"} & {name for name, _ in tags}
+    assert [name for name, _ in tags].count("figure") == 2 and not {"script", "link", "img"} & {
+        name for name, _ in tags
+    }
     assert ODD in texts and "train 1.0" in texts
     assert (here.artifacts(ids[1][0]) / "report.html").read_text("utf-8") == page
 
@@ -89,6 +97,10 @@ def test_the_report_stands_alone_keeps_text_as_text_and_is_logged(here, cells):
 def test_a_band_spans_the_runs_that_have_come_so_far():
     steps, mean, low, high = band([{10: 1.0, 30: 3.0}, {10: 3.0, 20: 6.0}])
     assert np.array([steps, mean, low, high]).tolist() == [[10, 20, 30], [2, 4, 3], [1, 2, 3], [3, 6, 3]]
+
+
+def test_a_training_point_stands_in_the_middle_of_the_steps_that_it_averages():
+    assert centred({100: 5.0, 200: 4.0, 230: 3.0}) == {50: 5.0, 150: 4.0, 215: 3.0}
 
 
 def test_under_three_seeds_there_is_no_verdict_and_a_repeated_seed_counts_once(here, cells, log_run):
@@ -141,3 +153,109 @@ def test_mistakes_are_refused_with_the_cure(here, cells, log_run):
     assert "nothing to rank" in here.refusal("compare", f"runs=[{cells[2]},{cells[3]}]")
     other = log_run("mixed", 0.5, {}, name="accuracy")
     assert "metric=NAME" in here.refusal("compare", f"runs=[{other},{cells[1][0][0]}]")
+
+
+def test_the_run_whose_clusters_agree_most_with_the_labels_ranks_first(here, log_run):
+    for seed, ari in enumerate((0.2, 0.9)):
+        log_run("ari", 1.0, {"data.seed": seed}, more={"clusters/ari": ari})
+    groups = here.command("compare", "sweep=ari", "metric=clusters/ari").result["groups"]
+    assert [group["mean"] for group in groups] == [0.9, 0.2]
+
+
+@pytest.fixture(scope="module")
+def against_lstm(here, cells):
+    return here.command("compare", f"sweep={ODD}", "baseline=cell=lstm")
+
+
+def test_each_group_is_held_against_the_baseline_with_an_interval_widened_for_their_number(against_lstm):
+    gru, lstm, noisy = (group["against_baseline"] for group in against_lstm.result["groups"])
+    for found, values in ((gru, GRU), (noisy, NOISY)):
+        own, base = np.var(values, ddof=1) / 3, np.var(LSTM, ddof=1) / 3
+        freedom = 2 * (own + base) ** 2 / (own**2 + base**2)
+        gap, half = np.mean(values) - np.mean(LSTM), stats.t.ppf(1 - 0.025 / 2, freedom) * np.sqrt(own + base)
+        assert [found[key] for key in ("difference", "low", "high")] == pytest.approx([gap, gap - half, gap + half])
+    assert (gru["more_than_noise"], noisy["more_than_noise"], lstm["difference"]) == (True, False, 0)
+    assert "corrected for 2 comparisons" in against_lstm.out and "), better" in against_lstm.out
+    assert f"interval of the lead is {-gru['high']:.3g} to {-gru['low']:.3g}" in against_lstm.out
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_every_verdict_of_the_report_is_in_sight_with_its_name_and_its_meaning(against_lstm, browser, width):
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    page.goto((against_lstm.folder / "report.html").as_uri())
+    for name, verdict in (("cell=gru", "better"), (f"cell={ODD}", "may be noise")):
+        row = page.locator("tbody tr", has_text=name)
+        for box in (row.locator("th").bounding_box(), row.locator("td", has_text=verdict).bounding_box()):
+            assert box["x"] >= 0 and box["x"] + box["width"] <= width
+    assert "valid/rmse" in page.inner_text(".verdict")
+    assert "In brackets: the 95% interval of a row's valid/rmse less the baseline's" in page.inner_text("body")
+    page.close()
+
+
+@pytest.fixture(scope="module")
+def rates(log_run):
+    """The LSTM's best rate is 0.1 on the seed that both have, and 0.01 on its mean over all seeds and on the test."""
+    tried = {("gru", 0.01): [1.0], ("gru", 0.1): [3.0], ("lstm", 0.01): [2.2], ("lstm", 0.1): [2.0, 2.6, 2.9]}
+    for (cell, rate), values in tried.items():
+        for seed, value in enumerate(values):
+            sized = {"model.parameters": 100, "model.hidden": len(cell)}
+            log_run("rates", value, {"cell": cell, "optim.lr": rate, "seed": seed} | sized)
+    log_run("rates", 0.1, {"cell": "lstm", "optim.lr": 1.0, "model.parameters": 100}, "FAILED", error="It diverged.")
+
+
+@pytest.mark.parametrize("keys", ["tune=optim.lr", "baseline=cell=lstm", "tune=[optim.lr] metric=test/rmse"])
+def test_each_cell_is_shown_at_its_own_best_which_validation_chooses_on_equal_seeds(here, rates, keys):
+    outcome = here.command("compare", "sweep=rates", *keys.split())
+    gru, lstm = sorted(outcome.result["groups"], key=lambda group: group["settings"]["cell"])
+    assert (gru["settings"], lstm["settings"]) == ({"cell": "gru", "optim.lr": 0.01}, {"cell": "lstm", "optim.lr": 0.1})
+    assert [other["score"] for other in lstm["tried"]] == [2.2, 2.0, None] and len(lstm["runs"]) == 3
+    assert "from 2 to 3 settings were tried" in outcome.err
+    assert "at an end for cell=gru optim.lr=0.01.\n" in outcome.err
+    assert "It diverged." in (outcome.folder / "report.html").read_text("utf-8")
+
+
+def test_a_baseline_may_name_one_rate_in_any_spelling_and_must_name_one_group(here, rates):
+    found = here.command("compare", "sweep=rates", "baseline=optim.lr=1e-2 cell=gru").result
+    assert [group["against_baseline"]["difference"] for group in found["groups"]] == pytest.approx([0, 1.2, 1.5, 2])
+    assert found["groups"][1]["against_baseline"]["low"] is None
+    assert "Choose from cell=gru optim.lr=0.01; " in here.refusal("compare", "sweep=rates", "baseline=cell=rnn")
+    assert "2 groups have these" in here.refusal("compare", "sweep=rates", "baseline=cell=gru", "tune=[]")
+    assert "as in baseline='cell=lstm'" in here.refusal("compare", "sweep=rates", "baseline=lstm")
+    assert "Did you mean optim.lr" in here.refusal("compare", "sweep=rates", "tune=optim.rl")
+
+
+NAMES = ["=1+1", '[a]*_^~\\input{x}%&#$<>|"', "Größe in °C, 温度 😀 é\u0301 þ", "a\n\n\\end{tabular}\x00", "W" * 5000]
+
+
+@pytest.fixture(scope="module")
+def odd_names(here, log_run):
+    for place, name in enumerate(NAMES):
+        log_run("names", place + 1 / 3, {"data.target": name}, precision="bfloat16" if place else "float32")
+    return here.command("compare", "sweep=names", "baseline=data.target==1+1")
+
+
+def test_unequal_precisions_are_warned_of(odd_names):
+    assert "The precisions differ: bfloat16 and float32." in odd_names.err
+
+
+def test_the_csv_has_whole_numbers_and_no_formula(odd_names):
+    with (odd_names.folder / "table.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["data.target"] for row in rows] == ["'=1+1", *NAMES[1:]]
+    assert (rows[1]["rank"], float(rows[1]["mean"]), rows[1]["low"]) == ("2", 1 + 1 / 3, "")
+
+
+def test_latex_prints_a_name_and_does_not_obey_it():
+    assert as_latex("a_b & 5% \\x é 温") == r"a\_b \& 5\% \textbackslash{}x \'{e} {[U+6E29]}"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_the_table_and_the_figure_compile_whatever_the_names_hold(odd_names):
+    body = r"\input{table.tex}\includegraphics[width=9cm]{curves.pdf}"
+    paper = rf"\documentclass{{article}}\usepackage{{graphicx}}\begin{{document}}{body}\end{{document}}"
+    (odd_names.folder / "paper.tex").write_text(paper)
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+    done = subprocess.run(command, cwd=odd_names.folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    figure = (odd_names.folder / "curves.pdf").read_bytes()
+    assert b"/Subtype /Image" not in figure and b"/Type3" not in figure

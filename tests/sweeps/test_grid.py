@@ -10,6 +10,7 @@ import psutil
 import pytest
 import yaml
 
+from seqexp.config.defaults import options
 from seqexp.sweeps import job
 from seqexp.training.step import TrainStep
 from tests.sweeps.trials import TINY
@@ -60,6 +61,11 @@ def numbers(here, outcome):
     found = [here.client.get_run(trial["run_id"]) for trial in outcome.result["trials"]]
     runs = {int(run.data.params["seed"]): run for run in found}
     return {seed: {k: v for k, v in run.data.metrics.items() if "speed/" not in k} for seed, run in runs.items()}
+
+
+def printed(outcome, command):
+    """The arguments of a command that another has printed."""
+    return shlex.split(outcome.out.partition(f"python -m seqexp.{command} ")[2].partition("\n")[0])
 
 
 def runs_of(here, sweep):
@@ -168,8 +174,35 @@ def test_the_winner_runs_as_it_is_with_a_cell_of_the_users(here):
         yaml.safe_load((here.artifacts(run) / "config.yaml").read_text()) for run in (again.run_id, winner["run_id"])
     ]
     assert stored[0] | {"tracking": None} == stored[1] | {"tracking": None}
-    export = next(line for line in outcome.out.splitlines() if "To export" in line).partition("seqexp.export ")[2]
-    assert here.command("export", *export.split()).run_id == winner["run_id"]
+    compared = here.command("compare", *printed(outcome, "compare"))
+    assert printed(compared, "export") == printed(outcome, "export")
+    assert here.command("export", *printed(outcome, "export")).run_id == winner["run_id"]
+
+
+def test_a_tuning_grid_gives_the_further_seeds_to_each_best_alone_and_runs_nothing_twice(here):
+    grid = ("-m", *TINY, "trainer.max_steps=12", "optim.lr=1e-9,0.03", "trainer.objective=loss", "tracking.sweep=tuned")
+    earlier = [trial["run_id"] for trial in here.train(*grid, "cell=min_gru").result["trials"]]
+    command = (*grid, "cell=min_gru,gru", "seed=0,1", "search.tune=optim.lr")
+    outcome = here.train(*command)
+    trials = outcome.result["trials"]
+    assert [trials[0]["run_id"], trials[2]["run_id"]] == earlier and len(runs_of(here, "tuned")) == 6
+    assert trials[2]["score"] < trials[0]["score"] and trials[3]["score"] < trials[1]["score"]
+    assert [trial["settings"] for trial in trials[4:]] == [
+        {"optim.lr": 0.03, "cell": cell, "seed": 1} for cell in ("min_gru", "gru")
+    ]
+    assert "Trial 6 of 6" in outcome.out and "every trial has finished already" in here.train(*command).out
+    compared = here.command("compare", "sweep=tuned")
+    assert [(group["settings"]["optim.lr"], len(group["runs"])) for group in compared.result["groups"]] == [
+        (0.03, 2)
+    ] * 2
+    assert "format=saved_model" in printed(here.command("compare", f"runs={earlier[1]}"), "export")
+
+
+def test_the_comparison_of_cells_holds_every_cell_with_three_seeds(workspace, monkeypatch):
+    built = []
+    monkeypatch.setattr("seqexp.sweeps.sweeper.Sweep.run", lambda sweep: built.append(sweep))
+    workspace.train("-m", "+search=cells", "optim.lr=0.01,0.02", status=None)
+    assert {trial.config.choices["cell"] for trial in built[0].samples} == set(options("cell")) and built[0].total == 32
 
 
 @pytest.mark.parametrize(
@@ -195,7 +228,11 @@ def test_the_winner_runs_as_it_is_with_a_cell_of_the_users(here):
         ("-m search.trials=3", "a key to vary"),
         ("-m +search=quick search.trials=0", "search.trials=0"),
         ("-m +search=quick search.trails=5", "Did you mean search.trials"),
-        ("-m +search=slow", "Choose from ptb, quick"),
+        ("-m +search=slow", "Choose from cells, ptb, quick"),
+        ("-m seed=0,1 search.tune=optim.lr", "does not vary it"),
+        ("-m seed=0,1 search.tune=seed", "luckiest"),
+        ("-m optim.lr=interval(0.1,1) search.tune=optim.lr", "takes no interval"),
+        ("-m optim.lr=0.1,1 search.tune=optim.lr data.valid_share=0", "needs validation data"),
         ("-m seed=0,1 hydra/launcher=joblib hydra.launcher.n_jobs=0", "n_jobs=0"),
         ("+search=quick", "Add -m"),
     ],
