@@ -12,4 +12,5 @@ clusters: auto
 pool: null
 gates: null
 layer: null
+lags: null
 seed: 0

@@ -14,6 +14,8 @@ adapt: null
 data:
   test: null
   test_labels: null
+  min_length: null
+  max_length: null
 batching:
   size: null
   window: null

@@ -1,10 +1,11 @@
-"""Read out a run's gates, cluster its sequences by them, and write a page to explore them.
+"""Read out a run's gates, cluster its sequences by them, and measure whether its window is long enough.
 
     python -m seqexp.analyze run=last
     python -m seqexp.analyze run=last split=all clusters=3
     python -m seqexp.analyze run=last input=new.csv pool=last layer=0 gates=[update,reset]
 
-It writes activations.npz, clusters.csv, units.csv and explorer.html, and logs them to the run.
+It writes activations.npz, clusters.csv, units.csv, a page to explore them (explorer.html), reach.csv, context.csv and
+truncation.png, and logs them to the run.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from seqexp.cli import Invocation, run_command
 
 
 def analyze(invocation: Invocation) -> None:
-    from seqexp.analysis.report import FILES, Report
+    from seqexp.analysis.report import Report
     from seqexp.inference.trained import TrainedModel
     from seqexp.runs.saved import open_run
 
@@ -33,9 +34,9 @@ def analyze(invocation: Invocation) -> None:
     folder = f"analysis/{_name(findings.data, request)}"
     result = {"run_id": saved.run.id, "metrics": findings.metrics, "notes": findings.notes, "logged_as": folder}
     invocation.write_result(result)
-    log.info(f"\n{report}\n\nWrote {', '.join(FILES)} to {output}.\nOpen {explorer.as_uri()}")
+    log.info(f"\n{report}\n\nWrote {', '.join(report.files)} to {output}.\nOpen {explorer.as_uri()}")
 
-    for name in FILES:
+    for name in report.files:
         saved.run.add_file(f"{folder}/{name}", output / name)
     saved.run.write_text(f"{folder}/result.json", json.dumps(result, indent=2))
     saved.run.log_metrics(findings.metrics, saved.last_step())
@@ -47,7 +48,7 @@ def _name(data: str, request: Analysis) -> str:
     """As in test-clusters_3: each analysis that was asked for differently keeps its own files."""
     keys = [
         key
-        for key in ("sample", "clusters", "pool", "layer", "gates", "seed")
+        for key in ("sample", "clusters", "pool", "layer", "gates", "lags", "seed")
         if getattr(request, key) != getattr(type(request), key)
     ]
     parts = [f"input_{Path(data).name}" if request.input else data, *(f"{key}_{getattr(request, key)}" for key in keys)]

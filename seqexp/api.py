@@ -99,7 +99,7 @@ def analyze_run(model: TrainedModel, sequences: Any = None, **keys: Any) -> Repo
     Args:
         model: From `load`.
         sequences: Whatever the model's `predict` takes.
-        **keys: Those of `seqexp analyze`: `split`, `clusters`, `pool`, `gates`, `layer` and `seed`.
+        **keys: Those of `seqexp analyze`: `split`, `clusters`, `pool`, `gates`, `layer`, `lags` and `seed`.
 
     Returns:
         The report of the analysis.

@@ -3,6 +3,7 @@
     python -m seqexp.evaluate run=last
     python -m seqexp.evaluate run=last split=valid
     python -m seqexp.evaluate run=last data.test=other.txt
+    python -m seqexp.evaluate run=last data.min_length=200 data.max_length=200
     python -m seqexp.evaluate run=last carry=stateless batching.window=10
     python -m seqexp.evaluate run=last adapt=cache
     python -m seqexp.evaluate run=last arithmetic=device

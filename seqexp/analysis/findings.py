@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from seqexp.analysis import clustering
+from seqexp.analysis.truncation import Truncation, judge_window
 from seqexp.analysis.units import Units, unit_metrics, unit_notes
 from seqexp.base.bounds import Count, Whole
 from seqexp.data.dataset import Sequence
@@ -43,6 +44,7 @@ class Analysis(RunRequest):
     gates: list[str] | str | None = None
     layer: int | str | None = None
     seed: Whole = 0
+    lags: Count | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Findings:
     ranges: dict[str, tuple[int, int]]
     metrics: Metrics
     notes: list[str]
+    truncation: Truncation | None = None
 
     def clusters_table(self) -> DataFrame:
         """A row for each sequence, as clusters.csv holds it."""
@@ -78,7 +81,9 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     """Pool and cluster the gates. `given` is data in memory, in place of `request.input`."""
     config, encoding = model.saved.config, model.encoding
     layer = _layer(request.layer, config.architecture(encoding))
-    data, sequences = _sequences(model, request, given)
+    if request.lags and request.lags < config.batching.window:
+        raise UserError(f"lags={request.lags} ends within batching.window={config.batching.window}. Raise it.")
+    data, sequences, uncut = _sequences(model, request, given)
     count = None if request.clusters == "auto" else request.clusters
     sequences, sampling = _sampled(sequences, Pooled.bytes_a_sequence(model.scorer.model), request)
     if count and count > len(sequences):
@@ -107,9 +112,11 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     table, window = units.table(), gradient_window(model, sequences)
     metrics |= unit_metrics(table, window)
     notes += unit_notes(table, window, max(one.first + encoding.length(one) for one in sequences))
-    return Findings(
-        data, sequences, labels, pooled, pool, layer, gates, points, found.members, table, units.ranges, metrics, notes
-    )
+    scored = min(uncut, sequences, key=len)  # a sample of many series, but a text whole
+    truncation, verdict = judge_window(model, scored, request.lags, request.seed)
+    metrics |= truncation.metrics if truncation else {}
+    clustered = data, sequences, labels, pooled, pool, layer, gates, points, found.members
+    return Findings(*clustered, table, units.ranges, metrics, [*notes, verdict], truncation)
 
 
 def _judged(found: clustering.Clustering, asked: int | None, sequences: int) -> tuple[Metrics, list[str]]:
@@ -127,29 +134,32 @@ def _judged(found: clustering.Clustering, asked: int | None, sequences: int) -> 
     return metrics, notes
 
 
-def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str, list[Sequence]]:
+def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str, list[Sequence], list[Sequence]]:
+    """The data's name, the sequences to cluster, and the same as they are scored: a split's text is not in lines."""
     if request.split and (request.input or given is not None):
         raise UserError(f"input names new data, and split={request.split} the run's own. Give one of the two.")
     if given is not None:
         if not (sequences := [sequence for sequence in model.inputs.read(given) if len(sequence)]):
             raise UserError("The input holds no step. Give data that does.")
-        return "the input", sequences
+        return "the input", sequences, sequences
     if request.input:
-        return request.input, model.inputs.file(request.input)
+        sequences = model.inputs.file(request.input)
+        return request.input, sequences, sequences
     has = list(model.saved.manifest.checksums)
     split = request.split or next(name for name in ("test", "valid", "train") if name in has)
     names = has if split == "all" else [split]
     splits = model.saved.splits(*names)
     named = [(name, one) for name in names for one in model.encoding.standing_alone(splits[name])]
+    uncut = [one for name in names for one in splits[name]]
     if not named:
         raise UserError(f"The {split} split has only empty lines. Choose another split, or give input=.")
     if split != "all":
-        return split, [one for _, one in named]
+        return split, [one for _, one in named], uncut
     if len({one.id for _, one in named}) < len(named):
-        return split, [replace(one, id=f"{name}/{one.id}") for name, one in named]
+        return split, [replace(one, id=f"{name}/{one.id}") for name, one in named], uncut
     from seqexp.data.sources.table.sheet import natural
 
-    return split, sorted((one for _, one in named), key=lambda one: natural(one.id))  # as they were before the split
+    return split, sorted((one for _, one in named), key=lambda one: natural(one.id)), uncut  # as before the split
 
 
 def _sampled(sequences: list[Sequence], bytes_each: int, request: Analysis) -> tuple[list[Sequence], list[str]]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 FILES = ("activations.npz", "clusters.csv", "units.csv", "explorer.html")
+WINDOW_FILES = ("reach.csv", "context.csv", "truncation.png")
 _SHOWN_CLUSTERS, _SHOWN_IDS = 16, 5
 
 
@@ -47,12 +48,27 @@ class Report:
         return self.findings.units
 
     @property
+    def reach(self) -> DataFrame | None:
+        """The gradient's norm by `lag`. If there is none, the last of the `notes` says why."""
+        return self.findings.truncation.reach_table() if self.findings.truncation else None
+
+    @property
+    def context(self) -> DataFrame | None:
+        """The run's objective by `context`, or None as for `reach`."""
+        return self.findings.truncation.context_table() if self.findings.truncation else None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The names of what `write` writes."""
+        return FILES + WINDOW_FILES if self.findings.truncation else FILES
+
+    @property
     def activations(self) -> Arrays:
         """[N,H] under names such as `mean/layer0/update`, in the order of `clusters`."""
         return self.findings.pooled.arrays
 
     def write(self, folder: str | os.PathLike[str]) -> Path:
-        """Write `FILES`. Returns the explorer's path."""
+        """Write its `files`. Returns the explorer's path."""
         gates, clusters, units, explorer = (Path(folder, name).expanduser().absolute() for name in FILES)
         write_csv(clusters, [self.clusters])
         write_csv(units, [self.units])
@@ -61,6 +77,7 @@ class Report:
             with gates.open("wb") as file:
                 self.findings.pooled.write(file)
             explorer.write_text(page, "utf-8")
+            self._write_truncation(explorer.parent)
         except OSError as error:
             raise RunError(f"Cannot write to {folder}: {error.strerror}. Make room, or choose another place.") from None
         return explorer
@@ -72,6 +89,17 @@ class Report:
         width = max(32, *map(len, self.metrics))
         lines += [f"  {name:<{width}}{number(round(value, 3)):>10}" for name, value in self.metrics.items()]
         return "\n".join([*lines, "", *self._members(), "", *self.notes])
+
+    def _write_truncation(self, folder: Path) -> None:
+        if found := self.findings.truncation:
+            from matplotlib.image import imsave
+
+            from seqexp.analysis.truncation_figure import truncation_figure
+
+            reach, context, figure = (folder / name for name in WINDOW_FILES)
+            write_csv(reach, [found.reach_table()])
+            write_csv(context, [found.context_table()])
+            imsave(figure, truncation_figure(found))
 
     def _members(self) -> list[str]:
         groups = [ids.tolist() for _, ids in self.clusters.groupby("cluster")["id"]]

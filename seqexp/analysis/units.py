@@ -98,13 +98,10 @@ def unit_notes(units: DataFrame, window: int, longest_sequence: int) -> list[str
         return notes
     steps = living["remembers"]
     if longest_sequence <= window:
-        verdict = f"Each of these sequences fits in the training window of {window}, so that is not too short."
+        verdict = f"Each of these sequences fits in the training window of {window}."
     elif beyond := int((steps > window).sum()):
-        verdict = (
-            f"{beyond:,} of {len(living):,} remember for longer than the training window of {window}, where gradients "
-            f"stop. It may be too short: try batching.window={2 * window}."
-        )
+        verdict = f"{beyond:,} of {len(living):,} remember for longer than the training window of {window}."
     else:
-        verdict = f"None outlasts the training window of {window}: no sign that it is too short."
+        verdict = f"None outlasts the training window of {window}."
     usual, longest = steps.median(), steps.max()
     return [*notes, f"By its gate, the median unit remembers {usual:,.1f} steps, the longest {longest:,.1f}. {verdict}"]

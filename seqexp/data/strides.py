@@ -78,14 +78,14 @@ def overlapped(batches: Iterable[Batch], drawn: Iterator[Span], batching: Batchi
         yield StridedBatch(*whole, _padded(new, batching.window), padded(behind, most_behind))
 
 
-def part(window: Window, steps: slice | np.ndarray) -> Window:
-    """Some steps of every lane."""
-    return _each_field(lambda _, array: array[steps], window)
+def part(window: Window, steps: slice | np.ndarray | tuple[slice, list[int]]) -> Window:
+    """Some steps of every lane, or of some lanes."""
+    return each_field(lambda _, array: array[steps], window)
 
 
 def joined(*windows: Window) -> Window:
     """One window after the other."""
-    return _each_field(lambda _, *arrays: np.concatenate(arrays), *windows)
+    return each_field(lambda _, *arrays: np.concatenate(arrays), *windows)
 
 
 def padded(batch: Batch, length: int) -> Batch:
@@ -93,7 +93,7 @@ def padded(batch: Batch, length: int) -> Batch:
     if len(batch.resets) == length:
         return batch
     fills = {"sequence": -1, "position": -1}
-    window = _each_field(lambda name, array: _padded(array, length, fills.get(name, 0)), batch.window)
+    window = each_field(lambda name, array: _padded(array, length, fills.get(name, 0)), batch.window)
     return Batch(window, _padded(batch.resets, length))
 
 
@@ -101,6 +101,7 @@ def _padded(array: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
     return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), fill, array.dtype)])
 
 
-def _each_field(function: Callable[..., np.ndarray], *windows: Window) -> Window:
+def each_field(function: Callable[..., np.ndarray], *windows: Window) -> Window:
+    """The window whose every array is `function(name, *arrays)` of those that `windows` have under that name."""
     names = [field.name for field in fields(windows[0]) if getattr(windows[0], field.name) is not None]
     return replace(windows[0], **{name: function(name, *(getattr(one, name) for one in windows)) for name in names})

@@ -8,16 +8,26 @@ from typing import Any, Literal
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import metric_names
+from seqexp.config.components import typed
 from seqexp.config.defaults import flatten
 from seqexp.config.run_config import Config
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence, checksum
 from seqexp.data.encoding_kinds import TextEncoding
+from seqexp.data.sources.synthetic import Synthetic
 from seqexp.errors import UserError
 from seqexp.inference.adaptation import adapted_metrics
 from seqexp.nn.npu_rounding import device_multiply
 from seqexp.runs.saved import RunRequest, Saved
 from seqexp.training.metrics import Metrics, prefixed
+
+
+@dataclass(frozen=True)
+class _DataKeys:
+    test: str | None = None
+    test_labels: str | None = None
+    min_length: int | None = None
+    max_length: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +38,7 @@ class Evaluation(RunRequest):
     arithmetic: Literal["float32", "device"] = "float32"
     adapt: Literal["cache", "dynamic"] | None = None
     carry: dict[str, Any] | None = None
-    data: dict[str, str | None] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
     batching: dict[str, Any] = field(default_factory=dict)
     trainer: dict[str, Any] = field(default_factory=dict)
 
@@ -58,6 +68,7 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     if request.adapt:
         metrics |= adapted_metrics(request.adapt, scorer, tuning[0], sequences[0])
     changed = [f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items()]
+    changed += [f"{key}_{length}" for key, length in _lengths(request).items()]
     changed += [f"carry_{carry_name}"] if carry_name else []
     if path := request.data.get("test"):  # two files may have one name
         changed.append(f"data_{Path(path).name[-80:]}_{checksum(sequences)[:6]}")
@@ -77,7 +88,29 @@ def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
     return config.changed({"carry": carry | {"initial": config.values["carry"].get("initial")}}).trusting("carry")
 
 
+def _lengths(request: Evaluation) -> dict[str, int]:
+    keys = vars(typed(_DataKeys, request.data, "data"))
+    return {key: keys[key] for key in ("min_length", "max_length") if keys[key] is not None}
+
+
+def _made_anew(saved: Saved, request: Evaluation) -> list[Sequence]:
+    """The split of a synthetic task, at other lengths."""
+    lengths = {f"data.{key}": length for key, length in _lengths(request).items()}
+    config = saved.config.changed(lengths)
+    files = request.data.get("test"), request.data.get("test_labels"), config.values["data"].get(request.split)
+    if any(files) or not isinstance(saved.config.source, Synthetic):
+        raise UserError(
+            f"{' and '.join(lengths)} can change only the sequences that data=synthetic and the tests of memory make, "
+            "and these come from elsewhere. To score others, give them as data.test alone."
+        )
+    if request.split not in (splits := config.read(encoding=saved.encoding).splits):
+        raise UserError(f"{saved.name} has no {request.split} split. Choose from {', '.join(splits)}.")
+    return splits[request.split]
+
+
 def _sequences(saved: Saved, request: Evaluation) -> list[Sequence]:
+    if _lengths(request):
+        return _made_anew(saved, request)
     labels = request.data.get("test_labels")
     if labels and not (request.data.get("test") and "test_labels" in saved.config.values["data"]):
         raise UserError("data.test_labels names the targets of data.test, for a run on arrays. Give both, or neither.")

@@ -56,7 +56,7 @@ class Loop:
         else:
             by_epochs = self.count and self._steps_of(self.count) * settings.epochs
             self.progress = Progress(total_steps=step.optim.total_steps or by_epochs)
-        if settings.validations and not settings.validate_steps and (last := self.last_step()):
+        if settings.validations and not settings.validate_steps and (last := self._planned_steps()):
             # Validation costs about a third of a training step for each window. It never outweighs the training.
             windows = sum(map(len, self.model.encoding.separated(self.valid))) // (feed.batching.size * scorer.window)
             self.progress.stage_steps = max(-(-last // settings.validations), windows // 2)
@@ -93,6 +93,14 @@ class Loop:
         by_epochs = self.count and epoch_began + self._steps_of(self.count) * (limits.epochs - at.epoch)
         by_targets = limits.max_targets and at.targets and math.ceil(at.step * limits.max_targets / at.targets)
         return min(filter(None, [by_epochs, by_targets, limits.max_steps]), default=None)
+
+    def _planned_steps(self) -> int | None:
+        """As `last_step`, before there is any step by which to tell how long a budget lasts."""
+        last, budget = self.last_step(), self.settings.max_targets
+        if not (last and budget and self.count):
+            return last
+        an_epoch = sum(count_targets([batch]) for batch in self.feed.epoch(0))
+        return min(last, math.ceil(self._steps_of(self.count) * budget / an_epoch))
 
     def _steps_of(self, windows: int) -> int:
         return -(-windows // self.settings.accumulate)

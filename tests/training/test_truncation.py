@@ -86,6 +86,11 @@ def test_a_budget_ends_the_run_with_the_step_that_reaches_it_and_is_the_schedule
     np.testing.assert_allclose(list(rates.values())[:-1], RATE * (1 + np.cos(np.pi * before / 50)) / 2)
 
 
+def test_validations_are_spread_over_a_budget():
+    loop = loop_of(SGD(lr=RATE), max_targets=48, validations=4, epochs=100)
+    assert [loop.progress.step for report in loop.reports() if report.ends_stage] == [2, 4, 6, 8]
+
+
 def test_a_checkpoint_without_a_count_of_targets_gets_it_from_its_epochs():
     record = Progress(epoch=2, last_epoch={"targets": 24}).to_json() | {"epoch_totals": {"targets": 8}}
     del record["targets"]

@@ -1,0 +1,136 @@
+"""Reach and context: against closed forms on a linear cell, against a plain unroll, and through the command."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+import seqexp
+from seqexp.analysis import reach
+from seqexp.analysis.truncation import Truncation
+from seqexp.data.carry import Stateful, Stateless
+from seqexp.data.dataset import Sequence
+from seqexp.nn.cell import Cell, Step, Weight
+from seqexp.nn.cells import LSTM
+from seqexp.nn.passes import Pass, Steps
+from seqexp.nn.runtime import tf
+from seqexp.training.scoring import Scorer
+from tests import models
+
+KEEP, LAGS = np.float32([0.97, 0.8, -0.5]), 12
+_rng = np.random.default_rng(0)
+SERIES = [Sequence(str(n), _rng.normal(size=(n, 2)), _rng.normal(size=(n, 1))) for n in (110, 5, 70)]
+SERIES[0].labels[40:50] = np.nan
+
+
+class Linear(Cell):
+    def weights(self, inputs):
+        return {"weight_input": Weight((inputs, self.size)), "bias_input": Weight((self.size,))}
+
+    def step(self, projected_BG, state, product):
+        hidden_BH = KEEP * state[0] + projected_BG
+        return Step(hidden_BH, (hidden_BH,), {})
+
+
+@pytest.fixture(scope="module")
+def linear():
+    return models.model_of(Linear, models.numbers("ab", "y"), hidden=3, init_scale=0.9)
+
+
+def errors(model, context, reset_every):
+    """Each target's error after its last `context` steps, as a sum of powers, and its steps since a reset."""
+    w, found = model.get_weights(), []
+    for one in SERIES:
+        projected = one.values @ w["layer0/weight_input"] + w["layer0/bias_input"]
+        for t in np.flatnonzero(~np.isnan(one.labels[:, 0])):
+            age = t % reset_every + 1
+            hidden = sum(KEEP**back * projected[t - back] for back in range(min(context, age)))
+            found.append((hidden @ w["head/weight"][0] + w["head/bias"][0] - one.labels[t, 0], age))
+    return np.transpose(found)
+
+
+@pytest.mark.parametrize(("carry", "reset_every", "longest"), [(Stateful(), 999, 110), (Stateless(), 7, 7)], ids=repr)
+def test_on_a_linear_cell_both_curves_are_the_closed_form(linear, carry, reset_every, longest, monkeypatch):
+    monkeypatch.setattr(reach, "_MOST_LANES", 100)  # two groups, and the second not full
+    curves = reach.measure(Scorer(linear, carry, window=7, size=2), SERIES, LAGS)
+    (error, age), head = errors(linear, 999, reset_every), linear.get_weights()["head/weight"][0]
+    lags = range(1, min(LAGS + 1, longest))
+    norms = [2 * np.abs(error[age > lag]) * np.linalg.norm(head * KEEP**lag) for lag in lags]
+    np.testing.assert_allclose(curves.gradients, [one.mean() for one in norms], rtol=1e-4)
+    assert curves.beyond(5) == pytest.approx(sum(map(np.sum, norms[4:])) / sum(map(np.sum, norms)), rel=1e-4)
+    assert list(curves.scores) == [size for size in (1, 2, 3, 4, 6, 7, 8, 12, 110) if size <= longest]
+    for size, scores in curves.scores.items():
+        assert scores["rmse"] == pytest.approx(np.mean(errors(linear, size, reset_every)[0] ** 2) ** 0.5, rel=1e-4)
+
+
+def test_reach_is_the_gradient_by_every_layers_whole_state():
+    model = models.model_of(LSTM, models.numbers("ab", "y"), hidden=3, layers=2, init_scale=0.9)
+    values, labels = np.float32(SERIES[1].values), np.array([[np.nan]] * 4 + [[0.5]])
+    curves = reach.measure(Scorer(model, Stateful(), 2, 1), [Sequence("0", values, labels)], LAGS)
+
+    def unroll(inputs, state):
+        valid = tf.ones((len(inputs), 1), bool)
+        return model.unroll(model.begin(Pass, Steps(tf.constant(inputs[:, None]), valid, ~valid), state))
+
+    for lag, found in zip(range(1, 5), curves.gradients, strict=True):
+        state = unroll(values[:-lag], model.initial_state(1)).state
+        with tf.GradientTape() as tape:
+            tape.watch(state)
+            loss = (model.outputs(unroll(values[-lag:], state))[-1] - 0.5) ** 2
+        expected = tf.linalg.global_norm(list(tape.gradient(loss, state).values()))
+        assert found == pytest.approx(float(expected), rel=1e-4)
+
+
+def test_a_sample_is_spread_over_all_targets_and_follows_the_seed(linear):
+    def drawn(seed):
+        found = reach.sample(Scorer(linear, Stateful(), 7, 2), SERIES, 40, LAGS, seed)
+        return {(int(one.batch.window.sequence[-1, 0]), int(one.batch.window.position[-1, 0])) for one in found}
+
+    assert len(drawn(0)) == 40 and drawn(0) == drawn(0) != drawn(1)
+    assert {(number, position // 60) for number, position in drawn(0)} >= {(0, 0), (0, 1), (2, 0)}
+
+
+@pytest.mark.parametrize(
+    ("losses", "stateless", "said"),
+    [
+        ({1: 1, 4: 0.9, 6: 0.5, 8: 0.1, 99: 0.09}, False, r"too short.*about 8 steps.*0.9 with 4.* 40% .*window=8\.$"),
+        ({1: 1, 4: 1, 8: 1, 99: 0.1}, False, r"too short.*more than 8 steps.*window=16\.$"),
+        ({1: 1, 2: 0.1, 4: 0.6, 6: 0.1, 99: 0.1}, False, "too short.*about 6 steps"),
+        ({1: 1, 2: 0.2, 3: 0.11, 4: 0.1, 99: 0.1}, False, "covers what this model has learned.*about 3 steps"),
+        ({1: 1, 4: 1.2, 99: 0.99}, False, r"no use of its state.*window=16\.$"),
+        ({1: 1, 3: 0.1}, True, "is long enough"),
+        ({1: 1, 4: 0.1}, True, "cannot be judged, for carry=stateless"),
+    ],
+)
+def test_the_verdict_follows_the_context_that_lowers_the_loss(losses, stateless, said):
+    curves = reach.Curves(np.ones(5), np.ones(5), {size: {"loss": loss} for size, loss in losses.items()})
+    assert re.search(said, Truncation(curves, 4, "loss", stateless).verdict())
+
+
+def test_the_command_measures_a_text_across_its_lines_and_logs_the_curves(workspace):
+    words = np.random.default_rng(0).choice(list("abc"), 300)
+    workspace.write("text.txt", "".join(f"{word} and\nthen {word}\n" for word in words))
+    keys = "data=text", "data.train=text.txt", "model.hidden=16", "batching.size=4", "batching.window=8"
+    trained = workspace.train(*keys, "optim.lr=0.03", "trainer.epochs=6")
+    done = workspace.command("analyze", "run=last", "lags=20")
+    context, gradients = (pd.read_csv(done.folder / name) for name in ("context.csv", "reach.csv"))
+    assert list(context) == ["context", "perplexity"] and list(gradients) == ["lag", "gradient"]
+    assert context["perplexity"].iloc[-1] == pytest.approx(trained.metrics["test/perplexity"], rel=1e-4)
+    assert gradients["lag"].tolist() == list(range(1, 21)) and (gradients["gradient"] > 0).all()
+    # Only the last four tokens tell that "a and <eos> then" goes on with "a". A reset state needs a few more.
+    assert 4 <= done.metrics["context/used"] <= 8 and "The window of 8 covers" in done.out
+    logged = workspace.artifacts(done.run_id) / "analysis" / "test-lags_20"
+    assert imread(logged / "truncation.png").std() > 0 and (logged / "reach.csv").exists()
+    assert "lags=1 ends within batching.window=8" in workspace.refusal("analyze", "run=last", "lags=1")
+
+
+def test_where_there_is_nothing_to_measure_the_gates_are_still_analysed_and_a_note_says_why(workspace):
+    keys = "+exp=parity", "data.sequences=40", "model.hidden=4", "trainer.max_steps=1"
+    both_ways = seqexp.analyze_run(seqexp.load(workspace.train(*keys, "block=bidirectional").run_id, workspace.uri))
+    assert both_ways.reach is None and "block=bidirectional reads whole sequences" in both_ways.notes[-1]
+    unlabelled = seqexp.analyze_run(seqexp.load(workspace.train(*keys).run_id, workspace.uri), [np.ones((5, 1))])
+    assert unlabelled.context is None and "this data has none" in unlabelled.notes[-1]
+    unlabelled.write(workspace.folder / "report")
+    assert {path.name for path in (workspace.folder / "report").iterdir()} == set(unlabelled.files)

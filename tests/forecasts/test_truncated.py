@@ -1,0 +1,42 @@
+"""A forecaster's history under strides and accumulation, and in the measure of its context."""
+
+import numpy as np
+import pytest
+
+import seqexp
+from seqexp.data import Dataset, Sequence
+from seqexp.data.batching import Even
+from seqexp.data.carry import Stateful
+from seqexp.data.feed import TrainingFeed
+from seqexp.data.tasks import Forecast
+from seqexp.nn.cells import GRU
+from seqexp.training.loop import Loop
+from seqexp.training.optim import SGD
+from seqexp.training.scoring import Scorer
+from seqexp.training.settings import TrainerSettings
+from seqexp.training.step import TrainStep
+from tests import models
+
+
+def test_with_weights_that_stand_still_an_epoch_scores_the_same_however_it_is_cut():
+    rng = np.random.default_rng(0)
+    dataset = Dataset([Sequence(str(length), rng.normal(5, 1, (length, 1))) for length in (41, 12, 23)])
+    encoding = Forecast(scale="rolling", context=6, season=1, horizon=2).fit(dataset)
+    model = models.model_of(GRU, encoding, hidden=3, init_scale=0.9)
+
+    def epoch(accumulate=1, **keys):
+        feed = TrainingFeed(dataset, encoding, Even(size=3, window=5, **keys), Stateful(), 0)
+        step, settings = TrainStep(model, SGD(lr=1e-30), accumulate=accumulate), {"accumulate": accumulate, "epochs": 2}
+        loop = Loop(step, feed, Scorer(model, Stateful(), 5, 3), dataset, TrainerSettings(**settings))
+        list(loop.reports())
+        return loop.progress.last_epoch
+
+    assert epoch(3, stride=2, jitter=0.4) == pytest.approx(epoch(), rel=1e-5)
+
+
+def test_with_all_context_a_forecaster_scores_as_on_its_split(shops):
+    report = seqexp.analyze_run(shops.model, lags=24)
+    scores = report.context["mase"]
+    assert scores.iloc[-1] == pytest.approx(shops.run.metrics["test/mase"], rel=1e-4) != scores.iloc[0]
+    assert len(report.reach) == 24 and (report.reach["gradient"] > 0).all()
+    assert f"task.context={shops.model.encoding.context} past values" in report.notes[-1]
