@@ -21,7 +21,9 @@ def charts_link(client: Any, server: str, experiment_id: str, condition: str = "
     """
     runs = {"searchFilter": condition} if condition else {}
     sections = [{"uuid": name, "name": name, "display": True, "columns": 2} for name in _FIRST]
-    view = json.dumps({"compareRunSections": sections, "compareRunCharts": [], "isAccordionReordered": True} | runs)
+    image = {"type": "IMAGE", "metricSectionId": _FIRST[-1], "step": 0, "showRunParams": False}  # they would hide it
+    charts = [image | {"uuid": key, "imageKeys": [key]} for key in ("gates", "fit")]
+    view = json.dumps({"compareRunSections": sections, "compareRunCharts": charts, "isAccordionReordered": True} | runs)
     key = hashlib.sha256(view.encode()).hexdigest()[:8]
     with suppress(Exception):  # a store that may only be read still has its charts, in the UI's own order
         client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", view)

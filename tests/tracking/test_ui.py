@@ -27,9 +27,9 @@ def test_the_link_opens_on_a_sweeps_curves_with_a_figure_and_a_run_shows_its_fil
         assert [text.split("\n")[0] for text in sections.all_inner_texts()[:3]] == ["valid", "train", "Model metrics"]
         assert not page.get_by_role("link", name="another").count()
 
-        page.get_by_placeholder("Search metric charts").fill("^gates$")
-        page.locator('img[src^="blob:"], img[src*="gates"]').first.wait_for()
-        assert not page.get_by_text("No image logged at this step").count()
+        page.get_by_placeholder("Search metric charts").fill("gates")
+        page.locator('img[src^="blob:"]').nth(1).wait_for()  # the gates and the fit
+        assert not page.get_by_text(re.compile("No image logged at this step|model.hidden=")).count()
 
         page.get_by_role("link", name="swept").first.click()
         page.get_by_role("tab", name="Artifacts").wait_for()
