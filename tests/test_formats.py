@@ -52,6 +52,15 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data)
     assert resumed.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)  # another CPU rounds otherwise
 
 
+def test_a_first_format_run_whose_table_now_reads_otherwise_is_told_why_it_cannot_resume(workspace):
+    run = Store(TrackingSettings(uri=workspace.uri)).start("table", {TRAINING_TAG: "1"})
+    run.set_status("FINISHED")
+    shutil.copytree(FIXTURES / "format_1" / "table", run.folder, dirs_exist_ok=True)
+    header, _, *rows = (FIXTURES / "format_1" / "table.csv").read_text().splitlines(keepends=True)
+    workspace.write("table.csv", "".join([header, *rows]))
+    assert "that stored this run misread it" in workspace.refusal("train", "resume=last", "trainer.max_steps=30")
+
+
 @pytest.mark.parametrize("name", ["text", "table"])
 def test_a_sweep_knows_an_earlier_releases_trial_though_the_config_has_gained_keys(name):
     old = Saved.in_folder(FIXTURES / "format_1" / name).config
