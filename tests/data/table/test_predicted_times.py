@@ -55,11 +55,13 @@ def test_predict_gives_back_a_regular_series_own_times(module_workspace, model, 
         frame = pd.DataFrame({"t": times, "x": rng.normal(size=40)}).drop(lost)
         typed = bool(rng.integers(2))
         file = module_workspace.write("new", frame.to_parquet() if typed else frame.to_csv(index=False))
-        shown = model.predict_table(file).time
+        table = model.predict_table(file)
+        shown = table.time
         case = f"{offset} in {zone}, {'Parquet' if typed else 'CSV'}"
         assert (shown.drop(lost) if interval else shown).tolist() == [str(time) for time in frame.t], case
         if interval and (typed or zone is None):  # text does not tell when the clock changes in a gap
             assert shown.tolist() == [str(time) for time in times], case
+            assert table.target_time[:-1].tolist() == [str(time) for time in times[1:]], case
 
 
 def test_the_command_writes_the_times_with_their_offsets(module_workspace, run):

@@ -49,13 +49,13 @@ def read_delimited(name: str, raw: bytes, layout: Layout, findings: Findings) ->
     cells, lines = _even_rows(raw, begin, end, layout) or _uneven_rows(name, raw[begin:end], layout, findings)
     sheet = Sheet.of(name, *layout.titles(), cells, lines, layout.separator)
     titles = [title for title in sheet.columns if title not in sheet.unnamed and not is_value(title)]
-    # Files that were joined, and loggers that restart, repeat the header.
-    return sheet.without(
-        "repeats of the header",
-        titles,
-        lambda one: pc.equal(pc.utf8_trim(sheet.columns[one], " \ufeff"), one),
-        findings,
-    )
+
+    def repeated(title: str) -> Cells:  # as in files that were joined, and where a logger restarts
+        cells = sheet.columns[title]
+        likely = pc.or_(pc.ends_with(cells, title), pc.ends_with(cells, " "))  # trimming every cell is slow
+        return pc.equal(pc.utf8_trim(cells, " \ufeff"), title) if pc.any(likely).as_py() else likely
+
+    return sheet.without("repeats of the header", titles, repeated, findings)
 
 
 def _note_skipped(findings: Findings, name: str, where: str, lines: list[tuple[int, str]], layout: Layout) -> None:
@@ -111,10 +111,11 @@ def _even_rows(raw: bytes, begin: int, end: int, layout: Layout) -> tuple[list[C
         cells = _divided(body, layout.length, layout.separator, quotes, skip_empty=width > 1)
     except pa.ArrowInvalid:
         return None
-    lines, count = np.arange(raw.count(b"\n", begin, end) + 1) + layout.first_line + 1, len(cells[0])
+    count, text, first = len(cells[0]), np.frombuffer(body, np.uint8), layout.first_line + 1
+    blocks = np.array_split(text, len(text) // 2**18 + 1)  # several times faster than bytes.count
+    lines = np.arange(first, first + 1 + sum(np.count_nonzero(block == ord("\n")) for block in blocks))
     if len(lines) != count:
-        breaks = np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n"))
-        lines = lines[np.diff(breaks, prepend=-1, append=len(body)) > 1]
+        lines = lines[np.diff(np.flatnonzero(text == ord("\n")), prepend=-1, append=len(body)) > 1]
     if len(lines) != count or any(extra.null_count < count for extra in cells[width:]):
         return None
     return (cells + [pa.chunked_array([pa.nulls(count, pa.string())])] * width)[:width], lines
