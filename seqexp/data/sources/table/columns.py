@@ -150,11 +150,11 @@ def default_features(
             + " Name a column in data.features to see its cells that are no numbers." * mixed
         )
     findings.notes += hint
-    for key, names, fate in (("time", time, "keep the file's order"), ("id", ids, "of a file are one sequence")):
-        cure = f"set {override(key, names if names[1:] else ''.join(names))}."
-        if names and not source.listed(key) and not any(one.endswith(cure) for one in findings.warnings):
+    for key, likely, fate in (("time", time, "keep the file's order"), ("id", ids, "of a file are one sequence")):
+        cure = f"set {override(key, likely if likely[1:] else ''.join(likely))}."
+        if likely and not source.listed(key) and not any(one.endswith(cure) for one in findings.warnings):
             findings.warnings.append(
-                f"{listing(names)} looks like the {key}, but data.{key} is not set: the rows {fate}. If it is, {cure}"
+                f"{listing(likely)} looks like the {key}, but data.{key} is not set: the rows {fate}. If it is, {cure}"
             )
     readings = [name for name in features if name not in time + ids]
     counters = [name for name in readings if name in free and roles.counts_rows(sheet.columns[name])]

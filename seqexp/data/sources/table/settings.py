@@ -14,7 +14,7 @@ Columns = str | int | list[str | int] | None
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(Source):
-    """What the user said about a table, for every stage of the reader. docs/config.md describes each key."""
+    """What the user said about a table, for every stage of the reader. docs/tables.md describes each key."""
 
     id: Columns = None
     time: Columns = None
