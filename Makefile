@@ -1,18 +1,26 @@
-# make train EXP=ptb_fast ARGS="cell=gru"    make test    make lint    make ui    make bench
+# make train EXP=ptb_fast ARGS="cell=gru"    make test    make test-lab    make lint    make ui    make bench
 
 PYTHON ?= python3
 EXP ?= ptb
 ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LAB := .venv/lab
+LAB_PACKAGES := iproute2 postgresql
+# With tests/lab, these run once more on the lowest versions that pyproject.toml allows.
+ON_LOWEST := tests/data/table/test_calendars.py tests/data/table/test_layouts.py tests/data/sources/test_npy.py \
+	tests/test_formats.py
 
-.PHONY: train test lint ui bench install lock
+.PHONY: train test test-lab lint ui bench install lock
 
 train: $(INSTALLED)
 	$(BIN)/python -m seqexp.train +exp=$(EXP) $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+test-lab: $(LAB)/installed
+	tests/lab/isolated.sh $(LAB)/bin/python -m pytest --numprocesses=2 --dist=loadfile tests/lab $(ON_LOWEST) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -37,6 +45,16 @@ $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock --editable ".[dev]"
+	touch $@
+
+# Without root, the tests that lack a package of Debian's skip, and say so.
+$(LAB)/installed: Makefile pyproject.toml | $(INSTALLED)
+	if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(LAB_PACKAGES) >/dev/null 2>&1; then \
+		apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(LAB_PACKAGES) >/dev/null; fi
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LAB)
+	$(BIN)/uv pip install --quiet --python $(LAB)/bin/python --resolution lowest-direct -r pyproject.toml --extra onnx
+	$(BIN)/uv pip install --quiet --python $(LAB)/bin/python flask-wtf "psycopg[binary]" hypothesis pytest pytest-xdist
 	touch $@
 
 # PyTorch is only a peer in the benchmark, and has an environment of its own.

@@ -3,7 +3,8 @@ trust: false
 
 tracking:
   uri: null
-  experiment: seqexp
+  experiment: ${oc.env:MLFLOW_EXPERIMENT_NAME,seqexp}
+  artifacts: null
   name: null
   sweep: null
   figures: true

@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.tracking.library import using_mlflow
+
 STEPS = 240
 COMMON = [
     *("model.hidden=16", "model.dropout=0.2", "batching.size=4", "batching.window=8", "trainer.epochs=9"),
@@ -51,12 +53,13 @@ def start(folder: Path, arguments: list[str]) -> subprocess.Popen[bytes]:
 
 def finish(folder: Path, arguments: list[str]) -> dict[str, Any]:
     """Run to the end. Returns all that must not differ."""
-    import mlflow
+    with using_mlflow() as mlflow:
+        client = mlflow.MlflowClient(f"sqlite:///{folder / 'mlflow.db'}")
 
     if start(folder, arguments).wait():
         sys.exit(f"Training failed: {arguments}")
     result = json.loads((folder / "out" / "result.json").read_text())
-    client, run = mlflow.MlflowClient(f"sqlite:///{folder / 'mlflow.db'}"), result["run_id"]
+    run = result["run_id"]
     record = client.get_run(run)
     found = {"status": record.info.status, **{f"result {key}": value for key, value in result["metrics"].items()}}
     for key in record.data.metrics:

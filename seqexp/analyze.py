@@ -36,12 +36,11 @@ def analyze(invocation: Invocation) -> None:
     invocation.write_result(result)
     log.info(f"\n{report}\n\nWrote {', '.join(report.files)} to {output}.\nOpen {explorer.as_uri()}")
 
-    for name in report.files:
-        saved.run.add_file(f"{folder}/{name}", output / name)
-    saved.run.write_text(f"{folder}/result.json", json.dumps(result, indent=2))
-    saved.run.log_metrics(findings.metrics, saved.last_step())
-    saved.run.send(wait=True)
-    log.info(f"Logged to run {saved.run.id} under {folder}/.")
+    with saved.run.adding("The analysis", folder):
+        for name in report.files:
+            saved.run.add_file(f"{folder}/{name}", output / name)
+        saved.run.write_text(f"{folder}/result.json", json.dumps(result, indent=2))
+        saved.run.log_metrics(findings.metrics, saved.last_step())
 
 
 def _name(data: str, request: Analysis) -> str:

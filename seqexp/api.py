@@ -10,6 +10,7 @@ from typing import Any
 
 from seqexp.analysis.findings import Analysis, analyse
 from seqexp.analysis.report import Report
+from seqexp.base.passwords import forgetting_password
 from seqexp.cli import compose
 from seqexp.config.components import find_modules_in, typed
 from seqexp.config.defaults import option_values
@@ -25,6 +26,7 @@ from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
 
 
+@forgetting_password()
 def fit(
     overrides: Sequence[str] | str = (),
     *,
@@ -56,7 +58,7 @@ def load(run: str, tracking_uri: str | os.PathLike[str] | None = None, trust: bo
     """Open a stored run's best weights, to predict, stream or generate.
 
     Args:
-        run: The run's id, a unique prefix of that, or "last".
+        run: The run's id, a unique prefix of that, "last", or a registered model's "models:/NAME/VERSION".
         tracking_uri: The store. By default MLFLOW_TRACKING_URI, or else mlflow.db in the working folder.
         trust: Allow running the user's code that the run has stored, such as a cell.
 

@@ -15,10 +15,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.experiment.display import show_metrics
 from seqexp.inference.evaluation import Evaluation, score_again
+from seqexp.training.metrics import prefixed
 
 
 def evaluate(invocation: Invocation) -> None:
@@ -28,7 +28,10 @@ def evaluate(invocation: Invocation) -> None:
     metrics, logged_as = score_again(saved, request, invocation.choices.get("carry"))
     invocation.write_result({"run_id": saved.run.id, "metrics": metrics})
     show_metrics(metrics, saved.encoding.targets)
-    log.info(f"Logged to run {saved.run.id} under {logged_as}/.")
+    with saved.run.adding("The score", logged_as):
+        step, logged = saved.last_step(), prefixed(logged_as, metrics)
+        saved.run.skip_logged(logged, step)
+        saved.run.log_metrics(logged, step)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

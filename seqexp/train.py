@@ -24,6 +24,7 @@ from seqexp.cli import Invocation, run_command, write_result
 from seqexp.config.defaults import CONF, options
 from seqexp.config.overrides import retyped
 from seqexp.config.run_config import GROUPS, Config
+from seqexp.errors import RunError
 
 if TYPE_CHECKING:
     from seqexp.sweeps.multirun import Multirun
@@ -42,7 +43,11 @@ def train(invocation: Invocation) -> None:
     result = experiment.train(config, experiment.Launch(overrides=overrides, code_folders=invocation.code_folders))
     if not (config.keys.resume or config.names_foreign_code()):
         garbage.skip_at_exit()
-    invocation.write_result(result.to_json())
+    try:
+        invocation.write_result(result.to_json())
+    except RunError:
+        if not result.error:  # else that says more, as of a full disk
+            raise
     if result.error:
         raise result.error
 

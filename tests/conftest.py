@@ -18,7 +18,9 @@ import pytest
 for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")  # for the tests' own calls
+for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+    os.environ.pop(variable, None)
 
 ROOT = Path(__file__).parent.parent
 

@@ -102,3 +102,23 @@ def test_a_text_field_of_a_users_own_source_is_taken_as_typed(tmp_path, monkeypa
 def test_the_texts_of_hydras_errors_are_still_understood(override, message):
     with pytest.raises(UserError, match=re.escape(message)):
         compose("train", [override])
+
+
+EXPERIMENT = "# @package _global_\n# 20 °C\nseed: 3\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (f"---\n{EXPERIMENT}".encode(), 'has "---" above'),
+        (EXPERIMENT.encode("utf-8-sig"), "byte-order mark"),
+        (EXPERIMENT.encode("utf-16"), "UTF-16"),
+        (EXPERIMENT.encode("cp1252"), "not in UTF-8, the only encoding that Hydra reads: see line 2"),
+    ],
+)
+def test_an_experiment_file_that_hydra_would_misread_is_refused_with_the_cause(workspace, content, cause):
+    workspace.write("mine/exp/odd.yaml", content)
+    workspace.write("mine/exp/good.yaml", EXPERIMENT.replace("\n", "\r\n").replace("seed", "---\r\nseed"))
+    refusal = workspace.refusal("train", "--config-dir=mine", "+exp=odd")
+    assert refusal.startswith("error: ") and "odd.yaml" in refusal and cause in refusal
+    assert compose("train", ["+exp=good"], str(workspace.folder / "mine")).values["seed"] == 3

@@ -1,5 +1,6 @@
 """Write a file so that it appears whole or not at all."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ def writing(path: Path, failure: type[Exception] = RunError) -> Iterator[BinaryI
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        reason = error.strerror or error
+        reason = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or error
         raise failure(f"Cannot write {path}: {reason}. Make room, or make the folder writable.") from None
     finally:
         with suppress(OSError):

@@ -11,14 +11,15 @@ from pathlib import Path
 import psutil
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+OWN_GROUPS = "/proc/self/cgroup"
 
 
 def memory_limit() -> int:
-    """The bytes that this process may use: the machine's memory, or its container's limit if that is lower."""
+    """The bytes that this process may use: the machine's memory, or its container's or job's limit if that is lower."""
     limit = psutil.virtual_memory().total
-    for path in CONTAINER_LIMITS:
+    for path in (Path(top).parent / group / Path(top).name for top in CONTAINER_LIMITS for group in _groups()):
         with suppress(OSError, ValueError):
-            limit = min(limit, int(Path(path).read_text()))
+            limit = min(limit, int(path.read_text()))
     return limit
 
 
@@ -43,6 +44,16 @@ def cpu_model() -> str:
 def has_bfloat16() -> bool:
     """Whether the CPU has instructions for products in bfloat16."""
     return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_field("flags").split()))
+
+
+def _groups() -> set[Path]:
+    """This process's control groups, and all above them. Slurm and systemd set their limits below the top."""
+    with suppress(OSError):
+        own = [
+            Path(path) for path in re.findall(r"^\d+:(?:memory)?:/(.*)$", Path(OWN_GROUPS).read_text(), re.MULTILINE)
+        ]
+        return {Path(), *own, *(above for path in own for above in path.parents)}
+    return {Path()}
 
 
 def _cpu_field(name: str) -> str:

@@ -14,9 +14,10 @@ class _Handler(logging.Handler):
         warning = record.levelno >= logging.WARNING
         # Looked up each time: a progress bar swaps the streams, to keep lines above itself.
         stream = sys.stderr if warning else sys.stdout
+        text, encoding = ("warning: " if warning else "") + redact(record.getMessage()), stream.encoding or "utf-8"
         try:
-            print(("warning: " if warning else "") + redact(record.getMessage()), file=stream, flush=True)
-        except BrokenPipeError:  # the reader has left, as `head` does, which is no reason to fail
+            print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        except OSError:  # the reader has left, as `head` does, or the terminal, which is no reason to fail
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 PASSWORD_VARIABLE = "SEQEXP_TRACKING_PASSWORD"
 _HIDDEN = "***"
@@ -31,6 +33,17 @@ def stash_password(uri: str) -> str:
     if (found := _PASSWORD.search(uri)) and (password := found[2] or found[4]) != _HIDDEN:
         os.environ[PASSWORD_VARIABLE] = password
     return redact(uri)
+
+
+@contextmanager
+def forgetting_password() -> Iterator[None]:
+    """What is stashed inside does not stay in the environment."""
+    before = os.environ.get(PASSWORD_VARIABLE)
+    try:
+        yield
+    finally:
+        os.environ.pop(PASSWORD_VARIABLE, None)
+        os.environ.update({} if before is None else {PASSWORD_VARIABLE: before})
 
 
 def with_password(uri: str) -> str:

@@ -78,7 +78,7 @@ def _run_hydra(
         overrides.append("hydra/sweeper=basic")  # it then runs once for each combination, as any Hydra program does
     elif sweeping:
         _show_hydra_our_sweeper()
-    folders = prepare_folders(config_dir)
+    folders = prepare_folders(config_dir, overrides)
     overrides = given = for_hydra(overrides, TextKeys(keys, folders[1:]), sweeping)
     if sweeping and sweep and not {"--cfg", "-c"} & set(flags):
         # Hydra would try a group's keys on its default option, and refuse cell.forget_bias under +exp=ptb,smoke.

@@ -17,6 +17,7 @@ from seqexp.config.components import find_modules_in, target_of, unknown_key
 from seqexp.config.defaults import CONF, own_targets
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
+from seqexp.config.own_files import check_own_files
 from seqexp.config.run_config import GROUPS, RunKeys
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
@@ -27,7 +28,7 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | None = None, 
     import hydra
     from hydra.core.global_hydra import GlobalHydra
 
-    folders = prepare_folders(config_dir)
+    folders = prepare_folders(config_dir, overrides)
     search = [f"hydra.searchpath=[{json.dumps(f'file://{folders[-1]}', ensure_ascii=False)}]"] if config_dir else []
     theirs = GlobalHydra.instance().hydra  # the caller may be a Hydra application too
     GlobalHydra.instance().clear()
@@ -41,7 +42,7 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | None = None, 
         GlobalHydra.instance().hydra = theirs
 
 
-def prepare_folders(config_dir: str | None) -> tuple[str, ...]:
+def prepare_folders(config_dir: str | None, overrides: Sequence[str] = ()) -> tuple[str, ...]:
     """The working folder and any --config-dir, in which the user's modules are found from now on."""
     folders = [os.getcwd()]
     if config_dir:
@@ -51,6 +52,7 @@ def prepare_folders(config_dir: str | None) -> tuple[str, ...]:
         for ours in CONF.rglob("*.yaml") if theirs != CONF.resolve() else ():
             if (hidden := theirs / ours.relative_to(CONF)).exists():
                 log.warning(f"{hidden} is ignored, for seqexp has a file of that name. Rename yours.")
+        check_own_files(theirs, overrides)
         folders.append(str(theirs))
     find_modules_in(folders, first=True)
     return tuple(folders)
@@ -118,7 +120,15 @@ def hydra_errors() -> Iterator[None]:
                 known = [f"{section}.{key}".lstrip(".") for key in node if key not in ("_target_", "hydra")]
                 raise unknown_key(found[1], known) from None
         raise UserError(" ".join(text.split())) from None
+    except UnicodeDecodeError as error:
+        if not _raised_in_hydra(error):
+            raise
+        raise UserError(f"A config file is not in UTF-8 ({error.reason}). Save it as UTF-8.") from None
     except OSError as error:
-        if not any("hydra" in Path(frame.filename).parts for frame in traceback.extract_tb(error.__traceback__)[-3:]):
+        if not _raised_in_hydra(error):
             raise
         raise UserError(f"Cannot use {error.filename}: {error.strerror}. Choose another hydra.run.dir.") from None
+
+
+def _raised_in_hydra(error: Exception) -> bool:
+    return any("hydra" in Path(frame.filename).parts for frame in traceback.extract_tb(error.__traceback__)[-3:])

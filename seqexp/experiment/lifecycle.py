@@ -17,7 +17,7 @@ from seqexp.errors import Diverged, RunError, SourceFailed, UserError
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
 from seqexp.experiment.finishing import store_validation
-from seqexp.experiment.origin import check_code, command_of, pinned
+from seqexp.experiment.origin import check_code, command_of, pinned, placed
 from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
 from seqexp.experiment.refitting import refitted
 from seqexp.experiment.repeating import typed_keys
@@ -37,7 +37,7 @@ from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
 from seqexp.runs.saved import Saved
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
 from seqexp.tracking.claim import claim
-from seqexp.tracking.outbox import StoreLost
+from seqexp.tracking.faults import DiskFull, StoreFailed
 from seqexp.tracking.provenance import provenance
 from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.run import Run
@@ -94,10 +94,10 @@ def train(config: Config, launch: Launch) -> Result:
 
 
 def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
-    config = pinned(config.check())
+    config, parent = placed(pinned(config.check()), launch.overrides)
     check_code(config)
     encoding, weights = first_weights(config)
-    tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | provenance(command_of(config, launch.overrides))
+    tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | parent | provenance(command_of(config, launch.overrides))
     tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
     try:
         data = stack.enter_context(prepared(config, encoding, launch.data))
@@ -143,6 +143,8 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
             data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
             same_data = data_is_the_same(saved, data)
     except SourceFailed as error:
+        if saved.finished:  # it is as whole as it was
+            raise
         return _ended(run, error, {})
     before = checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
@@ -294,18 +296,19 @@ class Experiment:
     def _save(self) -> None:
         checkpoint = self.loop.checkpoint()
         # Points that the store has not taken yet travel in the checkpoint, so that no ending loses them.
-        record = checkpoint.record | {"format": FORMAT, "machine": self.machine, "unsent": self.run.outbox.points}
+        record = checkpoint.record | {"format": FORMAT, "machine": self.machine, "unsent": [*self.run.outbox.points]}
         checkpoint = replace(checkpoint, record=record)
         self.kept = write_checkpoint(self.run, checkpoint, self.loop.progress.step, self.kept)
         self.saved_at = time.monotonic()
 
     def _stop(self, error: BaseException) -> Result:
         # These come only between two steps. After any other error, the last checkpoint is the one to trust.
-        if isinstance(error, KeyboardInterrupt | StoreLost | SourceFailed) and not interrupts.insisted():
+        if isinstance(error, KeyboardInterrupt | StoreFailed | SourceFailed) and not interrupts.insisted():
             try:
                 self._save()
             except RunError as unsaved:
-                log.warning(str(unsaved))
+                if not isinstance(error, DiskFull):
+                    log.warning(str(unsaved))
             except KeyboardInterrupt:
                 pass
         result = _ended(self.run, error, prefixed("train", self.loop.train_metrics()))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+import sys
 from collections.abc import Iterable
 
 from seqexp.base.messages import log
 from seqexp.base.passwords import without_secrets
 from seqexp.config.run_config import Config
+from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
 
 
@@ -16,6 +19,17 @@ def pinned(config: Config) -> Config:
     if (reference := config.keys.init_from) and (reference == "last" or reference.startswith("models:")):
         return config.changed({"init_from": Store(config.tracking).find(reference, "init_from").id})
     return config
+
+
+def placed(config: Config, overrides: Iterable[str]) -> tuple[Config, dict[str, str]]:
+    """The config and tags for a child of the caller's active MLflow run: in its experiment, unless one is named."""
+    active = "mlflow" in sys.modules and sys.modules["mlflow"].active_run()
+    if not active or not (experiment := Store(config.tracking, create=True).experiment_of(active.info.run_id)):
+        return config, {}
+    typed = any(override.lstrip("+").startswith("tracking.experiment=") for override in overrides)
+    if not typed and config.tracking.experiment in (TrackingSettings.experiment, os.getenv("MLFLOW_EXPERIMENT_NAME")):
+        config = config.changed({"tracking.experiment": experiment})
+    return config, {"mlflow.parentRunId": active.info.run_id}
 
 
 def command_of(config: Config, overrides: Iterable[str]) -> str:

@@ -35,7 +35,7 @@ def reorder(weights: Arrays, given: str, wanted: str) -> Arrays:
 
 def names_a_file(reference: str) -> bool:
     """Whether `init_from` is a path. Whatever could be a run's id is taken for that."""
-    if re.fullmatch(r"last|[0-9a-fA-F]+", reference):
+    if re.fullmatch(r"last|[0-9a-fA-F]+|models:/.*", reference):
         return False
     return bool(re.search(r"[/\\.:]", reference)) or _exists(reference)
 

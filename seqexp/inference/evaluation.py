@@ -44,7 +44,7 @@ class Evaluation(RunRequest):
 
 
 def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str]:
-    """Score a run. Returns the metrics under their plain names, and the prefix under which they were logged."""
+    """Score a run. Returns the metrics under their plain names, and the prefix to log them under."""
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
     config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
@@ -73,12 +73,7 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     if path := request.data.get("test"):  # two files may have one name
         changed.append(f"data_{Path(path).name[-80:]}_{checksum(sequences)[:6]}")
     prefix = metric_names(("-".join(["evaluate", *changed]),))[0]
-    metrics = prefixed(request.split, metrics)
-    step, logged = saved.last_step(), prefixed(prefix, metrics)
-    saved.run.skip_logged(logged, step)
-    saved.run.log_metrics(logged, step)
-    saved.run.send(wait=True)
-    return metrics, prefix
+    return prefixed(request.split, metrics), prefix
 
 
 def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:

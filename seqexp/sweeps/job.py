@@ -135,7 +135,7 @@ def _wait_until_free(record: Record) -> None:
     """A run that was killed on another machine counts as held until its heartbeat has been silent for a while."""
     warning = f"Run {record.id} is held by another process. Waiting up to a minute for it to end."
     with ExitStack() as held:
-        retry = Retry(SILENT_SECONDS + BEAT_SECONDS, lambda _: warning, transient=UserError)
+        retry = Retry(0 if record.run.out_of_reach else SILENT_SECONDS + BEAT_SECONDS, warning, UserError)
         retry(lambda: held.enter_context(claim(record.run)))
 
 

@@ -16,6 +16,7 @@ from optuna.trial import TrialState, create_trial
 
 from seqexp.sweeps.directions import direction
 from seqexp.sweeps.space import Choices, Interval, Point, SearchSettings, Space
+from seqexp.tracking.claim import SILENT_SECONDS
 from seqexp.tracking.records import DRAWN_TAG, Record, sweep_records
 from seqexp.tracking.store import Store
 from seqexp.training.settings import TrainerSettings
@@ -73,8 +74,11 @@ class Pruner:
 
     def __call__(self, step: int, value: float) -> bool:
         if time.monotonic() - self.refreshed > _REFRESH_SECONDS:
-            with suppress(Exception):  # an outage is for the run to notice
-                self._refresh()
+            try:
+                with self.store.client.hurried(0):
+                    self._refresh()
+            except Exception:  # an outage is for the run to notice, and should not hold it up at each validation
+                self.refreshed = time.monotonic() + SILENT_SECONDS
         self.own[step] = value
         curve = [self.sign * self.own[at] for at in sorted(self.own) if at <= step]
         if not self.sign or self._is_last(step, len(curve)):

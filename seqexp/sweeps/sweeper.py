@@ -27,7 +27,6 @@ from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
 from seqexp.sweeps.trial import Trial, describe
 from seqexp.sweeps.workers import Workers, start_workers
-from seqexp.tracking.outbox import outage_retry
 from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
 
@@ -57,7 +56,6 @@ class Sweep:
         self.tags: dict[str, str] = {}
         """By the trial's key: the TRIAL_TAG under which an earlier seqexp ran it."""
         self.running: dict[Future[Any], Trial] = {}
-        self.retry = outage_retry(self.tracking.outage_seconds)
         self.begun = self.exhausted = False
 
     def run(self) -> None:
@@ -153,7 +151,7 @@ class Sweep:
         if trial.key not in self.records and not interrupted:
             job = self._job(trial)
             tags = {TRAINING_TAG: str(FORMAT), "sweep": self.name} | job.tags
-            self.records[trial.key] = Record(self.retry(lambda: self.store.start(job.config.run_name, tags)))
+            self.records[trial.key] = Record(self.store.start(job.config.run_name, tags))
             self.records[trial.key].run.log_parameters(job.config.parameters())
             death = RunError(problem)
         if (record := self.records.get(trial.key)) is None:
@@ -179,9 +177,7 @@ class Sweep:
             with suppress(KeyboardInterrupt):
                 wait(self.running)
             pool.close()
-        self.store.settings = replace(self.store.settings, outage_seconds=2)
-        self.retry = outage_retry(2)
-        with suppress(RunError, KeyboardInterrupt):
+        with suppress(RunError, KeyboardInterrupt), self.store.client.hurried(2):
             self._look_up()
             for trial in self.running.values():
                 if self.status(trial) == "RUNNING":
@@ -191,7 +187,7 @@ class Sweep:
 
     def _look_up(self, key: str | None = None) -> None:
         wanted = key and self.tags.get(key, key)
-        found = self.retry(lambda: sweep_records(self.store, self.name, wanted, self.experiment_id))
+        found = sweep_records(self.store, self.name, wanted, self.experiment_id)
         self.records.pop(key or "", None)
         keys = {tag: key for key, tag in self.tags.items()}
         self.records |= {keys.get(tag, tag): record for record in found if (tag := record.tags.get(TRIAL_TAG))}

@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from contextlib import suppress
-from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
+
+from seqexp.tracking.client import Client
+from seqexp.tracking.faults import StoreFailed
 
 _FIRST = ("valid", "train", "Model metrics")
 """The curves and the figures. The UI sorts its sections by name, and so these last, unless a view orders them."""
@@ -14,7 +16,7 @@ MODE_HINT = 'If a run opens in the mode "GenAI", click "Model training" once. Th
 """The mode is in the link, which a run's page drops, or in the browser. The UI ignores `mlflow.experimentKind`."""
 
 
-def charts_link(client: Any, server: str, experiment_id: str, condition: str = "") -> str:
+def charts_link(client: Client, server: str, experiment_id: str, condition: str = "") -> str:
     """The address of an experiment's charts, for the runs that meet `condition`. MLflow's start page shows none.
 
     The link's view is stored as a tag of the experiment, as the UI's own Share button does.
@@ -25,7 +27,7 @@ def charts_link(client: Any, server: str, experiment_id: str, condition: str = "
     charts = [image | {"uuid": key, "imageKeys": [key]} for key in ("gates", "fit")]
     view = json.dumps({"compareRunSections": sections, "compareRunCharts": charts, "isAccordionReordered": True} | runs)
     key = hashlib.sha256(view.encode()).hexdigest()[:8]
-    with suppress(Exception):  # a store that may only be read still has its charts, in the UI's own order
+    with suppress(StoreFailed), client.hurried(0):  # a store that may only be read has its charts, in the UI's order
         client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", view)
         runs = {"viewStateShareKey": key}  # the UI ignores a view whose address has a filter too
     address = urlsplit(server)

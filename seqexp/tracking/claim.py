@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from seqexp.errors import RunError, UserError
+from seqexp.tracking.library import using_mlflow
 from seqexp.tracking.run import Run
 
 HEARTBEAT_TAG = "seqexp.heartbeat"
@@ -25,6 +26,11 @@ def claim(run: Run) -> Iterator[None]:
 
     A run that is RUNNING with neither was killed, and may be taken over.
     """
+    if run.out_of_reach:
+        raise UserError(
+            f"Run {run.id} has results, but its files are in {run.place}, which this machine cannot write to. "
+            "Go on with it where it was trained, or start a new run from its weights with init_from=."
+        )
     here = f"{socket.gethostname()}:{run.folder}"
     lock = FileLock(run.folder.with_name(f".{run.id}.lock"))  # beside the folder, or MLflow would list it
     try:
@@ -63,9 +69,11 @@ def claim(run: Run) -> Iterator[None]:
             time.sleep(_SETTLE_SECONDS)
             refuse_if_held()
         beating.start()
-        yield
+        with using_mlflow():  # once for the run: to change the environment beside TensorFlow's threads is unsafe
+            yield
     finally:
         done.set()
         if beating.ident:
-            beat(alive=False)
+            with run.client.hurried(0):
+                beat(alive=False)
         lock.release()

@@ -1,63 +1,58 @@
-"""What a run has yet to send to the store. It waits out an outage in order, and nothing is sent twice."""
+"""What a run has yet to send to the store. A thread sends it in order, so that training never waits for an outage."""
 
 import time
+from collections import deque
 from collections.abc import Callable
-from typing import Any
+from concurrent import futures
 
-from seqexp.base.messages import log
-from seqexp.base.passwords import redact
-from seqexp.base.retry import Retry
-from seqexp.errors import RunError
+from seqexp.tracking.client import Client, in_background
 
 Point = tuple[str, float, int, int]
 """A metric's key and value, the time in milliseconds, and the step."""
 
 SEND_SECONDS = 2.0
-
-
-class StoreLost(RunError):
-    """The store has taken nothing for longer than `tracking.outage_seconds`."""
+_PROMPT_SECONDS = 1.0
+"""Training waits so long for a new sending. Beside it, the thread would starve for Python's lock."""
 
 
 class Outbox:
     """The metric `points` and the other `calls` to MLflow that wait to be sent for one run."""
 
-    def __init__(self, client: Any, run_id: str, outage_seconds: float) -> None:
-        self.client, self.run_id, self.retry = client, run_id, outage_retry(outage_seconds)
+    def __init__(self, client: Client, run_id: str) -> None:
+        self.client, self.run_id = client, run_id
         self.points: list[Point] = []
-        self.calls: list[Callable[[], object]] = []
-        self._tried = 0.0
+        self.calls: deque[Callable[[], object]] = deque()
+        self._sending: futures.Future[None] | None = None
+        self._sent_at = 0.0
 
     def send(self, wait: bool = False) -> None:
-        """Send what is waiting, at most every few seconds. With `wait`, return only when all of it is sent."""
-        if (self.points or self.calls) and (wait or time.monotonic() - self._tried >= SEND_SECONDS):
-            self.retry(self._send_all, wait)
-            self._tried = time.monotonic()
+        """Send what is waiting, at most every few seconds. With `wait`, return only when all of it is sent.
+
+        Raises `StoreFailed` if a sending has failed for good. What it could not send still waits.
+        """
+        self._collect(None if wait else 0)
+        due = wait or time.monotonic() - self._sent_at >= SEND_SECONDS
+        if due and not self._sending and (self.points or self.calls):
+            self._sending = in_background(self._send_all)
+            self._collect(None if wait else _PROMPT_SECONDS)
+
+    def abandon(self) -> None:
+        """Send nothing more. By the time that the store is back, another process may have the run."""
+        self.points, self.calls, self._sending = [], deque(), None
+
+    def _collect(self, seconds: float | None) -> None:
+        if (sending := self._sending) and futures.wait([sending], seconds).done:
+            self._sending, self._sent_at = None, time.monotonic()
+            sending.result()
 
     def _send_all(self) -> None:
         from mlflow.entities import Metric
 
-        while self.points:
-            self.client.log_batch(self.run_id, metrics=[Metric(*point) for point in self.points[:900]])
-            del self.points[:900]
-        while self.calls:
-            self.calls[0]()
-            del self.calls[0]
-        if self.retry.failing_since is not None:
-            log.info("The tracking store is back. Nothing was lost.")
-
-
-def outage_retry(seconds: float) -> Retry:
-    """Retry calls to the store, on any error: MLflow passes on whatever its database or HTTP client raises."""
-    retry: Retry = Retry(
-        seconds,
-        lambda error: f"The tracking store takes nothing ({reason_of(error)}). Trying for {retry.seconds:g} s.",
-        lambda error: StoreLost(f"The tracking store has taken nothing for {retry.seconds:g} s: {reason_of(error)}."),
-    )
-    return retry
-
-
-def reason_of(error: Exception) -> str:
-    """A store's error in a few words, with no password."""
-    text = redact(str(error).strip().split("\n")[0])
-    return "the server does not answer" if "Max retries exceeded" in text else text[:300]
+        points, calls = self.points, self.calls
+        while (points or calls) and calls is self.calls:
+            if batch := points[:900]:  # the store ignores a point that it has, with the same time
+                self.client.log_batch(self.run_id, metrics=[Metric(*point) for point in batch])
+                del points[: len(batch)]
+            else:
+                calls[0]()
+                calls.popleft()

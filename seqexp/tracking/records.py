@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqexp.tracking.charts import charts_link
-from seqexp.tracking.run import Run
+from seqexp.tracking.run import Run, metric_key
 from seqexp.tracking.server import HOST, USUAL_PORT
 from seqexp.tracking.store import Store
 
@@ -72,13 +72,14 @@ class Record:
 
     def score(self, metric: str) -> float | None:
         """The metric's last value, but for `valid/*` its value at the run's best point."""
-        metrics = self.run.record.data.metrics
+        metrics, metric = self.run.record.data.metrics, metric_key(metric)
         value = metrics.get(re.sub("^valid/", "best/", metric), metrics.get(metric))
         return value if value is not None and math.isfinite(value) else None
 
     def curve(self, metric: str) -> dict[int, float]:
         """By step, in order."""
-        return dict(sorted((point.step, point.value) for point in self.run.client.get_metric_history(self.id, metric)))
+        history = self.run.client.get_metric_history(self.id, metric_key(metric))
+        return dict(sorted((point.step, point.value) for point in history))
 
     def discard_if_empty(self) -> bool:
         """Set aside a run that ended before its first step. Returns whether it was one."""
@@ -110,7 +111,7 @@ def how_to_see(store: Store, sweep: str, experiment_id: str) -> str:
 
 
 def _record(store: Store, found: Any) -> Record:
-    return Record(Run(store.client, found, store.settings.outage_seconds))
+    return Record(Run(store.client, found))
 
 
 def _named(sweep: str) -> str:

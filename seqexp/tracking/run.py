@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from seqexp.base.messages import log
+from seqexp.errors import RunError
 from seqexp.tracking.artifacts import Artifacts
-from seqexp.tracking.outbox import Outbox, Point, StoreLost
+from seqexp.tracking.client import Client
+from seqexp.tracking.faults import Refused, StoreFailed
+from seqexp.tracking.outbox import Outbox, Point
 
 
 class Run(Artifacts):
     """One MLflow run. Whatever is logged waits in its outbox until `send`."""
 
-    def __init__(self, client: Any, record: Any, outage_seconds: float) -> None:
-        super().__init__(client, record, Outbox(client, record.info.run_id, outage_seconds))
+    def __init__(self, client: Client, record: Any) -> None:
+        super().__init__(client, record, Outbox(client, record.info.run_id))
         self.tags: dict[str, str] = dict(record.data.tags)
         self.send = self.outbox.send
         self._logged: set[tuple[str, int]] = set()
+        self._renamed: set[str] = set()
 
     def log_parameters(self, parameters: Mapping[str, Any]) -> None:
         """Queue the run's parameters, which MLflow takes only once."""
@@ -31,19 +36,35 @@ class Run(Artifacts):
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
         """Queue a point of each metric, unless the store has it already."""
         now = int(time.time() * 1000)
-        self.outbox.points += [
-            (key, float(value), now, step) for key, value in metrics.items() if (key, step) not in self._logged
-        ]
+        for name, value in metrics.items():
+            if (key := metric_key(name)) != name and name not in self._renamed:
+                self._renamed.add(name)
+                log.warning(f'MLflow refuses "{name}" as the name of a metric, so it is logged as "{key}".')
+            if (key, step) not in self._logged:
+                self.outbox.points.append((key, float(value), now, step))
+
+    @contextmanager
+    def adding(self, what: str, where: str) -> Iterator[None]:
+        """Send what is logged inside, and say `where` it is. A user who may only read the run gets a warning."""
+        try:
+            yield
+            self.send(wait=True)
+        except RunError as error:
+            self.outbox.abandon()
+            log.warning(f"{what} is not logged to MLflow. {error}")
+        else:
+            log.info(f"Logged to run {self.id} under {where}/.")
 
     def continue_from(self, step: int, unsent: list[Point]) -> None:
         """Prepare to go on from a checkpoint, which held the points `unsent`."""
         self.skip_logged(self.client.get_run(self.id).data.metrics, min([step, *(point[3] for point in unsent)]))
-        self.outbox.points = [point for point in unsent if (point[0], point[3]) not in self._logged]
+        unsent = [(metric_key(key), *rest) for key, *rest in unsent]  # type: ignore[misc]
+        self.outbox.points[:] = [point for point in unsent if (point[0], point[3]) not in self._logged]
         self._logged |= {(point[0], point[3]) for point in self.outbox.points}
 
     def skip_logged(self, keys: Iterable[str], first_step: int) -> None:
         """MLflow keeps a step that is logged twice, so from now on skip the points that it has."""
-        for key in keys:
+        for key in map(metric_key, keys):
             history = self.client.get_metric_history(self.id, key)
             self._logged |= {(key, point.step) for point in history if point.step >= first_step}
 
@@ -72,19 +93,26 @@ class Run(Artifacts):
             return False
         try:
             self.client.delete_run(self.id)
-        except Exception:  # not every user may delete
-            for tag in {"sweep", "seqexp.trial"} & found.data.tags.keys():
+        except Refused:  # not every user may delete
+            for tag in {"sweep", "seqexp.trial", "seqexp.format"} & found.data.tags.keys():
                 self.client.delete_tag(self.id, tag)
         return True
 
     def give_up(self, status: str) -> None:
         """End the run as FAILED or KILLED within seconds, even if what went before cannot be sent."""
-        self.outbox.retry.seconds = min(self.outbox.retry.seconds, 5)
         try:
-            self.set_status(status)
-        except (StoreLost, KeyboardInterrupt):
-            with suppress(Exception):  # a full disk for the artifacts may leave the database well
+            with self.client.hurried(5):
+                self.set_status(status)
+        except (StoreFailed, KeyboardInterrupt):
+            self.outbox.abandon()
+            with suppress(StoreFailed), self.client.hurried(0):  # a fault of the files may leave the database well
                 self.client.set_terminated(self.id, status)
+
+
+def metric_key(name: str) -> str:
+    """A metric's name as MLflow can hold it: of few characters, and a plain relative path."""
+    parts = re.sub(r"[^\w .:/-]|^\.\.", "_", name)[:250].split("/")
+    return "/".join("_" if part in ("", ".", "..") else part for part in parts)[:250]
 
 
 def as_parameters(values: Mapping[str, Any]) -> dict[str, str]:

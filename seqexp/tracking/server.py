@@ -18,6 +18,7 @@ import requests
 from annotated_types import Interval
 
 from seqexp.errors import RunError, UserError
+from seqexp.tracking.library import ENVIRONMENT
 from seqexp.tracking.store import Store
 
 HOST = "127.0.0.1"
@@ -53,7 +54,7 @@ def serving(store: Store, port: int | None, *options: str) -> Iterator[tuple[str
         *options,
     ]
     with tempfile.TemporaryFile() as output:
-        server = psutil.Popen(command, env=os.environ | environment, stdout=output, stderr=output)
+        server = psutil.Popen(command, env=ENVIRONMENT | os.environ | environment, stdout=output, stderr=output)
         try:
             while not _answers(f"http://{HOST}:{port}"):
                 if server.poll() is not None:

@@ -13,6 +13,8 @@ class TrackingSettings:
 
     uri: str | None = None
     experiment: str = "seqexp"
+    artifacts: str | None = None
+    """Where a new experiment keeps its runs' files."""
     name: str | None = None
     sweep: str | None = None
     figures: bool = True

@@ -2,63 +2,36 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import shlex
-import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import islice
 from typing import Any
 
 from filelock import FileLock
 
-from seqexp.base.garbage import import_quickly
-from seqexp.base.messages import log
 from seqexp.base.passwords import redact, with_password
 from seqexp.errors import UserError
+from seqexp.tracking.address import ARTIFACTS, follow_move, is_database, knock, location_of, sqlite_file
+from seqexp.tracking.address import resolve_uri as resolve_uri
 from seqexp.tracking.charts import charts_link
-from seqexp.tracking.outbox import reason_of
+from seqexp.tracking.client import ANSWER_SECONDS, Client
+from seqexp.tracking.faults import DiskFull, Refused, StoreFailed, reason_of, refusal_in
+from seqexp.tracking.library import using_mlflow
+from seqexp.tracking.reach import check_like_earlier, check_shared_with_server
+from seqexp.tracking.registry import registered_run
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
 
 TRAINING_TAG = "seqexp.format"
 """Every training run has it. Its value is the version of what the run stores."""
 
-ENVIRONMENT = {
-    # MLflow makes no network call of its own.
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    # It would wait for minutes on a server that is down. `Run` rides out an outage without stopping the training.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-}
-_SQLITE = "sqlite:///"
-_ARTIFACTS = "mlartifacts"
+_OF_TRAINING = f"tags.`{TRAINING_TAG}` LIKE '%'"
 # Taken in turn. The UI's own choice often gives two neighbouring runs one colour.
 _COLOUR_TAG = "mlflow.runColor"
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#7f3c8d", "#8c8c00", "#707070")
-
-
-def resolve_uri(uri: str | None) -> str:
-    """The store's URI, with a SQLite file's path made absolute. A plain path names a SQLite file, or its folder."""
-    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or "mlflow.db"
-    if uri.startswith("file:"):
-        raise UserError(f"tracking.uri={uri} is MLflow's old file store, which it refuses. Use sqlite:///mlflow.db.")
-    if uri.startswith(_SQLITE):
-        return _SQLITE + os.path.abspath(os.path.expanduser(uri.removeprefix(_SQLITE)))
-    if "://" in uri or uri == "databricks":
-        return uri
-    if re.fullmatch(r"(.*@)?[\w.-]{2,}:\d+/?", uri):
-        raise UserError(f"tracking.uri names a server, {uri.rpartition('@')[2]}, but no scheme. Put http:// in front.")
-    path = Path(os.path.abspath(os.path.expanduser(uri)))
-    return _SQLITE + str(path if path.suffix and not path.is_dir() else path / "mlflow.db")
 
 
 class Store:
@@ -70,82 +43,73 @@ class Store:
         self.uri = redact(resolve_uri(settings.uri))
         """Safe to show."""
         self.secret_uri = with_password(resolve_uri(settings.uri))
-        self.file = Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+        self.file = sqlite_file(self.uri)
         self.is_server = self.uri.startswith(("http://", "https://"))
         if self.file and not create and not self.file.exists():
             raise UserError(f"There are no runs: {self.file} does not exist. Train first, or give tracking.uri.")
-        for name, value in ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
-        with self._refusing("open"):
-            if self.is_server:
-                _knock(self.secret_uri)
-            import_quickly("mlflow")
-            import mlflow
-
-            logging.getLogger("alembic").setLevel(logging.ERROR)
-            with self._creation_lock():
-                self.client: Any = mlflow.MlflowClient(self.secret_uri)
-                experiments = self.client.search_experiments()
-                if self.file:
-                    _follow_move(self.file, {experiment.artifact_location for experiment in experiments})
+        with self._refusing("open", Exception), self._creation_lock():
+            knock(self.secret_uri)
+            with using_mlflow() as mlflow:
+                self.client = Client(mlflow.MlflowClient(self.secret_uri), settings.outage_seconds, self.file)
+            with self.client.hurried(2 * ANSWER_SECONDS):
+                experiments = self._experiments() if self.file else self.client.search_experiments(max_results=1)
+            if self.file:
+                follow_move(self.file, {experiment.artifact_location for experiment in experiments})
 
     def experiment_id(self) -> str:
         """Of `tracking.experiment`, which is made if it is new."""
-        name = self.settings.experiment
-        with self._refusing("write to"), self._creation_lock():
-            experiment = self.client.get_experiment_by_name(name)
-            if experiment is None:
-                # Without a location of their own, artifacts would follow the working folder.
-                home = self.file.parent if self.file else Path.cwd()
-                location = None if self.is_server or self.uri.startswith("databricks") else home / _ARTIFACTS
-                try:
-                    return self.client.create_experiment(name, location and str(location))
-                except Exception:  # another machine may have been quicker
-                    if (experiment := self.client.get_experiment_by_name(name)) is None:
-                        raise
-        if experiment.lifecycle_stage != "active":
-            raise UserError(f'The experiment "{name}" was deleted. Restore it, or choose another tracking.experiment.')
-        return experiment.experiment_id
+        return self._experiment().experiment_id
+
+    def experiment_of(self, run_id: str) -> str | None:
+        """The name of a run's experiment, if the run is in this store. It need not be one of ours."""
+        with suppress(Refused):
+            return self.client.get_experiment(self.client.get_run(run_id).info.experiment_id).name
+        return None
 
     def start(self, name: str, tags: Mapping[str, str]) -> Run:
-        """Create a run in `tracking.experiment`."""
-        experiment = self.experiment_id()
+        """Create a run in `tracking.experiment`, unless its files would be out of others' reach."""
+        experiment = self._experiment()
+        if experiment.artifact_location.startswith("mlflow-artifacts:") and not self.is_server:
+            raise UserError(
+                f'The experiment "{experiment.name}" keeps its files through an MLflow server. Give that server\'s '
+                "address as tracking.uri, or choose another tracking.experiment."
+            )
         with self._refusing("write to"):
-            before = [run.data.tags.get(_COLOUR_TAG) for run in self.client.search_runs([experiment], max_results=1)]
+            if is_database(self.uri) and not self.file:
+                ours = self.client.search_runs([experiment.experiment_id], _OF_TRAINING, max_results=20)
+                check_like_earlier(Run(self.client, found) for found in ours)
+            latest = self.client.search_runs([experiment.experiment_id], max_results=1)
+            before = [run.data.tags.get(_COLOUR_TAG) for run in latest]
             turn = _COLOURS.index(before[0]) + 1 if before and before[0] in _COLOURS else 0
-            tags = {_COLOUR_TAG: _COLOURS[turn % len(_COLOURS)], **tags}
-            found = self.client.create_run(experiment, run_name=name[:250], tags={k: v[:5000] for k, v in tags.items()})
-        return Run(self.client, found, self.settings.outage_seconds)
+            tags = {_COLOUR_TAG: _COLOURS[turn % len(_COLOURS)]} | {key: text[:5000] for key, text in tags.items()}
+            run = Run(self.client, self.client.create_run(experiment.experiment_id, run_name=name[:250], tags=tags))
+            if self.is_server:
+                check_shared_with_server(run)
+        return run
 
     def search(self, condition: str = "", limit: int | None = None) -> Iterator[Any]:
         """MLflow's records of the training runs in every experiment, the latest first."""
-        query = " and ".join(filter(None, [f"tags.`{TRAINING_TAG}` LIKE '%'", condition]))
+        query = " and ".join(filter(None, [_OF_TRAINING, condition]))
         with self._refusing("search"):
-            experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
-            token = None
-            while experiments:
-                page = self.client.search_runs(
-                    experiments, query, max_results=limit or 1000, order_by=["start_time DESC"], page_token=token
-                )
-                yield from page
-                if limit or not (token := page.token):
-                    return
+            if experiments := [experiment.experiment_id for experiment in self._experiments()]:
+                order = {"max_results": limit or 1000, "order_by": ["start_time DESC"]}
+                yield from islice(_pages(self.client.search_runs, experiments, query, **order), limit)
 
     def find(self, reference: str | None, key: str = "run") -> Run:
-        """The training run that `reference` names: its id, a unique prefix of that, or `last`."""
+        """The training run that `reference` names: its id, a unique prefix of that, `last` or a `models:/` address."""
         if not reference:
             raise UserError(f"Say which run: {key}=last, or {key}=ID with a run's id or its first characters.")
         found = []
         if reference == "last":
             found = list(self.search(limit=1))
-        elif re.fullmatch("[0-9a-f]{1,32}", reference):
-            found = list(self.search(f"attributes.run_id LIKE '{reference}%'", limit=4))
+        elif re.fullmatch("[0-9a-f]{1,32}", prefix := registered_run(self.client, reference, key) or reference):
+            found = list(self.search(f"attributes.run_id LIKE '{prefix}%'", limit=4))
         if not found:
             raise UserError(f"{key}={reference}: there is no such run in {self.uri}. Check the id, and tracking.uri.")
         if len(found) > 1:
             ids = ", ".join(run.info.run_id for run in found)
             raise UserError(f"{key}={reference} fits several runs, such as {ids}. Give more of the id.")
-        return Run(self.client, found[0], self.settings.outage_seconds)
+        return Run(self.client, found[0])
 
     @property
     def override(self) -> str:
@@ -158,6 +122,33 @@ class Store:
             return charts_link(self.client, self.uri, experiment_id)
         return f"python -m seqexp.ui{self.override}"
 
+    def _experiments(self) -> list[Any]:
+        return list(_pages(self.client.search_experiments))
+
+    def _experiment(self) -> Any:
+        name = self.settings.experiment
+        with self._refusing("write to", Exception), self._creation_lock():
+            if (experiment := self.client.get_experiment_by_name(name)) is None:
+                try:
+                    experiment = self.client.get_experiment(self.client.create_experiment(name, self._new_location()))
+                except Refused:  # another machine may have been quicker
+                    if (experiment := self.client.get_experiment_by_name(name)) is None:
+                        raise
+        if experiment.lifecycle_stage != "active":
+            raise UserError(f'The experiment "{name}" was deleted. Restore it, or choose another tracking.experiment.')
+        return experiment
+
+    def _new_location(self) -> str | None:
+        """Where a new experiment keeps its files. A server chooses for itself. MLflow would take the working folder."""
+        if place := self.settings.artifacts or (self.file and self.file.parent / ARTIFACTS):
+            return location_of(place)
+        if is_database(self.uri):
+            raise UserError(
+                f'A database holds no files, and "{self.settings.experiment}" is a new experiment. Say where they go, '
+                "once: tracking.artifacts=FOLDER, one that all of the store's users have, or a URI such as s3://BUCKET."
+            )
+        return None
+
     def _creation_lock(self) -> Any:
         """Processes that open a new SQLite store together race on its schema."""
         if self.file is None or (self.file.exists() and not os.access(self.file.parent, os.W_OK)):
@@ -166,41 +157,24 @@ class Store:
         return FileLock(f"{self.file}.lock")
 
     @contextmanager
-    def _refusing(self, action: str) -> Iterator[None]:
+    def _refusing(self, action: str, kind: type[Exception] = Refused) -> Iterator[None]:
+        """With `Exception`, also a lock's error, a driver's, or MLflow's as it makes its tables."""
         try:
             yield
         except UserError:
             raise
-        except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
-            reason = reason_of(error)
-            raise UserError(f"Cannot {action} the tracking store {self.uri}: {reason}. Check tracking.uri.") from None
+        except kind as error:
+            failed = error if isinstance(error, StoreFailed) else refusal_in(error, self.file)
+            if isinstance(failed, DiskFull):
+                raise failed from None
+            reason = failed.reason if failed else reason_of(error)
+            cure = "" if ". " in reason else " Check tracking.uri."
+            raise UserError(f"Cannot {action} the tracking store {self.uri}: {reason}.{cure}") from None
 
 
-def _follow_move(database: Path, locations: set[str]) -> None:
-    """MLflow keeps absolute paths and cannot change them, so a folder that was moved would lose its runs' files."""
-    new = database.parent / _ARTIFACTS
-    for old in locations:
-        if os.path.isabs(old) and Path(old).name == _ARTIFACTS and not Path(old).exists() and new.is_dir():
-            with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-                runs = connection.execute("SELECT run_uuid FROM runs WHERE instr(artifact_uri, ?) = 1", (f"{old}/",))
-                if not any((new / run).is_dir() for (run,) in runs.fetchall()):
-                    continue  # perhaps a disk that is not mounted
-                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                    connection.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE instr({column} || '/', :old || '/') = 1",
-                        {"old": old, "new": str(new)},
-                    )
-            log.info(f"The store has moved: its artifacts were in {old}, and are now in {new}.")
-
-
-def _knock(uri: str) -> None:
-    """Fail within seconds if the server is down or hangs. Any answer will do, even a refusal."""
-    import requests
-
-    try:
-        requests.get(f"{uri.rstrip('/')}/health", timeout=5)
-    except requests.exceptions.SSLError:
-        pass  # it is up, and MLflow has certificate settings of its own
-    except requests.RequestException:
-        raise ConnectionError("the server does not answer") from None
+def _pages(search: Callable[..., Any], *given: Any, **named: Any) -> Iterator[Any]:
+    token = None
+    while True:
+        yield from (page := search(*given, **named, page_token=token))
+        if not (token := page.token):
+            return

@@ -55,6 +55,7 @@ def read_arrays(path: Path) -> Arrays:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)
+        arrays.pop("allow_pickle", None)  # under NumPy 2.1, seqexp 0.1.0 stored that argument as an array
         stored = arrays.pop("checksum").tobytes().decode()
     except Exception as error:  # zipfile and NumPy have a dozen ways to say that the bytes are wrong
         raise Damaged(f"{path.name} is cut short or altered") from error

@@ -108,7 +108,8 @@ def test_an_old_run_keeps_its_score_beside_an_edited_one_and_after_its_folder_is
         mlflow.pyfunc.load_model(str(copy))
     monkeypatch.setenv("SEQEXP_TRUST", "true")
     served = mlflow.pyfunc.load_model(str(copy)).predict(pd.DataFrame({"text": ["the cat"]}))
-    assert served["score"].tolist() == early.predict_table(["the cat"])["score"].tolist()
+    expected = early.predict_table(["the cat"]).select_dtypes(float)
+    assert expected.size and np.array_equal(served[expected.columns], expected)
 
     (stored / "leaky.py").write_text(CELL + "open('ran', 'w')")
     assert "code/leaky.py, is missing or altered" in lab.refusal("evaluate", f"run={old.run_id}", "trust=true")

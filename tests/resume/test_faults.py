@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -79,6 +80,23 @@ def test_a_full_disk_fails_the_run_and_leaves_its_last_checkpoint(here, during_s
     assert status(here, outcome) == "FAILED" and "File too large" in outcome.err and "Traceback" not in outcome.err
     assert [Checkpoint.read(path).record["progress"]["step"] for path in checkpoints(here, outcome)] == [0, 10]
     assert "from step 10" in here.command("train", f"resume={outcome.run_id}").out
+
+
+def test_a_run_that_is_deleted_as_it_trains_stops_at_once_and_goes_on_when_restored(here, during_step, monkeypatch):
+    monkeypatch.setattr("seqexp.tracking.outbox.SEND_SECONDS", 0)
+    during_step[5] = lambda: here.client.delete_run(here.runs()[0].info.run_id)
+    outcome = here.train(*TINY, "trainer.max_steps=60", status=1)
+    assert "has been deleted in MLflow" in outcome.err and "Trying for" not in outcome.err
+    here.client.restore_run(outcome.run_id)
+    assert status(here, here.command("train", f"resume={outcome.run_id}")) == "FINISHED"
+
+
+def test_weights_that_numpy_2_1_wrote_with_a_stray_array_open(here, stopped, tmp_path):
+    with np.load(path := checkpoints(here, stopped)[-1]) as file, zipfile.ZipFile(tmp_path / "old.npz", "w") as old:
+        for name, array in {"allow_pickle": np.array(False), **file}.items():
+            with old.open(f"{name}.npy", "w") as member:
+                np.save(member, array)
+    assert Checkpoint.read(tmp_path / "old.npz").record == Checkpoint.read(path).record
 
 
 def test_a_folder_that_cannot_be_written_fails_the_run_with_its_name(workspace):

@@ -1,12 +1,20 @@
+import re
+import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from urllib.parse import quote
 
+import numpy as np
 import pytest
 
 from seqexp.base.passwords import PASSWORD_VARIABLE, stash_password, with_password
 from seqexp.errors import UserError
+from seqexp.tracking.records import Record
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
+from tests.conftest import ROOT
 
 ONE_RUN = """
 import sys
@@ -93,3 +101,62 @@ def test_a_password_is_hidden_wherever_it_stands_and_is_put_back_to_connect(uri,
     monkeypatch.setenv(PASSWORD_VARIABLE, "")
     assert stash_password(uri) == shown
     assert with_password(shown) == (used or uri)
+
+
+@pytest.mark.parametrize("name", ["b%20c", "what? #1; 100%"])
+def test_a_store_and_its_figures_lie_in_a_folder_whatever_its_name(tmp_path, empty_store, name):
+    (folder := tmp_path / name).mkdir()
+    shutil.copy(empty_store, folder)
+    run = Store(TrackingSettings(uri=str(folder))).start("run", {TRAINING_TAG: "1"})
+    run.write_text("note.txt", "kept")
+    run.log_image("gates", np.zeros((2, 2, 3), np.uint8), 0)
+    run.set_status("FINISHED")
+    assert list(tmp_path.iterdir()) == [folder] and list(folder.glob("mlartifacts/*/artifacts/images/*.png"))
+    moved = folder.rename(tmp_path / "d%20e")
+    store = Store(TrackingSettings(uri=f"sqlite:///{quote(str(moved))}/mlflow.db?timeout=60"))
+    assert store.find("last").fetch("note.txt").read_text() == "kept" and store.uri.endswith("?timeout=60")
+
+
+def test_a_run_is_found_in_the_oldest_of_over_a_thousand_experiments(workspace):
+    run = Store(TrackingSettings(uri=workspace.uri)).start("run", {TRAINING_TAG: "1"})
+    with closing(sqlite3.connect(workspace.folder / "mlflow.db")) as database, database:
+        columns = "name, artifact_location, lifecycle_stage, creation_time, last_update_time"
+        rows = [(f"other {number}", 2**42, 2**42) for number in range(1100)]
+        database.executemany(f"INSERT INTO experiments ({columns}) VALUES (?, '/none', 'active', ?, ?)", rows)
+    assert Store(TrackingSettings(uri=workspace.uri)).find(run.id[:8]).id == run.id
+
+
+def test_a_metric_name_that_mlflow_refuses_is_logged_under_one_that_fits(workspace, caplog, monkeypatch):
+    monkeypatch.setattr("seqexp.base.messages.log.propagate", True)
+    store = Store(TrackingSettings(uri=workspace.uri))
+    run = store.start("run", {TRAINING_TAG: "1"})
+    for step in (1, 2):
+        run.log_metrics({"valid/hits@5": step, "a//../b/": 0, "f1/T °C: max": 0}, step)
+    run.set_status("FINISHED")
+    assert caplog.text.count('refuses "valid/hits@5"') == 1 and len(workspace.client.get_run(run.id).data.metrics) == 3
+    assert Record(store.find(run.id)).curve("valid/hits@5") == {1: 1, 2: 2}
+
+
+def test_a_registered_model_is_found_by_its_version_alias_or_stage(workspace):
+    store, client = Store(TrackingSettings(uri=workspace.uri)), workspace.client
+    first, second = (store.start("run", {TRAINING_TAG: "1"}).id for _ in range(2))
+    client.create_registered_model("my cats")
+    client.create_model_version("my cats", f"runs:/{first}/model")
+    client.create_model_version("my cats", "/a/folder", second)
+    client.set_registered_model_alias("my cats", "champion", "1")
+    endings = {"/1": first, "/2": second, "/latest": second, "@champion": first}
+    assert {ending: store.find(f"models:/my cats{ending}").id for ending in endings} == endings
+    for ending, cause in {"/3": "not in the registry", "/Production": "no such version", "": "write models:/"}.items():
+        with pytest.raises(UserError, match=cause):
+            store.find(f"models:/my cats{ending}")
+
+
+def test_only_a_run_without_any_result_is_ever_discarded(workspace):
+    store = Store(TrackingSettings(uri=workspace.uri))
+    empty, begun, finished = (store.start("run", {TRAINING_TAG: "1"}) for _ in range(3))
+    workspace.client.log_metric(begun.id, "train/loss", 1.0)  # since it was looked up
+    finished.set_status("FINISHED")
+    assert [run.discard_if_empty() for run in (empty, begun, finished)] == [True, False, False]
+    assert {run.info.run_id for run in store.search()} == {begun.id, finished.id}
+    sources = (ROOT / "seqexp").rglob("*.py")
+    assert [path.name for path in sources if re.search(r"delete_(run|experiment)\b", path.read_text())] == ["run.py"]

@@ -70,6 +70,7 @@ class Puller:
     def close(self) -> None:
         """Stop every thread, and wait briefly for each."""
         self.closed = True
+        _stop_ringing(self)
         running = self.running.copy()
         for allowed in running.values():
             allowed.put(1)
@@ -117,10 +118,10 @@ class Puller:
         raise self._stall(job, index)
 
     def _in_turn(self, job: Job) -> Generator[Any]:
-        items, index, alarm = job.items(), 0, _can_ring()
+        items, index, alarm = job.items(), 0, _can_ring(self)
         while True:
             try:
-                if alarm:
+                if alarm := alarm and not self.closed:
                     signal.setitimer(signal.ITIMER_REAL, self.timeout)
                 try:
                     item = next(items, _END)
@@ -149,10 +150,23 @@ def _ring(*_: Any) -> None:
     raise _Stalled
 
 
-def _can_ring() -> bool:
-    """Only a signal can interrupt the calling thread. The handler stays, for other lanes may be open."""
-    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+_ringing: set[Puller] = set()
+"""Those that need the handler."""
+
+
+def _can_ring(puller: Puller) -> bool:
+    """Only a signal can interrupt the calling thread."""
+    if puller.closed or not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
         return False
-    if signal.getsignal(signal.SIGALRM) == signal.SIG_DFL:
-        signal.signal(signal.SIGALRM, _ring)
-    return signal.getsignal(signal.SIGALRM) is _ring
+    if signal.getsignal(signal.SIGALRM) not in (signal.SIG_DFL, _ring):
+        return False
+    signal.signal(signal.SIGALRM, _ring)
+    _ringing.add(puller)
+    return True
+
+
+def _stop_ringing(puller: Puller) -> None:
+    last = _ringing == {puller} and threading.current_thread() is threading.main_thread()
+    _ringing.discard(puller)
+    if last and signal.getsignal(signal.SIGALRM) is _ring:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -13,6 +13,7 @@ import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence, Stream
+from seqexp.data.sources.generator.gaps import Gaps
 from seqexp.data.sources.generator.pulling import Job, Puller, Unfit
 from seqexp.data.sources.generator.steps import Form, Step, gather, to_step
 from seqexp.data.sources.numeric import Columns
@@ -114,6 +115,7 @@ class GeneratorStream(Stream):
         self.begin, self.columns = begin, columns
         self.current, self.unused = first, True
         self.labelled = head[0].labels is not None
+        self.gaps = Gaps()
 
     def sequences(self, epoch: int, lanes: int) -> Iterator[Iterable[Any]]:
         """Begin an epoch, and stop the last one's pass."""
@@ -124,13 +126,16 @@ class GeneratorStream(Stream):
         return _Epoch(map(self._picked, self.current.replay()), self.current.close)
 
     def close(self) -> None:
-        """Stop the pass that is under way."""
+        """Stop the pass that is under way, and warn if much of what it gave was missing."""
         self.current.close()
+        self.gaps.report()
 
     def _picked(self, steps: Iterator[Step]) -> Iterator[Any]:
         columns, blank = self.columns, np.full(self.current.form.labels, np.nan)
         features = slice(None) if columns.features == list(range(columns.width)) else columns.features
+        used = slice(None) if isinstance(features, slice) else [*columns.features, *(columns.labels or ())]
         for inputs, labels, _ in steps:
+            self.gaps.add(inputs[used], labels)
             if columns.labels:
                 yield inputs[features], inputs[columns.labels]
             elif self.labelled:

@@ -1,0 +1,92 @@
+"""MLflow's client, as one that waits out an outage, says so once, and never hangs."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from seqexp.base.messages import log
+from seqexp.tracking.faults import StoreLost, reason_of, refusal_in
+from seqexp.tracking.library import using_mlflow
+
+ANSWER_SECONDS = 5.0
+"""A call that takes longer counts as an outage, but is still waited for."""
+_SLOWEST_BYTES_A_SECOND = 1e5
+
+
+def in_background(call: Callable[[], Any]) -> Future[Any]:
+    """Start `call` in a thread. Not in an executor's, for which Python would wait at exit."""
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(work,), name="seqexp-store", daemon=True).start()
+    return future
+
+
+class Client:
+    """Has the methods of MLflow's `plain` client. They raise only `Refused`, or `StoreLost` after `seconds`."""
+
+    def __init__(self, plain: Any, seconds: float, file: Path | None = None) -> None:
+        self.plain, self.seconds, self.file = plain, seconds, file
+        self._troubled: set[object] = set()
+        self._warned = False
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self.plain, name)
+        return lambda *given, **named: self.call(partial(method, *given, **named))
+
+    def call(self, call: Callable[[], Any], size: int = 0) -> Any:
+        """Repeat `call` until the store answers it. It moves `size` bytes."""
+        since: float | None = None
+
+        def note(reason: str) -> None:
+            nonlocal since
+            since = since or time.monotonic()
+            self._troubled.add(call)
+            if self.seconds and not self._warned:
+                self._warned = True
+                log.warning(f"The tracking store takes nothing ({reason}). Trying for {self.seconds:g} s.")
+            if time.monotonic() - since >= self.seconds:
+                message = f"The tracking store has taken nothing for {self.seconds:g} s: {reason}."
+                raise StoreLost(message, reason) from None
+
+        try:
+            with using_mlflow():
+                while True:
+                    attempt, due = in_background(call), time.monotonic() + ANSWER_SECONDS
+                    while not wait([attempt], 0.2).done:
+                        if time.monotonic() > due + size / _SLOWEST_BYTES_A_SECOND:
+                            note("it does not answer")
+                    if not isinstance(error := attempt.exception(), Exception):
+                        break
+                    if refusal := refusal_in(error, self.file):
+                        raise refusal from None
+                    note(reason_of(error))
+                    time.sleep(0.5)
+        finally:
+            self._troubled.discard(call)
+        if since and self._warned and not self._troubled:
+            self._warned = False
+            log.info("The tracking store is back. Nothing was lost.")
+        return attempt.result()
+
+    @contextmanager
+    def hurried(self, seconds: float) -> Iterator[None]:
+        """Inside, every call gives up sooner, also one that is under way. With 0 it has one try, and no warning."""
+        before, self.seconds = self.seconds, min(self.seconds, seconds)
+        try:
+            yield
+        finally:
+            self.seconds = before

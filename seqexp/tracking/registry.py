@@ -1,0 +1,34 @@
+"""MLflow's model registry, in which a version stands for the run that it was registered from."""
+
+import re
+
+from seqexp.errors import UserError
+from seqexp.tracking.client import Client
+from seqexp.tracking.faults import Refused
+
+_MODEL = re.compile(r"models:/+(?P<name>[^/]+?)(?:@(?P<alias>[^/@]+)|/(?P<version>[^/]+)/?)")
+
+
+def registered_run(client: Client, reference: str, key: str) -> str | None:
+    """The id of the run behind `reference`, if that is a `models:/` address. `key` is blamed in an error."""
+    if not reference.startswith("models:"):
+        return None
+    if not (model := _MODEL.fullmatch(reference)):
+        raise UserError(f"{key}={reference}: write models:/NAME/VERSION, models:/NAME/latest or models:/NAME@ALIAS.")
+    name, version = model["name"], model["version"]
+    try:
+        if not version:
+            found = [client.get_model_version_by_alias(name, model["alias"])]
+        elif version.isdecimal():
+            found = [client.get_model_version(name, version)]
+        else:  # the latest of each stage
+            latest = client.get_registered_model(name).latest_versions
+            found = [one for one in latest if version.lower() in ("latest", one.current_stage.lower())]
+    except Refused as error:
+        raise UserError(f"{key}={reference} is not in the registry: {error.reason}.") from None
+    if not found:
+        raise UserError(f"{key}={reference}: the model has no such version. Give a number, or latest.")
+    chosen = max(found, key=lambda one: int(one.version))
+    if not (run := chosen.run_id or "".join(re.findall(r"^runs:/+(\w+)/", chosen.source))):
+        raise UserError(f"{key}={reference} names no run. Register the model as runs:/RUN/model.")
+    return run
