@@ -23,6 +23,7 @@ def truncation_figure(found: Truncation) -> np.ndarray:
     reach.xaxis.set_major_locator(MaxNLocator(integer=True))
     if gradients.any():
         reach.set_yscale("log", nonpositive="mask")
+        reach.set_ylim(min(reach.get_ylim()[0], gradients.max() / 100), 2 * gradients.max())  # so flat looks flat
     sizes, scores = found.context_table().to_numpy(float).T
     context.plot(sizes, scores, marker="o", markersize=4)
     context.set(title="Context", xlabel="context: the last steps that the model has seen")
