@@ -3,4 +3,4 @@ defaults: [synthetic, _self_]
 kind: parity
 sequences: 10000
 min_length: 2
-max_length: 20
+max_length: 10

@@ -7,6 +7,6 @@ defaults:
 batching:
   size: 32
   window: ${oc.select:data.max_length,32} # whole sequences, until you choose a window
-model: {hidden: 32}
+model: {hidden: 32, init_scale: 0.5} # from smaller weights it may never find the rule
 optim: {lr: 0.01, normalize: targets}
-trainer: {epochs: 6}
+trainer: {epochs: 3}
