@@ -86,9 +86,14 @@ class SeriesInputs(ColumnInputs):
         run.state, run.frame = run.state | state, frame
         return tf.concat([own_TBN, self.columns(run, inputs_TBF)], -1) if self.columns.width else own_TBN
 
+    def _seen(self, inputs_TBF: Tensor, *others: Any) -> tuple[Tensor, Frame, ModelState]:
+        """Compiled, unless the window's shape is open, as in an export."""
+        see = self._compiled if tf.TensorShape(inputs_TBF.shape).is_fully_defined() else self._see
+        return see(inputs_TBF, *others)
+
     @cached_property
-    def _seen(self) -> Any:
-        return tf.function(self._see, autograph=False)
+    def _compiled(self) -> Any:
+        return tf.function(self._see, jit_compile=True, autograph=False)
 
     def _see(
         self, inputs_TBF: Tensor, valid_TB: Tensor, fresh_TB: Tensor, state: ModelState
@@ -188,7 +193,8 @@ class SeriesReadout(Readout):
         location, scale, knee, lowest = (part[:, :, None, :, None] for part in frame[1:5])
         if not self.inputs.encoding.knees:
             return tf.maximum(location + scale * framed_TBLKQ, lowest)
-        return tf.maximum(knee * tf.sinh(location + tf.clip_by_value(scale * framed_TBLKQ, -10, 10)), lowest)
+        grown_TBLKQ = tf.exp(location + tf.clip_by_value(scale * framed_TBLKQ, -10, 10))
+        return tf.maximum(knee / 2 * (grown_TBLKQ - 1 / grown_TBLKQ), lowest)  # tf.sinh takes ten times as long
 
     def _flat(self, outputs_TBLKQ: Tensor) -> Tensor:
         return _reshaped(outputs_TBLKQ, [self.head.width])
