@@ -242,6 +242,10 @@ class Batching(ABC):
         """Another kind of batching, with these settings."""
         return kind(**{field.name: getattr(self, field.name) for field in fields(Batching)})
 
+    def shuffled(self, sequences: list[Steps], rng: np.random.Generator, horizon: int) -> list[Steps]:
+        """An epoch's sequences, in the order that `rng` draws."""
+        return [sequences[index] for index in rng.permutation(len(sequences)).tolist()]
+
     def by_stride(self) -> Batching:
         """The batching whose windows are this one's new steps."""
         return replace(self, window=self.stride, stride=None) if self.stride else self
@@ -359,6 +363,12 @@ class Even(Contiguous):
         if dataset.stream:
             return self.as_kind(Lockstep)
         return replace(self, size=min(self.size, -(-sum(map(len, dataset.train)) // self.window)))
+
+    def shuffled(self, sequences: list[Steps], rng: np.random.Generator, horizon: int) -> list[Steps]:
+        """Begin anywhere in the first one. With the same cuts in each epoch, a cell would learn to count from them."""
+        first, *others = super().shuffled(sequences, rng, horizon)
+        cut = int(rng.integers(len(first.inputs) or 1))
+        return [first.part(cut, len(first.inputs), horizon), *others, first.part(0, cut, horizon)]
 
     def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
         """Hand `packed` the runs' parts, in the order in which their lanes come free."""

@@ -127,8 +127,7 @@ class TrainingFeed:
     def _ordered(self, epoch: int) -> list[Any]:
         if not self.batching.shuffle:
             return self.steps
-        order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(len(self.steps))
-        return [self.steps[index] for index in order.tolist()]
+        return self.batching.shuffled(self.steps, np.random.default_rng([self.seed, _ORDER, epoch]), self.encoding.horizon)
 
 
 def evaluation_batches(

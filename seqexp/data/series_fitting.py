@@ -15,7 +15,6 @@ from seqexp.data.scaling import Scale
 from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.errors import UserError
 
-_CLEAR_GAIN = 0.02
 _FAR_FROM_ZERO = 1_000
 """In deviations. Such a mean is taken off, or float32 would round the series' changes away."""
 
@@ -63,7 +62,7 @@ def fit_series(keys: SeriesKeys, plain: ForecastEncoding, dataset: Dataset) -> S
             f"goes down to {lowest.min():.6g}. Use task.transform=none."
         )
     log = keys.transform == "log" or (
-        keys.transform == "auto" and lowest.min() > 0 and choices.logarithm_gain(series, season) > _CLEAR_GAIN
+        keys.transform == "auto" and lowest.min() > 0 and choices.logarithm_gain(series, season) > 0
     )
     # A generator's columns come step by step, and cannot go to lanes that are read at different times.
     apart = keys.channels == "apart" and not dataset.stream

@@ -75,7 +75,7 @@ class TrainingDisplay:
     def _line(self, epoch: int, valid: str = "") -> str:
         loop, step, headline = self.loop, self.loop.progress.step, self.loop.objective.name
         line = f"epoch {epoch}/{loop.settings.epochs}  step {step:,}"
-        if loop.progress.stage_steps:
+        if loop.progress.stages:
             line = f"epoch {epoch}  step {step:,}/{loop.last_step():,}"
         if headline in (train := loop.train_metrics()):
             line += f"  {headline} {number(train[headline])}"

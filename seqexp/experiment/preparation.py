@@ -161,7 +161,7 @@ def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) 
 
 def _check_splits(config: Config, dataset: Dataset, encoding: Encoding) -> None:
     needs_validation = {
-        "trainer.patience": config.trainer.patience,
+        "trainer.patience": config.trainer.patience and not config.trainer.validations,
         "trainer.validate_steps": config.trainer.validate_steps,
         "optim.schedule=plateau": config.optim.schedule == "plateau",
     }

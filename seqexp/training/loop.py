@@ -57,9 +57,8 @@ class Loop:
             by_epochs = self.count and self._steps_of(self.count) * settings.epochs
             self.progress = Progress(total_steps=step.optim.total_steps or by_epochs)
         if settings.validations and not settings.validate_steps and (last := self._planned_steps()):
-            # Validation costs about a third of a training step for each window. It never outweighs the training.
             windows = sum(map(len, self.model.encoding.separated(self.valid))) // (feed.batching.size * scorer.window)
-            self.progress.stage_steps = max(-(-last // settings.validations), windows // 2)
+            self.progress.stages = _stages(last, settings.validations, windows // 2)
         self.state = self.model.initial_state(feed.batching.size)
         self.best_weights: Arrays = {}
         self.probe = next(scorer.batches(dataset.valid or dataset.train))
@@ -113,9 +112,13 @@ class Loop:
         return over and not self._validation_due()
 
     def _validation_due(self) -> bool:
-        at = self.progress
-        every = at.stage_steps or (self.valid and self.settings.validate_steps)
-        return bool(every and at.step % every == 0 and at.step != at.validated_step)
+        at, every = self.progress, self.settings.validate_steps if self.valid else None
+        if at.stages:  # a run that is extended goes on at the last distance
+            beyond, every = at.step - at.stages[-1], at.stages[-1] - [0, *at.stages][-2]
+            due = beyond % every == 0 if beyond > 0 else at.step in at.stages
+        else:
+            due = bool(every and at.step % every == 0)
+        return due and at.step != at.validated_step
 
     def _rest_of_epoch(self) -> Generator[TrainingBatch]:
         """Replay the epoch up to where the run stands, and go on from there."""
@@ -171,16 +174,16 @@ class Loop:
             at.stale += 1
             at.plateaus += at.stale % (self.step.optim.patience + 1) == 0
         curves = prefixed("valid", overall(metrics) | {self.objective.name: metrics[self.objective.name]})
-        return Report(curves, metrics, ends_stage=bool(at.stage_steps))
+        return Report(curves, metrics, ends_stage=bool(at.stages))
 
     def _end_epoch(self) -> Report:
         at = self.progress
         if not at.epoch_totals.targets:
             raise RunError(f"Epoch {at.epoch + 1}: {self.feed.nothing_scored()}")
-        report = self._validate() if self.valid and not (self.settings.validate_steps or at.stage_steps) else Report()
+        report = self._validate() if self.valid and not (self.settings.validate_steps or at.stages) else Report()
         at.last_epoch, at.epoch_totals = at.epoch_totals.metrics(self.model.head), Totals()
         at.epoch, at.windows, at.digest, self._clock = at.epoch + 1, 0, 0, None
-        return Report(report.curves, report.valid, ends_stage=not at.stage_steps)
+        return Report(report.curves, report.valid, ends_stage=not at.stages)
 
     def point(self) -> Metrics:
         """The curves' values, for the steps since their last point."""
@@ -257,6 +260,18 @@ class Loop:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise self.diverged(name, self.progress.step)
+
+
+def _stages(last: int, count: int, least: int) -> list[int]:
+    """Up to `count` steps that end at `last`, closer at first, where small data is already learned by heart.
+
+    They are at least `least` apart: so many training steps take about as long as one validation.
+    """
+    stages = [last]
+    for step in (math.ceil(last * (stage / count) ** 2) for stage in range(count - 1, 0, -1)):
+        if min(step, stages[0] - step) > max(least - 1, 0):
+            stages.insert(0, step)
+    return stages
 
 
 def _digest(digest: int, batch: TrainingBatch) -> int:

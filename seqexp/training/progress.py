@@ -27,8 +27,8 @@ class Progress:
     total_targets: int | None = None
     """The same under a budget in targets, where it stands in the place of `total_steps`."""
 
-    stage_steps: int | None = None
-    """Under `trainer.validations`, the steps between two of them, fixed at the first start."""
+    stages: list[int] = field(default_factory=list)
+    """Under `trainer.validations`, the steps after which they come, fixed at the first start."""
 
     epoch_totals: Totals = field(default_factory=Totals)
     last_epoch: Metrics = field(default_factory=dict)
