@@ -62,13 +62,13 @@ def etth1(trial: Trial) -> Scores:
     return {"mse": float((errors**2).mean())} | coverage(table)
 
 
-def competition(trial: Trial, past: pd.DataFrame, later: pd.DataFrame, season: int, keys: str = "") -> Scores:
+def competition(trial: Trial, past: pd.DataFrame, later: pd.DataFrame, season: int) -> Scores:
     """One forecast from the end of each series. Both tables have the columns unique_id, ds and y."""
     horizon = int(later.groupby("unique_id").size().max())
     if trial.validation:
         later = past.groupby("unique_id").tail(horizon)
         past = past.drop(later.index)
-    keys += f" data.id=unique_id data.time=ds data.target=y task.horizon={horizon} data.test_share=0"
+    keys = f"data.id=unique_id data.time=ds data.target=y task.horizon={horizon} data.test_share=0"
     table = trial.fit(past, keys)(past, origins="last")
     truth = later.assign(lead=later.groupby("unique_id").cumcount() + 1, truth=later["y"], id=later["unique_id"])
     table = truth[["id", "lead", "truth"]].merge(table, how="left", on=["id", "lead"], validate="1:1")
@@ -91,7 +91,7 @@ def m4(trial: Trial) -> Scores:
 
 def m3(trial: Trial) -> Scores:
     past, later = (pd.read_csv(trial.folder / f"m3_monthly_{name}.csv.gz") for name in ("train", "test"))
-    return competition(trial, past, later, 12, "data.categories=[category]")
+    return competition(trial, past.drop(columns="category"), later, 12)
 
 
 def airline(trial: Trial) -> Scores:

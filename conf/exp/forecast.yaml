@@ -8,7 +8,7 @@ defaults:
 
 data: {history: true}
 task: {context: auto, scale: rolling, transform: auto, channels: apart}
-model: {hidden: 128, dropout: 0.1}
+model: {hidden: 128, dropout: 0.2}
 batching: {size: 32, window: 24}
 # Small data stops early, while the rate is still level: the average stands in for its decay.
 optim:
@@ -18,4 +18,4 @@ optim:
   total_steps: ${trainer.max_steps}
   average: 0.99
   normalize: targets
-trainer: {epochs: 300, max_steps: 3000, validations: 10, patience: 4, objective: mase, refit: true}
+trainer: {epochs: 300, max_steps: 3000, validations: 10, patience: 4, objective: scaled_pinball, refit: true}

@@ -13,8 +13,8 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.data.window import Window
 
-METRICS = ("mase", "smape")
-_SUMS = ("count", "absolute", "squared", "relative", "scaled", "scaled_count")
+METRICS = ("mase", "smape", "scaled_pinball")
+_SUMS = ("count", "absolute", "squared", "relative", "scaled", "scaled_count", "pinball")
 
 
 class Backtest:
@@ -26,25 +26,28 @@ class Backtest:
         self.series = np.zeros((len(_SUMS), *self.naive_NK.shape))
         self.leads = np.zeros((len(_SUMS), encoding.horizon))
 
-    def add(self, window: Window, predicted_NK: np.ndarray) -> None:
-        """Count in a window, with the standardised forecasts of its scored steps."""
+    def add(self, window: Window, quantiles: dict[float, np.ndarray]) -> None:
+        """Count in a window, with the standardised [N,K] `quantiles` of its scored steps, by level."""
         assert window.targets is not None
         lane, numbers = self.encoding.lane, window.sequence[window.scored]
-        truth_NLK, predicted_NLK = (
-            lane.target_scale.undo(one.reshape(len(numbers), lane.horizon, -1))
-            for one in (window.targets[window.scored], predicted_NK)
-        )
+
+        def in_units(values_NK: np.ndarray) -> np.ndarray:
+            return lane.target_scale.undo(values_NK.reshape(len(numbers), lane.horizon, -1))
+
+        truth_NLK, predicted_NLK = in_units(window.targets[window.scored]), in_units(quantiles[0.5])
+        misses = ((level, truth_NLK - in_units(values_NK)) for level, values_NK in quantiles.items())
+        pinball_NLK = sum(miss_NLK * (level - (miss_NLK < 0)) for level, miss_NLK in misses) / len(quantiles)
         errors_NLK, sizes_NLK = np.abs(predicted_NLK - truth_NLK), np.abs(predicted_NLK) + np.abs(truth_NLK)
         scaled_NLK = errors_NLK / self.naive_NK[numbers, None]
         relative_NLK = 200 * errors_NLK / np.where(sizes_NLK > 0, sizes_NLK, 1)
         terms = ~np.isnan(errors_NLK), errors_NLK, errors_NLK**2, relative_NLK, scaled_NLK, ~np.isnan(scaled_NLK)
-        for at, term_NLK in enumerate(terms):
+        for at, term_NLK in enumerate((*terms, pinball_NLK / self.naive_NK[numbers, None])):
             term_NLK = np.where(np.isnan(term_NLK), 0, term_NLK)
             np.add.at(self.series[at], numbers, term_NLK.sum(axis=1))
             self.leads[at] += term_NLK.sum(axis=(0, 2))
 
     def overall(self) -> dict[str, float]:
-        """The `rmse`, `mae`, `smape` and `mase` of all targets."""
+        """The `rmse`, `mae` and `METRICS` of all targets."""
         return {name: float(np.nan_to_num(score)) for name, score in _scores(self.leads.sum(axis=1)).items()}
 
     def metrics(self) -> dict[str, float]:
@@ -96,12 +99,13 @@ def naive_errors(encoding: SeriesEncoding, series: list[Sequence], in_sample: bo
 
 @np.errstate(invalid="ignore")
 def _scores(sums: np.ndarray) -> dict[str, np.ndarray]:
-    count, absolute, squared, relative, scaled, scaled_count = sums
+    count, absolute, squared, relative, scaled, scaled_count, pinball = sums
     return {
         "rmse": np.sqrt(squared / count),
         "mae": absolute / count,
         "smape": relative / count,
         "mase": scaled / scaled_count,
+        "scaled_pinball": pinball / scaled_count,
     }
 
 

@@ -7,7 +7,6 @@ from functools import singledispatch
 
 import numpy as np
 
-from seqexp.data.backtest import METRICS
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Sequence, blocks
 from seqexp.data.encoding import Encoding
@@ -24,8 +23,9 @@ MAX_TERMS = 256
 MAX_CELLS = 1 << 23
 """It is fitted on a sample of the training steps whose terms and targets are about this many numbers."""
 _PIECE = 1_000
+_OF_M4 = ("mase", "smape")
 MEASURED_IN = dict.fromkeys(("last_value", "seasonal_naive", "ridge", "mean"), "rmse") | {"majority": "accuracy"}
-MEASURED_IN |= {f"seasonal_naive_{metric}": metric for metric in METRICS}
+MEASURED_IN |= {f"seasonal_naive_{metric}": metric for metric in _OF_M4}
 """The model's metric that each baseline's score compares with."""
 
 Scores = dict[str, float | None]
@@ -66,7 +66,7 @@ def _of_forecast(encoding: ForecastEncoding, train: list[Sequence], scored: list
 def _of_series(encoding: SeriesEncoding, train: list[Sequence], scored: list[Sequence]) -> Scores:
     seasonal = naive_backtest(scored, encoding, encoding.season).overall()
     scores: Scores = {"last_value": _naive(scored, encoding, 1), "seasonal_naive": seasonal["rmse"]}
-    return scores | {f"seasonal_naive_{metric}": seasonal[metric] for metric in METRICS}
+    return scores | {f"seasonal_naive_{metric}": seasonal[metric] for metric in _OF_M4}
 
 
 @_scores.register

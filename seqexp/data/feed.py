@@ -127,7 +127,9 @@ class TrainingFeed:
     def _ordered(self, epoch: int) -> list[Any]:
         if not self.batching.shuffle:
             return self.steps
-        return self.batching.shuffled(self.steps, np.random.default_rng([self.seed, _ORDER, epoch]), self.encoding.horizon)
+        return self.batching.shuffled(
+            self.steps, np.random.default_rng([self.seed, _ORDER, epoch]), self.encoding.horizon
+        )
 
 
 def evaluation_batches(

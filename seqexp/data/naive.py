@@ -41,7 +41,7 @@ def naive_backtest(sequences: list[Sequence], encoding: SeriesEncoding, season: 
     """The errors of those forecasts."""
     backtest = Backtest(encoding, sequences)
     for window, forecasts_NK in naive_forecasts(sequences, encoding, season):
-        backtest.add(window, forecasts_NK)
+        backtest.add(window, {0.5: forecasts_NK})
     return backtest
 
 

@@ -50,7 +50,7 @@ def choose_season(dataset: Dataset, series: list[np.ndarray]) -> int:
 
 def choose_context(dataset: Dataset, season: int, horizon: int) -> int:
     """Several seasons and horizons, in whole seasons, but no more than a usual training series can fill."""
-    wanted = max(4 * season, 2 * max(calendar_seasons(dataset.train), default=0), 7 * horizon, 32)
+    wanted = max(4 * season, 2 * max(calendar_seasons(dataset.train), default=0), min(7 * horizon, 336), 32)
     lengths = np.sort([len(one) for one in dataset.train])
     usual = int(lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)])
     context = max(min(wanted, LONGEST_CONTEXT, usual // 2), min(season, LONGEST_CONTEXT), 2)

@@ -104,6 +104,10 @@ class Head(ABC):
         """The best guess in [...,K] outputs: a standardised number for each target, or a score for each class."""
         return outputs
 
+    def quantiles_of(self, outputs: np.ndarray) -> dict[float, np.ndarray]:
+        """The quantiles of numbers that it gives, by level, each as `point` is. By default that is the median."""
+        return {0.5: self.point(outputs)}
+
     def columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         """Further columns of a table of predicted numbers, by name. Each is standardised and shaped as `point` is."""
         return {}

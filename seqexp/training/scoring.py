@@ -61,7 +61,7 @@ class Scorer:
                 given = unrolled._replace(state={}, gates={})
                 totals.add(self._sums(given, window.targets, window.scored), count)
                 if backtest:
-                    backtest.add(window, self.model.head.point(self._outputs(given).numpy()[window.scored]))
+                    backtest.add(window, self.model.head.quantiles_of(self._outputs(given).numpy()[window.scored]))
         return totals
 
     def score(self, sequences: list[Sequence], backtest: Backtest | None = None) -> Metrics:

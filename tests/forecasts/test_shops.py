@@ -49,9 +49,12 @@ def test_the_backtest_scores_every_origin_as_the_m4_competition_does(shops):
     rows["error"] = (rows["prediction"] - rows["truth"]).abs()
     rows["mase"] = rows["error"] / scale[list(zip(rows["id"], rows["target"], strict=True))].to_numpy()
     rows["smape"] = 200 * rows["error"] / (rows["prediction"].abs() + rows["truth"].abs())
+    misses = rows[["truth"]].to_numpy() - rows[["q0.1", "q0.5", "q0.9"]].to_numpy()
+    pinball = np.maximum(misses * [0.1, 0.5, 0.9], misses * [-0.9, -0.5, -0.1]).mean(axis=1)
+    rows["scaled_pinball"] = pinball * rows["mase"] / rows["error"]
     leads = pd.read_csv(shops.workspace.artifacts(shops.run.run_id) / "backtest" / "leads.csv")
     assert leads["forecasts"].tolist() == [6 * 21, 6 * 20, 6 * 19]
-    for metric in ("mase", "smape"):
+    for metric in ("mase", "smape", "scaled_pinball"):
         assert shops.run.metrics[f"test/{metric}"] == pytest.approx(rows[metric].mean(), rel=1e-3)
         np.testing.assert_allclose(leads[metric], rows.groupby("lead")[metric].mean(), rtol=1e-3)
     week_before = shops.table.groupby("shop")[TARGETS].shift(7).set_index([shops.table["shop"], shops.table["day"]])

@@ -115,10 +115,13 @@ class Quantiles(_Numbers):
         return own | super().metrics(sums, count)
 
     def point(self, outputs: np.ndarray) -> np.ndarray:
-        return self.columns(outputs)["q0.5"]
+        return self.quantiles_of(outputs)[0.5]
+
+    def quantiles_of(self, outputs: np.ndarray) -> dict[float, np.ndarray]:
+        return {level: outputs[..., at :: len(self.levels)] for at, level in enumerate(self.levels)}
 
     def columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
-        return {f"q{level}": outputs[..., at :: len(self.levels)] for at, level in enumerate(self.levels)}
+        return {f"q{level}": values for level, values in self.quantiles_of(outputs).items()}
 
     def _by_level(self, outputs_TBK: Tensor) -> Tensor:
         return tf.reshape(outputs_TBK, (-1, self.encoding.outputs, len(self.levels)))
