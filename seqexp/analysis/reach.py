@@ -87,7 +87,7 @@ class _Score(NamedTuple):
     def add(self, model: Model, window: Window, sums: Sums, outputs_TBK: Tensor) -> None:
         self.totals.add(sums, int(window.scored.sum()))
         if self.backtest:
-            self.backtest.add(window, model.head.point(outputs_TBK.numpy()[window.scored]))
+            self.backtest.add(window, model.head.quantiles_of(outputs_TBK.numpy()[window.scored]))
 
     def metrics(self, model: Model) -> Metrics:
         return self.totals.metrics(model.head) | (self.backtest.metrics() if self.backtest else {})

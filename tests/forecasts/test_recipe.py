@@ -53,11 +53,12 @@ def test_a_rising_price_goes_on_rising_and_a_plain_forecast_leads_to_the_recipe(
 def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(workspace):
     table = shop_table(70)
     keys = [*SMALL, *SHOP_KEYS, "data.train=shops.csv", "data.test_steps=10", "trainer.validate_steps=2"]
+    keys += ["optim.total_steps=8"]
     table.to_csv(workspace.folder / "shops.csv", index=False)
     first = workspace.train(*keys, "trainer.max_steps=8")
     table.loc[table.groupby("shop").tail(10).index, ["sold", "visits", "promo", "kind"]] = -3.0, 1e6, 5.0, "other"
     table.to_csv(workspace.folder / "shops.csv", index=False)
-    half = workspace.train(*keys, "trainer.max_steps=3", "trainer.refit=true")
+    half = workspace.train(*keys, "trainer.max_steps=3")
     second = workspace.train(f"resume={half.run_id}", "trainer.max_steps=8")
     assert first.metrics["test/mae"] != second.metrics["test/mae"]
     assert first.metrics["valid/mase"] == second.metrics["valid/mase"]
@@ -67,7 +68,7 @@ def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(works
 def test_a_refit_is_a_fresh_run_on_both_splits_and_keeps_the_validation_from_before(workspace):
     np.save(workspace.folder / "walk.npy", np.random.default_rng(0).normal(size=(1, 300, 1)).cumsum(1))
     keys = [*SMALL, "data=npy", "data.train=walk.npy", "data.test_share=0", "task.season=1", "task.context=8"]
-    keys += ["task.transform=none", "trainer.max_steps=30"]
+    keys += ["task.transform=none", "trainer.max_steps=30", "optim.total_steps=30"]
     plain, refit = (workspace.train(*keys, f"trainer.refit={refit}") for refit in (False, True))
     assert refit.metrics["valid/mase"] == plain.metrics["valid/mase"]
     errors = [(workspace.artifacts(run.run_id) / "errors.json").read_text() for run in (plain, refit)]

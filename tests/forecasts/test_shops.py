@@ -95,7 +95,7 @@ def test_nothing_but_the_known_inputs_is_seen_of_the_future(shops):
 
 
 def test_a_stream_gives_the_same_forecasts_step_by_step_and_from_its_saved_state(shops):
-    rows = shops.table.query("shop == 'kiosk'").head(40).copy()
+    rows = shops.table.query("shop == 'kiosk'").head(40).reset_index(drop=True)
     rows.loc[[0, 9, 10], "sold"] = np.nan
     (expected,), stream, found = shops.model.predict(rows), shops.model.stream(), []
     for at in range(37):
