@@ -9,6 +9,7 @@
     seqexp compare    rank the runs of a sweep
     seqexp export     write a run as ONNX, as a SavedModel, or for the Ascend NPU
     seqexp ui         open MLflow's UI
+    seqexp doctor     check and time seqexp on this machine's CPU or GPU
 
 Each has its own --help.
 """

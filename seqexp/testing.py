@@ -16,6 +16,7 @@ import numpy as np
 
 from seqexp.nn.cell import Cell, Product
 from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.process import allow_tf32
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.scan import scan
@@ -39,10 +40,14 @@ def check_cell(cell: Cell | Callable[[int], Cell], equations: Equations | None =
         seed: Of the weights and inputs that it is tried on.
     """
     case = _Case.draw(cell if isinstance(cell, Cell) else cell(_SIZE), np.random.default_rng(seed))
-    _check_declarations(case)
-    _check_lanes(case)
-    _check_scan(case, equations)
-    _check_gradients(case, np.random.default_rng(seed + 1))
+    before = allow_tf32(False)
+    try:
+        _check_declarations(case)
+        _check_lanes(case)
+        _check_scan(case, equations)
+        _check_gradients(case, np.random.default_rng(seed + 1))
+    finally:
+        allow_tf32(before)
 
 
 @dataclass(frozen=True)

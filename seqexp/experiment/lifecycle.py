@@ -32,7 +32,8 @@ from seqexp.experiment.resuming import (
 )
 from seqexp.experiment.verdict import score_test
 from seqexp.formats.mlflow_model import write_model
-from seqexp.nn.process import thread_count
+from seqexp.nn import device
+from seqexp.nn.process import thread_count, wants_determinism
 from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
 from seqexp.runs.saved import Saved
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
@@ -160,6 +161,8 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         experiment.no_longer_exact("the generator does not give the same data again")
     if code_differs(saved, config):
         experiment.no_longer_exact("its code has been edited")
+    if device.current().is_gpu and not wants_determinism():
+        experiment.no_longer_exact("TF_DETERMINISTIC_OPS is off")
     for key, now in experiment.machine.items():
         if before.get(key, now) != now:
             experiment.no_longer_exact(f"its {key} was {before[key]} and is now {now}")
@@ -184,6 +187,7 @@ class Experiment:
         self.config, self.launch, self.data, self.loop = config, launch, data, loop
         self.store, self.run, self.manifest = store, run, manifest
         self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision}
+        self.machine["device"] = device.current().name
         self.kept: list[str] = []
         self.saved_at = time.monotonic()
         self.figures = Figures(run, loop, config.tracking.figures)

@@ -18,6 +18,7 @@ from seqexp.data.summary import check_targets, window_warnings
 from seqexp.data.tasks import Auto, NextToken
 from seqexp.errors import UserError
 from seqexp.formats.vendor_weights import names_a_file, read_layers
+from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.model import Model
 from seqexp.runs.saved import Saved, misfit
@@ -145,6 +146,8 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
 def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) -> Loop:
     """This imports TensorFlow."""
     seed, batching = config.keys.seed, config.batching
+    if (found := device.current()).is_gpu:
+        check_memory(data.architecture, batching, config.optim, found)
     model = Model(data.architecture, seed)
     if weights:
         others = [name for name in model.weights if name not in weights and names_a_file(str(config.keys.init_from))]

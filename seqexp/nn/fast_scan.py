@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from seqexp.nn import device
 from seqexp.nn.cell import Cell, Product, State
 from seqexp.nn.process import thread_count
 from seqexp.nn.products import flat, like_window, matmul
@@ -113,7 +114,7 @@ class FastScan:
 
     def _groups(self, lanes: int) -> int:
         """A small cell's loop keeps one core busy. Lanes are independent, so groups of them run side by side."""
-        if self.cell.size > WIDEST_ON_ONE_CORE or tf.config.list_logical_devices("GPU"):
+        if self.cell.size > WIDEST_ON_ONE_CORE or device.current().is_gpu:
             return 1
         most = min(thread_count(), lanes // FEWEST_LANES)
         return max((groups for groups in range(2, most + 1) if lanes % groups == 0), default=1)
@@ -207,8 +208,11 @@ class FastScan:
 def _touch_sigmoids() -> Tensor:
     """A number that reads each sigmoid of the step being traced, so that XLA gives each a loop of its own.
 
-    It would fuse a sigmoid that has one reader into a GRU's tanh, and that loop is not vectorised: five times slower.
+    On a CPU it would fuse a sigmoid that has one reader into a GRU's tanh, and that loop is not vectorised: five times
+    slower. On a GPU, each further loop is a further kernel to launch.
     """
+    if device.current().is_gpu:
+        return 0.0
     sigmoids = [op.outputs[0] for op in tf.compat.v1.get_default_graph().get_operations() if op.type == "Sigmoid"]
     return sum(tf.cast(tf.reshape(sigmoid, (-1,))[0], tf.float32) for sigmoid in sigmoids)
 

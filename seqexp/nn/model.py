@@ -12,6 +12,7 @@ from seqexp.nn.block import Layer
 from seqexp.nn.cell import Cell
 from seqexp.nn.head import Sums
 from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps, TrainingPass
+from seqexp.nn.process import allow_tf32
 from seqexp.nn.readout import Unrolled as Unrolled
 from seqexp.nn.runtime import Tensor, start_quietly, tf
 
@@ -23,6 +24,7 @@ class Model:
 
     def __init__(self, architecture: Architecture, seed: int = 0) -> None:
         start_quietly()
+        allow_tf32(False)
         self.architecture, self.encoding, rng = architecture, architecture.encoding, np.random.default_rng(seed)
         self.inputs, self.cells, self.head = architecture.inputs, architecture.cells, architecture.head
         self.weights = {name: tf.Variable(one.draw(rng), name=name) for name, one in architecture.layout.items()}

@@ -28,8 +28,22 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def wants_determinism() -> bool:
+    """Unless TensorFlow's own variable says no. On a GPU, some operations are quicker without."""
+    return os.getenv("TF_DETERMINISTIC_OPS", "1").lower() not in ("0", "false")
+
+
+def allow_tf32(allowed: bool) -> bool:
+    """Whether a GPU may round the factors of float32 products to 10 bits, as it does by default. Returns what held."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(allowed)
+    return before
+
+
 def be_deterministic() -> None:
     """Make every operation repeat bit for bit. This holds for the whole process, so only training asks for it."""
+    if not wants_determinism():
+        return
     tf.config.experimental.enable_op_determinism()
     try:
         tf.random.uniform(())

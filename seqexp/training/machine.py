@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from seqexp.base.machine import has_bfloat16, memory_limit
+from seqexp.base.machine import memory_limit
 from seqexp.base.messages import log
 from seqexp.data.batching import Batching
 from seqexp.errors import UserError
+from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
-from seqexp.nn.runtime import start_quietly, tf
 from seqexp.training.optim import Optim
 
 SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
@@ -16,22 +16,26 @@ SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
 
 def choose_precision(wanted: str, model: Architecture, so_far: str | None = None) -> str:
     """The precision of training's large products. `so_far` is that of the run that is being resumed."""
-    if wanted == "bfloat16" and not has_bfloat16():
-        log.warning("This CPU has no bfloat16 instructions, and may train 100 times slower than in float32.")
+    found = device.current()
+    if wanted == "bfloat16" and not found.has_bfloat16:
+        slower = "slower" if found.is_gpu else "100 times slower"
+        log.warning(f"This {found.name} has no bfloat16 instructions, and may train {slower} than in float32.")
     if wanted != "auto":
         return wanted
-    if not has_bfloat16() or _has_gpu():
+    if not found.has_bfloat16:
         return "float32"
     head = model.head.inputs * model.head.width
     return so_far or ("bfloat16" if head >= SMALLEST_HEAD_FOR_BFLOAT16 else "float32")
 
 
-def check_memory(model: Architecture, batching: Batching, optim: Optim) -> None:
-    """Refuse what cannot fit, before any of it is allocated. It errs towards letting by."""
-    for_weights = 4 * model.parameters * (4 + 2 * len(optim.slots))  # gradient, best, and a copy of everything to save
+def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: device.Device | None = None) -> None:
+    """Refuse what cannot fit in the machine or the `gpu`, before any of it is allocated. It errs towards letting by."""
+    # The weights, their gradient and the slots. The machine also holds the best, and a copy of everything to save.
+    for_weights = 4 * model.parameters * (2 + len(optim.slots)) * (1 if gpu else 2)
+    limit, place = (gpu.memory, f"the GPU ({gpu.name})") if gpu and gpu.memory else (memory_limit(), "this machine")
     a_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
     for_window = 4 * batching.size * batching.window * a_step
-    if for_weights + for_window > (limit := memory_limit()):
+    if for_weights + for_window > limit:
         culprit = (
             f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
             if for_weights > for_window
@@ -39,10 +43,5 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim) -> None:
         )
         raise UserError(
             f"{culprit} cannot fit in memory: training needs at least {(for_weights + for_window) / 1e9:,.1f} GB, "
-            f"and this machine has {limit / 1e9:,.1f} GB. Lower one of the two."
+            f"and {place} has {limit / 1e9:,.1f} GB. Lower one of the two."
         )
-
-
-def _has_gpu() -> bool:
-    start_quietly()
-    return bool(tf.config.get_visible_devices("GPU"))

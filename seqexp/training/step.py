@@ -10,6 +10,7 @@ import numpy as np
 
 from seqexp.data.feed import TrainingBatch
 from seqexp.data.strides import StridedBatch
+from seqexp.nn import device
 from seqexp.nn.cell import shared
 from seqexp.nn.head import Sums
 from seqexp.nn.model import Model
@@ -21,7 +22,7 @@ from seqexp.nn.settings import ModelSettings
 from seqexp.training.optim import SGD, AdamW, Optim
 
 Gradients = dict[str, Tensor]
-"""By the weight's name. Under plain SGD without accumulation, an embedding's holds only the rows that were used."""
+"""By the weight's name. On a CPU under plain SGD without accumulation, an embedding's holds only the rows in use."""
 
 
 class Stepped(NamedTuple):
@@ -198,6 +199,9 @@ class TrainStep:
         )
 
     def _of_embedding(self, name: str, of_head: Tensor | None, ids_N: Tensor, d_rows_NH: Tensor) -> Tensor:
+        if device.current().is_gpu:  # there a deterministic scatter runs on the host, and a sum by segments does not
+            own = tf.math.unsorted_segment_sum(d_rows_NH, ids_N, self.model.weights[name].shape[0])
+            return own if of_head is None else own + tf.convert_to_tensor(of_head)
         if isinstance(of_head, tf.IndexedSlices):
             ids_N, d_rows_NH = tf.concat([of_head.indices, ids_N], 0), tf.concat([of_head.values, d_rows_NH], 0)
         elif of_head is not None:

@@ -118,6 +118,7 @@ def test_the_steps_gradients_are_autodiffs_whatever_the_padding(kind):
 
 def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
     monkeypatch.setattr(fast_scan, "thread_count", lambda: 2)
+    monkeypatch.setattr(fast_scan.device, "current", lambda: fast_scan.device.Device("CPU", False))
     model, (batch,) = build(LSTM, learned=True, layers=1), batches(lockstep(series(*[3, 1, 4, 2] * 4), 16, 4))
     scanned, scan = [], fast_scan.FastScan._scan
     monkeypatch.setattr(fast_scan.FastScan, "_scan", lambda *given: scanned.append(given[2].shape[1]) or scan(*given))

@@ -2,8 +2,10 @@ import pytest
 
 from seqexp.data.batching import Packed
 from seqexp.errors import UserError
+from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.cells import GRU, LSTM
+from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
 from seqexp.training import machine
 from seqexp.training.optim import SGD
@@ -34,13 +36,19 @@ def test_auto_is_the_fastest_precision_and_a_resumed_run_keeps_its_own(
     monkeypatch, flags, wanted, hidden, so_far, expected
 ):
     monkeypatch.setattr("seqexp.base.machine._cpu_field", lambda name: flags)
-    assert machine.choose_precision(wanted, language_model(hidden), so_far) == expected
+    with tf.device("CPU"):
+        assert machine.choose_precision(wanted, language_model(hidden), so_far) == expected
 
 
-def test_the_cpus_instructions_say_nothing_of_a_gpu(monkeypatch):
-    monkeypatch.setattr("seqexp.base.machine._cpu_field", lambda name: "amx_bf16")
-    monkeypatch.setattr(machine, "_has_gpu", lambda: True)
-    assert machine.choose_precision("auto", language_model(200)) == "float32"
+@pytest.mark.parametrize(("flags", "own", "expected"), [("amx_bf16", False, "float32"), ("avx2", True, "bfloat16")])
+def test_the_cpus_instructions_say_nothing_of_a_gpu(monkeypatch, flags, own, expected):
+    warnings = []
+    monkeypatch.setattr("seqexp.base.machine._cpu_field", lambda name: flags)
+    monkeypatch.setattr(device, "current", lambda: device.Device("T4", own, is_gpu=True))
+    monkeypatch.setattr(machine.log, "warning", warnings.append)
+    assert machine.choose_precision("auto", language_model(200)) == expected
+    machine.choose_precision("bfloat16", language_model(200))
+    assert [text.startswith("This T4 has no bfloat16") for text in warnings] == [True] * (not own)
 
 
 def test_the_memory_estimate_counts_the_cells_own_weights(monkeypatch):

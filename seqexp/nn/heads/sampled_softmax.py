@@ -53,7 +53,7 @@ def sampled_loss(
     bias_S, bias_N = tf.split(tf.gather(bias_K - tf.math.log(sample.chances_K), words), sizes)
     own_N = tf.reduce_sum(hidden_NH * weight_NH, 1) + bias_N
     excess_N = _log_sum_exp(hidden_NH, weight_SH, bias_S, precision) - own_N
-    drawn_K = tf.scatter_nd(sample.words_S[:, None], tf.ones(sizes[0]), sample.chances_K.shape) > 0
+    drawn_K = tf.math.unsorted_segment_sum(tf.ones(sizes[0]), sample.words_S, sample.chances_K.shape[0]) > 0
     loss_N = tf.where(tf.gather(drawn_K, targets_N), excess_N, tf.nn.softplus(excess_N))
     # The sampled words stand for all the others, but the target only for itself.
     chance_N = tf.gather(sample.chances_K, targets_N)

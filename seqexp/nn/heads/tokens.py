@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.nn import device
 from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head, Metrics, Sums
 from seqexp.nn.heads.classes import cross_entropy, softmax
@@ -91,7 +92,10 @@ def _whole_loss(
 
         def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             # Reading `chosen_N` first lets the update happen in place. Rows are weighted on the narrow side.
-            d_logits_NK = tf.tensor_scatter_nd_update(chances_NK, cells_N2, chosen_N - 1)
+            if device.current().is_gpu:  # a deterministic scatter would take all the logits to the host and back
+                d_logits_NK = chances_NK - tf.one_hot(targets_N, chances_NK.shape[1], dtype=chances_NK.dtype)
+            else:
+                d_logits_NK = tf.tensor_scatter_nd_update(chances_NK, cells_N2, chosen_N - 1)
             share_N1 = upstream * scored_N1
             return (
                 matmul(d_logits_NK, weight_KH, precision) * share_N1,

@@ -1,0 +1,43 @@
+"""The device on which TensorFlow computes. Whatever differs between a CPU and a GPU asks here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from seqexp.base.machine import has_bfloat16
+from seqexp.nn.runtime import start_quietly, tf
+
+
+@dataclass(frozen=True)
+class Device:
+    """A CPU or a GPU."""
+
+    name: str
+    """CPU, or the GPU's model. Runs repeat bit for bit only on one."""
+    has_bfloat16: bool
+    is_gpu: bool = False
+    memory: int | None = None
+    """A GPU's bytes that TensorFlow may take."""
+
+
+def current() -> Device:
+    """Where operations go: to the first GPU or the CPU, or to that of an enclosing `tf.device`."""
+    start_quietly()
+    with tf.init_scope():
+        place = tf.DeviceSpec.from_string(tf.add(0.0, 0.0).device)
+    return _gpu(place.device_index) if place.device_type == "GPU" else Device("CPU", has_bfloat16())
+
+
+@cache
+def _gpu(index: int) -> Device:
+    from tensorflow.python.client.device_lib import list_local_devices
+
+    found = next(one for one in list_local_devices() if one.name.endswith(f"GPU:{index}") and one.device_type == "GPU")
+    return described_gpu(found.physical_device_desc, found.memory_limit)
+
+
+def described_gpu(description: str, memory: int) -> Device:
+    """From TensorFlow's description, which a logical GPU has too. Tensor cores take bfloat16 from capability 8 on."""
+    fields = dict(field.partition(": ")[::2] for field in description.split(", "))
+    return Device(fields.get("name", "GPU"), float(fields.get("compute capability", 0)) >= 8, True, memory)
