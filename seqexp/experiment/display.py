@@ -78,8 +78,9 @@ class TrainingDisplay:
         if loop.progress.stages:
             line = f"epoch {epoch}  step {step:,}/{loop.last_step():,}"
         if headline in (train := loop.train_metrics()):
-            line += f"  {headline} {number(train[headline])}"
-        line += valid
+            line += f"  {headline} {number(train[headline])}{valid}"
+        else:  # only a backtest gives it
+            line += valid and f"{valid} ({headline})"
         for speed in loop.speed().values():
             line += f"  {speed:,.0f} {loop.model.encoding.unit}/s"
         total, done = loop.last_step(), step - self.began[1] - 1

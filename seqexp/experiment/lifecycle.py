@@ -277,6 +277,8 @@ class Experiment:
             closing_points["valid/targets"] = closing_points.pop("best/targets")
         with loop.using(weights):
             self.figures.at_the_end()
+            if not (pruned or dataset.test):  # before a refit has seen the validation data
+                self.figures.show_fit(dataset)
             served = store_validation(run, loop.scorer, dataset)
         if self.config.trainer.refit and best and not (pruned or dataset.stream):
             weights = refitted(self.data, str(self.machine["precision"]), at, best_step)
@@ -287,7 +289,6 @@ class Experiment:
         with loop.using(weights):
             if dataset.test and not pruned:
                 test, warnings = score_test(run, loop.scorer, dataset, bool(best) and best_step == at.step)
-            if not pruned:
                 self.figures.show_fit(dataset)
             write_model(run, self.config, loop.model, served)
         if pruned:
