@@ -37,7 +37,7 @@ def _cures(encoding: Encoding, still_improving: bool) -> list[str]:
     if still_improving:
         cures.append(
             "Its last validation was its best, so it may need more updates. Train again with more trainer.epochs"
-            + (" and trainer.max_steps." if encoding.looks_back else ", or a smaller batching.size.")
+            + (" and a higher limit of steps or targets." if encoding.looks_back else ", or a smaller batching.size.")
         )
     if encoding.horizon and not encoding.looks_back:
         cures.append("One scale for all steps fails on a trend, and on series of unlike sizes. Try +exp=forecast.")

@@ -35,13 +35,21 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: dev
     limit, place = (gpu.memory, f"the GPU ({gpu.name})") if gpu and gpu.memory else (memory_limit(), "this machine")
     a_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
     for_window = 4 * batching.size * batching.window * a_step
-    if for_weights + for_window > limit:
-        culprit = (
-            f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
-            if for_weights > for_window
-            else f"A window of batching.window={batching.window} steps in batching.size={batching.size} lanes"
+    encoding = model.encoding.lane
+    # As measured: a forecast's targets, errors and gradients make 20 copies of its outputs, in evaluation too.
+    ahead = 20 * model.head.width * bool(encoding.horizon) + 8 * encoding.looks_back * len(encoding.targets)
+    for_leads = 4 * max(batching.size * max(batching.window, 32), 512) * ahead
+    if (total := for_weights + for_window + for_leads) > limit:
+        culprit, cure = (
+            f"A window of batching.window={batching.window} steps in batching.size={batching.size} lanes",
+            "",
         )
+        if for_weights > max(for_window, for_leads):
+            culprit = f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
+        elif for_leads > for_window and len(encoding.targets) > 1:
+            culprit = f"A forecast of {len(encoding.targets):,} columns and task.horizon={encoding.horizon}"
+            cure = " Or forecast each column apart, as +exp=forecast does."
         raise UserError(
-            f"{culprit} cannot fit in memory: training needs at least {(for_weights + for_window) / 1e9:,.1f} GB, "
-            f"and {place} has {limit / 1e9:,.1f} GB. Lower one of the two."
+            f"{culprit} cannot fit in memory: training needs at least {total / 1e9:,.1f} GB, "
+            f"and {place} has {limit / 1e9:,.1f} GB. Lower one of the two.{cure}"
         )

@@ -57,3 +57,13 @@ def test_the_memory_estimate_counts_the_cells_own_weights(monkeypatch):
     machine.check_memory(gru, Packed(size=1, window=1), SGD(lr=1))
     with pytest.raises(UserError, match="cannot fit in memory"):
         machine.check_memory(lstm, Packed(size=1, window=1), SGD(lr=1))
+
+
+def test_a_forecast_of_many_columns_far_ahead_is_refused_below_the_memory_that_it_was_seen_to_take(monkeypatch):
+    columns = [f"c{number}" for number in range(800)]
+    model = Architecture(ModelSettings(), GRU, models.numbers(columns, columns, horizon=96))
+    monkeypatch.setattr(machine, "memory_limit", lambda: 5.9e9)
+    with pytest.raises(UserError, match=r"800 columns and task.horizon=96 cannot fit.*\+exp=forecast"):
+        machine.check_memory(model, Packed(), SGD(lr=1))
+    monkeypatch.setattr(machine, "memory_limit", lambda: 8e9)
+    machine.check_memory(model, Packed(), SGD(lr=1))
