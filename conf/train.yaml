@@ -47,6 +47,7 @@ trainer:
   checkpoint_steps: null
   checkpoint_minutes: 5
   precision: auto
+  scan: auto
   eval_lanes: 1
   objective: null
   refit: false

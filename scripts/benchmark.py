@@ -59,7 +59,7 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
 
 def steps(options: argparse.Namespace) -> None:
     for shape in options.shapes:
-        names = ["seqexp", "torch", "keras", "product"]
+        names = ["seqexp", "seqexp:xla", "torch", "keras", "product"]
         names += ["seqexp:gru", "seqexp:own"] if SHAPES[shape].cell == "gru" else []
         names += ["seqexp:bfloat16", "torch:bfloat16"] if SHAPES[shape].words and has_bfloat16() else []
         pythons = {name: options.torch_python if name.startswith("torch") else sys.executable for name in names}
@@ -67,6 +67,7 @@ def steps(options: argparse.Namespace) -> None:
         ours, best = rates["seqexp"], statistics.median(rates["product"]) * SHAPES[shape].operations() / 1e9
         print(f"{shape}: {1000 / statistics.median(ours):.1f} ms a step")
         print(f"  against PyTorch {ratio(ours, rates['torch'])}, against Keras {ratio(ours, rates['keras'])}")
+        print(f"  against trainer.scan=xla {ratio(ours, rates['seqexp:xla'])}")
         print(f"  share of the matrix-product rate of {best:.0f} GFLOP/s: {ratio(ours, rates['product'])}")
         if "seqexp:gru" in rates:
             print(f"  cell=gru {ratio(rates['seqexp:gru'], ours)}, a user's cell {ratio(rates['seqexp:own'], ours)}")

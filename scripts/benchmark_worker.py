@@ -49,11 +49,13 @@ SHAPES = {
     "medium": Shape("lstm", 2, 650, 35, 20, 10_000),
     "series_lstm": Shape("lstm", 1, 128, 100, 32, 0),
     "series_gru": Shape("gru", 1, 128, 100, 32, 0),
+    "tiny": Shape("lstm", 1, 64, 32, 32, 0),
+    "deep": Shape("lstm", 2, 256, 32, 32, 0),
 }
 
 
 def seqexp_step(shape: Shape, variant: str) -> Callable[[], Any]:
-    """The trainer's own step. `variant` is a precision, or another cell: `gru`, or `own` for the docs' example."""
+    """The trainer's own step. `variant` is `bfloat16`, `xla`, or another cell: `gru`, or `own` from the docs."""
     from seqexp.data.encoding_kinds import NumberEncoding, TextEncoding
     from seqexp.data.feed import Batch
     from seqexp.data.scaling import Scale
@@ -76,7 +78,8 @@ def seqexp_step(shape: Shape, variant: str) -> Callable[[], Any]:
         )
     kind = {"gru": GRU, "own": own_cell()}.get(variant, LSTM if shape.cell == "lstm" else DynamicGRUV2Cell)
     model = Model(Architecture(ModelSettings(hidden=shape.hidden, layers=shape.layers), kind, encoding))
-    train = TrainStep(model, SGD(lr=0.01), precision="bfloat16" if variant == "bfloat16" else "float32")
+    precision, scan = "bfloat16" if variant == "bfloat16" else "float32", "xla" if variant == "xla" else "auto"
+    train = TrainStep(model, SGD(lr=0.01), precision=precision, scan=scan)
     yes = np.ones((shape.window, shape.batch), bool)
     batch = Batch(Window(inputs, targets, yes, yes, ~yes, ~yes, yes * 0, yes * 0), ~yes)
     state, steps = model.initial_state(shape.batch), count()

@@ -22,6 +22,7 @@ from seqexp.nn.runtime import tf
 
 STEPS = 20
 KINDS = {
+    "native scan": r".*SeqexpNativeScan\d+$",
     "large products": r".*MatMul$",
     "products in the loops": r"(ynn_fusion|dot)[.\d]*$",
     "softmax": r".*Softmax$",

@@ -10,12 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from seqexp.nn.cell import Cell, Product
 from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.native.scan import NativeScan, obstacle
 from seqexp.nn.process import allow_tf32
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.runtime import Tensor, tf
@@ -91,9 +93,9 @@ class _Case:
         masks = tf.constant(self.valid), tf.constant(self.resets)
         return scan(self.cell, values, projected, tuple(map(tf.constant, self.state)), self.initial(values), *masks)
 
-    def fast(self, values: Mapping[str, Tensor]) -> Any:
+    def fast(self, kind: type, values: Mapping[str, Tensor]) -> Any:
         given = tuple(map(tf.constant, self.state)), self.initial(values), tf.constant(self.valid)
-        return FastScan(self.cell, learned_initial=True)(values, values["the inputs"], *given, tf.constant(self.resets))
+        return kind(self.cell, learned_initial=True)(values, values["the inputs"], *given, tf.constant(self.resets))
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tf.constant(value) for name, value in self.values.items()}
@@ -144,11 +146,14 @@ def _check_gradients(case: _Case, rng: np.random.Generator) -> None:
         return loss, state, tape.gradient(loss, values, unconnected_gradients="zero")
 
     loss, state, plain = run(case.plain, case.tensors())
-    fast_loss, fast_state, derived = tf.function(lambda values: run(case.fast, values), autograph=False)(case.tensors())
-    _close(fast_loss, loss, "the training scan's outputs differ from the plain scan's", 1e-4)
-    _close(fast_state, state, "the training scan's last state differs from the plain scan's")
+    for kind in (FastScan,) if obstacle(case.cell) else (FastScan, NativeScan):
+        traced = tf.function(partial(run, partial(case.fast, kind)), autograph=False)
+        fast_loss, fast_state, derived = traced(case.tensors())
+        _close(fast_loss, loss, "the training scan's outputs differ from the plain scan's", 1e-4)
+        _close(fast_state, state, "the training scan's last state differs from the plain scan's")
+        for name in case.values:
+            _close(derived[name], plain[name], f"the derived gradient of {name} differs from autodiff's", 1e-4)
     for name, value in case.values.items():
-        _close(derived[name], plain[name], f"the derived gradient of {name} differs from autodiff's", 1e-4)
         direction = rng.standard_normal(value.shape).astype(np.float32)
         direction /= np.linalg.norm(direction)
 

@@ -49,6 +49,7 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data)
 
     resumed = workspace.command("train", "resume=last", "trainer.max_steps=30", "model.init_bias=auto")
     assert "from step 15" in resumed.out
+    assert version > 1 or workspace.client.get_run(run.id).data.tags["scan"] == "xla"
     assert resumed.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)  # another CPU rounds otherwise
 
 

@@ -45,7 +45,7 @@ from seqexp.tracking.run import Run
 from seqexp.tracking.store import TRAINING_TAG, Store
 from seqexp.tracking.uncommitted import uncommitted
 from seqexp.training.loop import Loop
-from seqexp.training.machine import choose_precision
+from seqexp.training.machine import choose_precision, choose_scan
 from seqexp.training.metrics import Metrics, overall, prefixed
 
 
@@ -110,7 +110,8 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     store = Store(config.tracking, create=True)
     store.experiment_id()
     precision = choose_precision(config.trainer.precision, data.architecture)
-    loop = build_loop(config, data, precision, weights)
+    tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
+    loop = build_loop(config, data, precision, weights, tags["scan"])
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
     tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
     tags |= data.encoding.choices
@@ -147,9 +148,11 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         if saved.finished:  # it is as whole as it was
             raise
         return _ended(run, error, {})
-    before = checkpoint.record["machine"] if checkpoint else {}
+    before = {"scan": run.record.data.tags.get("scan", "xla")}  # the only one, for a run that has no such tag
+    before |= checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
-    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1])
+    scan = choose_scan(config.trainer.scan, data.architecture, before["scan"])
+    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan)
     if checkpoint:
         loop.restore(checkpoint)
     check_limits(saved, config, loop.progress)
@@ -186,7 +189,7 @@ class Experiment:
     ) -> None:
         self.config, self.launch, self.data, self.loop = config, launch, data, loop
         self.store, self.run, self.manifest = store, run, manifest
-        self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision}
+        self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision, "scan": loop.step.scan}
         self.machine["device"] = device.current().name
         self.kept: list[str] = []
         self.saved_at = time.monotonic()
@@ -281,7 +284,7 @@ class Experiment:
                 self.figures.show_fit(dataset)
             served = store_validation(run, loop.scorer, dataset)
         if self.config.trainer.refit and best and not (pruned or dataset.stream):
-            weights = refitted(self.data, str(self.machine["precision"]), at, best_step)
+            weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step)
             run.set_tag("refit", "true")
         write_weights(run, BEST, weights)
         test: Metrics = {}

@@ -143,7 +143,7 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
     return saved.encoding, saved.weights
 
 
-def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) -> Loop:
+def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays, scan: str = "auto") -> Loop:
     """This imports TensorFlow."""
     seed, batching = config.keys.seed, config.batching
     if (found := device.current()).is_gpu:
@@ -158,7 +158,7 @@ def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays) 
         if others:
             log.warning(f"init_from gave only the layers. These keep their initial values: {', '.join(others)}.")
     scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes)
-    step = TrainStep(model, config.optim, seed, precision, accumulate=config.trainer.accumulate)
+    step = TrainStep(model, config.optim, seed, precision, accumulate=config.trainer.accumulate, scan=scan)
     return Loop(step, data.feed, scorer, data.dataset, config.trainer)
 
 

@@ -1,4 +1,4 @@
-"""The scan for training, whose backward pass is derived from the cell's forward equations.
+"""The XLA scan for training, whose backward pass is derived from the cell's forward equations.
 
 Autodiff through a loop makes T small products for each matrix's gradient. Here the forward loop records what goes
 into and comes out of each recurrent product. The backward loop replays each step under a tape, with the products

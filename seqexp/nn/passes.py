@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.cell import Cell, Product, State, shared
 from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.native.scan import NativeScan
 from seqexp.nn.products import Multiply, flat, like_window, matmul
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.scan import Scanned, compiled_scan, scan
@@ -120,12 +121,14 @@ class Pass:
 
 @dataclass(kw_only=True)
 class TrainingPass(Pass):
-    """With the fast scan and dropout, under a `tape`. The pair `seed` decides every draw."""
+    """With a fast scan and dropout, under a `tape`. The pair `seed` decides every draw."""
 
     settings: ModelSettings
     tape: Any
     seed: Tensor
     precision: str = "float32"
+    native: bool = False
+    """Take the native scan, and not XLA's."""
     looked_up: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """Each embedding's ids and rows. The gradient is taken to those rows, and not to the whole table."""
     draws: int = 0
@@ -162,11 +165,11 @@ class TrainingPass(Pass):
         return like_window(matmul(flat(values_TBN), matrix_NM, self.precision), values_TBN)
 
     def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
-        run, weights = shared(FastScan, own.cell, bool(own.learned), self.precision), dict(own.weights)
-        for matrix in (
-            (own.cell.recurrent_matrices or run.matrices) if (rate := self.settings.recurrent_dropout) else ()
-        ):
-            weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)
+        weights, by_xla = dict(own.weights), partial(shared, FastScan, own.cell, bool(own.learned), self.precision)
+        if rate := self.settings.recurrent_dropout:
+            for matrix in own.cell.recurrent_matrices or by_xla().matrices:
+                weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)
+        run = NativeScan(own.cell, bool(own.learned)) if self.native else by_xla()
         return Scanned(*run(weights, inputs_TBF, state, own.initial(), steps.valid, steps.resets), {})
 
     def _mask(self, shape: Any, rate: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Unroll a cell over a window, with masks and resets. `fast_scan` computes the same for training."""
+"""Unroll a cell over a window, with masks and resets. `fast_scan` and `native` compute the same for training."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fit a run to this machine: its precision, and whether the memory holds it."""
+"""Fit a run to this machine: its precision, its scan, and whether the memory holds it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from seqexp.data.batching import Batching
 from seqexp.errors import UserError
 from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
+from seqexp.nn.native.scan import obstacle
 from seqexp.training.optim import Optim
 
 SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
@@ -26,6 +27,17 @@ def choose_precision(wanted: str, model: Architecture, so_far: str | None = None
         return "float32"
     head = model.head.inputs * model.head.width
     return so_far or ("bfloat16" if head >= SMALLEST_HEAD_FOR_BFLOAT16 else "float32")
+
+
+def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> str:
+    """`native` or `xla`, for training's loops. `so_far` is that of the run that is being resumed."""
+    if wanted == "xla" or (wanted == "auto" and (so_far != "native" or device.current().is_gpu)):
+        return "xla"
+    if reason := next(filter(None, map(obstacle, model.cells.values())), None):
+        say = log.info if wanted == "auto" else log.warning
+        say(f"Training takes the XLA scan and not the native one: {reason}.")
+        return "xla"
+    return "native"
 
 
 def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: device.Device | None = None) -> None:

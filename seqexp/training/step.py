@@ -19,6 +19,7 @@ from seqexp.nn.process import be_deterministic, forgetting_gradients, keep_freed
 from seqexp.nn.products import flat
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.settings import ModelSettings
+from seqexp.training.machine import choose_scan
 from seqexp.training.optim import SGD, AdamW, Optim
 
 Gradients = dict[str, Tensor]
@@ -44,10 +45,12 @@ class TrainStep:
         precision: str = "float32",
         settings: ModelSettings | None = None,
         accumulate: int = 1,
+        scan: str = "auto",
     ) -> None:
         be_deterministic()
         keep_freed_memory()
         self.model, self.optim, self.seed, self.precision = model, optim, seed, precision
+        self.scan = choose_scan(scan, model.architecture)
         self.settings = settings or model.architecture.settings
         """Those of dropout, the penalties and the sampled softmax."""
         self.accumulate = accumulate
@@ -194,9 +197,8 @@ class TrainStep:
             return self.model.unroll(self._begin(steps, state, seed, tape)).state
 
     def _begin(self, steps: Steps, state: ModelState, seed: Tensor, tape: Any) -> TrainingPass:
-        return self.model.begin(
-            TrainingPass, steps, state, tape=tape, seed=seed, settings=self.settings, precision=self.precision
-        )
+        how = {"settings": self.settings, "precision": self.precision, "native": self.scan == "native"}
+        return self.model.begin(TrainingPass, steps, state, tape=tape, seed=seed, **how)
 
     def _of_embedding(self, name: str, of_head: Tensor | None, ids_N: Tensor, d_rows_NH: Tensor) -> Tensor:
         if device.current().is_gpu:  # there a deterministic scatter runs on the host, and a sum by segments does not

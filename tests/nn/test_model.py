@@ -105,9 +105,10 @@ def test_a_sequence_in_a_batch_is_as_it_is_alone(kind, pad, batching, size):
 
 
 @pytest.mark.parametrize("kind", CELLS)
-def test_the_steps_gradients_are_autodiffs_whatever_the_padding(kind):
+@pytest.mark.parametrize("scan", ["native", "xla"])
+def test_the_steps_gradients_are_autodiffs_whatever_the_padding(kind, scan):
     model = build(kind, learned=True)
-    step = TrainStep(model, SGD(lr=1, clip=None))
+    step = TrainStep(model, SGD(lr=1, clip=None), scan=scan)
     expected, loss = autodiff(model, batches(packed(series(3, 8, 2, 4), 3, 9))[0])
     for pad in (0, np.inf, np.nan):
         taken, stepped = gradients(model, batches(packed(series(3, 8, 2, 4), 3, 9, pad))[0], step)
@@ -122,7 +123,7 @@ def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
     model, (batch,) = build(LSTM, learned=True, layers=1), batches(lockstep(series(*[3, 1, 4, 2] * 4), 16, 4))
     scanned, scan = [], fast_scan.FastScan._scan
     monkeypatch.setattr(fast_scan.FastScan, "_scan", lambda *given: scanned.append(given[2].shape[1]) or scan(*given))
-    taken, stepped = gradients(model, batch)
+    taken, stepped = gradients(model, batch, TrainStep(model, SGD(lr=1, clip=None), scan="xla"))
     assert scanned == [8, 8]
     for name, gradient in autodiff(model, batch)[0].items():
         np.testing.assert_allclose(taken[name], gradient, atol=2e-5, err_msg=name)

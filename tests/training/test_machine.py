@@ -47,6 +47,7 @@ def test_the_cpus_instructions_say_nothing_of_a_gpu(monkeypatch, flags, own, exp
     monkeypatch.setattr(device, "current", lambda: device.Device("T4", own, is_gpu=True))
     monkeypatch.setattr(machine.log, "warning", warnings.append)
     assert machine.choose_precision("auto", language_model(200)) == expected
+    assert machine.choose_scan("auto", language_model(200), so_far="native") == "xla"
     machine.choose_precision("bfloat16", language_model(200))
     assert [text.startswith("This T4 has no bfloat16") for text in warnings] == [True] * (not own)
 

@@ -1,0 +1,150 @@
+"""Make a kernel an operation of TensorFlow, through the C interface that it has for plug-ins.
+
+The operation reads and writes the graph's own tensors, and runs no Python: there is no copy, and no wait for the GIL.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import count
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from seqexp.nn.native.code import INT, LONG, POINTER, VOID, Code, Value
+from seqexp.nn.native.expressions import Unsupported
+from seqexp.nn.native.kernel import Kernel
+from seqexp.nn.runtime import Tensor, tf
+
+_NUMBERS = count()
+_ENGINES: list[Any] = []
+"""TensorFlow cannot forget an operation, so its code has to stay."""
+
+
+class Operation:
+    """Compiles a kernel. Calling it with the kernel's inputs gives its workspace and its outputs."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.name, self.shapes = f"SeqexpNativeScan{next(_NUMBERS)}", kernel.shapes()
+        entry = write_entry(kernel)
+        for name in kernel.module.globals:
+            if name.startswith("TF_"):
+                llvm.add_symbol(name, _address(name))
+        engine = llvm.create_mcjit_compiler(*kernel.layout.target.compile(kernel.module))
+        engine.finalize_object()
+        _ENGINES.append(engine)
+        _register(self.name, len(kernel.inputs), len(self.shapes), engine.get_function_address(entry))
+        self._as_graph = tf.function(self.__call__, autograph=False)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if tf.executing_eagerly():
+            return self._as_graph([tf.stop_gradient(tensor) for tensor in inputs])
+        graph = tf.compat.v1.get_default_graph()
+        outputs = graph.create_op(self.name, list(inputs), [tf.float32] * len(self.shapes)).outputs
+        for output, shape in zip(outputs, self.shapes, strict=True):
+            output.set_shape(shape)
+        return list(outputs)
+
+
+def write_entry(kernel: Kernel) -> str:
+    """Add the function that TensorFlow calls, and return its name. It lists the tensors, and has the phases run."""
+    shapes, inputs, shares = kernel.shapes(), len(kernel.inputs), kernel.layout.shares
+    worker, code = _write_worker(kernel), Code(kernel.module, POINTER, POINTER, name="compute")
+    context, status = code.function.args[1], code.external("TF_NewStatus", POINTER)
+    job = code.variable(LONG, 2 + inputs + len(shapes))  # the tasks begun, those done, and the tensors' addresses
+
+    def note(index: Value, tensor: Value) -> None:
+        with code.if_then(code.icmp_unsigned("==", tensor, POINTER(None))):
+            code.external("TF_OpKernelContext_Failure", VOID, context, status)
+            code.external("TF_DeleteStatus", VOID, status)
+            code.ret_void()
+        code.store(code.external("TF_TensorData", POINTER, tensor), code.at(job, (2, 1), (index, 1), kind=LONG))
+        code.external("TF_DeleteTensor", VOID, tensor)  # only the handle: the context holds the memory
+
+    handle, sizes = code.variable(POINTER), code.variable(LONG, 3)
+    with code.loop(0, inputs) as index:
+        code.store(POINTER(None), handle)
+        code.external("TF_GetInput", VOID, context, code.trunc(index, INT), handle, status)
+        note(index, code.load(handle, typ=POINTER))
+    for index, shape in enumerate(shapes):
+        for axis, size in enumerate(shape):
+            code.store(LONG(size), code.at(sizes, (axis, 1), kind=LONG))
+        described = INT(tf.float32.as_datatype_enum), sizes, INT(len(shape)), LONG(4 * prod(shape))
+        note(inputs + index, code.external("TF_AllocateOutput", POINTER, context, INT(index), *described, status))
+    code.external("TF_DeleteStatus", VOID, status)
+
+    code.clear(job, 4)
+    threads = [code.variable(POINTER) for _ in range(shares - 1)]
+    failures = [code.external("pthread_create", INT, one, POINTER(None), worker, job) for one in threads]
+    code.call(worker, [job])
+    for thread, failure in zip(threads, failures, strict=True):
+        with code.if_then(code.icmp_signed("==", failure, INT(0))):
+            code.external("pthread_join", INT, code.load(thread, typ=POINTER), POINTER(None))
+    code.ret_void()
+    return code.function.name
+
+
+def _write_worker(kernel: Kernel) -> ir.Function:
+    """Take the next share of the next phase until none is left. However many threads start, the result is the same."""
+    code, shares = Code(kernel.module, POINTER, returns=POINTER), LONG(kernel.layout.shares)
+    begun, done, tensors = (code.at(code.function.args[0], (index, 1), kind=LONG) for index in range(3))
+    take, check, wait, work, end = (code.append_basic_block() for _ in range(5))
+    code.branch(take)
+    code.position_at_end(take)
+    task = code.atomic_rmw("add", begun, LONG(1), "seq_cst")
+    phase, share = code.udiv(task, shares), code.urem(task, shares)
+    code.cbranch(code.icmp_signed("<", phase, LONG(len(kernel.phases))), check, end)
+    code.position_at_end(check)
+    finished = code.load_atomic(done, "seq_cst", 8, typ=LONG)
+    code.cbranch(code.icmp_signed("<", finished, code.mul(phase, shares)), wait, work)
+    code.position_at_end(wait)
+    code.external("sched_yield", INT)
+    code.branch(check)
+    code.position_at_end(work)
+    for index, function in enumerate(kernel.phases):
+        with code.if_then(code.icmp_signed("==", phase, LONG(index))):
+            code.call(function, [tensors, share])
+    code.atomic_rmw("add", done, LONG(1), "seq_cst")
+    code.branch(take)
+    code.position_at_end(end)
+    code.ret(POINTER(None))
+    return code.function
+
+
+def _register(name: str, inputs: int, outputs: int, entry: int) -> None:
+    status, operation = _c("TF_NewStatus")(), _c("TF_NewOpDefinitionBuilder")(name.encode())
+    for index in range(inputs):
+        _c("TF_OpDefinitionBuilderAddInput")(operation, f"input{index}: float".encode())
+    for index in range(outputs):
+        _c("TF_OpDefinitionBuilderAddOutput")(operation, f"output{index}: float".encode())
+    _c("TF_OpDefinitionBuilderSetShapeInferenceFunction")(
+        operation, _address("TF_ShapeInferenceContextSetUnknownShape")
+    )
+    _c("TF_RegisterOpDefinition")(operation, status)
+    builder = _c("TF_NewKernelBuilder")(name.encode(), b"CPU", None, entry, None)
+    _c("TF_RegisterKernelBuilder")(name.encode(), builder, status)
+    _c("TF_DeleteStatus")(status)
+
+
+def _c(name: str) -> Callable[..., Any]:
+    """A function of TensorFlow's that takes only pointers."""
+    return lambda *given: ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(given))(_address(name))(*given)
+
+
+def _address(name: str) -> int:
+    return ctypes.cast(getattr(library(), name), ctypes.c_void_p).value or 0
+
+
+@cache
+def library() -> ctypes.CDLL:
+    """TensorFlow's own, which is loaded already. Raises where this system has no way to run a kernel."""
+    llvm.check_jit_execution()
+    for path in sorted(Path(tf.sysconfig.get_lib()).glob("libtensorflow_cc.*")):
+        if hasattr(found := ctypes.CDLL(str(path)), "TF_NewKernelBuilder"):
+            return found
+    raise Unsupported("this build of TensorFlow has no C interface for operations")
