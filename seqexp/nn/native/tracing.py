@@ -88,7 +88,7 @@ class TracedStep:
         for row, buffer in zip([self.output, *self.held], [self.outputs, *self.after], strict=True):
             program.store(row, buffer)
         self._derived = [name for name in self.shared if name not in self._weights]
-        self._derive = function.prune(list(self._weights), self._derived) if self._derived else lambda *_: []
+        self._derive: Any = function.prune(list(self._weights), self._derived) if self._derived else lambda *_: []
 
     def shared_values(self, weights: Mapping[str, Tensor]) -> list[Tensor]:
         """What each of `shared` holds, given the cell's weights."""
