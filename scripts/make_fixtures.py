@@ -1,4 +1,4 @@
-"""Store two tiny runs in the current format, under tests/fixtures/. Do so once for each new format.
+"""Store three tiny runs in the current format, under tests/fixtures/. Do so once for each new format.
 
     python scripts/make_fixtures.py
 
@@ -16,13 +16,17 @@ import tempfile
 from pathlib import Path
 
 import seqexp
-from seqexp.runs.format import CONFIG, FORMAT, MANIFEST
+from seqexp.runs.format import CONFIG, FORMAT, MANIFEST, UNCOMMITTED
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / f"format_{FORMAT}"
 TINY = ["model.hidden=4", "batching.size=2", "batching.window=4", "optim.lr=0.03", "tracking.figures=false"]
 RUNS = {
     "text": ["data=text", "data.train=text.txt", "cell=lstm", "model.tied=true", "model.dropout=0.1", "carry=random"],
     "table": ["data=table", "data.train=table.csv", "data.id=pump", "data.time=hour", "carry.initial=learned"],
+    "forecast": [
+        *("+exp=forecast", "data.train=table.csv", "data.id=pump", "data.time=hour", "data.known=[load]"),
+        *("task.horizon=2", "optim.total_steps=30", "trainer.validate_steps=5", "block=residual", "cell=min_gru"),
+    ],
 }
 
 
@@ -40,6 +44,7 @@ def main() -> None:
         for name, keys in RUNS.items():
             stopped, longer = (seqexp.fit([*TINY, *keys, f"trainer.max_steps={steps}"]) for steps in (15, 30))
             copy = shutil.copytree(Path("mlartifacts", stopped.run_id, "artifacts"), FIXTURES / name)
+            (copy / UNCOMMITTED).unlink(missing_ok=True)
             for path in (*copy.rglob(CONFIG), *copy.rglob(MANIFEST)):  # relative, to hold wherever the tests run
                 path.write_text(path.read_text().replace(os.getcwd(), "."))
             expected = {"stopped": stopped.metrics["test/loss"], "longer": longer.metrics["test/loss"]}

@@ -17,10 +17,12 @@ from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 
 FIXTURES = Path(__file__).parent / "fixtures"
+RUNS = [("text", "text.txt", 1), ("table", "table.csv", 1), ("forecast", "table.csv", 2)]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize(("name", "data"), [("text", "text.txt"), ("table", "table.csv")])
+@pytest.mark.parametrize(
+    ("version", "name", "data"), [(n, name, data) for name, data, first in RUNS for n in range(first, FORMAT + 1)]
+)
 def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data):
     import mlflow
     import pandas as pd

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, MANIFEST = "config.yaml", "run.json"
 BEST, LAST = "weights/best.npz", "weights/last.npz"
 CHECKPOINTS, CODE, UNCOMMITTED = "checkpoints", "code", "uncommitted.patch"
