@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from seqexp.base.quoting import quoted
 from seqexp.data.intervals import SECOND
-from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, distinct
+from seqexp.data.sources.table.sheet import Cells, Sheet, distinct
 
 _PART = r"(?:\d{1,4}|\pL{3,9})"
 _DATE_AND_CLOCK = (
@@ -35,11 +34,9 @@ def is_an_order(pattern: str) -> bool:
     return _dashed(pattern) in _ORDERS
 
 
-def by_shape(
-    sheet: Sheet, name: str, cells: Cells, source: TableSettings, findings: Findings
-) -> tuple[np.ndarray, np.ndarray | None]:
+def by_shape(sheet: Sheet, name: str, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
     """The local times, and their offsets from UTC if they have any. Each date and time of day is read only once."""
-    texts, codes = distinct(pc.utf8_trim_whitespace(cells))
+    source, findings, (texts, codes) = sheet.source, sheet.findings, distinct(pc.utf8_trim_whitespace(cells))
     parts = pc.extract_regex(pc.replace_substring_regex(texts, r"[\pZ\s]+", " "), _DATE_AND_CLOCK)
     (dates, date_codes), (clocks, clock_codes) = (distinct(pa.chunked_array([part])) for part in parts.flatten())
     date_codes, clock_codes = date_codes[codes], clock_codes[codes]

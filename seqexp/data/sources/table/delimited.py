@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -14,7 +15,7 @@ from pyarrow import csv as arrow_csv
 from seqexp.base.quoting import quoted
 from seqexp.data.sources.table.layout import SPACES, Layout, is_comment, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet
+from seqexp.data.sources.table.sheet import Cells, Sheet
 from seqexp.errors import UserError
 
 _HEAD, _TAIL = 300, 30  # the lines that are searched for the header, and for a footer
@@ -30,24 +31,24 @@ def first_lines(name: str, raw: bytes, source: TableSettings) -> list[str]:
     return lines
 
 
-def read_delimited(name: str, raw: bytes, layout: Layout, findings: Findings) -> Sheet:
-    """The table in the UTF-8 text `raw`."""
-    header, above = layout.header, list(enumerate(layout.lines[: layout.first_line], 1))
+def read_delimited(raw: bytes, layout: Layout, sheet: Sheet) -> Sheet:
+    """The blank `sheet`, filled with the table in the UTF-8 text `raw`."""
+    name, header, above = sheet.name, layout.header, list(enumerate(layout.lines[: layout.first_line], 1))
     if layout.source.header and header is None:
         raise UserError(f"data.header={layout.source.header}: that line of {name} is empty, or absent. 0 is for none.")
     skipped = [(number, line) for number, line in above if not (header and header.first < number <= header.end)]
-    _note_skipped(findings, name, "above the data", skipped, layout)
+    _note_skipped(sheet, "above the data", skipped, layout)
     if header is None:
-        findings.notes.append(f"{name} has no header: its columns are called f0 to f{layout.width - 1}.")
+        sheet.findings.notes.append(f"{name} has no header: its columns are called f0 to f{layout.width - 1}.")
     begin = sum(len(line.encode()) + 1 for _, line in above)
-    end = _end_of_data(name, raw, begin, layout, findings)
+    end = _end_of_data(raw, begin, layout, sheet)
     if layout.separator == SPACES:
         raw = raw[begin:end].replace(b"\t", b" ")
         while b"  " in raw:
             raw = raw.replace(b"  ", b" ")
         begin, end = 0, len(raw := raw.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" "))
-    cells, lines = _even_rows(raw, begin, end, layout) or _uneven_rows(name, raw[begin:end], layout, findings)
-    sheet = Sheet.of(name, *layout.titles(), cells, lines, layout.separator)
+    cells, lines = _even_rows(raw, begin, end, layout) or _uneven_rows(raw[begin:end], layout, sheet)
+    sheet = replace(sheet, lines=lines, separator=layout.separator).holding(*layout.titles(), cells)
     titles = [title for title in sheet.columns if title not in sheet.unnamed and not is_value(title)]
 
     def repeated(title: str) -> Cells:  # as in files that were joined, and where a logger restarts
@@ -55,16 +56,16 @@ def read_delimited(name: str, raw: bytes, layout: Layout, findings: Findings) ->
         likely = pc.or_(pc.ends_with(cells, title), pc.ends_with(cells, " "))  # trimming every cell is slow
         return pc.equal(pc.utf8_trim(cells, " \ufeff"), title) if pc.any(likely).as_py() else likely
 
-    return sheet.without("repeats of the header", titles, repeated, findings)
+    return sheet.without("repeats of the header", titles, repeated) if titles else sheet
 
 
-def _note_skipped(findings: Findings, name: str, where: str, lines: list[tuple[int, str]], layout: Layout) -> None:
+def _note_skipped(sheet: Sheet, where: str, lines: list[tuple[int, str]], layout: Layout) -> None:
     if shown := [f"line {at}, {quoted(line)}" for at, line in lines if line.strip(f' \t"{layout.separator}')]:
         more = [f"and {len(shown) - 3:,} more"] if len(shown) > 3 else []
-        findings.notes.append(f"{name}: skipped {where}: {'; '.join(shown[:3] + more)}.")
+        sheet.findings.notes.append(f"{sheet.name}: skipped {where}: {'; '.join(shown[:3] + more)}.")
 
 
-def _end_of_data(name: str, raw: bytes, begin: int, layout: Layout, findings: Findings) -> int:
+def _end_of_data(raw: bytes, begin: int, layout: Layout, sheet: Sheet) -> int:
     """The end of the last row, before any empty rows, remarks and totals."""
     end, empty, skipped = len(raw), 0, list[tuple[int, str]]()
     while end > begin and len(skipped) < _TAIL:
@@ -78,16 +79,15 @@ def _end_of_data(name: str, raw: bytes, begin: int, layout: Layout, findings: Fi
             if not layout.is_footer(rows[0]) or (line != label and raw.rfind(opening, max(begin - 1, 0), start) >= 0):
                 if end < len(raw) or len(rows[0].cells) >= layout.least:
                     break
-                findings.warnings.append(f"{name}: the last line is cut short, and was skipped: {quoted(line)}.")
+                sheet.findings.warnings.append(f"{sheet.name}: skipped a last line that is cut short: {quoted(line)}.")
             skipped.insert(0, (start, line))
         else:
             empty += start < len(raw)
         end = max(start - 1, begin)
     first = raw.count(b"\n", 0, end) + 1 if skipped else 0
-    _note_skipped(
-        findings, name, "below the data", [(first + raw.count(b"\n", end, at), t) for at, t in skipped], layout
-    )
-    findings.notes += [f"{name}: skipped {empty:,} empty rows at the end."] * bool(empty)
+    _note_skipped(sheet, "below the data", [(first + raw.count(b"\n", end, at), text) for at, text in skipped], layout)
+    if empty:
+        sheet.findings.notes.append(f"{sheet.name}: skipped {empty:,} empty rows at the end.")
     return end
 
 
@@ -121,7 +121,7 @@ def _even_rows(raw: bytes, begin: int, end: int, layout: Layout) -> tuple[list[C
     return (cells + [pa.chunked_array([pa.nulls(count, pa.string())])] * width)[:width], lines
 
 
-def _uneven_rows(name: str, body: bytes, layout: Layout, findings: Findings) -> tuple[list[Cells], np.ndarray]:
+def _uneven_rows(body: bytes, layout: Layout, sheet: Sheet) -> tuple[list[Cells], np.ndarray]:
     """Pad the rows that may be short, skip the comments, and refuse any other row of a wrong length."""
     separator, width, least, line = layout.separator, layout.width, layout.least, layout.first_line + 1
     text, even = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="\n"), io.StringIO()
@@ -139,8 +139,8 @@ def _uneven_rows(name: str, body: bytes, layout: Layout, findings: Findings) -> 
                 if 0 < len(cells) < least or any(map(str.strip, cells[width:])):
                     other = f"the header in line {layout.header.first + 1} has" if layout.header else "other rows have"
                     raise UserError(
-                        f"{name}, line {line}: {quoted(separator.join(cells))} has {len(cells)} cells, separated by "
-                        f"{quoted(separator)}, and {other} {width}. Correct the line, put quotation marks around a "
+                        f"{sheet.name}, line {line}: {quoted(separator.join(cells))} has {len(cells)} cells, separated "
+                        f"by {quoted(separator)}, and {other} {width}. Correct the line, put quotation marks around a "
                         "cell that holds the separator, or set data.separator or data.header."
                         + " If each row is a series, set data.layout=wide."
                         * (width > 8 and not layout.source.time)
@@ -150,7 +150,7 @@ def _uneven_rows(name: str, body: bytes, layout: Layout, findings: Findings) -> 
             line = following
     except csv.Error:
         problem = "a quotation mark is not closed, or a cell is far too long"
-        raise UserError(f"{name}, line {line}: {problem}. Correct it.") from None
-    _note_skipped(findings, name, "among the data", remarks, layout)
+        raise UserError(f"{sheet.name}, line {line}: {problem}. Correct it.") from None
+    _note_skipped(sheet, "among the data", remarks, layout)
     evened = pa.py_buffer(even.getvalue().encode() or b"\n")
     return _divided(evened, width, ",", quotes=True, skip_empty=True), np.array(lines, int)

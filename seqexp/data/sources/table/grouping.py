@@ -3,44 +3,40 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from seqexp.data.clock import Clock, SeenZone, in_utc
+from seqexp.data.dataset import Sequence
 from seqexp.data.files import check_size
 from seqexp.data.intervals import HOUR, Interval, ticks
-from seqexp.data.sources.table.columns import named, read_ids
 from seqexp.data.sources.table.grid import slots_of
 from seqexp.data.sources.table.regularity import clock_changes, regularity
-from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet
+from seqexp.data.sources.table.sheet import Sheet
 from seqexp.data.sources.table.times import read_times
+from seqexp.data.sources.table.words import read_ids
+from seqexp.data.splits import part
 from seqexp.errors import UserError
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """The steps of all ids, one id after another."""
+    """The steps of a sheet, one id after another."""
 
+    sheet: Sheet
     ids: list[str]
-    bounds: np.ndarray
-    """Each id's first step, and then the number of steps."""
-    breaks: np.ndarray
-    """As `bounds`, with the steps that follow a gap above `max_gap`."""
-    order: np.ndarray
-    """The sheet's rows, sorted."""
-    times: Any = None
-    """In UTC where there are `offsets` from it."""
+    bounds: np.ndarray  # each id's first step, and then the number of steps
+    breaks: np.ndarray  # as `bounds`, with the steps that follow a gap above `max_gap`
+    order: np.ndarray  # the sheet's rows, sorted
+    moments: np.ndarray  # numbers that order the steps of all ids in time
+    times: Any = None  # in UTC where there are `offsets` from it
     offsets: np.ndarray | None = None
-    moments: Any = None
-    """Numbers that order the steps of all ids in time."""
-    clock: Clock | None = None
-    cells: np.ndarray | None = None
-    """On a grid, the step of each sorted row."""
-    aggregate: str = "mean"
+    clock: Clock = field(default_factory=Clock)
     facts: dict[str, Any] = field(default_factory=dict)
+    cells: np.ndarray | None = None  # on a grid, the step of each sorted row
 
     @property
     def dated(self) -> bool:
@@ -52,35 +48,46 @@ class Grouping:
         """The times that the local clock shows."""
         return self.times if self.offsets is None else self.times + self.offsets
 
-    def clocks(self) -> list[Clock | None]:
+    @cached_property
+    def clocks(self) -> list[Clock]:
         """Each id's. Unless the zone is named, it is the offsets that the id's own steps show."""
-        if self.offsets is None or not self.clock or self.clock.zone:
+        if self.offsets is None or self.clock.zone:
             return [self.clock] * len(self.ids)
         changes = np.union1d(self.bounds[:-1], np.flatnonzero(np.diff(self.offsets)) + 1)
         since, seen, spans = self.times[changes], self.offsets[changes], pairwise(np.searchsorted(changes, self.bounds))
         return [replace(self.clock, zone=SeenZone(since[a:b], seen[a:b])) for a, b in spans]
 
+    def shown(self, step: int) -> str:
+        """A step's time, for a message."""
+        return str(self.clocks[np.searchsorted(self.bounds, step, "right") - 1].shown(self.times[[step]])[0])
+
+    def before(self, ends: np.ndarray) -> np.ndarray:
+        """A mask of each id's steps before its step among `ends`."""
+        return np.tile([True, False], len(ends)).repeat(np.c_[ends - self.bounds[:-1], self.bounds[1:] - ends].ravel())
+
+    def first_after(self, steps: np.ndarray) -> np.ndarray:
+        """The reverse of `before`: each id's first step after those of a mask."""
+        return self.bounds[:-1] + np.add.reduceat(steps, self.bounds[:-1], dtype=int)
+
     def gather(self, column: np.ndarray, steps: np.ndarray) -> None:
         """Write each step's value into `steps`: on a grid, the `aggregate` of its rows."""
         if self.cells is None:
             column.take(self.order, out=steps, mode="clip")  # the default mode would go through a copy
-        elif self.aggregate == "last":
-            steps[:] = self.classes(column, np.nan)
+        elif (aggregate := self.sheet.source.aggregate) == "last":
+            steps[:] = self.last(column, np.nan)
         else:  # not by pandas, whose sums round in another way than those in the checksums of stored runs
             present = ~np.isnan(values := column[self.order])
             sums, counts = (np.bincount(self.cells[present], one, len(steps)) for one in (values[present], None))
-            steps[:] = sums if self.aggregate == "sum" else sums / np.where(counts, counts, np.nan)
+            steps[:] = sums if aggregate == "sum" else sums / np.where(counts, counts, np.nan)
             steps[self.cells[counts[self.cells] == 0]] = np.nan  # no row sums to 0, but an empty cell is unknown
 
-    def classes(self, column: np.ndarray, missing: Any = None) -> np.ndarray:
-        """A class for each step: on a grid, the last of its rows."""
+    def last(self, column: np.ndarray, missing: Any = None) -> np.ndarray:
+        """Each step's value: on a grid, the last that its rows have."""
         values = column[self.order]
         if self.cells is None:
             return values
-        present = np.flatnonzero((values != missing) & (values == values))
-        last = present[np.diff(self.cells[present], append=-1) != 0]
-        steps = np.full(self.bounds[-1], missing)
-        steps[self.cells[last]] = values[last]
+        steps, present = np.full(self.bounds[-1], missing), (values != missing) & (values == values)
+        steps[self.cells[present]] = values[present]  # of several for one step, NumPy keeps the last
         return steps
 
     def rows(self, steps: np.ndarray) -> np.ndarray:
@@ -89,21 +96,35 @@ class Grouping:
         rows[self.order] = steps if self.cells is None else steps[self.cells]
         return np.flatnonzero(rows)
 
+    def sequences(self, values: np.ndarray, labels: Any, begins: np.ndarray, ends: np.ndarray) -> list[Sequence]:
+        """Each id's steps from `begins` to `ends`, broken at long gaps. Its later pieces are called ID#2, ID#3, ..."""
+        owners, taken, found = np.searchsorted(self.bounds, self.breaks[:-1], "right") - 1, set(self.ids), []
+        places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        for own, place, (a, b) in zip(owners, places, pairwise(self.breaks.tolist()), strict=True):
+            if (begin := max(int(begins[own]), a)) < (end := min(int(ends[own]), b)):
+                name = f"{self.ids[own]}#{place + 1}" if place else self.ids[own]
+                while place and name in taken:
+                    name += "#"
+                marks, times = (None if one is None else one[a:b] for one in (labels, self.times))
+                piece = Sequence(name, values[a:b], marks, times, clock=None if times is None else self.clocks[own])
+                found.append(part(piece, begin - a, end - a))
+        return found
 
-def group(sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
+
+def group(sheet: Sheet) -> Grouping:
     """Order the rows by id and time, and find the steps that they make."""
-    ids, codes = read_ids(sheet, named(sheet, source, "id"), findings)
+    source, (ids, codes) = sheet.source, read_ids(sheet, sheet.named("id"))
     order = np.argsort(codes, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(ids)))]
     if source.aggregate != "mean" and source.interval is None:
         raise UserError(f"data.aggregate={source.aggregate} joins the rows of a step. Give its data.interval.")
-    if not (names := named(sheet, source, "time")):
+    if not (names := sheet.named("time")):
         for key in ("interval", "max_gap", "time_format"):
             if getattr(source, key) is not None:
                 raise UserError(f"data.{key} needs the time of each row. Name its column with data.time.")
-        return Grouping(ids, bounds, bounds, order)
+        return Grouping(sheet, ids, bounds, bounds, order, np.arange(len(order)))
 
-    unsorted, zoned, zone = read_times(sheet, names, source, findings)
+    unsorted, zoned, zone = read_times(sheet, names)
     within = np.ones(len(order) + 1, bool)
     within[bounds] = False
     within = within[1:-1]  # for each pair of neighbours: they have the same id
@@ -123,13 +144,13 @@ def group(sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
         back = np.bincount(changes + 1, minlength=len(times)).cumsum()
         offsets = (back[bounds[:-1]].repeat(np.diff(bounds)) - back) * np.timedelta64(HOUR, "us")
         times = local - offsets
-        findings.warnings.append(
+        sheet.findings.warnings.append(
             f"{sheet.place(order[changes[0] + 1])}: the clock went back to {Clock().shown(local[changes[:1] + 1])[0]}, "
             "as at the end of summer time. The rows of the repeated hour keep the file's order."
         )
     if offsets is not None:  # a day of 23 or 25 hours is a day
         distances = np.where(distances >= 23 * HOUR, np.diff(ticks(local)), distances)
-    usual, facts = regularity(local, distances, within, sheet, source, findings)
+    usual, facts = regularity(sheet, local, distances, within)
     interval = usual if source.interval is None else Interval.parse(source.interval, times)
     wall = bool(interval and interval.in_days)
     if offsets is not None and interval and interval.length > HOUR and not wall:  # as at 08:00 and 20:00 all year
@@ -141,14 +162,15 @@ def group(sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
             raise UserError(f"data.max_gap={source.max_gap} is shorter than data.interval={source.interval}. Raise it.")
         silences = np.diff(gap.counted(local)) if gap.unit in ("bd", "mo") else distances
         breaks = np.union1d(bounds, np.flatnonzero(silences > gap.count * (1 + 1e-9)) + 1)
-    steps = Grouping(ids, bounds, breaks, order, times, offsets, ticks(times), Clock(interval, zone, wall), facts=facts)
-    steps = steps if source.interval is None else _on_grid(steps, sheet, source, findings)
+    clock = Clock(interval, zone, wall)
+    steps = Grouping(sheet, ids, bounds, breaks, order, ticks(times), times, offsets, clock, facts)
+    steps = steps if source.interval is None or not interval else _on_grid(steps, interval)
     return replace(steps, times=steps.local, offsets=None) if len(changes) else steps
 
 
-def _on_grid(rows: Grouping, sheet: Sheet, source: TableSettings, findings: Findings) -> Grouping:
-    assert rows.clock and rows.clock.interval
-    interval, zone, breaks, offsets = rows.clock.interval, rows.clock.zone, rows.breaks, rows.offsets
+def _on_grid(rows: Grouping, interval: Interval) -> Grouping:
+    sheet, zone, breaks, offsets = rows.sheet, rows.clock.zone, rows.breaks, rows.offsets
+    source, findings = sheet.source, sheet.findings
     if np.abs(rows.moments).max() > 4e18 * interval.count:
         raise UserError(f"data.interval={source.interval} is too fine for the times of {sheet.name}. Raise it.")
     # Hours count from the local midnight too, but go on evenly when the clock changes.
@@ -180,8 +202,6 @@ def _on_grid(rows: Grouping, sheet: Sheet, source: TableSettings, findings: Find
         ends = (f"{Clock().shown(rows.local[[one]])[0]} ({sheet.place(rows.order[one])})" for one in (at, at + 1))
         cure = "Correct a stray time, skip the silences with data.max_gap, or raise data.interval."
         findings.warnings.append(f"{report} The longest silence is from {' to '.join(ends)}. {cure}")
-    bounds, clock = starts[np.searchsorted(breaks, rows.bounds)], rows.clock
     findings.habits.setdefault("interval", str(interval))
-    return Grouping(
-        rows.ids, bounds, starts, rows.order, times, offsets, moments, clock, cells, source.aggregate, rows.facts
-    )
+    bounds = starts[np.searchsorted(breaks, rows.bounds)]
+    return replace(rows, bounds=bounds, breaks=starts, moments=moments, times=times, offsets=offsets, cells=cells)

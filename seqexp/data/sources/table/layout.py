@@ -90,9 +90,8 @@ class Layout:
         self.length = max(counts, key=lambda length: (counts[length] * min(length, 3), length), default=1)
         self.usual = [row for row in self.sample if len(row.cells) == self.length]
         columns = enumerate(zip(*(row.cells for row in self.usual), strict=True))
-        self.value_columns = [
-            at for at, one in columns if sum(map(is_value, one)) >= max(sum(map(self.is_word, one)), 1)
-        ]
+        counted = ((at, sum(map(is_value, one)), sum(map(self.is_word, one))) for at, one in columns)
+        self.value_columns = [at for at, values, words in counted if values >= max(words, 1)]
         self.data = next((at for at, row in enumerate(self.rows) if self._is_data(row)), min(1, len(self.rows)))
 
     @cached_property

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 
 from seqexp.base.quoting import listing, override, quoted
 from seqexp.data.markers import likely_markers
-from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, distinct, mask
+from seqexp.data.sources.table.sheet import Cells, Sheet, distinct, mask, matches
 from seqexp.errors import UserError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "nat"})
@@ -50,9 +49,9 @@ def is_typed_number(cells: Cells) -> bool:
 class Numbers:
     """Reads the numbers of one sheet. `report` tells what was wrong in all the columns that `collect` read."""
 
-    def __init__(self, sheet: Sheet, source: TableSettings, findings: Findings) -> None:
-        self.sheet, self.source, self.findings = sheet, source, findings
-        self.markers = MISSING | {marker.strip().casefold() for marker in source.listed("missing")}
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet, self.source, self.findings = sheet, sheet.source, sheet.findings
+        self.markers = MISSING | {marker.strip().casefold() for marker in self.source.listed("missing")}
         self.bad: dict[str, str] = {}  # each text that is no number, with the complaint about its first cell
         self.far: dict[str, list[float]] = {}  # each column that was read, with its likely markers
 
@@ -66,11 +65,11 @@ class Numbers:
             texts, counts = pc.value_counts(cells[: chosen[-1] + 1].take(chosen).drop_null()).flatten()
             texts, counts = pc.utf8_trim_whitespace(texts), counts.to_numpy()
             present = ~mask(pc.is_in(pc.utf8_lower(texts), pa.array(self.markers)))
-            number = present & _matches(texts, _NUMERAL) & ~_matches(texts, r"^\d+\.\d\d?\.\d|\.\d+\.\d\d?$")  # dates
+            number = present & matches(texts, _NUMERAL) & ~matches(texts, r"^\d+\.\d\d?\.\d|\.\d+\.\d\d?$")  # dates
             word = present & ~number
             if number.any() and (counts[number].sum() >= counts[word].sum() or number.sum() >= word.sum()):
                 return "numbers"
-        measures = _matches(texts, r"^[^\pL\d]{0,3}\d[\d.,]*\s?[^\d]{0,8}$")  # as in 21.5 °C, or $3
+        measures = matches(texts, r"^[^\pL\d]{0,3}\d[\d.,]*\s?[^\d]{0,8}$")  # as in 21.5 °C, or $3
         return "text and numbers" if (measures & present).any() else "text" if word.any() else "nothing"
 
     def read(self, name: str) -> np.ndarray:
@@ -148,7 +147,7 @@ class Numbers:
             plain[:20].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a little first
             return plain.cast(pa.float64(), safe=False).to_numpy(False)
         plain = pc.utf8_trim_whitespace(plain)
-        easy = _matches(plain, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+        easy = matches(plain, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
         values = pc.if_else(easy, plain, None).cast(pa.float64()).to_numpy(False, writable=True)
         rest, codes = distinct(pa.chunked_array([cells.filter(~easy)]))
         texts = ["" if text.strip().casefold() in self.markers else text for text in rest.to_pylist()]
@@ -165,15 +164,14 @@ class Numbers:
         if mark := self._shown_mark(cells[:_GLANCE]) or self._shown_mark(cells):
             self.findings.habits.setdefault("decimal", mark)
             return mark
-        if not _marked(cells).any() or not (unclear := _matches(cells, _UNCLEAR)).any():
+        if not _marked(cells).any() or not (unclear := matches(cells, _UNCLEAR)).any():
             return "."
         text = cells[row := int(unclear.argmax())].as_py().strip()
         seen = "," if "," in text else "."
-        if (mark := self._sheet_mark or self.findings.habits.get("decimal")) or (
-            seen == "." and sheet.separator in (",", None)
-        ):
+        mark = self._sheet_mark or self.findings.habits.get("decimal")
+        if mark or (seen == "." and sheet.separator in (",", None)):
             return mark or seen
-        if sheet.separator == "," or _matches(cells, r"^\s*-?[1-9]\d{0,2}\s*$").any():
+        if sheet.separator == "," or matches(cells, r"^\s*-?[1-9]\d{0,2}\s*$").any():
             cure = "Give the decimal mark, as data.decimal=. or data.decimal=,"
             raise sheet.fault(row, name, f'the "{seen}" in {quoted(text)} may mark decimals or thousands. {cure}')
         if seen == "," or sheet.separator == ";":
@@ -193,7 +191,7 @@ class Numbers:
     def _shown_mark(self, cells: Cells) -> str | None:
         """The decimal mark of most of the cells that can be read in only one way."""
         marked = cells.filter(_marked(cells))
-        texts = marked.filter(~_matches(marked, _UNCLEAR))[:100].to_pylist()
+        texts = marked.filter(~matches(marked, _UNCLEAR))[:100].to_pylist()
         texts = [text for text in texts if text.strip().casefold() not in self.markers]
         point, comma = (sum(parse_number(text, mark) is not None for text in texts) for mark in ".,")
         return "," if comma > point else "." if point else None
@@ -201,7 +199,3 @@ class Numbers:
 
 def _marked(cells: Cells) -> np.ndarray:
     return mask(pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ",")))
-
-
-def _matches(cells: Cells | pa.Array, pattern: str) -> np.ndarray:
-    return mask(pc.match_substring_regex(cells, pattern))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqexp.base.quoting import listing, quoted
 from seqexp.data.files import check_size, existing_file, read_utf8
@@ -18,7 +19,7 @@ from seqexp.data.sources.table.delimited import first_lines, read_delimited
 from seqexp.data.sources.table.formats import json_lines, partitions, wide, workbook
 from seqexp.data.sources.table.layout import detect
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet, natural
+from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, natural
 from seqexp.data.sources.table.typed import read_frame, read_parquet
 from seqexp.errors import UserError
 
@@ -29,21 +30,38 @@ _MOST_NOTES = 5
 
 def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     """All the steps of `place`, which the setting `key` gave. `wanted` are names that a header should hold."""
-    own = Findings(habits=findings.habits)
+    own, split = Findings(habits=findings.habits), key.removeprefix("data.")
+    wanted = source.listed("id", "time") + wanted
+
+    def blank(name: str | Path) -> Sheet:
+        return Sheet(str(name), source, own, [str(name)])
+
     if isinstance(place, list):  # as a folder's files are
-        frames, place = place, f"{key.removeprefix('data.')} DataFrames"
-        sheets = [read_frame(frame, f"{key.removeprefix('data.')}[{at}]") for at, frame in enumerate(frames)]
+        sheets = [read_frame(frame, blank(f"{split}[{at}]")) for at, frame in enumerate(place)]
+        place = f"{split} DataFrames"
     elif place is not None and not isinstance(place, str | os.PathLike):
-        sheets = [read_frame(place, f"{key.removeprefix('data.')} DataFrame")]
-    elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, key, source, wanted, own)):
+        sheets = [read_frame(place, blank(f"{split} DataFrame"))]
+    elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, key, wanted, blank(file))):
         sheets = [partitions.as_one(_joined(str(place), parts, findings))]
     else:
-        sheets = [_read_file(file, key, source, wanted, own) for file in _files(place, key, findings)]
-    sheets = wide.as_steps(sheets, source, wanted, own)
+        sheets = [_read_file(file, key, wanted, blank(file)) for file in _files(place, key, findings)]
+    sheets = wide.as_steps(sheets, wanted)
     for kept, found in ((findings.notes, own.notes), (findings.warnings, own.warnings)):
         more = len(found) - _MOST_NOTES
         kept += found[:_MOST_NOTES] + [f"{key}: {more:,} more such remarks are not shown."] * (more > 0)
-    return sheets[0] if len(sheets) == 1 else _joined(str(place), sheets, findings)
+    sheet = sheets[0] if len(sheets) == 1 else _joined(str(place), sheets, findings)
+    sheet = replace(sheet, source=wide.long_settings(source, sheet), findings=findings)
+
+    def is_empty(name: str) -> Cells:
+        cells = sheet.columns[name]
+        return pc.utf8_is_space(cells).fill_null(True) if cells.type == pa.string() else cells.is_null()
+
+    if source.listed("id", "time"):  # with no id or time to miss, an empty row is a step whose values are missing
+        fullest = sorted(sheet.columns, key=lambda name: sheet.columns[name].null_count)
+        sheet = sheet.without("empty rows", fullest, is_empty)
+    if not len(sheet):
+        raise UserError(f"{sheet.name} has no rows of data. Name a table that has some.")
+    return sheet
 
 
 def _files(place: Any, key: str, findings: Findings) -> list[Path]:
@@ -66,24 +84,21 @@ def _files(place: Any, key: str, findings: Findings) -> list[Path]:
     return files
 
 
-def _read_file(file: Path, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
+def _read_file(file: Path, key: str, wanted: list[str], blank: Sheet) -> Sheet:
     with file.open("rb") as opened:
-        name, magic, suffix = str(file), opened.read(5), file.suffix.lower()
+        name, source, magic, suffix = blank.name, blank.source, opened.read(5), file.suffix.lower()
     if suffix in (".parquet", ".pq") or (magic.startswith(b"PAR1") and magic[4:] < b" "):
-        return read_parquet(file)
+        return read_parquet(file, blank)
     if suffix in workbook.SUFFIXES and magic.startswith(b"PK"):
-        (name, raw), source = workbook.as_text(file, source, findings), replace(source, separator=",")
-    elif json_lines.fits(file, raw := read_utf8(file, source.encoding, findings.notes)):
-        return json_lines.read(name, raw)
+        (name, raw), source = workbook.as_text(file, source, blank.findings), replace(source, separator=",")
+    elif json_lines.fits(file, raw := read_utf8(file, source.encoding, blank.findings.notes)):
+        return json_lines.read(raw, blank)
     lines = first_lines(name, raw, source)
     if key == "data.train" and any(map(_SERIES_TAG.match, lines)):  # a run that was trained so still takes its input
         raise UserError(f"{name} is a .ts or .tsf file, and no table. To read its series, set data=ts.")
-    layout = (
-        wide.detect(name, raw, lines, source, wanted)
-        if source.layout == "wide"
-        else detect(name, lines, source, wanted)
-    )
-    return replace(read_delimited(name, raw, layout, findings), files=[str(file)])
+    is_wide = source.layout == "wide"
+    layout = wide.detect(name, raw, lines, source, wanted) if is_wide else detect(name, lines, source, wanted)
+    return read_delimited(raw, layout, replace(blank, name=name))
 
 
 def _joined(name: str, sheets: list[Sheet], findings: Findings) -> Sheet:
@@ -100,13 +115,9 @@ def _joined(name: str, sheets: list[Sheet], findings: Findings) -> Sheet:
     columns = {}
     for title in titles:
         found = [(sheet, sheet.lookup(title)) for sheet in sheets]
-        types = {sheet.columns[own].type for sheet, own in found if own}
-        kind = types.pop() if len(types) == 1 else pa.string()
-        parts = [(s.text(own) if kind == "string" else s.columns[own]) if own else None for s, own in found]
-        chunks = [
-            [pa.nulls(len(s), kind)] if part is None else part.chunks for s, part in zip(sheets, parts, strict=True)
-        ]
-        columns[title] = pa.chunked_array([chunk for part in chunks for chunk in part], kind)
+        alike = len({sheet.columns[own].type for sheet, own in found if own}) == 1
+        parts = [(s.columns[own] if alike else s.text(own)) if own else pa.nulls(len(s)) for s, own in found]
+        columns[title] = pa.concat_tables([pa.table([part], [""]) for part in parts], promote_options="default")[0]
         if lacking := [sheet.name for sheet, own in found if own is None]:
             findings.warnings.append(f"The column {quoted(title)} is absent from {listing(lacking, 3)}: it is empty.")
     starts, lines = np.cumsum([0, *map(len, sheets[:-1])]), np.concatenate([sheet.lines for sheet in sheets])

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.intervals import HOUR, Interval, ticks, usual_interval
-from seqexp.data.sources.table.columns import named
 from seqexp.data.sources.table.roles import parting
-from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet
+from seqexp.data.sources.table.sheet import Sheet
 from seqexp.errors import UserError
 
 _IRREGULAR = 0.05
@@ -35,27 +33,18 @@ def clock_changes(times: np.ndarray, distances: np.ndarray, within: np.ndarray) 
 
 
 def regularity(
-    local: np.ndarray,
-    distances: np.ndarray,
-    within: np.ndarray,
-    sheet: Sheet,
-    source: TableSettings,
-    findings: Findings,
+    sheet: Sheet, local: np.ndarray, distances: np.ndarray, within: np.ndarray
 ) -> tuple[Interval | None, dict[str, Any]]:
     """The usual interval, and what `describe` says of it. `within` marks the neighbouring rows that share an id."""
-    name, moves = sheet.name, within & (distances > 0)
+    name, source, findings, moves = sheet.name, sheet.source, sheet.findings, within & (distances > 0)
     moving = distances[moves]
     usual = usual_interval(local, np.flatnonzero(np.r_[True, ~within]), moving)
     if len(moving) < _TOO_FEW and "interval" in findings.habits:
         with suppress(UserError):
             usual = Interval.parse(findings.habits["interval"], local)
     unit = usual or Interval(1, "")
-    if (
-        source.interval is None
-        and usual
-        and (trained := findings.habits.setdefault("interval", str(usual))) != str(usual)
-    ):
-        findings.warnings.append(f"The usual interval of {name} is {usual}, and that of the training data {trained}.")
+    if usual and source.interval is None and (old := findings.habits.setdefault("interval", str(usual))) != str(usual):
+        findings.warnings.append(f"The usual interval of {name} is {usual}, and that of the training data {old}.")
     if unit.unit in ("bd", "mo"):
         moving = np.diff(unit.counted(local))[moves]
     gaps, repeated = moving[moving > 1.5 * unit.count], np.count_nonzero(within) - len(moving)
@@ -72,7 +61,7 @@ def regularity(
         cure = "If the table holds several sequences, name their column with data.id."
         cure += f" To join such rows, set {regular()}." if usual and source.interval is None else ""
         if source.aggregate == "mean" or source.interval is None:
-            cure = parting(sheet, named(sheet, source, "time")) or cure
+            cure = parting(sheet) or cure
             findings.warnings.append(f"{name}: {repeated:,} rows repeat a timestamp. {cure}")
     elif far and source.interval is None and source.max_gap is None:
         findings.warnings.append(

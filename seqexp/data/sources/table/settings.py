@@ -46,11 +46,11 @@ class TableSettings(Source):
         keys = self.interval, self.max_gap, self.valid_from, self.test_from
         return self.calendar or any(key is not None for key in keys)
 
-    def placed(self, split: str) -> bool:
-        """Whether a held-out split is set by its steps or its first time, in place of a share."""
-        return any(getattr(self, f"{split}_{key}") is not None for key in ("steps", "from"))
+    def placed(self, *splits: str) -> bool:
+        """Whether one of these held-out splits is set by its steps or its first time, in place of a share."""
+        return any(getattr(self, f"{split}_{key}") is not None for split in splits for key in ("steps", "from"))
 
-    def listed(self, key: str) -> list[str]:
-        """A setting that may be one value or a list, as a list of text."""
-        value = getattr(self, key)
-        return [] if value is None else [str(one) for one in (value if isinstance(value, list | tuple) else [value])]
+    def listed(self, *keys: str) -> list[str]:
+        """Settings that may each be one value or a list, as one list of text."""
+        values = [getattr(self, key) for key in keys if getattr(self, key) is not None]
+        return [str(one) for value in values for one in (value if isinstance(value, list | tuple) else [value])]

@@ -16,10 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.quoting import listing, quoted
+from seqexp.data.sources.table.settings import TableSettings
 from seqexp.errors import UserError
 
 Cells: TypeAlias = pa.ChunkedArray
 """One column. Text, unless it came with a type; an empty cell is null."""
+_NAMELESS = re.compile(r"|Unnamed: \d+")
 
 
 @dataclass
@@ -34,31 +36,31 @@ class Findings:
 
 @dataclass(frozen=True)
 class Sheet:
-    """The rows of one file, or of several one after another."""
+    """The rows of one file, or of several one after another, with the settings that they are read by."""
 
     name: str
-    columns: dict[str, Cells]
-    unnamed: frozenset[str]  # the columns that had no name, and are called f0, f1, ... by their place
-    lines: np.ndarray  # each row's number in its file
+    source: TableSettings
+    findings: Findings
     files: list[str]
-    starts: np.ndarray  # each file's first row
+    columns: dict[str, Cells] = field(default_factory=dict)
+    lines: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # each row's number in its file
+    starts: tuple[int, ...] | np.ndarray = (0,)  # each file's first row
     separator: str | None = None  # None where the table is not text
+    unnamed: frozenset[str] = frozenset()  # the columns that had no name, and are called f0, f1, ... by their place
     aliases: dict[str, str] = field(default_factory=dict)  # what one row of a header of several calls a column
 
-    @classmethod
-    def of(
-        cls, name: str, titles: list[str], full: list[str], cells: list[Cells], lines: np.ndarray, separator: str | None
-    ) -> Sheet:
-        """Make one file's sheet. `titles` are one row of its header, and `full` the names that all its rows give."""
-        names, short = _distinct_names(full), _distinct_names(titles)
-        nameless = [re.fullmatch(r"|Unnamed: \d+", tidy(title)) for title in full]
-        kept = [at for at, column in enumerate(cells) if column.null_count < len(lines) or not nameless[at]]
-        if not len(lines) or not kept:
-            raise UserError(f"{name} has no rows of data. Name a table that has some.")
+    def holding(self, titles: list[str], full: list[str], cells: list[Cells]) -> Sheet:
+        """With a file's columns. `titles` are one row of its header, and `full` the names that all its rows give."""
+        names, short, rows = _distinct_names(full), _distinct_names(titles), len(cells[0]) if cells else 0
+        nameless = [_NAMELESS.fullmatch(tidy(title)) for title in full]
+        kept = [at for at, column in enumerate(cells) if column.null_count < rows or not nameless[at]]
+        if not rows or not kept:
+            raise UserError(f"{self.name} has no rows of data. Name a table that has some.")
         kept = kept if any(titles) else list(range(kept[-1] + 1))
         aliases = {fold(old): names[at] for at in kept for old in (f"f{at}", short[at])} if names != short else {}
         columns, unnamed = {names[at]: cells[at] for at in kept}, frozenset(names[at] for at in kept if nameless[at])
-        return cls(name, columns, unnamed, lines, [name], np.zeros(1, int), separator, aliases)
+        lines = self.lines if len(self.lines) else np.arange(1, rows + 1)
+        return replace(self, columns=columns, lines=lines, unnamed=unnamed, aliases=aliases)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -74,15 +76,14 @@ class Sheet:
         columns = {name: cells.take(rows) for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows], starts=np.searchsorted(rows, self.starts))
 
-    def without(self, what: str, names: Iterable[str], test: Callable[[str], Cells], findings: Findings) -> Sheet:
+    def without(self, what: str, names: Iterable[str], test: Callable[[str], Cells]) -> Sheet:
         """Less the rows that pass the `test` in each of these columns."""
-        rows = np.zeros(0, bool)
+        rows = np.ones(len(self), bool)
         for name in names:
-            rows = mask(test(name)) & (rows if len(rows) else True)
-            if not rows.any():
-                break
-        findings.notes += [f"{self.name}: skipped {rows.sum():,} {what}."] if rows.any() else []
-        return self.keep(~rows) if rows.any() else self
+            if not (rows := rows & mask(test(name))).any():
+                return self
+        self.findings.notes.append(f"{self.name}: skipped {rows.sum():,} {what}.")
+        return self.keep(~rows)
 
     def lookup(self, wanted: str) -> str | None:
         """The column of this name: as it is spelled, or else but for case and spacing."""
@@ -101,6 +102,10 @@ class Sheet:
         hint = "".join(f"Did you mean {quoted(close)}? " for close in difflib.get_close_matches(wanted, names, 1))
         hint += "Its columns are" if self.has_header else "No header was found (see data.header), so its columns are"
         raise UserError(f"{key}: {self.name} has no column {quoted(wanted)}. {hint} {listing(names, 30)}.")
+
+    def named(self, *keys: str) -> list[str]:
+        """The columns that these settings name."""
+        return list(dict.fromkeys(self.find(name, f"data.{key}") for key in keys for name in self.source.listed(key)))
 
     def place(self, row: int) -> str:
         """A row's file and line, for a message."""
@@ -129,7 +134,7 @@ def full_names(titles: list[str], header: list[list[str]]) -> list[str]:
 def _distinct_names(titles: list[str]) -> list[str]:
     names: dict[str, None] = {}
     for place, title in enumerate(map(tidy, titles)):
-        base = name = f"f{place}" if re.fullmatch(r"|Unnamed: \d+", title) else title
+        base = name = f"f{place}" if _NAMELESS.fullmatch(title) else title
         while name in names:
             name = f"{base}.{place}" if name == base else f"{name}_"
         names[name] = None
@@ -139,6 +144,20 @@ def _distinct_names(titles: list[str]) -> list[str]:
 def mask(flags: Cells | pa.Array) -> np.ndarray:
     """PyArrow's booleans as NumPy's. An empty cell is False."""
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(cells: Cells | pa.Array, pattern: str) -> np.ndarray:
+    """Which cells hold the pattern."""
+    return mask(pc.match_substring_regex(cells, pattern))
+
+
+def all_match(cells: Cells, pattern: str) -> bool:
+    """Whether the cells are spelled so, but for spaces around them, to judge by the first and the last."""
+    try:
+        sample = pa.chunked_array(cells[:100].chunks + cells[-100:].chunks).cast(pa.string())
+    except pa.ArrowException:
+        return False
+    return bool(pc.all(pc.match_substring_regex(sample, rf"^\s*({pattern})\s*$")).as_py())
 
 
 def distinct(cells: Cells) -> tuple[pa.Array, np.ndarray]:

@@ -17,8 +17,7 @@ from seqexp.data.clock import NamedZone
 from seqexp.data.intervals import DAY, SECOND
 from seqexp.data.sources.table.dates import by_shape, is_an_order, offset
 from seqexp.data.sources.table.numbers import Numbers, is_typed_number
-from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, distinct
+from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, distinct
 from seqexp.errors import UserError
 
 _COUNTED = {"unix": SECOND, "unix_ms": 1000, "unix_us": 1, "unix_ns": 0.001, "excel": DAY}
@@ -37,9 +36,9 @@ class Times(NamedTuple):
     zone: NamedZone | None = None
 
 
-def read_times(sheet: Sheet, names: list[str], source: TableSettings, findings: Findings) -> Times:
+def read_times(sheet: Sheet, names: list[str]) -> Times:
     """The time of each row, from one column or from several that are joined by spaces."""
-    cells, name, pattern = sheet.columns[names[0]], names[0], source.time_format or ""
+    cells, name, pattern = sheet.columns[names[0]], names[0], sheet.source.time_format or ""
     for one in names:
         if sheet.columns[one].null_count:
             raise sheet.fault(int(sheet.columns[one].is_null().to_numpy().argmax()), one, _MISSING)
@@ -51,26 +50,20 @@ def read_times(sheet: Sheet, names: list[str], source: TableSettings, findings: 
         times = cells.to_numpy().astype("m8[us]" if pa.types.is_duration(cells.type) else "M8[us]")
         zone = NamedZone(cells.type.tz) if getattr(cells.type, "tz", None) else None
         return Times(times, zone.offsets(times) if zone else None, zone)
-    elif not pattern and re.search("mo|q|y", str(source.interval)) and _all_match(sheet.text(name), r"\d{4}|\d{6}"):
-        return _by_format(sheet, name, sheet.text(name), "%Y" if _all_match(cells, r"\d{4}") else "%Y%m")
-    elif pattern in _COUNTED or (not pattern and _holds_counts(sheet, name, source)):
-        return Times(_counted(sheet, name, source, findings))
+    elif not pattern and re.search("mo|q|y", str(sheet.source.interval)) and all_match(cells, r"\d{4}|\d{6}"):
+        return _by_format(sheet, name, sheet.text(name), "%Y" if all_match(cells, r"\d{4}") else "%Y%m")
+    elif pattern in _COUNTED or (not pattern and _holds_counts(sheet, name)):
+        return Times(_counted(sheet, name))
     else:
         cells = sheet.text(name)
     if "%" in pattern and not is_an_order(pattern):
         return _by_format(sheet, name, cells, pattern)
-    if _all_match(cells, r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"):  # as pandas writes a week
+    if all_match(cells, r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"):  # as pandas writes a week
         cells = pc.utf8_slice_codeunits(cells, 0, 10)
     if found := _iso(cells) or _periods(sheet, name, cells):
         return found
-    local, offsets = by_shape(sheet, name, cells, source, findings)
+    local, offsets = by_shape(sheet, name, cells)
     return Times(local if offsets is None else local - offsets, offsets)
-
-
-def _all_match(cells: Cells, pattern: str) -> bool:
-    """By the first and the last rows."""
-    sample = pa.chunked_array(cells[:100].chunks + cells[-100:].chunks).cast(pa.string())
-    return bool(pc.all(pc.match_substring_regex(sample, rf"^\s*({pattern})\s*$")).as_py())
 
 
 def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
@@ -78,7 +71,7 @@ def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
     texts = [pc.utf8_trim_whitespace(sheet.text(one)) for one in names]
     texts[0] = pc.replace_substring_regex(texts[0], r"[ T]00:00(:00(\.0+)?)?$", "")
     for year, other in ((0, 1), (1, 0)) if len(names) == 2 and not pattern else ():
-        if _all_match(texts[year], r"\d{4}") and _all_match(texts[other], r"\d\d?"):
+        if all_match(texts[year], r"\d{4}") and all_match(texts[other], r"\d\d?"):
             most = max(text.zfill(2) for text in texts[other].unique().to_pylist())
             named = re.match(r"(?i)(?:.*[\W_])?(?:(q(?:uart|tr|$)|trim)|(week|wk|kw|w$)|mo|mnth|m$)", names[other])
             quarters, weeks = named.groups() if named else (most == "04" and len(texts[year].unique()) > 1, most > "12")
@@ -88,37 +81,34 @@ def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
 
 def _periods(sheet: Sheet, name: str, cells: Cells) -> Times | None:
     """The first days of 2024Q1, Q1 2024, 2024M01 or 2024-W01."""
-    if not _all_match(cells[:1], r"(?i)\d{4}\W*(q|w|wk|week|m) ?\d\d?|(q|w|wk|week) ?\d\d?\W+\d{4}"):
+    if not all_match(cells[:1], r"(?i)\d{4}\W*(q|w|wk|week|m) ?\d\d?|(q|w|wk|week) ?\d\d?\W+\d{4}"):
         return None
     texts, codes = distinct(pc.utf8_trim_whitespace(cells))
     parts = pc.replace_substring_regex(texts, r"^(\D+\d+)\W+(\d{4})$", r"\2\1").to_pandas().str.extract(_PERIOD)
     kind, number = parts.kind.str.lower(), parts.number.fillna("0").astype(int).to_numpy()
     years = parts.year.fillna("1970").to_numpy(str).astype("M8[Y]")
     days = (years + (number - 1) * np.timedelta64(3 if kind[0] == "q" else 1, "M")).astype("M8[D]")
-    wrong = days.astype("M8[Y]") != years
     # The first week holds 4 January. ISO's begin on Monday; those of epidemiologists on Sunday, with other long years.
-    for weekday in ("Mon", "Sun") if kind[0] == "w" else ():
-        days = np.busday_offset(years + np.timedelta64(3, "D"), number - 1, "backward", weekday)
-        if not (outside := (days + 3).astype("M8[Y]") != years).any() or weekday == "Mon":
-            wrong = outside
-        if not outside.any():
-            break
-    if (wrong := (wrong | (kind != kind[0]).to_numpy(bool, na_value=True))[codes]).any():
+    if kind[0] == "w":
+        weeks = [np.busday_offset(years + np.timedelta64(3, "D"), number - 1, "backward", on) for on in ("Mon", "Sun")]
+        days = next((days for days in weeks if all((days + 3).astype("M8[Y]") == years)), weeks[0])
+    wrong = ((days + 3).astype("M8[Y]") != years) | (kind != kind[0]).to_numpy(bool, na_value=True)
+    if (wrong := wrong[codes]).any():
         cure = "Correct it. Weeks that count from 0 need their format, as in data.time_format='%Y %W'."
         raise sheet.fault(row := int(wrong.argmax()), name, f"{quoted(cells[row])} is no part of that year. {cure}")
     return Times(days.astype("M8[us]")[codes])
 
 
-def _holds_counts(sheet: Sheet, name: str, source: TableSettings) -> bool:
+def _holds_counts(sheet: Sheet, name: str) -> bool:
     """Whether the times are plain numbers, and not dates such as 20240131."""
-    cells = sheet.columns[name] if is_typed_number(sheet.columns[name]) else sheet.text(name)
-    kind = is_typed_number(cells) or Numbers(sheet, source, Findings()).kind(name, np.arange(min(len(sheet), 200)))
-    return kind in (True, "numbers") and not _all_match(cells, _COMPACT)
+    numeric = is_typed_number(cells := sheet.columns[name])
+    numeric = numeric or Numbers(sheet).kind(name, np.arange(min(len(sheet), 200))) == "numbers"
+    return numeric and not all_match(cells, _COMPACT)
 
 
-def _counted(sheet: Sheet, name: str, source: TableSettings, findings: Findings) -> np.ndarray:
+def _counted(sheet: Sheet, name: str) -> np.ndarray:
     """Plain numbers, or the dates that they count by `data.time_format`."""
-    counts = Numbers(sheet, replace(source, missing=None), findings).read(name)
+    counts = Numbers(replace(sheet, source=replace(sheet.source, missing=None))).read(name)
     if np.isnan(counts).any():
         raise sheet.fault(int(np.isnan(counts).argmax()), name, _MISSING)
     if not np.any(counts % 1) and (largest := np.abs(counts).max()) <= 4e18:
@@ -129,16 +119,16 @@ def _counted(sheet: Sheet, name: str, source: TableSettings, findings: Findings)
     def micros(counts: np.ndarray, unit: str) -> np.ndarray:
         return (counts - _EXCEL_DAYS * (unit == "excel")) * float(_COUNTED[unit])
 
-    if unit := source.time_format:
+    if unit := sheet.source.time_format:
         if (far := np.abs(micros(counts, unit)) > 400 * 365 * DAY).any():
             row = int(far.argmax())
             raise sheet.fault(row, name, f"{counts[row]} is no likely date in data.time_format={unit}. Choose another.")
         return micros(counts, unit).round(-3 if unit == "excel" else 0).astype(np.int64).view("M8[us]")
     years = {unit: micros(np.array([counts.min(), counts.max()]), unit) / (365 * DAY) for unit in _COUNTED}
     likely = [unit for unit, (first, last) in years.items() if first > 20 and last < 80]
-    for unit in likely + ["%Y%m"] * _all_match(sheet.columns[name], _YEAR + _MONTH):
-        cure = f"If they are dates, set data.time_format={unit}."
-        findings.notes.append(f"{sheet.name}: the times in {quoted(name)} were read as plain numbers. {cure}")
+    for unit in likely + ["%Y%m"] * all_match(sheet.columns[name], _YEAR + _MONTH):
+        read = f"{sheet.name}: the times in {quoted(name)} were read as plain numbers"
+        sheet.findings.notes.append(f"{read}. If they are dates, set data.time_format={unit}.")
     return counts
 
 

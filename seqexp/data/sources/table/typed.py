@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import parquet
 
 from seqexp.base.quoting import quoted
 from seqexp.data.files import check_size
@@ -17,10 +18,8 @@ from seqexp.errors import UserError
 _TEXTS = (pa.string(), pa.binary())
 
 
-def read_frame(frame: Any, name: str) -> Sheet:
-    """A DataFrame. Its index is a column if it has a name or holds dates."""
-    import pandas as pd
-
+def read_frame(frame: Any, sheet: Sheet) -> Sheet:
+    """The blank `sheet`, filled from a DataFrame. Its index is a column if it has a name or holds dates."""
     if not isinstance(frame, pd.DataFrame):
         raise UserError(f"data=table reads a path or a DataFrame, not a {type(frame).__name__}.")
     titles = ["" if isinstance(frame.columns, pd.RangeIndex) else str(title) for title in frame.columns]
@@ -37,13 +36,11 @@ def read_frame(frame: Any, name: str) -> Sheet:
             cells.append(pa.array(one.dt.start_time if isinstance(one.dtype, pd.PeriodDtype) else one))
         except (pa.ArrowException, OverflowError):  # numbers among text
             cells.append(pa.array(one.astype(str).where(one.notna())))
-    return Sheet.of(name, titles, full, [_plain(pa.table([one], [""])[0]) for one in cells], _rows(frame), None)
+    return sheet.holding(titles, full, [_plain(pa.table([one], [""])[0]) for one in cells])
 
 
-def read_parquet(file: Path) -> Sheet:
-    """A Parquet file, once it is known to fit in memory."""
-    from pyarrow import parquet
-
+def read_parquet(file: Path, sheet: Sheet) -> Sheet:
+    """The blank `sheet`, filled from a Parquet file, once it is known to fit in memory."""
     try:
         metadata = parquet.read_metadata(file)
         size = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
@@ -56,9 +53,8 @@ def read_parquet(file: Path) -> Sheet:
         texts = [c for one in table.columns for c in one.chunks if getattr(c.type, "value_type", 0) in _TEXTS]
         size += sum(pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0 for chunk in texts)
         check_size(size, f"Reading {file}, once expanded,")
-        kinds = {
-            one["field_name"]: one["numpy_type"] for one in (table.schema.pandas_metadata or {}).get("columns", [])
-        }
+        described = (table.schema.pandas_metadata or {}).get("columns", [])
+        kinds = {one["field_name"]: one["numpy_type"] for one in described}
         read = [(t, _plain(one, kinds.get(t, ""))) for t, one in zip(table.column_names, table.columns, strict=True)]
     except UserError:
         raise
@@ -69,18 +65,12 @@ def read_parquet(file: Path) -> Sheet:
     nested = pa.chunked_array([pa.nulls(len(table), pa.list_(pa.null()))])
     read += [(title, nested) for title in schema.names if title not in flat]
     titles = ["index" if title.startswith(index) else title for title, _ in read]
-    return Sheet.of(str(file), titles, titles, [cells for _, cells in read], _rows(table), None)
-
-
-def _rows(table: Any) -> np.ndarray:
-    return np.arange(1, len(table) + 1)
+    return sheet.holding(titles, titles, [cells for _, cells in read])
 
 
 def _plain(cells: Cells, pandas_type: str = "") -> Cells:
     """With one type for all the ways of holding text, and with pandas' periods as the times at which they begin."""
     if pandas_type.startswith("period["):
-        import pandas as pd
-
         ordinals = cells.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
         return pa.chunked_array([pa.array(pd.PeriodIndex.from_ordinals(ordinals, freq=pandas_type[7:-1]).start_time)])
     cells = cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells

@@ -24,10 +24,11 @@ def fits(file: Path, raw: bytes) -> bool:
     return named or re.match(rb'\s*\{[^\n]*\} *\n\s*\{ *"', raw[: 1 << 20]) is not None
 
 
-def read(name: str, raw: bytes) -> Sheet:
+def read(raw: bytes, blank: Sheet) -> Sheet:
     """The keys of an inner object are columns too, as `outer.inner`."""
     import pandas as pd
 
+    name = blank.name
     check_size(3 * len(raw), f"Reading {name}")
     records = {}
     for number, line in enumerate(raw.split(b"\n"), 1):
@@ -41,7 +42,7 @@ def read(name: str, raw: bytes) -> Sheet:
     check_size(8 * len(rows) * len(set().union(*rows)), f"The columns of {name}")
     try:
         nested = any(isinstance(value, dict) for row in rows[:100] for value in row.values())
-        sheet = read_frame(pd.json_normalize(rows) if nested else pd.DataFrame(rows, dtype=object), name)
+        sheet = read_frame(pd.json_normalize(rows) if nested else pd.DataFrame(rows, dtype=object), blank)
     except (UnicodeError, RecursionError) as error:
         raise UserError(f"{name} cannot be read as a table: {quoted(error)}. Write it again.") from None
     return replace(sheet, lines=np.array(list(records)))

@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from seqexp.base.quoting import listing, quoted
 from seqexp.data.files import check_size
-from seqexp.data.sources.table.columns import named, read_ids
 from seqexp.data.sources.table.layout import SEPARATORS, SPACES, Layout, Row, given_separator, is_value, parse
 from seqexp.data.sources.table.numbers import Numbers, is_typed_number, parse_number
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet, fold, natural
+from seqexp.data.sources.table.words import read_ids
 from seqexp.errors import UserError
 
 VALUE, _SERIES, _TIME = "value", "(series)", "(header)"
@@ -124,12 +124,13 @@ def long_settings(source: TableSettings, sheet: Sheet) -> TableSettings:
     return replace(source, id=_SERIES, time=sheet.lookup(_TIME), features=features, **keys)  # type: ignore[arg-type]
 
 
-def as_steps(sheets: list[Sheet], source: TableSettings, wanted: list[str], findings: Findings) -> list[Sheet]:
+def as_steps(sheets: list[Sheet], wanted: list[str]) -> list[Sheet]:
     """Each file's sheet with a row for each step. Unless `data.layout` says that it has series, it is only checked."""
+    source, findings = sheets[0].source, sheets[0].findings
     unsettled = source.layout is None and not source.time and not source.features
     if unsettled and _begins_with_dates(sheets[0]):
         raise UserError(f"{sheets[0].place(0)} has a date for each column. If a row is a series, set data.layout=wide.")
-    if unsettled and _seems_wide(sheets[0], source):
+    if unsettled and _seems_wide(sheets[0]):
         findings.warnings.append(
             f"{sheets[0].name} seems to hold a series in each row, but each row was read as a step. "
             "If a row is a series, set data.layout=wide. If it is a step, data.layout=long ends this warning."
@@ -138,20 +139,20 @@ def as_steps(sheets: list[Sheet], source: TableSettings, wanted: list[str], find
         return sheets
     if source.time is not None:
         raise UserError("With data.layout=wide, the times are those of the header. Leave data.time out.")
-    return [_melted(one, source, wanted, findings, f"{Path(one.files[0]).stem}/" * (len(sheets) > 1)) for one in sheets]
+    return [_melted(one, wanted, f"{Path(one.files[0]).stem}/" * (len(sheets) > 1)) for one in sheets]
 
 
-def _melted(sheet: Sheet, source: TableSettings, wanted: list[str], findings: Findings, prefix: str) -> Sheet:
+def _melted(sheet: Sheet, wanted: list[str], prefix: str) -> Sheet:
     """A sheet with the columns that are `wanted`, each row's series and time, and its `value`."""
-    ids = named(sheet, source, "id")
+    source, findings, ids = sheet.source, sheet.findings, sheet.named("id")
     places = {
         name: sheet.find(name, "data") for name in wanted if name.isdecimal() and int(name[:9]) < len(sheet.columns)
     }
     kept = [own for name in wanted if fold(name) != VALUE and (own := places.get(name) or sheet.lookup(name))]
-    steps, others = _steps(sheet, [name for name in sheet.columns if name not in ids + kept], source, findings)
+    steps, others = _steps(sheet, [name for name in sheet.columns if name not in ids + kept])
     dated = bool(source.time_format) or _are_times([name for name in steps if name not in sheet.unnamed], len(steps))
     steps = steps if dated else _in_order(steps, sheet.name, findings)
-    long = _values(sheet, steps, source, findings).reshape(len(sheet), len(steps))
+    long = _values(sheet, steps, findings).reshape(len(sheet), len(steps))
     present = ~np.isnan(long)
     if not (filled := present.any(axis=1)).all():
         findings.notes.append(f"{sheet.name}: skipped {np.sum(~filled):,} rows that hold no value.")
@@ -159,7 +160,7 @@ def _melted(sheet: Sheet, source: TableSettings, wanted: list[str], findings: Fi
     if not len(sheet):
         raise UserError(f"{sheet.name} has no row with a number. Check data.separator, data.id and data.layout.")
     first = [name for name in others[:1] if _tells_apart(sheet, name)]
-    names, codes = read_ids(sheet, ids or first, findings) if ids or first else ([], np.arange(len(sheet)))
+    names, codes = read_ids(sheet, ids or first) if ids or first else ([], np.arange(len(sheet)))
     if names and len(names) < len(sheet):
         row = int(np.setdiff1d(np.arange(len(sheet)), np.unique(codes, return_index=True)[1])[0])
         raise sheet.fault(row, (ids or first)[0], "an earlier row has this id. Name enough columns with data.id.")
@@ -175,9 +176,9 @@ def _melted(sheet: Sheet, source: TableSettings, wanted: list[str], findings: Fi
     return replace(melted, columns=columns, unnamed=frozenset(), aliases=places)
 
 
-def _steps(sheet: Sheet, names: list[str], source: TableSettings, findings: Findings) -> tuple[list[str], list[str]]:
+def _steps(sheet: Sheet, names: list[str]) -> tuple[list[str], list[str]]:
     """The columns that are steps; and those on either side, which hold words or are not called as the steps are."""
-    numbers, rows = Numbers(sheet, source, Findings()), np.arange(len(sheet))
+    source, numbers, rows = sheet.source, Numbers(sheet), np.arange(len(sheet))
     numbered = sum(bool(re.search(r"\d", name)) for name in names) > len(names) / 2
     if any(fold(name) == VALUE for name in names):
         raise UserError(f'{sheet.name} has a column "{VALUE}", as a table of steps has. Leave data.layout=wide out.')
@@ -192,9 +193,9 @@ def _steps(sheet: Sheet, names: list[str], source: TableSettings, findings: Find
     if not (steps := names[len(before) : len(names) - len(after)]):
         raise UserError(f"{sheet.name} has no column of numbers for the steps. Check data.separator and data.layout.")
     if not sheet.has_header and not source.id and not source.target and len(steps) > 2 and len(sheet) > 3:
-        head = _values(sheet, steps[:3], source, Findings()).reshape(-1, 3)
+        head = _values(sheet, steps[:3], Findings()).reshape(-1, 3)
         if (np.mean(head % 1 == 0, axis=0) > [0.99, 0.5, 0.5]).tolist() == [True, False, False]:
-            findings.warnings.append(
+            sheet.findings.warnings.append(
                 f"{sheet.name}: {quoted(steps[0])} holds whole numbers, unlike the columns after it, but was read as "
                 "the first step. If it is an id or a label, name it with data.id or data.target."
             )
@@ -217,7 +218,7 @@ def _in_order(steps: list[str], name: str, findings: Findings) -> list[str]:
     return steps
 
 
-def _values(sheet: Sheet, steps: list[str], source: TableSettings, findings: Findings) -> np.ndarray:
+def _values(sheet: Sheet, steps: list[str], findings: Findings) -> np.ndarray:
     """The numbers of these columns, row after row."""
     columns = [sheet.columns[name] for name in steps]
     kind = columns[0].type if len({cells.type for cells in columns}) == 1 else pa.float64()
@@ -226,7 +227,7 @@ def _values(sheet: Sheet, steps: list[str], source: TableSettings, findings: Fin
     cells = pa.chunked_array([chunk.cast(kind, safe=False) for one in columns for chunk in one.chunks], kind)
     rows, at = np.divmod(np.arange(len(cells)), len(steps))
     flat = replace(replace(sheet, columns={}).keep(rows), columns={VALUE: cells.take(at * len(sheet) + rows)})
-    return Numbers(flat, source, findings).read(VALUE)
+    return Numbers(replace(flat, findings=findings)).read(VALUE)
 
 
 def _tells_apart(sheet: Sheet, name: str) -> bool:
@@ -252,7 +253,7 @@ def _is_date(cell: str) -> bool:
     return bool(_PERIOD.fullmatch(cell)) or (is_value(cell) and not _is_number(cell))
 
 
-def _seems_wide(sheet: Sheet, source: TableSettings) -> bool:
+def _seems_wide(sheet: Sheet) -> bool:
     """Many columns with like names; and rows that end early, or that are fewer or smoother than the columns."""
     shapes = {name: re.sub(r"\d+", "0", name) for name in sheet.columns}
     shape, count = Counter(shapes.values()).most_common(1)[0]
@@ -261,7 +262,7 @@ def _seems_wide(sheet: Sheet, source: TableSettings) -> bool:
     first, *names = [name for name in shapes if shapes[name] == shape]
     head = replace(sheet, columns={name: sheet.columns[name][:_GLANCE] for name in names}, lines=sheet.lines[:_GLANCE])
     try:
-        values = _values(head, names, source, Findings()).reshape(len(head), -1)
+        values = _values(head, names, Findings()).reshape(len(head), -1)
     except UserError:
         return False
     absent = np.isnan(values)
