@@ -6,7 +6,7 @@ ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 LAB := .venv/lab
-LAB_PACKAGES := iproute2 postgresql
+LAB_PACKAGES := iproute2 munge postgresql slurm-wlm
 # With tests/lab, these run once more on the lowest versions that pyproject.toml allows.
 ON_LOWEST := tests/data/table/test_calendars.py tests/data/table/test_layouts.py tests/data/sources/test_npy.py \
 	tests/test_formats.py
@@ -53,7 +53,7 @@ $(LAB)/installed: Makefile pyproject.toml | $(INSTALLED)
 		apt-get update -qq && \
 		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(LAB_PACKAGES) >/dev/null; fi
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LAB)
-	$(BIN)/uv pip install --quiet --python $(LAB)/bin/python --resolution lowest-direct -r pyproject.toml --extra onnx
+	$(BIN)/uv pip install --quiet --python $(LAB)/bin/python --resolution lowest-direct -r pyproject.toml --extra onnx --extra slurm
 	$(BIN)/uv pip install --quiet --python $(LAB)/bin/python flask-wtf "psycopg[binary]" hypothesis pytest pytest-xdist
 	touch $@
 

@@ -13,6 +13,7 @@ from seqexp.errors import Interrupted
 _received: list[int] = []
 _waiting = False
 _held = False
+_patient = False
 
 
 def received() -> bool:
@@ -43,6 +44,19 @@ def handled() -> Iterator[None]:
 
 
 @contextmanager
+def from_a_scheduler(warning: int) -> Iterator[None]:
+    """As `handled`, and for the `warning` of a time limit too. A scheduler sends several, so only the first counts."""
+    global _patient
+    with handled():
+        before, _patient = signal.signal(warning, _handle), True
+        try:
+            yield
+        finally:
+            _patient = False
+            signal.signal(warning, before)
+
+
+@contextmanager
 def held(hold: bool = True) -> Iterator[None]:
     """Inside, a first signal waits: for the end, or for a stretch of `held(False)`."""
     global _held
@@ -57,6 +71,8 @@ def held(hold: bool = True) -> Iterator[None]:
 
 def _handle(number: int, frame: FrameType | None) -> None:
     global _waiting
+    if _patient and _received:
+        return
     _received.append(number)
     _waiting = True
     _deliver()

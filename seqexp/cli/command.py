@@ -6,8 +6,9 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
 from seqexp.base import interrupts
 from seqexp.base.messages import log_to_terminal
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _FLAG_WITH_VALUE = re.compile(r"--config-(dir|name|path)|-c[dnp]?|--cfg|--package|-p")
 _SWEEP_FLAGS = {"-m", "--multirun"}
+_INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+_OWN_SWEEPER = "hydra/sweeper: train has its own sweeper, for grids and searches. Leave the key out."
 
 
 def run_command(
@@ -76,26 +79,30 @@ def _run_hydra(
     sweeping = bool(_SWEEP_FLAGS & set(flags)) or "hydra.mode=MULTIRUN" in overrides
     if sweeping and not sweep:
         overrides.append("hydra/sweeper=basic")  # it then runs once for each combination, as any Hydra program does
-    elif sweeping:
+    elif sweep:
         _show_hydra_our_sweeper()
+    if sweeping and sweep and any(re.match(r"hydra/sweeper=(?!seqexp$)", override) for override in overrides):
+        raise UserError(_OWN_SWEEPER)  # before a launcher queues jobs that would each say so
+    if _SWEEP_FLAGS & set(flags) and (shown := {"--cfg", "-c", "--info", "-i"} & set(flags)):
+        raise UserError(f"{min(shown)} shows the config of one run. Leave out -m.")
     folders = prepare_folders(config_dir, overrides)
     overrides = given = for_hydra(overrides, TextKeys(keys, folders[1:]), sweeping)
-    if sweeping and sweep and not {"--cfg", "-c"} & set(flags):
+    if sweeping and sweep and not {"--cfg", "-c", "--info", "-i"} & set(flags):
         # Hydra would try a group's keys on its default option, and refuse cell.forget_bias under +exp=ptb,smoke.
         given = [override for override in overrides if not _is_key_of_group(override)]
 
-    def task(config: Any, loader: Any = None) -> None:
-        """Hydra calls it for a job. Our sweeper calls it once, with Hydra's loader."""
+    def task(config: Any, context: Any = None) -> None:
+        """Hydra calls it for a job. Our sweeper calls it once, with Hydra's context."""
         from hydra.core.hydra_config import HydraConfig
 
-        if loader and sweep:
+        if context and sweep:
             from seqexp.sweeps.multirun import read_multirun
 
             with hydra_errors():
-                multirun = read_multirun(config, loader, overrides, folders)
+                multirun = read_multirun(config, context, overrides, folders)
             return sweep(multirun)
         if sweeping and sweep:
-            raise UserError("hydra/sweeper: train has its own sweeper, for grids and searches. Leave the key out.")
+            raise UserError(_OWN_SWEEPER)
         os.chdir(folders[0])  # paths count from where the command was typed, whatever hydra.job.chdir says
         with hydra_errors():
             own = HydraConfig.get()
@@ -113,24 +120,42 @@ def _call_through_hydra(name: str, task: Callable[..., None], flags: list[str], 
 
     failures: list[Exception] = []
 
-    def quiet_task(*given: Any) -> None:
+    def watched_task(*given: Any) -> None:
         try:
             task(*given)
-        except Exception as error:  # on seeing it, Hydra would print "Error executing job" and every override
+        except Exception as error:
             failures.append(error)
+            raise
 
     argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
     sys.argv = [argv[0], *flags, *overrides]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra reports errors itself, and exits with 1
     try:
-        with hydra_errors():
-            hydra.main(str(CONF), name, version_base="1.3")(quiet_task)()
+        with hydra_errors(), redirect_stderr(cast(TextIO, _WithoutOverrides(sys.stderr))):
+            try:
+                hydra.main(str(CONF), name, version_base="1.3")(watched_task)()
+            except Exception:
+                if not failures:  # the task's own error is none of Hydra's, whatever its class
+                    raise
     finally:
         sys.argv = argv
         if full_error is None:
             del os.environ["HYDRA_FULL_ERROR"]
     if failures:
         raise failures[0]
+
+
+class _WithoutOverrides:
+    """Standard error, less the line in which Hydra lists a failed job's overrides. They may hold a password."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        return len(text) if text.startswith("Error executing job with overrides") else self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 def _show_hydra_our_sweeper() -> None:
@@ -161,14 +186,17 @@ def _anchored(flags: list[str]) -> tuple[list[str], dict[str, str]]:
 def _sort(arguments: list[str]) -> tuple[list[str], list[str], str | None]:
     """Flags, overrides and --config-dir. Hydra takes flags only before the overrides, and people type them anywhere."""
     flags, overrides, config_dir = [], [], None
-    rest = iter(arguments)
-    for argument in rest:
+    rest = list(arguments)
+    while rest:
+        argument = rest.pop(0)
         if not argument.startswith("-"):
             overrides.append(argument)
             continue
         flag, equals, value = argument.partition("=")
         if _FLAG_WITH_VALUE.fullmatch(flag) and not equals:
-            value = next(rest, "")
+            value = rest.pop(0) if rest else ""
+        if flag in ("--info", "-i") and not equals:  # its value is optional, and must not be the first override
+            equals, value = "=", rest.pop(0) if rest and rest[0] in _INFO_TOPICS else "all"
         flags += [flag, value] if equals or _FLAG_WITH_VALUE.fullmatch(flag) else [flag]
         config_dir = value if flag in ("--config-dir", "-cd") else config_dir
     return flags, overrides, config_dir

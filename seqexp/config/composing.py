@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ from seqexp.config.own_files import check_own_files
 from seqexp.config.run_config import GROUPS, RunKeys
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
+
+_EXTRAS = {"ray": "ray", "submitit": "slurm"}
+"""By launcher."""
 
 
 def compose(name: str, overrides: Sequence[str], config_dir: str | None = None, keys: type = RunKeys) -> Invocation:
@@ -100,8 +104,10 @@ def hydra_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
-        if (group, option) == ("hydra/launcher", "ray"):
-            raise UserError("hydra/launcher=ray needs the extra `ray`: pip install hydra-ray-launcher") from None
+        plugin = option.partition("_")[0]
+        if group == "hydra/launcher" and plugin in _EXTRAS and not find_spec(f"hydra_plugins.hydra_{plugin}_launcher"):
+            cure = f"needs the extra `{_EXTRAS[plugin]}`: pip install hydra-{plugin}-launcher"
+            raise UserError(f"hydra/launcher={option} {cure}") from None
         choose = f" Choose from {', '.join(error.options)}." if error.options else ""
         if not group.startswith("hydra") and not re.search("provider=(command-line|hydra.searchpath)", str(error)):
             choose += " For one of your own, name its folder with --config-dir."

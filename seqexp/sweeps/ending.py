@@ -70,7 +70,7 @@ def _write_winner(sweep: Sweep, trial: Trial, record: Record) -> str:
     choices = {group: config.choices[group] for group in GROUPS if group in config.choices}
     ours = {group: option for group, option in choices.items() if option in options(group)}
     files = {f"{group}/{choices[group]}.yaml": _yaml(values.pop(group)) for group in choices.keys() - ours.keys()}
-    usual = sweep.multirun.compose([f"{group}={option}" for group, option in ours.items()]).values
+    usual = sweep.multirun.compose([f"{group}={option}" for group, option in ours.items()])[0].values
     # Only what differs, so that a group can still be switched under it.
     body = {"defaults": [{f"override /{group}": option} for group, option in choices.items()]} | _changes(values, usual)
     about = " ".join(f"The winner of sweep {sweep.name}: run {record.id}.".split())

@@ -170,7 +170,7 @@ def _draw_curves(axes: Any, metric: str, bands: Sequence[tuple[Key, Band]]) -> N
     for key, (steps, mean, low, high) in reversed(bands):  # the best on top
         axes.fill_between(steps, low, high, color=key.colour, alpha=0.15, linewidth=0)
         axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_look(key))
-    axes.set(xlabel="step", ylabel=metric)
+    axes.set(xlabel="step", ylabel=metric, xlim=(0, None))
     _scale(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])
     _label_ends(axes, [(key, steps[-1], mean[-1]) for key, (steps, mean, _, _) in bands])
 

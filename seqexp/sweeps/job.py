@@ -51,8 +51,11 @@ class Job:
         return tags | ({DRAWN_TAG: json.dumps(self.trial.point)} if self.search else {})
 
 
-def check(trials: Sequence[Trial], searching: bool) -> None:
-    """Raise the mistakes that show only once the data is read. A user's generator is not started for this."""
+def check(trials: Sequence[Trial], searching: bool, memory: bool) -> None:
+    """Raise the mistakes that show only once the data is read. A user's generator is not started for this.
+
+    With `memory`, the trials must fit into that of this machine.
+    """
     encodings, headlines = {}, set()
     for trial in trials:
         config = trial.config
@@ -70,7 +73,8 @@ def check(trials: Sequence[Trial], searching: bool) -> None:
                     if searching and not data.dataset.valid:
                         raise UserError("A search needs validation data, and there is none. Give data.valid.")
             architecture = config.sized(encodings[kind]).architecture(encodings[kind])
-            check_memory(architecture, config.batching, config.optim)
+            if memory:
+                check_memory(architecture, config.batching, config.optim)
             headlines.add(config.trainer.objective or architecture.head.headline)
     if searching and len(headlines) > 1:
         raise UserError(f"A search has one objective, and these trials have {' and '.join(sorted(headlines))}.")

@@ -25,9 +25,7 @@ def page(comparison: Comparison, curves: figures.Curves, title: str) -> str:
         warnings="".join(f'<p class="warning">{escape(warning)}</p>' for warning in comparison.warnings),
         heading=escape(ranking.heading(comparison)),
         table=_table(comparison),
-        metric=escape(metric),
-        difference="less the baseline's" if comparison.baseline else "ahead of the next row's",
-        fewest=FEWEST_SEEDS,
+        intervals=_intervals(comparison),
         most=figures.MOST_CURVES,
         curves="".join(learning) or "<p>The runs have no curve of this metric.</p>",
         legend="".join(f"<li>{_sample(key)} <b>{key.label}</b> {escape(key.name)}</li>" for key in named),
@@ -51,6 +49,16 @@ def _table(comparison: Comparison) -> str:
         )
         lines.append(f'<tr><th scope="row"><b>{key.label}</b> {_sample(key)} {name}</th>{cells}</tr>')
     return "\n".join(lines)
+
+
+def _intervals(comparison: Comparison) -> str:
+    if not (comparison.baseline or any(group.lead for group in comparison.groups)):
+        return ""
+    against = "less the baseline's" if comparison.baseline else "ahead of the next row's"
+    return (
+        f'<p class="note">In brackets: the 95% interval of a row\'s {escape(comparison.metric)} {against}, which takes '
+        f"{FEWEST_SEEDS} seeds of each. If it holds 0, the difference may be noise.</p>"
+    )
 
 
 def _failures(comparison: Comparison) -> str:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from seqexp.base.bounds import Count, Positive, Probability, Whole
-from seqexp.config.defaults import flatten
 from seqexp.config.overrides import protect
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
@@ -78,11 +77,11 @@ class Space:
     axes: dict[str, Choices | Interval]
 
     @classmethod
-    def read(cls, overrides: Sequence[str], from_file: Mapping[str, Any] | None, loader: Any, keys: TextKeys) -> Space:
-        """A key on the command line replaces the same key of the search's file."""
+    def read(cls, overrides: Sequence[str], from_file: Mapping[str, Any], loader: Any, keys: TextKeys) -> Space:
+        """A key on the command line replaces the same key `from_file`, which is flat."""
         from hydra.core.override_parser.overrides_parser import OverridesParser
 
-        lines = [protect(f"{key}={_spelled(value)}", keys, True) for key, value in flatten(from_file or {}).items()]
+        lines = [protect(f"{key}={_spelled(value)}", keys, True) for key, value in from_file.items()]
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*lines, *overrides])
         fixed, axes = [], {}
         for name, override in {bare(override.get_key_element()): override for override in parsed}.items():

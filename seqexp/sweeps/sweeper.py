@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import shlex
 import time
+from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -20,15 +22,21 @@ from seqexp.base.user_code import Code
 from seqexp.config.overrides import retyped
 from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.experiment.repeating import repeated
-from seqexp.runs.format import FORMAT
+from seqexp.runs.format import CHECKPOINTS, FORMAT
 from seqexp.sweeps import job as jobs
 from seqexp.sweeps.grid import Grid
+from seqexp.sweeps.hydra_job import HydraJob
+from seqexp.sweeps.launchers import start_workers
 from seqexp.sweeps.multirun import Multirun
+from seqexp.sweeps.queues import JobLost
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
 from seqexp.sweeps.trial import Trial, describe
-from seqexp.sweeps.workers import Workers, start_workers
+from seqexp.sweeps.workers import Workers
 from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
+
+_TRIES = 3
+"""The jobs of a trial that may end at one checkpoint. After them, more would be no use."""
 
 
 class Sweep:
@@ -56,6 +64,9 @@ class Sweep:
         self.tags: dict[str, str] = {}
         """By the trial's key: the TRIAL_TAG under which an earlier seqexp ran it."""
         self.running: dict[Future[Any], Trial] = {}
+        self.job_numbers = itertools.count()
+        self.lost: Counter[tuple[str, str]] = Counter()
+        """By the trial's key and its last checkpoint: the jobs that ended there."""
         self.begun = self.exhausted = False
 
     def run(self) -> None:
@@ -81,11 +92,10 @@ class Sweep:
             self.begun = True
             log.info(f"Sweep {self.name}: every trial has finished already.")
             return
-        with closing(start_workers(self.multirun.launcher, self.store, self.multirun.code_folders, self.total)) as pool:
+        with closing(start_workers(self.multirun, self.store, self.total, bool(self.search))) as pool:
             with suppress(SourceFailed):  # that fails a trial, and not the sweep
-                pool.submit(
-                    jobs.check, self.samples if self.search else waiting, bool(self.search or self.grid.tuned)
-                ).result()
+                checked, choosing = self.samples if self.search else waiting, bool(self.search or self.grid.tuned)
+                pool.submit(jobs.check, checked, choosing, not pool.checks_elsewhere).result()
             self.begun = True
             self._announce(pool, len(self.trials) - len(waiting))
             try:
@@ -131,22 +141,41 @@ class Sweep:
 
     def _work(self, pool: Workers, waiting: list[Trial]) -> None:
         while True:
-            while len(self.running) < pool.count() and (waiting or self._budget_left()):
+            while len(self.running) < self._at_once(pool) and (waiting or self._budget_left()):
                 if (trial := waiting.pop(0) if waiting else self._draw()) is None:
                     self.exhausted = True
                     break
                 log.info(f"{self._label(trial)}: {trial.name}")
-                self.running[pool.submit(jobs.run, self._job(trial))] = trial
+                job = HydraJob(self._job(trial), next(self.job_numbers), self.multirun.context)
+                self.running[pool.start(job)] = trial
             if not self.running:
                 return
-            for future in wait(self.running, return_when=FIRST_COMPLETED).done:
-                self._settle(self.running.pop(future), future)
+            for future in pool.wait(self.running):
+                trial = self.running.pop(future)
+                if isinstance(lost := future.exception(), JobLost) and self._may_go_on(trial):
+                    log.info(f"{self._label(trial)} is queued again. {lost}")
+                    waiting.insert(0, trial)
+                else:
+                    self._settle(trial, future)
+
+    def _at_once(self, pool: Workers) -> int:
+        return min(pool.count(), self.multirun.max_batch_size or pool.count())
+
+    def _may_go_on(self, trial: Trial) -> bool:
+        """Whether a trial whose job was lost is worth another."""
+        self._look_up(trial.key)
+        record = self.records.get(trial.key)
+        place = trial.key, max(record.run.names(CHECKPOINTS) if record else (), default="")
+        self.lost[place] += 1
+        return self.status(trial) != "FINISHED" and self.lost[place] < _TRIES
 
     def _settle(self, trial: Trial, future: Future[Any]) -> None:
         """Say how the trial ended, and see that the store says the same."""
         death = future.exception()
         interrupted = isinstance(death, KeyboardInterrupt)
         problem = f"Its worker died, perhaps for lack of memory ({type(death).__name__})." if death else future.result()
+        if isinstance(death, JobLost):
+            problem = f"{_TRIES} jobs ended at the same checkpoint, perhaps for lack of time or memory. {death}"
         self._look_up(trial.key)
         if trial.key not in self.records and not interrupted:
             job = self._job(trial)
@@ -158,7 +187,7 @@ class Sweep:
             return
         if self.search:
             record.run.set_tag(ELAPSED_TAG, f"{time.monotonic() - self.clock:.1f}")
-        if death and record.status == "RUNNING":
+        if death and record.status in (("RUNNING",) if interrupted else ("RUNNING", "KILLED")):
             record.run.set_tag("error", problem)
             record.run.set_status("FAILED")
             self._look_up(trial.key)
@@ -175,7 +204,9 @@ class Sweep:
             log.warning("Waiting for the running trials to save a checkpoint. Ctrl-C quits at once.")
             pool.interrupt()
             with suppress(KeyboardInterrupt):
-                wait(self.running)
+                left = set(self.running)
+                while left:
+                    left -= set(pool.wait(left))
             pool.close()
         with suppress(RunError, KeyboardInterrupt), self.store.client.hurried(2):
             self._look_up()
@@ -195,7 +226,7 @@ class Sweep:
     def _trial(self, point: Point) -> Trial:
         overrides = (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
         with jobs.blaming(describe({bare(key): value for key, value in point.items()})):
-            config = self.multirun.compose(overrides)
+            config, composed = self.multirun.compose(overrides)
             if config.keys.rerun == "last":
                 raise UserError("rerun=last would name another run for each trial. Give the run's id.")
             config = repeated(config, overrides)
@@ -208,7 +239,7 @@ class Sweep:
             raise UserError("init_from=last would name another run for each trial. Give the run's id.")
         # A worker may have another working folder, and none of our environment.
         config = config.changed({"tracking.uri": stash_password(resolve_uri(config.tracking.uri))})
-        return Trial(point, retyped(overrides, self.multirun.code_folders), config)
+        return Trial(point, retyped(overrides, self.multirun.code_folders), config, composed)
 
     def _job(self, trial: Trial) -> jobs.Job:
         tag, codes = self.tags.get(trial.key, trial.key), self._digests()
@@ -267,7 +298,7 @@ class Sweep:
         budget = " or ".join(f"{count:g} {unit}{'s' * (count != 1)}" for unit, count in limits.items() if count)
         line = f"Sweep {self.name}: a {'search' if self.search else 'grid'} of {budget}"
         line += f", {finished} finished already" if finished else ""
-        log.info(line + (f", {pool.count()} at a time.\n" if pool.count() > 1 else ".\n"))
+        log.info(line + (f", {self._at_once(pool)} at a time.\n" if self._at_once(pool) > 1 else ".\n"))
 
 
 def _budgeted(search: SearchSettings, space: Space) -> SearchSettings | None:

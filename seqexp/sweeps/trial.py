@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,8 @@ class Trial:
     overrides: tuple[str, ...]
     """With these, `train` runs it alone."""
     config: Config
+    composed: bytes = field(default=b"", repr=False)
+    """The config as Hydra composed it, for its callbacks. Pickled, it takes a fraction of the memory."""
 
     @cached_property
     def key(self) -> str:

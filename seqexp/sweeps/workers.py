@@ -1,6 +1,6 @@
 """Where trials run: in this process, in joblib's processes, or on a Ray cluster.
 
-Hydra's launchers are configured as usual, but their `launch` is not called. It runs a whole batch and then returns: a
+Those launchers are configured as usual, but their `launch` is not called. It runs a whole batch and then returns: a
 search would leave workers idle, one dead worker would end the sweep, and Ctrl-C would kill trials before they saved.
 """
 
@@ -9,26 +9,30 @@ from __future__ import annotations
 import _thread
 import logging
 import os
+import pickle
 import signal
 import subprocess
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import psutil
 
 from seqexp.base import interrupts
 from seqexp.base.machine import usable_cores
 from seqexp.base.messages import log, log_to_terminal
 from seqexp.base.passwords import PASSWORD_VARIABLE
-from seqexp.config.components import find_modules_in, typed
+from seqexp.config.components import find_modules_in
 from seqexp.errors import RunError, UserError
 from seqexp.tracking.store import Store
+
+if TYPE_CHECKING:  # a worker that starts up needs none of it
+    from seqexp.sweeps.hydra_job import HydraJob
 
 _THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _CREDENTIALS = (PASSWORD_VARIABLE, "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
@@ -37,13 +41,26 @@ _CREDENTIALS = (PASSWORD_VARIABLE, "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_
 class Workers(ABC):
     """A place where trials run."""
 
+    checks_elsewhere = False
+    """It takes nothing but trials, so the sweep's check runs in this process, perhaps on a smaller machine."""
+
     @abstractmethod
     def count(self) -> int:
         """How many calls can run at once."""
 
-    @abstractmethod
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """Start `function(*arguments)` on a free worker."""
+        """Start `function(*arguments)` on a free worker or, by default, run it here."""
+        future: Future[Any] = Future()
+        future.set_result(function(*arguments))
+        return future
+
+    def start(self, job: HydraJob) -> Future[Any]:
+        """Start a trial."""
+        return self.submit(job)
+
+    def wait(self, futures: Collection[Future[Any]]) -> Collection[Future[Any]]:
+        """Wait for one of the calls to end. Returns those that have."""
+        return wait(futures, return_when=FIRST_COMPLETED).done
 
     @abstractmethod
     def interrupt(self) -> None:
@@ -54,43 +71,17 @@ class Workers(ABC):
         """End the workers."""
 
 
-def start_workers(launcher: Mapping[str, Any], store: Store, folders: Sequence[str], most: int | None) -> Workers:
-    """`launcher` is Hydra's `hydra.launcher`. No more than `most` trials will ever run at once."""
-    kind = launcher["_target_"].rpartition(".")[2]
-    if kind == "BasicLauncher":
-        return InProcess()
-    if kind == "JoblibLauncher":
-        return Processes(typed(_Joblib, {"n_jobs": launcher["n_jobs"]}, "hydra.launcher").n_jobs, folders, most)
-    if kind == "RayLauncher":
-        return Cluster(launcher["ray"]["init"] or {}, launcher["ray"]["remote"] or {}, store, folders)
-    raise UserError(f"hydra/launcher: seqexp cannot use a {kind}. Choose from basic, joblib, ray.")
-
-
 class InProcess(Workers):
     """Runs each trial in this process, one at a time."""
 
     def count(self) -> int:
         return 1
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_result(function(*arguments))
-        return future
-
     def interrupt(self) -> None:
         """The trial has had the signal itself."""
 
     def close(self) -> None:
         """There is nothing to end."""
-
-
-@dataclass(frozen=True)
-class _Joblib:
-    n_jobs: int
-
-    def __post_init__(self) -> None:
-        if not self.n_jobs:
-            raise UserError("hydra.launcher.n_jobs=0: give the number of workers, or -1 for one on each core or GPU.")
 
 
 class Processes(Workers):
@@ -169,10 +160,10 @@ def _watch(lifeline: Any, driver: psutil.Process) -> None:
     os._exit(1)
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(function: Callable[..., Any], *arguments: Any, level: int = logging.WARNING) -> Any:
     """Side by side, trials keep their progress to themselves, and the driver says when each starts and ends."""
     log_to_terminal()
-    log.setLevel(logging.WARNING)
+    log.setLevel(level)
     with interrupts.handled():
         _busy.set()
         try:
@@ -198,7 +189,7 @@ class Cluster(Workers):
         try:
             if self.ours:
                 ray.init(**{"logging_level": logging.ERROR, **init})
-            self.remote = ray.remote(**remote)(_call_remotely) if remote else ray.remote(_call_remotely)
+            self.remote = ray.remote(**remote)(call_remotely) if remote else ray.remote(call_remotely)
         except (ConnectionError, ValueError, TypeError, RuntimeError) as error:
             raise UserError(f"Cannot use Ray: {error} Check hydra.launcher.ray.") from None
         if threading.current_thread() is threading.main_thread():
@@ -219,7 +210,7 @@ class Cluster(Workers):
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         threads = max(int(self.needs["CPU"]), 1)
-        reference = self.remote.remote(self.credentials, threads, self.folders, function, arguments)
+        reference = self.remote.remote(self.credentials, threads, self.folders, packed(function, *arguments))
         future: Future[Any] = Future()
         reference.future().add_done_callback(lambda done: _unwrap(done, future))
         self.calls = {call: held for call, held in self.calls.items() if not call.done()} | {future: reference}
@@ -241,15 +232,21 @@ def _out_of_reach(store: Store) -> UserError:
     )
 
 
-def _call_remotely(
-    credentials: Mapping[str, str], threads: int, folders: Sequence[str], function: Callable[..., Any], arguments: Any
+def packed(function: Callable[..., Any], *arguments: Any) -> bytes:
+    """A call for `call_remotely`, which unpacks it once the user's modules can be found."""
+    return cloudpickle.dumps((function, *arguments))
+
+
+def call_remotely(
+    credentials: Mapping[str, str], threads: int, folders: Sequence[str], call: bytes, level: int = logging.WARNING
 ) -> tuple[Any, UserError | None]:
+    """Make the call in a process that has nothing of the driver's. Returns its result, or the user's mistake."""
     os.environ.update({name: os.environ.get(name) or str(threads) for name in _THREAD_VARIABLES} | dict(credentials))
     if folders and os.path.isdir(folders[0]):  # the driver's working folder, where this node has it too
         os.chdir(folders[0])
     find_modules_in([os.getcwd(), *folders])
     try:
-        return _call(function, *arguments), None
+        return _call(*pickle.loads(call), level=level), None
     except UserError as error:  # raised, it would come back with Ray's traceback in its message
         return None, error
 

@@ -259,3 +259,9 @@ def test_the_table_and_the_figure_compile_whatever_the_names_hold(odd_names):
     assert done.returncode == 0, done.stdout
     figure = (odd_names.folder / "curves.pdf").read_bytes()
     assert b"/Subtype /Image" not in figure and b"/Type3" not in figure
+
+
+def test_a_longer_window_at_equal_steps_is_a_larger_budget(here):
+    tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4")
+    outcome = here.train("-m", *tiny, "batching.window=2,8", "trainer.max_steps=3")
+    assert "The budgets differ: the runs saw from 24 to 96 targets." in outcome.err

@@ -13,7 +13,7 @@ import yaml
 from seqexp.config.defaults import options
 from seqexp.sweeps import job
 from seqexp.training.step import TrainStep
-from tests.sweeps.trials import TINY
+from tests.sweeps.trials import TINY, heard, listen
 
 KILLED_AT_THE_EIGHTH_STEP_OF_SEED_28 = """
 import os, signal, sys
@@ -80,7 +80,8 @@ def test_memory_stays_flat_over_30_jobs(thirty):
 
 
 def test_job_30_gives_the_same_numbers_as_the_first_job_of_a_joblib_worker(here, thirty):
-    outcome = here.train("-m", *TINY, "seed=29", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    outcome = here.train("-m", *TINY, "seed=29", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", *listen(here))
+    assert heard(here) == ["multirun_start", "job_start optim.lr=0.01", "job_end COMPLETED", "multirun_end"]
     assert "epoch 1/1" not in outcome.out and outcome.result["sweep"].startswith("recall-20")
     in_sequence = numbers(here, thirty[0])
     assert in_sequence[28]["test/loss"] != in_sequence[29]["test/loss"]
