@@ -32,7 +32,10 @@ def shortened(arguments):
     typed = {argument.partition("=")[0] for argument in arguments}
     more = [key for key in SHORTER if key.partition("=")[0] not in typed]
     more += ["data.lines=60"] if any(argument.startswith(("+exp=ptb", "+search=ptb")) for argument in arguments) else []
-    more += ["search.trials=2"] if "+search" in typed or "interval(" in " ".join(arguments) else []
+    if "+search=cells" in arguments:  # a grid, and of a size that the width does not set
+        more += ["data.lines=60", "model.parameters=20000", "model.layers=1", "optim.lr=0.01,0.02", "seed=0"]
+    elif "+search" in typed or "interval(" in " ".join(arguments):
+        more += ["search.trials=2"]
     swept = [argument for argument in arguments if "-m" in arguments and "," in argument and "(" not in argument]
     kept = {argument: ",".join(argument.split(",")[: 1 if turn else 2]) for turn, argument in enumerate(swept)}
     return [*(kept.get(argument, argument) for argument in arguments), *more]
