@@ -51,5 +51,5 @@ def _span(groups: Sequence[Group], metric: str, ratio: float) -> str | None:
 
 def _at_an_end(group: Group, key: str) -> bool:
     """A value that failed counts as tried. There is nothing below 0."""
-    values = [value for other in group.tried if type(value := other.settings.get(key)) in (int, float)]
+    values = [other.settings[key] for other in group.tried if type(other.settings.get(key)) in (int, float)]
     return bool(values and group.settings.get(key)) and group.settings[key] in (min(values), max(values))

@@ -139,7 +139,7 @@ def against_svg(comparison: Comparison, setting: str) -> str | None:
         places = _places(axes, [value for _, value, _ in points], aside=not tuned)
         for key in {key.label: key for key, _, _ in points}.values():
             line = sorted((place, point[2]) for place, point in zip(places, points, strict=True) if point[0] is key)
-            joined = {} if tuned and len(comparison.tuned) == 1 else {"linestyle": ""}
+            joined: dict[str, Any] = {} if tuned and len(comparison.tuned) == 1 else {"linestyle": ""}
             axes.plot(*zip(*line, strict=True), **_look(key) | joined, alpha=0.8)
         axes.set(xlabel=setting, ylabel=comparison.best.objective if tuned else comparison.metric)
         _scale(axes.yaxis, [score for _, _, score in points])

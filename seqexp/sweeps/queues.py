@@ -146,5 +146,5 @@ def _in_a_job(threads: int, folders: Sequence[str], call: bytes) -> str | None:
     with suppress(KeyboardInterrupt), interrupts.from_a_scheduler(signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]):
         problem, mistake = call_remotely({}, threads, folders, call, logging.INFO)
         if not interrupts.received():  # the signal may have failed the trial, by ending a process that it had started
-            return problem or (mistake and str(mistake))
+            return str(mistake) if mistake else problem
     sys.exit(128 + signal.SIGTERM)

@@ -62,7 +62,7 @@ def as_latex(text: str, longest: int | None = _LONGEST) -> str:
 def _letter(letter: str) -> str:
     if letter in _SIGNS or " " <= letter <= "~":
         return _SIGNS.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return " " if letter.isspace() else f"{{[U+{ord(letter):04X}]}}"

@@ -181,7 +181,8 @@ def test_the_winner_runs_as_it_is_with_a_cell_of_the_users(here):
 
 
 def test_a_tuning_grid_gives_the_further_seeds_to_each_best_alone_and_runs_nothing_twice(here):
-    grid = ("-m", *TINY, "trainer.max_steps=12", "optim.lr=1e-9,0.03", "trainer.objective=loss", "tracking.sweep=tuned")
+    learnable = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "trainer.max_steps=12")
+    grid = ("-m", *learnable, "optim.lr=1e-9,0.03", "tracking.sweep=tuned")
     earlier = [trial["run_id"] for trial in here.train(*grid, "cell=min_gru").result["trials"]]
     command = (*grid, "cell=min_gru,gru", "seed=0,1", "search.tune=optim.lr")
     outcome = here.train(*command)
