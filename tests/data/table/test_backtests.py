@@ -157,6 +157,17 @@ def test_history_runs_through_a_validation_file_and_a_short_break_but_not_into_o
         assert source.read("forecast", train=frame[:30], test=other).test[0].warmup == 0
 
 
+@pytest.mark.parametrize("held_out", [{}, {"test_steps": 5}, {"split": "sequence"}])
+def test_held_out_test_steps_never_become_the_history_of_a_validation_file(held_out):
+    frame = shops(a=50, b=50, c=50)
+    files = {"train": frame[frame.step < 40], "valid": frame[frame.step >= 40]}
+    with pytest.raises(UserError, match=r"would see the test steps.*data.test_share=0"):
+        table(history=True, **held_out).read("forecast", **files)
+    cured = table(history=True, test_share=0, **held_out).read("forecast", **files)
+    assert ([one.warmup for one in cured.valid], cured.test) == ([40, 40, 40], [])
+    assert table(history=True, **held_out).read("forecast", train=files["train"], valid=shops(other=9)).test
+
+
 def test_series_that_count_their_own_steps_are_all_tested_or_a_warning_counts_the_rest():
     frame = shops(a=100, b=50, c=40)
     (warning,) = table(time="step").read("forecast", train=frame).warnings

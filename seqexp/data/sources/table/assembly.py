@@ -90,6 +90,11 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
         split = _read_like(source, place, f"data.{name}", _Schema(features, levels, labelled, classes), findings)
         past = [sequence for before in splits.values() for sequence in before]
         splits[name] = with_history(split, past, source, f"data.{name}", findings) if forecast else split
+        if name == "valid" and "test" in splits and any(one.warmup for one in splits[name]):
+            raise UserError(
+                "data.valid continues data.train, from which the test is held out: validation, and a refit, would "
+                "see the test steps. Give later steps as data.test, or go without a test: data.test_share=0."
+            )
     if not forecast and facts["split"] == "sequence" and all(map(has_one_label, splits["train"])):
         splits = {name: _labelled_once(split) for name, split in splits.items()}
     return Dataset(
