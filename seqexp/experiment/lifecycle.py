@@ -261,7 +261,7 @@ class Experiment:
         if at.point_totals.sums:
             run.log_metrics(point, at.step)
         best, best_step, weights = at.best, at.best_step, loop.best_weights
-        if at.validated_step != at.step:
+        if at.validated_step != at.step or not loop.valid:
             now, current = loop.score_now()
             run.log_metrics(prefixed("valid", overall(now)), at.step)
             if not now or loop.objective.is_better(now, best):
