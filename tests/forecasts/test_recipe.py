@@ -9,6 +9,7 @@ from seqexp.data.splits import part
 from seqexp.data.tasks import Forecast
 from seqexp.errors import UserError
 from seqexp.experiment.refitting import with_validation
+from seqexp.training.checkpoint import read_arrays
 from tests.forecasts.conftest import SHOP_KEYS, SMALL, shop_table
 
 
@@ -18,7 +19,7 @@ def fitted(series, **keys):
 
 
 def weights(workspace, run):
-    return dict(np.load(workspace.artifacts(run.run_id) / "weights" / "best.npz"))
+    return read_arrays(workspace.artifacts(run.run_id) / "weights" / "best.npz")
 
 
 @pytest.mark.parametrize("season", [1, 4, 7, 12, 24, 52])
