@@ -31,7 +31,7 @@ def choose_precision(wanted: str, model: Architecture, so_far: str | None = None
 
 def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> str:
     """`native` or `xla`, for training's loops. `so_far` is that of the run that is being resumed."""
-    if wanted == "xla" or (wanted == "auto" and (so_far != "native" or device.current().is_gpu)):
+    if wanted == "xla" or (wanted == "auto" and (so_far == "xla" or device.current().is_gpu)):
         return "xla"
     if reason := next(filter(None, map(obstacle, model.cells.values())), None):
         say = log.info if wanted == "auto" else log.warning

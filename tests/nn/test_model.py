@@ -229,9 +229,11 @@ def test_the_vocabularys_own_gradient_is_autodiffs(tied):
         np.testing.assert_allclose(taken[name], gradient, atol=1e-5, err_msg=name)
 
 
-def test_bfloat16_products_give_nearly_the_same_gradients():
+@pytest.mark.parametrize("scan", ["native", "xla"])
+def test_bfloat16_products_give_nearly_the_same_gradients(scan):
     model = build(encoding=WORDS, layers=1)
-    taken = gradients(model, text_batch(), TrainStep(model, SGD(lr=1, clip=None), precision="bfloat16"))[0]
+    step = TrainStep(model, SGD(lr=1, clip=None), precision="bfloat16", scan=scan)
+    taken = gradients(model, text_batch(), step)[0]
     for name, gradient in autodiff(model, text_batch())[0].items():
         assert 1e-5 < np.linalg.norm(taken[name] - gradient) / np.linalg.norm(gradient) < 0.03, name
 

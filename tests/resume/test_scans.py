@@ -21,8 +21,7 @@ def tags(here, outcome):
     return here.client.get_run(outcome.run_id).data.tags
 
 
-def test_native_differs_from_xla_only_by_rounding(here):
-    stopped = here.train(*TINY, "trainer.max_steps=25", "trainer.scan=native")
+def test_auto_is_native_on_a_cpu_and_differs_from_xla_only_by_rounding(here, stopped):
     by_xla = here.train(*TINY, "trainer.max_steps=25", "trainer.scan=xla")
     assert (tags(here, stopped)["scan"], tags(here, by_xla)["scan"]) == ("native", "xla")
     assert stopped.metrics["valid/loss"] == pytest.approx(by_xla.metrics["valid/loss"], 1e-4)
@@ -39,8 +38,8 @@ def test_without_llvmlite_a_run_takes_xla_and_says_why(here, monkeypatch):
     monkeypatch.delitem(sys.modules, "seqexp.nn.native.operation", raising=False)
     for name in ("llvmlite", "llvmlite.binding"):
         monkeypatch.setitem(sys.modules, name, None)
-    outcome = here.train(*TINY, "trainer.max_steps=2", "trainer.scan=native")
-    assert tags(here, outcome)["scan"] == "xla" and "llvmlite does not load" in outcome.err
+    outcome = here.train(*TINY, "trainer.max_steps=2")
+    assert tags(here, outcome)["scan"] == "xla" and "llvmlite does not load" in outcome.out
 
 
 def test_a_step_that_cannot_be_compiled_takes_xla_and_says_why(here):
