@@ -6,6 +6,7 @@ ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 LAB := .venv/lab
+OLD := .venv/old
 LAB_PACKAGES := iproute2 munge postgresql slurm-wlm
 # With tests/lab, these run once more on the lowest versions that pyproject.toml allows.
 ON_LOWEST := tests/data/table/test_calendars.py tests/data/table/test_layouts.py tests/data/sources/test_npy.py \
@@ -19,7 +20,7 @@ train: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
-test-lab: $(LAB)/installed
+test-lab: $(LAB)/installed $(if $(shell command -v micromamba),$(OLD)/installed)
 	tests/lab/isolated.sh $(LAB)/bin/python -m pytest --numprocesses=2 --dist=loadfile tests/lab $(ON_LOWEST) $(ARGS)
 
 lint: $(INSTALLED)
@@ -55,6 +56,15 @@ $(LAB)/installed: Makefile pyproject.toml | $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LAB)
 	$(BIN)/uv pip install --quiet --python $(LAB)/bin/python --resolution lowest-direct -r pyproject.toml --extra onnx --extra slurm
 	$(BIN)/uv pip install --quiet --python $(LAB)/bin/python flask-wtf "psycopg[binary]" hypothesis pytest pytest-xdist
+	touch $@
+
+# The TensorFlows of the Ascend adapters, on a Python that only conda-forge has. Without micromamba, their tests skip.
+$(OLD)/installed: | $(INSTALLED)
+	rm -rf $(OLD)
+	micromamba create --quiet --yes --prefix "$(abspath $(OLD))/python" --override-channels --channel conda-forge python=3.7
+	for package in tensorflow==1.15.5 tensorflow-cpu==2.6.5; do \
+		$(BIN)/uv venv --quiet --python $(OLD)/python/bin/python $(OLD)/$${package#*==} && \
+		$(BIN)/uv pip install --quiet --python $(OLD)/$${package#*==}/bin/python $$package "protobuf<3.20" || exit; done
 	touch $@
 
 # PyTorch is only a peer in the benchmark, and has an environment of its own.

@@ -10,3 +10,5 @@ format: onnx
 output: null
 # For format=ascend. null keeps the run's own.
 gate_order: null
+# For format=ascend: also write so many windows of the training data, and a script that trains on them.
+train_steps: null

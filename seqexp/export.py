@@ -3,6 +3,7 @@
     python -m seqexp.export run=last format=onnx output=exported
     python -m seqexp.export run=last format=saved_model output=served
     python -m seqexp.export run=last format=ascend gate_order=rzh output=for_npu
+    python -m seqexp.export run=last format=ascend train_steps=5000 output=for_npu
 
 The files are read back and checked against the trained model before they appear in the output folder.
 """

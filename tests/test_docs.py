@@ -61,6 +61,8 @@ def type_line(workspace, line, monkeypatch):
     is_module = words[1] == "-m"
     monkeypatch.setattr(sys, "argv", words[1 + is_module :])
     monkeypatch.delitem(sys.modules, sys.argv[0], raising=False)
+    if not is_module:
+        monkeypatch.syspath_prepend(Path(sys.argv[0]).resolve().parent)
     try:
         (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
     except SystemExit as ending:

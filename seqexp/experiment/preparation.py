@@ -17,7 +17,7 @@ from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import check_targets, window_warnings
 from seqexp.data.tasks import Auto, NextToken
 from seqexp.errors import UserError
-from seqexp.formats.vendor_weights import names_a_file, read_layers
+from seqexp.formats.vendor_weights import names_a_file, read_model
 from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.model import Model
@@ -138,7 +138,7 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
     if not config.keys.init_from:
         return None, {}
     if names_a_file(config.keys.init_from):
-        return None, read_layers(config.keys.init_from, config.values["cell"], len(config.model.widths))
+        return read_model(config.keys.init_from, config.values["cell"], len(config.model.widths))
     saved = Saved.open(config.keys.init_from, config.tracking, config.keys.trust, key="init_from")
     return saved.encoding, saved.weights
 
@@ -156,7 +156,7 @@ def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays, 
             raise UserError(f"init_from={config.keys.init_from}: {problem}. Give the cell and model keys that it had.")
         model.set_weights(weights)
         if others:
-            log.warning(f"init_from gave only the layers. These keep their initial values: {', '.join(others)}.")
+            log.warning(f"init_from lacks some weights. These keep their initial values: {', '.join(others)}.")
     scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes)
     step = TrainStep(model, config.optim, seed, precision, accumulate=config.trainer.accumulate, scan=scan)
     return Loop(step, data.feed, scorer, data.dataset, config.trainer)

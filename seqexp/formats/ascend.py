@@ -11,13 +11,14 @@ import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.errors import RunError
+from seqexp.formats import ascend_training
 from seqexp.formats.signature import Exported, forward, initial_state, sample
 from seqexp.formats.vendor_weights import EXPORTED, NAMES, ORDER, SCOPE, reorder
 from seqexp.nn.model import Model
 from seqexp.nn.npu_rounding import device_matmul
 
 SAMPLE, SCRIPT = "sample.npz", "run_on_ascend.py"
-FILES = (EXPORTED, SAMPLE, SCRIPT)
+FILES = (EXPORTED, SAMPLE, SCRIPT, *ascend_training.FILES)
 _LENGTHS = (12, 12, 7, 1)
 
 

@@ -7,13 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
+from seqexp.base.bounds import Count
 from seqexp.base.messages import log
 from seqexp.base.version import __version__
 from seqexp.config.components import target_of
 from seqexp.config.defaults import own_targets
 from seqexp.data.carry import Random, Stateful
 from seqexp.errors import UserError
-from seqexp.formats import ascend, onnx_graph, saved_model, signature, vendor_weights
+from seqexp.formats import ascend, ascend_training, onnx_graph, saved_model, signature, vendor_weights
 from seqexp.formats.output_folder import DESCRIPTION, staged
 from seqexp.nn.heads import Quantiles
 from seqexp.nn.runtime import tf
@@ -36,6 +37,7 @@ class Export(RunRequest):
     format: Literal["onnx", "saved_model", "ascend"] = "onnx"
     output: str | None = None
     gate_order: Literal["zrh", "rzh"] | None = None
+    train_steps: Count | None = None
 
 
 def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
@@ -53,6 +55,8 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
         with tf.device("CPU"):  # a GPU's products are less exact than the check
             chosen.write(model, folder, description)
             difference = signature.check(model, chosen.read(folder))
+            if request.train_steps:
+                ascend_training.write(saved, folder, request.train_steps)
     for warning in warnings:
         log.warning(warning)
     files = [name for name in (*chosen.FILES, DESCRIPTION) if (output / name).exists()]
@@ -66,8 +70,9 @@ def usual_format(saved: Saved) -> str:
 
 
 def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:
-    if request.gate_order and request.format != "ascend":
-        raise UserError(f"gate_order is for format=ascend. Leave it out for format={request.format}.")
+    for key in ("gate_order", "train_steps"):
+        if getattr(request, key) and request.format != "ascend":
+            raise UserError(f"{key} is for format=ascend. Leave it out for format={request.format}.")
     if request.format == "ascend" and cell != vendor_weights.CELL:
         raise UserError(
             f"format=ascend is for the operator DynamicGRUV2, and the cell of {saved.name} has other equations "
@@ -81,6 +86,8 @@ def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:
         )
     if request.format == "onnx":
         onnx_graph.libraries()
+    if request.train_steps:
+        ascend_training.refuse_misfits(saved)
 
 
 def _beyond_plain_layers(saved: Saved) -> str | None:

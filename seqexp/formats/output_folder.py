@@ -36,12 +36,12 @@ def staged(output: Path, names: Sequence[str], description: dict[str, Any]) -> I
             new.mkdir()
             old.mkdir()
             yield new
-            names = [name for name in names if (new / name).exists()]
-            sums = {name: _checksum(new / name) for name in names} | {DESCRIPTION: _text_checksum(description)}
+            written = [name for name in names if (new / name).exists()]
+            sums = {name: _checksum(new / name) for name in written} | {DESCRIPTION: _text_checksum(description)}
             (new / DESCRIPTION).write_text(json.dumps(description | {_SUMS: sums}, indent=1) + "\n")
             # The description leaves first and comes last, so a folder that has one is whole.
             moves = [(output / name, old / name) for name in _replaced(output, names)]
-            moves += [(new / name, output / name) for name in (*names, DESCRIPTION)]
+            moves += [(new / name, output / name) for name in (*written, DESCRIPTION)]
             with interrupts.held():
                 output.mkdir(parents=True, exist_ok=True)
                 _move_all(moves)

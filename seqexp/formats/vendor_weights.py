@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import tempfile
@@ -13,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from seqexp.base.messages import log
+from seqexp.data.encoding import Encoding
+from seqexp.data.stored_encoding import read_encoding
 from seqexp.errors import UserError
 
 Arrays = dict[str, np.ndarray]
@@ -20,7 +23,9 @@ NAMES = ("weight_input", "weight_hidden", "bias_input", "bias_hidden")
 SCOPE = "dynamicgruv2"
 ORDER = "gate_order"
 """Our own exports record it under this name. The vendor's files do not."""
-EXPORTED = "weights.npz"
+EXPORTED, TRAINED = "weights.npz", "trained.npz"
+ABOUT = "seqexp"
+"""The training script records under this name, as JSON, what makes its weights a whole model."""
 CELL = "seqexp.nn.cells.DynamicGRUV2Cell"
 
 _ENDING = re.compile(rf"(.*?)[/._]?({'|'.join(NAMES)})(?::0|/\.ATTRIBUTES/VARIABLE_VALUE)?")
@@ -38,6 +43,21 @@ def names_a_file(reference: str) -> bool:
     if re.fullmatch(r"last|[0-9a-fA-F]+|models:/.*", reference):
         return False
     return bool(re.search(r"[/\\.:]", reference)) or _exists(reference)
+
+
+def read_model(reference: str, cell: Mapping[str, Any], layers: int) -> tuple[Encoding | None, Arrays]:
+    """As `read_layers`. A file from the training script, taken whole, also gives its encoding and other weights."""
+    weights = read_layers(reference, cell, layers)
+    if not _exists(reference):  # it chooses some scopes
+        return None, weights
+    with _opened(reference) as (keys, read):
+        if ABOUT not in keys:
+            return None, weights
+        about = json.loads(read(ABOUT).item())
+        others: Arrays = {name: read(name) for name in ("embedding", "head/weight", "head/bias") if name in keys}
+        if about["learned_initial"]:
+            others |= {f"layer{layer}/initial_hidden": one[0] for layer, one in enumerate(read("initial_state"))}
+        return read_encoding(about["encoding"]), weights | _finite(others, reference)
 
 
 def read_layers(reference: str, cell: Mapping[str, Any], layers: int) -> Arrays:
@@ -114,10 +134,14 @@ def _checked(weights: Arrays, owner: str) -> Arrays:
             f"{owner} has the shapes {shapes}, and the vendor's are [I,3H], [H,3H], [3H] and [3H]. "
             "Matrices from PyTorch or ONNX must be transposed."
         )
+    return _finite({name: weights[name] for name in NAMES}, owner)
+
+
+def _finite(weights: Arrays, owner: str) -> Arrays:
     for name, weight in weights.items():
         if not (np.can_cast(weight.dtype, np.float64) and np.all(abs(weight) <= np.finfo(np.float32).max)):
             raise UserError(f"{owner}: {name} ({weight.dtype}) is not all finite numbers. Save the weights again.")
-    return {name: weights[name].astype(np.float32) for name in NAMES}
+    return {name: weight.astype(np.float32) for name, weight in weights.items()}
 
 
 @contextmanager
@@ -159,6 +183,8 @@ def _locate(path: str | os.PathLike[str]) -> Path:
         return Path(_PART.sub("", str(file)))
     folder = file if file.is_dir() else file.parent
     if (folder / EXPORTED).is_file():
+        if (folder / TRAINED).is_file():
+            raise UserError(f"The folder {path} holds {EXPORTED} and, from further training, {TRAINED}. Name one.")
         return folder / EXPORTED
     prefixes = [index.with_suffix("") for index in (*folder.glob("*.index"), *folder.glob("variables/*.index"))]
     if len(prefixes) > 1 and (folder / "checkpoint").is_file():

@@ -1,8 +1,7 @@
 import ast
 import json
-import os
 import runpy
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
@@ -212,8 +211,7 @@ def test_without_the_adapter_the_script_says_so_and_offers_the_plain_equations(f
 
 
 def test_the_script_and_the_check_notice_wrong_weights(for_npu, tmp_path, monkeypatch, capsys):
-    for name in ascend.FILES:
-        (tmp_path / name).write_bytes((for_npu / name).read_bytes())
+    shutil.copytree(for_npu, tmp_path, dirs_exist_ok=True)
     np.savez(tmp_path / "weights.npz", **dict(np.load(for_npu / "weights.npz")) | {"gate_order": "zrh"})
     assert run_script(tmp_path, monkeypatch, "--plain") == 1
     assert "BEYOND" in capsys.readouterr().out
@@ -221,17 +219,15 @@ def test_the_script_and_the_check_notice_wrong_weights(for_npu, tmp_path, monkey
         ascend.read(tmp_path)
 
 
-def test_the_script_is_python_3_7_and_imports_nothing_of_ours(for_npu):
-    nodes = list(ast.walk(ast.parse((for_npu / "run_on_ascend.py").read_text(), feature_version=(3, 7))))
+@pytest.mark.parametrize(
+    ("script", "others"),
+    [("run_on_ascend.py", {"npu_device", "npu_bridge"}), ("train_on_ascend.py", {"run_on_ascend"})],
+)
+def test_the_scripts_are_python_3_7_and_import_nothing_of_ours(script, others):
+    nodes = list(ast.walk(ast.parse(Path(ascend.__file__).with_name(script).read_text(), feature_version=(3, 7))))
     modules = {node.names[0].name for node in nodes if isinstance(node, ast.Import)}
     modules |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    assert modules - sys.stdlib_module_names == {"numpy", "tensorflow", "npu_device"}
-
-
-@pytest.mark.skipif("SEQEXP_OLD_PYTHON" not in os.environ, reason="SEQEXP_OLD_PYTHON names no TensorFlow 2.6.5")
-def test_the_plain_path_runs_under_the_vendors_tensorflow(for_npu):
-    command = [os.environ["SEQEXP_OLD_PYTHON"], for_npu / "run_on_ascend.py", "--plain"]
-    assert "TensorFlow 2.6.5" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert {name.partition(".")[0] for name in modules} - sys.stdlib_module_names == {"numpy", "tensorflow", *others}
 
 
 def test_device_arithmetic_rounds_each_factor_and_is_logged_apart(module_workspace, words):
