@@ -58,7 +58,7 @@ def doctor(invocation: Invocation) -> None:
     cells = {f"cell={name} passes check_cell": partial(check_cell, _cell(name)) for name in keys.cells}
     found = device.current()
     precisions = ["float32", *["bfloat16"] * found.has_bfloat16]
-    checks = {"float32 products equal NumPy's": _check_products, **cells}
+    checks: dict[str, Callable[[], None]] = {"float32 products equal NumPy's": _check_products, **cells}
     checks |= {f"a step in {one} has the CPU's plain gradient": partial(_check_gradient, one) for one in precisions}
     checks["training repeats bit for bit"] = _check_repeating
     log.info(f"TensorFlow {tf.__version__} on {_described(found)}")
