@@ -10,7 +10,6 @@ split: test
 arithmetic: float32
 adapt: null
 
-# null keeps the run's own.
 data:
   test: null
   test_labels: null

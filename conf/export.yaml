@@ -6,9 +6,6 @@ defaults:
 
 run: null
 format: onnx
-# null is a folder in Hydra's output folder.
 output: null
-# For format=ascend. null keeps the run's own.
 gate_order: null
-# For format=ascend: also write so many windows of the training data, and a script that trains on them.
 train_steps: null

@@ -4,7 +4,6 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-# null: 5000, or any free port if that is taken.
 port: null
 
 # It writes no result, and so needs no folder.

@@ -26,7 +26,17 @@ from seqexp.tracking.store import Store
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The keys of `compare`."""
+    """The keys of `compare`.
+
+    Args:
+        sweep: A sweep's name, or `last`.
+        runs: In its place, runs: `runs=[3f2a,9c41]`.
+        metric: What to rank by. null is the validation objective. `valid/*` is a run's best point, and ties go to the
+            lower validation loss.
+        baseline: The group to hold the others against, by its settings: `baseline='cell=lstm carry=stateful'`.
+        tune: Keys of which each group gets its own best value. null is the sweep's `search.tune`, or else the keys that
+            `baseline` leaves open. `tune=[]` shows every group.
+    """
 
     sweep: str | None = None
     runs: list[str] | str | None = None

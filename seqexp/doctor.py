@@ -46,7 +46,12 @@ TIMED_WORDS, TIMED_HIDDEN, TIMED_STEPS, TIMED_LANES = 10_000, 200, 20, 20
 
 @dataclass(frozen=True)
 class Checkup:
-    """The keys of `doctor`."""
+    """The keys of `doctor`.
+
+    Args:
+        cells: The options of `cell` on which to run `check_cell`.
+        seconds: For how long to time each precision.
+    """
 
     cells: list[str] = field(default_factory=list)
     seconds: Positive = 3

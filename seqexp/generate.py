@@ -27,7 +27,13 @@ from seqexp.runs.saved import RunRequest, open_run
 
 @dataclass(frozen=True, kw_only=True)
 class Generation(RunRequest, Sampling):
-    """The keys of `generate`."""
+    """The keys of `generate`.
+
+    Args:
+        prompt: The text to continue.
+        input: The series to continue, in a file such as `predict` takes.
+        output: The CSV file to write them to. null is `generated.csv` in the output folder.
+    """
 
     prompt: str = ""
     input: str | None = None

@@ -26,7 +26,16 @@ from seqexp.runs.saved import RunRequest, open_run
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(RunRequest):
-    """The keys of `predict`."""
+    """The keys of `predict`.
+
+    Args:
+        input: New data, in any format that the run's source reads. For a generator's run: an `.npy` file, or
+            `file.py:function`.
+        output: The CSV file to write. null is `predictions.csv` in the output folder.
+        origins: `last` gives only each series' forecast from its last known target, and draws `forecast.png`.
+        surprises: How many of the highest scores to list.
+        cold_steps: Forecasts made at a sequence's first so many steps are scored, but not listed.
+    """
 
     input: str | None = None
     output: str | None = None

@@ -34,7 +34,22 @@ _COPIES = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(RunRequest):
-    """The keys of `analyze`."""
+    """The keys of `analyze`.
+
+    Args:
+        input: New data in place of a split, in a file such as `predict` takes.
+        split: null is `test`, or else `valid`, or else `train`. The run's data is read again, so a run on your own
+            generator needs `trust=true`.
+        sample: Of more sequences than this, so many are drawn, and a note says so. null is as many as 512 MB of
+            `activations.npz` hold.
+        clusters: How many. `auto` takes the best silhouette from 2 to 16.
+        pool: Cluster by the gates at each sequence's last step, or by their mean. null is `last` for a run that is
+            scored there, and else `mean`.
+        gates: One name or a list, which may hold parts of the cell's state too. null is the cell's gates.
+        layer: Counted from 0. null is the last. A bidirectional block's second cell is `0_backward`.
+        seed: Of the sample, of k-means, and of the targets at which reach and context are measured.
+        lags: How many steps back reach and context are measured. null is four windows, and at least 128.
+    """
 
     input: str | None = None
     split: Literal["train", "valid", "test", "all"] | None = None

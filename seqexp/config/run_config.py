@@ -43,7 +43,18 @@ _OF_THE_COMMAND = {"resume": None, "rerun": None, "edited": False, "trust": Fals
 
 @dataclass(frozen=True, kw_only=True)
 class RunKeys:
-    """The keys at the top."""
+    """The keys of `train` that are in no section.
+
+    Args:
+        seed: Decides the first weights, the order and the dropout.
+        resume: A run to go on with. See docs/resume.md.
+        rerun: A run to repeat, from its stored config and code. See docs/repeating.md.
+        edited: With `resume` or `rerun`: use your files as they are now, and not the stored copy.
+        init_from: A run whose weights, vocabulary and scaling a new run starts from; or the vendor's weights. See
+            docs/export.md#the-way-back.
+        trust: Let a stored run import code that is not seqexp's. See docs/resume.md#trust.
+        in_memory: The splits that `seqexp.fit` was handed, and that no file holds.
+    """
 
     seed: Annotated[Whole, Lt(2**63)] = 0
     resume: Annotated[str | None, NO_EFFECT] = None
@@ -52,7 +63,6 @@ class RunKeys:
     init_from: str | None = None
     trust: Annotated[bool, NO_EFFECT] = False
     in_memory: tuple[str, ...] = ()
-    """The splits that `seqexp.fit` was handed, and that no file holds."""
 
 
 class Config:

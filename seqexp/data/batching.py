@@ -201,11 +201,11 @@ class Batching(ABC):
     Each field is a config key under `batching.`.
 
     Args:
-        size: The number of lanes, B.
-        window: The number of steps in a window, T. Gradients stop at its edge.
-        shuffle: Whether each epoch takes the sequences in a new order.
-        stride: The new steps in a window. Those before them are run again, for the gradient alone. None is all.
-        jitter: Each window's length is drawn, down to this share below `window`.
+        size: The number of lanes.
+        window: The steps in a window, which is how far back the gradient reaches.
+        shuffle: Take whole sequences in a new order in each epoch.
+        stride: The new steps in each window, which alone are scored. null is all. See docs/truncation.md#the-family.
+        jitter: Each window's length is drawn evenly, down to this share below `batching.window`.
     """
 
     size: Count = 32

@@ -35,7 +35,7 @@ class Carry(ABC):
 
     Args:
         initial: The state after a reset: zeros, or weights that are learned.
-        burn_in: So many steps after a reset only warm the state, and are not trained on.
+        burn_in: So many real steps after a reset only warm the state, and are not trained on. Evaluation scores them.
     """
 
     initial: Literal["zeros", "learned"] = "zeros"
@@ -107,7 +107,11 @@ class Sentence(Carry):
 
 @dataclass(frozen=True, kw_only=True)
 class Random(Carry):
-    """Resets each lane at a window's first step with this `probability`, in training only."""
+    """Also resets lanes by chance at a window's first step, in training only.
+
+    Args:
+        probability: A lane's chance of a reset at each window.
+    """
 
     probability: Probability = 0.1
 

@@ -24,11 +24,17 @@ class SeriesKeys:
     """The keys of `task` with which a forecast reads its series' history.
 
     Args:
-        season: The period in steps.
-        context: The values of the target that each step reads, its own among them. None is 1, or `auto` if rolling.
-        scale: `rolling` measures each step's context, where `global` measures the training data.
-        transform: Whether the model works in logarithms.
-        channels: `apart` makes each target column a series of its own.
+        season: A forecast's period in steps. `auto` is the calendar's shortest cycle (a day, a week, a year); without
+            dates, the first lag at which the series clearly repeat; or else 1.
+        context: The values of a forecast's target that each step reads, its own among them. null is 1, or `auto` under
+            a rolling scale. `auto` is four seasons, seven horizons (up to 336), two of the calendar's longest cycles or
+            32, whichever is most, cut to half a usual series and to whole seasons. It is at least one season, and at
+            most 512.
+        scale: A forecast's scale: `rolling` measures each step's context, and `global` the training data.
+        transform: `log` forecasts in logarithms, bent near 0 so that 0 is allowed. `auto` takes it for positive series
+            whose changes grow with their level.
+        channels: `apart` forecasts each target column as a series of its own, with shared weights. A generator's stay
+            together.
     """
 
     season: Count | Literal["auto"] = "auto"

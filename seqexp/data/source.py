@@ -20,13 +20,13 @@ class Source(ABC):
     Only `read` is required. Each field is a config key under `data.`.
 
     Args:
-        train: Where the training data is, usually a path.
-        valid: Where the validation data is. Without it, `hold_out` takes some of the training data.
-        test: Where the test data is. Without it, likewise.
-        seed: Chooses the sequences that are held out, and seeds data that is made up.
+        train: The training data, usually a path.
+        valid: The validation data. Without it, some of the training data is held out.
+        test: The test data. Without it, some of the training data is held out.
+        seed: Decides the splits and made-up data. The run's `seed` does not, so all its values share a test set.
         valid_share: The share of the training data to hold out for validation. 0 is for none.
         test_share: The share of the training data to hold out for the test. 0 is for none.
-        history: Whether series go on from one split into the next, for a source that can tell, as a table can.
+        history: Score a `data.valid` or `data.test` file that continues the training series behind their history.
 
     Attributes:
         path_keys: The fields that name files, which `anchors` makes absolute.

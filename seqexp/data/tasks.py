@@ -28,7 +28,8 @@ class Task(SeriesKeys, ABC):
 
     Args:
         horizon: The later steps that a forecast predicts at each step.
-        scored: Whether `every` step of a sequence is scored, or only its `last`.
+        scored: Score `every` step of a sequence, or only its `last`. `auto` is `last` where each sequence has one
+            target.
     """
 
     horizon: Count = 1

@@ -32,7 +32,15 @@ _PLAIN = {
 
 @dataclass(frozen=True, kw_only=True)
 class Export(RunRequest):
-    """The keys of `export`."""
+    """The keys of `export`.
+
+    Args:
+        format: What to write. See docs/export.md.
+        output: The folder to write to. null is one of the format's name, in the output folder.
+        gate_order: For `format=ascend`: the order of the blocks. null is the run's own.
+        train_steps: For `format=ascend`: also write so many windows of the training data, and a script that trains on
+            them.
+    """
 
     format: Literal["onnx", "saved_model", "ascend"] = "onnx"
     output: str | None = None

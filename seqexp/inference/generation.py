@@ -30,7 +30,14 @@ _LANES = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """How much to generate, and how tokens are drawn."""
+    """How much to generate, and how tokens are drawn.
+
+    Args:
+        length: The tokens or steps to add.
+        temperature: Divides the logits. 0 takes the likeliest token.
+        top_k: Draw only among so many of the likeliest tokens. null is all.
+        seed: Decides the draws.
+    """
 
     length: Count = 100
     temperature: NonNegative = 1.0

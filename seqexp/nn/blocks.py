@@ -23,7 +23,7 @@ class Residual(Block):
     """A norm, the cell and a projection, added to the input. An input of another width is first projected to this one.
 
     Args:
-        mlp: Above 0, a feed-forward part of so many times the width follows, with a norm and a sum of its own.
+        mlp: Above 0, x + mlp(norm(x)) follows, with a GELU of so many times the width.
     """
 
     mlp: NonNegative = 0.0

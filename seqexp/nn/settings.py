@@ -13,7 +13,29 @@ from seqexp.errors import UserError
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    """The model's size, its first weights and its regularisation. docs/config.md describes each key."""
+    """The model's size, its first weights and its regularisation.
+
+    Args:
+        hidden: The units of each layer, or a list with a width for each, such as `[256,128]`.
+        layers: How many blocks are stacked. A list of widths sets it.
+        embedding: The width of an embedding. null is the first layer's for tokens, and for a category 2√(levels + 1),
+            up to the first layer's.
+        parameters: Replace `model.hidden` by the width that comes nearest to so many weights, embeddings and head
+            included. A list keeps its proportions. The run records the width, and warns if none comes within 10%.
+        tied: For text, the head shares the embedding's weights, through a projection if the widths differ.
+        init_scale: Weights start uniform in ± this. null is 1/√hidden. A block's linear maps, a category's embedding
+            and what a cell's paper prescribes keep their own.
+        init_bias: For text, the head's first bias: `uniform` like any weight, or `zipf`, where a token's chance falls
+            with its rank. `auto` is `zipf` with `model.sampled_words`.
+        dropout: On the embedding, and on each layer's output. In a residual block, on what is added.
+        dropout_mask: A new mask at each step, or one for a whole window.
+        embedding_dropout: Drops whole words of the vocabulary, or levels of a category, for a window.
+        recurrent_dropout: Drops entries of the recurrent matrices, for a window.
+        activation_penalty: Adds this times the mean square of the head's input to each step's loss.
+        slowness_penalty: Adds this times the mean square of the last layer's change from step to step.
+        sampled_words: Train each window against so many words of the vocabulary. null is all. See
+            docs/language-models.md#sampled-softmax.
+    """
 
     hidden: Count | Annotated[list[Count], MinLen(1)] = 64
     layers: Count = 1

@@ -161,7 +161,11 @@ class Saved:
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
-    """The keys of every command that opens a run."""
+    """The keys of every command that opens a run.
+
+    Args:
+        run: The run to open. See docs/config.md#naming-a-run.
+    """
 
     run: str | None = None
     trust: bool = False

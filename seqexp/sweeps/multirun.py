@@ -53,7 +53,14 @@ class Multirun:
 
 
 @dataclass(frozen=True)
-class _SweeperKeys:
+class SweeperKeys:
+    """The keys that Hydra's own sweeper has too.
+
+    Args:
+        params: Values to sweep, by key. The command line replaces them key by key.
+        max_batch_size: The most trials that run at once. null leaves it to the launcher. See docs/launchers.md.
+    """
+
     params: dict[str, Any] | None = None
     max_batch_size: Count | None = None
 
@@ -66,7 +73,7 @@ def read_multirun(master: Any, context: Any, overrides: Sequence[str], folders: 
 
     search = typed(SearchSettings, plain(master.search), "search")
     keys = typed(
-        _SweeperKeys, {k: v for k, v in plain(master.hydra.sweeper).items() if k != "_target_"}, "hydra.sweeper"
+        SweeperKeys, {k: v for k, v in plain(master.hydra.sweeper).items() if k != "_target_"}, "hydra.sweeper"
     )
     # Among the params, as in Hydra's own sweeper, a list is one value.
     from_file = flatten(search.space or {}) | {key: [value] for key, value in flatten(keys.params or {}).items()}

@@ -23,7 +23,22 @@ Point = dict[str, str]
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings:
-    """The `search` keys."""
+    """What `train -m` searches, and for how long.
+
+    Args:
+        trials: The budget in trials, pruned and failed ones included. With no budget of either kind, 20.
+        minutes: The budget in minutes, over all its starts. No trial is drawn after it, and running ones finish.
+        sampler: Which of Optuna's samplers draws the trials.
+        seed: Decides the draws.
+        startup: The trials that TPE draws at random first.
+        prune: Stop bad trials early.
+        prune_after: The first validation at which a trial can be pruned.
+        keep: A trial goes on while it is within this best share of the complete trials. 0.5 is the median rule.
+        space: In a search's file: overrides, both those that vary and fixed ones. The command line replaces them key by
+            key.
+        tune: In a grid: a key, or a list of them, whose best value alone gets the further seeds. See
+            docs/sweeps.md#tuning-each-setting.
+    """
 
     trials: Count | None = None
     minutes: Positive | None = None

@@ -27,7 +27,11 @@ USUAL_PORT = 5000
 
 @dataclass(frozen=True)
 class Serving:
-    """The keys of `ui`."""
+    """The keys of `ui`.
+
+    Args:
+        port: null is 5000, or any free port if that is taken.
+    """
 
     port: Annotated[int, Interval(ge=1, le=65535)] | None = None
 

@@ -9,12 +9,22 @@ from seqexp.base.bounds import Positive
 
 @dataclass(frozen=True, kw_only=True)
 class TrackingSettings:
-    """Where and under which names runs are logged."""
+    """Where and under which names runs are logged.
+
+    Args:
+        uri: The MLflow store: a folder, a SQLite file, a server or a database. null is `MLFLOW_TRACKING_URI`, or else
+            `mlflow.db` in the working folder.
+        experiment: The MLflow experiment.
+        artifacts: Where a new experiment keeps its runs' files. See docs/team.md#where-the-files-are.
+        name: The run's name. null gives one such as `ptb-lstm-stateful`.
+        sweep: The sweep's name, which is each trial's tag `sweep`. Under `-m`, null is the experiment and the time.
+        figures: Draw figures during and after training. They can take longer than a small trial.
+        outage_seconds: How long a store may be away before the run stops.
+    """
 
     uri: str | None = None
     experiment: str = "seqexp"
     artifacts: str | None = None
-    """Where a new experiment keeps its runs' files."""
     name: str | None = None
     sweep: str | None = None
     figures: bool = True

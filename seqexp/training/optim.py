@@ -12,7 +12,24 @@ from seqexp.base.bounds import Count, NonNegative, Positive, Probability, Share,
 
 @dataclass(frozen=True, kw_only=True)
 class Optim(ABC):
-    """How gradients change the weights: an optimizer with its schedule. docs/config.md describes each key."""
+    """How gradients change the weights: an optimizer with its schedule.
+
+    Args:
+        lr: The learning rate at its highest.
+        clip: The gradient's largest global norm. null does not clip.
+        weight_decay: Each step shrinks the matrices by this times the rate.
+        schedule: How the rate falls. Under `cosine` it goes from the end of the warm-up to 0 along half a wave.
+        total_steps: The schedule's length. null is `trainer.max_targets` or else that of `trainer.epochs`, at the first
+            start. A generator without either has no warm-up, and no linear or cosine decay.
+        warmup: The share of the steps over which the rate rises from 0, under any schedule.
+        cooldown: Under `linear`: the share of the steps, at the end, over which the rate falls to 0.
+        decay: Under `exponential` and `plateau`: the factor by which the rate falls.
+        flat_epochs: Under `exponential`: the rate falls in each epoch after this many.
+        patience: Under `plateau`: the validations with no new best that pass before the rate falls.
+        average: Score and keep a moving average of the weights, with this decay a step, such as 0.999.
+        normalize: What the summed loss is divided by: the `lanes`, so that every target weighs the same, or the scored
+            `targets`, so that every update does.
+    """
 
     lr: Positive
     clip: Positive | None = 5.0
@@ -61,7 +78,13 @@ class SGD(Optim):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optim):
-    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019)."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    Args:
+        beta1: The decay a step of the gradient's running mean.
+        beta2: The decay a step of its running square.
+        epsilon: Added to that square's root, by which the mean is divided.
+    """
 
     beta1: Share = 0.9
     beta2: Share = 0.999

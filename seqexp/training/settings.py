@@ -10,6 +10,29 @@ from seqexp.base.bounds import LIMIT, NO_EFFECT, Count, Positive
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerSettings:
+    """How long to train, and when to validate and save. A step here is one update.
+
+    Args:
+        epochs: Passes over the training data.
+        max_steps: Stop here, then evaluate and save as usual. It does not shorten the schedule.
+        max_targets: Stop at the step that reaches so many scored targets, unless `trainer.epochs` ends first.
+        accumulate: Windows whose gradients make one update.
+        validate_steps: Validate this often, in place of after each epoch.
+        validations: Or validate so many times over the run, more closely at first; less often where that would cost
+            more than the training. The printed lines and the checkpoints then come with these, and not with epochs.
+        patience: Stop after this many validations with no new best.
+        checkpoint_steps: Write a checkpoint this often too.
+        checkpoint_minutes: The longest time between two checkpoints.
+        precision: Of training's large products. `auto` takes `bfloat16` where it pays. See
+            docs/performance.md#precision.
+        scan: What compiles training's loops. It changes only the rounding, and is no part of a trial's identity. See
+            docs/performance.md#the-native-scan.
+        eval_lanes: Lanes in which one long sequence is evaluated. More are quicker, but lose the state at each cut.
+        objective: The validation metric that chooses the best weights, prunes and ranks: `loss`, or any of the head's.
+            null is the head's first. The test split is scored once, with those weights.
+        refit: At the end, train afresh on the training and validation data together. See docs/forecasts.md#refitting.
+    """
+
     epochs: Annotated[Count, LIMIT] = 10
     max_steps: Annotated[Count | None, LIMIT] = None
     max_targets: Annotated[Count | None, LIMIT] = None

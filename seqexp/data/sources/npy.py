@@ -19,9 +19,13 @@ _LABEL_KEYS = {"train": "labels", "valid": "valid_labels", "test": "test_labels"
 
 @dataclass(frozen=True, kw_only=True)
 class Npy(Recorded):
-    """Reads arrays. `labels`, `valid_labels` and `test_labels` name the files that hold the targets.
+    """Reads dense or ragged arrays.
 
-    `axes` gives the order of an array's series (N), steps (T) and features (F), such as "NFT".
+    Args:
+        labels: A file with the targets of `data.train`.
+        valid_labels: A file with the targets of `data.valid`.
+        test_labels: A file with the targets of `data.test`.
+        axes: The order of an array's series (N), steps (T) and features (F), such as `NFT`.
     """
 
     labels: str | None = None

@@ -48,7 +48,14 @@ class Columns:
 
 @dataclass(frozen=True, kw_only=True)
 class Numeric(Source):
-    """A source whose columns have no names of their own."""
+    """A source whose columns have no names of their own.
+
+    Args:
+        features: The columns that the model reads, as in `[f0,f2]` or `[0,2]`. null is all, less the target of a
+            regression or classification.
+        target: The columns to forecast, where null is all that are read. With `task=regression` or `classification`,
+            the columns that hold each step's target.
+    """
 
     features: Names = None
     target: Names = None
@@ -107,7 +114,12 @@ class Numeric(Source):
 
 @dataclass(frozen=True, kw_only=True)
 class Recorded(Numeric):
-    """Numbers from files. `valid_steps` and `test_steps` hold out the end of each sequence, in place of a share."""
+    """Numbers from files.
+
+    Args:
+        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a share.
+        test_steps: Hold out the last so many steps of each sequence, in place of a share.
+    """
 
     valid_steps: Whole | None = None
     test_steps: Whole | None = None

@@ -24,7 +24,11 @@ _OTHER_SOURCES = {".csv": "table", ".tsv": "table", ".parquet": "table", ".npy":
 
 @dataclass(frozen=True, kw_only=True)
 class PennTreebank(Text):
-    """Reads the Penn Treebank. `valid` and `test` replace one split each. With `train`, this is `data=text`."""
+    """Reads the Penn Treebank. `valid` and `test` replace one split each. With `train`, this is `data=text`.
+
+    Args:
+        lines: Read only the first so many lines of each split.
+    """
 
     lines: Count | None = None
 

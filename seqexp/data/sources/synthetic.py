@@ -26,7 +26,17 @@ _PROCESSES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Synthetic(Npy):
-    """Makes up the training data. Any other split is held out, or read from an array file."""
+    """Makes up the training data. Any other split is held out, or read from an array file.
+
+    Args:
+        kind: What to make. See docs/data.md#synthetic-data.
+        sequences: How many, over all splits.
+        min_length: The steps of the shortest sequence.
+        max_length: The steps of the longest.
+        noise: The deviation of the added noise.
+        cues: How many cues `recall` has, or letters `copy` and `associative`.
+        items: The letters to `copy`, or the pairs of `associative`.
+    """
 
     kind: Literal["regimes", "recall", "adding", "copy", "parity", "associative"] = "regimes"
     sequences: Count = 600

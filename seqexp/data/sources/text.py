@@ -22,7 +22,14 @@ from seqexp.errors import UserError
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Source):
-    """Reads text files as words or characters. Each split is one long sequence."""
+    """Reads text files as words or characters. Each split is one long sequence.
+
+    Args:
+        level: `word` splits at white space, with `<eos>` for each newline. `char` takes every character.
+        min_count: A rarer token is `<unk>`.
+        max_vocabulary: Keep the commonest so many tokens, `<unk>` and the end of a sentence included.
+        encoding: The file's encoding, as any codec of Python's. null detects it.
+    """
 
     level: Level = "word"
     min_count: Count = 1

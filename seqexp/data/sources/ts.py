@@ -27,7 +27,11 @@ _COLON_OUTSIDE_PAIRS = re.compile(r"((?:\([^()]*\)|[^:])*+):")
 
 @dataclass(frozen=True, kw_only=True)
 class Ts(Recorded):
-    """Reads `.ts` files, in which each line is a sequence and its label, and `.tsf` files of named series."""
+    """Reads `.ts` files, in which each line is a sequence and its label, and `.tsf` files of named series.
+
+    Args:
+        encoding: The file's encoding, as any codec of Python's. null detects it.
+    """
 
     encoding: str | None = None
 

@@ -39,7 +39,11 @@ class GRU(Cell):
 
 @dataclass(frozen=True)
 class LSTM(Cell):
-    """The LSTM without peepholes. Blocks: input, forget, candidate, output."""
+    """The LSTM without peepholes. Blocks: input, forget, candidate, output.
+
+    Args:
+        forget_bias: Added to the forget gate before its sigmoid.
+    """
 
     forget_bias: float = 0.0
 
@@ -71,7 +75,11 @@ class LSTM(Cell):
 
 @dataclass(frozen=True)
 class DynamicGRUV2Cell(Cell):
-    """The Ascend NPU's GRU, which resets after the product. Blocks in `gate_order`: z update, r reset, h new."""
+    """The Ascend NPU's GRU, which resets after the product.
+
+    Args:
+        gate_order: The order of the blocks in its weights: z is the update, r the reset and h the new state.
+    """
 
     gate_order: Literal["zrh", "rzh"] = "zrh"
 

@@ -15,6 +15,11 @@ class LRU(Cell):
     """x ← λ∘x + γ∘(B u) and y = Re(C x) + D u, where x is complex and λ = exp(−exp(ν) + i exp(θ)).
 
     The λ start evenly spread over a ring's area, with random phases. Blocks of `weight_input`: Re B, Im B and D.
+
+    Args:
+        min_radius: The inner radius of the ring over which λ starts. Nearer to 1, it remembers for longer.
+        max_radius: That ring's outer radius.
+        max_phase: The largest phase with which λ starts, in radians.
     """
 
     min_radius: Share = 0.0

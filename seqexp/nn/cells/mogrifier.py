@@ -10,7 +10,11 @@ from seqexp.nn.runtime import Tensor, tf
 
 @dataclass(frozen=True)
 class Mogrifier(LSTM):
-    """The state gates the input and the input the state, in turn, at full rank, before an LSTM's step."""
+    """The state gates the input and the input the state, in turn, at full rank, before an LSTM's step.
+
+    Args:
+        rounds: The turns of gating. 0 is the LSTM.
+    """
 
     rounds: Whole = 5
 

@@ -12,7 +12,13 @@ from seqexp.nn.heads.tokens import Tokens
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Point):
-    """The first head that suits the task and has all the keys that are set."""
+    """The first head that suits the task and has all the keys that are set.
+
+    Args:
+        quantiles: Setting it chooses `head=quantiles`, with these levels.
+        weights: Handed to `head=classes` or `head=labels`.
+        smoothing: Handed to `head=classes` or `head=labels`.
+    """
 
     quantiles: Levels | None = None
     weights: ClassWeights = None

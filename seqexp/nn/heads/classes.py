@@ -27,7 +27,8 @@ class _Choice(Head):
     """The keys that shape training. The reported loss and metrics are without them.
 
     Args:
-        weights: `balanced` gives each class the same total weight in the training data. Or a number for each.
+        weights: `balanced` gives each class the same total weight in the training data. Or a list: a weight for each
+            class in sorted order or, for `labels`, for each target's yes, where a no has 1.
         smoothing: The share of each target that is spread evenly over all classes.
     """
 
@@ -105,10 +106,7 @@ class Classes(_Choice):
 
 
 class Labels(_Choice):
-    """Yes or no for each target. A step's loss is the mean cross-entropy over the targets that it has.
-
-    A list of `weights` holds the weight of each target's yes, where a no has 1.
-    """
+    """Yes or no for each target. A step's loss is the mean cross-entropy over the targets that it has."""
 
     predicts = "labels"
 

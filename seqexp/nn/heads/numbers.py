@@ -68,7 +68,7 @@ class Quantiles(_Numbers):
     """Quantiles of each target, under the pinball loss. Each lies a positive gap beyond the last, so none cross.
 
     Args:
-        quantiles: Their levels. The median is the prediction, and is always among them.
+        quantiles: The levels. The median is the prediction, so 0.5 is always added.
     """
 
     quantiles: Levels = (0.1, 0.5, 0.9)
