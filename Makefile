@@ -12,7 +12,7 @@ LAB_PACKAGES := iproute2 munge postgresql slurm-wlm
 ON_LOWEST := tests/data/table/test_calendars.py tests/data/table/test_layouts.py tests/data/sources/test_npy.py \
 	tests/test_formats.py
 
-.PHONY: train test test-lab lint ui bench install lock
+.PHONY: train test test-lab lint ui bench keys install lock
 
 train: $(INSTALLED)
 	$(BIN)/python -m seqexp.train +exp=$(EXP) $(ARGS)
@@ -34,6 +34,9 @@ ui: $(INSTALLED)
 
 bench: $(INSTALLED) .venv/torch/installed
 	$(BIN)/python scripts/benchmark.py --torch-python .venv/torch/bin/python $(ARGS)
+
+keys: $(INSTALLED)
+	$(BIN)/python scripts/write_keys.py
 
 install: $(INSTALLED)
 

@@ -1,4 +1,4 @@
-"""The manual is true: its commands and code run, its links lead somewhere, and it names every config key."""
+"""The manual is true: its commands and code run, its links lead somewhere, and its reference of keys is whole."""
 
 import contextlib
 import re
@@ -6,13 +6,17 @@ import runpy
 import shlex
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import pytest
+import write_keys
 import yaml
 
 from seqexp.__main__ import COMMANDS
 from seqexp.config.defaults import CONF, flatten
+from seqexp.config.run_config import GROUPS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -91,8 +95,7 @@ def test_a_pages_commands_and_code_run_in_order_from_an_empty_folder(page, works
                     type_line(workspace, line, monkeypatch)
 
 
-def test_the_docs_name_every_config_key():
-    manual = "".join(page.read_text("utf-8") for page in PAGES)
+def keys_in_conf():
     keys = set()
     for path in CONF.rglob("*.yaml"):
         group = path.parent.relative_to(CONF).as_posix()
@@ -101,8 +104,48 @@ def test_the_docs_name_every_config_key():
             values = values if group == "." or "@package _global_" in path.read_text("utf-8") else {group: values}
             keys |= {".".join(key.split(".")[:2]) for key in flatten(values)}
     assert len(keys) > 100
-    wanted = {key for key in keys if not key.startswith("hydra.") and not key.endswith("._target_")}
-    assert not {key for key in wanted if not re.search(rf"`{re.escape(key)}[`=]", manual)}
+    return {key for key in keys if not key.startswith("hydra.") and not key.endswith("._target_")}
+
+
+def test_the_reference_of_keys_is_what_the_config_says_now():
+    assert write_keys.PAGE.read_text("utf-8") == write_keys.page(), "docs/keys.md is stale. Run: make keys"
+
+
+def test_the_reference_has_every_key_option_and_command():
+    reference = write_keys.PAGE.read_text("utf-8")
+    rows = set(re.findall(r"^\| `(.+?)`", reference, re.MULTILINE))
+    assert keys_in_conf() <= rows
+    assert {path.stem for group in GROUPS for path in (CONF / group).glob("*.yaml")} <= rows
+    assert set(COMMANDS) - set(re.findall(r"^## (.*)", reference, re.MULTILINE)) == {"describe"}
+
+
+def test_a_key_without_a_description_is_found_and_so_is_a_description_without_a_key():
+    @dataclass
+    class Keys:
+        """Some keys.
+
+        Args:
+            told: Its meaning, which
+                goes on.
+        """
+
+        told: Literal["a", "b"] = "a"
+        untold: int = 0
+
+    table = write_keys.key_table(write_keys.keys_of(Keys, {"told": "b", "untold": 2}, "some."))
+    assert "| `some.told` | `b` (`a`) | Its meaning, which goes on. |" in table
+    assert write_keys.undescribed(table) == ["some.untold"]
+    Keys.__doc__ = Keys.__doc__.replace("told:", "gone:")
+    with pytest.raises(ValueError, match="no field: gone"):
+        write_keys.arguments(Keys)
+
+
+def test_every_key_that_a_page_names_exists():
+    known = keys_in_conf()
+    sections = "|".join({key.partition(".")[0] for key in known if "." in key} - {"model"})  # also a loaded model
+    for page in PAGES:
+        named = re.findall(rf"`((?:{sections})\.(?!py`)\w+)[`=]|`(model\.\w+)=", BLOCK.sub("", page.read_text("utf-8")))
+        assert {"".join(key) for key in named} <= known, page.name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-# contiguous for one sequence, packed for several, lockstep for a generator.
+# contiguous for one sequence, packed for several, lockstep for a generator or a bidirectional block.
 _target_: seqexp.data.batching.Auto
 size: 32
 window: 32

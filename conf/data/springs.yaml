@@ -1,4 +1,4 @@
-# data=generator, on a live simulation of springs.
+# A live simulation of springs.
 defaults: [generator, _self_]
 train: seqexp.examples.springs:sequences
 valid: seqexp.examples.springs:sequences

@@ -1,4 +1,4 @@
-# Seeded waves of three kinds and unequal length, each labelled.
+# Seeded sequences whose right answer is known.
 defaults: [npy, _self_]
 _target_: seqexp.data.sources.synthetic.Synthetic
 kind: regimes

@@ -1,4 +1,4 @@
-# Settled once the data is read.
+# Chosen by the data: see docs/data.md#tasks.
 _target_: seqexp.data.tasks.Auto
 horizon: 1
 scored: auto

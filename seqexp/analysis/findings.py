@@ -38,7 +38,7 @@ class Analysis(RunRequest):
 
     Args:
         input: New data in place of a split, in a file such as `predict` takes.
-        split: null is `test`, or else `valid`, or else `train`. The run's data is read again, so a run on your own
+        split: null is the first of `test`, `valid` and `train` that the run has. It is read again, so a run on your own
             generator needs `trust=true`.
         sample: Of more sequences than this, so many are drawn, and a note says so. null is as many as 512 MB of
             `activations.npz` hold.

@@ -32,21 +32,21 @@ class _DataKeys:
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(RunRequest):
-    """The keys of `evaluate`. In `carry` and the sections, null keeps the run's own.
+    """The keys of `evaluate`.
 
     Args:
         split: The split to score.
         arithmetic: `device` rounds as the Ascend NPU does. See docs/export.md#the-devices-arithmetic.
         adapt: Let a language model learn from the text that it has scored. See
             docs/language-models.md#adapting-to-the-text.
-        carry: Another carry policy.
+        carry: Another carry policy than the run's own.
         data.test: Another file to score.
         data.test_labels: That file's targets, for a run on arrays.
         data.min_length: Of a synthetic task: make the split anew, with sequences at least so long.
-        data.max_length: And at most so long.
-        batching.size: The number of lanes, which changes only the speed.
-        batching.window: The steps in a window, which matter to `carry=stateless` alone.
-        trainer.eval_lanes: Lanes in which one long sequence is evaluated.
+        data.max_length: Likewise, at most so long.
+        batching.size: Another number of lanes, which changes only the speed.
+        batching.window: Another window, which matters to `carry=stateless` alone.
+        trainer.eval_lanes: Another number of lanes for one long sequence.
     """
 
     split: Literal["train", "valid", "test"] = "test"

@@ -30,7 +30,7 @@ class Serving:
     """The keys of `ui`.
 
     Args:
-        port: null is 5000, or any free port if that is taken.
+        port: The port to serve on. null is 5000, or any free port if that is taken.
     """
 
     port: Annotated[int, Interval(ge=1, le=65535)] | None = None

@@ -14,7 +14,7 @@ class TrackingSettings:
     Args:
         uri: The MLflow store: a folder, a SQLite file, a server or a database. null is `MLFLOW_TRACKING_URI`, or else
             `mlflow.db` in the working folder.
-        experiment: The MLflow experiment.
+        experiment: The MLflow experiment: by default `MLFLOW_EXPERIMENT_NAME`, or else `seqexp`.
         artifacts: Where a new experiment keeps its runs' files. See docs/team.md#where-the-files-are.
         name: The run's name. null gives one such as `ptb-lstm-stateful`.
         sweep: The sweep's name, which is each trial's tag `sweep`. Under `-m`, null is the experiment and the time.
