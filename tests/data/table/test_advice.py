@@ -85,6 +85,7 @@ def test_rows_that_share_a_day_are_parted_by_their_shop_and_not_averaged(tmp_pat
     [
         ("W-MON", {"year": "%G", "week": "%V"}, []),
         ("W-MON", {"year": "%G", "week": "%V"}, ["data.time=year"]),
+        ("W-MON", {"reported": "Week %V %G"}, []),
         ("MS", {"Year": "%Y", "Month": "%m"}, []),
         ("D", {"year": "%Y", "month": "%m", "day": "%d"}, []),
         ("h", {"date": "%Y-%m-%d", "hr": "%H"}, ["data.time=date"]),

@@ -85,6 +85,7 @@ def test_a_guess_that_keeps_the_order_is_warned_of_and_never_makes_a_grid():
         ("t,x|18h 031 2024,2|06h 030 2024,1", {"time": "t", "time_format": "%Hh %j %Y"}),
         ("t,x|45322.75,2|45321.25,1", {"time": "t", "time_format": "excel"}),
         ("t,x|2024-01-31T13:00-05:00,2|2024-01-30T02:00-04:00,1", {"time": "t"}),
+        ("t,x|31/01/2024 2:30 PM -0330,2|30/01/2024 08:00 GMT+02,1", {"time": "t"}),
     ],
 )
 def test_times_come_from_several_columns_counts_and_zones(rows, settings):
@@ -155,6 +156,14 @@ def test_a_folder_or_a_glob_has_a_sequence_a_file():
         Table(train="logs/**/*.csv", **WHOLE).read("auto")
     dataset = Table(train="logs/**/*.csv", missing="?", **WHOLE).read("auto")
     assert [Path(sequence.id).as_posix() for sequence in dataset.train] == ["old/run10.csv", "run10.csv"]
+
+
+def test_a_remark_on_each_of_many_files_is_shown_for_the_first_few():
+    for at in range(8):
+        write("Report|x,y|1,5|2,6", f"logs/{at}.csv")
+    notes = Table(train="logs", test="logs/0.csv", **WHOLE).read("auto").notes
+    assert [Path(note.partition(":")[0]).stem for note in notes] == [*"01234", "data", "0"]
+    assert notes[5] == "data.train: 3 more such remarks are not shown."
 
 
 def test_irregular_steps_are_described_and_warned_of_once():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,18 +19,9 @@ from seqexp.data.sources.table.numbers import Numbers
 from seqexp.data.sources.table.reading import read_sheet
 from seqexp.data.sources.table.roles import default_features
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings
+from seqexp.data.sources.table.sheet import Findings, Sheet
 from seqexp.data.sources.table.words import Levels, read_categories, read_classes, read_levels
 from seqexp.errors import UserError
-
-
-class _Schema(NamedTuple):
-    """The columns that the training data settles, and by which every other table is read."""
-
-    features: list[str]
-    levels: Levels
-    labelled: list[str]
-    classes: bool
 
 
 def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earlier: Levels) -> Dataset:
@@ -87,9 +78,10 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
     if not sheet.has_header:
         findings.habits["columns"] = str(len(sheet.columns))
     for name, place in given.items():
-        split = _read_like(source, place, f"data.{name}", _Schema(features, levels, labelled, classes), findings)
-        past = [sequence for before in splits.values() for sequence in before]
-        splits[name] = with_history(split, past, source, f"data.{name}", findings) if forecast else split
+        key, past = f"data.{name}", [sequence for before in splits.values() for sequence in before]
+        later = read_sheet(place, key, source, _columns(features) + labelled, findings)
+        split = _read_like(later, key, features, levels, labelled, classes)
+        splits[name] = with_history(split, past, source, key, findings) if forecast else split
         if name == "valid" and "test" in splits and any(one.warmup for one in splits[name]):
             raise UserError(
                 "data.valid continues data.train, from which the test is held out: validation, and a refit, would "
@@ -115,10 +107,11 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
 
 def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, needs_labels: bool) -> list[Sequence]:
     """A table for a trained run, as one split."""
-    findings = Findings(habits=dict(encoding.habits))
+    findings, features = Findings(habits=dict(encoding.habits)), list(encoding.features)
     labelled = list(encoding.targets) if encoding.target_features is None else []
-    schema = _Schema(list(encoding.features), encoding.categories, labelled, encoding.task == "classification")
-    sequences = _read_like(source, place, key, schema, findings, needs_labels)
+    sheet = read_sheet(place, key, source, _columns(features) + labelled, findings)
+    labelled = labelled if needs_labels or any(map(sheet.lookup, labelled)) else []
+    sequences = _read_like(sheet, key, features, encoding.categories, labelled, encoding.task == "classification")
     if needs_labels and encoding.horizon and source.history:
         places, whole = {"train": source.train, "valid": source.valid}, replace(source, valid_share=0, test_share=0)
         try:
@@ -133,19 +126,19 @@ def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, ne
     return _labelled_once(sequences) if encoding.last_only else sequences
 
 
+def _columns(features: list[str]) -> list[str]:
+    """The features that a table must hold: all but the calendar's."""
+    return [name for name in features if name not in LEVELS]
+
+
 def _read_like(
-    source: TableSettings, place: Any, key: str, schema: _Schema, findings: Findings, needs_labels: bool = True
+    sheet: Sheet, key: str, features: list[str], levels: Levels, labelled: list[str], classes: bool
 ) -> list[Sequence]:
     """A table that has the training data's columns, in any order."""
-    features, levels, labelled, classes = schema
-    read = [name for name in features if name not in LEVELS]
-    sheet = read_sheet(place, key, source, read + labelled, findings)
-    steps, numbers = group(sheet), Numbers(sheet)
-    if read != features and not steps.dated:
+    steps, numbers, findings = group(sheet), Numbers(sheet), sheet.findings
+    if _columns(features) != features and not steps.dated:
         raise UserError(f"{key}: this run reads the calendar, and {sheet.name} has no dates. Give each row its time.")
-    if not needs_labels and not any(map(sheet.lookup, labelled)):
-        labelled = []
-    if absent := [name for name in read + labelled if not sheet.lookup(name)]:
+    if absent := [name for name in _columns(features) + labelled if not sheet.lookup(name)]:
         raise UserError(
             f"{key}: {sheet.name} lacks {listing(absent)}, which the training data has. "
             f"Its columns are {listing(list(sheet.columns), 30)}. Give it the columns of the training data."

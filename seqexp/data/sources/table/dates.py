@@ -19,8 +19,8 @@ _DATE_AND_CLOCK = (
     rf"(?P<date>\d{{8}}|{_PART}(?:[-/., 年月]+{_PART}){{1,2}}[.日]?|)[T_, ]*(?P<clock>.*)$"
 )
 _CLOCK = re.compile(
-    r"(\d\d?)(?:[:. ](\d\d?)(?:[:. ](\d\d?))?|(\d\d)(\d\d)?)?(?:[.,](\d+))? ?([ap]m)? ?(z|utc|gmt)? ?"
-    r"(?:([-+])(\d\d):?(\d\d)?)?",
+    r"(\d\d?)(?:[:. ](\d\d?)(?:[:. ](\d\d?))?|(\d\d)(\d\d)?)?(?:[.,](\d+))? ?([ap]m)? ?"
+    r"((?:z|utc|gmt)? ?(?:[-+]\d\d:?(?:\d\d)?)?)",
     re.IGNORECASE | re.ASCII,
 )
 _ORDERS = ["%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%Y%m%d", "%Y-%m", "%m-%Y"]
@@ -34,54 +34,62 @@ def is_an_order(pattern: str) -> bool:
     return _dashed(pattern) in _ORDERS
 
 
-def by_shape(sheet: Sheet, name: str, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
-    """The local times, and their offsets from UTC if they have any. Each date and time of day is read only once."""
-    source, findings, (texts, codes) = sheet.source, sheet.findings, distinct(pc.utf8_trim_whitespace(cells))
+def by_shape(sheet: Sheet, name: str, cells: Cells) -> tuple[np.ndarray, bool]:
+    """The local times, and whether a zone follows them. Each date and each time of day is read only once."""
+    pattern, (texts, codes) = sheet.source.time_format, distinct(cells)
     parts = pc.extract_regex(pc.replace_substring_regex(texts, r"[\pZ\s]+", " "), _DATE_AND_CLOCK)
     (dates, date_codes), (clocks, clock_codes) = (distinct(pa.chunked_array([part])) for part in parts.flatten())
     date_codes, clock_codes = date_codes[codes], clock_codes[codes]
 
     def refuse(rows: np.ndarray, problem: str = "is not a date or time like the others") -> None:
         if rows.any():
+            row = int(rows.argmax())
             problem = "is not a date or time in a known format" if rows.all() else problem
-            problem = f"does not fit data.time_format={source.time_format}" if source.time_format else problem
-            month = re.fullmatch(r"\s*[A-Za-z]{3}([- /.])\d\d\s*", str(cells[row := int(rows.argmax())]))
+            problem = f"does not fit data.time_format={pattern}" if pattern else problem
+            month = re.fullmatch(r"[A-Za-z]{3}([- /.])\d\d", str(cells[row]))
             cure = f"If that is a month and its year, set data.time_format='%b{month[1]}%y'." if month else _CURE
             raise sheet.fault(row, name, f"{quoted(cells[row])} {problem}. {cure}")
 
     refuse(pc.equal(texts, "").to_numpy(False)[codes], "is no time")
     read = [_clock(text) for text in clocks.to_pylist()]
     refuse(np.array([clock is None for clock in read])[clock_codes])
-    micros, offsets, zoned = (column[clock_codes] for column in np.array(read, np.int64).T)
+    micros, zoned = np.array(read, np.int64)[clock_codes].T
     refuse(zoned != zoned[0], "differs from the first row in having a time zone or none")
     if dates.to_pylist() == [""]:
-        return (micros - offsets).view("m8[us]"), None
-    readings = _readings(dates.to_pylist(), _dashed(source.time_format or ""))
+        return micros.astype("m8[us]"), zoned[0]
+    readings = _readings(dates.to_pylist(), _dashed(pattern or ""))
     refuse(np.isnat(next(iter(readings.values())))[date_codes])
+    order = _choose(readings, date_codes, sheet, name, cells)
+    return readings[order][date_codes] + micros.astype("m8[us]"), zoned[0]
 
-    order = min(readings, key=lambda order: (_in_bursts(readings[order]), np.ptp(readings[order])))
-    rivals = [days for days in readings.values() if not np.array_equal(days, readings[order])]
-    row = int((rivals[0] != readings[order])[date_codes].argmax()) if rivals else 0
-    text, days = str(cells[row]).strip(), {one: readings[one][date_codes[row]] for one in readings}
-    if order == "%y-%m-%d" and not (rivals or source.time_format):  # as likely, one day is mistyped
+
+def _choose(readings: dict[str, np.ndarray], codes: np.ndarray, sheet: Sheet, name: str, cells: Cells) -> str:
+    """One of the orders that fit. A guess is made only if it changes no step, and is never silent."""
+    source, findings = sheet.source, sheet.findings
+    best = min(readings, key=lambda order: (_in_bursts(readings[order]), np.ptp(readings[order])))
+    rivals = [days for days in readings.values() if not np.array_equal(days, readings[best])]
+    if best == "%y-%m-%d" and not (rivals or source.time_format):  # as likely, one day is mistyped
         problem = "fits the other dates only if their year comes first"
-        raise sheet.fault(0, name, f"{quoted(text)} {problem}. Say which it is, as in data.time_format=%y/%m/%d.")
+        raise sheet.fault(0, name, f"{quoted(cells[0])} {problem}. Say which it is, as in data.time_format=%y/%m/%d.")
     if len(readings) == 1:
-        findings.habits.setdefault("dates", order)
-    elif rivals and findings.habits.get("dates") in readings:
-        order = findings.habits["dates"]
-        findings.notes.append(f"{sheet.name}: {quoted(text)} was read as {days[order]}, as the training data has it.")
-    elif rivals:  # a guess is made only if it changes no step, and is never silent
-        mark, other = next((one for one in text if one in "-/. "), "/"), rivals[0][date_codes[row]]
-        formats = " or ".join(f"data.time_format='{one.replace('-', mark)}'" for one in {order: 0} | readings)
-        reordered = any(not np.array_equal(one.argsort(), readings[order].argsort()) for one in rivals)
-        if reordered or source.needs_dates:
-            raise sheet.fault(row, name, f"{quoted(text)} may be {days[order]} or {other}. Say which, with {formats}.")
-        findings.warnings.append(
-            f"{sheet.name}: {quoted(text)} was read as {days[order]}, but may be {other}. "
-            f"The order of the rows is the same either way. To be sure, set {formats}."
-        )
-    return readings[order][date_codes] + micros.view("m8[us]"), offsets.view("m8[us]") if zoned[0] else None
+        findings.habits.setdefault("dates", best)
+    if not rivals:
+        return best
+    row = int((rivals[0] != readings[best])[codes].argmax())
+    text, code = str(cells[row]), codes[row]
+    if (habit := findings.habits.get("dates", "")) in readings:
+        day = readings[habit][code]
+        findings.notes.append(f"{sheet.name}: {quoted(text)} was read as {day}, as the training data has it.")
+        return habit
+    day, other, mark = readings[best][code], rivals[0][code], next((one for one in text if one in "-/. "), "/")
+    formats = " or ".join(f"data.time_format='{order.replace('-', mark)}'" for order in {best: 0} | readings)
+    if source.needs_dates or any(not np.array_equal(days.argsort(), readings[best].argsort()) for days in rivals):
+        raise sheet.fault(row, name, f"{quoted(text)} may be {day} or {other}. Say which, with {formats}.")
+    findings.warnings.append(
+        f"{sheet.name}: {quoted(text)} was read as {day}, but may be {other}. "
+        f"The order of the rows is the same either way. To be sure, set {formats}."
+    )
+    return best
 
 
 def _in_bursts(days: np.ndarray) -> bool:
@@ -90,24 +98,18 @@ def _in_bursts(days: np.ndarray) -> bool:
     return len(distances) > 1 and bool(distances.max() > 300 and np.median(distances) < 28)
 
 
-def offset(sign: str | None, hours: str | None, minutes: str | None) -> int:
-    """The parts of +05:30, in microseconds."""
-    return int(f"{sign or ''}60") * (60 * int(hours or 0) + int(minutes or 0)) * SECOND
-
-
-def _clock(text: str) -> tuple[int, int, bool] | None:
-    """The microseconds after midnight, those of the offset from UTC, and whether a zone is named."""
+def _clock(text: str) -> tuple[int, bool] | None:
+    """The microseconds after midnight, and whether a zone follows."""
     if not (match := _CLOCK.fullmatch(text or "0")):
         return None
     hour, minute, second = int(match[1]), int(match[2] or match[4] or 0), int(match[3] or match[5] or 0)
-    fraction, half, zone, *ahead = match.groups()[5:]
+    fraction, half, zone = match.groups()[5:]
     if (hour, minute, second) > (24, 0, 0) or minute > 59 or second > 60 or (half and hour > 12):
         return None
     if (fraction and not (match[3] or match[5])) or re.fullmatch(r"\d+\.\d", text):  # 10.5 is not five past ten
         return None
     hour = hour % 12 + 12 * (half.lower() == "pm") if half else hour
-    micros = (3600 * hour + 60 * minute + second) * SECOND + int((fraction or "").ljust(6, "0")[:6])
-    return micros, offset(*ahead), bool(zone or ahead[0])
+    return (3600 * hour + 60 * minute + second) * SECOND + int((fraction or "").ljust(6, "0")[:6]), bool(zone)
 
 
 def _dashed(date: str) -> str:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from seqexp.base.quoting import quoted
-from seqexp.data.sources.table.layout import SPACES, Layout, is_comment, is_value, parse
+from seqexp.data.sources.table.layout import COMMENT, SPACES, Layout, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Sheet
 from seqexp.errors import UserError
@@ -133,7 +133,7 @@ def _uneven_rows(body: bytes, layout: Layout, sheet: Sheet) -> tuple[list[Cells]
             inner = [row.split(separator) for c in cells for row in c.split("\n")[1:]] if following > line + 1 else []
             if any(len(row) >= least and any(map(is_value, row)) for row in inner):
                 raise csv.Error
-            if len(cells) != width and cells and is_comment(cells[0]) and not any(map(is_value, cells[1:])):
+            if len(cells) != width and cells and COMMENT.match(cells[0]) and not any(map(is_value, cells[1:])):
                 remarks.append((line, separator.join(cells)))
             elif len(cells) == width or width == 1 or any(map(str.strip, cells)):
                 if 0 < len(cells) < least or any(map(str.strip, cells[width:])):

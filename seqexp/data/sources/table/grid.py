@@ -25,20 +25,8 @@ def slots_of(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: 
         interval: That of the grid.
         summed: The rows are events, so their times are exact, and none is merely early.
     """
-    return (_by_calendar if interval.unit in ("bd", "mo") else _by_length)(times, breaks, interval, summed)
-
-
-def _by_calendar(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: bool) -> tuple[np.ndarray, Dating]:
-    starts, clock = breaks[:-1], times - times.astype("M8[D]")
-    slots, rest = np.divmod(interval.counted(times), interval.count)
-    anchors, anchored = month_anchors(times, starts)
-    odd = (np.diff(rest) != 0) | (np.diff(ticks(clock)) != 0) | ((np.diff(slots) == 0) & (np.diff(ticks(times)) != 0))
-    own = _mostly(~_any_pair(odd, starts) & (anchored | (interval.unit == "bd" or not summed)), breaks)
-    rest, anchors, clock = rest[starts] * own, np.where(own, anchors, 1), clock[starts] * own
-    return slots, lambda slots, of: interval.dated(slots * interval.count + rest[of], anchors[of]) + clock[of]
-
-
-def _by_length(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: bool) -> tuple[np.ndarray, Dating]:
+    if interval.unit in ("bd", "mo"):
+        return _by_calendar(times, breaks, interval, summed)
     origin, size, starts, rows = _MONDAY * (times.dtype.kind == "M"), interval.count, breaks[:-1], np.diff(breaks)
     since = ticks(times) - origin
     rounding = 1e-6 * size * (since.dtype.kind == "f" or isinstance(size, float))
@@ -70,6 +58,17 @@ def _by_length(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed
         return grid.view(times.dtype) if interval.unit else grid
 
     return np.where(steady.repeat(rows), steps + first.repeat(rows), slots), dating
+
+
+def _by_calendar(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: bool) -> tuple[np.ndarray, Dating]:
+    """As `slots_of`, for business days and months, which have no fixed length."""
+    starts, clock = breaks[:-1], times - times.astype("M8[D]")
+    slots, rest = np.divmod(interval.counted(times), interval.count)
+    anchors, anchored = month_anchors(times, starts)
+    odd = (np.diff(rest) != 0) | (np.diff(ticks(clock)) != 0) | ((np.diff(slots) == 0) & (np.diff(ticks(times)) != 0))
+    own = _mostly(~_any_pair(odd, starts) & (anchored | (interval.unit == "bd" or not summed)), breaks)
+    rest, anchors, clock = rest[starts] * own, np.where(own, anchors, 1), clock[starts] * own
+    return slots, lambda slots, of: interval.dated(slots * interval.count + rest[of], anchors[of]) + clock[of]
 
 
 def _any_pair(pairs: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from seqexp.errors import UserError
 
 SPACES = " "  # as a separator: any run of spaces and tabs
 SEPARATORS = ("\t", ";", "|", ",", SPACES)
+COMMENT = re.compile(r"```|#(?!\d|N/A|DIV|VALUE|REF|NUM|NAME)")  # at the head of a first cell
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _VALUE = re.compile(
@@ -47,12 +48,7 @@ class Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         """Whether the row is a comment."""
-        return bool(self.cells) and is_comment(self.cells[0])
-
-
-def is_comment(cell: str) -> bool:
-    """Whether a first cell opens a comment."""
-    return re.match(r"```|#(?!\d|N/A|DIV|VALUE|REF|NUM|NAME)", cell) is not None
+        return bool(self.cells and COMMENT.match(self.cells[0]))
 
 
 def is_value(cell: str) -> bool:

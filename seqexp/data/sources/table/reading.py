@@ -30,11 +30,11 @@ _MOST_NOTES = 5
 
 def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     """All the steps of `place`, which the setting `key` gave. `wanted` are names that a header should hold."""
-    own, split = Findings(habits=findings.habits), key.removeprefix("data.")
-    wanted = source.listed("id", "time") + wanted
+    split, wanted = key.removeprefix("data."), source.listed("id", "time") + wanted
+    capped = [(remarks, len(remarks) + _MOST_NOTES) for remarks in (findings.notes, findings.warnings)]
 
     def blank(name: str | Path) -> Sheet:
-        return Sheet(str(name), source, own, [str(name)])
+        return Sheet(str(name), source, findings, [str(name)])
 
     if isinstance(place, list):  # as a folder's files are
         sheets = [read_frame(frame, blank(f"{split}[{at}]")) for at, frame in enumerate(place)]
@@ -42,15 +42,15 @@ def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], f
     elif place is not None and not isinstance(place, str | os.PathLike):
         sheets = [read_frame(place, blank(f"{split} DataFrame"))]
     elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, key, wanted, blank(file))):
-        sheets = [partitions.as_one(_joined(str(place), parts, findings))]
+        sheets = [partitions.as_one(_joined(str(place), parts))]
     else:
         sheets = [_read_file(file, key, wanted, blank(file)) for file in _files(place, key, findings)]
     sheets = wide.as_steps(sheets, wanted)
-    for kept, found in ((findings.notes, own.notes), (findings.warnings, own.warnings)):
-        more = len(found) - _MOST_NOTES
-        kept += found[:_MOST_NOTES] + [f"{key}: {more:,} more such remarks are not shown."] * (more > 0)
-    sheet = sheets[0] if len(sheets) == 1 else _joined(str(place), sheets, findings)
-    sheet = replace(sheet, source=wide.long_settings(source, sheet), findings=findings)
+    for remarks, most in capped:  # each of many files may have the same one
+        if len(remarks) > most:
+            remarks[most:] = [f"{key}: {len(remarks) - most:,} more such remarks are not shown."]
+    sheet = sheets[0] if len(sheets) == 1 else _joined(str(place), sheets)
+    sheet = replace(sheet, source=wide.long_settings(source, sheet))
 
     def is_empty(name: str) -> Cells:
         cells = sheet.columns[name]
@@ -101,9 +101,9 @@ def _read_file(file: Path, key: str, wanted: list[str], blank: Sheet) -> Sheet:
     return read_delimited(raw, layout, replace(blank, name=name))
 
 
-def _joined(name: str, sheets: list[Sheet], findings: Findings) -> Sheet:
+def _joined(name: str, sheets: list[Sheet]) -> Sheet:
     """One file after another, their columns matched by name."""
-    first, titles = sheets[0], list(sheets[0].columns)
+    first, titles, findings = sheets[0], list(sheets[0].columns), sheets[0].findings
     for sheet in sheets[1:]:
         if sheet.has_header != first.has_header or not (first.has_header or len(sheet.columns) == len(titles)):
             raise UserError(

@@ -11,11 +11,12 @@ import pyarrow as pa
 from seqexp.base.quoting import listing, override, quoted
 from seqexp.data.sources.table.numbers import Numbers
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, fold
+from seqexp.data.sources.table.times import PERIOD
 from seqexp.errors import UserError
 
 _GLANCE = 100_000
 _MONTH = r"(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ](\d\d?, )?(\d\d){1,2}"
-_DATE = r"(?i)(\d+[-/.]\d+[-/.]\d|\d\d?:\d\d).*|\d{4}(-\d\d.*|\W?[qwm]\d\d?)|q\d\W?\d{4}|\d\d?/\d{4}|" + _MONTH
+_DATE = r"(?i)(\d+[-/.]\d+[-/.]\d|\d\d?:\d\d).*|\d{4}-\d\d.*|\d\d?/\d{4}|" + f"{_MONTH}|{PERIOD}"
 _PARTS = {"year": "year|yr", "quarter": "quarter|qtr", "month": "month|mo|mnth", "week": "week|wk", "day": "day"}
 _PARTS |= {"hour": "hour|hr", "minute": "minute"}
 
@@ -24,43 +25,50 @@ def default_features(
     numbers: Numbers, taken: list[str], training: np.ndarray, forecast: list[str]
 ) -> tuple[list[str], dict[str, str]]:
     """The columns that are `forecast` or hold numbers in the `training` rows; and the others, each with the reason."""
-    sheet, source, findings = numbers.sheet, numbers.source, numbers.findings
-    categories, time, first = sheet.named("categories"), sheet.named("time"), next(iter(sheet.columns))
+    sheet, findings = numbers.sheet, numbers.findings
+    categories, first = sheet.named("categories"), next(iter(sheet.columns))
     kinds = {name: numbers.kind(name, training) for name in sheet.columns if name not in taken}
     if sheet.has_header and first in sheet.unnamed and kinds.get(first) == "numbers":
         kinds[first] = "row numbers"  # as pandas and R write them
+    free = [name for name in kinds if name not in forecast + categories]
     kinds |= dict.fromkeys(forecast + categories, "numbers")
     features = [name for name, kind in kinds.items() if kind == "numbers"]
     left_out = {name: kind for name, kind in kinds.items() if kind != "numbers"}
-    free = [name for name in kinds if name not in forecast + categories]
-    time = finer if set(finer := _likely_time(sheet, time + free)) > set(time) else time
-    ids = [] if source.listed("id") else [*filter(None, [_likely_id(sheet, free, time)])]
-    words = [name for name in left_out if left_out[name] == "text" and name not in time + ids]
-    words = [name for name in words if _repeats(sheet, name) and not _holds_dates(sheet.columns[name])]
-    hint = [f"To read such words as inputs, set {override('categories', categories + words)}."] * bool(words)
-    if not features:
-        found = "".join(f" {quoted(name)} holds {kind}." for name, kind in list(left_out.items())[:10])
-        hint = hint or ["Check data.separator and data.header, or name the columns with data.features."]
-        raise UserError(f"{sheet.name} has no column of numbers to use as a feature.{found} {hint[0]}")
     for kind in dict.fromkeys(left_out.values()):
         names, mixed = listing([name for name in left_out if left_out[name] == kind]), kind == "text and numbers"
         (findings.warnings if mixed else findings.notes).append(
             f"Left out of the features, for holding {kind} in the training rows: {names}."
             + " Name a column in data.features to see its cells that are no numbers." * mixed
         )
-    findings.notes += hint
-    for key, likely, fate in (("time", time, "keep the file's order"), ("id", ids, "of a file are one sequence")):
-        cure = f"set {override(key, likely if likely[1:] else ''.join(likely))}."
-        if likely and not source.listed(key) and not any(one.endswith(cure) for one in findings.warnings):
-            findings.warnings.append(
-                f"{listing(likely)} looks like the {key}, but data.{key} is not set: the rows {fate}. If it is, {cure}"
-            )
-    readings = [name for name in features if name not in time + ids]
+    keys = _advise_keys(sheet, free)
+    words = [name for name in left_out if left_out[name] == "text" and name not in keys]
+    cure = "Check data.separator and data.header, or name the columns with data.features."
+    if words := [name for name in words if _repeats(sheet, name) and not _holds_dates(sheet.columns[name])]:
+        cure = f"To read such words as inputs, set {override('categories', categories + words)}."
+        findings.notes.append(cure)
+    if not features:
+        found = "".join(f" {quoted(name)} holds {kind}." for name, kind in list(left_out.items())[:10])
+        raise UserError(f"{sheet.name} has no column of numbers to use as a feature.{found} {cure}")
+    readings = [name for name in features if name not in keys]
     counters = [name for name in readings if name in free and _counts_rows(sheet.columns[name])]
     if counters and (others := [name for name in readings if name not in counters]):
         cure = f"set {override('features', others)}" if len(others) < 200 else "name the others in data.features"
         findings.warnings.append(f"{listing(counters)} only counts the rows, but is a feature. To omit it, {cure}.")
     return features, left_out
+
+
+def _advise_keys(sheet: Sheet, free: list[str]) -> list[str]:
+    """The columns that seem to be the time and the id, among the `free` ones. Warn of each key that is not set."""
+    source, warnings, time = sheet.source, sheet.findings.warnings, sheet.named("time")
+    time = finer if set(finer := _likely_time(sheet, time + free)) > set(time) else time
+    ids = [] if source.listed("id") else _likely_id(sheet, free, time)
+    for key, likely, fate in (("time", time, "keep the file's order"), ("id", ids, "of a file are one sequence")):
+        cure = f"set {override(key, likely if likely[1:] else ''.join(likely))}."
+        if likely and not source.listed(key) and not any(one.endswith(cure) for one in warnings):
+            warnings.append(
+                f"{listing(likely)} looks like the {key}, but data.{key} is not set: the rows {fate}. If it is, {cure}"
+            )
+    return time + ids
 
 
 def _likely_time(sheet: Sheet, names: list[str]) -> list[str]:
@@ -86,7 +94,7 @@ def _likely_time(sheet: Sheet, names: list[str]) -> list[str]:
     return next((way for way in ways if way[1:]), [])
 
 
-def _likely_id(sheet: Sheet, names: list[str], time: list[str]) -> str | None:
+def _likely_id(sheet: Sheet, names: list[str], time: list[str]) -> list[str]:
     """Among `names`: a column that tells apart the rows of one `time`, or else one that is called an id."""
     names = [name for name in names if name not in time]
     called = [name for name in names if re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", name) and _repeats(sheet, name)]
@@ -94,8 +102,8 @@ def _likely_id(sheet: Sheet, names: list[str], time: list[str]) -> str | None:
         for name in called + names[:50]:
             few = _repeats(sheet, name) and _different(sheet, [name]) * times < 4 * rows  # a reading has many values
             if few and _different(sheet, [name, *time]) >= 0.99 * rows:
-                return name
-    return next(iter(called), None)
+                return [name]
+    return called[:1]
 
 
 def parting(sheet: Sheet) -> str | None:
@@ -103,8 +111,8 @@ def parting(sheet: Sheet) -> str | None:
     time, finer = sheet.named("time"), _likely_time(sheet, list(sheet.columns))
     if set(finer) > set(time):
         return f"If {quoted(finer[-1])} is part of the time, set {override('time', finer)}."
-    name = _likely_id(sheet, list(sheet.columns), time)
-    return name and f"If {quoted(name)} tells the sequences apart, set {override('id', name)}."
+    ids = _likely_id(sheet, list(sheet.columns), time)
+    return f"If {quoted(ids[0])} tells the sequences apart, set {override('id', ids[0])}." if ids else None
 
 
 def _counts_rows(cells: Cells) -> bool:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from seqexp.base.quoting import quoted
 from seqexp.data.clock import NamedZone
 from seqexp.data.intervals import DAY, SECOND
-from seqexp.data.sources.table.dates import by_shape, is_an_order, offset
+from seqexp.data.sources.table.dates import by_shape, is_an_order
 from seqexp.data.sources.table.numbers import Numbers, is_typed_number
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, distinct
 from seqexp.errors import UserError
@@ -24,7 +24,8 @@ _COUNTED = {"unix": SECOND, "unix_ms": 1000, "unix_us": 1, "unix_ns": 0.001, "ex
 _EXCEL_DAYS = 25_569  # from its day 0 to 1970
 _YEAR, _MONTH = r"(19|20)\d\d", "(0[1-9]|1[0-2])"
 _COMPACT = rf"{_YEAR}{_MONTH}(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){{0,2}})?|[01]\d\.{_YEAR}"
-_PERIOD = r"(?i)^(?P<year>\d{4})[-/:., ]*(?P<kind>[qwm])[a-z]* ?(?P<number>\d\d?)$"
+PERIOD = r"(?i:\d{4}\W*(q|w|wk|week|m) ?\d\d?|(q|w|wk|week) ?\d\d?\W+\d{4})"
+_PARTS = r"(?i)^(?P<year>\d{4})[-/:., ]*(?P<kind>[qwm])[a-z]* ?(?P<number>\d\d?)$"
 _MISSING = "the time is missing. Fill it in, or remove the row."
 
 
@@ -60,10 +61,16 @@ def read_times(sheet: Sheet, names: list[str]) -> Times:
         return _by_format(sheet, name, cells, pattern)
     if all_match(cells, r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"):  # as pandas writes a week
         cells = pc.utf8_slice_codeunits(cells, 0, 10)
-    if found := _iso(cells) or _periods(sheet, name, cells):
-        return found
-    local, offsets = by_shape(sheet, name, cells)
-    return Times(local if offsets is None else local - offsets, offsets)
+    if plain := _iso(cells):
+        return plain
+    cells = pc.utf8_trim_whitespace(cells)
+    if all_match(cells[:1], PERIOD):
+        return Times(_periods(sheet, name, cells))
+    local, zoned = by_shape(sheet, name, cells)
+    if not zoned:
+        return Times(local)
+    offsets = _offsets(pc.utf8_slice_codeunits(cells, -6))
+    return Times(local - offsets, offsets if local.dtype.kind == "M" else None)
 
 
 def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
@@ -79,12 +86,10 @@ def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
     return pc.binary_join_element_wise(*texts, " ")
 
 
-def _periods(sheet: Sheet, name: str, cells: Cells) -> Times | None:
+def _periods(sheet: Sheet, name: str, cells: Cells) -> np.ndarray:
     """The first days of 2024Q1, Q1 2024, 2024M01 or 2024-W01."""
-    if not all_match(cells[:1], r"(?i)\d{4}\W*(q|w|wk|week|m) ?\d\d?|(q|w|wk|week) ?\d\d?\W+\d{4}"):
-        return None
-    texts, codes = distinct(pc.utf8_trim_whitespace(cells))
-    parts = pc.replace_substring_regex(texts, r"^(\D+\d+)\W+(\d{4})$", r"\2\1").to_pandas().str.extract(_PERIOD)
+    texts, codes = distinct(cells)
+    parts = pc.replace_substring_regex(texts, r"^(\D+\d+)\W+(\d{4})$", r"\2\1").to_pandas().str.extract(_PARTS)
     kind, number = parts.kind.str.lower(), parts.number.fillna("0").astype(int).to_numpy()
     years = parts.year.fillna("1970").to_numpy(str).astype("M8[Y]")
     days = (years + (number - 1) * np.timedelta64(3 if kind[0] == "q" else 1, "M")).astype("M8[D]")
@@ -96,7 +101,7 @@ def _periods(sheet: Sheet, name: str, cells: Cells) -> Times | None:
     if (wrong := wrong[codes]).any():
         cure = "Correct it. Weeks that count from 0 need their format, as in data.time_format='%Y %W'."
         raise sheet.fault(row := int(wrong.argmax()), name, f"{quoted(cells[row])} is no part of that year. {cure}")
-    return Times(days.astype("M8[us]")[codes])
+    return days.astype("M8[us]")[codes]
 
 
 def _holds_counts(sheet: Sheet, name: str) -> bool:
@@ -142,10 +147,11 @@ def _iso(cells: Cells) -> Times | None:
 
 
 def _offsets(cells: Cells) -> np.ndarray:
-    """Those that the cells end in, perhaps before a year."""
+    """The offsets from UTC that the cells end in, perhaps before a year. Z and GMT are 0."""
     texts, codes = distinct(cells.cast(pa.string()))
-    found = (re.search(r"([-+])(\d\d):?(\d\d)?(?: \d{4})?$|$", text) for text in texts.to_pylist())
-    return np.array([offset(*match.groups()) for match in found if match], "m8[us]")[codes]
+    found = (re.search(r"([-+])(\d\d):?(\d\d)?(?: \d{4})?$", text) for text in texts.to_pylist())
+    minutes = [int(one[1] + "1") * (60 * int(one[2]) + int(one[3] or 0)) if one else 0 for one in found]
+    return np.array(minutes, "m8[m]").astype("m8[us]")[codes]
 
 
 def _by_format(sheet: Sheet, name: str, cells: Cells, pattern: str) -> Times:
