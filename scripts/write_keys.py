@@ -161,6 +161,14 @@ def key_table(keys: Iterable[Key]) -> str:
     return table(["Key", "Default", "Meaning"], ([f"`{key.name}`", key.default, key.meaning] for key in keys))
 
 
+def some_of(chosen: list[str], every: list[str]) -> str:
+    """Name the `chosen` options, or the others if those are much fewer."""
+    others = [option for option in every if option not in chosen]
+    if not others:
+        return "all"
+    return f"all but {', '.join(others)}" if 2 * len(others) < len(chosen) else ", ".join(chosen)
+
+
 def group_tables(group: str) -> Iterator[str]:
     """The group's options, and their keys."""
     yield table([f"`{group}=`", "Meaning"], (option_row(group, option) for option in options(group)))
@@ -168,10 +176,7 @@ def group_tables(group: str) -> Iterator[str]:
     if all(of == every for of in owners.values()):
         yield key_table(owners)
         return
-    rows = (
-        [f"`{key.name}`", "all" if of == every else ", ".join(of), key.default, key.meaning]
-        for key, of in owners.items()
-    )
+    rows = ([f"`{key.name}`", some_of(of, every), key.default, key.meaning] for key, of in owners.items())
     yield table(["Key", "Of", "Default", "Meaning"], rows)
 
 
