@@ -45,6 +45,7 @@ def test_a_full_disk_gives_one_message_and_the_run_goes_on_once_there_is_room(
 
 def test_each_dependency_is_here_in_the_lowest_version_that_pyproject_allows():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    needed = map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["onnx"]])
+    extras = project["optional-dependencies"]
+    needed = map(Requirement, [*project["dependencies"], *extras["onnx"], *extras["slurm"]])
     floors = {one.name: Version(bound.version) for one in needed for bound in one.specifier if bound.operator == ">="}
     assert len(floors) > 20 and {name: Version(version(name)) for name in floors} == floors
