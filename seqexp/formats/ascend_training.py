@@ -26,7 +26,8 @@ from seqexp.training.optim import SGD, AdamW
 from seqexp.training.step import TrainStep, count_targets
 
 WINDOWS, SETTINGS, SCRIPT = FILES = ("windows.npy", "training.json", "train_on_ascend.py")
-_COMPARED_STEPS = 20
+_COMPARED_STEPS = 5
+"""Few, for at a high rate rounding alone can part two sound trainings by 1e-4 within 15 steps."""
 _OPTIMIZERS = {SGD: "sgd", AdamW: "adamw"}
 
 
