@@ -27,7 +27,8 @@ def test_recall_needs_the_state_to_be_carried(workspace):
     assert stateful > 0.95 and stateless < (9 + 40 / 4) / 49 + 0.03
 
 
-def test_a_forecast_logs_its_baselines_and_its_figure_and_says_when_it_loses(workspace):
+def test_a_forecast_logs_its_baselines_and_its_figure_and_says_when_it_loses(workspace, caplog, monkeypatch):
+    monkeypatch.setattr("seqexp.base.messages.log.propagate", True)
     np.save(workspace.folder / "ramp.npy", 2.0 * np.arange(200))
     keys = ("data=npy", "data.train=ramp.npy", "task.horizon=2", "trainer.max_steps=1", "tracking.figures=true")
     outcome = workspace.train(*keys, *TINY)
@@ -35,6 +36,8 @@ def test_a_forecast_logs_its_baselines_and_its_figure_and_says_when_it_loses(wor
     assert logged["test/baseline/last_value"] == pytest.approx(np.sqrt((2**2 + 4**2) / 2), rel=1e-4)
     assert outcome.metrics["test/baseline/ridge"] == logged["test/baseline/ridge"] < logged["test/rmse_lead/1"]
     assert "The model loses to the last_value baseline" in outcome.err and "more trainer.epochs" in outcome.err
+    said = caplog.text  # the warnings come last, where they are seen
+    assert said.rindex("rmse_lead/1") < said.rindex("has finished") < said.index("The model loses")
     assert list(workspace.artifacts(outcome.run_id).rglob("fit*.png"))
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from seqexp.base.progress import tracked
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding, plain_label
 from seqexp.data.encoding_kinds import ClassEncoding, LabelEncoding, TextEncoding
@@ -68,7 +69,8 @@ class PredictionTable(ABC):
         stride = max(_ROWS // (scorer.model.head.width * self.encoding.lanes), 1)
         spans = [range(len(one) - 1 if self.encoding.last_only else 0, len(one)) for one in sequences]
         spans = spans if self.origins is None else [range(origin, origin + 1) for origin in self.origins]
-        for one, span, outputs in zip(sequences, spans, outputs_of(scorer, sequences, spans), strict=True):
+        found = zip(sequences, spans, outputs_of(scorer, sequences, spans), strict=True)
+        for one, span, outputs in tracked(found, "making the table", len(sequences)):
             steps = np.arange(span.start, span.stop)
             for at in range(0, len(steps), stride):
                 yield one, steps[at : at + stride], outputs[at : at + stride]
