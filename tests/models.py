@@ -40,6 +40,8 @@ def plain_unroll(model, batch):
     return model.unroll(model.begin(Pass, steps_of(batch), model.initial_state(batch.resets.shape[1])))
 
 
-def training_pass(model, steps, state, tape, seed=(0, 0)):
+def training_pass(model, steps, state, tape, seed=(0, 0), scan="xla"):
     seeds = tf.constant(seed, tf.int64)
-    return model.begin(TrainingPass, steps, state, tape=tape, seed=seeds, settings=model.architecture.settings)
+    return model.begin(
+        TrainingPass, steps, state, tape=tape, seed=seeds, settings=model.architecture.settings, native=scan == "native"
+    )

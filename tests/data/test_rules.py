@@ -138,17 +138,18 @@ def unroll():
     plain = tf.function(lambda *given: model.unroll(model.begin(Pass, *given)), signature, autograph=False)
 
     @tf.function(autograph=False)
-    def fast(steps, state):
+    def fast(steps, state, scan):
         with tf.GradientTape() as tape:
-            return model.unroll(models.training_pass(model, steps, state, tape))
+            return model.unroll(models.training_pass(model, steps, state, tape, scan=scan))
 
-    def unroll(batches, encoding, padding=0.0, training=False):
+    def unroll(batches, encoding, padding=0.0, scan=None):
         """After each window: the outputs and any gates of every step so far, and the summed loss."""
         ending = models.model_of(LSTM, encoding, hidden=3)
         found, loss, state = {}, 0.0, None
         for window, resets in batches:
             steps = Steps(np.where(window.valid[..., None], window.inputs, np.float32(padding)), window.valid, resets)
-            unrolled = (fast if training else plain)(steps, state or model.initial_state(resets.shape[1]))
+            state = state or model.initial_state(resets.shape[1])
+            unrolled = fast(steps, state, scan) if scan else plain(steps, state)
             outputs, state = ending.outputs(unrolled), unrolled.state
             loss += float(ending.head.sums(outputs, window.targets, window.scored)["loss"])
             places = zip(window.sequence[window.valid].tolist(), window.position[window.valid].tolist(), strict=True)
@@ -169,8 +170,8 @@ def test_rules_1_and_3_neither_padding_nor_another_pass_changes_a_sequence(case,
     *_, alone = unroll(epoch(case, Lockstep(size=1, window=70)), case.encoding)
     *_, together = unroll(epoch(case, Lockstep(size=5, window=6)), case.encoding, np.inf)
     assert_same(together, alone)
-    for training in (False, True):
-        running = unroll(epoch(case, Packed(size=3, window=7)), case.encoding, np.nan, training)
+    for scan in (None, "native", "xla"):
+        running = unroll(epoch(case, Packed(size=3, window=7)), case.encoding, np.nan, scan)
         next(running)
         list(unroll(evaluation_batches(case.dataset.valid, case.encoding, Stateful(), 7, 16), case.encoding))
         assert_same(list(running)[-1], alone)
@@ -225,15 +226,18 @@ def test_the_step_is_traced_once_for_500_different_lengths(tmp_path, monkeypatch
     assert len(traces) == 1
 
 
-def test_rule_4_a_run_repeats_bit_for_bit_on_two_threads(workspace):
+@pytest.mark.parametrize("scan", ["native", "xla"])
+def test_rule_4_a_run_repeats_bit_for_bit_on_two_threads(workspace, scan):
     """Each in a process of its own, for TensorFlow's threads are set once. The lanes are enough to be divided."""
     keys = ["+exp=smoke", "batching.size=16", "model.hidden=48", "model.dropout=0.2", "trainer.max_steps=12"]
     weights = []
     for _ in range(2):
         environment = os.environ | {"TF_NUM_INTRAOP_THREADS": "2", "OMP_NUM_THREADS": "2"}
-        process, output = workspace.spawn("train", *keys, "tracking.figures=false", env=environment)
+        process, output = workspace.spawn(
+            "train", *keys, f"trainer.scan={scan}", "tracking.figures=false", env=environment
+        )
         assert process.communicate() and process.returncode == 0
         run = json.loads((output / "result.json").read_text())["run_id"]
-        assert workspace.client.get_run(run).data.tags["threads"] == "2"
+        assert workspace.client.get_run(run).data.tags.items() >= {"threads": "2", "scan": scan}.items()
         weights.append(dict(np.load(workspace.artifacts(run) / "weights" / "last.npz")))
     np.testing.assert_equal(*weights)

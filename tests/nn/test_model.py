@@ -320,15 +320,16 @@ def test_the_gradient_changes_no_weight_and_two_of_them_add_up_to_one_update():
         np.testing.assert_allclose(before[name] - after, expected[0][name] + expected[1][name], atol=2e-5)
 
 
-def test_a_trace_leaves_nothing_in_tensorflows_list_of_gradients():
+@pytest.mark.parametrize("scan", ["native", "xla"])
+def test_a_trace_leaves_nothing_in_tensorflows_list_of_gradients(scan):
     """The list is private to TensorFlow. If it moves, each trial of a sweep keeps its graph and weights for ever."""
     from tensorflow.python.framework import ops
 
     def listed():
         return sum(name.startswith("CustomGradient-") for name in ops._gradient_registry.list())
 
-    before = listed()
-    gradients(build(encoding=WORDS, layers=1), text_batch())
+    before, model = listed(), build(encoding=WORDS, layers=1)
+    gradients(model, text_batch(), TrainStep(model, SGD(lr=1), scan=scan))
     assert listed() == before
     tf.function(lambda x: tf.custom_gradient(lambda y: (y * 2, lambda d: d))(x), autograph=False)(tf.ones(()))
     assert listed() == before + 1
