@@ -48,6 +48,7 @@ trainer:
   checkpoint_minutes: 5
   precision: auto
   scan: auto
+  workers: 1
   eval_lanes: 1
   objective: null
   refit: false

@@ -21,6 +21,7 @@ from seqexp.errors import UserError
 from seqexp.experiment import lifecycle as experiment
 from seqexp.experiment.description import Description, description_of
 from seqexp.experiment.repeating import repeated
+from seqexp.experiment.workers import place_in_cluster
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
@@ -46,7 +47,7 @@ def fit(
     Returns:
         The run's `run_id` and its final `metrics`, such as "test/loss".
     """
-    config, launch = _composed(overrides, config_dir, train=train, valid=valid, test=test)
+    config, launch = _composed(overrides, config_dir, to_train=True, train=train, valid=valid, test=test)
     result = experiment.train(config, launch)
     if result.error:
         result.error.add_note(f"Run {result.run_id} is {result.status}.")
@@ -117,7 +118,7 @@ def analyze_run(model: TrainedModel, sequences: Any = None, **keys: Any) -> Repo
 
 
 def _composed(
-    overrides: Sequence[str] | str, config_dir: str | None, **splits: Any
+    overrides: Sequence[str] | str, config_dir: str | None, to_train: bool = False, **splits: Any
 ) -> tuple[Config, experiment.Launch]:
     written = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
     if isinstance(overrides, Mapping) or memory.is_frame(overrides) or not all(isinstance(one, str) for one in written):
@@ -126,11 +127,12 @@ def _composed(
     implied = _source_for(given, written, config_dir) if given else []
     invocation = compose("train", [*implied, *written], config_dir)
     config = Config(invocation.values, invocation.choices)
+    cluster = place_in_cluster(config) if to_train else None
     config = repeated(config, invocation.overrides)
     if given:
         config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
     shown = retyped((one for one in invocation.overrides if not one.startswith("hydra.")), invocation.code_folders)
-    return config, experiment.Launch(overrides=shown, code_folders=invocation.code_folders, data=given)
+    return config, experiment.Launch(overrides=shown, code_folders=invocation.code_folders, data=given, cluster=cluster)
 
 
 def _source_for(given: memory.Given, written: list[str], config_dir: str | None) -> list[str]:

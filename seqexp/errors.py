@@ -30,6 +30,10 @@ class SourceFailed(RunError):
     """The user's generator raised, stalled or gave a step that does not fit."""
 
 
+class WorkerLost(RunError):
+    """One of the processes that train a run together has died, or cannot be reached."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM."""
 

@@ -13,7 +13,7 @@ from seqexp.base import interrupts
 from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
-from seqexp.errors import Diverged, RunError, SourceFailed, UserError
+from seqexp.errors import Diverged, RunError, SourceFailed, UserError, WorkerLost
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
 from seqexp.experiment.finishing import store_validation
@@ -31,6 +31,7 @@ from seqexp.experiment.resuming import (
     rewind,
 )
 from seqexp.experiment.verdict import score_test
+from seqexp.experiment.workers import cluster_team, team_for
 from seqexp.formats.mlflow_model import write_model
 from seqexp.nn import device
 from seqexp.nn.process import thread_count, wants_determinism
@@ -44,9 +45,11 @@ from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.run import Run
 from seqexp.tracking.store import TRAINING_TAG, Store
 from seqexp.tracking.uncommitted import uncommitted
+from seqexp.training.cluster import Cluster
 from seqexp.training.loop import Loop
 from seqexp.training.machine import choose_precision, choose_scan
 from seqexp.training.metrics import Metrics, overall, prefixed
+from seqexp.training.team import Team
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,8 @@ class Launch:
     """Given the step and the headline metric of each validation: whether to stop, with no test score."""
     own_config: bool = False
     """Resume with the given config, which the caller knows to be the run's. The stored one then needs no trust."""
+    cluster: Cluster | None = None
+    """That of which this process is the first worker."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,8 @@ def train(config: Config, launch: Launch) -> Result:
     try:
         with interrupts.handled(), ExitStack() as stack:
             start = _resume if config.keys.resume else _begin
-            experiment = start(config, launch, stack)
+            team = stack.enter_context(cluster_team(launch.cluster)) if launch.cluster else None
+            experiment = start(config, launch, stack, team)
             result = experiment if isinstance(experiment, Result) else experiment.run_to_the_end()
     except KeyboardInterrupt as late:  # it was held back until the run had ended
         if result is None:
@@ -94,9 +100,10 @@ def train(config: Config, launch: Launch) -> Result:
     return result
 
 
-def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
+def _begin(config: Config, launch: Launch, stack: ExitStack, team: Team | None) -> Experiment | Result:
     config, parent = placed(pinned(config.check()), launch.overrides)
     check_code(config)
+    config, team = stack.enter_context(team_for(config, team))
     encoding, weights = first_weights(config)
     tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | parent | provenance(command_of(config, launch.overrides))
     tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
@@ -111,7 +118,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
     store.experiment_id()
     precision = choose_precision(config.trainer.precision, data.architecture)
     tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
-    loop = build_loop(config, data, precision, weights, tags["scan"])
+    loop = build_loop(config, data, precision, weights, tags["scan"], team)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
     tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
     tags |= data.encoding.choices
@@ -129,16 +136,17 @@ def _begin(config: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         checksums=data.checksums,
         code_folders=list(launch.code_folders),
     )
-    return Experiment(config, launch, data, loop, store, run, manifest, precision)
+    return Experiment(config, launch, data, loop, store, run, manifest, precision, team)
 
 
-def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Result:
+def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) -> Experiment | Result:
     store = Store(typed.tracking)
     saved = Saved.of(store.find(typed.keys.resume, "resume"), typed.keys.trust)
     keys = typed_keys(launch.overrides)
     config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
     stack.enter_context(claim(run))
     checkpoint, kept = last_checkpoint(run)
+    config, team = stack.enter_context(team_for(config, team))
     try:
         config = config.changed({"model.hidden": saved.config.model.hidden})
         with explaining_misreads(saved):
@@ -149,16 +157,16 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
             raise
         return _ended(run, error, {})
     before = {"scan": run.record.data.tags.get("scan", "xla")}  # the only one, for a run that has no such tag
-    before |= checkpoint.record["machine"] if checkpoint else {}
+    before |= {"workers": 1} | checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
     scan = choose_scan(config.trainer.scan, data.architecture, before["scan"])
-    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan)
+    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, team)
     if checkpoint:
         loop.restore(checkpoint)
     check_limits(saved, config, loop.progress)
     stack.enter_context(interrupts.held())
     rewind(saved, config, checkpoint, kept)
-    experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision)
+    experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision, team)
     experiment.kept = kept
     if not same_data:
         experiment.no_longer_exact("the generator does not give the same data again")
@@ -168,7 +176,9 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack) -> Experiment | Res
         experiment.no_longer_exact("TF_DETERMINISTIC_OPS is off")
     for key, now in experiment.machine.items():
         if before.get(key, now) != now:
-            experiment.no_longer_exact(f"its {key} was {before[key]} and is now {now}")
+            experiment.no_longer_exact(
+                f"its {'count of ' * (key == 'workers')}{key} was {before[key]} and is now {now}"
+            )
     log.info(f"Resuming run {run.id} from step {loop.progress.step:,}.")
     return experiment
 
@@ -186,11 +196,12 @@ class Experiment:
         run: Run,
         manifest: Manifest,
         precision: str,
+        team: Team | None,
     ) -> None:
         self.config, self.launch, self.data, self.loop = config, launch, data, loop
-        self.store, self.run, self.manifest = store, run, manifest
+        self.store, self.run, self.manifest, self.team = store, run, manifest, team
         self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision, "scan": loop.step.scan}
-        self.machine["device"] = device.current().name
+        self.machine |= {"device": device.current().name, "workers": config.trainer.workers}
         self.kept: list[str] = []
         self.saved_at = time.monotonic()
         self.figures = Figures(run, loop, config.tracking.figures)
@@ -284,7 +295,7 @@ class Experiment:
                 self.figures.show_fit(dataset)
             served = store_validation(run, loop.scorer, dataset)
         if self.config.trainer.refit and best and not (pruned or dataset.stream):
-            weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step)
+            weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step, self.team)
             run.set_tag("refit", "true")
         write_weights(run, BEST, weights)
         test: Metrics = {}
@@ -311,7 +322,7 @@ class Experiment:
 
     def _stop(self, error: BaseException) -> Result:
         # These come only between two steps. After any other error, the last checkpoint is the one to trust.
-        if isinstance(error, KeyboardInterrupt | StoreFailed | SourceFailed) and not interrupts.insisted():
+        if isinstance(error, KeyboardInterrupt | StoreFailed | SourceFailed | WorkerLost) and not interrupts.insisted():
             try:
                 self._save()
             except RunError as unsaved:

@@ -17,6 +17,7 @@ from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import check_targets, window_warnings
 from seqexp.data.tasks import Auto, NextToken
 from seqexp.errors import UserError
+from seqexp.experiment.workers import check_lanes, training_step
 from seqexp.formats.vendor_weights import names_a_file, read_model
 from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
@@ -26,7 +27,7 @@ from seqexp.training.checkpoint import Arrays
 from seqexp.training.loop import Loop
 from seqexp.training.machine import check_memory
 from seqexp.training.scoring import Scorer
-from seqexp.training.step import TrainStep
+from seqexp.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ def checked(config: Config, dataset: Dataset, encoding: Encoding, sized: bool = 
     architecture = config.architecture(encoding)
     _note_size(architecture, dataset)
     feed = training_feed(config, dataset, architecture, config.batching)
+    check_lanes(config.trainer.workers, feed.batching.size)
     _check_splits(config, dataset, encoding)
     dataset.warnings += window_warnings(dataset, encoding, feed.batching.window)
     return Prepared(dataset, encoding, feed, {}, architecture, config)
@@ -143,8 +145,10 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
     return saved.encoding, saved.weights
 
 
-def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays, scan: str = "auto") -> Loop:
-    """This imports TensorFlow."""
+def build_loop(
+    config: Config, data: Prepared, precision: str, weights: Arrays, scan: str = "auto", team: Team | None = None
+) -> Loop:
+    """Build the model, its training step and the loop. It imports TensorFlow, so check the config first."""
     seed, batching = config.keys.seed, config.batching
     if (found := device.current()).is_gpu:
         check_memory(data.architecture, batching, config.optim, found)
@@ -158,7 +162,7 @@ def build_loop(config: Config, data: Prepared, precision: str, weights: Arrays, 
         if others:
             log.warning(f"init_from lacks some weights. These keep their initial values: {', '.join(others)}.")
     scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes)
-    step = TrainStep(model, config.optim, seed, precision, accumulate=config.trainer.accumulate, scan=scan)
+    step = training_step(config, model, precision, scan, team)
     return Loop(step, data.feed, scorer, data.dataset, config.trainer)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.cell import Cell, Product, State, shared
 from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.lanes import Lanes
 from seqexp.nn.native.scan import NativeScan
 from seqexp.nn.products import Multiply, flat, like_window, matmul
 from seqexp.nn.runtime import Tensor, tf
@@ -129,6 +130,7 @@ class TrainingPass(Pass):
     precision: str = "float32"
     native: bool = False
     """Take the native scan, and not XLA's."""
+    lanes: Lanes = field(default_factory=Lanes)
     looked_up: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """Each embedding's ids and rows. The gradient is taken to those rows, and not to the whole table."""
     draws: int = 0
@@ -143,8 +145,10 @@ class TrainingPass(Pass):
         return self.drop(rows_TBH)
 
     def drop(self, values_TBN: Tensor) -> Tensor:
-        shape = values_TBN.shape if self.settings.dropout_mask == "step" else values_TBN.shape[1:]
-        return values_TBN * self._mask(shape, self.settings.dropout) if self.settings.dropout else values_TBN
+        if not (rate := self.settings.dropout):
+            return values_TBN
+        shape, axis = (values_TBN.shape, 1) if self.settings.dropout_mask == "step" else (values_TBN.shape[1:], 0)
+        return values_TBN * self.lanes.drawn(partial(self._mask, rate=rate), shape, axis)
 
     def penalty(self, hidden_TBH: Tensor, counted_TB: Tensor = None) -> Tensor:
         """The penalties on the head's input and on the last cell's change, summed over the steps that count."""

@@ -64,6 +64,11 @@ def check(trials: Sequence[Trial], searching: bool, memory: bool) -> None:
         needs_validation = bool(limits.patience or limits.validate_steps or config.optim.schedule == "plateau")
         kind = repr([parts, type(config.batching), needs_validation])
         with blaming(trial.name if trial.point else ""):
+            if limits.workers > 1:
+                raise UserError(
+                    f"trainer.workers={limits.workers} is for a single run. A sweep gains more from trials side by "
+                    "side: leave the key out, and use hydra/launcher=joblib or submitit_slurm."
+                )
             if config.source.foreign_code():
                 config.cell(1)
                 continue

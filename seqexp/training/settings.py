@@ -44,6 +44,7 @@ class TrainerSettings:
     checkpoint_minutes: Annotated[Positive, NO_EFFECT] = 5.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     scan: Annotated[Literal["auto", "native", "xla"], NO_EFFECT] = "auto"
+    workers: Annotated[Count, NO_EFFECT] = 1
     eval_lanes: Count = 1
     objective: str | None = None
     refit: bool = False

@@ -13,6 +13,7 @@ from seqexp.data.strides import StridedBatch
 from seqexp.nn import device
 from seqexp.nn.cell import shared
 from seqexp.nn.head import Sums
+from seqexp.nn.lanes import Lanes
 from seqexp.nn.model import Model
 from seqexp.nn.passes import ModelState, Steps, TrainingPass
 from seqexp.nn.process import be_deterministic, forgetting_gradients, keep_freed_memory
@@ -55,6 +56,9 @@ class TrainStep:
         """Those of dropout, the penalties and the sampled softmax."""
         self.accumulate = accumulate
         """The windows of one update."""
+        self.adds_gradients = accumulate > 1
+        """An update's gradient is a sum of several, so the two cannot be one graph."""
+        self.lanes = Lanes()
         self.updates = tf.Variable(0, dtype=tf.int64)
         self.slots = {
             f"{slot}/{name}": tf.Variable(tf.zeros_like(weight))
@@ -75,25 +79,27 @@ class TrainStep:
         A window with nothing scored only advances the state, and if none has a target, there is no update.
         """
         batches, self.compiled_now = batches if isinstance(batches, list) else [batches], False
-        shared_divisor: dict[str, Any] = {"divisor": np.float32(self._divisor(batches))} if self.accumulate > 1 else {}
+        shared_divisor: dict[str, Any] = {"divisor": np.float32(self._divisor(batches))} if self.adds_gradients else {}
         total: Gradients = {}
         sums: dict[str, np.ndarray] = {}
         norm = 0.0
-        for index, batch in enumerate(batches):
+        for index, whole in enumerate(batches):
+            batch = self._own(whole)
             window, seed = batch.window, np.array([self.seed, step * self.accumulate + index], np.int64)
             given = _steps(batch), state, seed, window.targets, window.scored
             options, behind = dict(shared_divisor), None
             if isinstance(batch, StridedBatch):  # before the update, so that it is this window's own state
                 options["new_TB"], behind = batch.new, self._run(self._advance, _steps(batch.behind), state, seed)
-            if not window.scored.any():
+            if not whole.window.scored.any():
                 after, own = behind or self._run(self._advance, *given[:3]), {}
-            elif self.accumulate == 1:  # as one graph, which is quicker
+            elif not self.adds_gradients:  # as one graph, which is quicker
                 after, own, norm = self._run(self._learn, given, options, np.float32(rate))
             else:
                 gradients, after, own = self._run(self._gradient, given, options)
                 total = self._run(_added, total, gradients) if total else gradients
             state = behind or after
             sums |= {name: sums.get(name, 0) + value.numpy() for name, value in own.items()}
+        total, state, sums = self._of_all_lanes(total, state, sums)
         if total:
             norm = self._run(self.update, total, np.float32(rate))
         return Stepped(state, sums, float(norm))
@@ -170,6 +176,14 @@ class TrainStep:
         for name, slot in {**self.slots, "updates": self.updates}.items():
             slot.assign(values[name])
 
+    def _own(self, batch: TrainingBatch) -> TrainingBatch:
+        """The lanes that this process computes."""
+        return batch
+
+    def _of_all_lanes(self, gradients: Gradients, state: ModelState, sums: Sums) -> tuple[Gradients, ModelState, Sums]:
+        """The whole batch's, given those of this process's lanes."""
+        return gradients, state, sums
+
     def _divisor(self, batches: list[TrainingBatch]) -> int:
         """An epoch's last update may lack windows. They count as lanes of padding do, so no target weighs more."""
         if self.optim.normalize == "targets":
@@ -198,7 +212,7 @@ class TrainStep:
 
     def _begin(self, steps: Steps, state: ModelState, seed: Tensor, tape: Any) -> TrainingPass:
         how = {"settings": self.settings, "precision": self.precision, "native": self.scan == "native"}
-        return self.model.begin(TrainingPass, steps, state, tape=tape, seed=seed, **how)
+        return self.model.begin(TrainingPass, steps, state, tape=tape, seed=seed, lanes=self.lanes, **how)
 
     def _of_embedding(self, name: str, of_head: Tensor | None, ids_N: Tensor, d_rows_NH: Tensor) -> Tensor:
         if device.current().is_gpu:  # there a deterministic scatter runs on the host, and a sum by segments does not
@@ -210,6 +224,9 @@ class TrainStep:
             return tf.tensor_scatter_nd_add(of_head, ids_N[:, None], d_rows_NH)
         if not self.plain_sgd or self.accumulate > 1:
             return tf.scatter_nd(ids_N[:, None], d_rows_NH, self.model.weights[name].shape)
+        return self._by_rows(ids_N, d_rows_NH)
+
+    def _by_rows(self, ids_N: Tensor, d_rows_NH: Tensor) -> Tensor:
         used, places = tf.unique(ids_N)
         return tf.IndexedSlices(tf.math.unsorted_segment_sum(d_rows_NH, places, tf.size(used)), used)
 

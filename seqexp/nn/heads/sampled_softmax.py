@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from seqexp.nn.lanes import Lanes
 from seqexp.nn.products import flat, matmul
 from seqexp.nn.runtime import Tensor, tf
 
@@ -25,12 +26,12 @@ class Sample(NamedTuple):
     """Each word's chance of being in the sample."""
 
 
-def draw_words(logits_BK: Tensor, words: int, seed: Tensor) -> Sample:
+def draw_words(logits_BK: Tensor, words: int, seed: Tensor, lanes: Lanes | None = None) -> Sample:
     """Priority sampling (Duffield, Lund and Thorup, 2007), which favours what the model expects at the first step.
 
     A fixed distribution would not do: a word that an update made too likely would stay so until it was next drawn.
     """
-    expected_K = tf.reduce_mean(tf.nn.softmax(logits_BK), 0)
+    expected_K = (lanes or Lanes()).mean(tf.nn.softmax(logits_BK))
     weights_K = tf.stop_gradient(expected_K + EVEN_SHARE / expected_K.shape[0]) ** FLATTENING
     priorities, drawn = tf.math.top_k(weights_K / (1 - tf.random.stateless_uniform(weights_K.shape, seed)), words + 1)
     return Sample(drawn[:-1], tf.minimum(weights_K / priorities[-1], 1.0))

@@ -44,7 +44,8 @@ class Tokens(Head):
         hidden_TBH, own = self._untied(hidden_TBH, weights)
         given = (own["weight"], own["bias"], hidden_TBH, targets, scored_TB, run.precision)
         if (words := run.settings.sampled_words) and words < self.width:
-            loss = sampled_loss(draw_words(super().outputs(hidden_TBH[:1], own)[0], words, run.seed_of(-1)), *given)
+            first_BK = super().outputs(hidden_TBH[:1], own)[0]
+            loss = sampled_loss(draw_words(first_BK, words, run.seed_of(-1), run.lanes), *given)
         else:
             loss = _whole_loss(*given)
         return loss, {"loss": loss}

@@ -1,0 +1,114 @@
+"""The workers of a run as one of them sees them. All that passes between them is a sum, through `tf.distribute`."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count, pairwise
+from typing import Any
+
+import numpy as np
+
+from seqexp.errors import UserError, WorkerLost
+from seqexp.nn.runtime import Tensor, start_quietly, tf
+from seqexp.training.cluster import Cluster
+from seqexp.training.meeting import meet
+
+_teams: list[Team] = []
+
+
+class Team:
+    """Joins the `cluster`, with so many `threads` if that is given. Every worker must then make the same calls.
+
+    `check` raises if it knows that a worker has died, and how.
+    """
+
+    def __init__(self, cluster: Cluster, threads: int | None = None, check: Callable[[], None] = lambda: None) -> None:
+        self.cluster, self.index, self.count, self._check = cluster, cluster.index, cluster.count, check
+        self.in_step = True
+        """Whether all are at the same call. After an error in mid-step they are not, and any further call may hang."""
+        self._keys = count(1)
+        self._traces: dict[int, Any] = {}
+        # Else gRPC would take the workers' calls to a proxy that is meant for the web.
+        os.environ["no_grpc_proxy"] = ",".join(cluster.place(index)[0] for index in range(self.count))  # noqa: SIM112
+        try:
+            if _teams:
+                raise RuntimeError("TensorFlow joins one cluster for good")
+            if threads:
+                tf.config.threading.set_intra_op_parallelism_threads(threads)
+            _take_one_gpu(cluster.index_on_host)
+            spec = tf.train.ClusterSpec({"worker": list(cluster.addresses)})
+            resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+                spec, task_type="worker", task_id=self.index, num_accelerators={"GPU": 0}, rpc_layer="grpc"
+            )
+            meet(cluster, check)
+            self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        except RuntimeError as error:
+            if isinstance(error, WorkerLost):
+                raise
+            raise UserError(
+                f"trainer.workers={self.count} needs a process in which TensorFlow has not computed anything yet, "
+                "and in this one it has. Run `python -m seqexp.train`, or call seqexp.fit first, and once."
+            ) from None
+        _teams.append(self)
+        start_quietly()
+
+    def summed(self, values: Tensor) -> Tensor:
+        """In a graph: the sum of every worker's `values`, which is the same on each to the bit.
+
+        The strategy's own `all_reduce` takes a new key at each call, and TensorFlow keeps 800 bytes for each for ever.
+        """
+        with tf.device("CPU:0"):
+            return tf.raw_ops.CollectiveReduceV2(
+                input=values,
+                group_size=self.count,
+                group_key=1 << 20,
+                instance_key=next(self._keys),
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+            )
+
+    def exchanged(self, own: Any = None) -> list[Any]:
+        """What each worker has given, in their order. Each fills its own stretch of zeros, and those are summed."""
+        data = pickle.dumps(own, pickle.HIGHEST_PROTOCOL)
+        sizes = np.zeros(self.count, np.int64)
+        sizes[self.index] = len(data)
+        edges = [0, *np.cumsum(self._words_summed(sizes)).tolist()]
+        words = np.zeros(_rounded_up(edges[-1] // 8 + 1), np.int64)
+        words.view(np.uint8)[edges[self.index] : edges[self.index + 1]] = np.frombuffer(data, np.uint8)
+        everything = self._words_summed(words).view(np.uint8)
+        return [pickle.loads(everything[begin:end].data) for begin, end in pairwise(edges)]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """For calls that need every worker. The loss of one is raised as `WorkerLost`."""
+        self.in_step = False
+        try:
+            yield
+        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+            self._check()
+            named = {int(index) for index in re.findall(r"/job:worker/replica:0/task:(\d+)", error.message)}
+            who = ", ".join(map(self.cluster.name, sorted(named - {self.index}))) or "a worker"
+            raise WorkerLost(f"Lost {who}: it has died, or cannot be reached. The other workers stop.") from None
+        self.in_step = True
+
+    def _words_summed(self, words: np.ndarray) -> np.ndarray:
+        if len(words) not in self._traces:  # a key holds for one shape
+            spec = tf.TensorSpec(words.shape, tf.int64)
+            self._traces[len(words)] = tf.function(self.summed, autograph=False).get_concrete_function(spec)
+        return self._traces[len(words)](tf.constant(words)).numpy()
+
+
+def _rounded_up(size: int) -> int:
+    """By a quarter at most, so that few sizes occur."""
+    unit = 1 << max(size.bit_length() - 3, 0)
+    return -(-size // unit) * unit
+
+
+def _take_one_gpu(index: int) -> None:
+    if gpus := tf.config.get_visible_devices("GPU"):
+        tf.config.set_visible_devices(gpus[index % len(gpus)], "GPU")
