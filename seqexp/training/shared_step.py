@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqexp.base import interrupts
+from seqexp.base.messages import log
 from seqexp.data.feed import Batch, TrainingBatch
 from seqexp.data.strides import StridedBatch, each_field
 from seqexp.errors import WorkerLost
@@ -20,6 +22,7 @@ from seqexp.nn.lanes import Lanes
 from seqexp.nn.passes import ModelState
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.training.checkpoint import Arrays
+from seqexp.training.shared_memory import SharedSums
 from seqexp.training.step import Gradients, Stepped, TrainStep
 from seqexp.training.team import Team
 
@@ -85,6 +88,7 @@ class SharedStep(TrainStep):
         super().__init__(*given, **keys)
         self.team, self.adds_gradients = team, True
         self._state: ModelState = {}
+        self._sum: Callable[[Gradients], Gradients] | None = None
 
     def learn(self, order: Learn) -> Stepped:
         """Do this worker's part. The result is the whole batch's."""
@@ -108,12 +112,21 @@ class SharedStep(TrainStep):
         self._state = state
         rows = {name: d for name, d in gradients.items() if isinstance(d, Rows)}
         dense = {name: d for name, d in gradients.items() if name not in rows}
-        dense = dense and self._run(self._summed, dense)
+        if dense:
+            self._sum = self._sum or self._way_to_sum(dense)
+            dense = self._sum(dense)
         by_lanes, all_sums = zip(*self.team.exchanged((_arrays((rows, state)), sums)), strict=True)
         rows, state = tf.nest.map_structure(lambda *parts: tf.constant(np.concatenate(parts)), *by_lanes)
         return dense | rows, state, {name: sum(one[name] for one in all_sums) for name in sums}
 
-    def _summed(self, gradients: Gradients) -> Gradients:
+    def _way_to_sum(self, like: Gradients) -> Callable[[Gradients], Gradients]:
+        in_memory = SharedSums.of(self.team, like)
+        if not self.team.index:
+            size, way = sum(4 * d.shape.num_elements() for d in like.values()), "memory" if in_memory else "the network"
+            log.info(f"The {self.team.count} workers sum {size / 1e6:,.2f} MB of gradients an update, through {way}.")
+        return in_memory or partial(self._run, self._over_the_network)
+
+    def _over_the_network(self, gradients: Gradients) -> Gradients:
         return {name: self.team.summed(gradient) for name, gradient in gradients.items()}
 
 

@@ -1,4 +1,4 @@
-"""The workers of a run as one of them sees them. All that passes between them is a sum, through `tf.distribute`."""
+"""The workers of a run as one of them sees them. Whatever they tell each other is a sum, through `tf.distribute`."""
 
 from __future__ import annotations
 
@@ -82,6 +82,10 @@ class Team:
         words.view(np.uint8)[edges[self.index] : edges[self.index + 1]] = np.frombuffer(data, np.uint8)
         everything = self._words_summed(words).view(np.uint8)
         return [pickle.loads(everything[begin:end].data) for begin, end in pairwise(edges)]
+
+    def wait_for_all(self) -> None:
+        """Return once every worker has come here."""
+        self._words_summed(np.zeros(self.count, np.int64))
 
     @contextmanager
     def together(self) -> Iterator[None]:

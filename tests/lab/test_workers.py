@@ -60,11 +60,12 @@ def ended(started, status=0):
 
 
 def in_cluster(here, *keys, **options):
-    """Two workers by TF_CONFIG. The second has an empty folder."""
+    """Two workers by TF_CONFIG. As on another machine, the second sees neither the first's folder nor its process."""
     cluster, elsewhere = Cluster.local(2), here.folder / "elsewhere"
     elsewhere.mkdir(exist_ok=True)
+    apart = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")
     first = start(here, *keys, env={"TF_CONFIG": cluster.tf_config(0)}, **options)
-    return first, start(here, *keys, env={"TF_CONFIG": cluster.tf_config(1)}, cwd=elsewhere)
+    return first, start(here, *keys, env={"TF_CONFIG": cluster.tf_config(1)}, cwd=elsewhere, under=apart)
 
 
 def assert_alike(outcome, alone):
@@ -102,7 +103,7 @@ def three(here):
 def test_two_workers_give_one_workers_test_loss_and_targets_with_dropout_on(here, one, two):
     assert_alike(two, one)
     assert [tags(here, outcome)["workers"] for outcome in (one, two)] == ["1", "2"]
-    assert two.out.count("has finished") == 1
+    assert two.out.count("has finished") == 1 and "through memory" in two.out
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -154,6 +155,7 @@ def test_a_cluster_forecasts_and_refits_with_data_and_code_that_only_the_first_h
     first, second = in_cluster(here, *keys)
     together = ended(first)
     assert "This is worker 1" in ended(second).out and tags(here, together)["refit"] == "true"
+    assert together.out.count("through the network") == 2
     assert_alike(together, here.train(*keys))
 
 
