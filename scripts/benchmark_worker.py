@@ -54,21 +54,15 @@ SHAPES = {
 }
 
 
-def seqexp_step(shape: Shape, variant: str) -> Callable[[], Any]:
-    """The trainer's own step. `variant` is `bfloat16`, `xla`, or another cell: `gru`, or `own` from the docs."""
+def seqexp_model(shape: Shape, variant: str = "") -> Any:
     from seqexp.data.encoding_kinds import NumberEncoding, TextEncoding
-    from seqexp.data.feed import Batch
     from seqexp.data.scaling import Scale
     from seqexp.data.vocabulary import Vocabulary
-    from seqexp.data.window import Window
     from seqexp.nn.architecture import Architecture
     from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
     from seqexp.nn.model import Model
     from seqexp.nn.settings import ModelSettings
-    from seqexp.training.optim import SGD
-    from seqexp.training.step import TrainStep
 
-    inputs, targets = (array.astype(np.int32) if shape.words else array for array in shape.data())
     if shape.words:
         encoding = TextEncoding(task="next_token", vocabulary=Vocabulary(tuple(map(str, range(shape.words))), "word"))
     else:
@@ -77,9 +71,20 @@ def seqexp_step(shape: Shape, variant: str) -> Callable[[], Any]:
             task="regression", features=tuple(map(str, range(FEATURES))), targets=("y",), **scales
         )
     kind = {"gru": GRU, "own": own_cell()}.get(variant, LSTM if shape.cell == "lstm" else DynamicGRUV2Cell)
-    model = Model(Architecture(ModelSettings(hidden=shape.hidden, layers=shape.layers), kind, encoding))
+    return Model(Architecture(ModelSettings(hidden=shape.hidden, layers=shape.layers), kind, encoding))
+
+
+def seqexp_step(shape: Shape, variant: str, make_step: Callable[..., Any] | None = None) -> Callable[[], Any]:
+    """The trainer's own step. `variant` is `bfloat16`, `xla`, or another cell: `gru`, or `own` from the docs."""
+    from seqexp.data.feed import Batch
+    from seqexp.data.window import Window
+    from seqexp.training.optim import SGD
+    from seqexp.training.step import TrainStep
+
+    inputs, targets = (array.astype(np.int32) if shape.words else array for array in shape.data())
+    model = seqexp_model(shape, variant)
     precision, scan = "bfloat16" if variant == "bfloat16" else "float32", "xla" if variant == "xla" else "auto"
-    train = TrainStep(model, SGD(lr=0.01), precision=precision, scan=scan)
+    train = (make_step or TrainStep)(model, SGD(lr=0.01), precision=precision, scan=scan)
     yes = np.ones((shape.window, shape.batch), bool)
     batch = Batch(Window(inputs, targets, yes, yes, ~yes, ~yes, yes * 0, yes * 0), ~yes)
     state, steps = model.initial_state(shape.batch), count()
@@ -169,7 +174,10 @@ def main() -> None:
     if len(sys.argv) > 3:
         shape = shape._replace(window=int(sys.argv[3]))
     makers = {"seqexp": seqexp_step, "torch": torch_step, "keras": keras_step, "product": product_step}
-    step = makers[name](shape, variant)
+    time_on_request(makers[name](shape, variant))
+
+
+def time_on_request(step: Callable[[], Any]) -> None:
     for _ in range(3):
         step()
     print("ready", flush=True)
