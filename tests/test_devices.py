@@ -45,7 +45,8 @@ def test_a_gpus_step_has_no_scatter_and_gives_the_cpus_weights(on, settings):
         step = TrainStep(model := _language_model(50, 16, **settings), SGD(lr=1))
         step(_batch(50, 6, 4), model.initial_state(4), 0, 1.0)
         weights.append(model.get_weights())
-        scatters.append({op.type for op in step._traces["_learn"].graph.get_operations() if "Scatter" in op.type})
+        (trace,) = step._graphs["_learn"].traces.values()
+        scatters.append({op.type for op in trace.function.graph.get_operations() if "Scatter" in op.type})
     assert scatters[0] and not scatters[1]
     for name, expected in weights[0].items():
         np.testing.assert_allclose(weights[1][name], expected, atol=1e-6, err_msg=name)

@@ -161,8 +161,8 @@ def build_loop(
         model.set_weights(weights)
         if others:
             log.warning(f"init_from lacks some weights. These keep their initial values: {', '.join(others)}.")
-    scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes)
     step = training_step(config, model, precision, scan, team)
+    scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=step.scan)
     return Loop(step, data.feed, scorer, data.dataset, config.trainer)
 
 

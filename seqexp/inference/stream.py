@@ -46,13 +46,14 @@ class Lanes:
         steps = [one._replace(number=lane, first=int(self.position[lane])) for lane, one in enumerate(fed)]
         for raw in lockstep(steps, len(self.position), length, horizon=encoding.horizon):
             window = encoding.encode(replace(raw, start=raw.position == 0, end=raw.end & False), self.filled)
-            unrolled = self.scorer.unroll(Batch(window, self.scorer.carry.resets(window, setting)), self.state)
+            batch = Batch(window, self.scorer.carry.resets(window, setting))
+            outputs, self.state = self.scorer.advance(batch, self.state)
             counts = window.valid.sum(axis=0)
-            self.state, self.position = unrolled.state, self.position + counts
+            self.position = self.position + counts
             if encoding.features:
                 moved = np.flatnonzero(counts)
                 self.filled[moved] = np.nan_to_num(window.inputs[counts[moved] - 1, moved])
-            yield self.scorer.model.outputs(unrolled).numpy().reshape(length, self.count, -1), counts[:: encoding.lanes]
+            yield outputs.numpy().reshape(length, self.count, -1), counts[:: encoding.lanes]
 
     def last_outputs(self, chunks: list[np.ndarray]) -> np.ndarray:
         """[chunks, K]: advance, and keep only the outputs of each chunk's last step."""

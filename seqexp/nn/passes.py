@@ -77,6 +77,8 @@ class Pass:
     """Each scan puts its last state in the place of its first."""
     multiply: Multiply = matmul
     compiled: bool = False
+    native: bool = False
+    """Compile with the native scan, and not XLA. Its products are always plain float32 ones."""
     gates: dict[str, Tensor] = field(default_factory=dict)
     latest: Tensor = None
     """The outputs of the last scan."""
@@ -114,7 +116,10 @@ class Pass:
 
     def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
         cell, multiply = own.cell, self.multiply
-        run = shared(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
+        if self.native:
+            run = NativeScan(cell, bool(own.learned)).for_inference(inputs_TBF)
+        else:
+            run = shared(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
         weights, state = tf.nest.map_structure(tf.convert_to_tensor, (own.weights, state))
         projected_TBG = like_window(cell.project(flat(inputs_TBF), Product(weights, multiply)), inputs_TBF)
         return run(weights, projected_TBG, state, own.initial(), steps.valid, steps.resets)
@@ -128,8 +133,6 @@ class TrainingPass(Pass):
     tape: Any
     seed: Tensor
     precision: str = "float32"
-    native: bool = False
-    """Take the native scan, and not XLA's."""
     lanes: Lanes = field(default_factory=Lanes)
     looked_up: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """Each embedding's ids and rows. The gradient is taken to those rows, and not to the whole table."""

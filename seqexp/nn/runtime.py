@@ -29,7 +29,9 @@ def load_tensorflow() -> Any:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     with _held_back_stderr():
-        import_quickly("tensorflow")
+        # TensorFlow imports this if it can, and with it all of Keras, which nothing here needs. `tf.keras` still works.
+        with _absent("keras.src.optimizers"):
+            import_quickly("tensorflow")
         return import_module("tensorflow")
 
 
@@ -50,6 +52,17 @@ def start_quietly() -> None:
         # XLA announces its first compilation, so let that happen here.
         with suppress(tf.errors.OpError):
             tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+
+
+@contextmanager
+def _absent(module: str) -> Iterator[None]:
+    """Inside, importing `module` fails, unless it is imported already."""
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[module] is None:
+            del sys.modules[module]
 
 
 @contextmanager

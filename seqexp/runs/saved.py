@@ -24,6 +24,7 @@ from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
 from seqexp.training.checkpoint import Arrays, Checkpoint, Damaged, read_arrays
+from seqexp.training.machine import choose_scan
 from seqexp.training.scoring import Scorer
 
 
@@ -123,7 +124,9 @@ class Saved:
     def scorer(self, config: Config | None = None) -> Scorer:
         """The model under its own carry policy and batching, or under those of `config`."""
         config, model = config or self.config, self.model
-        return Scorer(model, config.carry, config.batching.window, config.batching.size, config.trainer.eval_lanes)
+        scan = choose_scan(config.trainer.scan, model.architecture, "xla" if self.manifest.format == 1 else None)
+        batching = config.batching
+        return Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=scan)
 
     def splits(self, *needed: str) -> dict[str, list[Sequence]]:
         """The run's own data, read again. Of a generator's training data, that is the head."""

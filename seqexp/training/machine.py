@@ -30,12 +30,12 @@ def choose_precision(wanted: str, model: Architecture, so_far: str | None = None
 
 
 def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> str:
-    """`native` or `xla`, for training's loops. `so_far` is that of the run that is being resumed."""
+    """`native` or `xla`, for the cells' loops. `so_far` is the one that a stored run has had."""
     if wanted == "xla" or (wanted == "auto" and (so_far == "xla" or device.current().is_gpu)):
         return "xla"
     if reason := next(filter(None, map(obstacle, model.cells.values())), None):
         say = log.info if wanted == "auto" else log.warning
-        say(f"Training takes the XLA scan and not the native one: {reason}.")
+        say(f"The model takes the XLA scan and not the native one: {reason}.")
         return "xla"
     return "native"
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from seqexp.base.progress import tracked
 from seqexp.data.backtest import Backtest, backtest_of
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch, evaluation_batches
+from seqexp.nn.graphs import Graph
 from seqexp.nn.head import Metrics
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.products import Multiply, matmul
-from seqexp.nn.runtime import tf
+from seqexp.nn.runtime import Tensor, tf
+from seqexp.training.machine import choose_scan
 from seqexp.training.metrics import Totals
 
 
@@ -30,6 +31,9 @@ class Scorer:
     size: int
     lanes: int = 1
     multiply: Multiply = matmul
+    scan: str = "auto"
+    _calls: dict[Multiply, _Calls] = field(default_factory=dict, repr=False)
+    """A copy with other lanes shares them, and so traces nothing again."""
 
     def batches(self, sequences: list[Sequence]) -> Iterator[Batch]:
         """The windows in which `sequences` are scored."""
@@ -40,10 +44,12 @@ class Scorer:
 
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
         """Take one window through the layers, from `state` or else from the initial one."""
-        window, model = batch.window, self.model
-        steps = tf.nest.map_structure(tf.constant, Steps.of(window, batch.resets))
-        state = state or model.initial_state(window.valid.shape[1])
-        return model.unroll(model.begin(Pass, steps, state, multiply=self.multiply, compiled=True))
+        state = state or self.model.initial_state(batch.resets.shape[1])
+        return self._call.unroll(Steps.of(batch.window, batch.resets), state)
+
+    def advance(self, batch: Batch, state: ModelState) -> tuple[Tensor, ModelState]:
+        """As `unroll`, but it gives only the head's [T,B,K] outputs and the state."""
+        return self._call.advance(Steps.of(batch.window, batch.resets), state)
 
     def passes(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Unrolled]]:
         """Unroll consecutive batches, with the state carried from each to the next."""
@@ -59,9 +65,9 @@ class Scorer:
         for (window, _), unrolled in self.passes(self.batches(sequences)):
             if count := int(window.scored.sum()):
                 given = unrolled._replace(state={}, gates={})
-                totals.add(self._sums(given, window.targets, window.scored), count)
+                totals.add(self._call.sums(given, window.targets, window.scored), count)
                 if backtest:
-                    backtest.add(window, self.model.head.quantiles_of(self._outputs(given).numpy()[window.scored]))
+                    backtest.add(window, self.model.head.quantiles_of(self._call.outputs(given).numpy()[window.scored]))
         return totals
 
     def score(self, sequences: list[Sequence], backtest: Backtest | None = None) -> Metrics:
@@ -76,10 +82,30 @@ class Scorer:
         names = [f"{layer}/{gate}" for layer, cell in self.model.cells.items() for gate in cell.gate_names]
         return {f"{name}/mean": float(gates[name].numpy()[batch.window.valid].mean()) for name in names}
 
-    @cached_property
-    def _sums(self) -> Any:
-        return tf.function(self.model.sums, autograph=False)
+    @property
+    def _call(self) -> _Calls:
+        if self.multiply not in self._calls:
+            native = self.multiply is matmul and choose_scan(self.scan, self.model.architecture) == "native"
+            self._calls[self.multiply] = _calls_of(self.model, self.multiply, native)
+        return self._calls[self.multiply]
 
-    @cached_property
-    def _outputs(self) -> Any:
-        return tf.function(self.model.outputs, autograph=False)
+
+class _Calls(NamedTuple):
+    unroll: Callable[[Steps, ModelState], Unrolled]
+    advance: Callable[[Steps, ModelState], tuple[Tensor, ModelState]]
+    sums: Graph
+    outputs: Graph
+
+
+def _calls_of(model: Model, multiply: Multiply, native: bool) -> _Calls:
+    def unroll(steps: Steps, state: ModelState) -> Unrolled:
+        steps = tf.nest.map_structure(tf.convert_to_tensor, steps)
+        return model.unroll(model.begin(Pass, steps, state, multiply=multiply, compiled=True, native=native))
+
+    def advance(steps: Steps, state: ModelState) -> tuple[Tensor, ModelState]:
+        unrolled = unroll(steps, state)
+        return model.outputs(unrolled), unrolled.state
+
+    head = Graph(model.sums), Graph(model.outputs)
+    # A graph fuses operations, which would change the bits that runs under the XLA scan have always had.
+    return _Calls(Graph(unroll), Graph(advance), *head) if native else _Calls(unroll, advance, *head)

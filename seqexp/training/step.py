@@ -12,11 +12,12 @@ from seqexp.data.feed import TrainingBatch
 from seqexp.data.strides import StridedBatch
 from seqexp.nn import device
 from seqexp.nn.cell import shared
+from seqexp.nn.graphs import Graph
 from seqexp.nn.head import Sums
 from seqexp.nn.lanes import Lanes
 from seqexp.nn.model import Model
 from seqexp.nn.passes import ModelState, Steps, TrainingPass
-from seqexp.nn.process import be_deterministic, forgetting_gradients, keep_freed_memory
+from seqexp.nn.process import be_deterministic, keep_freed_memory
 from seqexp.nn.products import flat
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.settings import ModelSettings
@@ -69,7 +70,7 @@ class TrainStep:
         self.plain_sgd = type(optim) is SGD and not optim.weight_decay
         self.compiled_now = False
         """The latest call was the first of its kind, so its time says nothing of the speed."""
-        self._traces: dict[str, Any] = {}
+        self._graphs: dict[str, Graph] = {}
 
     def __call__(
         self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, rate: float
@@ -191,13 +192,10 @@ class TrainStep:
         return self.accumulate * batches[0].resets.shape[1]
 
     def _run(self, function: Callable[..., Any], *given: Any) -> Any:
-        """Call `function` as a graph. Calling the trace itself saves matching a signature at each step."""
-        arguments, name = tf.nest.map_structure(tf.convert_to_tensor, given), function.__name__
-        if name not in self._traces:
-            self.compiled_now = True
-            with forgetting_gradients():
-                self._traces[name] = tf.function(function, autograph=False).get_concrete_function(*arguments)
-        return self._traces[name](*arguments)
+        """Call `function` as a graph."""
+        graph = self._graphs.setdefault(function.__name__, Graph(function))
+        self.compiled_now |= not graph.traces
+        return graph(*given)
 
     def _learn(self, given: Any, options: dict[str, Tensor], rate: Tensor) -> tuple[ModelState, Sums, Tensor]:
         gradients, state, sums = self.gradient(*given, **options)

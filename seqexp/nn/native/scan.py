@@ -1,8 +1,8 @@
-"""The native scan as training calls it, and whether it can serve. This module imports without llvmlite."""
+"""The native scan as a pass calls it, and whether it can serve. This module imports without llvmlite."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from seqexp.nn.cell import Cell, State, shared
@@ -10,6 +10,7 @@ from seqexp.nn.native.expressions import Unsupported
 from seqexp.nn.native.tracing import TracedStep
 from seqexp.nn.process import thread_count
 from seqexp.nn.runtime import Tensor
+from seqexp.nn.scan import Scanned
 
 
 class NativeScan:
@@ -20,11 +21,21 @@ class NativeScan:
 
     def __call__(self, weights: Mapping[str, Tensor], inputs_TBF: Tensor, *rest: Any) -> tuple[Tensor, State]:
         """Project the inputs and scan them. What stands on padding is never read, in them or in the gradient."""
-        from seqexp.nn.native.target import host
         from seqexp.nn.native.window import CompiledWindow
 
+        return self._compiled(CompiledWindow, inputs_TBF)(weights, inputs_TBF, *rest)
+
+    def for_inference(self, inputs_TBF: Tensor) -> Callable[..., Scanned]:
+        """What `compiled_scan` gives, for these inputs once they are projected. Outputs on padding mean nothing."""
+        from seqexp.nn.native.window import InferenceWindow
+
+        return self._compiled(InferenceWindow, inputs_TBF)
+
+    def _compiled(self, kind: Callable[..., Any], inputs_TBF: Tensor) -> Any:
+        from seqexp.nn.native.target import host
+
         described = self.learned_initial, tuple(inputs_TBF.shape), thread_count(), self.target or host()
-        return shared(CompiledWindow, self.cell, *described)(weights, inputs_TBF, *rest)
+        return shared(kind, self.cell, *described)
 
 
 def obstacle(cell: Cell) -> str | None:
@@ -42,7 +53,8 @@ def obstacle(cell: Cell) -> str | None:
 
 def _obstacle_in_step(cell: Cell) -> str | None:
     try:
-        TracedStep(cell, cell.size, learned_initial=False)
+        for inference in (False, True):
+            TracedStep(cell, cell.size, False, inference)
     except Unsupported as error:
         return f"the step of {type(cell).__name__} cannot be compiled, for {error}"
     return None

@@ -54,20 +54,23 @@ class TracedStep:
     """One step of a cell, with its reset and its mask, as a `program`. Raises `Unsupported` if it cannot be one.
 
     What depends on the weights alone is left to TensorFlow, which computes and differentiates it once for a window.
+    For `inference`, TensorFlow projects the inputs too, and the step stores its `gates`.
     """
 
-    def __init__(self, cell: Cell, features: int, learned_initial: bool) -> None:
+    def __init__(self, cell: Cell, features: int, learned_initial: bool, inference: bool = False) -> None:
         self.program = program = Program()
+        function, self._weights, given, results = _graph_of(cell, features, inference)
         self.inputs, self.valid, self.resets, self.outputs = (
-            Buffer(width, "window", is_tensor=True) for width in (features, 1, 1, cell.size)
+            Buffer(width, "window", is_tensor=True) for width in (given[0].shape[1], 1, 1, cell.size)
         )
+        names = [*cell.gate_names, *cell.state_names] if inference else []
+        self.gates = {name: Buffer(cell.size, "window", is_tensor=True) for name in names}
         self.before = [Buffer(cell.size) for _ in cell.state_names]
         self.after = [Buffer(cell.size, is_tensor=True) for _ in cell.state_names]
         self.initial = [Buffer(cell.size, "shared", is_tensor=True) for _ in cell.state_names if learned_initial]
         self.shared: dict[str, Buffer] = {}
         """By the tensor's name: the weights that the step reads, and what it computes from them alone."""
 
-        function, self._weights, given, results = _graph_of(cell, features)
         valid, resets = program.load(self.valid), program.load(self.resets)
         firsts = [*map(program.load, self.initial)] or [program.constant(0)] * len(self.before)
         state = [where(resets, first, program.load(part)) for first, part in zip(firsts, self.before, strict=True)]
@@ -78,17 +81,30 @@ class TracedStep:
                 names = (tensor.name for tensor in operation.outputs)
                 self._rows |= zip(names, self._translate(operation), strict=True)
 
-        self.output, *following = map(self._row, results)
-        if any(width_of(row) != cell.size for row in (self.output, *following)):
-            raise Unsupported("its output or its state is not [lanes, size]")
+        self.output, *rest = map(self._row, results)
+        if any(width_of(row) != cell.size for row in (self.output, *rest)):
+            raise Unsupported("its output, its state or a gate is not [lanes, size]")
+        following, gates = rest[: len(state)], rest[len(state) :]
         self.held = [
             tuple(where(valid, *pair) for pair in program.aligned([new, (old,)]))
             for new, old in zip(following, state, strict=True)
         ]
         for row, buffer in zip([self.output, *self.held], [self.outputs, *self.after], strict=True):
             program.store(row, buffer)
+        for row, buffer in zip([*gates, *self.held], self.gates.values(), strict=False):
+            program.store(row, buffer)
         self._derived = [name for name in self.shared if name not in self._weights]
         self._derive: Any = function.prune(list(self._weights), self._derived) if self._derived else lambda *_: []
+
+    @property
+    def learned(self) -> list[Buffer]:
+        """The initial state, if it is learned, and `shared`."""
+        return [*self.initial, *self.shared.values()]
+
+    @property
+    def given(self) -> list[Buffer]:
+        """What the step reads, beside the state."""
+        return [self.inputs, self.valid, self.resets, *self.learned]
 
     def shared_values(self, weights: Mapping[str, Tensor]) -> list[Tensor]:
         """What each of `shared` holds, given the cell's weights."""
@@ -136,16 +152,18 @@ class TracedStep:
         return self.shared.setdefault(tensor.name, Buffer(width, "shared", height, is_tensor=True))
 
 
-def _graph_of(cell: Cell, features: int) -> tuple[Any, dict[str, str], list[Tensor], list[Tensor]]:
-    """The function, each weight's name by its tensor's, the inputs and the state, and the output and the next state."""
+def _graph_of(cell: Cell, features: int, inference: bool) -> tuple[Any, dict[str, str], list[Tensor], list[Tensor]]:
+    """The function, each weight's name by its tensor's, the inputs and the state, and the output, state and gates."""
     declared, found = cell.weights(features), []
 
     def step(*tensors: Tensor) -> None:
         product = Product(dict(zip(declared, tensors, strict=False)))
-        inputs, *state = given = tensors[len(declared) :]
-        output, following, _ = cell.step(cell.project(inputs, product), tuple(state), product)
+        inputs, *state = tensors[len(declared) :]
+        projected = cell.project(inputs, product)
+        output, following, gates = cell.step(projected, tuple(state), product)
         names = {tensor.name: name for name, tensor in product.weights.items()}
-        found.extend([names, given, [output, *following]])
+        watched = [gates[name] for name in cell.gate_names if inference]
+        found.extend([names, [projected if inference else inputs, *state], [output, *following, *watched]])
 
     shapes: list[Any] = [weight.shape for weight in declared.values()]
     shapes += [(None, features), *[(None, cell.size)] * len(cell.state_names)]
