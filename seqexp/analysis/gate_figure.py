@@ -8,44 +8,76 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from seqexp.analysis.rendering import rgb_image
+from seqexp.analysis.rendering import drawn, pixels
 from seqexp.data.feed import Batch
 from seqexp.nn.model import Model
 
-STEPS, UNITS = 56, 48
+STEPS, UNITS, BINS = 56, 48, 24
 _ROW, _TOP, _BOTTOM = 0.85, 0.4, 0.95  # inches
 
 
-def gate_figure(model: Model, batch: Batch, gates: Mapping[str, Any], title: str) -> np.ndarray:
-    """Draw the gates as an RGB image: the first lane's first steps, and the distributions over all real steps."""
-    window = batch.window
-    steps = min(int(window.valid[:, 0].sum()), STEPS)
-    names = [f"{layer}/{gate}" for layer, cell in model.cells.items() for gate in cell.gate_names or cell.state_names]
-    height = _TOP + _ROW * len(names) + _BOTTOM
-    figure = Figure(figsize=(11, height), dpi=100)
-    figure.text(0.1, 1 - 0.25 / height, f"Gates at {title}: up to {UNITS} units over time, and all values", size=11)
-    for row, name in enumerate(names):
-        values = np.asarray(gates[name])
-        everything = values[window.valid].ravel()
-        reach = max(float(np.abs(everything).max()), 1.0)
-        low, colours = (0.0, "viridis") if everything.min() >= 0 else (-reach, "RdBu_r")
-        bottom, tall = 1 - (_TOP + _ROW * (row + 1)) / height, 0.78 * _ROW / height
-        heat = figure.add_axes((0.1, bottom, 0.74, tall), xticks=[], yticks=[])
-        image = heat.imshow(
-            values[:steps, 0, :UNITS].T, colours, aspect="auto", vmin=low, vmax=reach, interpolation="nearest"
+class GateFigure:
+    """The gates on one `batch`: its first lane's first steps, and the distributions over all its real steps.
+
+    The axes and their labels take most of the time, so they are drawn once for a whole run.
+    """
+
+    def __init__(self, model: Model, batch: Batch) -> None:
+        window, cells = batch.window, model.cells.items()
+        self.valid, self.steps = window.valid, min(int(window.valid[:, 0].sum()), STEPS)
+        names = [f"{layer}/{gate}" for layer, cell in cells for gate in cell.gate_names or cell.state_names]
+        height = _TOP + _ROW * len(names) + _BOTTOM
+        figure = Figure(figsize=(11, height), dpi=100)
+        self.title = figure.text(0.1, 1 - 0.25 / height, "", size=11)
+        self.rows = {
+            name: _Row(figure, name, 1 - (_TOP + _ROW * row) / height, 0.78 * _ROW / height, batch.resets[: self.steps])
+            for row, name in enumerate(names, 1)
+        }
+        heat, encoding = self.rows[names[-1]].heat, model.encoding
+        if tokens := [token.replace("\n", "¶")[:14] for token in encoding.step_names(window.inputs[: self.steps, 0])]:
+            turn = 90 if encoding.unit == "words" else 0
+            heat.set_xticks(range(self.steps), tokens, rotation=turn, size=8, parse_math=False)
+        else:
+            heat.set_xticks(range(0, self.steps, 5))
+            heat.set_xlabel("step")
+        self.canvas = drawn(figure)
+        self.empty = self.canvas.copy_from_bbox(figure.bbox)
+
+    def image(self, gates: Mapping[str, Any], when: str) -> np.ndarray:
+        """The batch's [T,B,H] gates as an RGB image."""
+        self.title.set_text(f"Gates at {when}: up to {UNITS} units over time, and all values")
+        self.canvas.restore_region(self.empty)
+        artists = [self.title]
+        for name, row in self.rows.items():
+            values = np.asarray(gates[name])
+            artists += row.show(values[: self.steps, 0, :UNITS], values[self.valid])
+        for artist in artists:
+            self.canvas.figure.draw_artist(artist)
+        return pixels(self.canvas)
+
+
+class _Row:
+    def __init__(self, figure: Figure, name: str, bottom: float, tall: float, resets_TB: np.ndarray) -> None:
+        self.heat = heat = figure.add_axes((0.1, bottom, 0.74, tall), xticks=[], yticks=[])
+        self.bars = bars = figure.add_axes(
+            (0.86, bottom, 0.12, tall), xlim=(0, 1), ylim=(0, 1.05), xticks=[], yticks=[]
         )
         heat.set_ylabel(name.replace("/", "\n"), rotation=0, ha="right", va="center", size=9)
-        for step in np.flatnonzero(batch.resets[1:steps, 0]):
-            heat.axvline(step + 0.5, color="black", linewidth=1)
+        edges = (-0.5, len(resets_TB) - 0.5, 1, 0)
+        self.map = heat.imshow([[np.nan]], aspect="auto", interpolation="nearest", extent=edges)
+        self.lines = heat.vlines(np.flatnonzero(resets_TB[1:, 0]) + 0.5, 0, 1, "black", linewidth=1)
+        self.counts = bars.vlines([], 0, [], linewidth=3.2)
+        self.limits = [bars.text(side, -0.03, "", size=7, ha="center", va="top") for side in (0, 1)]
+
+    def show(self, some_TH: np.ndarray, everything: np.ndarray) -> list[Any]:
+        """Take the values. Returns what has to be drawn again."""
+        reach = max(float(np.abs(everything).max()), 1.0)
+        low, colours = (0.0, "viridis") if everything.min() >= 0 else (-reach, "RdBu_r")
+        self.map.set(data=some_TH.T, cmap=colours, clim=(low, reach))
         # The bars take the heat map's colours, and so serve as its legend.
-        counts, edges = np.histogram(everything, 24, (low, reach))
-        bars = figure.add_axes((0.86, bottom, 0.12, tall), xlim=(low, reach), xticks=[low, reach], yticks=[])
-        bars.vlines((edges[1:] + edges[:-1]) / 2, 0, counts, image.to_rgba(edges[1:]), linewidth=3.2)
-        bars.tick_params(labelsize=7, length=0, pad=1)
-    if tokens := [token.replace("\n", "¶")[:14] for token in model.encoding.step_names(window.inputs[:steps, 0])]:
-        turn = 90 if model.encoding.unit == "words" else 0
-        heat.set_xticks(range(steps), tokens, rotation=turn, size=8, parse_math=False)
-    else:
-        heat.set_xticks(range(0, steps, 5))
-        heat.set_xlabel("step")
-    return rgb_image(figure)
+        counts, edges = np.histogram(everything, BINS, (low, reach))
+        tops = zip((np.arange(BINS) + 0.5) / BINS, counts / counts.max(), strict=True)
+        self.counts.set(segments=[[(x, 0), (x, top)] for x, top in tops], color=self.map.to_rgba(edges[1:]))
+        for label, limit in zip(self.limits, (low, reach), strict=True):
+            label.set_text(f"{limit:.3g}")
+        return [self.map, self.lines, self.counts, *self.limits, *self.heat.spines.values()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +12,23 @@ if TYPE_CHECKING:
 
 
 def rgb_image(figure: Figure) -> np.ndarray:
+    """Draw a figure as [height, width, 3] bytes."""
+    return pixels(drawn(figure))
+
+
+def drawn(figure: Figure) -> Any:
+    """A canvas that holds the figure, and on which more can be drawn."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # scripts that the font lacks
         canvas.draw()
+    return canvas
+
+
+def pixels(canvas: Any) -> np.ndarray:
+    """A copy of what is on a canvas."""
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()
 
 

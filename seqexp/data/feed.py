@@ -140,10 +140,11 @@ def evaluation_batches(
     size: int,
     lanes: int = 1,
     whole: bool = False,
+    rows: int = 512,
 ) -> Iterator[Batch]:
     """Sequences in lockstep, up to `size` at once, under the policy as it is after training.
 
-    `window` is the run's own, which only the policy sees: the batches have whatever length is quickest, and no result
+    `window` is the run's own, which only the policy sees: a batch has about `rows` steps in all, and no result
     depends on that or on `size`. A single sequence is cut into `lanes` runs, which does change the result.
     With `whole`, or under a model that looks back, no sequence is cut at all.
     """
@@ -154,7 +155,7 @@ def evaluation_batches(
         return
     steps.sort(key=lambda one: -len(one.inputs))  # neighbours of like length waste little on padding
     size = min(size, _power_of_two(len(steps)))
-    length = min(_power_of_two(len(steps[0].inputs)), max(512 // size, 32))  # few shapes, so few compilations
+    length = min(_power_of_two(len(steps[0].inputs)), max(rows // size, 32))  # few shapes, so few compilations
     setting = Setting(window, encoding.end_of_sentence)
     groups = (steps[at : at + size] for at in range(0, len(steps), size))
     raw = chain.from_iterable(

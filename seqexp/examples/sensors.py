@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,17 +23,16 @@ if TYPE_CHECKING:
 def sensor_log(machines: int = 12, days: int = 60, seed: int = 0) -> DataFrame:
     """Hourly readings. Load follows the shifts, with a drift; heat lags behind load; vibration follows both."""
     import pandas as pd
-    from scipy.signal import lfilter
 
     rng = np.random.default_rng(seed)
     hours = np.arange(24 * days)
     logs = []
     for machine in range(machines):
         on_shift = (hours - rng.integers(5, 9)) % 24 < rng.choice([8, 12, 16])
-        drift = lfilter([1], [1, -0.95], rng.normal(0, 2.5, len(hours)))
+        drift = _fading(rng.normal(0, 2.5, len(hours)), 0.95)
         load = 30 + 45 * on_shift + drift
         outside = 15 + 4 * np.sin(2 * np.pi * (hours - 9) / 24)
-        heat, _ = lfilter([0, 0.3], [1, -0.7], outside + 0.6 * load, zi=[30.0])
+        heat = _fading(np.append(30.0, 0.3 * (outside + 0.6 * load)[:-1]), 0.7)
         readings = {
             "load": load + rng.normal(0, 2, len(hours)),
             "temperature": heat + rng.normal(0, 0.5, len(hours)),
@@ -45,6 +45,10 @@ def sensor_log(machines: int = 12, days: int = 60, seed: int = 0) -> DataFrame:
         outage = rng.integers(len(hours))
         logs.append(log.drop(hours[outage : outage + rng.choice([3, 6, 48])]))
     return pd.concat(logs).sort_values("ts", kind="stable", ignore_index=True)
+
+
+def _fading(pushes: np.ndarray, kept: float) -> np.ndarray:
+    return np.array(list(accumulate(pushes.tolist(), lambda level, push: kept * level + push)))
 
 
 @dataclass(frozen=True, kw_only=True)

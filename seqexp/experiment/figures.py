@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from seqexp.data.dataset import Dataset
 from seqexp.tracking.run import Run
 from seqexp.training.loop import Loop
+
+if TYPE_CHECKING:
+    from seqexp.analysis.gate_figure import GateFigure
 
 
 class Figures:
@@ -39,14 +45,18 @@ class Figures:
             if (image := fit_image(self.loop.scorer, sequences, split)) is not None:
                 self.run.log_image("fit", image, self.loop.progress.step)
 
+    @cached_property
+    def _gate_figure(self) -> GateFigure:
+        from seqexp.analysis.gate_figure import GateFigure
+
+        return GateFigure(self.loop.model, self.loop.probe)
+
     def _show_gates(self) -> None:
         from matplotlib.image import imsave
 
-        from seqexp.analysis.gate_figure import gate_figure
-
         loop, step = self.loop, self.loop.progress.step
-        image = gate_figure(loop.model, loop.probe, loop.scorer.unroll(loop.probe).gates, f"step {step:,}")
+        image = self._gate_figure.image(loop.scorer.unroll(loop.probe).gates, f"step {step:,}")
         self.run.log_image("gates", image, step)
         with self.run.writing("gates.png") as file:  # the UI's slider opens on the first, and hides the latest
-            imsave(file, image, format="png")
+            imsave(file, image, format="png", pil_kwargs={"compress_level": 1})
         self.drawn_step = step

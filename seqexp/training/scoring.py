@@ -20,6 +20,8 @@ from seqexp.nn.runtime import Tensor, tf
 from seqexp.training.machine import choose_scan
 from seqexp.training.metrics import Totals
 
+ROWS = 512
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -35,10 +37,10 @@ class Scorer:
     _calls: dict[Multiply, _Calls] = field(default_factory=dict, repr=False)
     """A copy with other lanes shares them, and so traces nothing again."""
 
-    def batches(self, sequences: list[Sequence]) -> Iterator[Batch]:
+    def batches(self, sequences: list[Sequence], rows: int = ROWS) -> Iterator[Batch]:
         """The windows in which `sequences` are scored."""
         encoding, whole = self.model.encoding, not self.model.architecture.causal
-        batches = evaluation_batches(sequences, encoding, self.carry, self.window, self.size, self.lanes, whole)
+        batches = evaluation_batches(sequences, encoding, self.carry, self.window, self.size, self.lanes, whole, rows)
         steps = sum(map(encoding.length, encoding.separated(sequences)))
         return tracked(batches, "running the model", steps, lambda batch: int(batch.window.valid.sum()))
 
@@ -62,7 +64,7 @@ class Scorer:
     def totals(self, sequences: list[Sequence], backtest: Backtest | None = None) -> Totals:
         """The head's sums over every target. Its forecasts go to `backtest`."""
         totals = Totals()
-        for (window, _), unrolled in self.passes(self.batches(sequences)):
+        for (window, _), unrolled in self.passes(self.batches(sequences, self._call.rows)):
             if count := int(window.scored.sum()):
                 given = unrolled._replace(state={}, gates={})
                 totals.add(self._call.sums(given, window.targets, window.scored), count)
@@ -95,6 +97,8 @@ class _Calls(NamedTuple):
     advance: Callable[[Steps, ModelState], tuple[Tensor, ModelState]]
     sums: Graph
     outputs: Graph
+    rows: int
+    """The steps of a window that is scored."""
 
 
 def _calls_of(model: Model, multiply: Multiply, native: bool) -> _Calls:
@@ -107,5 +111,8 @@ def _calls_of(model: Model, multiply: Multiply, native: bool) -> _Calls:
         return model.outputs(unrolled), unrolled.state
 
     head = Graph(model.sums), Graph(model.outputs)
-    # A graph fuses operations, which would change the bits that runs under the XLA scan have always had.
-    return _Calls(Graph(unroll), Graph(advance), *head) if native else _Calls(unroll, advance, *head)
+    if not native:  # a graph fuses operations, which would change the bits that runs under the XLA scan have always had
+        return _Calls(unroll, advance, *head, ROWS)
+    # A narrow model's window costs less than the calls around it, unless it is long.
+    width = model.head.width + model.encoding.looks_back + sum(cell.size for cell in model.cells.values())
+    return _Calls(Graph(unroll), Graph(advance), *head, ROWS * (8 if width <= 128 else 2 if width <= 512 else 1))
