@@ -37,7 +37,7 @@ class Shape(NamedTuple):
 
     def operations(self) -> float:
         """The floating-point operations of a step's matrix products: one forward and two backward for each."""
-        width = (4 if self.cell == "lstm" else 3) * self.hidden
+        width = (3 if self.cell == "gru" else 4) * self.hidden
         inputs = (self.hidden if self.words else FEATURES) + (self.layers - 1) * self.hidden
         weights = (inputs + self.layers * self.hidden) * width + self.hidden * (self.words or 1)
         return 6.0 * weights * self.window * self.batch
@@ -51,6 +51,7 @@ SHAPES = {
     "series_gru": Shape("gru", 1, 128, 100, 32, 0),
     "tiny": Shape("lstm", 1, 64, 32, 32, 0),
     "deep": Shape("lstm", 2, 256, 32, 32, 0),
+    **{cell: Shape(cell, 1, 128, 100, 32, 0) for cell in ("layer_norm_lstm", "mogrifier", "slstm")},
 }
 
 
@@ -58,8 +59,8 @@ def seqexp_model(shape: Shape, variant: str = "") -> Any:
     from seqexp.data.encoding_kinds import NumberEncoding, TextEncoding
     from seqexp.data.scaling import Scale
     from seqexp.data.vocabulary import Vocabulary
+    from seqexp.nn import cells
     from seqexp.nn.architecture import Architecture
-    from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
     from seqexp.nn.model import Model
     from seqexp.nn.settings import ModelSettings
 
@@ -70,7 +71,8 @@ def seqexp_model(shape: Shape, variant: str = "") -> Any:
         encoding = NumberEncoding(
             task="regression", features=tuple(map(str, range(FEATURES))), targets=("y",), **scales
         )
-    kind = {"gru": GRU, "own": own_cell()}.get(variant, LSTM if shape.cell == "lstm" else DynamicGRUV2Cell)
+    names = {"lstm": "LSTM", "gru": "DynamicGRUV2Cell", "layer_norm_lstm": "LayerNormLSTM", "slstm": "SLSTM"}
+    kind = {"gru": cells.GRU, "own": own_cell()}.get(variant) or getattr(cells, names.get(shape.cell, "Mogrifier"))
     return Model(Architecture(ModelSettings(hidden=shape.hidden, layers=shape.layers), kind, encoding))
 
 
@@ -118,11 +120,11 @@ def own_cell() -> type:
 
 def torch_step(shape: Shape, variant: str) -> Callable[[], Any]:
     import torch
+    from benchmark_torch_cells import CELLS
     from torch import nn
 
     embed = nn.Embedding(shape.words, shape.hidden) if shape.words else nn.Identity()
-    kind = nn.LSTM if shape.cell == "lstm" else nn.GRU
-    layers = kind(shape.hidden if shape.words else FEATURES, shape.hidden, shape.layers)
+    layers = CELLS[shape.cell](shape.hidden if shape.words else FEATURES, shape.hidden, shape.layers)
     head = nn.Linear(shape.hidden, shape.words or 1)
     weights = list(nn.ModuleList([embed, layers, head]).parameters())
     criterion = nn.CrossEntropyLoss() if shape.words else nn.MSELoss()
@@ -169,12 +171,29 @@ def product_step(shape: Shape, variant: str) -> Callable[[], Any]:
     return lambda: tf.matmul(square, square)
 
 
+def stream_step(shape: Shape, variant: str) -> Callable[[], Any]:
+    """One row into a stream of the folder's last run."""
+    import seqexp
+
+    model = seqexp.load("last")
+    stream, row = model.stream(), np.ones((1, len(model.features)))
+    return lambda: stream.feed(row)
+
+
+def generate_step(shape: Shape, variant: str) -> Callable[[], Any]:
+    """A hundred tokens from the folder's last run."""
+    import seqexp
+
+    model = seqexp.load("last")
+    return lambda: model.generate("the company said", length=100)
+
+
 def main() -> None:
     (name, _, variant), shape = sys.argv[1].partition(":"), SHAPES[sys.argv[2]]
     if len(sys.argv) > 3:
         shape = shape._replace(window=int(sys.argv[3]))
-    makers = {"seqexp": seqexp_step, "torch": torch_step, "keras": keras_step, "product": product_step}
-    time_on_request(makers[name](shape, variant))
+    makers = (seqexp_step, torch_step, keras_step, product_step, stream_step, generate_step)
+    time_on_request({maker.__name__: maker for maker in makers}[f"{name}_step"](shape, variant))
 
 
 def time_on_request(step: Callable[[], Any]) -> None:

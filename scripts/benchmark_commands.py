@@ -1,0 +1,114 @@
+"""The parts of `benchmark.py` that time whole commands: by themselves, and against the release."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from benchmark_race import WORKER, race, ratio
+from benchmark_worker import FEATURES, SHAPES
+from compare_commit import RELEASE, ROOT, home_of
+
+EPOCH_SECONDS = 4
+RECALL_SWEEP = "-m +exp=recall cell=gru,lstm carry=stateful,stateless seed=0,1,2"
+SHORT_PTB = "+exp=ptb trainer.max_steps=20 trainer.precision=float32 trainer.eval_lanes=1"
+
+
+class Timed(NamedTuple):
+    seconds: float
+    gigabytes: float
+    metrics: dict[str, float]
+
+
+def command(folder: Path | str, name: str, arguments: str, tree: Path = ROOT) -> Timed:
+    """Type a command of `tree`'s seqexp in `folder`."""
+    began, result = time.perf_counter(), Path(folder, "result.json")
+    result.unlink(missing_ok=True)
+    line = [sys.executable, "-m", f"seqexp.{name}", *arguments.split(), "hydra.run.dir=."]
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(line, cwd=folder, env=os.environ | {"PYTHONPATH": str(tree)}, **silent)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status and "window=0" not in arguments:
+        sys.exit(f"This failed in {tree}: {' '.join(line)}")
+    metrics = json.loads(result.read_text()).get("metrics", {}) if result.exists() else {}
+    return Timed(time.perf_counter() - began, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), metrics)
+
+
+def starts(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for arguments in ("--help", "batching.window=0", "+exp=smoke"):
+            times = (command(tempfile.mkdtemp(dir=folder), "train", arguments).seconds for _ in range(3))
+            print(f"train {arguments}, each time in an empty folder: {', '.join(f'{one:.2f} s' for one in times)}")
+
+
+def epochs(options: argparse.Namespace) -> None:
+    for name in (name for name in options.shapes if name in ("series_lstm", "series_gru", "tiny", "deep")):
+        shape, bare = SHAPES[name], {"": [sys.executable, str(WORKER), "seqexp", name]}
+        before = race(bare, options.rounds)[""]
+        steps = round(EPOCH_SECONDS * statistics.median(before)) * shape.window * shape.batch
+        keys = f"data=npy data.train=series.npy data.target={FEATURES} data.valid_share=0 data.test_share=0"
+        keys += f" task=regression trainer.epochs=1 optim=sgd optim.lr=0.01 model.layers={shape.layers}"
+        keys += f" cell={shape.cell.replace('gru', 'dynamic_gru_v2')} model.hidden={shape.hidden}"
+        keys += f" batching.size={shape.batch} batching.window={shape.window}"
+        with tempfile.TemporaryDirectory() as folder:
+            sizes = 4 * shape.batch, steps // (4 * shape.batch), FEATURES + 1
+            np.save(Path(folder, "series.npy"), np.random.default_rng(0).standard_normal(sizes, np.float32))
+            speed = command(folder, "train", keys).metrics["speed/targets_per_second"] / shape.window / shape.batch
+        share = speed / statistics.median(before + race(bare, options.rounds)[""])
+        print(f"{name}: an epoch of the real command runs at {share:.2f} of the bare step's speed")
+
+
+def batchings(options: argparse.Namespace) -> None:
+    rng, series = np.random.default_rng(0), np.empty(512, object)
+    series[:] = [rng.standard_normal((length, 8), np.float32) for length in rng.integers(1000, 10_001, 512)]
+    keys = "data=npy data.train=series.npy data.valid_share=0 data.test_share=0 trainer.epochs=1 model.hidden=128"
+    keys += " cell=dynamic_gru_v2 batching.size=32 batching.window=100"
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "series.npy"), series)
+        packed, lockstep = (
+            command(folder, "train", f"{keys} batching={name}").metrics["speed/targets_per_second"]
+            for name in ("packed", "lockstep")
+        )
+    print(f"packed against lockstep, real steps a second: {packed / lockstep:.2f}")
+
+
+def release(options: argparse.Namespace) -> None:
+    """Each side has a store of its own, which a first run makes, and uses the runs that it trained itself."""
+    with tempfile.TemporaryDirectory() as scratch:
+        trees = {ROOT: Path(scratch, "ours"), home_of(RELEASE, Path(scratch)) / "tree": Path(scratch, "theirs")}
+
+        def whole(name: str, arguments: str, rounds: int = options.rounds // 2) -> None:
+            ours, theirs = zip(
+                *(
+                    [command(folder, name, arguments.format(turn), tree).seconds for tree, folder in trees.items()]
+                    for turn in range(max(rounds, 1))
+                ),
+                strict=True,
+            )
+            print(f"{name} {arguments}: {statistics.median(ours):.1f} s, {ratio(theirs, ours)} times as fast")
+
+        def in_python(use: str) -> None:
+            lines = {
+                str(tree): ["env", "-C", str(folder), f"PYTHONPATH={tree}", sys.executable, str(WORKER), use, "tiny"]
+                for tree, folder in trees.items()
+            }
+            ours, theirs = race(lines, options.rounds).values()
+            print(f"{use} from Python: {1000 / statistics.median(ours):.2f} ms, {ratio(ours, theirs)} times as fast")
+
+        for tree, folder in trees.items():
+            folder.mkdir()
+            command(folder, "train", SHORT_PTB, tree)
+        whole("evaluate", "run=last")
+        in_python("generate")
+        whole("train", "+exp=sensors")
+        in_python("stream")
+        whole("train", RECALL_SWEEP + " tracking.sweep=turn{}", options.rounds // 3)
