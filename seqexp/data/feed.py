@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching import Batching, lockstep, runs
+from seqexp.data.batching import Batching, Contiguous, Even, Lockstep, Packed, lockstep, runs
 from seqexp.data.carry import Carry, Setting, ages
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.strides import Span, StridedBatch, count_windows, cut_anew, overlapped, padded, spans
+from seqexp.data.strides import Span, StridedBatch, count_windows, cut_anew, overlapped, padded, sliced, spans
 from seqexp.data.window import Batch as Batch
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.errors import UserError
 
 _ORDER, _RESETS, _LENGTHS = 1, 2, 3  # keep the uses of one seed apart
+_NUMBERS_AT_ONCE = 1 << 17
 
 
 TrainingBatch = Batch | StridedBatch
@@ -79,7 +80,11 @@ class TrainingFeed:
             else:
                 sequences = self._ordered(epoch)
             batching, horizon = self.batching, self.encoding.horizon
-            windows = self.encoding.windows(batching.by_stride().windows(sequences, horizon))
+            length, several = batching.new_steps, self._windows_at_once()
+            long = replace(batching.by_stride(), window=several * length)
+            windows = self.encoding.windows(long.windows(sequences, horizon))
+            if several > 1:
+                windows = sliced(windows, length)
             if self.encoding.looks_back and not self.stream:
                 windows = chain(map(self._going_on, islice(windows, 1)), windows)
             if batching.jitter:
@@ -99,6 +104,14 @@ class TrainingFeed:
             for number, end in zip(first.sequence[0].tolist(), ends, strict=True)
         ]
         return self.encoding.encode(next(lockstep(lanes, len(lanes), reach, horizon=1)))
+
+    def _windows_at_once(self) -> int:
+        """A small window costs as much to make as a step on it. Our batchings' windows can be cut from longer ones."""
+        batching, encoding = self.batching, self.encoding.lane
+        if self.stream or type(batching) not in (Contiguous, Even, Lockstep, Packed):
+            return 1
+        numbers = batching.size * batching.new_steps * max(len(encoding.features), 1) * (1 + encoding.horizon)
+        return min(max(_NUMBERS_AT_ONCE // numbers, 1), 16)
 
     def _steps_before(self, window: Window) -> list[int]:
         places = zip(window.sequence[0].tolist(), window.position[0].tolist(), strict=True)

@@ -62,6 +62,14 @@ def cut_anew(windows: Iterable[Window], drawn: Iterator[Span], in_groups: bool) 
         yield held
 
 
+def sliced(windows: Iterable[Window], length: int) -> Iterator[Window]:
+    """Each window in parts of `length` steps, without those that are all padding."""
+    for window in windows:
+        kind, arrays = type(window), [getattr(window, field.name) for field in fields(window)]
+        for at in range(0, np.flatnonzero(window.valid.any(1))[-1] + 1, length):
+            yield kind(*[None if array is None else array[at : at + length] for array in arrays])
+
+
 def overlapped(batches: Iterable[Batch], drawn: Iterator[Span], batching: Batching) -> Iterator[StridedBatch]:
     """Put before each batch of new steps those that it runs again, with the resets that they had."""
     most_behind = min(batching.new_steps + batching.window - batching.shortest, batching.window)

@@ -5,12 +5,13 @@ import os
 import sys
 import types
 from collections import Counter
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from seqexp.data.batching import Contiguous, Lockstep, Packed
+from seqexp.data.batching import Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import checksum
 from seqexp.data.feed import TrainingFeed, evaluation_batches
@@ -98,6 +99,16 @@ def case(request, tmp_path, monkeypatch):
 
 def epoch(case, batching, seed=0):
     return TrainingFeed(case.dataset, case.encoding, batching, Stateful(), seed).epoch(0)
+
+
+@pytest.mark.parametrize("kind", [Lockstep, Packed, Even])
+def test_windows_that_are_cut_from_longer_ones_are_those_made_one_by_one(case, kind, monkeypatch):
+    if kind is Even and case.encoding.last_only:
+        kind = Packed
+    together = list(epoch(case, kind(size=3, window=2)))
+    monkeypatch.setattr("seqexp.data.feed._NUMBERS_AT_ONCE", 0)
+    for batch, alone in zip(together, epoch(case, kind(size=3, window=2)), strict=True):
+        np.testing.assert_equal([*astuple(batch.window), batch.resets], [*astuple(alone.window), alone.resets])
 
 
 def expected_targets(sequences, encoding):

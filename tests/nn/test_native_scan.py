@@ -2,6 +2,7 @@
 
 import platform
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import psutil
@@ -79,6 +80,17 @@ class Case:
         found = tape.gradient(outputs, values, pull, unconnected_gradients="zero")
         return {name: np.asarray(x) for name, x in (found | {"outputs": outputs[self.valid], "last": last}).items()}
 
+    def watched(self, run, padding):
+        """What inference gives: the outputs and the gates on real steps, and the last state."""
+        projected = like_window(self.cell.project(flat(self.inputs), Product(self.values)), tf.constant(self.inputs))
+        initial = tuple(self.values.get(part, tf.zeros(self.cell.size)) for part in self.cell.state_names)
+        masks = tf.constant(self.valid), tf.constant(self.resets)
+        outputs, last, gates = run(
+            self.values, tf.where(masks[0][..., None], projected, padding), self.state, initial, *masks
+        )
+        found = {name: values[self.valid] for name, values in (gates | {"outputs": outputs}).items()} | {"last": last}
+        return {f"watched {name}": np.asarray(values) for name, values in found.items()}
+
     def plain(self, values, inputs, *rest):
         projected = like_window(self.cell.project(flat(inputs), Product(values)), inputs)
         return scan(self.cell, values, projected, *rest)[:2]
@@ -88,7 +100,8 @@ class Case:
 
     def check(self, target=None):
         found = self.native(target)
-        for name, expected in self.results(self.plain, 0).items():
+        found |= self.watched(NativeScan(self.cell, self.learned, target).for_inference(self.inputs), np.nan)
+        for name, expected in (self.results(self.plain, 0) | self.watched(partial(scan, self.cell), 0)).items():
             bound = 1e-4 * np.abs(expected).max(initial=1e-2)
             np.testing.assert_allclose(found[name], expected, 0, bound, False, f"{name} of {self.cell}")
 
