@@ -42,7 +42,7 @@ def test_a_search_prunes_on_two_ray_nodes_that_share_only_an_mlflow_server(works
     result = json.loads((folder / "driver/swept/result.json").read_text())
     assert [run.info.status for run in workspace.runs()] == ["FINISHED"] * 8
     assert any(trial["pruned"] for trial in result["trials"]) and "2 at a time" in said
-    trained_on = [{path.name for path in (folder / node / "seqexp").iterdir()} for node in ("first", "second")]
+    trained_on = [{path.name for path in (folder / node / "seqexp").glob("*/")} for node in ("first", "second")]
     assert all(trained_on) and set.union(*trained_on) == {trial["run_id"] for trial in result["trials"]}
     assert list((folder / "served").rglob(f"{result['best']['run_id']}/artifacts/report.html"))
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 import pytest
 
+from seqexp.base.messages import log_to_terminal
 from seqexp.base.passwords import PASSWORD_VARIABLE, stash_password, with_password
 from seqexp.errors import UserError
 from seqexp.tracking.records import Record
@@ -126,14 +127,15 @@ def test_a_run_is_found_in_the_oldest_of_over_a_thousand_experiments(workspace):
     assert Store(TrackingSettings(uri=workspace.uri)).find(run.id[:8]).id == run.id
 
 
-def test_a_metric_name_that_mlflow_refuses_is_logged_under_one_that_fits(workspace, caplog, monkeypatch):
-    monkeypatch.setattr("seqexp.base.messages.log.propagate", True)
+def test_a_metric_name_that_mlflow_refuses_is_logged_under_one_that_fits(workspace, capsys):
+    log_to_terminal()
     store = Store(TrackingSettings(uri=workspace.uri))
     run = store.start("run", {TRAINING_TAG: "1"})
     for step in (1, 2):
         run.log_metrics({"valid/hits@5": step, "a//../b/": 0, "f1/T °C: max": 0}, step)
     run.set_status("FINISHED")
-    assert caplog.text.count('refuses "valid/hits@5"') == 1 and len(workspace.client.get_run(run.id).data.metrics) == 3
+    assert capsys.readouterr().err.count('refuses "valid/hits@5"') == 1
+    assert len(workspace.client.get_run(run.id).data.metrics) == 3
     assert Record(store.find(run.id)).curve("valid/hits@5") == {1: 1, 2: 2}
 
 

@@ -88,7 +88,7 @@ def test_a_budget_ends_the_run_with_the_step_that_reaches_it_and_is_the_schedule
 
 def test_validations_are_spread_over_a_budget():
     loop = loop_of(SGD(lr=RATE), max_targets=48, validations=4, epochs=100)
-    assert [loop.progress.step for report in loop.reports() if report.ends_stage] == [2, 4, 6, 8]
+    assert [loop.progress.step for report in loop.reports() if report.ends_stage] == [1, 2, 5, 8]  # 8·(k/4)²
 
 
 def test_a_checkpoint_without_a_count_of_targets_gets_it_from_its_epochs():
