@@ -12,13 +12,15 @@ from importlib import import_module
 
 def import_quickly(module: str) -> None:
     """Import a large library with the garbage collector off."""
-    if module not in sys.modules and gc.isenabled() and not gc.get_freeze_count():
+    if module not in sys.modules and gc.isenabled():
         gc.disable()
         try:
             import_module(module)
         finally:
+            frozen = gc.get_freeze_count()
             gc.freeze()
-            gc.unfreeze()  # into the oldest generation, without a search
+            if not frozen:
+                gc.unfreeze()  # into the oldest generation, without a search
             gc.enable()
 
 
