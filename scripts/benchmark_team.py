@@ -15,7 +15,7 @@ import statistics
 import sys
 from functools import partial
 
-from benchmark import race, ratio
+from benchmark_race import race, ratio
 from benchmark_worker import SHAPES, Shape, seqexp_model, seqexp_step, time_on_request
 
 from seqexp.base.machine import cpu_model
