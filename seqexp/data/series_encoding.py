@@ -159,6 +159,6 @@ class SeriesEncoding(ForecastEncoding):
             inputs=inputs,
             targets=targets.reshape(*window.valid.shape, -1),
             scored=window.valid & any_present(targets) & (window.targets[:, :, 0, -1] == 1),
-            future=np.nan_to_num(future, posinf=0, neginf=0) if self.known else None,
+            future=np.where(np.isfinite(future), future, 0) if self.known else None,
             fresh=window.start,
         )
