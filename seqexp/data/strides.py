@@ -67,7 +67,7 @@ def sliced(windows: Iterable[Window], length: int) -> Iterator[Window]:
     for window in windows:
         kind, arrays = type(window), [getattr(window, field.name) for field in fields(window)]
         for at in range(0, np.flatnonzero(window.valid.any(1))[-1] + 1, length):
-            yield kind(*[None if array is None else array[at : at + length] for array in arrays])
+            yield kind(*[array if array is None else array[at : at + length] for array in arrays])  # type: ignore[arg-type]
 
 
 def overlapped(batches: Iterable[Batch], drawn: Iterator[Span], batching: Batching) -> Iterator[StridedBatch]:

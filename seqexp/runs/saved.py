@@ -124,8 +124,8 @@ class Saved:
     def scorer(self, config: Config | None = None) -> Scorer:
         """The model under its own carry policy and batching, or under those of `config`."""
         config, model = config or self.config, self.model
-        scan = choose_scan(config.trainer.scan, model.architecture, "xla" if self.manifest.format == 1 else None)
-        batching = config.batching
+        so_far = "xla" if self.manifest.format == 1 else self._run.tags.get("scan") if self._run else None
+        scan, batching = choose_scan(config.trainer.scan, model.architecture, so_far), config.batching
         return Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=scan)
 
     def splits(self, *needed: str) -> dict[str, list[Sequence]]:

@@ -63,8 +63,8 @@ class TracedStep:
         self.inputs, self.valid, self.resets, self.outputs = (
             Buffer(width, "window", is_tensor=True) for width in (given[0].shape[1], 1, 1, cell.size)
         )
-        names = [*cell.gate_names, *cell.state_names] if inference else []
-        self.gates = {name: Buffer(cell.size, "window", is_tensor=True) for name in names}
+        watched = [*cell.gate_names, *cell.state_names] if inference else []
+        self.gates = {name: Buffer(cell.size, "window", is_tensor=True) for name in watched}
         self.before = [Buffer(cell.size) for _ in cell.state_names]
         self.after = [Buffer(cell.size, is_tensor=True) for _ in cell.state_names]
         self.initial = [Buffer(cell.size, "shared", is_tensor=True) for _ in cell.state_names if learned_initial]
