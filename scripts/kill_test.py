@@ -14,6 +14,7 @@ only where there is none but loopback.
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -53,6 +54,10 @@ CASES = {
     "workers": f"{TEXT} cell=gru carry=random optim=sgd {SAMPLED} trainer.workers=2",
     "forecast_workers": f"{FORECAST} trainer.workers=2",
 }
+PRELOADED = (
+    *("mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc", "alembic.command", "sqlalchemy.dialects.sqlite"),
+    *("seqexp.train", "seqexp.api", "seqexp.nn.native.window", "seqexp.data.sources.table"),
+)
 
 
 class Kill(NamedTuple):
@@ -73,9 +78,11 @@ def load_libraries() -> None:
 
     load_tensorflow()
     with using_mlflow():
-        for module in ("mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc", "seqexp.train", "seqexp.api"):
+        for module in PRELOADED:
             import_module(module)
         import_module("sqlalchemy.orm").configure_mappers()
+    import_module("seqexp.cli").compose("train", [], None)
+    gc.freeze()
     if (threads := import_module("psutil").Process().num_threads()) > 1:
         sys.exit(f"The libraries have started {threads - 1} threads, so this process must not fork.")
 
