@@ -111,6 +111,10 @@ def test_the_reference_of_keys_is_what_the_config_says_now():
     assert write_keys.PAGE.read_text("utf-8") == write_keys.page(), "docs/keys.md is stale. Run: make keys"
 
 
+def test_every_key_and_option_is_described():
+    assert not write_keys.undescribed(write_keys.page())
+
+
 def test_the_reference_has_every_key_option_and_command():
     reference = write_keys.PAGE.read_text("utf-8")
     rows = set(re.findall(r"^\| `(.+?)`", reference, re.MULTILINE))

@@ -14,7 +14,38 @@ Columns = str | int | list[str | int] | None
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(Source):
-    """What the user said about a table, for every stage of the reader. docs/tables.md describes each key."""
+    """What the user said about a table, for every stage of the reader.
+
+    Args:
+        id: The column, or columns, that tell sequences apart, also across files. Without it, each file is one sequence.
+        time: The column to sort by, or several to be joined: `[Date,Time]`, `[year,month,day,hour]`, `[year,quarter]`,
+            `[year,week]`. Without it, rows keep the file's order.
+        time_format: A `strptime` format; the date's part, such as `%d/%m/%Y`, is enough. For numbers: `unix`,
+            `unix_ms`, `unix_us`, `unix_ns` or `excel`. null detects it.
+        features: The model's inputs. null is the numeric columns, less the id, the time and the target of a regression
+            or classification.
+        target: What to predict. null is every feature. Alone it means a forecast; add `task=regression` or
+            `task=classification` for a label of the same row.
+        categories: Features that are categories, as words or numbers. See docs/tables.md#categories.
+        missing: Further markers of a missing value: `[-999,ERR]`. `'["temp=-200"]'` holds for one column of numbers.
+        separator: One character, `tab`, or `space` for any run of spaces and tabs. null detects it.
+        decimal: The decimal mark. null detects it.
+        encoding: The file's encoding, as any codec of Python's. null detects it.
+        header: The header's line, from 1, or 0 if there is none. null detects it.
+        layout: Under `wide` a row is a series. Otherwise it is a step, which `long` confirms.
+        sheet: A workbook's sheet, by its name or its place from 0. null is the first that is filled.
+        interval: The step of a regular grid, such as `15min`: in `us`, `ms`, `s`, `min`, `h`, `d`, `bd` (business
+            days), `w`, `mo`, `q` or `y`. A plain number where the times are numbers.
+        max_gap: A longer silence starts a new sequence, called `ID#2`, `ID#3` and so on.
+        aggregate: How a step's rows are joined on the grid.
+        split: Hold out the latest steps, or whole ids. See docs/tables.md#splits.
+        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a share.
+        test_steps: Hold out the last so many steps of each sequence, in place of a share.
+        valid_from: Begin validation at this time, in place of a share: `2024-01-31`, `'2024-01-31 18:00'`, or a number.
+        test_from: Begin the test at this time, in place of a share.
+        known: Features whose future is known, such as a promotion. See docs/tables.md#known-inputs.
+        calendar: Add the hour, weekday and month of `data.time` as known inputs.
+    """
 
     id: Columns = None
     time: Columns = None
