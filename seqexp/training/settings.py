@@ -25,7 +25,7 @@ class TrainerSettings:
         checkpoint_minutes: The longest time between two checkpoints.
         precision: Of training's large products. `auto` takes `bfloat16` where it pays. See
             docs/performance.md#precision.
-        scan: What compiles training's loops. It changes only the rounding, and is no part of a trial's identity. See
+        scan: What compiles the recurrent loops. It changes only the rounding, and is no part of a trial's identity. See
             docs/performance.md#the-native-scan.
         workers: Processes that divide the run's lanes. It changes only the rounding, and a resumed run may change it.
             See docs/workers.md.
