@@ -181,7 +181,12 @@ def _check_splits(config: Config, dataset: Dataset, encoding: Encoding) -> None:
         )
     if config.trainer.refit and dataset.stream:
         dataset.notes.append("A generator's run is not refitted: trainer.refit joins data that is held in memory.")
-    for name in dataset.splits.keys() - {"train"}:
+    for name in (name for name in dataset.splits if name != "train"):
+        if 0 < (steps := max(len(one) - max(one.warmup, 1) for one in dataset.splits[name])) < encoding.horizon:
+            dataset.warnings.append(
+                f"The {name} split has at most {steps} steps of a series, so leads beyond that are not scored. "
+                f"To score all, hold out more: for files, with data.{name}_steps={encoding.horizon}."
+            )
         batches = evaluation_batches(dataset.splits[name], encoding, config.carry, config.batching.window, size=32)
         if not any(batch.window.scored.any() for batch in batches):
             raise UserError(

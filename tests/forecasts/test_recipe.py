@@ -86,3 +86,10 @@ def test_validation_steps_join_the_series_that_they_continue():
     joined, alone = with_validation(Dataset([part(whole, 0, 2500)], [part(whole, 2500, 2900), other]))
     np.testing.assert_array_equal(np.c_[joined.values, joined.times], np.arange(2900).repeat(2).reshape(-1, 2))
     assert alone is other
+
+
+def test_a_split_that_is_shorter_than_the_horizon_is_warned_of(workspace):
+    shop_table(70).to_csv(workspace.folder / "shops.csv", index=False)
+    keys = ["+exp=forecast", *SHOP_KEYS[:3], "data.train=shops.csv", "task.horizon=12"]
+    assert "The test split has at most 7 steps" in workspace.command("describe", *keys).err
+    assert "split has" not in workspace.command("describe", *keys, "data.test_steps=12", "data.valid_steps=12").err

@@ -175,3 +175,10 @@ def test_series_that_count_their_own_steps_are_all_tested_or_a_warning_counts_th
     for settings in ({"history": True}, {"valid_steps": 5, "test_steps": 5}):
         dataset = table(time="step", **settings).read("forecast", train=frame)
         assert ([last for _, last in scored(dataset.test).values()], dataset.warnings) == ([99, 49, 39], [])
+
+
+def test_planned_rows_are_not_counted_as_missing_values():
+    frame = shops(a=30, b=20)
+    frame.loc[[4, 5, 27, 28, 29, 30, 49], "sold"] = np.nan
+    notes = table(known="promo", **WHOLE).read("forecast", train=frame).notes
+    assert [note for note in notes if ": 3 missing values are filled from the step before, at most 2 in a row" in note]

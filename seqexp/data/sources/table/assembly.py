@@ -200,9 +200,17 @@ def _ends(steps: Grouping, targets: list[str], others: list[str]) -> np.ndarray:
     return ends if any(ends > steps.bounds[:-1]) else steps.bounds[1:]
 
 
+def _before_a_value(holes: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Of the steps `holes`, those that fewer holes follow than their series has steps left."""
+    end = ends[np.searchsorted(ends, holes, "right")]
+    return holes[np.searchsorted(holes, end) - np.arange(len(holes)) < end - holes]
+
+
 def _fills(steps: Grouping, values: np.ndarray) -> dict[str, int]:
     """Count the missing inputs, which the encoding will fill."""
     holes = [np.flatnonzero(np.isnan(column)) for column in values.T]
+    if steps.sheet.source.listed("known"):  # an empty end is the future that those are given for
+        holes = [_before_a_value(at, steps.bounds[1:]) for at in holes]
     runs = (np.cumsum((np.diff(at, prepend=-2) > 1) | np.isin(at, steps.breaks)) for at in holes if len(at))
     count, longest = sum(map(len, holes)), max((int(np.bincount(run).max()) for run in runs), default=0)
     if count:
