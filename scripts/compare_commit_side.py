@@ -275,7 +275,7 @@ def _attempt(find: Callable[[], Findings]) -> Findings:
 def _strangers(tree: Path) -> Iterator[str]:
     """The files of seqexp that came from outside `tree`. An editable install supplies any module that a tree lacks."""
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__file__", None) if name.startswith(("seqexp", "hydra_plugins.seqexp")) else None
+        file = getattr(module, "__file__", None) if f"{name}.".startswith(("seqexp.", "hydra_plugins.seqexp")) else None
         if file and not Path(file).resolve().is_relative_to(tree):
             yield file
 
