@@ -137,6 +137,7 @@ def differences(check: str, old: side.Findings, new: side.Findings) -> list[str]
     found = {
         name: difference(value, new[name], (check, name) in GRAPH_OUTPUTS) if name in new else "is missing"
         for name, value in old.items()
+        if name != "model.json/seqexp"  # the version that wrote the export
     }
     return [f"{name}: {how}" for name, how in found.items() if how]
 
