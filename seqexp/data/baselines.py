@@ -46,6 +46,8 @@ def defeats(metrics: dict[str, float], baselines: dict[str, float], higher_is_be
                 f"The model {'does no better than' if model == score else 'loses to'} the "
                 f"{name.removesuffix(f'_{metric}')} baseline: "
                 f"its test {metric} is {model:.4g}, and the baseline's is {score:.4g}."
+                + " smape counts any miss of a 0 as 200, so judge data with zeros by mase."
+                * (metric == "smape")
             )
     return found
 

@@ -135,3 +135,9 @@ def test_auto_takes_the_head_that_has_the_keys_that_are_set():
 def test_a_head_that_does_not_suit_is_refused_with_the_cure(kind, encoding, keys, message):
     with pytest.raises(UserError, match=message):
         head_of(kind, encoding, **keys)
+
+
+def test_an_interval_that_holds_too_little_is_warned_of():
+    head = head_of(Quantiles, NUMBERS, quantiles=(0.05, 0.95))
+    assert not head.defeats({"coverage": 0.82}, {})
+    assert "The 90% interval is too narrow: it held 78%" in head.defeats({"coverage": 0.78}, {})[0]

@@ -16,6 +16,9 @@ from seqexp.nn.head import Head, Metrics, Sums
 from seqexp.nn.products import flat
 from seqexp.nn.runtime import Tensor, tf
 
+_TOO_NARROW = 0.1
+"""An interval that holds this much less than it should is warned of."""
+
 Levels = Annotated[tuple[Annotated[float, Gt(0), Lt(1)], ...], MinLen(1)]
 
 
@@ -113,6 +116,14 @@ class Quantiles(_Numbers):
         present = float(np.sum(sums["present"]))
         own = {"pinball": float(pinball.sum()) / present, "coverage": float(sums["covered"]) / present}
         return own | super().metrics(sums, count)
+
+    def defeats(self, metrics: Metrics, baselines: Metrics) -> list[str]:
+        meant, held = self.levels[-1] - self.levels[0], metrics.get("coverage", 1.0)
+        narrow = (
+            f"The {meant:.0%} interval is too narrow: it held {held:.0%} of the test values. "
+            "Read it so, or widen head.quantiles."
+        )
+        return super().defeats(metrics, baselines) + [narrow] * (held < meant - _TOO_NARROW)
 
     def point(self, outputs: np.ndarray) -> np.ndarray:
         return self.quantiles_of(outputs)[0.5]
