@@ -111,7 +111,7 @@ def test_a_tsf_file_is_no_table_but_an_arff_file_is(tmp_path):
     series = "".join(f"S{at}:{','.join(str(at + step) for step in range(12 + at))}\n" for at in range(3))
     (tmp_path / "a.tsf").write_text(f"@relation r\n@attribute name string\n@horizon 2\n@data\n{series}")
     advised, description, _ = followed(tmp_path / "a.tsf")
-    assert advised == {"data": "ts", "task.horizon": "2", "data.test_steps": "2"}
+    assert advised == {"data": "ts", "task.horizon": "2", "data.test_steps": "2", "data.valid_steps": "2"}
     assert sum(split["steps"] for split in description["splits"].values()) == 12 + 13 + 14
     rows = "".join(f"{value},{value}\n" for value in LEVEL)
     (tmp_path / "a.arff").write_text(f"@relation r\n@attribute a numeric\n@attribute b numeric\n@data\n{rows}")
