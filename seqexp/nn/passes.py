@@ -12,7 +12,7 @@ from seqexp.nn.cell import Cell, Product, State, shared
 from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.lanes import Lanes
 from seqexp.nn.native.scan import NativeScan
-from seqexp.nn.products import Multiply, flat, like_window, matmul
+from seqexp.nn.products import Multiply, flat, like_window, masked_rows, matmul
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.scan import Scanned, compiled_scan, scan
 from seqexp.nn.settings import ModelSettings
@@ -138,6 +138,11 @@ class TrainingPass(Pass):
     """Each embedding's ids and rows. The gradient is taken to those rows, and not to the whole table."""
     draws: int = 0
 
+    def masked(self, inputs: Tensor) -> Tensor:
+        if inputs.shape.rank != 3 or not inputs.shape[-1]:
+            return super().masked(inputs)
+        return like_window(masked_rows(inputs, self.steps.valid), inputs)
+
     def lookup(self, name: str, ids_TB: Tensor) -> Tensor:
         with self.tape.stop_recording():
             rows_TBH = super().lookup(name, ids_TB)
@@ -176,7 +181,7 @@ class TrainingPass(Pass):
         if rate := self.settings.recurrent_dropout:
             for matrix in own.cell.recurrent_matrices or by_xla().matrices:
                 weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)
-        run = NativeScan(own.cell, bool(own.learned)) if self.native else by_xla()
+        run = NativeScan(own.cell, bool(own.learned), precision=self.precision) if self.native else by_xla()
         return Scanned(*run(weights, inputs_TBF, state, own.initial(), steps.valid, steps.resets), {})
 
     def _mask(self, shape: Any, rate: float) -> Tensor:

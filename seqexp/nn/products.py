@@ -20,6 +20,12 @@ def like_window(rows: Tensor, window: Tensor) -> Tensor:
     return tf.reshape(rows, (shape[0], shape[1], rows.shape[-1]))
 
 
+def masked_rows(values_TBN: Tensor, valid_TB: Tensor) -> Tensor:
+    """[T·B,N], with zeros on padding. `tf.where` would broadcast the mask, which takes several times as long."""
+    rows = flat(values_TBN)
+    return tf.raw_ops.Select(condition=tf.reshape(valid_TB, (-1,)), x=rows, y=tf.zeros_like(rows))
+
+
 def matmul(left: Tensor, right: Tensor, precision: str = "float32", **transposes: bool) -> Tensor:
     """A float32 product whose factors are rounded to `precision`."""
     return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)

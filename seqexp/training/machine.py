@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
-
 from seqexp.base.machine import memory_limit
 from seqexp.base.messages import log
 from seqexp.data.batching import Batching
@@ -14,9 +12,7 @@ from seqexp.nn.native.scan import obstacle
 from seqexp.training.optim import Optim
 
 SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
-"""In weights. A smaller model spends its time in the recurrent loops, which are always in float32."""
-LARGEST_NATIVE_CELL = 2_000_000
-"""In weights. The native loop reads them all at each step, and XLA's only the recurrent ones."""
+"""In weights. A smaller model spends its time on small matrices, which stay in float32."""
 
 
 def choose_precision(wanted: str, model: Architecture, so_far: str | None = None) -> str:
@@ -35,9 +31,7 @@ def choose_precision(wanted: str, model: Architecture, so_far: str | None = None
 
 def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> str:
     """`native` or `xla`, for the cells' loops. `so_far` is the one that a stored run has had."""
-    largest = max(sum(prod(one.shape) for one in cell.weights(cell.size).values()) for cell in model.cells.values())
-    by_size = "xla" if largest > LARGEST_NATIVE_CELL else "native"
-    if wanted == "xla" or (wanted == "auto" and ((so_far or by_size) == "xla" or device.current().is_gpu)):
+    if wanted == "xla" or (wanted == "auto" and (so_far == "xla" or device.current().is_gpu)):
         return "xla"
     if reason := next(filter(None, map(obstacle, model.cells.values())), None):
         say = log.info if wanted == "auto" else log.warning

@@ -11,8 +11,8 @@ import pytest
 from seqexp.nn import Cell, Step, Weight
 from seqexp.nn.cell import Product
 from seqexp.nn.cells import GRU, LRU, LSTM, SLSTM, DynamicGRUV2Cell, LayerNormLSTM, MinGRU, Mogrifier
+from seqexp.nn.native import kernel, window
 from seqexp.nn.native import scan as native
-from seqexp.nn.native import window
 from seqexp.nn.native.operation import write_entry
 from seqexp.nn.native.scan import NativeScan, obstacle
 from seqexp.nn.native.target import Target, host
@@ -125,35 +125,110 @@ def test_outputs_state_and_gradients_are_the_plain_scans_with_nan_on_padding(kin
     Case(kind(size), rng, steps, lanes, features, bool(learned)).check()
 
 
-@pytest.mark.parametrize(("size", "steps", "lanes", "features"), [(1, 1, 1, 1), (1, 3, 2, 1), (64, 9, 32, 16)])
+@pytest.fixture
+def wide(monkeypatch):
+    """Takes the paths of a wide cell, for any matrix of over 500 weights."""
+    monkeypatch.setattr(window, "LARGE_MATRIX", 500)
+    monkeypatch.setattr(window, "SHARED_OUT", 500)
+    monkeypatch.setattr(kernel, "FLOATS_IN_CACHE", 2000)
+
+
+@pytest.mark.parametrize("kind", [*CELLS, Assorted])
+def test_a_wide_cells_paths_give_the_same(kind, threads, wide):
+    rng = np.random.default_rng([*kind.__name__.encode()])
+    size, steps, lanes, features, cores = map(int, rng.integers([91, 1, 1, 1, 2], [120, 6, 30, 12, 5]))
+    threads(cores)
+    Case(kind(size), rng, steps, lanes, features).check()
+
+
+@pytest.mark.parametrize(
+    ("size", "steps", "lanes", "features"), [(1, 1, 1, 1), (1, 3, 2, 1), (37, 1, 3, 5), (64, 9, 32, 16)]
+)
 def test_the_smallest_shapes_and_one_of_whole_vectors_and_many_rows(size, steps, lanes, features):
     Case(LSTM(size), np.random.default_rng(1), steps, lanes, features).check()
 
 
 @pytest.mark.skipif(not {"+avx2", "+fma"} <= set(host().features.split(",")), reason="this CPU cannot run AVX2")
-def test_code_for_avx2_uses_its_registers_alone_and_gives_the_same():
+def test_code_for_avx2_uses_its_registers_alone_and_gives_the_same(threads, wide):
+    threads(2)
     target = Target.of(host().triple, "haswell", "+avx2,+fma")
     assembly = assembly_for(target)
     assert "ymm" in assembly and "vfmadd" in assembly and "zmm" not in assembly
     Case(LayerNormLSTM(27), np.random.default_rng(2), 4, 13, 5).check(target)
 
 
-def test_code_for_arm_is_vectorised_and_its_tiles_give_the_same_here():
+def test_code_for_arm_is_vectorised_and_its_tiles_give_the_same_here(threads, wide):
+    threads(2)
     arm = Target.of("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     assert any("fmla" in line and ".4s" in line for line in assembly_for(arm).splitlines())
     here = host()._replace(floats=arm.floats, registers=arm.registers)
     Case(GRU(27), np.random.default_rng(3), 4, 13, 5).check(here)
 
 
-def assembly_for(target):
-    kernel = window.WindowKernels(LSTM(27), False, (4, 13, 5), 1, target).forward
-    write_entry(kernel)
-    module, machine = target.compile(kernel.module)
+@pytest.mark.parametrize("size", [23, 40])
+def test_bfloat16_rounds_a_wide_cells_large_products(size, wide):
+    case = Case(LSTM(size), np.random.default_rng(6), 3, 4, 9)
+    exact, rounded = case.native(), case.results(NativeScan(case.cell, True, precision="bfloat16"), np.nan)
+    for name in ("outputs", "inputs", "weight_input", "weight_hidden"):
+        assert 1e-4 < np.abs(rounded[name] - exact[name]).max() / np.abs(exact[name]).max() < 3e-2, name
+
+
+def in_bfloat16(values):
+    return tf.cast(tf.cast(values, "bfloat16"), "float32")
+
+
+@tf.custom_gradient
+def rounded_product(left, right):
+    left, right = in_bfloat16(left), in_bfloat16(right)
+    return left @ right, lambda d: (in_bfloat16(d) @ tf.transpose(right), tf.transpose(left) @ in_bfloat16(d))
+
+
+class Linear(Cell):
+    """So few operations that a factor is the same to the bit in either scan, and so is rounded the same way."""
+
+    state_names = ("hidden",)
+
+    def weights(self, inputs):
+        return {"weight_hidden": Weight((self.size, 2 * self.size))}
+
+    def project(self, inputs, product):
+        return inputs
+
+    def step(self, projected, state, product):
+        one, other = tf.split(product("weight_hidden", projected), 2, 1)
+        return Step(one - other, (one,), {})
+
+
+@pytest.mark.skipif(not host().has_pairs, reason="this CPU lacks AVX-512 BF16")
+@pytest.mark.parametrize(("size", "steps", "by_columns"), [(32, 1, False), (50, 4, False), (86, 3, True)])
+def test_in_bfloat16_the_loops_round_both_factors_to_the_nearest(size, steps, by_columns, threads, wide, monkeypatch):
+    threads(3)
+    monkeypatch.setattr(window, "SHARED_OUT", 500 if by_columns else 10**9)
+    case = Case(Linear(size), np.random.default_rng(size), steps, 11, size, learned=False)
+    found = case.results(NativeScan(case.cell, False, precision="bfloat16"), np.nan)
+    expected = case.results(lambda *given: scan(case.cell, *given, multiply=rounded_product)[:2], 0)
+    for name in ("outputs", "last", "inputs"):
+        np.testing.assert_allclose(found[name], expected[name], 0, 1e-5, False, name)
+
+
+def test_code_in_bfloat16_is_made_only_for_a_cpu_that_has_it(wide):
+    zen, skylake = ("znver4", "+avx512f,+avx512bf16"), ("skylake-avx512", "+avx512f")
+    with_it, without = (Target.of("x86_64-unknown-linux-gnu", *one) for one in (zen, skylake))
+    assert "vdpbf16ps" in assembly_for(with_it, "bfloat16")
+    assert "vdpbf16ps" not in assembly_for(with_it) + assembly_for(without, "bfloat16")
+
+
+def assembly_for(target, precision="float32"):
+    kernels = window.WindowKernels(LSTM(27), False, (4, 13, 5), 2, target, precision)
+    write_entry(kernels.backward)
+    module, machine = target.compile(kernels.backward.module)
     return machine.emit_assembly(module)
 
 
-def test_the_bits_do_not_depend_on_the_threads(threads):
-    case, results = Case(GRU(40), np.random.default_rng(4), 12, 13, 5), []
+@pytest.mark.parametrize("size", [40, 41])
+def test_the_bits_do_not_depend_on_the_threads(size, threads, monkeypatch):
+    monkeypatch.setattr(window, "SHARED_OUT", 500 if size % 2 else 10**9)
+    case, results = Case(GRU(size), np.random.default_rng(4), 12, 13, 5), []
     for count in (1, 3):
         threads(count)
         results.append(case.native())

@@ -17,6 +17,9 @@ FLOAT, BYTE, INT, LONG, POINTER, VOID = (
     ir.VoidType(),
 )
 
+LINE = 16
+"""The floats of a cache line."""
+
 Value: TypeAlias = Any
 """One of LLVM. Where it is an index, a Python int serves too."""
 
@@ -74,9 +77,25 @@ class Code(ir.IRBuilder):
     def write(self, vector: Value, pointer: Value) -> None:
         self.store(vector, pointer, align=4)
 
+    def prefetch(self, pointer: Value) -> None:
+        """Ask for a line to be brought into the second cache. Any address will do."""
+        self.external("llvm.prefetch.p0", VOID, pointer, INT(0), INT(2), INT(1))
+
+    def transposed(self, vectors: list[Value]) -> list[Value]:
+        """The columns of a square whose side is a power of two."""
+        side, half = len(vectors), len(vectors) // 2
+        zips = [[first + at // 2 + at % 2 * side for at in range(side)] for first in (0, half)]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [self.shuffle_vector(*pair, ir.VectorType(INT, side)(one)) for pair in pairs for one in zips]
+        return vectors
+
     def repeated(self, single: Value, floats: int) -> Value:
         """A vector of one float, as one of many."""
         return self.shuffle_vector(single, single, ir.VectorType(INT, floats)(None))
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        return self.external(f"llvm.fmuladd.v{total.type.count}f32", total.type, left, right, total)
 
     def copy(self, to: Value, source: Value, floats: Value) -> None:
         self.external("memcpy", POINTER, to, source, self.mul(long(floats), LONG(4)))

@@ -139,12 +139,16 @@ class Program:
         self._run(store := Store(node, Buffer(1), mode="sum"))
         return self.load(store.buffer)
 
-    def multiply(self, row: Row, matrix: Buffer, transposed: bool = False) -> Multiplication:
+    def holding(self, row: Row) -> Buffer:
+        """A buffer with this row in it, which is stored only once."""
         if row not in self._made:
             self._made[row] = Buffer(width_of(row))
             self.store(row, self._made[row])
-        result = Buffer(matrix.height if transposed else matrix.width)
-        self._run(product := Multiplication(result, self._made[row], matrix, transposed, row))
+        return self._made[row]
+
+    def multiply(self, row: Row, matrix: Buffer, transposed: bool = False) -> Multiplication:
+        left, result = self.holding(row), Buffer(matrix.height if transposed else matrix.width)
+        self._run(product := Multiplication(result, left, matrix, transposed, row))
         return product
 
     def _run(self, instruction: Store | Multiplication) -> None:

@@ -110,7 +110,7 @@ class Functions:
         return result
 
     def _fused(self, x: Value, y: Value, addend: Value) -> Value:
-        return self.code.external(f"llvm.fmuladd.v{self.floats}f32", self.vector, x, y, addend)
+        return self.code.multiply_add(x, y, addend)
 
     def _if(self, x: Value, relation: str, *others: Value | float) -> Value:
         y, yes, no = (self.constant(one) if isinstance(one, float) else one for one in others)

@@ -44,7 +44,6 @@ class BackwardStep:
     def __init__(self, step: TracedStep) -> None:
         self._program = program = step.program
         self.d_outputs = Buffer(step.outputs.width, "window", is_tensor=True)
-        self.d_inputs = Buffer(step.inputs.width, "window", is_tensor=True)
         self.d_after = [Buffer(part.width) for part in step.after]
         self.d_before = [Buffer(part.width) for part in step.before]
         self.d_vectors: dict[Buffer, Buffer] = {}
@@ -59,8 +58,11 @@ class BackwardStep:
             self._give_row(row, program.load(d_part))
         for entry in reversed(tape):
             self._pass_through(entry)
-        for buffer, d_buffer in zip([*step.before, step.inputs], [*self.d_before, self.d_inputs], strict=True):
+        for buffer, d_buffer in zip(step.before, self.d_before, strict=True):
             program.store(self._gathered(buffer), d_buffer)
+        self.d_inputs = program.holding(self._gathered(step.inputs))
+        """Of projected inputs, it is often the gradient of a product's result too."""
+        self.d_inputs.rows = "window"
         for vector in (*step.initial, *step.shared.values()):
             if vector in self._of_buffers:
                 self.d_vectors[vector] = Buffer(vector.width, is_tensor=True)

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
 from llvmlite import ir
 
-from seqexp.nn.native.code import FLOAT, LONG, POINTER, Code, Value, zeros
+from seqexp.nn.native.code import FLOAT, LINE, LONG, POINTER, Code, Value, zeros
 from seqexp.nn.native.expressions import Buffer, Multiplication, Node
 from seqexp.nn.native.functions import Functions
 from seqexp.nn.native.gradient import Outer
 from seqexp.nn.native.loops import Loop
+from seqexp.nn.native.pairs import add_pairs, write_pairs
 from seqexp.nn.native.target import Target
-from seqexp.nn.native.tiles import Strided, Tile
+from seqexp.nn.native.tiles import Panels, Span, Strided, Tile
 
-_LINE = 16
-"""The floats of a cache line."""
-_ROWS_IN_CACHE = 128
+_ROWS_IN_CACHE = 64
 """A matrix's gradient is summed over so many rows at a time."""
+FLOATS_IN_CACHE = 100_000
+"""So many weights stay in a core's own cache from step to step. More are fetched ahead of their use."""
 
 
 class Layout(NamedTuple):
@@ -30,6 +32,16 @@ class Layout(NamedTuple):
     lanes: int
     shares: int
     target: Target
+    by_columns: bool = False
+    """A share of a product is some of its columns, and not of its lanes. The shares then meet at each product."""
+    rounded: frozenset[Buffer] = frozenset()
+    """The matrices whose products may be taken in bfloat16."""
+
+    def in_pairs(self, product: Multiplication) -> bool:
+        """Whether this one is."""
+        half, odd = divmod(product.left.width, 2)
+        fits = not odd and min(half, product.result.width) >= LINE
+        return fits and self.target.has_pairs and product.matrix in self.rounded
 
     def shape(self, buffer: Buffer) -> tuple[int, ...]:
         rows = {"window": (self.steps, self.lanes), "lanes": (self.lanes,), "shared": (buffer.height,)}[buffer.rows]
@@ -45,7 +57,7 @@ class Place(NamedTuple):
 
 
 class Kernel:
-    """Each phase is a function of the tensors' addresses and a share. Each share works in place, on its own rows.
+    """Each phase is a function of the tensors' addresses, a share and a turn. Each share works in place, on its own.
 
     The tensors are the `inputs`, one flat workspace for all buffers that are no tensors, and the `outputs`. An input
     may be the workspace of an earlier kernel, whose buffers are then read where they lie.
@@ -54,7 +66,8 @@ class Kernel:
     def __init__(self, layout: Layout, inputs: Sequence[Buffer | Kernel], outputs: Sequence[Buffer]) -> None:
         self.layout, self.inputs, self.outputs = layout, inputs, outputs
         self.module = ir.Module()
-        self.phases: list[ir.Function] = []
+        self.phases: dict[ir.Function, int] = {}
+        """Each with the number of its turns. A turn begins when all shares of the one before are done."""
         self.places: dict[Buffer, Place] = {}
         self._used = 0
         for index, one in enumerate([*inputs, self, *outputs]):
@@ -65,8 +78,8 @@ class Kernel:
                 self.places |= {buffer: at._replace(tensor=index) for buffer, at in own.items()}
 
     def shapes(self) -> list[tuple[int, ...]]:
-        """Of the workspace, with room for a panel that is read past its last row, and of the outputs."""
-        return [(self._used + 4 * _LINE,), *map(self.layout.shape, self.outputs)]
+        """Of the workspace and of the outputs."""
+        return [(self._used,), *map(self.layout.shape, self.outputs)]
 
     def scan(
         self,
@@ -75,85 +88,151 @@ class Kernel:
         first: Mapping[Buffer, Buffer | None],
         backward: bool = False,
     ) -> None:
-        """Add the phases that pack the matrices, and that run the stages for each step, on a share of the lanes.
+        """Add the phases that pack the matrices, and that run the stages for each step.
 
         Before the loop each key of `first` gets its value, or zeros. Before each step so does each key of `carried`.
         """
         layout = self.layout
         products = {(one.matrix, one.transposed): one for one in stages if isinstance(one, Multiplication)}
-        with self._phase() as (code, share):
+        with self._phase() as (code, share, _):
+            self._copy(code, first, 0, code.portion(layout.lanes, share, layout.shares))
             packed = {key: self._pack(code, share, product) for key, product in products.items()}
-        parts = [
-            self._loop(one) if isinstance(one, Loop) else self._product(one, *packed[one.matrix, one.transposed])
-            for one in stages
-        ]
-        with self._phase() as (code, share):
-            lanes = code.portion(layout.lanes, share, layout.shares)
-            self._copy(code, first, 0, lanes)
-            with code.loop(0, layout.steps) as count:
-                t = code.sub(LONG(layout.steps - 1), count) if backward else count
-                self._copy(code, carried, t, lanes)
-                for part in parts:
-                    code.call(part, [code.function.args[0], t, *lanes])
+        fetching = sum(matrix.height * matrix.width for matrix, _ in products) > FLOATS_IN_CACHE
+        with self._part(2) as (code, t, share):
+            self._copy(code, carried, t, code.portion(layout.lanes, share, layout.shares))
+        parts: list[tuple[type, ir.Function]] = [(Loop, code.function)]
+        for one in stages:
+            if isinstance(one, Loop):
+                parts.append((Loop, self._loop(one)))
+            else:
+                parts.append((Multiplication, self._product(one, packed[one.matrix, one.transposed], fetching)))
+
+        def run(count: Value, some: Iterable[tuple[type, ir.Function]]) -> None:
+            t = code.sub(LONG(layout.steps - 1), count) if backward else count
+            for _, part in some:
+                code.call(part, [code.function.args[0], t, share])
+
+        if not layout.by_columns:
+            with self._phase() as (code, share, _), code.loop(0, layout.steps) as count:
+                run(count, parts)
+            return
+        groups = [list(group) for _, group in groupby(parts, lambda part: part[0])]
+        with self._phase(layout.steps * len(groups)) as (code, share, turn):
+            for index, group in enumerate(groups):
+                with code.if_then(code.icmp_signed("==", code.urem(turn, LONG(len(groups))), LONG(index))):
+                    run(code.udiv(turn, LONG(len(groups))), group)
 
     def outer_products(self, sums: Mapping[Buffer, Sequence[Outer]]) -> None:
         """Add the phase that fills each matrix with its sum. A share has its own columns, so none is added twice."""
         layout, rows = self.layout, self.layout.steps * self.layout.lanes
         tiles = {matrix: Tile.best(matrix.height, matrix.width, layout.target) for matrix in sums}
-        roomy = {one: Buffer(tile.panels(one.width) * tile.panel, "shared", one.height) for one, tile in tiles.items()}
-        with self._phase() as (code, share):
+        totals = {one: _room(tile, one.height, one.width) for one, tile in tiles.items()}
+        with self._phase() as (code, share, _):
             panels = {one: code.portion(tile.panels(one.width), share, layout.shares) for one, tile in tiles.items()}
             with code.loop(0, rows, _ROWS_IN_CACHE) as row:
                 depth = code.least(_ROWS_IN_CACHE, code.sub(LONG(rows), row))
                 for matrix, terms in sums.items():
                     for index, term in enumerate(terms):
-                        part = self._outer(term, roomy[matrix], tiles[matrix], onto=index > 0)
+                        part = self._outer(term, totals[matrix], tiles[matrix], onto=index > 0)
                         code.call(part, [code.function.args[0], row, depth, *panels[matrix]])
             for matrix, tile in tiles.items():
-                start, end = (code.least(code.mul(panel, LONG(tile.panel)), matrix.width) for panel in panels[matrix])
-                with code.loop(0, matrix.height) as row:
-                    places = (self._start(code, one) for one in (matrix, roomy[matrix]))
-                    to, source = (code.at(pointer, (row, stride), (start, 1)) for pointer, stride in places)
-                    code.copy(to, source, code.sub(end, start))
+                total = tile.packed(self._start(code, totals[matrix])[0], matrix.height, matrix.width)
+                tile.copy(code, self._in_rows(code, tile, matrix), total, matrix.height, panels[matrix])
 
-    def _pack(self, code: Code, share: Value, product: Multiplication) -> tuple[Buffer, Tile]:
-        layout, depth, columns = self.layout, product.left.width, product.result.width
-        tile = Tile.best(ceil(layout.lanes / layout.shares), columns, layout.target)
-        packed = Buffer(tile.panels(columns) * tile.panel * depth, "shared")
-        pointer, stride = self._start(code, product.matrix)
-        matrix = Strided(pointer, stride, 1) if product.transposed else Strided(pointer, 1, stride)
-        panels = code.portion(tile.panels(columns), share, layout.shares)
-        tile.pack(code, self._start(code, packed)[0], matrix, depth, columns, panels)
-        return packed, tile
+    def _tile(self, product: Multiplication) -> tuple[Tile, int]:
+        """A product's tile, and how many of them lie above each other in a share."""
+        layout = self.layout
+        rows = layout.lanes if layout.by_columns else ceil(layout.lanes / layout.shares)
+        tile = Tile.best(rows, product.result.width, layout.target, FLOATS_IN_CACHE // product.left.width)
+        return tile, ceil(rows / tile.rows)
 
-    def _product(self, product: Multiplication, packed: Buffer, tile: Tile) -> ir.Function:
-        with self._part(3) as (code, t, *lanes):
-            depth, panels = product.left.width, tile.panels(product.result.width)
-            self._place(product.result, panels * tile.panel)
+    def _pack(self, code: Code, share: Value, product: Multiplication) -> Buffer | None:
+        """None for a matrix that is read only once, where it lies."""
+        if self.layout.steps == 1 and not (product.transposed or self.layout.in_pairs(product)):
+            return None
+        (tile, _), depth, columns = self._tile(product), product.left.width, product.result.width
+        packed, panels = _room(tile, depth, columns), code.portion(tile.panels(columns), share, self.layout.shares)
+        to = tile.packed(self._start(code, packed)[0], depth, columns)
+        if product.transposed:
+            tile.transpose(code, to, Strided(*self._start(code, product.matrix), 1), depth, columns, panels)
+        else:
+            tile.copy(code, to, self._in_rows(code, tile, product.matrix), depth, panels)
+        if self.layout.in_pairs(product):
+            with code.loop(*panels) as panel:
+                top = to.at(code, panel)
+                write_pairs(code, top, top, to.at(code, panel, depth // 2), depth // 2 * tile.panel)
+        return packed
+
+    def _paired(self, code: Code, left: Strided, half: int, share: Value, lanes: Span) -> Strided:
+        """Some lanes of a left factor as pairs, in room of the share's own."""
+        room, stride = self._start(code, Buffer(half, "shared", self.layout.shares * self.layout.lanes))
+        room = code.at(room, (share, self.layout.lanes * stride))
+        with code.loop(*lanes) as lane:
+            row = code.at(left.pointer, (lane, left.across))
+            write_pairs(code, code.at(room, (lane, stride)), row, code.at(row, (half, 1)), half)
+        return Strided(room, stride, 1)
+
+    def _product(self, product: Multiplication, packed: Buffer | None, fetching: bool) -> ir.Function:
+        layout, (tile, tiles) = self.layout, self._tile(product)
+        depth, columns = product.left.width, product.result.width
+        with self._part(2) as (code, t, share):
+            lanes, panels = (LONG(0), LONG(layout.lanes)), (LONG(0), LONG(tile.panels(columns)))
+            if layout.by_columns:
+                panels = code.portion(tile.panels(columns), share, layout.shares)
+            else:
+                lanes = code.portion(layout.lanes, share, layout.shares)
             left = Strided(*self._start(code, product.left, t), 1)
-            right = Strided(self._start(code, packed)[0], depth * tile.panel, tile.panel)
-            tile.multiply(code, self._start(code, product.result, t), left, right, depth, tuple(lanes), (0, panels))
+            result, right = (self._in_rows(code, tile, one, t) for one in (product.result, product.matrix))
+            if packed:
+                right = tile.packed(self._start(code, packed)[0], depth, columns)
+            pace = ceil(tile.panel / tiles)
+            if paired := layout.in_pairs(product):
+                left, depth = self._paired(code, left, depth // 2, share, lanes), depth // 2
+            add = add_pairs if paired else Code.multiply_add
+
+            def fetched(nth: Value, k: Value) -> list[Value]:
+                """Each tile of a panel fetches its part of the next one."""
+                lines = range(0, pace, LINE) if packed and fetching and tiles > 1 else ()
+                return [code.at(coming, (nth, pace * depth), (k, pace), (line, 1)) for line in lines]
+
+            # Every other step takes the panels backward, and so begins with those that are still in the cache.
+            odd, mirror = code.trunc(t, ir.IntType(1)), code.sub(code.add(*panels), LONG(1))
+            with code.loop(*panels) as index:
+                panel, following = (
+                    code.select(odd, code.sub(mirror, at), at) for at in (index, code.add(index, LONG(1)))
+                )
+                coming = right.at(code, following)
+                tile.multiply(code, result, left, right, depth, lanes, panel, fetched, add=add)
         return code.function
 
     def _outer(self, term: Outer, total: Buffer, tile: Tile, onto: bool) -> ir.Function:
+        height, width = term.left.width, term.right.width
         with self._part(4) as (code, row, depth, *panels):
-            left, right = (
-                Strided(code.at(pointer, (row, stride)), across, stride)
-                for (pointer, stride), across in zip(
-                    (self._start(code, one) for one in term), (1, tile.panel), strict=True
-                )
-            )
+            starts = [self._start(code, one) for one in term]
+            (lefts, down), rights = ((code.at(pointer, (row, stride)), stride) for pointer, stride in starts)
+            left, right = Strided(lefts, 1, down), tile.in_rows(*rights, width)
+            result = tile.packed(self._start(code, total)[0], height, width)
             begun = code.icmp_signed(">=" if onto else ">", row, LONG(0))
-            tile.multiply(code, self._start(code, total), left, right, depth, (0, total.height), tuple(panels), begun)
+
+            def fetched(nth: Value, k: Value) -> list[Value]:
+                """The same places in the next rows."""
+                later, vector = code.add(k, LONG(_ROWS_IN_CACHE)), code.urem(nth, LONG(tile.vectors))
+                of_left = code.at(lefts, (nth, tile.rows), (later, down))
+                return [of_left, code.at(columns, (vector, tile.floats), (later, right.down))]
+
+            with code.loop(*panels) as panel:
+                columns = right.at(code, panel)
+                tile.multiply(code, result, left, right, depth, (0, height), panel, fetched, begun)
         return code.function
 
     def _loop(self, loop: Loop) -> ir.Function:
         floats = self.layout.target.floats
         whole, rest = loop.width // floats * floats, loop.width % floats
-        buffers = [*(at[0] for at in loop.nodes.values() if at), *(store.buffer for store in loop.stores)]
-        with self._part(3) as (code, t, *lanes):
-            starts = {buffer: self._start(code, buffer, t) for buffer in dict.fromkeys(buffers)}
-            with code.loop(*lanes) as lane:
+        used = dict.fromkeys([*filter(None, loop.nodes.values()), *((one.buffer, one.column) for one in loop.stores)])
+        records = [(buffer, start) for buffer, start in used if buffer.rows == "window" and buffer.width > 1]
+        with self._part(2) as (code, t, share):
+            starts = {buffer: self._start(code, buffer, t) for buffer, _ in used}
+            with code.loop(*code.portion(self.layout.lanes, share, self.layout.shares)) as lane:
                 rows = {
                     buffer: pointer if buffer.rows == "shared" else code.at(pointer, (lane, stride))
                     for buffer, (pointer, stride) in starts.items()
@@ -161,13 +240,15 @@ class Kernel:
                 body = _Lane(code, loop, rows)
                 if loop.width > 1 and whole:
                     with body.summing(floats), code.loop(0, whole, floats) as column:
+                        for buffer, start in records:  # of the next lane: a window's records are in no near cache
+                            code.prefetch(code.at(rows[buffer], (starts[buffer][1] + start, 1), (column, 1)))
                         body.units(column, floats)
                 if loop.width > 1 and rest:
                     with body.summing(rest):
                         body.units(whole, rest)
         return code.function
 
-    def _copy(self, code: Code, pairs: Mapping[Buffer, Buffer | None], t: Value, lanes: tuple[Value, Value]) -> None:
+    def _copy(self, code: Code, pairs: Mapping[Buffer, Buffer | None], t: Value, lanes: Span) -> None:
         def row(buffer: Buffer) -> Value:
             pointer, stride = self._start(code, buffer, t)
             return code.at(pointer, (lane, stride))
@@ -179,16 +260,19 @@ class Kernel:
                 else:
                     code.clear(row(to), to.width)
 
+    def _in_rows(self, code: Code, tile: Tile, buffer: Buffer, t: Value = 0) -> Panels:
+        return tile.in_rows(*self._start(code, buffer, t), buffer.width)
+
     def _start(self, code: Code, buffer: Buffer, t: Value = 0) -> tuple[Value, int]:
         """The address of a buffer's first row at a step, and its stride."""
-        tensor, start, stride = self._place(buffer, buffer.width)
+        tensor, start, stride = self._place(buffer)
         pointer = code.load(code.at(code.function.args[0], (tensor, 1), kind=POINTER), typ=POINTER)
         steps = [(t, self.layout.lanes * stride)] if buffer.rows == "window" else []
         return code.at(pointer, (start, 1), *steps), stride
 
-    def _place(self, buffer: Buffer, width: int) -> Place:
+    def _place(self, buffer: Buffer) -> Place:
         if buffer not in self.places:
-            stride = (ceil(width / _LINE) | 1) * _LINE  # an odd number of lines, so that rows use all sets of a cache
+            stride = (ceil(buffer.width / LINE) | 1) * LINE  # an odd number of lines, so rows use all sets of a cache
             self.places[buffer] = Place(len(self.inputs), self._used, stride)
             *rows, _ = self.layout.shape(buffer)
             self._used += stride * rows[0] * (rows[1] if buffer.rows == "window" else 1)
@@ -202,10 +286,15 @@ class Kernel:
         code.ret_void()
 
     @contextmanager
-    def _phase(self) -> Iterator[tuple[Value, ...]]:
-        with self._part(1) as (code, share):
-            self.phases.append(code.function)
-            yield code, share
+    def _phase(self, turns: int = 1) -> Iterator[tuple[Value, ...]]:
+        with self._part(2) as (code, share, turn):
+            self.phases[code.function] = turns
+            yield code, share, turn
+
+
+def _room(tile: Tile, rows: int, columns: int) -> Buffer:
+    """For a packed matrix."""
+    return Buffer(tile.panels(columns) * tile.panel * rows, "shared")
 
 
 class _Lane:

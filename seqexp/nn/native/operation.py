@@ -6,6 +6,7 @@ The operation reads and writes the graph's own tensors, and runs no Python: ther
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import count
@@ -16,7 +17,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from seqexp.nn.native.code import INT, LONG, POINTER, VOID, Code, Value
+from seqexp.nn.native.code import BYTE, INT, LONG, POINTER, VOID, Code, Value
 from seqexp.nn.native.expressions import Unsupported
 from seqexp.nn.native.kernel import Kernel
 from seqexp.nn.runtime import Tensor, tf
@@ -24,6 +25,8 @@ from seqexp.nn.runtime import Tensor, tf
 _NUMBERS = count()
 _ENGINES: list[Any] = []
 """TensorFlow cannot forget an operation, so its code has to stay."""
+_MASK_BYTES = 1024
+"""For a set of cores, and more than any system's attributes of a thread need."""
 
 
 class Operation:
@@ -80,7 +83,7 @@ def write_entry(kernel: Kernel) -> str:
 
     code.clear(job, 4)
     threads = [code.variable(POINTER) for _ in range(shares - 1)]
-    failures = [code.external("pthread_create", INT, one, POINTER(None), worker, job) for one in threads]
+    failures = _start_threads(code, threads, worker, job)
     code.call(worker, [job])
     for thread, failure in zip(threads, failures, strict=True):
         with code.if_then(code.icmp_signed("==", failure, INT(0))):
@@ -89,26 +92,48 @@ def write_entry(kernel: Kernel) -> str:
     return code.function.name
 
 
+def _start_threads(code: Code, threads: list[Value], *work: Value) -> list[Value]:
+    """Returns each one's error number. Linux often queues a new thread behind its maker, so it is told not to."""
+    if sys.platform != "linux" or not threads:
+        return [code.external("pthread_create", INT, one, POINTER(None), *work) for one in threads]
+    size, failures = LONG(_MASK_BYTES), []
+    attributes, cores, others = (code.variable(LONG, _MASK_BYTES // 8) for _ in range(3))
+    code.external("sched_getaffinity", INT, INT(0), size, cores)
+    code.copy(others, cores, _MASK_BYTES // 4)
+    own = code.urem(code.zext(code.external("sched_getcpu", INT), LONG), LONG(8 * _MASK_BYTES))
+    byte, bit = code.at(others, (code.udiv(own, LONG(8)), 1), kind=BYTE), code.trunc(code.urem(own, LONG(8)), BYTE)
+    code.store(code.and_(code.load(byte, typ=BYTE), code.not_(code.shl(BYTE(1), bit))), byte)
+    code.external("pthread_attr_init", INT, attributes)
+    code.external("pthread_attr_setaffinity_np", INT, attributes, size, others)
+    for one in threads:
+        failures.append(code.external("pthread_create", INT, one, attributes, *work))
+        with code.if_then(code.icmp_signed("==", failures[-1], INT(0))):  # once it is placed, it may move
+            code.external("pthread_setaffinity_np", INT, code.load(one, typ=POINTER), size, cores)
+    code.external("pthread_attr_destroy", INT, attributes)
+    return failures
+
+
 def _write_worker(kernel: Kernel) -> ir.Function:
-    """Take the next share of the next phase until none is left. However many threads start, the result is the same."""
+    """Take the next share of the next turn until none is left. However many threads start, the result is the same."""
     code, shares = Code(kernel.module, POINTER, returns=POINTER), LONG(kernel.layout.shares)
     begun, done, tensors = (code.at(code.function.args[0], (index, 1), kind=LONG) for index in range(3))
     take, check, wait, work, end = (code.append_basic_block() for _ in range(5))
     code.branch(take)
     code.position_at_end(take)
     task = code.atomic_rmw("add", begun, LONG(1), "seq_cst")
-    phase, share = code.udiv(task, shares), code.urem(task, shares)
-    code.cbranch(code.icmp_signed("<", phase, LONG(len(kernel.phases))), check, end)
+    turn, share = code.udiv(task, shares), code.urem(task, shares)
+    code.cbranch(code.icmp_signed("<", turn, LONG(sum(kernel.phases.values()))), check, end)
     code.position_at_end(check)
     finished = code.load_atomic(done, "seq_cst", 8, typ=LONG)
-    code.cbranch(code.icmp_signed("<", finished, code.mul(phase, shares)), wait, work)
+    code.cbranch(code.icmp_signed("<", finished, code.mul(turn, shares)), wait, work)
     code.position_at_end(wait)
     code.external("sched_yield", INT)
     code.branch(check)
     code.position_at_end(work)
-    for index, function in enumerate(kernel.phases):
-        with code.if_then(code.icmp_signed("==", phase, LONG(index))):
-            code.call(function, [tensors, share])
+    for function, turns in kernel.phases.items():
+        with code.if_then(code.icmp_unsigned("<", turn, LONG(turns))):
+            code.call(function, [tensors, share, turn])
+        turn = code.sub(turn, LONG(turns))
     code.atomic_rmw("add", done, LONG(1), "seq_cst")
     code.branch(take)
     code.position_at_end(end)

@@ -14,16 +14,19 @@ from seqexp.nn.scan import Scanned
 
 
 class NativeScan:
-    """Like `FastScan`, but always in float32. It is compiled once for each shape, for `target` or else this CPU."""
+    """Like `FastScan`. It is compiled once for each shape, for `target` or else this CPU.
 
-    def __init__(self, cell: Cell, learned_initial: bool, target: Any = None) -> None:
-        self.cell, self.learned_initial, self.target = cell, learned_initial, target
+    `precision` is that of a wide cell's large products: in the loop too, on a CPU with AVX-512 BF16.
+    """
+
+    def __init__(self, cell: Cell, learned_initial: bool, target: Any = None, precision: str = "float32") -> None:
+        self.cell, self.learned_initial, self.target, self.precision = cell, learned_initial, target, precision
 
     def __call__(self, weights: Mapping[str, Tensor], inputs_TBF: Tensor, *rest: Any) -> tuple[Tensor, State]:
         """Project the inputs and scan them. What stands on padding is never read, in them or in the gradient."""
         from seqexp.nn.native.window import CompiledWindow
 
-        return self._compiled(CompiledWindow, inputs_TBF)(weights, inputs_TBF, *rest)
+        return self._compiled(CompiledWindow, inputs_TBF, self.precision)(weights, inputs_TBF, *rest)
 
     def for_inference(self, inputs_TBF: Tensor) -> Callable[..., Scanned]:
         """What `compiled_scan` gives, for these inputs once they are projected. Outputs on padding mean nothing."""
@@ -31,11 +34,11 @@ class NativeScan:
 
         return self._compiled(InferenceWindow, inputs_TBF)
 
-    def _compiled(self, kind: Callable[..., Any], inputs_TBF: Tensor) -> Any:
+    def _compiled(self, kind: Callable[..., Any], inputs_TBF: Tensor, *more: str) -> Any:
         from seqexp.nn.native.target import host
 
         described = self.learned_initial, tuple(inputs_TBF.shape), thread_count(), self.target or host()
-        return shared(kind, self.cell, *described)
+        return shared(kind, self.cell, *described, *more)
 
 
 def obstacle(cell: Cell) -> str | None:
@@ -54,7 +57,7 @@ def obstacle(cell: Cell) -> str | None:
 def _obstacle_in_step(cell: Cell) -> str | None:
     try:
         for inference in (False, True):
-            TracedStep(cell, cell.size, False, inference)
+            TracedStep(cell, cell.size, False, inference, inference)
     except Unsupported as error:
         return f"the step of {type(cell).__name__} cannot be compiled, for {error}"
     return None

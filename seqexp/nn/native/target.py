@@ -24,6 +24,11 @@ class Target(NamedTuple):
         floats = 16 if "+avx512f" in has else 8 if {"+avx", "+avx2"} & set(has) else 4
         return cls(triple, cpu, features, floats, 16 if triple.startswith("x86") and floats < 16 else 32)
 
+    @property
+    def has_pairs(self) -> bool:
+        """Whether it multiplies pairs of bfloat16."""
+        return "+avx512bf16" in self.features.split(",")
+
     def compile(self, module: Any) -> tuple[Any, Any]:
         """The module as LLVM's own, and the machine that makes code of it."""
         llvm.initialize_all_targets()

@@ -54,12 +54,15 @@ class TracedStep:
     """One step of a cell, with its reset and its mask, as a `program`. Raises `Unsupported` if it cannot be one.
 
     What depends on the weights alone is left to TensorFlow, which computes and differentiates it once for a window.
-    For `inference`, TensorFlow projects the inputs too, and the step stores its `gates`.
+    If they come `projected`, it does so with the inputs too, and in training masks them first. For `inference`, the
+    step stores its `gates`.
     """
 
-    def __init__(self, cell: Cell, features: int, learned_initial: bool, inference: bool = False) -> None:
+    def __init__(
+        self, cell: Cell, features: int, learned_initial: bool, projected: bool = False, inference: bool = False
+    ) -> None:
         self.program = program = Program()
-        function, self._weights, given, results = _graph_of(cell, features, inference)
+        function, self._weights, given, (projection, *results) = _graph_of(cell, features, projected, inference)
         self.inputs, self.valid, self.resets, self.outputs = (
             Buffer(width, "window", is_tensor=True) for width in (given[0].shape[1], 1, 1, cell.size)
         )
@@ -74,12 +77,17 @@ class TracedStep:
         valid, resets = program.load(self.valid), program.load(self.resets)
         firsts = [*map(program.load, self.initial)] or [program.constant(0)] * len(self.before)
         state = [where(resets, first, program.load(part)) for first, part in zip(firsts, self.before, strict=True)]
-        leaves = [where(valid, program.load(self.inputs), 0.0), *state]
+        inputs = program.load(self.inputs)
+        leaves = [inputs if projected and not inference else where(valid, inputs, 0.0), *state]
         self._rows: dict[str, Row] = {tensor.name: (leaf,) for tensor, leaf in zip(given, leaves, strict=True)}
         for operation in _leading_to(results):
             if any(tensor.name in self._rows for tensor in operation.inputs):
                 names = (tensor.name for tensor in operation.outputs)
                 self._rows |= zip(names, self._translate(operation), strict=True)
+
+        projecting = (one.inputs[1].shape for one in _leading_to([projection]) if one.type == "MatMul")
+        self.in_projection = sum(shape.num_elements() or 0 for shape in projecting)
+        """The weights in the products of the cell's `project`."""
 
         self.output, *rest = map(self._row, results)
         if any(width_of(row) != cell.size for row in (self.output, *rest)):
@@ -152,8 +160,10 @@ class TracedStep:
         return self.shared.setdefault(tensor.name, Buffer(width, "shared", height, is_tensor=True))
 
 
-def _graph_of(cell: Cell, features: int, inference: bool) -> tuple[Any, dict[str, str], list[Tensor], list[Tensor]]:
-    """The function, each weight's name by its tensor's, the inputs and the state, and the output, state and gates."""
+def _graph_of(
+    cell: Cell, features: int, outside: bool, inference: bool
+) -> tuple[Any, dict[str, str], list[Tensor], list[Tensor]]:
+    """The function, each weight's name by its tensor's, the inputs and state, and the projection with the results."""
     declared, found = cell.weights(features), []
 
     def step(*tensors: Tensor) -> None:
@@ -163,7 +173,7 @@ def _graph_of(cell: Cell, features: int, inference: bool) -> tuple[Any, dict[str
         output, following, gates = cell.step(projected, tuple(state), product)
         names = {tensor.name: name for name, tensor in product.weights.items()}
         watched = [gates[name] for name in cell.gate_names if inference]
-        found.extend([names, [projected if inference else inputs, *state], [output, *following, *watched]])
+        found.extend([names, [projected if outside else inputs, *state], [projected, output, *following, *watched]])
 
     shapes: list[Any] = [weight.shape for weight in declared.values()]
     shapes += [(None, features), *[(None, cell.size)] * len(cell.state_names)]

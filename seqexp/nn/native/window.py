@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from seqexp.nn.cell import Cell, State
+from seqexp.nn.cell import Cell, Product, State
 from seqexp.nn.native.expressions import Buffer, Multiplication
 from seqexp.nn.native.gradient import BackwardStep
 from seqexp.nn.native.kernel import Kernel, Layout
@@ -13,19 +14,29 @@ from seqexp.nn.native.loops import Loop, Planner, read, written
 from seqexp.nn.native.operation import Operation
 from seqexp.nn.native.target import Target
 from seqexp.nn.native.tracing import TracedStep
+from seqexp.nn.products import flat, like_window, masked_rows, matmul
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.scan import Scanned
 
 FEWEST_LANES = 4
 LEAST_WORK = 4_000_000
 """In multiplications. A smaller share is done before a thread has started."""
+LARGE_MATRIX = 100_000
+"""In weights. Its products that need not be in the loop are left to TensorFlow, as one for the whole window."""
+SHARED_OUT = 400_000
+"""A step with more weights divides its products by columns, so that each thread reads only its part of them.
+A part is at least a quarter of this, or the threads would spend their time meeting."""
 
 
 class WindowKernels:
     """The code for inputs of the shape [T,B,F], on up to so many `threads`."""
 
-    def __init__(self, cell: Cell, learned_initial: bool, shape: tuple[int, ...], threads: int, target: Target) -> None:
-        self.step = step = TracedStep(cell, shape[2], learned_initial)
+    def __init__(
+        self, cell: Cell, learned_initial: bool, shape: tuple[int, ...], threads: int, target: Target, precision: str
+    ) -> None:
+        step = TracedStep(cell, shape[2], learned_initial)
+        self.projected, self.precision = step.in_projection > LARGE_MATRIX, precision
+        self.step = step = TracedStep(cell, shape[2], learned_initial, projected=True) if self.projected else step
         self.back = back = BackwardStep(step)
         planner = Planner()
         onward, backward = planner.plan(step.program.instructions), planner.plan(back.instructions)
@@ -33,24 +44,41 @@ class WindowKernels:
         for buffer in recorded.union(*(term for terms in back.d_matrices.values() for term in terms)):
             buffer.rows = "window"
 
-        self.forward = forward_kernel(step, onward, shape, threads, target)
-        d_matrices = {Buffer(one.width, "shared", one.height, True): terms for one, terms in back.d_matrices.items()}
-        gradients = [back.d_inputs, *back.d_vectors.values(), *d_matrices]
-        self.backward = Kernel(self.forward.layout, [*step.given, self.forward, back.d_outputs], gradients)
+        self.large = {one: terms for one, terms in back.d_matrices.items() if one.height * one.width > LARGE_MATRIX}
+        """TensorFlow multiplies their terms, whose factors are the last outputs of the two kernels."""
+        self.small = {one: Buffer(one.width, "shared", one.height) for one in back.d_matrices if one not in self.large}
+        """With the buffer of each one's gradient."""
+        outside = [term for terms in self.large.values() for term in terms]
+        self.lefts = [*dict.fromkeys(term.left for term in outside)]
+        gradients = [back.d_inputs, *back.d_vectors.values(), *self.small.values(), *(term.right for term in outside)]
+
+        rounded = frozenset(self.large if precision == "bfloat16" else ())
+        self.forward = forward_kernel(step, onward, shape, threads, target, self.lefts, rounded)
+        given: list[Buffer | Kernel] = [*step.given, self.forward, *self.lefts, back.d_outputs]
+        self.backward = Kernel(self.forward.layout, given, [*dict.fromkeys(gradients)])
         zeroed = dict.fromkeys([*back.d_before, *back.d_vectors.values()])
         self.backward.scan(backward, dict(zip(back.d_after, back.d_before, strict=True)), zeroed, backward=True)
-        self.backward.outer_products(d_matrices)
+        self.backward.outer_products({total: back.d_matrices[one] for one, total in self.small.items()})
 
 
 def forward_kernel(
-    step: TracedStep, stages: list[Loop | Multiplication], shape: tuple[int, ...], threads: int, target: Target
+    step: TracedStep,
+    stages: list[Loop | Multiplication],
+    shape: tuple[int, ...],
+    threads: int,
+    target: Target,
+    more: Sequence[Buffer] = (),
+    rounded: frozenset[Buffer] = frozenset(),
 ) -> Kernel:
-    """It takes what the step is `given` and the first state, and gives the outputs, the last state and any gates."""
+    """From what the step is `given` and the first state, to the outputs, the last state, any gates and `more`."""
     steps, lanes, _ = shape
-    work = steps * lanes * sum(buffer.height * buffer.width for buffer in step.learned)
-    layout = Layout(steps, lanes, max(1, min(threads, lanes // FEWEST_LANES, work // LEAST_WORK)), target)
+    weights = sum(buffer.height * buffer.width for buffer in step.learned)
+    shares = min(threads, steps * lanes * weights // LEAST_WORK)
+    by_columns = shares > 1 and weights > SHARED_OUT
+    most = 4 * weights // SHARED_OUT if by_columns else lanes // FEWEST_LANES
+    layout = Layout(steps, lanes, max(1, min(shares, most)), target, by_columns, rounded)
     first = {part: Buffer(part.width, is_tensor=True) for part in step.after}
-    kernel = Kernel(layout, [*step.given, *first.values()], [step.outputs, *step.after, *step.gates.values()])
+    kernel = Kernel(layout, [*step.given, *first.values()], [step.outputs, *step.after, *step.gates.values(), *more])
     kernel.scan(stages, dict(zip(step.before, step.after, strict=True)), first)
     return kernel
 
@@ -59,7 +87,7 @@ class InferenceWindow:
     """The scan alone, with its gates, for a cell that reads [T,B,F]. It is called as `scan` is."""
 
     def __init__(self, cell: Cell, learned_initial: bool, shape: tuple[int, ...], threads: int, target: Target) -> None:
-        self.step = step = TracedStep(cell, shape[2], learned_initial, inference=True)
+        self.step = step = TracedStep(cell, shape[2], learned_initial, projected=True, inference=True)
         self.shape = *shape[:2], step.inputs.width
         self.forward = Operation(
             forward_kernel(step, Planner().plan(step.program.instructions), shape, threads, target)
@@ -76,31 +104,47 @@ class InferenceWindow:
 class CompiledWindow:
     """Takes what `WindowKernels` takes, and is called as a `FastScan` is."""
 
-    def __init__(self, *described: Any) -> None:
-        kernels = WindowKernels(*described)
-        self.step = kernels.step
-        self.vectors, self.matrices = list(kernels.back.d_vectors), list(kernels.back.d_matrices)
+    def __init__(self, cell: Cell, *described: Any) -> None:
+        kernels = WindowKernels(cell, *described)
+        self.cell, self.step, self.projected, self.precision = cell, kernels.step, kernels.projected, kernels.precision
+        self.d_inputs, self.d_vectors = kernels.back.d_inputs, kernels.back.d_vectors
+        self.small, self.large, self.found = kernels.small, kernels.large, [*kernels.lefts, *kernels.backward.outputs]
         self.forward, self.backward = Operation(kernels.forward), Operation(kernels.backward)
 
     def __call__(self, weights: Mapping[str, Tensor], inputs_TBF: Tensor, *rest: Any) -> tuple[Tensor, State]:
         masks, learned, state = _checked(self.step, inputs_TBF.shape, weights, *rest)
+        multiply = partial(matmul, precision=self.precision)
+        if self.projected:
+            inputs_NF = masked_rows(inputs_TBF, masks[0] > 0)
+            inputs_TBF = like_window(self.cell.project(inputs_NF, Product(weights, multiply)), inputs_TBF)
 
         @tf.custom_gradient
         def run(inputs: Tensor, *values: Tensor) -> tuple[list[Tensor], Callable[..., Any]]:
             given = [inputs, *masks, *values]
             workspace, *results = self.forward([*given, *state])
+            results, lefts = results[: 1 + len(state)], results[1 + len(state) :]
 
             def gradient(d_outputs: Tensor, *_: Tensor) -> list[Tensor]:
-                d_inputs, *found = self.backward([*given, workspace, tf.convert_to_tensor(d_outputs)])[1:]
-                terms: dict[Buffer, list[Tensor]] = {buffer: [] for buffer in self.step.learned}
-                for index, (buffer, d) in enumerate(zip([*self.vectors, *self.matrices], found, strict=True)):
-                    terms[buffer].append(tf.reduce_sum(d, 0) if index < len(self.vectors) else d)
-                return [d_inputs, *map(_sum_like, values, terms.values())]
+                _, *outputs = self.backward([*given, workspace, *lefts, tf.convert_to_tensor(d_outputs)])
+                found = dict(zip(self.found, [*lefts, *outputs], strict=True))
+                terms = (self._terms(buffer, found, multiply) for buffer in self.step.learned)
+                return [found[self.d_inputs], *map(_sum_like, values, terms)]
 
             return results, gradient
 
         outputs, *last = run(inputs_TBF, *learned)
         return outputs, tuple(map(tf.stop_gradient, last))
+
+    def _terms(self, learned: Buffer, found: Mapping[Buffer, Tensor], multiply: Callable[..., Tensor]) -> list[Tensor]:
+        """What adds up to the gradient of a weight."""
+        terms = [
+            multiply(*(flat(found[one]) for one in term), transpose_a=True) for term in self.large.get(learned, ())
+        ]
+        if learned in self.small:
+            terms.append(found[self.small[learned]])
+        if learned in self.d_vectors:
+            terms.append(tf.reduce_sum(found[self.d_vectors[learned]], 0))
+        return terms
 
 
 def _checked(
