@@ -16,10 +16,13 @@ from seqexp.data.backtest import Backtest, backtest_of
 from seqexp.data.dataset import Sequence
 from seqexp.data.strides import part
 from seqexp.data.window import Window
+from seqexp.nn.cell import Product, State
+from seqexp.nn.graphs import Graph
 from seqexp.nn.head import Metrics, Sums
 from seqexp.nn.model import Model, Unrolled
-from seqexp.nn.passes import ModelState, Pass, Steps
+from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps
 from seqexp.nn.runtime import Tensor, tf
+from seqexp.nn.scan import Scanned, masked_step
 from seqexp.training.metrics import Totals
 from seqexp.training.scoring import Scorer
 
@@ -93,18 +96,29 @@ class _Score(NamedTuple):
         return self.totals.metrics(model.head) | (self.backtest.metrics() if self.backtest else {})
 
 
+class _OneStep(Pass):
+    """For a window of one step. A loop around it would cost far more than the step, to trace and to run."""
+
+    def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        product = Product(tf.nest.map_structure(tf.convert_to_tensor, own.weights))
+        projected_BG, valid_B = own.cell.project(inputs_TBF[0], product), steps.valid[0]
+        step = masked_step(own.cell, projected_BG, state, own.initial(), valid_B, steps.resets[0], product)
+        return Scanned(tf.where(valid_B[:, None], step.output, state[0])[None], step.state, {})
+
+
 class _Stepper:
     """One step of a model and its gradient, each traced once."""
+
+    untraced = ("advance", "back", "score", "loss_gradient")
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.recurrent = [f"{name}/{part}" for name, cell in model.cells.items() for part in cell.state_names]
-        self.advance, self.back, self.score, self.loss_gradient = (
-            tf.function(method, autograph=False) for method in (self._advance, self._back, self._score, self._gradient)
-        )
+        methods: tuple[Any, ...] = self._advance, self._back, self._score, self._gradient
+        self.advance, self.back, self.score, self.loss_gradient = map(Graph, methods)
 
     def _unroll(self, steps: Steps, state: ModelState) -> Unrolled:
-        return self.model.unroll(self.model.begin(Pass, steps, state))
+        return self.model.unroll(self.model.begin(_OneStep, steps, state))
 
     def _advance(self, steps: Steps, state: ModelState) -> ModelState:
         return self._unroll(steps, state).state

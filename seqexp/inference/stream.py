@@ -13,6 +13,8 @@ from seqexp.data.batching import lockstep
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
+from seqexp.data.readers import Steps
+from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.inference.inputs import NewData
 from seqexp.inference.origins import absent_future
@@ -43,16 +45,16 @@ class Lanes:
         encoding, setting = self.encoding, Setting(self.scorer.window, self.encoding.end_of_sentence)
         fed = [one for chunk in chunks for one in encoding.fed(chunk, ahead)]
         length = next((length for length in _WINDOWS if 4 * length > max(map(len, chunks)) - ahead), _WINDOWS[-1])
-        steps = [one._replace(number=lane, first=int(self.position[lane])) for lane, one in enumerate(fed)]
-        for raw in lockstep(steps, len(self.position), length, horizon=encoding.horizon):
-            window = encoding.encode(replace(raw, start=raw.position == 0, end=raw.end & False), self.filled)
+        for raw in self._windows(fed, length):
+            window = encoding.encode(raw, self.filled)
             batch = Batch(window, self.scorer.carry.resets(window, setting))
             outputs, self.state = self.scorer.advance(batch, self.state)
             counts = window.valid.sum(axis=0)
             self.position = self.position + counts
             if encoding.features:
-                moved = np.flatnonzero(counts)
-                self.filled[moved] = np.nan_to_num(window.inputs[counts[moved] - 1, moved])
+                (moved,) = counts.nonzero()
+                latest = window.inputs[counts[moved] - 1, moved]
+                self.filled[moved] = np.where(np.isnan(latest), 0, latest)
             yield outputs.numpy().reshape(length, self.count, -1), counts[:: encoding.lanes]
 
     def last_outputs(self, chunks: list[np.ndarray]) -> np.ndarray:
@@ -62,6 +64,18 @@ class Lanes:
             moved = np.flatnonzero(counts)
             last[moved] = outputs_TBK[counts[moved] - 1, moved]
         return last[: len(chunks)]
+
+    def _windows(self, fed: list[Steps], length: int) -> Iterator[Window]:
+        """A sequence starts only once, and never ends."""
+        lanes = len(self.position)
+        if len(fed) == lanes and all(len(one.inputs) == 1 and one.truth is None for one in fed):
+            # Batching one step would cost as much as computing it.
+            inputs, at, yes = np.array([[one.inputs[0] for one in fed]]), self.position[None], np.ones((1, lanes), bool)
+            yield Window(inputs, None, yes, yes, at == 0, ~yes, np.arange(lanes)[None], at)
+            return
+        steps = [one._replace(number=lane, first=int(self.position[lane])) for lane, one in enumerate(fed)]
+        for raw in lockstep(steps, lanes, length, horizon=self.encoding.horizon):
+            yield replace(raw, start=raw.position == 0, end=raw.end & False)
 
 
 class Stream:

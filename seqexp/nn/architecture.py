@@ -37,6 +37,8 @@ class Architecture:
     make_block: Callable[..., Block] = Plain
     make_head: Callable[..., Head] = Auto
 
+    untraced = ("make_cell", "make_block", "make_head", "layout")
+
     def __post_init__(self) -> None:
         settings, encoding, sizes = self.settings, self.encoding.lane, self.settings.widths
         self.inputs = _INPUTS.get(type(encoding), ColumnInputs)(encoding, settings)

@@ -61,6 +61,10 @@ class Head(ABC):
             )
         return self
 
+    def quickened(self) -> Head:
+        """The head that scores under the native scan. Its `sums` may round otherwise than this one's."""
+        return self
+
     @property
     def width(self) -> int:
         """The outputs at each step, K."""

@@ -33,6 +33,13 @@ def wants_determinism() -> bool:
     return os.getenv("TF_DETERMINISTIC_OPS", "1").lower() not in ("0", "false")
 
 
+def is_deterministic() -> bool:
+    """Whether `be_deterministic`, or the user, has switched it on."""
+    from tensorflow.python.framework.config import is_op_determinism_enabled
+
+    return is_op_determinism_enabled()
+
+
 def allow_tf32(allowed: bool) -> bool:
     """Whether a GPU may round the factors of float32 products to 10 bits, as it does by default. Returns what held."""
     before = tf.config.experimental.tensor_float_32_execution_enabled()

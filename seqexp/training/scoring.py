@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from seqexp.base.progress import tracked
@@ -11,8 +11,9 @@ from seqexp.data.backtest import Backtest, backtest_of
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch, evaluation_batches
+from seqexp.nn import device
 from seqexp.nn.graphs import Graph
-from seqexp.nn.head import Metrics
+from seqexp.nn.head import Metrics, Sums
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.products import Multiply, matmul
@@ -110,9 +111,14 @@ def _calls_of(model: Model, multiply: Multiply, native: bool) -> _Calls:
         unrolled = unroll(steps, state)
         return model.outputs(unrolled), unrolled.state
 
-    head = Graph(model.sums), Graph(model.outputs)
+    def quick_sums(unrolled: Unrolled, targets: Tensor, scored_TB: Tensor) -> Sums:
+        readout = replace(model.architecture.readout, head=model.head.quickened())
+        return readout.sums(unrolled, model.head_weights, targets, scored_TB)
+
+    head = Graph(quick_sums if native else model.sums), Graph(model.outputs)
     if not native:  # a graph fuses operations, which would change the bits that runs under the XLA scan have always had
         return _Calls(unroll, advance, *head, ROWS)
     # A narrow model's window costs less than the calls around it, unless it is long.
     width = model.head.width + model.encoding.looks_back + sum(cell.size for cell in model.cells.values())
-    return _Calls(Graph(unroll), Graph(advance), *head, ROWS * (8 if width <= 128 else 2 if width <= 512 else 1))
+    rows = ROWS * (8 if width <= 128 else 2 if width <= 512 else 1)
+    return _Calls(Graph(unroll), Graph(advance, serial=not device.current().is_gpu), *head, rows)

@@ -9,7 +9,7 @@ from sklearn import metrics as sk
 from seqexp.data.encoding_kinds import LabelEncoding
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
-from seqexp.nn.heads import Auto, Classes, Labels, Point, Quantiles
+from seqexp.nn.heads import Auto, Classes, Labels, Point, Quantiles, Tokens
 from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.metrics import Totals
@@ -94,6 +94,27 @@ def test_class_weights_and_smoothing_shape_training_and_not_the_metrics():
         },
         1e-5,
     )
+
+
+@pytest.mark.parametrize(("counts", "rare"), [((90, 10), 1), ((10, 90), 0), ((50, 50), 1), ((), 0), ((), 1)])
+def test_the_rarer_of_two_classes_has_its_precision_and_recall(counts, rare):
+    rng = np.random.default_rng(1)
+    logits, ones = rng.standard_normal((30, 4, 2), np.float32), 0.3 if counts or rare else 0.7
+    targets = (rng.random((30, 4)) < ones).astype(np.int32)
+    found = metrics_of(head_of(Classes, replace(models.classes("x", "ab"), counts=counts)), logits, targets)
+    given = targets[SCORED], logits[SCORED].argmax(-1)
+    assert found["precision"] == pytest.approx(sk.precision_score(*given, pos_label=rare))
+    assert found["recall"] == pytest.approx(sk.recall_score(*given, pos_label=rare))
+
+
+def test_the_quick_loss_over_tokens_is_exact_even_where_a_chance_underflows():
+    head, rng = head_of(Tokens, models.words(*"abc")).quickened(), np.random.default_rng(0)
+    logits = rng.standard_normal((30, 4, head.width), np.float32) * np.float32([1, 1, 10, 300])[:, None]
+    targets = rng.integers(head.width, size=(30, 4), dtype=np.int32)
+    losses = np.logaddexp.reduce(np.float64(logits), -1) - np.take_along_axis(logits, targets[..., None], -1)[..., 0]
+    logits[~SCORED] = np.nan
+    assert type(head) is not Tokens and losses[SCORED].max() > 200
+    assert metrics_of(head, logits, targets)["loss"] == pytest.approx(losses[SCORED].mean(), rel=1e-6)
 
 
 def test_labels_are_scored_each_for_itself():

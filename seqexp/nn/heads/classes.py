@@ -35,7 +35,7 @@ class _Choice(Head):
     weights: ClassWeights = None
     smoothing: Share = 0.0
 
-    higher_is_better = ("accuracy", "balanced_accuracy", "macro_f1", "f1")
+    higher_is_better = ("accuracy", "balanced_accuracy", "macro_f1", "f1", "precision", "recall")
 
     @property
     def headline(self) -> str:
@@ -70,7 +70,10 @@ class _Choice(Head):
 
 
 class Classes(_Choice):
-    """One of several classes. A step's loss is the cross-entropy, in nats."""
+    """One of several classes. A step's loss is the cross-entropy, in nats.
+
+    Of two classes, the one that is rarer in training (in a tie, the second) also gets its precision and recall.
+    """
 
     predicts = "classes"
 
@@ -92,6 +95,11 @@ class Classes(_Choice):
         if "tallies" in sums:  # a checkpoint of format 1 has none
             hits, true, guessed = np.asarray(sums["tallies"])
             metrics |= {"balanced_accuracy": _mean(hits, true), "macro_f1": _mean(2 * hits, true + guessed)}
+            if self.width == 2:
+                first, second = self.encoding.counts or true  # a run of format 1 has no counts
+                rare = int(second <= first)
+                wholes = {"precision": guessed[rare], "recall": true[rare]}
+                metrics |= {name: float(hits[rare] / max(whole, 1)) for name, whole in wholes.items()}
         return metrics
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:

@@ -38,6 +38,11 @@ class Tokens(Head):
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
         return {"loss": cross_entropy(outputs_TBK, targets, scored_TB)}
 
+    def quickened(self) -> Head:
+        if type(self) is not Tokens:  # a subclass may score in its own way
+            return self
+        return _QuickTokens(inputs=self.inputs, encoding=self.encoding, settings=self.settings)
+
     def training_loss(
         self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
     ) -> tuple[Tensor, Sums]:
@@ -63,6 +68,17 @@ class Tokens(Head):
         if "projection" in weights:
             hidden_TBH = like_window(matmul(flat(hidden_TBH), weights["projection"]), hidden_TBH)
         return hidden_TBH, {"weight": weights["embedding" if self.settings.tied else "weight"], "bias": weights["bias"]}
+
+
+class _QuickTokens(Tokens):
+    """TensorFlow's `log_softmax` takes five times its `softmax`. The likeliest token's chance cannot underflow."""
+
+    def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
+        chosen_TB = tf.gather(outputs_TBK, tf.where(scored_TB, targets, 0), batch_dims=2)
+        behind_TB = tf.reduce_max(outputs_TBK, -1) - chosen_TB
+        with tf.control_dependencies([behind_TB]):  # so that the chances can take the logits' place
+            losses_TB = behind_TB - tf.math.log(tf.reduce_max(tf.nn.softmax(outputs_TBK), -1))
+        return {"loss": tf.reduce_sum(tf.where(scored_TB, losses_TB, 0.0))}
 
 
 def perplexity(loss: float) -> float:
