@@ -17,6 +17,7 @@ import numpy as np
 
 from seqexp.nn.cell import Cell, Product
 from seqexp.nn.fast_scan import FastScan
+from seqexp.nn.graphs import Graph
 from seqexp.nn.native.scan import NativeScan, obstacle
 from seqexp.nn.process import allow_tf32
 from seqexp.nn.products import flat, like_window
@@ -103,6 +104,10 @@ class _Case:
 
 def _check_declarations(case: _Case) -> None:
     cell = case.cell
+    for name, weight in cell.weights(_FEATURES).items():
+        first, again = (weight.draw(np.random.default_rng(0)) for _ in range(2))
+        problem = f"the first value of {name} must follow the seed: draw it with np.random's own functions"
+        _require(np.array_equal(first, again), problem)
     step = case.step(case.values["the inputs"][0], case.state, case.values)
     _require(len(step.state) == len(cell.state_names), f"step() must return a state for each of {cell.state_names}")
     _require(set(step.gates) == set(cell.gate_names), f"step() gives {set(step.gates)}, but gate_names differs")
@@ -153,13 +158,14 @@ def _check_gradients(case: _Case, rng: np.random.Generator) -> None:
         _close(fast_state, state, "the training scan's last state differs from the plain scan's")
         for name in case.values:
             _close(derived[name], plain[name], f"the derived gradient of {name} differs from autodiff's", 1e-4)
+    outputs_of = Graph(lambda values: case.plain(values).outputs)
     for name, value in case.values.items():
         direction = rng.standard_normal(value.shape).astype(np.float32)
         direction /= np.linalg.norm(direction)
 
         def slope(size: float, name: str = name, direction: np.ndarray = direction) -> float:
-            ends = [case.tensors() | {name: tf.constant(case.values[name] + s * direction)} for s in (size, -size)]
-            above, below = (np.sum(case.plain(end).outputs.numpy() * pull, dtype=np.float64) for end in ends)
+            ends = [case.values | {name: case.values[name] + s * direction} for s in (size, -size)]
+            above, below = (np.sum(outputs_of(end).numpy() * pull, dtype=np.float64) for end in ends)
             return (above - below) / (2 * size)
 
         # The smaller step is for a cell with a kink, such as a ReLU's, that the larger one straddles.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -29,7 +30,8 @@ class Weight(NamedTuple):
 
     Args:
         shape: Its shape. Weight decay leaves alone what has one axis.
-        start: Turns the recipe's uniform draw into the first value, as `np.ones_like` does for a gain.
+        start: Turns the recipe's uniform draw into the first value, as `np.ones_like` does for a gain. It may call
+            `np.random`'s functions, which are seeded for it.
         scale: The bound of that draw, in place of `model.init_scale`.
     """
 
@@ -51,7 +53,14 @@ class Weight(NamedTuple):
     def draw(self, rng: np.random.Generator, scale: float = 1.0) -> np.ndarray:
         """The first value, from a uniform draw within ± its own scale, or else `scale`."""
         drawn = rng.uniform(-(self.scale or scale), self.scale or scale, self.shape)
-        return np.asarray(drawn if self.start is None else self.start(drawn), np.float32)
+        if self.start is None:
+            return np.asarray(drawn, np.float32)
+        before = np.random.get_state()
+        np.random.seed(zlib.crc32(drawn.tobytes()))  # a `start` that calls np.random follows the run's seed too
+        try:
+            return np.asarray(self.start(drawn), np.float32)
+        finally:
+            np.random.set_state(before)
 
 
 class Product:

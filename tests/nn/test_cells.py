@@ -110,6 +110,20 @@ def test_the_suite_names_a_cells_fault(change, complaint):
         check_cell(altered(change))
 
 
+def test_a_random_first_value_follows_the_seed_or_fails_the_suite():
+    weight, before = Weight((4,), lambda drawn: np.random.uniform(size=4)), np.random.get_state()[1:3]
+    first, again, other = (weight.draw(np.random.default_rng(seed)).tolist() for seed in (0, 0, 1))
+    assert first == again != other
+    np.testing.assert_equal(np.random.get_state()[1:3], before)
+
+    class Unseeded(GRU):
+        def weights(self, inputs):
+            return super().weights(inputs) | {"own": Weight((4,), lambda drawn: np.random.default_rng().random(4))}
+
+    with pytest.raises(AssertionError, match="first value of own must follow the seed"):
+        check_cell(Unseeded)
+
+
 def test_the_suite_notices_other_equations():
     with pytest.raises(AssertionError, match="differs from the equations"):
         check_cell(LSTM(5, forget_bias=1.0), equations.lstm)
