@@ -15,7 +15,7 @@ import statistics
 import sys
 from functools import partial
 
-from benchmark_race import race, ratio
+from benchmark_race import heading, race, ratio, row
 from benchmark_worker import SHAPES, Shape, seqexp_model, seqexp_step, time_on_request
 
 from seqexp.base.machine import cpu_model
@@ -68,8 +68,9 @@ def main() -> None:
         return contend(shape, options.contender)
     rates = race({name: [sys.executable, *sys.argv, "--contender", name] for name in options.only}, options.rounds)
     print(f"{options.shape} with {shape.batch} lanes, on {cpu_model()}")
+    heading("Workers", "A step", "Speed (range)")
     for name, own in rates.items():
-        print(f"  {name}: {1000 / statistics.median(own):.1f} ms a step, speed {ratio(own, rates['one'])}")
+        row(name.capitalize(), f"{1000 / statistics.median(own):.0f} ms", ratio(own, rates["one"]))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +24,9 @@ from seqexp.training.checkpoint import Arrays
 from seqexp.training.shared_memory import SharedSums
 from seqexp.training.step import Gradients, Stepped, TrainStep
 from seqexp.training.team import Team
+
+Summing = Callable[[Gradients, Any], tuple[Gradients, list[Any]]]
+"""From this worker's gradients and a note, to their sums and every worker's note."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class SharedStep(TrainStep):
         super().__init__(*given, **keys)
         self.team, self.adds_gradients = team, True
         self._state: ModelState = {}
-        self._sum: Callable[[Gradients], Gradients] | None = None
+        self._sum: Summing | None = None
 
     def learn(self, order: Learn) -> Stepped:
         """Do this worker's part. The result is the whole batch's."""
@@ -112,19 +114,22 @@ class SharedStep(TrainStep):
         self._state = state
         rows = {name: d for name, d in gradients.items() if isinstance(d, Rows)}
         dense = {name: d for name, d in gradients.items() if name not in rows}
+        note = _arrays((rows, state)), sums
         if dense:
             self._sum = self._sum or self._way_to_sum(dense)
-            dense = self._sum(dense)
-        by_lanes, all_sums = zip(*self.team.exchanged((_arrays((rows, state)), sums)), strict=True)
+            dense, notes = self._sum(dense, note)
+        else:
+            notes = self.team.exchanged(note)
+        by_lanes, all_sums = zip(*notes, strict=True)
         rows, state = tf.nest.map_structure(lambda *parts: tf.constant(np.concatenate(parts)), *by_lanes)
         return dense | rows, state, {name: sum(one[name] for one in all_sums) for name in sums}
 
-    def _way_to_sum(self, like: Gradients) -> Callable[[Gradients], Gradients]:
+    def _way_to_sum(self, like: Gradients) -> Summing:
         in_memory = SharedSums.of(self.team, like)
         if not self.team.index:
             size, way = sum(4 * d.shape.num_elements() for d in like.values()), "memory" if in_memory else "the network"
             log.info(f"The {self.team.count} workers sum {size / 1e6:,.2f} MB of gradients an update, through {way}.")
-        return in_memory or partial(self._run, self._over_the_network)
+        return in_memory or (lambda own, note: (self._run(self._over_the_network, own), self.team.exchanged(note)))
 
     def _over_the_network(self, gradients: Gradients) -> Gradients:
         return {name: self.team.summed(gradient) for name, gradient in gradients.items()}

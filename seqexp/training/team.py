@@ -7,12 +7,13 @@ import pickle
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 import numpy as np
 
 from seqexp.errors import UserError, WorkerLost
+from seqexp.nn.graphs import Graph
 from seqexp.nn.runtime import Tensor, start_quietly, tf
 from seqexp.training.cluster import Cluster
 from seqexp.training.meeting import meet
@@ -31,7 +32,7 @@ class Team:
         self.in_step = True
         """Whether all are at the same call. After an error in mid-step they are not, and any further call may hang."""
         self._keys = count(1)
-        self._traces: dict[int, Any] = {}
+        self._summing = Graph(self.summed)  # a key holds for one shape, as a trace does
         # Else gRPC would take the workers' calls to a proxy that is meant for the web.
         os.environ["no_grpc_proxy"] = ",".join(cluster.place(index)[0] for index in range(self.count))  # noqa: SIM112
         try:
@@ -75,17 +76,17 @@ class Team:
     def exchanged(self, own: Any = None) -> list[Any]:
         """What each worker has given, in their order. Each fills its own stretch of zeros, and those are summed."""
         data = pickle.dumps(own, pickle.HIGHEST_PROTOCOL)
-        sizes = np.zeros(self.count, np.int64)
-        sizes[self.index] = len(data)
-        edges = [0, *np.cumsum(self._words_summed(sizes)).tolist()]
+        edges = [0, *accumulate(self.counted(len(data)))]
         words = np.zeros(_rounded_up(edges[-1] // 8 + 1), np.int64)
         words.view(np.uint8)[edges[self.index] : edges[self.index + 1]] = np.frombuffer(data, np.uint8)
         everything = self._words_summed(words).view(np.uint8)
         return [pickle.loads(everything[begin:end].data) for begin, end in pairwise(edges)]
 
-    def wait_for_all(self) -> None:
-        """Return once every worker has come here."""
-        self._words_summed(np.zeros(self.count, np.int64))
+    def counted(self, own: int) -> list[int]:
+        """Each worker's number, in their order, once all have come here."""
+        numbers = np.zeros(self.count, np.int64)
+        numbers[self.index] = own
+        return self._words_summed(numbers).tolist()
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -101,10 +102,7 @@ class Team:
         self.in_step = True
 
     def _words_summed(self, words: np.ndarray) -> np.ndarray:
-        if len(words) not in self._traces:  # a key holds for one shape
-            spec = tf.TensorSpec(words.shape, tf.int64)
-            self._traces[len(words)] = tf.function(self.summed, autograph=False).get_concrete_function(spec)
-        return self._traces[len(words)](tf.constant(words)).numpy()
+        return self._summing(words).numpy()
 
 
 def _rounded_up(size: int) -> int:
