@@ -18,9 +18,9 @@ from seqexp.config.overrides import retyped
 from seqexp.config.run_config import Config
 from seqexp.data import memory
 from seqexp.errors import UserError
-from seqexp.experiment import lifecycle as experiment
+from seqexp.experiment import lifecycle, starting
 from seqexp.experiment.description import Description, description_of
-from seqexp.experiment.repeating import repeated
+from seqexp.experiment.repeating import repeated, repeated_run
 from seqexp.experiment.workers import place_in_cluster
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import Saved
@@ -35,7 +35,7 @@ def fit(
     valid: Any = None,
     test: Any = None,
     config_dir: str | None = None,
-) -> experiment.Result:
+) -> lifecycle.Result:
     """Train a model, as `seqexp train` does. Whatever ends the run early is raised.
 
     Args:
@@ -48,7 +48,7 @@ def fit(
         The run's `run_id` and its final `metrics`, such as "test/loss".
     """
     config, launch = _composed(overrides, config_dir, to_train=True, train=train, valid=valid, test=test)
-    result = experiment.train(config, launch)
+    result = starting.train(config, launch)
     if result.error:
         result.error.add_note(f"Run {result.run_id} is {result.status}.")
         raise result.error
@@ -66,7 +66,7 @@ def load(run: str, tracking_uri: str | os.PathLike[str] | None = None, trust: bo
     Returns:
         The trained model.
     """
-    if isinstance(run, experiment.Result):
+    if isinstance(run, lifecycle.Result):
         raise UserError("load takes a run's id. Give it result.run_id.")
     if trust:
         find_modules_in([os.getcwd()])
@@ -119,7 +119,7 @@ def analyze_run(model: TrainedModel, sequences: Any = None, **keys: Any) -> Repo
 
 def _composed(
     overrides: Sequence[str] | str, config_dir: str | None, to_train: bool = False, **splits: Any
-) -> tuple[Config, experiment.Launch]:
+) -> tuple[Config, lifecycle.Launch]:
     written = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
     if isinstance(overrides, Mapping) or memory.is_frame(overrides) or not all(isinstance(one, str) for one in written):
         raise UserError('The first argument is a list of overrides, and data goes by name: (["cell=gru"], train=data).')
@@ -132,7 +132,9 @@ def _composed(
     if given:
         config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
     shown = retyped((one for one in invocation.overrides if not one.startswith("hydra.")), invocation.code_folders)
-    return config, experiment.Launch(overrides=shown, code_folders=invocation.code_folders, data=given, cluster=cluster)
+    return config, lifecycle.Launch(
+        overrides=shown, code_folders=invocation.code_folders, data=given, cluster=cluster, repeats=repeated_run(config)
+    )
 
 
 def _source_for(given: memory.Given, written: list[str], config_dir: str | None) -> list[str]:

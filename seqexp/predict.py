@@ -18,7 +18,7 @@ from typing import Any, Literal
 from seqexp.base import atomic, plain_text
 from seqexp.base.bounds import Whole
 from seqexp.base.messages import log
-from seqexp.base.plain_text import aligned
+from seqexp.base.plain_text import aligned, counted
 from seqexp.cli import Invocation, run_command
 from seqexp.errors import UserError
 from seqexp.runs.saved import RunRequest, open_run
@@ -34,7 +34,8 @@ class Prediction(RunRequest):
         output: The CSV file to write. null is `predictions.csv` in the output folder.
         origins: `last` gives only each series' forecast from its last known target, and draws `forecast.png`.
         surprises: How many of the highest scores to list.
-        cold_steps: Forecasts made at a sequence's first so many steps are scored, but not listed.
+        cold_steps: Forecasts made at a sequence's first so many steps are scored, but not listed. A model that reads
+            its history also leaves out those from the steps that it does not train on.
     """
 
     input: str | None = None
@@ -58,13 +59,19 @@ def predict(invocation: Invocation) -> None:
     path = output_path(request.output, invocation.output / "predictions.csv", request.input)
     model = TrainedModel(saved)
     sequences = model.inputs.file(request.input)
-    surprises = Surprises(sequences, request.surprises, request.cold_steps)
+    cold = {one.id: max(request.cold_steps, model.encoding.cold_steps(one)) for one in sequences}
+    surprises = Surprises(sequences, request.surprises, cold)
     rows = write_csv(path, map(surprises.note, model.tables(sequences, request.origins)))
     invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": surprises.found})
     if surprises.found:
-        but = f", but for forecasts from the first cold_steps={request.cold_steps}" if surprises.forecasts else ""
+        first = (
+            f"cold_steps={request.cold_steps}"
+            if (most := max(cold.values())) == request.cold_steps
+            else f"{most} steps"
+        )
+        but = f", but for forecasts from the first {first}" if surprises.forecasts else ""
         log.info(f"\nThe most surprising values{but}:\n{_listing(surprises.found)}\n")
-    log.info(f"Wrote {rows:,} predictions for {len(sequences):,} sequences to {path}.")
+    log.info(f"Wrote {counted(rows, 'prediction')} for {counted(len(sequences), 'sequence')} to {path}.")
     if request.origins == "last":
         from matplotlib.image import imsave
 

@@ -35,15 +35,17 @@ def train(invocation: Invocation) -> None:
     config = Config(invocation.values, invocation.choices)
     if not (config.keys.resume or config.keys.rerun):
         config.check()  # before the imports below, so that a mistake is answered at once
-    from seqexp.experiment import lifecycle as experiment
-    from seqexp.experiment.repeating import repeated
+    from seqexp.experiment import lifecycle, starting
+    from seqexp.experiment.repeating import repeated, repeated_run
     from seqexp.experiment.workers import place_in_cluster
 
     cluster = place_in_cluster(config)
     config = repeated(config, invocation.overrides)
     overrides = (*invocation.primary, *retyped(invocation.overrides, invocation.code_folders))
-    launch = experiment.Launch(overrides=overrides, code_folders=invocation.code_folders, cluster=cluster)
-    result = experiment.train(config, launch)
+    launch = lifecycle.Launch(
+        overrides=overrides, code_folders=invocation.code_folders, cluster=cluster, repeats=repeated_run(config)
+    )
+    result = starting.train(config, launch)
     if not (config.keys.resume or config.names_foreign_code()):
         garbage.skip_at_exit()
     try:

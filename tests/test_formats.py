@@ -17,13 +17,19 @@ from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RUNS = [("text", "text.txt", 1), ("table", "table.csv", 1), ("forecast", "table.csv", 2)]
+RUNS = [
+    ("text", "text.txt", 1),
+    ("table", "table.csv", 1),
+    ("forecast", "table.csv", 2),
+    ("promotion", "shops.csv", 2),  # with a steady effect, a category, and a cell that only the run still holds
+    ("classifier", "shops.csv", 2),
+]
 
 
 @pytest.mark.parametrize(
     ("version", "name", "data"), [(n, name, data) for name, data, first in RUNS for n in range(first, FORMAT + 1)]
 )
-def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data):
+def test_a_stored_run_is_scored_used_and_resumed(workspace, monkeypatch, version, name, data):
     import mlflow
     import pandas as pd
 
@@ -33,23 +39,24 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, version, name, data)
     run.set_status("FINISHED")
     shutil.copytree(folder / name, run.folder, dirs_exist_ok=True)
     shutil.copy(folder / data, workspace.folder)
+    trust = ["trust=true"] * (folder / name / "code").exists()
+    monkeypatch.setenv("SEQEXP_TRUST", str(bool(trust)).lower())
 
-    assert workspace.command("evaluate", "run=last").metrics["test/loss"] == pytest.approx(expected["stopped"], 1e-5)
+    scored = workspace.command("evaluate", "run=last", *trust)
+    assert scored.metrics["test/loss"] == pytest.approx(expected["stopped"], 1e-5)
 
-    workspace.command("predict", "run=last", f"input={data}", "output=predictions.csv")
+    workspace.command("predict", "run=last", f"input={data}", "output=predictions.csv", *trust)
     written = pd.read_csv(workspace.folder / "predictions.csv")
     rows = (
         pd.DataFrame({"text": (folder / data).read_text().splitlines()})
         if name == "text"
-        else pd.read_csv(folder / data)
+        else pd.read_csv(folder / data, dtype={"load": float, "hour": str})
     )
-    served = mlflow.pyfunc.load_model(str(run.folder / "model")).predict(
-        rows if name == "text" else rows.astype({"load": float, "hour": str})
-    )
-    column = "log_probability" if name == "text" else "prediction"
+    served = mlflow.pyfunc.load_model(str(run.folder / "model")).predict(rows)
+    column = {"text": "log_probability", "classifier": "probability_yes"}.get(name, "prediction")
     assert served[column].tolist() == pytest.approx(written[column].tolist(), abs=1e-4)
 
-    resumed = workspace.command("train", "resume=last", "trainer.max_steps=30", "model.init_bias=auto")
+    resumed = workspace.command("train", "resume=last", "trainer.max_steps=30", "model.init_bias=auto", *trust)
     assert "from step 15" in resumed.out
     assert version > 1 or workspace.client.get_run(run.id).data.tags["scan"] == "xla"
     assert resumed.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)  # another CPU rounds otherwise

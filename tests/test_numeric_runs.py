@@ -35,7 +35,7 @@ def test_a_forecast_logs_its_baselines_and_its_figure_and_says_when_it_loses(wor
     logged = workspace.client.get_run(outcome.run_id).data.metrics
     assert logged["test/baseline/last_value"] == pytest.approx(np.sqrt((2**2 + 4**2) / 2), rel=1e-4)
     assert outcome.metrics["test/baseline/ridge"] == logged["test/baseline/ridge"] < logged["test/rmse_lead/1"]
-    assert "The model loses to the last_value baseline" in outcome.err and "more trainer.epochs" in outcome.err
+    assert "The model loses to the last_value baseline" in outcome.err and "more trainer.max_steps." in outcome.err
     said = caplog.text  # the warnings come last, where they are seen
     assert said.rindex("rmse_lead/1") < said.rindex("has finished") < said.index("The model loses")
     assert list(workspace.artifacts(outcome.run_id).rglob("fit*.png"))

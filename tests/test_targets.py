@@ -84,6 +84,7 @@ def test_balanced_weights_find_a_rare_fault_and_a_warning_leads_to_them(workspac
     assert plain.metrics["test/balanced_accuracy"] < 0.55 and "set head.weights=balanced" in plain.err
     weighted = workspace.train(*keys, "head.weights=balanced")
     assert weighted.metrics["test/balanced_accuracy"] > 0.68 and "warning" not in weighted.err
+    assert plain.metrics["test/recall"] < 0.1 and weighted.metrics["test/recall"] > 0.5
     assert workspace.client.get_run(weighted.run_id).data.tags["objective"] == "valid/balanced_accuracy"
 
 

@@ -14,7 +14,7 @@ from seqexp.analysis.clustering import are_classes, map_of
 from seqexp.analysis.findings import Findings, gradient_window
 from seqexp.analysis.units import SATURATED
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Encoding
+from seqexp.data.encoding import Encoding, plain_label
 from seqexp.data.feed import Batch
 from seqexp.inference.activations import captured_widths, collect, gates_of
 from seqexp.inference.trained import TrainedModel
@@ -24,6 +24,7 @@ from seqexp.training.checkpoint import Arrays
 MOST_VALUES = 4_000_000
 """Of gates and inputs. At two bytes each, in base64, the page is about 11 MB."""
 MOST_POINTS, MOST_UNITS, MOST_STEPS, MOST_FEATURES = 3_000, 128, 1_000, 16
+_MOST_LABELS = 3
 _WANTED_SEQUENCES = 30
 """Long sequences are cut so that about this many fit."""
 _PAGE = Path(__file__).with_name("page")
@@ -78,6 +79,7 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
         "window": gradient_window(model, findings.sequences),
         "level": {"words": "word", "characters": "char"}.get(encoding.unit),
         "features": encoding.features[:MOST_FEATURES],
+        "targets": encoding.targets[:_MOST_LABELS],
         "gates": [*cell.gate_names, *cell.state_names],
         "ranges": findings.ranges,
         "saturated": {gate: SATURATED[bounds] for gate, bounds in findings.ranges.items()},
@@ -152,6 +154,9 @@ def _trace(sequence: Sequence, found: Arrays, encoding: Encoding) -> dict[str, A
         "gates": {name: _packed(gate) for name, gate in found.items()},
         "times": None if sequence.times is None else sequence.shown_times(np.arange(len(sequence))[begin:end]).tolist(),
     }
+    if (labels := sequence.labels) is not None and len(labels) == len(sequence) > 1:
+        columns = labels[begin:end].reshape(len(resets), -1).T[:_MOST_LABELS]
+        trace["labels"] = [list(map(plain_label, column)) for column in columns]
     if tokens := encoding.step_names(sequence.values[begin:end]):
         return trace | {"tokens": tokens}
     return trace | {"inputs": [_packed(column) for column in sequence.values[begin:end, :MOST_FEATURES].T]}

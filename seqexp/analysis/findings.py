@@ -156,10 +156,10 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
     if given is not None:
         if not (sequences := [sequence for sequence in model.inputs.read(given) if len(sequence)]):
             raise UserError("The input holds no step. Give data that does.")
-        return "the input", sequences, sequences
+        return "the input", model.encoding.separated(sequences), sequences
     if request.input:
         sequences = model.inputs.file(request.input)
-        return request.input, sequences, sequences
+        return request.input, model.encoding.separated(sequences), sequences
     has = list(model.saved.manifest.checksums)
     split = request.split or next(name for name in ("test", "valid", "train") if name in has)
     names = has if split == "all" else [split]

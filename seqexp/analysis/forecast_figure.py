@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,14 @@ from seqexp.inference.predictions import outputs_of
 from seqexp.training.scoring import Scorer
 
 MAX_PANELS = 6
+MAX_EVENTS = 2
 _LEAST_STEPS = 48
+
+
+class _Event(NamedTuple):
+    label: str
+    feature: int
+    value: int
 
 
 def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int], title: str) -> Any:
@@ -34,6 +42,7 @@ def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int
         known = np.flatnonzero(~np.isnan(encoding.target_values(sequences[at])).all(axis=1))
         spans[at] = range(origins[at], max(min(known.max(initial=0), origins[at] + _LEAST_STEPS), origins[at] + 1))
     outputs = dict(zip(shown, outputs_of(scorer, [sequences[at] for at in shown], [*spans.values()]), strict=True))
+    events = _events(encoding, np.concatenate([sequences[at].values for at in shown]))
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "date.converter": "concise"}):
         columns = 1 + (len(picks) > 3)
         rows = -(-len(picks) // columns)
@@ -42,16 +51,38 @@ def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int
             own, axes = outputs[at][::horizon], figure.add_subplot(rows, columns, place + 1)
             curves = {"prediction": model.predict(own)} | model.columns(own)
             curves = {name: values.reshape(-1, count)[:, target] for name, values in curves.items()}
-            _draw(axes, sequences[at], encoding.target_values(sequences[at])[:, target], origins[at], curves)
+            truth = encoding.target_values(sequences[at])[:, target]
+            _draw(axes, sequences[at], truth, origins[at], curves, events)
             axes.set_ylabel(short(encoding.targets[target]))
             axes.set_title(short(sequences[at].id) if len(sequences) > 1 else "", loc="left")
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+        named = {one.get_label(): one for axes in figure.axes for one in axes.get_legend_handles_labels()[0]}
+        figure.legend(handles=named.values(), loc="outside lower center", ncols=3 + MAX_EVENTS, frameon=False)
         some = f": {len(picks)} of {len(sequences) * count:,} series" * (len(picks) < len(sequences) * count)
         figure.suptitle(f"{title}, {horizon} step{'s' * (horizon > 1)} ahead{some}")
     return figure
 
 
-def _draw(axes: Any, sequence: Sequence, truth: np.ndarray, origin: int, curves: dict[str, np.ndarray]) -> None:
+def _events(encoding: ForecastEncoding, values_NF: np.ndarray) -> list[_Event]:
+    """The rarer value of each of the first known inputs that are 0 or 1, or one of two categories."""
+    events = []
+    for at in encoding.known_features:
+        name, values = encoding.features[at], values_NF[:, at]
+        levels = encoding.categories.get(name)
+        names = dict(enumerate(levels, 1)) if levels else {0: "0", 1: "1"}
+        if len(names) == 2 and (levels or np.isin(values[~np.isnan(values)], (0, 1)).all()):
+            rare = min(reversed(names), key=lambda one: np.count_nonzero(values == one))
+            events.append(_Event(f"when {short(name)} is {short(names[rare])}", at, rare))
+    return events[:MAX_EVENTS]
+
+
+def _draw(
+    axes: Any,
+    sequence: Sequence,
+    truth: np.ndarray,
+    origin: int,
+    curves: dict[str, np.ndarray],
+    events: list[_Event],
+) -> None:
     ahead = len(forecast := curves.pop("prediction"))
     steps = np.arange(max(origin + 1 - max(3 * ahead, _LEAST_STEPS), 0), origin + 1 + ahead)
     times = steps + sequence.first
@@ -63,6 +94,12 @@ def _draw(axes: Any, sequence: Sequence, truth: np.ndarray, origin: int, curves:
     axes.plot(times[-ahead:], forecast, ".-", color="C0", linewidth=1.5, markersize=3, label="forecast")
     if len(curves) > 1:
         low, *_, high = curves
-        band = {"color": "C0", "alpha": 0.25, "linewidth": 8 * (ahead == 1), "label": f"{low} to {high}"}
+        levels = [re.fullmatch(r"q(0\.\d+)", name) for name in (low, high)]
+        label = f"{100 * (float(high[1:]) - float(low[1:])):.4g}% interval" if all(levels) else f"{low} to {high}"
+        band = {"color": "C0", "alpha": 0.25, "linewidth": 8 * (ahead == 1), "label": label}
         axes.fill_between(times[-ahead:], curves[low], curves[high], **band)
+    for place, (name, feature, value) in enumerate(events):
+        at = times[np.flatnonzero(sequence.values[steps[0] : steps[-1] + 1, feature] == value)]
+        marks = {"color": f"C{place + 1}", "markersize": 4, "transform": axes.get_xaxis_transform(), "label": name}
+        axes.plot(at, np.full(len(at), 0.02 + 0.03 * place), "^", **marks)
     axes.axvline(times[-ahead - 1], color="0.6", linewidth=0.8, linestyle=":")

@@ -27,6 +27,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e9 else f"{value:,.5g}"
 
 
+def counted(count: int, noun: str) -> str:
+    """As in 1 step, and 1,000 steps."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def metric_names(columns: tuple[str, ...]) -> list[str]:
     """Column names with only the characters that MLflow takes in a key, and still distinct."""
     names: list[str] = []

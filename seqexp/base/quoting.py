@@ -22,12 +22,17 @@ def listing(names: list[str], most: int = 10) -> str:
 def override(key: str, value: str | Iterable[str]) -> str:
     """The word that sets `data.KEY` to this text or list of texts, once a shell and then Hydra have read it."""
     if not isinstance(value, str):
-        return f"data.{key}=" + shlex.quote("[" + ",".join(map(_for_hydra, dict.fromkeys(value))) + "]")
+        return f"data.{key}=" + shlex.quote("[" + ",".join(map(hydra_text, dict.fromkeys(value))) + "]")
     plain = re.fullmatch(r"-?[1-9]\d{0,14}(\.\d*[1-9])?|(?!(?i:null|true|false|inf|nan)$)[A-Za-z]\w*", value, re.ASCII)
-    return f"data.{key}=" + (value if plain else shlex.quote(_for_hydra(value)))
+    return f"data.{key}=" + (value if plain else shlex.quote(hydra_text(value)))
 
 
-def _for_hydra(text: str) -> str:
-    """A backslash is special only before a quotation mark, and to OmegaConf before ${."""
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-    return '"' + re.sub(r'(\\*)("|$)', lambda found: 2 * found[1] + (found[2] and '\\"'), text) + '"'
+def uninterpolated(text: str) -> str:
+    """So that OmegaConf takes it as it is. A backslash is special to it only before ${."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def hydra_text(text: str, mark: str = '"') -> str:
+    """As a quoted value in an override. A backslash is special to Hydra only before the quotation `mark`."""
+    escaped = re.sub(rf"(\\*)({mark}|\Z)", lambda at: 2 * at[1] + (at[2] and f"\\{mark}"), uninterpolated(text))
+    return mark + escaped + mark

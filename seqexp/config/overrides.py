@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, get_origin
 
 from seqexp.base.passwords import stash_password
+from seqexp.base.quoting import hydra_text
 from seqexp.config.run_config import GROUPS
 from seqexp.config.text_keys import TextKeys
 
@@ -75,5 +76,4 @@ def _quote(text: str) -> str:
 def _literal(text: str) -> str:
     if text == "???":  # OmegaConf's mark for a missing value, unless an interpolation gives it
         return """'???${oc.select:_nothing_,""}'"""
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # no interpolation
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + ("\\'" if found[2] else ""), text) + "'"
+    return hydra_text(text, "'")

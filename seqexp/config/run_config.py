@@ -123,6 +123,7 @@ class Config:
         """Build every part that needs no TensorFlow, so that a mistake in any of them shows now."""
         for part in ("keys", "source", "task", "batching", "carry", "optim", "model", "trainer", "tracking"):
             getattr(self, part)
+        self.batching.check()
         for group in ("cell", "block"):
             self.check_trust(group)
         return self

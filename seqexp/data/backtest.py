@@ -14,6 +14,8 @@ from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.data.window import Window
 
 METRICS = ("mase", "smape", "scaled_pinball")
+SCALED = ("mase", "scaled_pinball")
+"""Those that are divided by the change over a season."""
 _SUMS = ("count", "absolute", "squared", "relative", "scaled", "scaled_count", "pinball")
 
 
@@ -23,6 +25,8 @@ class Backtest:
     def __init__(self, encoding: SeriesEncoding, sequences: list[Sequence]) -> None:
         self.encoding, self.sequences = encoding, sequences
         self.naive_NK = naive_errors(encoding, encoding.separated(sequences), in_sample=True)
+        if np.isnan(self.naive_NK).all():  # with no scale at all, any error would score 0
+            self.naive_NK = naive_errors(encoding, encoding.separated(sequences))
         self.series = np.zeros((len(_SUMS), *self.naive_NK.shape))
         self.leads = np.zeros((len(_SUMS), encoding.horizon))
 

@@ -75,8 +75,13 @@ class Encoding(ABC):
 
     @property
     def choices(self) -> dict[str, str]:
-        """The keys of `task` that may be `auto`, as the data settled them."""
+        """The keys of `task` that the data has a say in, as it settled them."""
         return {}
+
+    @property
+    def notes(self) -> list[str]:
+        """What to tell the user of those choices."""
+        return []
 
     @property
     def looks_back(self) -> int:
@@ -112,6 +117,10 @@ class Encoding(ABC):
     def clocked(self, sequence: Sequence) -> Sequence:
         """A new sequence, with what the run knows of how its times go on."""
         return sequence
+
+    def cold_steps(self, sequence: Sequence) -> int:
+        """The steps at a sequence's head that have too little behind them to forecast from."""
+        return 0
 
     def for_training(self, split: list[Sequence]) -> list[Sequence]:
         """A split as the sequences that are trained on."""

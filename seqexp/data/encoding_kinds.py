@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching import any_present
+from seqexp.data.cutting import any_present
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding, class_key, yes_or_no
 from seqexp.data.readers import Steps

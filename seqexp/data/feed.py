@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching import Batching, Contiguous, Even, Lockstep, Packed, lockstep, runs
+from seqexp.data.batching import Batching, Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Carry, Setting, ages
+from seqexp.data.cutting import lockstep, runs
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.strides import Span, StridedBatch, count_windows, cut_anew, overlapped, padded, sliced, spans

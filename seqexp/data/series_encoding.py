@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching import any_present
 from seqexp.data.calendar_inputs import LEVELS, calendar_at
 from seqexp.data.clock import Clock
+from seqexp.data.cutting import any_present
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding_kinds import ForecastEncoding, standardised
 from seqexp.data.intervals import Interval
@@ -45,11 +45,35 @@ class SeriesEncoding(ForecastEncoding):
     deviations: tuple[float, ...]
     interval: tuple[Any, ...]
     """The count and the unit of the usual time between training steps. Without times it is empty."""
+    effects: tuple[float, ...] = ()
+    """What a deviation of each known input adds to the logarithm of each target in turn. Empty where all are 0."""
+    signed: tuple[bool, ...] = ()
+    """Whether every training series of each target went below 0. Then any series may. Empty where none did."""
 
     @property
     def choices(self) -> dict[str, str]:
-        chosen = {"season": self.season, "context": self.context, "transform": "log" if self.knees else "none"}
+        chosen = {
+            "season": self.season,
+            "context": self.context,
+            "scale": "rolling" if self.rolling else "global",
+            "transform": "log" if self.knees else "none",
+            "channels": "apart" if self.apart else "together",
+        }
         return {f"task.{key}": str(value) for key, value in chosen.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"The forecast has {' '.join(f'{key}={value}' for key, value in self.choices.items())}."]
+        effects_KN = np.reshape(self.effects, (len(self.targets), -1))
+        rises = [
+            f"{name}={levels[-1]} against {levels[0]}" if (levels := self.categories.get(name)) else f"1 more {name}"
+            for name in self.known
+        ]
+        for at in np.flatnonzero(effects_KN.any(axis=1))[:3]:
+            factors = np.exp(effects_KN[at] / self.input_scale.deviation[self.known_features])
+            each = [f"{one:.4g} for {rise}" for rise, one in zip(rises, factors, strict=True) if one != 1]
+            notes.append(f"Steady effects: {self.targets[at]} is multiplied by {', '.join(each)}.")
+        return notes
 
     @property
     def looks_back(self) -> int:
@@ -120,11 +144,12 @@ class SeriesEncoding(ForecastEncoding):
             return sequence
         return replace(sequence, clock=replace(clock, interval=interval, wall=interval.in_days))
 
+    def cold_steps(self, sequence: Sequence) -> int:
+        """Two seasons, or a third of a short series."""
+        return min(2 * self.season, len(sequence) // 3)
+
     def for_training(self, split: list[Sequence]) -> list[Sequence]:
-        """An origin needs two seasons behind it to be learned from, or a third of its series."""
-        return [
-            replace(one, warmup=max(one.warmup, min(2 * self.season, len(one) // 3))) for one in self.separated(split)
-        ]
+        return [replace(one, warmup=max(one.warmup, self.cold_steps(one))) for one in self.separated(split)]
 
     def steps(self, sequence: Sequence, number: int) -> Steps:
         """The truth holds the targets, the known inputs, and a 1 where the step before is an origin that is scored."""

@@ -11,6 +11,7 @@ from seqexp.base.bounds import Count
 from seqexp.data import series_choices as choices
 from seqexp.data.dataset import Dataset, blocks
 from seqexp.data.encoding_kinds import ForecastEncoding
+from seqexp.data.known_effects import steady_effects
 from seqexp.data.scaling import Scale
 from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.errors import UserError
@@ -50,7 +51,7 @@ class SeriesKeys:
 
 
 def fit_series(keys: SeriesKeys, plain: ForecastEncoding, dataset: Dataset) -> SeriesEncoding:
-    """Widen a `plain` forecast by the `keys`, and note what was chosen."""
+    """Widen a `plain` forecast by the `keys`, and by what `dataset` shows."""
     if (columns := plain.target_features) is None:
         raise UserError(
             f"A forecast that reads its history needs {', '.join(plain.targets[:10])} among the inputs. "
@@ -78,10 +79,8 @@ def fit_series(keys: SeriesKeys, plain: ForecastEncoding, dataset: Dataset) -> S
     levels = Scale.fit((np.arcsinh(block / knees) if log else block for block in seen), len(columns))
     mean, deviation = plain.input_scale.mean.copy(), plain.input_scale.deviation.copy()
     mean[columns], deviation[columns] = unit.mean, unit.deviation
-    dataset.notes.append(
-        f"The forecast has task.season={season} task.context={context} task.scale={keys.scale} "
-        f"task.transform={'log' if log else 'none'} task.channels={'apart' if apart else 'together'}."
-    )
+    proportional = (lowest >= 0) & (unit.mean == 0)
+    effects = _effects(plain, dataset, np.flatnonzero(proportional), season)
     own: dict[str, Any] = {one.name: getattr(plain, one.name) for one in fields(plain)}
     own |= {"input_scale": Scale(mean, deviation), "target_scale": unit}
     return SeriesEncoding(
@@ -95,7 +94,32 @@ def fit_series(keys: SeriesKeys, plain: ForecastEncoding, dataset: Dataset) -> S
         means=tuple(levels.mean.tolist()),
         deviations=tuple(levels.deviation.tolist()),
         interval=(np.asarray(interval.count).item(), interval.unit) if (interval := dataset.interval) else (),
+        effects=tuple(effects.ravel().tolist()) if effects.any() else (),
+        signed=_signed(dataset, columns, lowest),
     )
+
+
+def _effects(plain: ForecastEncoding, dataset: Dataset, targets: np.ndarray, season: int) -> np.ndarray:
+    """[K,N]: the steady effect of each known input on the targets at these places. A category needs two levels."""
+    effects = np.zeros((len(plain.targets), len(dataset.known)))
+    if numbers := [at for at, name in enumerate(dataset.known) if len(plain.categories.get(name, ())) in (0, 2)]:
+        places = [plain.features.index(dataset.known[at]) for at in numbers]
+        scale, columns = plain.input_scale.select(places), [choices.sampled_series(dataset, [at]) for at in places]
+        known = [scale.apply(np.stack(own, axis=1)).astype(float) for own in zip(*columns, strict=True)]
+        for at in targets:
+            series = choices.sampled_series(dataset, [plain.features.index(plain.targets[at])])
+            effects[at, numbers] = steady_effects(series, known, season)
+    return effects
+
+
+def _signed(dataset: Dataset, columns: list[int], lowest: np.ndarray) -> tuple[bool, ...]:
+    """For each target, whether every training series goes below 0."""
+    signed = lowest < 0
+    for one in dataset.train:
+        if not signed.any():
+            return ()
+        signed &= (one.values[:, columns] < 0).any(axis=0)
+    return tuple(signed.tolist())
 
 
 def _lowest(dataset: Dataset, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:

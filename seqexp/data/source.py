@@ -30,6 +30,7 @@ class Source(ABC):
 
     Attributes:
         path_keys: The fields that name files, which `anchors` makes absolute.
+        finds_history: Whether `read` honours `history`.
     """
 
     train: str | None = None
@@ -41,6 +42,7 @@ class Source(ABC):
     history: bool = False
 
     path_keys: ClassVar[tuple[str, ...]] = SPLITS
+    finds_history: ClassVar[bool] = False
 
     @abstractmethod
     def read(self, task: str) -> Dataset:

@@ -84,6 +84,7 @@ class TrainingDisplay:
         for speed in loop.speed().values():
             line += f"  {speed:,.0f} {loop.model.encoding.unit}/s"
         total, done = loop.last_step(), step - self.began[1] - 1
-        if total and total > step and done > 0:
-            line += f"  {timedelta(seconds=round((time.monotonic() - self.began[0]) / done * (total - step)))} left"
+        seconds = time.monotonic() - self.began[0]
+        if total and total > step and done > 0 and (done > total / 20 or seconds > 30):  # sooner, it is far off
+            line += f"  {timedelta(seconds=round(seconds / done * (total - step)))} left"
         return line

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,37 +16,22 @@ from seqexp.errors import Diverged, RunError, SourceFailed, UserError, WorkerLos
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
 from seqexp.experiment.finishing import store_validation
-from seqexp.experiment.origin import check_code, command_of, pinned, placed
-from seqexp.experiment.preparation import Prepared, build_loop, first_weights, prepared
+from seqexp.experiment.preparation import Prepared
 from seqexp.experiment.refitting import refitted
-from seqexp.experiment.repeating import typed_keys
-from seqexp.experiment.resuming import (
-    check_limits,
-    code_differs,
-    data_is_the_same,
-    explaining_misreads,
-    last_checkpoint,
-    resumed_config,
-    rewind,
-)
-from seqexp.experiment.verdict import score_test
-from seqexp.experiment.workers import cluster_team, team_for
+from seqexp.experiment.repeating import against
+from seqexp.experiment.verdict import limit_reached, score_test
 from seqexp.formats.mlflow_model import write_model
 from seqexp.nn import device
-from seqexp.nn.process import thread_count, wants_determinism
+from seqexp.nn.process import thread_count
 from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
-from seqexp.runs.saved import Saved
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
-from seqexp.tracking.claim import claim
 from seqexp.tracking.faults import DiskFull, StoreFailed
-from seqexp.tracking.provenance import provenance
-from seqexp.tracking.records import DIRECTIONS_TAG
+from seqexp.tracking.records import Record
 from seqexp.tracking.run import Run
-from seqexp.tracking.store import TRAINING_TAG, Store
+from seqexp.tracking.store import Store
 from seqexp.tracking.uncommitted import uncommitted
 from seqexp.training.cluster import Cluster
 from seqexp.training.loop import Loop
-from seqexp.training.machine import choose_precision, choose_scan
 from seqexp.training.metrics import Metrics, overall, prefixed
 from seqexp.training.team import Team
 
@@ -67,6 +51,8 @@ class Launch:
     """Resume with the given config, which the caller knows to be the run's. The stored one then needs no trust."""
     cluster: Cluster | None = None
     """That of which this process is the first worker."""
+    repeats: Record | None = None
+    """The run that `rerun` names."""
 
 
 @dataclass(frozen=True)
@@ -82,105 +68,6 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         """The result as `result.json` holds it."""
         return {"run_id": self.run_id, "status": self.status, "metrics": self.metrics}
-
-
-def train(config: Config, launch: Launch) -> Result:
-    """Train or resume. Raises only while no run exists: after that, the result holds the error."""
-    result = None
-    try:
-        with interrupts.handled(), ExitStack() as stack:
-            start = _resume if config.keys.resume else _begin
-            team = stack.enter_context(cluster_team(launch.cluster)) if launch.cluster else None
-            experiment = start(config, launch, stack, team)
-            result = experiment if isinstance(experiment, Result) else experiment.run_to_the_end()
-    except KeyboardInterrupt as late:  # it was held back until the run had ended
-        if result is None:
-            raise
-        return replace(result, error=result.error or late)
-    return result
-
-
-def _begin(config: Config, launch: Launch, stack: ExitStack, team: Team | None) -> Experiment | Result:
-    config, parent = placed(pinned(config.check()), launch.overrides)
-    check_code(config)
-    config, team = stack.enter_context(team_for(config, team))
-    encoding, weights = first_weights(config)
-    tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | parent | provenance(command_of(config, launch.overrides))
-    tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
-    try:
-        data = stack.enter_context(prepared(config, encoding, launch.data))
-    except SourceFailed as error:  # a generator's own error is a failed run, however early it comes
-        run = Store(config.tracking, create=True).start(config.run_name, tags)
-        run.log_parameters(config.parameters())
-        return _ended(run, error, {})
-    config = data.config
-    store = Store(config.tracking, create=True)
-    store.experiment_id()
-    precision = choose_precision(config.trainer.precision, data.architecture)
-    tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
-    loop = build_loop(config, data, precision, weights, tags["scan"], team)
-    tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
-    tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
-    tags |= data.encoding.choices
-    tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)
-    stack.enter_context(interrupts.held())
-    run = store.start(config.run_name, tags)
-    run.log_parameters(config.parameters())
-    try:
-        stack.enter_context(claim(run))
-    except RunError as error:
-        return _ended(run, error, {})
-    manifest = Manifest(
-        encoding=data.encoding.to_json(),
-        choices=config.choices,
-        checksums=data.checksums,
-        code_folders=list(launch.code_folders),
-    )
-    return Experiment(config, launch, data, loop, store, run, manifest, precision, team)
-
-
-def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) -> Experiment | Result:
-    store = Store(typed.tracking)
-    saved = Saved.of(store.find(typed.keys.resume, "resume"), typed.keys.trust)
-    keys = typed_keys(launch.overrides)
-    config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
-    stack.enter_context(claim(run))
-    checkpoint, kept = last_checkpoint(run)
-    config, team = stack.enter_context(team_for(config, team))
-    try:
-        config = config.changed({"model.hidden": saved.config.model.hidden})
-        with explaining_misreads(saved):
-            data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
-            same_data = data_is_the_same(saved, data)
-    except SourceFailed as error:
-        if saved.finished:  # it is as whole as it was
-            raise
-        return _ended(run, error, {})
-    before = {"scan": run.record.data.tags.get("scan", "xla")}  # the only one, for a run that has no such tag
-    before |= {"workers": 1} | checkpoint.record["machine"] if checkpoint else {}
-    precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
-    scan = choose_scan(config.trainer.scan, data.architecture, before["scan"])
-    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, team)
-    if checkpoint:
-        loop.restore(checkpoint)
-    check_limits(saved, config, loop.progress)
-    stack.enter_context(interrupts.held())
-    rewind(saved, config, checkpoint, kept)
-    experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision, team)
-    experiment.kept = kept
-    if not same_data:
-        experiment.no_longer_exact("the generator does not give the same data again")
-    if code_differs(saved, config):
-        experiment.no_longer_exact("its code has been edited")
-    if device.current().is_gpu and not wants_determinism():
-        experiment.no_longer_exact("TF_DETERMINISTIC_OPS is off")
-    for key, now in experiment.machine.items():
-        if before.get(key, now) != now:
-            experiment.no_longer_exact(
-                f"its {'count of ' * (key == 'workers')}{key} was {before[key]} and is now {now}"
-            )
-    log.info(f"Resuming run {run.id} from step {loop.progress.step:,}.")
-    return experiment
 
 
 class Experiment:
@@ -221,6 +108,8 @@ class Experiment:
         show_metrics(metrics, self.data.encoding.targets)
         how = self.store.how_to_see(self.run.record.info.experiment_id)
         log.info(f"Run {self.run.id} has finished. To see it in MLflow: {how}")
+        if self.launch.repeats:
+            log.info(against(self.launch.repeats, metrics))
         for warning in warnings:  # last, where they are seen
             log.warning(warning)
         return Result(self.run.id, "FINISHED", metrics)
@@ -233,8 +122,7 @@ class Experiment:
     def _open(self) -> None:
         run, parameters = self.run, self.data.architecture.parameters
         write_description(run, self.config, self.manifest)
-        for key, value in self.machine.items():
-            run.set_tag(key, value)
+        run.set_tags(self.machine)
         if not self.kept:
             if patch := uncommitted(file.path for file in self.config.code.files.values()):
                 run.write_text(UNCOMMITTED, patch)
@@ -302,7 +190,8 @@ class Experiment:
         warnings: list[str] = []
         with loop.using(weights):
             if dataset.test and not pruned:
-                test, warnings = score_test(run, loop.scorer, dataset, bool(best) and best_step == at.step)
+                cut_short = limit_reached(self.config.trainer, at) if best and best_step == at.step else None
+                test, warnings = score_test(run, loop.scorer, dataset, cut_short)
                 self.figures.show_fit(dataset)
             write_model(run, self.config, loop.model, served)
         if pruned:
@@ -330,7 +219,7 @@ class Experiment:
                     log.warning(str(unsaved))
             except KeyboardInterrupt:
                 pass
-        result = _ended(self.run, error, prefixed("train", self.loop.train_metrics()))
+        result = ended(self.run, error, prefixed("train", self.loop.train_metrics()))
         if self.kept and not isinstance(error, Diverged) and not self.launch.own_config:  # a sweep says how
             trust = " trust=true" if self.config.names_foreign_code() else ""
             command = f"python -m seqexp.train resume={self.run.id}{self.store.override}{trust}"
@@ -338,7 +227,8 @@ class Experiment:
         return result
 
 
-def _ended(run: Run, error: BaseException, metrics: Metrics) -> Result:
+def ended(run: Run, error: BaseException, metrics: Metrics) -> Result:
+    """Close a run that an error or an interrupt has stopped."""
     status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
     if status == "FAILED":
         run.set_tag("error", f"{type(error).__name__}: {error}")

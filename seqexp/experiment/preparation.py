@@ -68,6 +68,7 @@ def prepared(
 
 def checked(config: Config, dataset: Dataset, encoding: Encoding, sized: bool = False) -> Prepared:
     """Refuse what cannot be trained, and add to the data's warnings. `describe` foresees all that is refused here."""
+    dataset.notes += encoding.notes
     check_targets(dataset, encoding)
     config = config if sized else config.sized(encoding)
     architecture = config.architecture(encoding)
@@ -75,6 +76,11 @@ def checked(config: Config, dataset: Dataset, encoding: Encoding, sized: bool = 
     feed = training_feed(config, dataset, architecture, config.batching)
     check_lanes(config.trainer.workers, feed.batching.size)
     _check_splits(config, dataset, encoding)
+    if (source := config.source).history and (source.valid or source.test) and not source.finds_history:
+        dataset.warnings.append(
+            "Each series of data.valid and data.test is scored from its own first step, for only a table can tell "
+            "that it continues a training series. If it does, join the files, or use data=table."
+        )
     dataset.warnings += window_warnings(dataset, encoding, feed.batching.window)
     return Prepared(dataset, encoding, feed, {}, architecture, config)
 
@@ -130,6 +136,10 @@ def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Encoding:
         if getattr(own, name) != getattr(encoding, name):
             theirs, ours = getattr(encoding, name), getattr(own, name)
             raise UserError(f"The stored run has the {name} {theirs}, and this one {ours}. They must be the same.")
+    for key, ours in own.choices.items():
+        asked = getattr(config.task, key.removeprefix("task."), None) not in ("auto", None)
+        if asked and (stored := encoding.choices.get(key, "its default")) != ours:
+            raise UserError(f"The stored run has {stored} as {key}, and this one {ours}. They must be the same.")
     found = dict(zip(map(class_key, own.classes), own.counts, strict=False))
     counts = tuple(found.get(class_key(one), 0) for one in encoding.classes) or own.counts
     return replace(encoding, last_only=own.last_only, counts=counts)

@@ -6,12 +6,16 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from seqexp.base.messages import log
+from seqexp.base.plain_text import number
 from seqexp.base.user_code import Code
 from seqexp.config.defaults import default_option, flatten
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.errors import UserError
 from seqexp.runs.saved import Saved
+from seqexp.tracking.records import Record
 from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import Store
+from seqexp.training.metrics import Metrics
 
 
 def typed_keys(overrides: Iterable[str]) -> list[str]:
@@ -45,9 +49,29 @@ def repeated(typed: Config, overrides: Iterable[str]) -> Config:
     config = config.changed(changes, {group: typed.choices[group] for group in groups})
     if saved.run.tags.get("extended") or saved.run.tags.get("exact") == "false":
         log.warning(f"{saved.name} was resumed with other limits, code or hardware, so its result may not repeat.")
+    if "trainer.max_steps" in keys and (steps := config.trainer.max_steps or 0) > (config.optim.total_steps or steps):
+        log.warning(f"The schedule still ends at step {config.optim.total_steps:,}. Add optim.total_steps={steps}.")
     config = with_code_of(saved, config, typed.keys.edited)
     config.expected_checksums = {} if any(key.partition(".")[0] == "data" for key in keys) else saved.manifest.checksums
     return config
+
+
+def repeated_run(config: Config) -> Record | None:
+    """The run that a `repeated` config was made from."""
+    return Record(Store(config.tracking).find(config.keys.rerun, "rerun")) if config.keys.rerun else None
+
+
+def against(earlier: Record, metrics: Metrics) -> str:
+    """Whether a rerun with these `metrics` has the `earlier` run's scores."""
+    names = earlier.objective, earlier.objective.replace("valid/", "test/"), "test/loss"
+    pairs = {name: (earlier.score(name), metrics.get(name)) for name in names}
+    both = {name: (old, new) for name, (old, new) in pairs.items() if old is not None and new is not None}
+    if not both:
+        return f"It has no score to hold against run {earlier.id}."
+    if all(old == new for old, new in both.values()):
+        return f"It repeats run {earlier.id} exactly, in {' and '.join(both)}."
+    gaps = (f"{name} {number(new)} for {number(old)} ({new - old:+.2g})" for name, (old, new) in both.items())
+    return f"It differs from run {earlier.id}: {', '.join(gaps)}."
 
 
 def with_code_of(saved: Saved, config: Config, edited: bool) -> Config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -107,7 +108,10 @@ def check_limits(saved: Saved, config: Config, at: Progress) -> None:
             f"Run {saved.run.id} has done {at.epoch} epochs, {at.step:,} steps and {at.targets:,} targets. "
             "Its limits can only be raised."
         )
-    if config.optim.schedule in ("linear", "cosine") and at.total_steps and limits.epochs > saved.config.trainer.epochs:
+    before = saved.config.trainer
+    past_it = limits.max_steps != before.max_steps and (limits.max_steps or math.inf) > (at.total_steps or 0)
+    longer = limits.epochs > before.epochs or (past_it and config.optim.total_steps)
+    if config.optim.schedule in ("linear", "cosine") and at.total_steps and longer:
         log.warning(f"The learning rate stays near 0 after step {at.total_steps:,}, where its schedule ends.")
     if config.optim.schedule in ("linear", "cosine") and at.total_targets and limits.max_targets != at.total_targets:
         log.warning(f"The learning rate stays near 0 after {at.total_targets:,} targets, where its schedule ends.")

@@ -13,11 +13,23 @@ from seqexp.data.naive import naive_backtest
 from seqexp.inference.spreadsheet import csv_bytes
 from seqexp.tracking.run import Run
 from seqexp.training.metrics import Metrics, prefixed
+from seqexp.training.progress import Progress
 from seqexp.training.scoring import Scorer
+from seqexp.training.settings import TrainerSettings
 
 
-def score_test(run: Run, scorer: Scorer, dataset: Dataset, still_improving: bool) -> tuple[Metrics, list[str]]:
-    """The `test/*` metrics with the baselines', and the warnings for a model that loses. A backtest is stored."""
+def limit_reached(limits: TrainerSettings, at: Progress) -> str:
+    """The key that ended a run's training."""
+    if limits.max_steps and at.step >= limits.max_steps:
+        return "trainer.max_steps"
+    return "trainer.max_targets" if limits.max_targets and at.targets >= limits.max_targets else "trainer.epochs"
+
+
+def score_test(run: Run, scorer: Scorer, dataset: Dataset, cut_short: str | None) -> tuple[Metrics, list[str]]:
+    """The `test/*` metrics with the baselines', and the warnings for a model that loses. A backtest is stored.
+
+    `cut_short` is the key that ended training while the model still improved.
+    """
     head, encoding = scorer.model.head, scorer.model.encoding
     backtest = backtest_of(encoding, dataset.test)
     metrics = scorer.score(dataset.test, backtest)
@@ -27,18 +39,15 @@ def score_test(run: Run, scorer: Scorer, dataset: Dataset, still_improving: bool
         _store(run, backtest)
     baselines = score_baselines(dataset.train, dataset.test, encoding)
     lost = head.defeats(metrics, baselines)
-    return prefixed("test", metrics | prefixed("baseline", baselines)), lost and lost + _cures(
-        encoding, still_improving
-    )
+    return prefixed("test", metrics | prefixed("baseline", baselines)), lost and lost + _cures(encoding, cut_short)
 
 
-def _cures(encoding: Encoding, still_improving: bool) -> list[str]:
+def _cures(encoding: Encoding, cut_short: str | None) -> list[str]:
     cures = []
-    if still_improving:
-        cures.append(
-            "Its last validation was its best, so it may need more updates. Train again with more trainer.epochs"
-            + (" and a higher limit of steps or targets." if encoding.looks_back else ", or a smaller batching.size.")
-        )
+    if cut_short:
+        smaller = ", or a smaller batching.size" * (cut_short == "trainer.epochs")
+        more = f"Train again with more {cut_short}{smaller}."
+        cures.append(f"Its last validation was its best, so it may need more updates. {more}")
     if encoding.horizon and not encoding.looks_back:
         cures.append("One scale for all steps fails on a trend, and on series of unlike sizes. Try +exp=forecast.")
     return cures

@@ -57,11 +57,12 @@ def write(saved: Saved, folder: Path, steps: int) -> None:
     config, model = saved.config, Model(saved.model.architecture)
     model.set_weights(saved.weights)
     step = TrainStep(model, config.optim, config.keys.seed)
-    state, losses = model.initial_state(config.batching.size), []
+    state, losses = {}, []
     with (folder / WINDOWS).open("wb") as file, closing(_batches(saved)) as batches:
         for number, (epoch, batch) in enumerate(tracked(islice(batches, steps), "Writing windows", steps)):
             record = _record(batch, rate := config.optim.rate(number, epoch, 0, steps))
             if not number:
+                state = model.initial_state(batch.window.valid.shape[1])
                 header = {"descr": record.dtype.descr, "fortran_order": False, "shape": (steps,)}
                 np.lib.format.write_array_header_1_0(file, header)
             file.write(record.tobytes())

@@ -9,8 +9,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from seqexp.data.batching import packed
 from seqexp.data.carry import Setting
+from seqexp.data.cutting import packed
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
 from seqexp.data.window import Window

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from seqexp.base.messages import log
-from seqexp.data.batching import lockstep
 from seqexp.data.carry import Setting
+from seqexp.data.cutting import lockstep
 from seqexp.data.dataset import Sequence
 from seqexp.data.feed import Batch
 from seqexp.nn.heads.tokens import perplexity

@@ -223,7 +223,7 @@ def _places(sequence: Sequence, steps: np.ndarray) -> Columns:
 class Surprises:
     """The values with the highest scores, each at its own position and time: not those of the input before it."""
 
-    def __init__(self, sequences: list[Sequence], count: int, cold_steps: int) -> None:
+    def __init__(self, sequences: list[Sequence], count: int, cold_steps: dict[str, int]) -> None:
         self.sequences, self.count = {sequence.id: sequence for sequence in sequences}, count
         self.forecasts, self.cold_steps = False, cold_steps
         """Forecasts that are made at a sequence's first steps would fill the list, for the state knows nothing yet."""
@@ -234,7 +234,7 @@ class Surprises:
         if "score" in table:
             self.forecasts = "lead" in table
             leads = int(table["lead"].max()) if self.forecasts else 1
-            warm = table[table["position"] >= self.cold_steps] if self.forecasts else table
+            warm = table[table["position"] >= table["id"].map(self.cold_steps)] if self.forecasts else table
             rows = warm.dropna(subset="score").nlargest(self.count * leads, "score").to_dict("records")
             distinct: dict[tuple[Any, ...], dict[str, Any]] = {}
             for one in sorted([*self.found, *map(self._at_its_step, rows)], key=lambda one: -one["score"]):

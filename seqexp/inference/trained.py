@@ -83,7 +83,10 @@ class TrainedModel:
         return self.table(self.inputs.read(sequences), origins)
 
     def activations(self, sequences: Any) -> list[dict[str, np.ndarray]]:
-        """Read the gates: for each sequence, [T,H] for every gate and state, under names such as `layer0/update`."""
+        """Read the gates: for each sequence, [T,H] for every gate and state, under names such as `layer0/update`.
+
+        Under `task.channels=apart`, each sequence gives an entry for each of its targets in turn.
+        """
         nothing = {name: np.zeros((0, size), np.float32) for name, size in captured_widths(self.scorer.model).items()}
         return [nothing | one for one in collect(self.scorer, self.inputs.read(sequences), gates_of)]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from seqexp.data.series_encoding import COLUMN, SeriesEncoding
 from seqexp.errors import UserError
 from seqexp.nn.block import dense
 from seqexp.nn.cell import Weight
+from seqexp.nn.graphs import Graph
 from seqexp.nn.head import Head, Sums
 from seqexp.nn.history import PREFIX, empty_history, look_back
 from seqexp.nn.inputs import ColumnInputs, Columns
@@ -23,11 +24,15 @@ _FLOOR = 1e-3
 """Of the context's mean, added to its deviation: a flat stretch then has a scale."""
 _FARTHEST = 50.0
 """In deviations of the context. A target beyond counts as there, or one jump after a flat stretch would be the loss."""
+_MOST_EFFECT = 5.0
+"""The logarithm of the largest factor, which a known input far beyond those of training would pass."""
 _KNOWN_UNITS = 64
+_WORTH_COMPILING = 30_000
+"""The values in all of a window's contexts. For fewer, XLA takes longer to compile than it saves."""
 
 
 class Frame(NamedTuple):
-    """The scale in which a window's K series are seen at each step. But for two, each is [T,B,K]."""
+    """The scale in which a window's K series are seen at each step. But for three, each is [T,B,K]."""
 
     context: Tensor
     """[T,B,K,C] in this scale, with 0 for a missing value."""
@@ -35,9 +40,11 @@ class Frame(NamedTuple):
     scale: Tensor
     knee: Tensor
     lowest: Tensor
-    """The forecast's bound: 0 in the data's units until the series has been negative."""
+    """The forecast's bound: 0 in the data's units until the series has been negative, or all of training's were."""
     future: Any = ()
     """[T,B,L,N]: the known inputs at each of L leads."""
+    factor: Any = ()
+    """[T,B,L,K]: their steady effect, if any, which the context is free of."""
 
 
 class SeriesInputs(ColumnInputs):
@@ -66,7 +73,14 @@ class SeriesInputs(ColumnInputs):
 
     def remembered(self, steps: Steps) -> ModelState:
         """The state after these steps, from an empty one."""
-        return self._seen(steps.inputs, steps.valid, steps.valid & False, self.initial_state(steps.valid.shape[1]))[2]
+        return self._remember(steps.inputs, steps.valid)
+
+    @cached_property
+    def _remember(self) -> Graph:
+        def remember(inputs_TBF: Tensor, valid_TB: Tensor) -> ModelState:
+            return self._see(inputs_TBF, valid_TB, valid_TB & False, self.initial_state(valid_TB.shape[1]))[2]
+
+        return Graph(remember)
 
     def readout(self, head: Head) -> Readout:
         if head.width != head.encoding.outputs and not head.in_units:
@@ -82,35 +96,49 @@ class SeriesInputs(ColumnInputs):
         fresh_TB = tf.zeros_like(steps.valid) if isinstance(steps.fresh, tuple) else steps.fresh
         own_TBN, frame, state = self._seen(inputs_TBF, steps.valid, fresh_TB, state)
         if self.encoding.known:
-            frame = frame._replace(future=self.known(run, tf.where(steps.valid[..., None, None], steps.future, 0.0)))
+            future_TBLN = tf.where(steps.valid[..., None, None], steps.future, 0.0)
+            frame = frame._replace(future=self.known(run, future_TBLN))
+            if self.encoding.effects:
+                frame = frame._replace(factor=self._factor(inputs_TBF, future_TBLN))
         run.state, run.frame = run.state | state, frame
         return tf.concat([own_TBN, self.columns(run, inputs_TBF)], -1) if self.columns.width else own_TBN
 
     def _seen(self, inputs_TBF: Tensor, *others: Any) -> tuple[Tensor, Frame, ModelState]:
-        """Compiled, unless the window's shape is open, as in an export."""
-        see = self._compiled if tf.TensorShape(inputs_TBF.shape).is_fully_defined() else self._see
+        """Compiled for a large window, unless its shape is open, as in an export."""
+        steps = tf.TensorShape(inputs_TBF.shape)[:2].num_elements() or 0
+        large = steps * len(self.encoding.targets) * self.encoding.context >= _WORTH_COMPILING
+        see = self._compiled if large else self._see
         return see(inputs_TBF, *others)
 
     @cached_property
     def _compiled(self) -> Any:
         return tf.function(self._see, jit_compile=True, autograph=False)
 
+    def _of_target(self, inputs_TBF: Tensor, numbers: Any) -> Tensor:
+        """[T,B,K,...]: of `numbers` for every target, those of the K that each lane holds."""
+        numbers, places_TBK = np.float32(numbers), tf.cast(inputs_TBF[..., -1:], tf.int32) - 1
+        if COLUMN not in self.encoding.categories:
+            places_TBK = tf.zeros_like(places_TBK) + np.arange(len(numbers), dtype=np.int32)
+        return tf.gather(numbers, tf.maximum(places_TBK, 0))  # padding names no column
+
+    def _factor(self, inputs_TBF: Tensor, known_TBLN: Tensor) -> Tensor:
+        """[T,B,L,K]: the steady effect of these known inputs."""
+        effects_TBKN = self._of_target(inputs_TBF, np.reshape(self.encoding.effects, (-1, len(self.encoding.known))))
+        logs_TBLK = tf.matmul(known_TBLN, effects_TBKN, transpose_b=True)
+        return tf.exp(tf.clip_by_value(logs_TBLK, -_MOST_EFFECT, _MOST_EFFECT))
+
     def _see(
         self, inputs_TBF: Tensor, valid_TB: Tensor, fresh_TB: Tensor, state: ModelState
     ) -> tuple[Tensor, Frame, ModelState]:
         encoding = self.encoding
         values_TBK = tf.gather(inputs_TBF, encoding.target_features, axis=-1)
-
-        def of_target(numbers: Any) -> Tensor:
-            if COLUMN not in encoding.categories:
-                return np.float32(numbers) + tf.zeros_like(values_TBK)
-            return tf.gather(
-                np.array([1, *numbers], np.float32), tf.cast(inputs_TBF[..., -1:], tf.int32)
-            )  # 0 is padding
-
+        of_target = partial(self._of_target, inputs_TBF)
         zero_K, knee_TBK = encoding.target_scale.apply(np.zeros(1)), of_target(encoding.knees or encoding.deviations)
+        negative_TBK = values_TBK < zero_K
+        if encoding.effects:
+            values_TBK /= self._factor(inputs_TBF, tf.gather(inputs_TBF, [encoding.known_features], axis=-1))[:, :, 0]
         seen_TBK = tf.asinh(values_TBK / knee_TBK) if encoding.knees else values_TBK
-        recent, state = look_back(seen_TBK, values_TBK < zero_K, valid_TB, fresh_TB, state)
+        recent, state = look_back(seen_TBK, negative_TBK, valid_TB, fresh_TB, state)
         missing_TBKC = tf.math.is_nan(recent.values_TBKC)
         count_TBK = encoding.context - tf.reduce_sum(tf.cast(missing_TBKC, tf.float32), -1)
         location_TBK, scale_TBK = of_target(encoding.means), of_target(encoding.deviations)
@@ -127,7 +155,8 @@ class SeriesInputs(ColumnInputs):
         spread_TBK = scale_TBK / (scale_TBK + size_TBK) * float(encoding.rolling)
         shape = tf.concat([tf.shape(valid_TB), [len(encoding.targets) * encoding.context]], 0)
         own_TBN = tf.concat([tf.reshape(context_TBKC, shape), count_TBK / encoding.context, spread_TBK], -1)
-        lowest_TBK = tf.where(recent.was_negative_TBK, np.finfo(np.float32).min, zero_K)
+        signed_TBK = of_target(encoding.signed) > 0 if encoding.signed else False
+        lowest_TBK = tf.where(recent.was_negative_TBK | signed_TBK, np.finfo(np.float32).min, zero_K)
         return own_TBN, Frame(context_TBKC, location_TBK, scale_TBK, knee_TBK, lowest_TBK), state
 
 
@@ -156,6 +185,8 @@ class SeriesReadout(Readout):
     def sums(self, unrolled: Unrolled, weights: Weights, targets: Tensor, scored_TB: Tensor) -> Sums:
         frame, framed_TBLKQ = unrolled.frame, self._framed(unrolled, weights)
         truth_TBLK = tf.reshape(targets, tf.shape(framed_TBLKQ)[:-1])
+        if self.inputs.encoding.effects:
+            truth_TBLK /= frame.factor
         truth_TBLK = tf.asinh(truth_TBLK / frame.knee[:, :, None]) if self.inputs.encoding.knees else truth_TBLK
         truth_TBLK = (truth_TBLK - frame.location[:, :, None]) / frame.scale[:, :, None]
         truth_TBLK = tf.where(tf.abs(truth_TBLK) > _FARTHEST, tf.sign(truth_TBLK) * _FARTHEST, truth_TBLK)
@@ -191,10 +222,14 @@ class SeriesReadout(Readout):
 
     def _restored(self, framed_TBLKQ: Tensor, frame: Frame) -> Tensor:
         location, scale, knee, lowest = (part[:, :, None, :, None] for part in frame[1:5])
-        if not self.inputs.encoding.knees:
-            return tf.maximum(location + scale * framed_TBLKQ, lowest)
-        grown_TBLKQ = tf.exp(location + tf.clip_by_value(scale * framed_TBLKQ, -10, 10))
-        return tf.maximum(knee / 2 * (grown_TBLKQ - 1 / grown_TBLKQ), lowest)  # tf.sinh takes ten times as long
+        if self.inputs.encoding.knees:
+            grown_TBLKQ = tf.exp(location + tf.clip_by_value(scale * framed_TBLKQ, -10, 10))
+            values_TBLKQ = knee / 2 * (grown_TBLKQ - 1 / grown_TBLKQ)  # tf.sinh takes ten times as long
+        else:
+            values_TBLKQ = location + scale * framed_TBLKQ
+        if self.inputs.encoding.effects:
+            values_TBLKQ *= frame.factor[..., None]
+        return tf.maximum(values_TBLKQ, lowest)
 
     def _flat(self, outputs_TBLKQ: Tensor) -> Tensor:
         return _reshaped(outputs_TBLKQ, [self.head.width])

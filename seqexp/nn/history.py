@@ -58,12 +58,14 @@ def look_back(
     taken_NT = tf.cumsum(tf.cast(valid_NT, tf.int32), 1)
     begins_NT = _latest(taken_NT + (context - 1), fresh_NT, tf.zeros_like(taken_NT[:, :1]))
     offsets_N1 = tf.range(tf.shape(line_NL)[0])[:, None] * tf.shape(line_NL)[1]
-    places_TBKC = by_step(taken_NT + offsets_N1)[..., None] + tf.range(context)
-    own_TBKC = places_TBKC >= by_step(begins_NT + offsets_N1)[..., None]
-    recent_TBKC = tf.where(own_TBKC, tf.gather(tf.reshape(line_NL, (-1,)), places_TBKC), np.nan)
+    taken_TBK, begins_TBK = by_step(taken_NT + offsets_N1), by_step(begins_NT + offsets_N1)
 
-    recent = Recent(recent_TBKC, by_step(last_NT), by_step(negative_NT))
-    ends = {"values": recent_TBKC[-1], "last": recent.last_TBK[-1]}
+    def contexts(steps: slice | int) -> Tensor:
+        places = taken_TBK[steps][..., None] + tf.range(context)
+        return tf.where(places >= begins_TBK[steps][..., None], tf.gather(tf.reshape(line_NL, (-1,)), places), np.nan)
+
+    recent = Recent(contexts(slice(None)), by_step(last_NT), by_step(negative_NT))
+    ends = {"values": contexts(-1), "last": recent.last_TBK[-1]}  # apart, so that the state alone costs little
     after = {name: tf.where(tf.math.is_nan(end), 0.0, end) for name, end in ends.items()}
     after |= {"present": ~tf.math.is_nan(ends["values"]), "seen": ~tf.math.is_nan(ends["last"])}
     after["negative"] = recent.was_negative_TBK[-1]
@@ -74,10 +76,10 @@ def look_back(
 
 
 def _marked_first(values_NT: Tensor, marks_NT: Tensor) -> Tensor:
-    """Each row with its marked steps at the front, in their order."""
-    steps = tf.shape(marks_NT)[1]
-    order_NT = tf.argsort(tf.range(steps) + tf.where(marks_NT, 0, steps), 1)
-    return tf.gather(values_NT, order_NT, batch_dims=1)
+    """Each row with its marked steps at the front, in their order. What follows them means nothing."""
+    steps, counts_NT = tf.shape(marks_NT)[1], tf.cumsum(tf.cast(marks_NT, tf.int32), 1)
+    places_NT = tf.searchsorted(counts_NT, tf.zeros_like(counts_NT) + tf.range(steps), "right")
+    return tf.gather(values_NT, tf.minimum(places_NT, steps - 1), batch_dims=1)
 
 
 def _latest(values_NT: Tensor, marks_NT: Tensor, before_N1: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from seqexp.base import atomic
 from seqexp.base.messages import log
+from seqexp.base.quoting import uninterpolated
 from seqexp.config.defaults import options
 from seqexp.config.run_config import GROUPS
 from seqexp.errors import RunError, UserError
@@ -104,4 +104,4 @@ def _as_text(value: Any) -> Any:
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_as_text(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    return uninterpolated(value) if isinstance(value, str) else value

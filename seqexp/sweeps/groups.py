@@ -12,6 +12,7 @@ from typing import Any
 
 from seqexp.config.identity import RESUMABLE, comparable
 from seqexp.config.run_config import GROUPS
+from seqexp.data.dataset import SPLITS
 from seqexp.sweeps.directions import direction
 from seqexp.sweeps.intervals import Difference
 from seqexp.sweeps.space import bare
@@ -76,7 +77,11 @@ def cost(runs: Sequence[Record], metric: str) -> tuple[float, ...]:
 
 def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
     """The groups, in the order of their first runs."""
-    parameters = [_parameters(record) for record in records]
+    parameters, paths = [_parameters(record) for record in records], dict[tuple[Any, ...], Parameters]()
+    for record, own in zip(records, parameters, strict=True):  # the same data is one setting, wherever it lay
+        if any(checksums := tuple(record.tags.get(f"data.checksum.{split}") for split in SPLITS)):
+            given = {key: own[key] for split in SPLITS if (key := f"data.{split}") in own}
+            own |= paths.setdefault((*checksums, *given), given)
     shown = _varying(parameters, _typed_keys(records))
     groups: dict[frozenset[tuple[str, str]], Group] = {}
     for record, own in zip(records, parameters, strict=True):

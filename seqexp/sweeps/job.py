@@ -13,7 +13,7 @@ from seqexp.base.passwords import redact
 from seqexp.base.retry import Retry
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, UserError, traceback_of
-from seqexp.experiment import lifecycle as experiment
+from seqexp.experiment import lifecycle, starting
 from seqexp.experiment.preparation import first_weights, prepared
 from seqexp.runs.format import MANIFEST
 from seqexp.sweeps.space import SearchSettings
@@ -126,11 +126,11 @@ def _train(job: Job) -> BaseException | None:
         from seqexp.sweeps.search import Pruner
 
         prune = Pruner(store, job.sweep, job.tag, job.search, config.trainer, job.codes)
-    launch = experiment.Launch(
+    launch = lifecycle.Launch(
         overrides=job.trial.overrides, code_folders=job.code_folders, tags=job.tags, prune=prune, own_config=True
     )
     try:
-        result = experiment.train(config, launch)
+        result = starting.train(config, launch)
     except UserError as error:
         if earlier:
             raise UserError(f"{error} To start the trial anew, delete run {earlier.id} in MLflow.") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -99,6 +100,7 @@ def show(comparison: Comparison) -> None:
     listed = replace(comparison, unranked=[group for group in comparison.unranked if group not in pruned])
     ranks = [str(rank + 1) for rank in range(len(listed.groups))] + ["-"] * len(listed.unranked)
     columns = [("#", ranks), *settings(listed).items(), *results(listed).items()]
+    columns.append(("its best run", [group.scored[0].id[:8] for group in listed.groups] + [""] * len(listed.unranked)))
     shown = [[printable(cell) for cell in (head, *column[:_TERMINAL_ROWS])] for head, column in columns]
     widths = [max(map(len, column)) for column in shown]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*shown, strict=True)]
@@ -121,7 +123,10 @@ def export_command(comparison: Comparison) -> str | None:
 
 def _spread(group: Group, metric: str) -> str:
     mean, std = group.mean(metric), group.std(metric)
-    return "" if mean is None else number(mean) + ("" if std is None else f" ± {float(f'{std:.2g}'):g}")
+    if mean is None or not std or not math.isfinite(mean + std):
+        return "" if mean is None else number(mean) + ("" if std is None else f" ± {std:g}")
+    places = max(1 - math.floor(math.log10(std)), 0)  # the deviation's second digit
+    return f"{mean:,.{places}f} ± {std:,.{places}f}" if places < 7 else f"{number(mean)} ± {std:.2g}"
 
 
 def _mean(group: Group, metric: str, form: str) -> str:
@@ -136,16 +141,24 @@ def _lead(group: Group) -> str:
     return f"{'real' if lead.is_real else 'may be noise'} ({lead.low:.2g} to {lead.high:.2g})"
 
 
-def _against_baseline(comparison: Comparison, group: Group) -> str:
+def difference(comparison: Comparison, group: Group) -> str:
+    """A group's difference from the baseline, with any interval."""
     if group is comparison.baseline:
         return "baseline"
     if not (gap := group.against_baseline):
         return ""
+    return f"{gap.difference:+.3g}" + ("" if gap.low is None else f" ({gap.low:.3g} to {gap.high:.3g})")
+
+
+def _against_baseline(comparison: Comparison, group: Group) -> str:
+    shown = difference(comparison, group)
+    if group is comparison.baseline or not (gap := group.against_baseline):
+        return shown
     if gap.low is None:
-        return f"{gap.difference:+.3g}, too few seeds"
+        return f"{shown}, too few seeds"
     word = "better" if comparison.sign * gap.difference < 0 else "worse"
     word = word if gap.is_real else "tie" if gap.low == gap.high else "may be noise"
-    return f"{gap.difference:+.3g} ({gap.low:.3g} to {gap.high:.3g}), {word}"
+    return f"{shown}, {word}"
 
 
 def _as_lead(gap: Difference | None) -> Difference | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.exceptions import ExperimentalWarning
 from optuna.trial import TrialState, create_trial
 
 from seqexp.sweeps.directions import direction
@@ -37,7 +39,9 @@ def proposals(
     """
     seed = int(np.random.SeedSequence([settings.seed, len(history)]).generate_state(1)[0])
     distributions = {key: _distribution(axis) for key, axis in space.axes.items()}
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=settings.startup))
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):  # as older Optunas call the liar
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=settings.startup, constant_liar=True)
+    study = optuna.create_study(sampler=sampler)
     for point, record in history:
         with suppress(ValueError):  # it lies outside a space that was narrowed since
             values = {key: _to_optuna(space.axes[key], point[key]) for key in point.keys() & space.axes.keys()}
@@ -97,7 +101,8 @@ class Pruner:
     def _is_last(self, step: int, validations: int) -> bool:
         """Then pruning would save nothing."""
         limits = self.trainer
-        expected = max(map(len, self.others.values()), default=0) if limits.validate_steps else limits.epochs
+        by_epoch = not (limits.validate_steps or limits.validations)
+        expected = limits.epochs if by_epoch else max(map(len, self.others.values()), default=0)
         return validations >= expected or step >= (limits.max_steps or math.inf)
 
     def _refresh(self) -> None:

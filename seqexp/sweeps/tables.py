@@ -41,14 +41,18 @@ def write_csv_table(path: Path, comparison: Comparison) -> None:
 
 
 def latex(comparison: Comparison) -> str:
-    """The ranked groups as a `tabular`, in ASCII and with no need of any package."""
-    names = ranking.settings(comparison)
-    left_out = ("training", "failed", "pruned", "unfinished", "lead over")
-    numbers = {head: column for head, column in ranking.results(comparison).items() if not head.startswith(left_out)}
+    """The ranked groups as a `tabular` that fits a page, in ASCII and with no need of any package."""
+    names, found, groups = ranking.settings(comparison), ranking.results(comparison), comparison.groups
+    counts = sorted({len(group.scored) for group in groups})
+    wanted = [comparison.metric, *["runs"] * (len(counts) > 1), comparison.test_metric, "parameters"]
+    numbers = {head.replace("/", " ").replace("_", " "): found[head] for head in wanted if head in found}
+    if comparison.baseline:
+        numbers["difference (95%)"] = [ranking.difference(comparison, group) for group in groups]
     numbers = {head: [cell.replace("-", "−") for cell in column] for head, column in numbers.items()}
-    columns = [[head, *column[: len(comparison.groups)]] for head, column in (*names.items(), *numbers.items())]
+    columns = [[head, *column[: len(groups)]] for head, column in (*names.items(), *numbers.items())]
     header, *rows = (" & ".join(map(as_latex, row)) + r" \\" for row in zip(*columns, strict=True))
-    notes = [f"% {as_latex(note, None)}" for note in (ranking.heading(comparison), *comparison.warnings)]
+    caption = f"{ranking.heading(comparison)} Runs in a row: {' or '.join(map(str, counts))}."
+    notes = [f"% {as_latex(note, None)}" for note in (caption, *comparison.warnings)]
     opening = rf"\begin{{tabular}}{{{'l' * len(names)}{'r' * len(numbers)}}}"
     return "\n".join([*notes, opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
 

@@ -73,6 +73,14 @@ class Run(Artifacts):
         self.tags[key] = text = str(value)[:5000]
         self.outbox.calls.append(lambda: self.client.set_tag(self.id, key, text))
 
+    def set_tags(self, tags: Mapping[str, object]) -> None:
+        """Queue several tags, as one call to the store."""
+        from mlflow.entities import RunTag
+
+        texts = {key: str(value)[:5000] for key, value in tags.items()}
+        self.tags |= texts
+        self.outbox.calls.append(lambda: self.client.log_batch(self.id, tags=[RunTag(*one) for one in texts.items()]))
+
     def log_image(self, key: str, image: Any, step: int) -> None:
         """An image (a PIL image or an array) in a series, which the UI shows with a slider."""
         self.outbox.calls.append(lambda: self.client.log_image(self.id, image, key=key, step=step, synchronous=True))

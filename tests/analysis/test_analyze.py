@@ -159,6 +159,20 @@ def test_the_page_shows_the_gates_of_the_clicked_sequence(space, machines, opene
     assert page.locator("script").count() == 2 and page.is_hidden("#sampling")
 
 
+def test_each_steps_own_label_stands_above_its_gates(space, machines, opened):
+    frame = machines[1]
+    changing = frame.assign(kind=np.where(frame.index % 20 == 10, MARKUP, "@b"))
+    changing.to_csv(space.folder / "changing.csv", index=False)
+    keys = ("data=table", "data.train=changing.csv", "data.id=id", "data.target=kind", "task=classification")
+    space.train(*keys, *SMALL)
+    page = opened(space.command("analyze", "run=last", "input=changing.csv", "clusters=2", "lags=10"))
+    page.select_option("#sequence", MARKUP)
+    row = page.locator('canvas[data-name="the labels"]')
+    for step, label in ((30, MARKUP), (31, "@b")):
+        row.hover(position={"x": row.bounding_box()["width"] * (step + 0.5) / 66, "y": 10})
+        assert f"kind = {label}" in page.inner_text("#tip")
+
+
 def test_saturation_is_told_for_all_sequences_and_for_the_steps_shown(space, regimes, opened):
     np.save(space.folder / "waves.npy", waves := np.arange(4.0)[:, None, None] * np.sin(np.arange(60) / 3)[:, None])
     page = opened(space.command("analyze", regimes, "input=waves.npy"))

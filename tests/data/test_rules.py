@@ -1,7 +1,7 @@
 """The four rules, for every source of numbers and every task."""
 
-import json
 import os
+import subprocess
 import sys
 import types
 from collections import Counter
@@ -237,18 +237,28 @@ def test_the_step_is_traced_once_for_500_different_lengths(tmp_path, monkeypatch
     assert len(traces) == 1
 
 
-@pytest.mark.parametrize("scan", ["native", "xla"])
-def test_rule_4_a_run_repeats_bit_for_bit_on_two_threads(workspace, scan):
-    """Each in a process of its own, for TensorFlow's threads are set once. The lanes are enough to be divided."""
+BY_EACH_SCAN = """
+import sys
+from seqexp import train
+
+for scan in sys.argv[1].split():
+    try:
+        train.main([*sys.argv[2:], f"trainer.scan={scan}"])
+    except SystemExit as ending:
+        assert not ending.code
+"""
+
+
+def test_rule_4_a_run_repeats_bit_for_bit_on_two_threads_by_either_scan(workspace):
+    """Twice in a new process, for TensorFlow's threads are set once. The lanes are enough to be divided."""
     keys = ["+exp=smoke", "batching.size=16", "model.hidden=48", "model.dropout=0.2", "trainer.max_steps=12"]
-    weights = []
-    for _ in range(2):
-        environment = os.environ | {"TF_NUM_INTRAOP_THREADS": "2", "OMP_NUM_THREADS": "2"}
-        process, output = workspace.spawn(
-            "train", *keys, f"trainer.scan={scan}", "tracking.figures=false", env=environment
-        )
-        assert process.communicate() and process.returncode == 0
-        run = json.loads((output / "result.json").read_text())["run_id"]
-        assert workspace.client.get_run(run).data.tags.items() >= {"threads": "2", "scan": scan}.items()
-        weights.append(dict(np.load(workspace.artifacts(run) / "weights" / "last.npz")))
-    np.testing.assert_equal(*weights)
+    environment = os.environ | {"TF_NUM_INTRAOP_THREADS": "2", "OMP_NUM_THREADS": "2"}
+    for scans in ("native xla", "xla native"):
+        command = [sys.executable, "-c", BY_EACH_SCAN, scans, *keys, "tracking.figures=false"]
+        subprocess.run(command, cwd=workspace.folder, env=environment, check=True)
+    weights = {"native": [], "xla": []}
+    for run in workspace.runs():
+        assert run.data.tags["threads"] == "2"
+        weights[run.data.tags["scan"]].append(dict(np.load(workspace.artifacts(run.info.run_id) / "weights/last.npz")))
+    for first, second in weights.values():
+        np.testing.assert_equal(first, second)

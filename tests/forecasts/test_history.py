@@ -32,8 +32,10 @@ def case():
     [(Lockstep, Stateful()), (Packed, Stateless()), (Even, Stateful()), (Even, Stateless())],
     ids=lambda one: getattr(one, "name", type(one).__name__),
 )
-def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, carry):
+def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, carry, monkeypatch):
     dataset, model = case
+    if batching is Even:  # as a large window is
+        monkeypatch.setattr("seqexp.nn.forecasting._WORTH_COMPILING", 1)
     feed, seen = TrainingFeed(dataset, model.encoding, batching(size=4, window=5), carry, 0), 0
     state = {name: part + 1 for name, part in model.initial_state(4).items()}  # what an earlier epoch left
     for number, (window, resets) in enumerate(feed.epoch(1)):

@@ -5,11 +5,17 @@ import pandas as pd
 import pytest
 
 from seqexp.data import Dataset, Sequence
+from seqexp.data.backtest import Backtest
+from seqexp.data.cutting import lockstep
 from seqexp.data.splits import part
 from seqexp.data.tasks import Forecast
 from seqexp.errors import UserError
 from seqexp.experiment.refitting import with_validation
+from seqexp.nn.cells import GRU
+from seqexp.nn.passes import Pass, Steps
+from seqexp.nn.runtime import tf
 from seqexp.training.checkpoint import read_arrays
+from tests import models
 from tests.forecasts.conftest import SHOP_KEYS, SMALL, shop_table
 
 
@@ -61,9 +67,12 @@ def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(works
     table.to_csv(workspace.folder / "shops.csv", index=False)
     half = workspace.train(*keys, "trainer.max_steps=3")
     second = workspace.train(f"resume={half.run_id}", "trainer.max_steps=8")
+    assert "schedule" not in second.err
     assert first.metrics["test/mae"] != second.metrics["test/mae"]
     assert first.metrics["valid/mase"] == second.metrics["valid/mase"]
     np.testing.assert_equal(weights(workspace, first), weights(workspace, second))
+    for again, warning in (("resume", "stays near 0 after step 8"), ("rerun", "Add optim.total_steps=9")):
+        assert warning in workspace.train(f"{again}={second.run_id}", "trainer.max_steps=9").err
 
 
 def test_a_refit_is_a_fresh_run_on_both_splits_and_keeps_the_validation_from_before(workspace):
@@ -93,3 +102,28 @@ def test_a_split_that_is_shorter_than_the_horizon_is_warned_of(workspace):
     keys = ["+exp=forecast", *SHOP_KEYS[:3], "data.train=shops.csv", "task.horizon=12"]
     assert "The test split has at most 7 steps" in workspace.command("describe", *keys).err
     assert "split has" not in workspace.command("describe", *keys, "data.test_steps=12", "data.valid_steps=12").err
+
+
+def test_a_series_may_fall_below_0_where_all_of_trainings_did_and_only_there():
+    wave = np.sin(np.arange(100.0))
+    for training, lowest in (([wave, wave - 1], -5), ([wave, wave + 1], 0)):
+        model = models.model_of(GRU, encoding := fitted(training, season=1, context=4), hidden=2)
+        weights = {name: np.zeros_like(one) for name, one in model.get_weights().items()}
+        model.set_weights(weights | {"head/bias": weights["head/bias"] - 100})
+        (window,) = lockstep([encoding.steps(Sequence("new", wave[:8, None] + 1), 0)], 1, 8, horizon=1)
+        steps = tf.nest.map_structure(tf.constant, Steps.of(encoding.encode(window), window.start))
+        forecast = model.outputs(model.unroll(model.begin(Pass, steps, model.initial_state(1)))).numpy()[-1].item()
+        assert forecast < lowest if lowest else forecast == 0
+
+
+def test_errors_after_a_flat_past_do_not_score_0():
+    flat = Sequence("flat", np.r_[np.zeros(10), 1.0, 3.0][:, None], warmup=10)
+    backtest = Backtest(fitted([np.arange(20.0)], season=1), [flat])
+    assert backtest.naive_NK.item() == pytest.approx(3 / 11)
+
+
+def test_arrays_say_that_a_test_file_is_scored_without_the_training_history(workspace):
+    for name, values in zip(("train", "test"), np.split(np.arange(300.0)[None, :, None], [250], axis=1), strict=True):
+        np.save(workspace.folder / f"{name}.npy", values)
+    told = workspace.command("describe", "+exp=forecast", "data=npy", "data.train=train.npy", "data.test=test.npy")
+    assert "scored from its own first step" in told.err

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import seqexp
+from seqexp.analysis.forecast_figure import forecast_figure
 from seqexp.errors import UserError
 from seqexp.nn.runtime import tf
-from tests.forecasts.conftest import SIZES
+from tests.forecasts.conftest import SHOP_KEYS, SIZES, SMALL
 
 TARGETS = ["sold", "visits"]
 
@@ -75,6 +77,22 @@ def test_the_next_days_are_dated_and_drawn_and_follow_the_planned_promotion(shop
     usual = np.outer(list(SIZES.values()), 1 + 0.2 * np.sin(np.arange(207, 210) * 2 * np.pi / 7))
     np.testing.assert_allclose(rows.query("target == 'sold'")["prediction"], (usual * [2.5, 1, 2.5]).ravel(), rtol=0.2)
     assert (done.folder / "forecast.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_picture_marks_the_days_of_a_promotion(shops):
+    table = shops.table[shops.table["shop"] == "kiosk"]
+    figure = forecast_figure(shops.model.scorer, shops.model.inputs.read(planned(table)), [len(table) - 4], "")
+    (marks,) = (line for line in figure.axes[0].lines if line.get_label() == "when promo is 1")
+    days = table.tail(51).query("promo == 1")["day"]
+    assert len(days) and list(pd.to_datetime(marks.get_xdata())) == list(days)
+
+
+def test_the_picture_marks_the_rarer_value_and_the_same_one_in_every_shop(shops):
+    table = planned(shops.table.assign(promo=(1 - shops.table["promo"]).where(shops.table["shop"] != "kiosk", 0)))
+    sequences = shops.model.inputs.read(table)
+    figure = forecast_figure(shops.model.scorer, sequences, [len(one) - 4 for one in sequences], "")
+    assert table["promo"].mean() > 0.5
+    assert [text.get_text() for text in figure.legends[0].texts][3:] == ["when promo is 0"]
 
 
 def test_an_absent_future_is_named_with_its_times(shops):
@@ -161,7 +179,8 @@ def test_a_spike_in_a_small_series_is_the_top_surprise(shops):
     table = shops.table.copy()
     table.loc[210 + 150, "sold"] *= 100
     table.to_csv(shops.workspace.folder / "spike.csv", index=False)
-    top = shops.workspace.command("predict", "run=last", "input=spike.csv").result["surprises"][0]
+    top, *others = shops.workspace.command("predict", "run=last", "input=spike.csv").result["surprises"]
+    assert min(one["position"] for one in others) > 14  # none was forecast from less than two weeks
     assert (top["id"], top["position"], top["target"]) == ("kiosk", 150, "sold")
 
 
@@ -169,3 +188,14 @@ def test_evaluate_gives_the_runs_test_score_and_warns_of_the_validation_data(sho
     again = shops.workspace.command("evaluate", "run=last").metrics
     assert again["test/mase"] == pytest.approx(shops.run.metrics["test/mase"])
     assert "refitted" in shops.workspace.command("evaluate", "run=last", "split=valid").err
+
+
+def test_new_data_is_analysed_with_each_target_apart(shops):
+    shops.table.groupby("shop").tail(30).to_csv(shops.workspace.folder / "month.csv", index=False)
+    found = seqexp.analyze_run(shops.model, shops.workspace.folder / "month.csv", lags=24)
+    assert [one.id for one in found.findings.sequences] == [f"{shop}/{target}" for shop in SIZES for target in TARGETS]
+
+
+def test_weights_are_not_taken_over_under_another_view_of_the_history(shops):
+    keys = [*SMALL, *SHOP_KEYS, "data.train=shops.csv", f"init_from={shops.run.run_id}", "task.context=14"]
+    assert "has 28 as task.context, and this one 14" in shops.workspace.refusal("train", *keys)

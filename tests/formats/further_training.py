@@ -26,7 +26,9 @@ CASES = {
     "optim.flat_epochs=0 optim.clip=null",
     "labels": "data=table data.train=log.csv data.id=id data.features=[x,y] data.target=[up,far] head=labels "
     "cell.gate_order=rzh carry=stateless",
-    "mse": "data=table data.train=log.csv data.id=id data.features=[x] data.target=y task=regression",
+    # Fewer lanes than batching.size.
+    "mse": "data=table data.train=log.csv data.id=id data.features=[x] data.target=y task=regression batching=even "
+    "batching.size=64 trainer.epochs=30",
     "mae": "data=table data.train=log.csv data.id=id data.features=[x] data.target=y task=regression head.loss=mae",
 }
 

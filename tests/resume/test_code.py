@@ -219,10 +219,18 @@ def test_a_trial_is_repeated_by_its_command_by_rerun_and_from_its_config_and_sta
     changed = workspace.command("train", "rerun=last", "cell=gru", "data.valid_share=0.2")
     plain = workspace.train(*keys, "seed=3", "cell=gru", "data.valid_share=0.2")
     assert loss(changed) == loss(plain) != loss(from_file)
-    workspace.train(f"rerun={trial['run_id']}", "trainer.max_steps=1")  # `last` is another run by now
+    assert "It differs from run" in changed.out
+    again = workspace.train(f"rerun={trial['run_id']}")  # `last` is another run by now
+    assert f"It repeats run {trial['run_id']} exactly, in valid/perplexity and test/perplexity and" in again.out
     assert loss(by_its_command(workspace, changed)) == loss(changed)
     assert [run.info.run_id for run in workspace.runs() if "sweep" in run.data.tags] == [trial["run_id"]]
     assert "There is no key cell.forget" in workspace.refusal("train", "rerun=last", "cell.forget=1")
+
+
+def test_a_rerun_of_several_epochs_is_called_exact(workspace):
+    workspace.write("text.txt", TEXT)
+    first = workspace.train("data=text", "data.train=text.txt", *SMALL[:3], "trainer.epochs=2")
+    assert f"It repeats run {first.run_id} exactly" in workspace.train("rerun=last").out
 
 
 def test_uncommitted_changes_to_code_are_recorded_and_of_other_files_only_the_names(lab):

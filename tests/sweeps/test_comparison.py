@@ -13,6 +13,7 @@ from scipy import stats
 from seqexp.sweeps.directions import direction
 from seqexp.sweeps.figures import band, centred
 from seqexp.sweeps.intervals import welch
+from seqexp.sweeps.ranking import _spread
 from seqexp.sweeps.tables import as_latex
 from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.settings import TrackingSettings
@@ -109,6 +110,19 @@ def test_under_three_seeds_there_is_no_verdict_and_a_repeated_seed_counts_once(h
     twice = log_run("other", GRU[0], {"cell": "gru"})
     outcome = here.command("compare", f"runs=[{','.join(run[:12] for run in [*ids[0], *ids[1][:2], twice])}]")
     assert outcome.result["groups"][0]["lead"] is None and "No verdict" in outcome.out and "same seed" in outcome.err
+
+
+def test_a_score_that_the_season_scales_does_not_compare_across_seasons(here, log_run):
+    for season in (6, 12):
+        log_run("seasons", season / 20, {"task.season": season}, name="mase", **{"task.season": str(season)})
+    assert "a wrong season scores better" in here.command("compare", "sweep=seasons").err
+
+
+def test_the_same_data_in_another_folder_is_the_same_setting(here, log_run):
+    for seed, (path, checksum) in enumerate([("/ada/log.csv", "a"), ("/bob/pumps.csv", "a"), ("/bob/new.csv", "b")]):
+        log_run("paths", 1 + seed, {"data.train": path, "seed": seed}, **{"data.checksum.train": checksum})
+    groups = here.command("compare", "sweep=paths").result["groups"]
+    assert [group["mean"] for group in groups] == [1.5, 3]
 
 
 def test_higher_accuracy_wins_and_other_data_and_sizes_are_warned_of(here, log_run):
@@ -246,6 +260,13 @@ def test_the_csv_has_whole_numbers_and_no_formula(odd_names):
     assert (rows[1]["rank"], float(rows[1]["mean"]), rows[1]["low"]) == ("2", 1 + 1 / 3, "")
 
 
+@pytest.mark.parametrize(
+    ("mean", "std", "shown"), [(104.472, 6.54, "104.5 ± 6.5"), (0.37975, 0.027, "0.380 ± 0.027"), (2, 0.0, "2 ± 0")]
+)
+def test_a_mean_has_as_many_places_as_its_deviation(mean, std, shown):
+    assert _spread(SimpleNamespace(mean=lambda _: mean, std=lambda _: std), "rmse") == shown
+
+
 def test_latex_prints_a_name_and_does_not_obey_it():
     assert as_latex("a_b & 5% \\x é 温") == r"a\_b \& 5\% \textbackslash{}x \'{e} {[U+6E29]}"
 
@@ -260,6 +281,20 @@ def test_the_table_and_the_figure_compile_whatever_the_names_hold(odd_names):
     assert done.returncode == 0, done.stdout
     figure = (odd_names.folder / "curves.pdf").read_bytes()
     assert b"/Subtype /Image" not in figure and b"/Type3" not in figure
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_the_table_of_a_tuned_comparison_fits_a_page_and_the_terminal_names_each_rows_run(here, log_run):
+    for cell, score in (("layer_norm_lstm", 164.5), ("dynamic_gru_v2", 192.1), ("lstm", 160.4)):
+        for rate, seed in ((0.005, 0), (0.005, 1), (0.005, 2), (0.01, 0)):
+            log_run("paper", score + seed + rate, {"cell": cell, "optim.lr": rate, "seed": seed})
+    outcome = here.command("compare", "sweep=paper", "baseline=cell=lstm")
+    assert all(group["runs"][0][:8] in outcome.out for group in outcome.result["groups"])
+    measured = r"\setbox0\hbox{\input{table.tex}}\typeout{wide \the\wd0}"
+    (outcome.folder / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{measured}\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+    printed = subprocess.run(command, cwd=outcome.folder, capture_output=True, text=True).stdout
+    assert float(printed.partition("wide ")[2].partition("pt")[0]) < 6.5 * 72.27
 
 
 def test_a_longer_window_at_equal_steps_is_a_larger_budget(here):

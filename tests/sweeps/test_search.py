@@ -5,8 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from seqexp.sweeps.search import proposals
+from seqexp.sweeps.search import Pruner, proposals
 from seqexp.sweeps.space import Choices, Interval, SearchSettings, Space
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import Store
+from seqexp.training.settings import TrainerSettings
 from tests.sweeps.trials import TINY
 
 RATE = "optim.lr=tag(log,interval(0.0001,0.1))"
@@ -57,6 +60,13 @@ def test_a_resumed_search_draws_what_an_undisturbed_one_does(workspace):
     assert resumed[:1] == first and len(workspace.runs()) == 6
     assert [(t["settings"], t["score"]) for t in resumed] == [(t["settings"], t["score"]) for t in straight]
     assert "another search" in workspace.refusal("train", *command, "seed=1", "tracking.sweep=s")
+
+
+def test_a_trial_with_many_validations_in_few_epochs_can_be_pruned_until_its_last(workspace):
+    store = Store(TrackingSettings(uri=workspace.uri))
+    pruner = Pruner(store, "sweep", "trial", SearchSettings(), TrainerSettings(epochs=2, validations=5), set())
+    pruner.others, pruner.sign, pruner.refreshed = {name: [5, 4, 3, 2, 1] for name in "abc"}, 1, math.inf
+    assert [pruner(step, 9.0) for step in range(5)] == [False, True, True, True, False]
 
 
 def test_a_search_ends_when_it_has_tried_every_choice(workspace):

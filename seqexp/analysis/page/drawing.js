@@ -114,7 +114,7 @@ class Plot {
 
   // Lines before these steps. Where they would hide the plot, only ticks.
   marks(steps, colour, thickness, dashes) {
-    const { pen } = this, crowded = steps.length > this.width / 14;
+    const { pen } = this, crowded = steps.length > this.width / 40;
     pen.save();
     Object.assign(pen, { strokeStyle: colour, lineWidth: thickness, lineCap: "butt" });
     pen.setLineDash(dashes);
@@ -139,9 +139,11 @@ class Plot {
     const room = slant ? 13 : Math.max(widthOf(0), widthOf(this.steps - 1)) + 28;
     const stride = [1, 2, 5, 10, 20, 50, 100, 200, 500].find((steps) => this.x(steps) >= room) ?? this.steps;
     pen.fillStyle = token(slant ? "--ink" : "--soft");
-    for (let step = 0; step < this.steps; step += stride) {
+    for (let step = 0, taken = -1; step < this.steps; step += stride) {
       const x = this.x(step + 0.5), left = slant ? x : Math.max(x - widthOf(step) / 2, 0);
       if (!slant && left + widthOf(step) > this.width) break;
+      if (!slant && left < taken) continue; // the first label is pushed right, to stay whole
+      taken = left + widthOf(step) + 8;
       pen.save();
       pen.translate(left, this.height - 3);
       pen.rotate(-slant);

@@ -172,6 +172,23 @@ function drawSeries() {
   columns.forEach((values, at) => plot.line(values, extent(values), category(at + 1), names.length > 4 ? 1.1 : 1.6));
 }
 
+// Each step's own label, where it has one. A word stands at its place in the alphabet.
+function drawLabels() {
+  const whole = chosen.sequence.trace.labels ?? [], columns = whole.map(inView().cut);
+  const names = columns.map((_, at) => data.targets[at] ?? "label");
+  if (!columns.length) return;
+  const key = names.map((name, at) => make("span", { style: `color:${category(at + 1)}` }, name));
+  const plot = addRow("the labels", [make("b", {}, "labels"), ...key], 22 + 16 * key.length, (event, step) => {
+    showTip(event, whereIs(step), ...names.map((name, at) => `${name} = ${columns[at][step] ?? "missing"}`));
+  });
+  plot.well();
+  whole.forEach((all, at) => {
+    const words = [...new Set(all)].filter((label) => typeof label !== "number" && label !== null).sort();
+    const heights = all.map((label) => (typeof label === "number" ? label : label === null ? NaN : words.indexOf(label)));
+    plot.line(inView().cut(heights), extent(heights), category(at + 1));
+  });
+}
+
 function drawText({ values, range }) {
   const { tokens, resets, steps } = inView(), text = byId("text");
   text.hidden = false;
@@ -196,6 +213,7 @@ function drawDetail() {
   byId("timeline").style.minHeight = `${byId("rows").offsetHeight}px`; // or the page would scroll while it is empty
   byId("rows").replaceChildren();
   tokens ? drawText(own) : drawSeries();
+  drawLabels();
 
   const tell = (event, step) => tellGate(event, chosen.gate, own.values, step, chosen.row);
   const curve = addRow("the unit", [make("b", {}, `unit ${unit}`), make("span", {}, chosen.gate), valueAxis(own.range)], 64, tell);

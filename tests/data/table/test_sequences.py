@@ -75,6 +75,14 @@ def test_a_guess_that_keeps_the_order_is_warned_of_and_never_makes_a_grid():
         read(rows, time="ts", interval="1d")
 
 
+@pytest.mark.parametrize("rows", ["01/02/2024,1|01/03/2024,2|01/04/2024,3", "2/1/2024,1|3/1/2024,2|4/1/2024,3"])
+def test_an_interval_of_months_settles_which_part_is_the_month(rows):
+    dataset = read(f"ts,x|{rows}", time="ts", interval="1mo")
+    assert dataset.train[0].times.astype("M8[D]").astype(str).tolist() == ["2024-02-01", "2024-03-01", "2024-04-01"]
+    with pytest.raises(UserError, match="may be"):
+        read(f"ts,x|{rows}", time="ts", interval="1day")
+
+
 @pytest.mark.parametrize(
     ("rows", "settings"),
     [

@@ -33,6 +33,9 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
     sheet = read_sheet(places["train"], "data.train", source, source.listed(*roles), findings)
     steps, numbers, keys = group(sheet), Numbers(sheet), sheet.named("id", "time")
     features, targets, categories, known = map(sheet.named, roles)
+    categories += [
+        name for name in known if numbers.kind(name, np.arange(len(sheet))) == "text" and name not in targets
+    ]
     for key, names in (("categories", categories), ("known", known)):
         if both := [name for name in targets if name in names]:
             raise UserError(f"{quoted(both[0])} is the data.target, and data.{key} is for inputs. Take it out there.")

@@ -55,6 +55,8 @@ def divide(
     if len(whole) == 1:
         raise UserError("data.split=sequence needs several sequences, not one. Set data.id, or data.split=time.")
     drawn = hold_out(source, present, stratify=all(map(has_one_label, whole)))
+    counts = " and ".join(f"{len(drawn[name]):,} for {name}" for name in shares)
+    steps.sheet.findings.notes.append(f"Split by sequence: {counts}, of {len(whole):,}.")
     own = {name: np.isin(range(len(whole)), [one.values for one in drawn[name]]) for name in ("train", *shares)}
     return {name: (starts, np.where(own[name], stops, starts)) for name in own}, facts
 

@@ -66,6 +66,9 @@ def by_shape(sheet: Sheet, name: str, cells: Cells) -> tuple[np.ndarray, bool]:
 def _choose(readings: dict[str, np.ndarray], codes: np.ndarray, sheet: Sheet, name: str, cells: Cells) -> str:
     """One of the orders that fit. A guess is made only if it changes no step, and is never silent."""
     source, findings = sheet.source, sheet.findings
+    if source.in_months:  # then an order that gives each date a month of its own is the one
+        apart = {order: days for order, days in readings.items() if len(set(days.astype("M8[M]"))) == len(set(days))}
+        readings = apart or readings
     best = min(readings, key=lambda order: (_in_bursts(readings[order]), np.ptp(readings[order])))
     rivals = [days for days in readings.values() if not np.array_equal(days, readings[best])]
     if best == "%y-%m-%d" and not (rivals or source.time_format):  # as likely, one day is mistyped

@@ -60,7 +60,11 @@ def read_delimited(raw: bytes, layout: Layout, sheet: Sheet) -> Sheet:
 
 
 def _note_skipped(sheet: Sheet, where: str, lines: list[tuple[int, str]], layout: Layout) -> None:
-    if shown := [f"line {at}, {quoted(line)}" for at, line in lines if line.strip(f' \t"{layout.separator}')]:
+    if shown := [
+        f"line {at}, {quoted(line.rstrip(layout.separator))}"
+        for at, line in lines
+        if line.strip(f' \t"{layout.separator}')
+    ]:
         more = [f"and {len(shown) - 3:,} more"] if len(shown) > 3 else []
         sheet.findings.notes.append(f"{sheet.name}: skipped {where}: {'; '.join(shown[:3] + more)}.")
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from seqexp.base.bounds import Whole
 from seqexp.data.source import Source
@@ -71,11 +72,18 @@ class TableSettings(Source):
     known: Columns = None
     calendar: bool = False
 
+    finds_history: ClassVar[bool] = True
+
     @property
     def needs_dates(self) -> bool:
         """Whether the results depend on the times themselves, and not only on their order."""
         keys = self.interval, self.max_gap, self.valid_from, self.test_from
         return self.calendar or any(key is not None for key in keys)
+
+    @property
+    def in_months(self) -> bool:
+        """Whether the interval counts months, quarters or years."""
+        return bool(re.match(r"(?i)[\d.\s]*(mo|q|y)", str(self.interval)))
 
     def placed(self, *splits: str) -> bool:
         """Whether one of these held-out splits is set by its steps or its first time, in place of a share."""

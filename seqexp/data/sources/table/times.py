@@ -51,7 +51,7 @@ def read_times(sheet: Sheet, names: list[str]) -> Times:
         times = cells.to_numpy().astype("m8[us]" if pa.types.is_duration(cells.type) else "M8[us]")
         zone = NamedZone(cells.type.tz) if getattr(cells.type, "tz", None) else None
         return Times(times, zone.offsets(times) if zone else None, zone)
-    elif not pattern and re.search("mo|q|y", str(sheet.source.interval)) and all_match(cells, r"\d{4}|\d{6}"):
+    elif not pattern and sheet.source.in_months and all_match(cells, r"\d{4}|\d{6}"):
         return _by_format(sheet, name, sheet.text(name), "%Y" if all_match(cells, r"\d{4}") else "%Y%m")
     elif pattern in _COUNTED or (not pattern and _holds_counts(sheet, name)):
         return Times(_counted(sheet, name))

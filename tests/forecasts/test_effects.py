@@ -1,0 +1,56 @@
+"""The steady effects of known inputs: measured where they are sure, and given back at each lead."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import seqexp
+from seqexp.data.known_effects import steady_effects
+from tests.forecasts.conftest import SMALL
+
+
+def shops(sizes, factors):
+    """Series with a trend and a week, and for each a promotion, an idle column, a counter and a constant."""
+    rng, days = np.random.default_rng(0), np.arange(200.0)
+    known = [np.c_[rng.random(200) < 0.2, rng.normal(size=200), days, np.ones(200)] for _ in sizes]
+    plain = [size * (10 + days / 20 + 3 * np.sin(days * 2 * np.pi / 7) + rng.normal(0, 0.3, 200)) for size in sizes]
+    return [one * factor ** its[:, 0] for one, its, factor in zip(plain, known, factors, strict=True)], known
+
+
+def test_only_a_sure_effect_is_measured_whatever_the_size_trend_season_and_gaps():
+    series, known = shops([1, 1000, 0], [1.5, 1.5, 1.5])
+    series[0][50:60] = known[1][20:30, 0] = np.nan
+    promo, *others = steady_effects(series, known, 7)
+    assert (np.exp(promo), others) == (pytest.approx(1.5, abs=0.02), [0, 0, 0])
+
+
+def test_one_series_effect_is_not_forced_on_the_others():
+    assert not steady_effects(*shops([1, 1, 1], [1, 1, 4]), 7).any()
+
+
+def test_a_few_rows_show_no_effect():
+    series, known = shops([1], [4])
+    assert not steady_effects([series[0][:12]], [known[0][:12]], 7).any()
+
+
+@pytest.mark.parametrize(("transform", "spelled"), [("auto", np.array([0, 1])), ("none", np.array(["No", "Yes"]))])
+def test_a_planned_promotion_is_forecast_from_a_few_hundred_days(workspace, transform, spelled):
+    rng = np.random.default_rng(0)
+    promo = np.r_[rng.random(300) < 0.25, 1, 0, 1]
+    sales = np.r_[(20 + 30 * promo + rng.normal(0, 1, 303))[:300], [np.nan] * 3]
+    table = pd.DataFrame({"day": pd.date_range("2023-01-02", periods=303), "promo": spelled[promo], "sales": sales})
+    table.to_csv(workspace.folder / "sales.csv", index=False)
+    keys = ["data.train=sales.csv", "data.time=day", "data.target=sales", "data.known=[promo]", "task.horizon=3"]
+    run = workspace.train(*SMALL, *keys, f"task.transform={transform}", "trainer.max_steps=20", "trainer.refit=false")
+    told = re.search(r"sales is multiplied by (\S+) for (1 more promo|promo=Yes against No)", run.out)
+    assert float(told[1]) == pytest.approx(2.5, rel=0.05)
+    assert run.metrics["test/mae"] < 1.5
+    kiosk = table.assign(promo=spelled[promo & (table.index >= 300)], sales=sales / (1 + 1.5 * promo) / 100)
+    others = [table, kiosk, table.assign(sales=sales * 0)]
+    forecasts = seqexp.load(run.run_id, workspace.uri).predict_table
+    shop, kiosk, closed = (forecasts(one, origins="last")["prediction"].tolist() for one in others)
+    assert shop == pytest.approx([50, 20, 50], abs=1.5)
+    assert kiosk == pytest.approx([0.5, 0.2, 0.5], abs=0.03)
+    assert closed == pytest.approx([0, 0, 0], abs=0.03)
