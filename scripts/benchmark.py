@@ -1,7 +1,7 @@
-"""Race seqexp's real training step against PyTorch and Keras, and its commands against the release.
+"""Race seqexp's real training step against PyTorch, and its commands against the release. It prints Markdown.
 
-    make bench                                     # everything: about half an hour on two cores
-    python scripts/benchmark.py --torch-python PYTHON --shapes small --parts steps
+    make bench                                     # a quarter of an hour on two cores
+    python scripts/benchmark.py --torch-python PYTHON --parts steps --shapes small --peers torch keras seqexp:xla
 
 Each contender is a process of its own. They take turns, so that a noisy machine slows them all alike. A ratio is the
 median over the rounds, with its range. Run it with nothing else running.
@@ -12,34 +12,47 @@ from __future__ import annotations
 import argparse
 import statistics
 import sys
+import tempfile
 
 import numpy as np
-from benchmark_commands import batchings, epochs, release, starts
-from benchmark_race import WORKER, race, ratio
+from benchmark_commands import batchings, release, starts
+from benchmark_race import WORKER, heading, race, ratio, row
 from benchmark_worker import SHAPES
 
 from seqexp.base.machine import cpu_model, has_bfloat16, usable_cores
 
+PEERS = {
+    "torch": "PyTorch",
+    "keras": "Keras",
+    "seqexp:xla": "`trainer.scan=xla`",
+    "seqexp:own": "a user's GRU",
+    "product": "one square product of as many operations",
+}
+WITH_EPOCHS = ("tiny", "deep", "series_lstm", "series_gru")
+
 
 def steps(options: argparse.Namespace) -> None:
-    for shape in options.shapes:
-        names = ["seqexp", "seqexp:xla", "torch", "product"]
-        names += ["keras"] if SHAPES[shape].cell in ("lstm", "gru") else []
-        names += ["seqexp:gru", "seqexp:own"] if SHAPES[shape].cell == "gru" else []
-        names += ["seqexp:bfloat16", "torch:bfloat16"] if SHAPES[shape].words and has_bfloat16() else []
-        pythons = {name: options.torch_python if name.startswith("torch") else sys.executable for name in names}
-        rates = race({name: [pythons[name], str(WORKER), name, shape] for name in names}, options.rounds)
-        ours, best = rates["seqexp"], statistics.median(rates["product"]) * SHAPES[shape].operations() / 1e9
-        print(f"{shape}: {1000 / statistics.median(ours):.1f} ms a step")
-        for name, peer in {"torch": "PyTorch", "keras": "Keras", "seqexp:xla": "trainer.scan=xla"}.items():
-            if name in rates:
-                print(f"  against {peer} {ratio(ours, rates[name])}")
-        print(f"  share of the matrix-product rate of {best:.0f} GFLOP/s: {ratio(ours, rates['product'])}")
-        if "seqexp:gru" in rates:
-            print(f"  cell=gru {ratio(rates['seqexp:gru'], ours)}, a user's cell {ratio(rates['seqexp:own'], ours)}")
+    in_bfloat16 = has_bfloat16() and "torch" in options.peers
+    further = ["The real command, against the step", *["Each in its best precision"] * in_bfloat16]
+    heading("Shape", "A step", *(f"Against {PEERS[name]}" for name in options.peers), *further)
+    for name in options.shapes:
+        shape = SHAPES[name]
+        suits = {"keras": shape.cell in ("lstm", "gru"), "seqexp:own": shape.cell == "gru"}
+        names = ["seqexp", *(peer for peer in options.peers if suits.get(peer, True))]
+        names += ["command"] * (name in WITH_EPOCHS)
+        names += ["seqexp:bfloat16", "torch:bfloat16"] * bool(shape.words and in_bfloat16)
+        with tempfile.TemporaryDirectory() as folder:
+            pythons = {one: options.torch_python if one.startswith("torch") else sys.executable for one in names}
+            lines = {
+                one: [pythons[one], str(WORKER), one.replace("command", f"command:{folder}"), name] for one in names
+            }
+            rates = race(lines, options.rounds)
+        ours = rates["seqexp"]
+        cells = [ratio(ours, rates[peer]) if peer in rates else "" for peer in options.peers]
+        cells.append(ratio(rates["command"], ours) if "command" in rates else "")
         if "seqexp:bfloat16" in rates:
-            sides = (np.maximum(rates[name], rates[f"{name}:bfloat16"]).tolist() for name in ("seqexp", "torch"))
-            print(f"  each in its best precision, against PyTorch {ratio(*sides)}")
+            cells.append(ratio(*(np.maximum(rates[one], rates[f"{one}:bfloat16"]) for one in ("seqexp", "torch"))))
+        row(f"`{name}`", f"{1000 / statistics.median(ours):.1f} ms", *cells)
 
 
 def windows(options: argparse.Namespace) -> None:
@@ -49,11 +62,13 @@ def windows(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (steps, windows, batchings, starts, epochs, release)}
+    parts = {part.__name__: part for part in (steps, release, windows, batchings, starts)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch and NumPy")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=["steps", "release"])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["torch"])
+    parser.add_argument("--command-rounds", type=int, default=2, help="for whole commands; a sweep has half of them")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)

@@ -14,13 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from benchmark_race import WORKER, race, ratio
-from benchmark_worker import FEATURES, SHAPES
+from benchmark_race import WORKER, heading, race, ratio, row
 from compare_commit import RELEASE, ROOT, home_of
 
-EPOCH_SECONDS = 4
 RECALL_SWEEP = "-m +exp=recall cell=gru,lstm carry=stateful,stateless seed=0,1,2"
-SHORT_PTB = "+exp=ptb trainer.max_steps=20 trainer.precision=float32 trainer.eval_lanes=1"
+SHORT_PTB = "+exp=ptb trainer.max_steps=20 trainer.precision=float32 trainer.eval_lanes=1 tracking.figures=false"
 
 
 class Timed(NamedTuple):
@@ -50,23 +48,6 @@ def starts(options: argparse.Namespace) -> None:
             print(f"train {arguments}, each time in an empty folder: {', '.join(f'{one:.2f} s' for one in times)}")
 
 
-def epochs(options: argparse.Namespace) -> None:
-    for name in (name for name in options.shapes if name in ("series_lstm", "series_gru", "tiny", "deep")):
-        shape, bare = SHAPES[name], {"": [sys.executable, str(WORKER), "seqexp", name]}
-        before = race(bare, options.rounds)[""]
-        steps = round(EPOCH_SECONDS * statistics.median(before)) * shape.window * shape.batch
-        keys = f"data=npy data.train=series.npy data.target={FEATURES} data.valid_share=0 data.test_share=0"
-        keys += f" task=regression trainer.epochs=1 optim=sgd optim.lr=0.01 model.layers={shape.layers}"
-        keys += f" cell={shape.cell.replace('gru', 'dynamic_gru_v2')} model.hidden={shape.hidden}"
-        keys += f" batching.size={shape.batch} batching.window={shape.window}"
-        with tempfile.TemporaryDirectory() as folder:
-            sizes = 4 * shape.batch, steps // (4 * shape.batch), FEATURES + 1
-            np.save(Path(folder, "series.npy"), np.random.default_rng(0).standard_normal(sizes, np.float32))
-            speed = command(folder, "train", keys).metrics["speed/targets_per_second"] / shape.window / shape.batch
-        share = speed / statistics.median(before + race(bare, options.rounds)[""])
-        print(f"{name}: an epoch of the real command runs at {share:.2f} of the bare step's speed")
-
-
 def batchings(options: argparse.Namespace) -> None:
     rng, series = np.random.default_rng(0), np.empty(512, object)
     series[:] = [rng.standard_normal((length, 8), np.float32) for length in rng.integers(1000, 10_001, 512)]
@@ -86,7 +67,7 @@ def release(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         trees = {ROOT: Path(scratch, "ours"), home_of(RELEASE, Path(scratch)) / "tree": Path(scratch, "theirs")}
 
-        def whole(name: str, arguments: str, rounds: int = options.rounds // 2) -> None:
+        def whole(title: str, name: str, arguments: str, rounds: int = options.command_rounds) -> None:
             ours, theirs = zip(
                 *(
                     [command(folder, name, arguments.format(turn), tree).seconds for tree, folder in trees.items()]
@@ -94,21 +75,22 @@ def release(options: argparse.Namespace) -> None:
                 ),
                 strict=True,
             )
-            print(f"{name} {arguments}: {statistics.median(ours):.1f} s, {ratio(theirs, ours)} times as fast")
+            row(title, f"{statistics.median(ours):.1f} s", ratio(theirs, ours))
 
-        def in_python(use: str) -> None:
+        def in_python(title: str, use: str) -> None:
             lines = {
                 str(tree): ["env", "-C", str(folder), f"PYTHONPATH={tree}", sys.executable, str(WORKER), use, "tiny"]
                 for tree, folder in trees.items()
             }
             ours, theirs = race(lines, options.rounds).values()
-            print(f"{use} from Python: {1000 / statistics.median(ours):.2f} ms, {ratio(ours, theirs)} times as fast")
+            row(title, f"{1000 / statistics.median(ours):.2f} ms", ratio(ours, theirs))
 
         for tree, folder in trees.items():
             folder.mkdir()
             command(folder, "train", SHORT_PTB, tree)
-        whole("evaluate", "run=last")
-        in_python("generate")
-        whole("train", "+exp=sensors")
-        in_python("stream")
-        whole("train", RECALL_SWEEP + " tracking.sweep=turn{}", options.rounds // 3)
+        heading("", "Takes", "Times as fast as the first release")
+        whole("`evaluate` on `+exp=ptb`", "evaluate", "run=last")
+        in_python("`generate` of 100 tokens on that run, from Python", "generate")
+        whole("`train +exp=sensors`", "train", "+exp=sensors")
+        in_python("One step of a stream of that run", "stream")
+        whole(f"`train {RECALL_SWEEP}`", "train", RECALL_SWEEP + " tracking.sweep=turn{}", options.command_rounds // 2)

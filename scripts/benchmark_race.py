@@ -40,4 +40,16 @@ def race(contenders: dict[str, list[str]], rounds: int) -> Rates:
 
 def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+    if len(ratios) == 1:
+        return f"{ratios[0]:.2f}"
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}\N{EN DASH}{max(ratios):.2f})"
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |")
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")

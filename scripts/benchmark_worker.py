@@ -8,9 +8,10 @@ steps a second. PyTorch's Python needs only torch and NumPy.
 
 from __future__ import annotations
 
+import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ import numpy as np
 
 FEATURES = 8
 SLICE_SECONDS = 0.7
+EPOCH_STEPS = 1_280_000
 
 
 class Shape(NamedTuple):
@@ -188,24 +190,54 @@ def generate_step(shape: Shape, variant: str) -> Callable[[], Any]:
     return lambda: model.generate("the company said", length=100)
 
 
+def command(shape: Shape, folder: str) -> None:
+    """`python -m seqexp.train` on a file of this shape, with its logging and checkpoints. It waits between slices."""
+    from seqexp import train
+    from seqexp.training.step import TrainStep
+
+    os.chdir(folder)
+    sizes = 4 * shape.batch, EPOCH_STEPS // (4 * shape.batch), FEATURES + 1
+    np.save("series.npy", np.random.default_rng(0).standard_normal(sizes, np.float32))
+    keys = f"data=npy data.train=series.npy data.target={FEATURES} data.valid_share=0 data.test_share=0"
+    keys += f" task=regression trainer.epochs=1000 optim=sgd optim.lr=0.01 model.layers={shape.layers}"
+    keys += f" cell={shape.cell.replace('gru', 'dynamic_gru_v2')} model.hidden={shape.hidden}"
+    keys += f" batching.size={shape.batch} batching.window={shape.window}"
+    turns, step, sys.stdout = slices(101), TrainStep.__call__, sys.stderr  # the first curves, at step 100, compile
+
+    def in_turn(*given: Any) -> Any:
+        if not next(turns, False):
+            os._exit(0)
+        return step(*given)
+
+    TrainStep.__call__ = in_turn
+    train.main(keys.split())
+
+
 def main() -> None:
     (name, _, variant), shape = sys.argv[1].partition(":"), SHAPES[sys.argv[2]]
     if len(sys.argv) > 3:
         shape = shape._replace(window=int(sys.argv[3]))
+    if name == "command":
+        return command(shape, variant)
     makers = (seqexp_step, torch_step, keras_step, product_step, stream_step, generate_step)
     time_on_request({maker.__name__: maker for maker in makers}[f"{name}_step"](shape, variant))
 
 
 def time_on_request(step: Callable[[], Any]) -> None:
-    for _ in range(3):
+    for _ in slices(3):
         step()
-    print("ready", flush=True)
+
+
+def slices(warm_up: int) -> Iterator[bool]:
+    """Yields before each step that is to be taken."""
+    yield from [True] * warm_up
+    print("ready", file=sys.__stdout__, flush=True)
     for _ in sys.stdin:
         start, steps = time.perf_counter(), 0
         while time.perf_counter() - start < SLICE_SECONDS or steps < 2:
-            step()
+            yield True
             steps += 1
-        print(steps / (time.perf_counter() - start), flush=True)
+        print(steps / (time.perf_counter() - start), file=sys.__stdout__, flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python scripts/profile_step.py small series_lstm
 
-It prints each kind of work's share of the step, as TensorFlow's profiler sees it.
+It prints each kind of work's share of the step, as TensorFlow's profiler sees it, and the rate of all its products.
 """
 
 from __future__ import annotations
@@ -16,17 +16,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmark_race import heading, row
 from benchmark_worker import SHAPES, seqexp_step
 
 from seqexp.nn.runtime import tf
 
 STEPS = 20
 KINDS = {
-    "native scan": r".*SeqexpNativeScan\d+$",
-    "large products": r".*MatMul$",
-    "products in the loops": r"(ynn_fusion|dot)[.\d]*$",
-    "softmax": r".*Softmax$",
-    "gates": r"(?!ynn)[\w-]+_fusion[.\d]*$|(concat|copy|wrapped)[\w.]*$",
+    "Native loops": r".*SeqexpNativeScan\d+$",
+    "TensorFlow's products": r".*MatMul$",
+    "Softmax": r".*Softmax$",
+    "Clipping and update": r".*:(L2Loss|ResourceApply\w+|ResourceScatterSub)$",
 }
 
 
@@ -46,7 +46,7 @@ def seconds_by_kind(step: Callable[[], Any]) -> Counter[str]:
             name = plane.event_metadata[event.metadata_id].name
             if kind := next((kind for kind, pattern in KINDS.items() if re.match(pattern, name)), None):
                 seconds[kind] += event.duration_ps / 1e12
-    seconds["the rest"] = total - seconds.total()
+    seconds["The rest"] = total - seconds.total()
     return seconds
 
 
@@ -55,11 +55,14 @@ def main() -> None:
     parser.add_argument("shapes", nargs="+", choices=SHAPES)
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
-    for name in parser.parse_args().shapes:
+    shapes, kinds = parser.parse_args().shapes, [*KINDS, "The rest"]
+    heading("Shape", *kinds, "GFLOP/s")
+    for name in shapes:
         step = seqexp_step(SHAPES[name], "")
         step()
         seconds = seconds_by_kind(step)
-        print(f"{name}: " + ", ".join(f"{kind} {seconds[kind] / seconds.total():.0%}" for kind in (*KINDS, "the rest")))
+        rate = STEPS * SHAPES[name].operations() / seconds.total() / 1e9
+        row(f"`{name}`", *(f"{seconds[kind] / seconds.total():.0%}" for kind in kinds), f"{rate:.0f}")
 
 
 if __name__ == "__main__":
