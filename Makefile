@@ -12,16 +12,21 @@ LAB_PACKAGES := iproute2 munge postgresql slurm-wlm
 ON_LOWEST := tests/data/table/test_calendars.py tests/data/table/test_layouts.py tests/data/sources/test_npy.py \
 	tests/test_formats.py
 
+# Whole files go to the workers, in the order that tests/conftest.py gives them.
+BY_FILE := --dist=loadfile --no-loadscope-reorder
+# Or every process that a test starts would compile seqexp again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: train test test-lab lint ui bench keys install lock
 
 train: $(INSTALLED)
 	$(BIN)/python -m seqexp.train +exp=$(EXP) $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 $(BY_FILE) $(ARGS)
 
 test-lab: $(LAB)/installed $(if $(shell command -v micromamba),$(OLD)/installed)
-	tests/lab/isolated.sh $(LAB)/bin/python -m pytest --numprocesses=2 --dist=loadfile tests/lab $(ON_LOWEST) $(ARGS)
+	tests/lab/isolated.sh $(LAB)/bin/python -m pytest --numprocesses=2 $(BY_FILE) tests/lab $(ON_LOWEST) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import quick_hydra
+
 # The suite runs in several processes, on models too small to gain from threads.
 for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
@@ -22,7 +24,33 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="") 
 for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(variable, None)
 
+quick_hydra.install()
+# Hydra may close every log handler, and absl's then closes the stream that it was imported under: pytest's capture.
+with contextlib.redirect_stderr(sys.__stderr__):
+    import_module("absl.logging")
+
 ROOT = Path(__file__).parent.parent
+LONGEST_FILES = """
+    lab/test_slurm lab/test_workers test_docs sweeps/test_grid resume/test_faults forecasts/test_shops
+    analysis/test_analyze forecasts/test_recipe lab/test_team_server test_formats test_models inference/test_using
+    tracking/test_ui sweeps/test_ray formats/test_export data/test_rules nn/test_parts resume/test_code test_train
+    nn/test_blocks test_api nn/test_cells sweeps/test_search
+""".split()  # noqa: SIM905
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that no worker is left alone with one at the end."""
+    places = {ROOT / "tests" / f"{name}.py": place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
+
+
+@contextlib.contextmanager
+def own_graphs():
+    """Inside, no graph is taken over from before, and none is left for later: as in a process of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("seqexp.nn.graphs._SHARED", {})
+        yield patch
 
 
 @dataclass
@@ -60,8 +88,10 @@ class Workspace:
     def command(self, name, *arguments, status=0):
         """Run `seqexp NAME ARGUMENTS` in this process, and check its exit status unless that is None."""
         arguments, output = self.arguments(arguments)
+        repeats = any(argument.startswith(("resume=", "rerun=")) for argument in arguments)
         out, err = io.StringIO(), io.StringIO()
         with (
+            own_graphs() if repeats else contextlib.nullcontext(),
             contextlib.chdir(self.folder),
             contextlib.redirect_stdout(out),
             contextlib.redirect_stderr(err),
@@ -118,6 +148,13 @@ def empty_store(tmp_path_factory):
     path = tmp_path_factory.mktemp("store") / "mlflow.db"
     Store(TrackingSettings(uri=str(path)), create=True)
     return path
+
+
+@pytest.fixture
+def monkeypatch():
+    """pytest's. A graph would not show what a test replaces, or would still show it afterwards."""
+    with own_graphs() as patch:
+        yield patch
 
 
 @pytest.fixture

@@ -98,8 +98,8 @@ def test_a_pages_commands_and_code_run_in_order_from_an_empty_folder(page, works
 def keys_in_conf():
     keys = set()
     for path in CONF.rglob("*.yaml"):
-        group = path.parent.relative_to(CONF).as_posix()
-        if group.split("/")[0] not in ("exp", "search", "hydra"):
+        group = path.parent.relative_to(CONF).as_posix().split("/")[0]
+        if group not in ("exp", "search", "hydra"):
             values = {key: value for key, value in yaml.safe_load(path.read_text("utf-8")).items() if key != "defaults"}
             values = values if group == "." or "@package _global_" in path.read_text("utf-8") else {group: values}
             keys |= {".".join(key.split(".")[:2]) for key in flatten(values)}

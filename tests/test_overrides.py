@@ -14,6 +14,7 @@ from seqexp.config.run_config import Config, RunKeys
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
 from seqexp.generate import Generation
+from tests import quick_hydra
 
 PARSER = OverridesParser.create()
 KEYS = {"prompt": Generation, "runs": Request}
@@ -122,3 +123,18 @@ def test_an_experiment_file_that_hydra_would_misread_is_refused_with_the_cause(w
     refusal = workspace.refusal("train", "--config-dir=mine", "+exp=odd")
     assert refusal.startswith("error: ") and "odd.yaml" in refusal and cause in refusal
     assert compose("train", ["+exp=good"], str(workspace.folder / "mine")).values["seed"] == 3
+
+
+def test_the_suites_quicker_hydra_composes_what_the_plain_one_does_and_sees_an_edit(workspace):
+    def composed():
+        found = compose("train", ["+exp=mine", "cell=lstm", "optim.lr=1e-3"], str(workspace.folder / "conf"))
+        return found.values, found.choices
+
+    for hidden in (5, 6):
+        workspace.write("conf/exp/mine.yaml", f"# @package _global_\ndefaults: [ptb]\nmodel: {{hidden: {hidden}}}")
+        assert (quickly := composed())[0]["model"]["hidden"] == hidden
+    quick_hydra.PATCHES.undo()
+    try:
+        assert composed() == quickly
+    finally:
+        quick_hydra.install()

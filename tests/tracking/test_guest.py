@@ -41,8 +41,7 @@ def test_fit_is_a_child_of_the_active_run_warns_of_nan_and_leaves_the_process_as
 
 
 @pytest.mark.parametrize(("typed", "expected"), [([], "theirs"), (["tracking.experiment=seqexp"], "seqexp")])
-def test_mlflows_variable_names_the_experiment_unless_the_key_does(monkeypatch, typed, expected):
-    from seqexp.cli import compose
-
+def test_mlflows_variable_names_the_experiment_unless_the_key_does(workspace, monkeypatch, typed, expected):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "theirs")
-    assert compose("train", typed).values["tracking"]["experiment"] == expected
+    run = workspace.client.get_run(workspace.train("+exp=smoke", "trainer.max_steps=1", *typed).run_id)
+    assert workspace.client.get_experiment(run.info.experiment_id).name == expected

@@ -17,28 +17,30 @@ from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
 from tests.conftest import ROOT
 
-ONE_RUN = """
-import sys
-import mlflow
+EIGHT_RUNS = """
+import multiprocessing
+import mlflow.store.tracking.sqlalchemy_store
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 
-print(flush=True)
-sys.stdin.readline()
-run = Store(TrackingSettings(), create=True).start("run", {TRAINING_TAG: "1"})
-run.log_metrics({"train/loss": 1.0}, 1)
-run.set_status("FINISHED")
+def one_run():
+    together.wait()
+    run = Store(TrackingSettings(), create=True).start("run", {TRAINING_TAG: "1"})
+    run.log_metrics({"train/loss": 1.0}, 1)
+    run.set_status("FINISHED")
+
+context = multiprocessing.get_context("fork")  # after the imports, and before any store is open
+together, processes = context.Barrier(8), [context.Process(target=one_run) for _ in range(8)]
+for process in processes:
+    process.start()
+for process in processes:
+    process.join()
+assert [process.exitcode for process in processes] == [0] * 8
 """
 
 
 def test_eight_runs_start_at_once_on_a_new_store(tmp_path):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
-    processes = [subprocess.Popen([sys.executable, "-c", ONE_RUN], **pipes) for _ in range(8)]
-    for process in processes:
-        process.stdout.readline()
-    for process in processes:
-        process.stdin.close()
-    assert [process.wait() for process in processes] == [0] * 8
+    subprocess.run([sys.executable, "-c", EIGHT_RUNS], cwd=tmp_path, check=True)
     runs = list(Store(TrackingSettings(uri=str(tmp_path))).search())
     assert [(run.info.status, run.data.metrics) for run in runs] == [("FINISHED", {"train/loss": 1.0})] * 8
 
