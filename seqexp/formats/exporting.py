@@ -120,8 +120,8 @@ def _warnings(saved: Saved, request: Export, cell: str) -> list[str]:
     warnings = []
     if request.format == "onnx" and cell == _GRU:
         warnings.append(
-            "This graph would load on Ascend and give wrong numbers: its importer ignores linear_before_reset=0, "
-            "which cell=gru needs. For Ascend, train with cell=dynamic_gru_v2."
+            "This concerns only the Ascend NPU. There the graph would load and give wrong numbers, for its importer "
+            "ignores linear_before_reset=0, which cell=gru needs. For Ascend, train with cell=dynamic_gru_v2."
         )
     if type(saved.config.carry) not in (Stateful, Random):
         warnings.append(
