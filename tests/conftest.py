@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from seqexp.base import garbage
 from tests import quick_hydra
 
 # The suite runs in several processes, on models too small to gain from threads.
@@ -25,6 +26,7 @@ for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(variable, None)
 
 quick_hydra.install()
+garbage.search_all_rarely(1000)
 # Hydra may close every log handler, and absl's then closes the stream that it was imported under: pytest's capture.
 with contextlib.redirect_stderr(sys.__stderr__):
     import_module("absl.logging")
