@@ -74,13 +74,13 @@ def compare(invocation: Invocation) -> None:
     )
     tables.write_csv_table(for_a_paper[0], compared)
     atomic.write_text(for_a_paper[1], tables.latex(compared))
-    figures.write_pdf(for_a_paper[2], curves)
+    figures.write_pdf(for_a_paper[2], curves, ranking.setting_keys(compared))
     log.info(f"Report: {page}\nBeside it, for a paper: {', '.join(path.name for path in for_a_paper)}")
     try:
         for path in (page, *for_a_paper):
             run.add_file(path.name, path)
         run.send(wait=True)
-        log.info(f"They are in MLflow too, among the artifacts of the best run, {run.id}.")
+        log.info(f"They are in MLflow too, among the artifacts of the best single run of any group, {run.id}.")
     except RunError as error:  # a store that the user may only read
         log.warning(f"The report is not logged to MLflow. {error}")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -25,6 +25,8 @@ from seqexp.sweeps.trial import spell
 
 MOST_CURVES = 20
 _MOST_POINTS = 400
+_LEGEND_WIDTH = 115
+"""In characters."""
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#1d2329", "#e69f00", "#56b4e9")  # Okabe and Ito's
 _MARKERS = "os^DvPX*"
 _DASHES = ("-", "--", "-.")
@@ -108,20 +110,19 @@ def curves_svg(metric: str, bands: Sequence[tuple[Key, Band]]) -> str:
         return _svg(figure)
 
 
-def write_pdf(path: Path, curves: Curves) -> None:
-    """The learning curves side by side, above a legend."""
+def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
+    """The learning curves side by side. The legend names the `settings` once, and gives each group's values."""
     with _styled(), atomic.writing(path) as file:
         named = {key.label: key for bands in curves.values() for key, _ in bands}.values()
-        texts = [f"{key.label}  {printable(key.name)[:110]}{'…' * (len(key.name) > 110)}" for key in named]
-        columns = 2 if max(map(len, texts), default=0) <= 52 else 1
-        figure = Figure(figsize=(8.6, 3.8 + 0.2 * len(texts) / columns), layout="constrained")
+        texts = [_line(f"{key.label}:  ", (spell(key.group.settings.get(at, "-")) for at in settings)) for key in named]
+        columns = min(max(_LEGEND_WIDTH // (max(map(len, texts), default=0) + 10), 1), 4)
+        figure = Figure(figsize=(8.6, 4 + 0.2 * len(texts) / columns), layout="constrained")
         panels = figure.subplots(1, len(curves) or 1, squeeze=False)[0]
         for axes, (metric, bands) in zip(panels, curves.items(), strict=False):
             _draw_curves(axes, metric, bands)
         if samples := [panels[0].plot([], [], **_look(key))[0] for key in named]:
-            figure.legend(
-                samples, texts, loc="outside lower center", ncols=columns, fontsize=9, frameon=False, handlelength=3
-            )
+            look: dict[str, Any] = {"fontsize": 9, "title_fontsize": 9, "frameon": False, "handlelength": 3}
+            figure.legend(samples, texts, title=_line("", settings), loc="outside lower center", ncols=columns, **look)
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})
 
 
@@ -160,6 +161,11 @@ def _styled() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), catch_warnings():
         filterwarnings("ignore", r"(?s)Glyph .* missing|Matplotlib currently does not support")  # a name in any script
         yield
+
+
+def _line(start: str, parts: Iterable[str]) -> str:
+    text = start + printable(", ".join(parts))
+    return text[:_LEGEND_WIDTH] + "…" * (len(text) > _LEGEND_WIDTH)
 
 
 def _look(key: Key) -> dict[str, Any]:

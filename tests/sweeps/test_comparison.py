@@ -297,6 +297,19 @@ def test_the_table_of_a_tuned_comparison_fits_a_page_and_the_terminal_names_each
     assert float(printed.partition("wide ")[2].partition("pt")[0]) < 6.5 * 72.27
 
 
+def test_the_papers_legend_names_the_settings_once_and_gives_each_groups_values(here, log_run, monkeypatch):
+    from matplotlib.figure import Figure
+
+    for score, cell, hidden in ((2, "gru", 16), (1, "lstm", 32)):
+        log_run("legend", score, {"cell": cell, "model.hidden": hidden})
+    legends, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda f, *to, **how: (legends.extend(f.legends), save(f, *to, **how)))
+    here.command("compare", "sweep=legend")
+    (legend,) = legends
+    assert legend.get_title().get_text() == "cell, model.hidden"
+    assert [text.get_text() for text in legend.get_texts()] == ["1:  lstm, 32", "2:  gru, 16"]
+
+
 def test_a_longer_window_at_equal_steps_is_a_larger_budget(here):
     tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4")
     outcome = here.train("-m", *tiny, "batching.window=2,8", "trainer.max_steps=3")
