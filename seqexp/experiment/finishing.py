@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from seqexp.base.messages import log
@@ -19,6 +21,7 @@ _TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
 
 def store_validation(run: Run, scorer: Scorer, dataset: Dataset) -> list[str]:
     """Store both, of the weights that `scorer` holds, in one pass. Returns the files that a served model needs."""
+    scorer = replace(scorer, purpose="recording the gates")
     model, encoding = scorer.model, scorer.model.encoding
     whole = encoding.standing_alone(dataset.valid)
     valid = _evenly(whole, max(MOST_BYTES // activations.Pooled.bytes_a_sequence(model), 1))

@@ -30,11 +30,13 @@ def score_test(run: Run, scorer: Scorer, dataset: Dataset, cut_short: str | None
 
     `cut_short` is the key that ended training while the model still improved.
     """
+    scorer = replace(scorer, purpose="testing")
     head, encoding = scorer.model.head, scorer.model.encoding
     backtest = backtest_of(encoding, dataset.test)
     metrics = scorer.score(dataset.test, backtest)
     if "perplexity" in metrics and type(scorer.carry) is not Stateful:
-        metrics["perplexity_stateful"] = replace(scorer, carry=Stateful()).score(dataset.test)["perplexity"]
+        stateful = replace(scorer, carry=Stateful(), purpose="testing with the state carried")
+        metrics["perplexity_stateful"] = stateful.score(dataset.test)["perplexity"]
     if backtest:
         _store(run, backtest)
     baselines = score_baselines(dataset.train, dataset.test, encoding)

@@ -7,7 +7,7 @@ import time
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
 
@@ -211,7 +211,7 @@ class Loop:
         weights = self.step.weights_to_score()
         self._refuse_not_finite(weights)
         with self.using(weights), interrupts.held(False):
-            metrics = self.scorer.score(self.valid)
+            metrics = replace(self.scorer, purpose="validating").score(self.valid)
         if not all(map(math.isfinite, metrics.values())):
             raise self.diverged(f"the validation {self.objective.name}", self.progress.step)
         self._clock = None

@@ -35,6 +35,8 @@ class Scorer:
     lanes: int = 1
     multiply: Multiply = matmul
     scan: str = "auto"
+    purpose: str = "running the model"
+    """What long work is called while its progress is shown."""
     _calls: dict[Multiply, _Calls] = field(default_factory=dict, repr=False)
     """A copy with other lanes shares them, and so traces nothing again."""
 
@@ -43,7 +45,7 @@ class Scorer:
         encoding, whole = self.model.encoding, not self.model.architecture.causal
         batches = evaluation_batches(sequences, encoding, self.carry, self.window, self.size, self.lanes, whole, rows)
         steps = sum(map(encoding.length, encoding.separated(sequences)))
-        return tracked(batches, "running the model", steps, lambda batch: int(batch.window.valid.sum()))
+        return tracked(batches, self.purpose, steps, lambda batch: int(batch.window.valid.sum()))
 
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
         """Take one window through the layers, from `state` or else from the initial one."""

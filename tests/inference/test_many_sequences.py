@@ -32,6 +32,13 @@ def test_long_work_says_how_far_it_has_come_and_short_work_nothing(here, monkeyp
     assert all(f"{stage}: 64%" in said and f"{stage}: 100%" in said for stage in stages)  # 128 of 200 is one batch
 
 
+def test_a_long_pass_of_a_training_says_what_it_is_for(workspace, monkeypatch):
+    monkeypatch.setattr("seqexp.base.progress._LINE_SECONDS", 0)
+    said = workspace.train("+exp=regimes", "data.sequences=30", "model.hidden=4", "trainer.max_steps=1").out
+    stages = [line.partition(":")[0] for line in said.splitlines() if line.endswith(": 100%")]
+    assert list(dict.fromkeys(stages)) == ["validating", "recording the gates", "testing"]
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_further_sequence_costs_the_same_count_of_calls(here, command):
     def calls(ids):
