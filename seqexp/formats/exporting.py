@@ -23,6 +23,10 @@ from seqexp.runs.saved import RunRequest, Saved
 _FORMATS = {"onnx": onnx_graph, "saved_model": saved_model, "ascend": ascend}
 """Each has `FILES`, `write` and `read`."""
 _GRU = "seqexp.nn.cells.GRU"
+_WRONG_ON_ASCEND = (
+    "This graph would load on Ascend and give wrong numbers: its importer ignores linear_before_reset=0, "
+    "which cell=gru needs. For Ascend, train with cell=dynamic_gru_v2."
+)
 _PLAIN = {
     "cell": ("gru", "lstm", "dynamic_gru_v2"),
     "block": ("plain",),
@@ -66,7 +70,7 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
             if request.train_steps:
                 ascend_training.write(saved, folder, request.train_steps)
     for warning in warnings:
-        log.warning(warning)
+        log.warning("Only for users of the Ascend NPU. " * (warning == _WRONG_ON_ASCEND) + warning)
     files = [name for name in (*chosen.FILES, DESCRIPTION) if (output / name).exists()]
     return summary | {"output": str(output), "files": files, "difference": difference}
 
@@ -119,10 +123,7 @@ def _beyond_plain_layers(saved: Saved) -> str | None:
 def _warnings(saved: Saved, request: Export, cell: str) -> list[str]:
     warnings = []
     if request.format == "onnx" and cell == _GRU:
-        warnings.append(
-            "This concerns only the Ascend NPU. There the graph would load and give wrong numbers, for its importer "
-            "ignores linear_before_reset=0, which cell=gru needs. For Ascend, train with cell=dynamic_gru_v2."
-        )
+        warnings.append(_WRONG_ON_ASCEND)
     if type(saved.config.carry) not in (Stateful, Random):
         warnings.append(
             f"The run resets its state within a sequence (carry={saved.config.choices.get('carry')}), and an export "
