@@ -1,4 +1,4 @@
-"""The workers of a run as one of them sees them. Whatever they tell each other is a sum, through `tf.distribute`."""
+"""The workers of a run as one of them sees them. They talk through `tf.distribute`, or on one machine through pipes."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from seqexp.nn.graphs import Graph
 from seqexp.nn.runtime import Tensor, start_quietly, tf
 from seqexp.training.cluster import Cluster
 from seqexp.training.meeting import meet
+from seqexp.training.neighbours import GoneError, Pipes
 
 _teams: list[Team] = []
 
@@ -31,6 +32,7 @@ class Team:
         self.cluster, self.index, self.count, self._check = cluster, cluster.index, cluster.count, check
         self.in_step = True
         """Whether all are at the same call. After an error in mid-step they are not, and any further call may hang."""
+        self._pipes: Pipes | None = None
         self._keys = count(1)
         self._summing = Graph(self.summed)  # a key holds for one shape, as a trace does
         # Else gRPC would take the workers' calls to a proxy that is meant for the web.
@@ -56,6 +58,8 @@ class Team:
             ) from None
         _teams.append(self)
         start_quietly()
+        with self.together():
+            self._pipes = Pipes.of(self.exchanged, self.index, self.count)
 
     def summed(self, values: Tensor) -> Tensor:
         """In a graph: the sum of every worker's `values`, which is the same on each to the bit.
@@ -74,19 +78,8 @@ class Team:
             )
 
     def exchanged(self, own: Any = None) -> list[Any]:
-        """What each worker has given, in their order. Each fills its own stretch of zeros, and those are summed."""
-        data = pickle.dumps(own, pickle.HIGHEST_PROTOCOL)
-        edges = [0, *accumulate(self.counted(len(data)))]
-        words = np.zeros(_rounded_up(edges[-1] // 8 + 1), np.int64)
-        words.view(np.uint8)[edges[self.index] : edges[self.index + 1]] = np.frombuffer(data, np.uint8)
-        everything = self._words_summed(words).view(np.uint8)
-        return [pickle.loads(everything[begin:end].data) for begin, end in pairwise(edges)]
-
-    def counted(self, own: int) -> list[int]:
-        """Each worker's number, in their order, once all have come here."""
-        numbers = np.zeros(self.count, np.int64)
-        numbers[self.index] = own
-        return self._words_summed(numbers).tolist()
+        """What each worker has given, in their order, once all have come here."""
+        return self._pipes.exchanged(own) if self._pipes else self._exchanged_by_sums(own)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -94,15 +87,28 @@ class Team:
         self.in_step = False
         try:
             yield
+        except GoneError as error:
+            raise self._loss_of(set(error.args)) from None
         except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
-            self._check()
-            named = {int(index) for index in re.findall(r"/job:worker/replica:0/task:(\d+)", error.message)}
-            who = ", ".join(map(self.cluster.name, sorted(named - {self.index}))) or "a worker"
-            raise WorkerLost(f"Lost {who}: it has died, or cannot be reached. The other workers stop.") from None
+            raise self._loss_of(set(map(int, re.findall(r"/job:worker/replica:0/task:(\d+)", error.message)))) from None
         self.in_step = True
 
-    def _words_summed(self, words: np.ndarray) -> np.ndarray:
-        return self._summing(words).numpy()
+    def _loss_of(self, named: set[int]) -> WorkerLost:
+        if self._pipes:
+            self._pipes.close()
+        self._check()
+        who = ", ".join(map(self.cluster.name, sorted(named - {self.index}))) or "a worker"
+        return WorkerLost(f"Lost {who}: it has died, or cannot be reached. The other workers stop.")
+
+    def _exchanged_by_sums(self, own: Any) -> list[Any]:
+        """Each fills its own stretch of zeros, and those are summed: first for the sizes, then for the bytes."""
+        data, sizes = pickle.dumps(own, pickle.HIGHEST_PROTOCOL), np.zeros(self.count, np.int64)
+        sizes[self.index] = len(data)
+        edges = [0, *accumulate(self._summing(sizes).numpy().tolist())]
+        words = np.zeros(_rounded_up(edges[-1] // 8 + 1), np.int64)
+        words.view(np.uint8)[edges[self.index] : edges[self.index + 1]] = np.frombuffer(data, np.uint8)
+        everything = self._summing(words).numpy().view(np.uint8)
+        return [pickle.loads(everything[begin:end].data) for begin, end in pairwise(edges)]
 
 
 def _rounded_up(size: int) -> int:
