@@ -17,7 +17,7 @@ BY_FILE := --dist=loadfile --no-loadscope-reorder
 # Or every process that a test starts would compile seqexp again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-lab lint ui bench keys install lock
+.PHONY: train test test-lab test-lab-lowest test-lab-locked lint ui bench keys install lock
 
 train: $(INSTALLED)
 	$(BIN)/python -m seqexp.train +exp=$(EXP) $(ARGS)
@@ -25,8 +25,14 @@ train: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 $(BY_FILE) $(ARGS)
 
-test-lab: $(LAB)/installed $(if $(shell command -v micromamba),$(OLD)/installed)
-	tests/lab/isolated.sh $(LAB)/bin/python -m pytest --numprocesses=2 $(BY_FILE) tests/lab $(ON_LOWEST) $(ARGS)
+test-lab: test-lab-lowest test-lab-locked
+
+test-lab-lowest: $(LAB)/installed $(if $(shell command -v micromamba),$(OLD)/installed)
+	tests/lab/isolated.sh $(LAB)/bin/python -m pytest --numprocesses=2 $(BY_FILE) \
+		tests/lab --ignore=tests/lab/locked $(ON_LOWEST) $(ARGS)
+
+test-lab-locked: $(INSTALLED)
+	tests/lab/isolated.sh $(BIN)/python -m pytest tests/lab/locked $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

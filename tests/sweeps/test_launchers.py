@@ -88,3 +88,10 @@ def test_mistakes_are_refused_before_any_job(workspace, monkeypatch, keys, cure)
 def test_info_works_wherever_it_is_typed(tmp_path, arguments, shown):
     command = [sys.executable, "-m", "seqexp.train", *arguments.split()]  # Hydra takes over the process's logging
     assert shown in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+
+def test_a_cluster_is_refused_a_store_on_the_drivers_disk(workspace, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)  # whatever happens, Ray does not start out here
+    pytest.importorskip("hydra_plugins.hydra_ray_launcher")
+    ray = ("hydra/launcher=ray", "hydra.launcher.ray.init.address=auto")
+    assert "mlflow server" in workspace.refusal("train", "-m", "+exp=recall", "seed=0,1", *ray)

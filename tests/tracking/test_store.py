@@ -12,6 +12,7 @@ import pytest
 from seqexp.base.messages import log_to_terminal
 from seqexp.base.passwords import PASSWORD_VARIABLE, stash_password, with_password
 from seqexp.errors import UserError
+from seqexp.tracking.charts import charts_link
 from seqexp.tracking.records import Record
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
@@ -164,3 +165,10 @@ def test_only_a_run_without_any_result_is_ever_discarded(workspace):
     assert {run.info.run_id for run in store.search()} == {begun.id, finished.id}
     sources = (ROOT / "seqexp").rglob("*.py")
     assert [path.name for path in sources if re.search(r"delete_(run|experiment)\b", path.read_text())] == ["run.py"]
+
+
+@pytest.mark.parametrize("server", ["http://host/mlflow/", "http://me:secret@host/mlflow"])
+def test_where_the_view_cannot_be_stored_the_link_still_filters(workspace, server):
+    link = charts_link(Store(TrackingSettings(uri=workspace.uri)).client, server, "404", "tags.sweep = 's'")
+    assert link.startswith("http://host/mlflow/#/experiments/404/runs?")
+    assert link.endswith("&searchFilter=tags.sweep%20%3D%20%27s%27")

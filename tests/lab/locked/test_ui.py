@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pytest
 
 from seqexp.tracking.charts import charts_link
 from seqexp.tracking.server import serving
@@ -37,10 +36,3 @@ def test_the_link_opens_on_a_sweeps_curves_with_a_figure_and_a_run_shows_its_fil
         page.goto(f"{server}/#/experiments/{store.experiment_id()}/runs/{run}/artifacts")
         page.get_by_text("gates.png").first.wait_for()
         assert page.get_by_text("Model registry").count() and not page.get_by_text("Evaluation runs").count()
-
-
-@pytest.mark.parametrize("server", ["http://host/mlflow/", "http://me:secret@host/mlflow"])
-def test_where_the_view_cannot_be_stored_the_link_still_filters(workspace, server):
-    link = charts_link(Store(TrackingSettings(uri=workspace.uri)).client, server, "404", "tags.sweep = 's'")
-    assert link.startswith("http://host/mlflow/#/experiments/404/runs?")
-    assert link.endswith("&searchFilter=tags.sweep%20%3D%20%27s%27")

@@ -45,10 +45,3 @@ def test_a_search_prunes_on_two_ray_nodes_that_share_only_an_mlflow_server(works
     trained_on = [{path.name for path in (folder / node / "seqexp").glob("*/")} for node in ("first", "second")]
     assert all(trained_on) and set.union(*trained_on) == {trial["run_id"] for trial in result["trials"]}
     assert list((folder / "served").rglob(f"{result['best']['run_id']}/artifacts/report.html"))
-
-
-def test_a_cluster_is_refused_a_store_on_the_drivers_disk(workspace, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", None)  # whatever happens, Ray does not start out here
-    pytest.importorskip("hydra_plugins.hydra_ray_launcher")
-    ray = ("hydra/launcher=ray", "hydra.launcher.ray.init.address=auto")
-    assert "mlflow server" in workspace.refusal("train", "-m", "+exp=recall", "seed=0,1", *ray)
