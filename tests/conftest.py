@@ -1,6 +1,7 @@
 """Commands run in this process: a new one would spend seconds on importing TensorFlow and MLflow."""
 
 import contextlib
+import gc
 import io
 import json
 import os
@@ -35,7 +36,7 @@ ROOT = Path(__file__).parent.parent
 LONGEST_FILES = """
     lab/test_slurm lab/test_workers test_docs sweeps/test_grid resume/test_faults forecasts/test_shops
     analysis/test_analyze forecasts/test_recipe lab/test_team_server test_formats test_models inference/test_using
-    tracking/test_ui sweeps/test_ray formats/test_export data/test_rules nn/test_parts resume/test_code test_train
+    formats/test_export data/test_rules nn/test_parts resume/test_code test_train
     nn/test_blocks test_api nn/test_cells sweeps/test_search
 """.split()  # noqa: SIM905
 
@@ -45,6 +46,12 @@ def pytest_collection_modifyitems(items):
     """The longest files first, so that no worker is left alone with one at the end."""
     places = {ROOT / "tests" / f"{name}.py": place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path, len(places)))
+
+
+def pytest_sessionfinish():
+    """pytest ends with ten searches for garbage, and each takes a second among so many graphs. One finds it."""
+    gc.collect()
+    gc.freeze()
 
 
 @contextlib.contextmanager

@@ -10,18 +10,21 @@ import re
 from functools import cache
 
 import pytest
+from hydra._internal import defaults_list
 from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, base, grammar_parser
 
 from seqexp.config.defaults import CONF
 
 PATCHES = pytest.MonkeyPatch()
-_load, _get_mode = OmegaConf.load, Hydra.get_mode
+_load, _get_mode, _choices = OmegaConf.load, Hydra.get_mode, defaults_list._create_interpolation_map
 
 
 def install():
     PATCHES.setattr(OmegaConf, "load", staticmethod(load))
+    PATCHES.setattr(base, "parse", cache(grammar_parser.parse))
+    PATCHES.setattr(defaults_list, "_create_interpolation_map", choices)
     # Each composition would copy every plugin's schema, although the store copies whatever it hands out.
     PATCHES.setattr(ConfigStore, "__deepcopy__", lambda store, _: store, raising=False)
     if not any(re.search(r"\b(mode|searchpath)\b", path.read_text("utf-8")) for path in CONF.rglob("*.yaml")):
@@ -50,3 +53,8 @@ def get_mode(hydra, config_name, overrides):
     if folders == {str(CONF)} and not any(re.search(r"\b(mode|searchpath)\b", one) for one in overrides):
         return None
     return _get_mode(hydra, config_name, overrides)
+
+
+def choices(overrides, defaults, self_added):
+    """Hydra makes a config of all choices for each defaults list, and only an interpolation in that list reads it."""
+    return _choices(overrides, defaults, self_added) if any(one.is_interpolation() for one in defaults) else None
