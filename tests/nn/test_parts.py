@@ -112,7 +112,6 @@ def test_rules_1_3_and_4_hold_in_training_whose_gradient_is_autodiffs(case):
     model, (batch,) = case.model, batches(case, case.sequences, pad=np.nan)
     before, step = model.get_weights(), TrainStep(model, SGD(lr=1, clip=None))
 
-    @tf.function(autograph=False)
     def autodiff():
         with tf.GradientTape() as tape:
             unrolled = models.plain_unroll(model, batch)
