@@ -9,6 +9,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import is_dataclass
+from functools import lru_cache
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -88,6 +89,7 @@ def unknown_key(key: str, known: Iterable[str]) -> UserError:
     return UserError(f"There is no key {key}. {cure}".strip())
 
 
+@lru_cache(256)
 def annotations_of(kind: type) -> dict[str, Any]:
     """The annotation of each key that `kind` takes."""
     annotated: Any = kind if is_dataclass(kind) else kind.__init__  # type: ignore[misc]
