@@ -84,12 +84,17 @@ class Team:
     @contextmanager
     def together(self) -> Iterator[None]:
         """For calls that need every worker. The loss of one is raised as `WorkerLost`."""
-        self.in_step = False
+        self.in_step, errors = False, tf.errors
         try:
             yield
         except GoneError as error:
             raise self._loss_of(set(error.args)) from None
-        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+        except (
+            errors.UnavailableError,
+            errors.AbortedError,
+            errors.CancelledError,
+            errors.DeadlineExceededError,
+        ) as error:
             raise self._loss_of(set(map(int, re.findall(r"/job:worker/replica:0/task:(\d+)", error.message)))) from None
         self.in_step = True
 

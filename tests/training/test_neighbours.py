@@ -1,6 +1,9 @@
 """The pipes between the workers of one machine. Threads stand for the workers, which tests/lab starts as processes."""
 
 import os
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +51,45 @@ def test_all_who_are_left_name_the_worker_that_is_gone(lost):
         return error.value.args
 
     assert each(missed, {0, 1, 2} - {lost}) == [(lost,)] * 2
+
+
+@pytest.fixture
+def process():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as started:
+        yield started
+        started.kill()
+
+
+def with_worker_0_as(process, count):
+    """Its pipes stay open whatever becomes of the process, as they do when it has forked."""
+    return joined(count, lambda _, given: [process.pid, *given[1:]] if given[0] == os.getpid() else given)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("wait", [lambda pipes: pipes.exchanged(None), lambda pipes: pipes._said(bytes(3_000_000))])
+def test_nobody_waits_on_the_open_pipe_of_a_worker_that_is_dead_or_stopped(process, fate, wait, monkeypatch):
+    monkeypatch.setattr("seqexp.training.neighbours.STOPPED_SECONDS", 1 if fate == signal.SIGSTOP else 99)
+    pipes = with_worker_0_as(process, 2)
+    process.send_signal(fate)
+    with pytest.raises(GoneError, match=r"^0$"):
+        wait(pipes[1])
+
+
+def test_a_slow_worker_is_waited_for(monkeypatch):
+    monkeypatch.setattr("seqexp.training.neighbours.STOPPED_SECONDS", 1)
+    pipes = joined(2)
+    threading.Timer(1.3, pipes[0].exchanged, ["late"]).start()
+    assert pipes[1].exchanged("early") == ["late", "early"]
+
+
+def test_a_worker_that_gives_up_on_a_dead_one_is_not_blamed(process):
+    pipes = with_worker_0_as(process, 3)
+    pipes[0]._said("its last word")
+    process.kill()
+    process.wait()
+    pipes[2].close()
+    with pytest.raises(GoneError, match=r"^0$"):
+        pipes[1].exchanged(None)
 
 
 def test_nobody_takes_pipes_if_one_finds_another_process_under_an_offered_path():
