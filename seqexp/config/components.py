@@ -28,7 +28,7 @@ def typed(kind: type[T], values: Any, section: str = "", **given: Any) -> T:
         raise UserError(f"{section}={values}: {section} is a section. Set one of its keys, as in {section}.KEY=VALUE.")
     prefix = section and f"{section}."
     parameters = {name: p for name, p in inspect.signature(kind).parameters.items() if name not in given}
-    hints = annotations_of(kind)
+    hints = annotations_of(kind)  # type: ignore[arg-type]
     checked = {}
     for key, value in values.items():
         if key not in parameters:
