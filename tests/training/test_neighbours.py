@@ -14,6 +14,16 @@ from seqexp.training.neighbours import GoneError, Pipes
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux has them")
 
 
+OPEN = []
+
+
+@pytest.fixture(autouse=True)
+def closed():
+    yield
+    while OPEN:
+        OPEN.pop().close()
+
+
 def joined(count, heard=lambda index, given: given):
     barrier, given = threading.Barrier(count, timeout=60), [None] * count
 
@@ -26,7 +36,9 @@ def joined(count, heard=lambda index, given: given):
 
         return Pipes.of(exchanged, index, count)
 
-    return each(join, range(count))
+    pipes = each(join, range(count))
+    OPEN.extend(filter(None, pipes))
+    return pipes
 
 
 def each(function, indices):
@@ -78,8 +90,9 @@ def test_nobody_waits_on_the_open_pipe_of_a_worker_that_is_dead_or_stopped(proce
 def test_a_slow_worker_is_waited_for(monkeypatch):
     monkeypatch.setattr("seqexp.training.neighbours.STOPPED_SECONDS", 1)
     pipes = joined(2)
-    threading.Timer(1.3, pipes[0].exchanged, ["late"]).start()
+    (late := threading.Timer(1.3, pipes[0].exchanged, ["late"])).start()
     assert pipes[1].exchanged("early") == ["late", "early"]
+    late.join()
 
 
 def test_a_worker_that_gives_up_on_a_dead_one_is_not_blamed(process):
