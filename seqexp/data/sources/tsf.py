@@ -33,7 +33,8 @@ class _Header:
 
 def fits(text: str) -> bool:
     """Whether the header declares attributes, which that of a `.ts` file never does."""
-    return re.match(r"(?i)(?:\s|[#%].*+|@(?!attribute|data).*+)*+@attribute", text) is not None
+    # The group is not possessive: Python 3.11.2 loses its place after a lookahead in such a one.
+    return re.match(r"(?i)(?:\s|[#%].*+|@(?!attribute|data).*+)*@attribute", text) is not None
 
 
 def sequences(lines: Iterator[str], numbers: Callable[[list[str]], list[float]], notes: list[str]) -> list[Sequence]:
