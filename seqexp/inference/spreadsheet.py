@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqexp.base import atomic
+from seqexp.base.messages import log
 from seqexp.errors import UserError
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ def output_path(output: str | None, default: Path, source: str | None) -> Path:
     read = os.path.expanduser(source or "")
     if os.path.exists(path) and os.path.exists(read) and path.samefile(read):
         raise UserError(f"output={output} is the input, which would be lost. Name another file.")
+    if path.suffix.lower() not in ("", ".csv", ".txt"):
+        log.warning(f"output={output} is written as CSV, whatever its name. Other programs expect the ending .csv.")
     return path
 
 

@@ -26,6 +26,8 @@ _FARTHEST = 50.0
 """In deviations of the context. A target beyond counts as there, or one jump after a flat stretch would be the loss."""
 _MOST_EFFECT = 5.0
 """The logarithm of the largest factor, which a known input far beyond those of training would pass."""
+_NEITHER_LEVEL = 1.5
+"""Between the codes of a category's two levels. An unseen or missing one has the code 0, which lies beyond both."""
 _KNOWN_UNITS = 64
 _WORTH_COMPILING = 30_000
 """The values in all of a window's contexts. For fewer, XLA takes longer to compile than it saves."""
@@ -124,6 +126,8 @@ class SeriesInputs(ColumnInputs):
     def _factor(self, inputs_TBF: Tensor, known_TBLN: Tensor) -> Tensor:
         """[T,B,L,K]: the steady effect of these known inputs."""
         effects_TBKN = self._of_target(inputs_TBF, np.reshape(self.encoding.effects, (-1, len(self.encoding.known))))
+        if any(worded_N := [name in self.encoding.categories for name in self.encoding.known]):
+            known_TBLN = tf.where((known_TBLN == 0) & worded_N, _NEITHER_LEVEL, known_TBLN)
         logs_TBLK = tf.matmul(known_TBLN, effects_TBKN, transpose_b=True)
         return tf.exp(tf.clip_by_value(logs_TBLK, -_MOST_EFFECT, _MOST_EFFECT))
 

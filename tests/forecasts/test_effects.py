@@ -54,3 +54,15 @@ def test_a_planned_promotion_is_forecast_from_a_few_hundred_days(workspace, tran
     assert shop == pytest.approx([50, 20, 50], abs=1.5)
     assert kiosk == pytest.approx([0.5, 0.2, 0.5], abs=0.03)
     assert closed == pytest.approx([0, 0, 0], abs=0.03)
+    if spelled.dtype.kind == "U":
+        replanned = table.assign(promo=[*table.promo[:300], "yes", "NO", "maybe"])
+        halfway = (50 * 20) ** 0.5
+        assert forecasts(replanned, origins="last")["prediction"].tolist() == pytest.approx([50, 20, halfway], abs=1.5)
+
+
+@pytest.mark.parametrize(("mark", "others", "warned"), [("Yes", "", True), ("1", "", True), ("Yes", "No", False)])
+def test_a_promotion_that_is_only_marked_is_warned_of(workspace, mark, others, warned):
+    rows = [f"{day},{day % 7 + 1},{'' if day == 4 else others if day % 5 else mark}\n" for day in range(60)]
+    workspace.write("sales.csv", "".join(["day,sales,promo\n", *rows]))
+    keys = ["data.train=sales.csv", "data.time=day", "data.target=sales", "data.known=[promo]"]
+    assert ('"promo" has one value' in workspace.command("describe", "+exp=forecast", *keys).err) == warned

@@ -3,7 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
-from seqexp.inference.spreadsheet import write_csv
+from seqexp.inference.spreadsheet import output_path, write_csv
 
 
 def test_text_that_would_be_a_formula_is_marked_and_nothing_else_is(tmp_path):
@@ -25,3 +25,9 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_csv(tmp_path / "t.csv", frames())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(("name", "warned"), [("next.xlsx", True), ("next.parquet", True), ("NEXT.CSV", False)])
+def test_a_name_that_promises_another_format_is_warned_of(tmp_path, caplog, name, warned):
+    assert output_path(str(tmp_path / name), tmp_path / "t.csv", None) == tmp_path / name
+    assert ("is written as CSV" in caplog.text) == warned

@@ -77,6 +77,7 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
     values = _values(steps, numbers, features, levels)
     numbers.report()
     facts |= steps.facts | _fills(steps, values)
+    _warn_of_marks({name: values[training, features.index(name)] for name in known + categories}, findings)
     splits = {name: steps.sequences(values, labels, *span) for name, span in spans.items()}
     if not sheet.has_header:
         findings.habits["columns"] = str(len(sheet.columns))
@@ -201,6 +202,16 @@ def _ends(steps: Grouping, targets: list[str], others: list[str]) -> np.ndarray:
         if np.array_equal(ends, steps.bounds[1:]):
             break
     return ends if any(ends > steps.bounds[:-1]) else steps.bounds[1:]
+
+
+def _warn_of_marks(columns: dict[str, np.ndarray], findings: Findings) -> None:
+    """People mark a promotion's rows, and leave the others empty."""
+    for name, column in columns.items():
+        if np.isnan(column).any() and np.fmin.reduce(column) == np.fmax.reduce(column):
+            findings.warnings.append(
+                f"{quoted(name)} has one value in the training rows, and its empty cells are missing values, so it "
+                "tells nothing. If an empty cell means no, write No or 0 there."
+            )
 
 
 def _before_a_value(holes: np.ndarray, ends: np.ndarray) -> np.ndarray:
