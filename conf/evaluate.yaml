@@ -11,6 +11,10 @@ arithmetic: float32
 adapt: null
 
 data:
+  train: null
+  valid: null
+  labels: null
+  valid_labels: null
   test: null
   test_labels: null
   min_length: null

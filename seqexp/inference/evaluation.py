@@ -24,6 +24,10 @@ from seqexp.training.metrics import Metrics, prefixed
 
 @dataclass(frozen=True)
 class _DataKeys:
+    train: str | None = None
+    valid: str | None = None
+    labels: str | None = None
+    valid_labels: str | None = None
     test: str | None = None
     test_labels: str | None = None
     min_length: int | None = None
@@ -40,7 +44,11 @@ class Evaluation(RunRequest):
         adapt: Let a language model learn from the text that it has scored. See
             docs/language-models.md#adapting-to-the-text.
         carry: Another carry policy than the run's own.
-        data.test: Another file to score.
+        data.train: Where the run's training data lies now. Its splits are made as before.
+        data.valid: Likewise, its validation data.
+        data.labels: Likewise, the training targets of a run on arrays.
+        data.valid_labels: Likewise, their validation targets.
+        data.test: Another file to score, as a whole.
         data.test_labels: That file's targets, for a run on arrays.
         data.min_length: Of a synthetic task: make the split anew, with sequences at least so long.
         data.max_length: Likewise, at most so long.
@@ -60,6 +68,7 @@ class Evaluation(RunRequest):
 
 def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str]:
     """Score a run. Returns the metrics under their plain names, and the prefix to log them under."""
+    saved.config = saved.config.changed(_moved(saved, request))
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
     config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
@@ -96,6 +105,15 @@ def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
         return config
     # The initial state belongs to the weights, and not to the policy.
     return config.changed({"carry": carry | {"initial": config.values["carry"].get("initial")}}).trusting("carry")
+
+
+def _moved(saved: Saved, request: Evaluation) -> dict[str, str]:
+    """The new places of the run's own files."""
+    keys = vars(typed(_DataKeys, request.data, "data"))
+    moved = {key: keys[key] for key in ("train", "valid", "labels", "valid_labels") if keys[key]}
+    if absent := [key for key in moved if key not in saved.config.values["data"]]:
+        raise UserError(f"The source of {saved.name} has no key data.{absent[0]}. Leave it out.")
+    return {f"data.{key}": path for key, path in moved.items()}
 
 
 def _lengths(request: Evaluation) -> dict[str, int]:
