@@ -12,6 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from seqexp.base.messages import log
 from seqexp.base.passwords import redact, with_password
 from seqexp.errors import UserError
 from seqexp.tracking.address import ARTIFACTS, follow_move, is_database, knock, location_of, sqlite_file
@@ -20,6 +21,7 @@ from seqexp.tracking.charts import charts_link
 from seqexp.tracking.client import ANSWER_SECONDS, Client
 from seqexp.tracking.faults import DiskFull, Refused, StoreFailed, reason_of, refusal_in
 from seqexp.tracking.library import using_mlflow
+from seqexp.tracking.provenance import own_user
 from seqexp.tracking.reach import check_like_earlier, check_shared_with_server
 from seqexp.tracking.registry import registered_run
 from seqexp.tracking.run import Run
@@ -109,7 +111,10 @@ class Store:
         if len(found) > 1:
             ids = ", ".join(run.info.run_id for run in found)
             raise UserError(f"{key}={reference} fits several runs, such as {ids}. Give more of the id.")
-        return Run(self.client, found[0])
+        run = Run(self.client, found[0])
+        if reference == "last" and (owner := run.tags.get("mlflow.user")) not in (None, *own_user().values()):
+            log.warning(f"{key}=last is run {run.id}, which {owner} trained. To use another, give its id.")
+        return run
 
     @property
     def override(self) -> str:

@@ -3,6 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
+from seqexp.base.messages import log_to_terminal
 from seqexp.inference.spreadsheet import output_path, write_csv
 
 
@@ -28,6 +29,7 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "warned"), [("next.xlsx", True), ("next.parquet", True), ("NEXT.CSV", False)])
-def test_a_name_that_promises_another_format_is_warned_of(tmp_path, caplog, name, warned):
+def test_a_name_that_promises_another_format_is_warned_of(tmp_path, capsys, name, warned):
+    log_to_terminal()
     assert output_path(str(tmp_path / name), tmp_path / "t.csv", None) == tmp_path / name
-    assert ("is written as CSV" in caplog.text) == warned
+    assert ("is written as CSV" in capsys.readouterr().err) == warned

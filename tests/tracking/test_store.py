@@ -65,6 +65,17 @@ def test_a_run_is_found_as_the_last_or_by_a_unique_prefix(workspace):
         store.find("%' or '")
 
 
+@pytest.mark.parametrize(("user", "warned"), [("ada", False), ("bob", True)])
+def test_the_last_run_is_warned_of_if_it_is_a_colleagues(workspace, monkeypatch, capsys, user, warned):
+    log_to_terminal()
+    monkeypatch.setenv("LOGNAME", user)
+    store = Store(TrackingSettings(uri=workspace.uri))
+    store.find(store.start("run", {TRAINING_TAG: "1", "mlflow.user": "ada"}).id)
+    assert not capsys.readouterr().err
+    store.find("last")
+    assert ("which ada trained" in capsys.readouterr().err) == warned
+
+
 def test_a_deleted_experiment_is_refused_with_a_cure(workspace):
     store = Store(TrackingSettings(uri=workspace.uri))
     workspace.client.delete_experiment(store.experiment_id())
