@@ -175,6 +175,7 @@ def _look(key: Key) -> dict[str, Any]:
 def _draw_curves(axes: Any, metric: str, bands: Sequence[tuple[Key, Band]]) -> None:
     for key, (steps, mean, low, high) in reversed(bands):  # the best on top
         axes.fill_between(steps, low, high, color=key.colour, alpha=0.15, linewidth=0)
+        axes.vlines(steps[-1], low[-1], high[-1], color=key.colour, linewidth=1)  # a band of one point has no area
         axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_look(key))
     axes.set(xlabel="step", ylabel=metric, xlim=(0, None))
     _scale(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])

@@ -41,7 +41,7 @@ def write_csv_table(path: Path, comparison: Comparison) -> None:
 
 
 def latex(comparison: Comparison) -> str:
-    """The ranked groups as a `tabular` that fits a page, in ASCII and with no need of any package."""
+    """The ranked groups as a `tabular` in small type, in ASCII and with no need of any package."""
     names, found, groups = ranking.settings(comparison), ranking.results(comparison), comparison.groups
     counts = sorted({len(group.scored) for group in groups})
     wanted = [comparison.metric, *["runs"] * (len(counts) > 1), comparison.test_metric, "parameters"]
@@ -53,8 +53,8 @@ def latex(comparison: Comparison) -> str:
     header, *rows = (" & ".join(map(as_latex, row)) + r" \\" for row in zip(*columns, strict=True))
     caption = f"{ranking.heading(comparison)} Runs in a row: {' or '.join(map(str, counts))}."
     notes = [f"% {as_latex(note, None)}" for note in (caption, *comparison.warnings)]
-    opening = rf"\begin{{tabular}}{{{'l' * len(names)}{'r' * len(numbers)}}}"
-    return "\n".join([*notes, opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
+    opening = rf"{{\footnotesize\tabcolsep=3pt\begin{{tabular}}{{{'l' * len(names)}{'r' * len(numbers)}}}"
+    return "\n".join([*notes, opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}", ""])
 
 
 def as_latex(text: str, longest: int | None = _LONGEST) -> str:

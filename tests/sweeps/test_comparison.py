@@ -271,14 +271,30 @@ def test_latex_prints_a_name_and_does_not_obey_it():
     assert as_latex("a_b & 5% \\x é 温") == r"a\_b \& 5\% \textbackslash{}x \'{e} {[U+6E29]}"
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
-def test_the_table_and_the_figure_compile_whatever_the_names_hold(odd_names):
-    body = r"\input{table.tex}\includegraphics[width=9cm]{curves.pdf}"
+def typeset(folder, body):
+    """What pdflatex says of an article."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not on PATH")
     paper = rf"\documentclass{{article}}\usepackage{{graphicx}}\begin{{document}}{body}\end{{document}}"
-    (odd_names.folder / "paper.tex").write_text(paper)
+    (folder / "paper.tex").write_text(paper)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
-    done = subprocess.run(command, cwd=odd_names.folder, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def test_a_table_of_cells_fits_the_width_of_an_article(here, log_run):
+    for cell, rate, best in (("lstm", 0.01, 160.4), ("mogrifier", 0.005, 174.4)):
+        for seed in range(3):
+            log_run(
+                "wide", best + seed, {"cell": cell, "optim.lr": rate, "seed": seed}, name="perplexity", size=499_297
+            )
+    compared = here.command("compare", "sweep=wide", "baseline=cell=lstm")
+    assert "Overfull" not in typeset(compared.folder, r"\noindent\input{table.tex}")
+
+
+def test_the_table_and_the_figure_compile_whatever_the_names_hold(odd_names):
+    typeset(odd_names.folder, r"\input{table.tex}\includegraphics[width=9cm]{curves.pdf}")
     figure = (odd_names.folder / "curves.pdf").read_bytes()
     assert b"/Subtype /Image" not in figure and b"/Type3" not in figure
 
