@@ -85,7 +85,10 @@ class Truncation:
             )
         beyond = f"{self.curves.beyond(self.window):.0%} of the gradient lies beyond the window"
         if used <= self.window:
-            return f"{window} covers what this model has learned: it uses {steps} steps of context, and {beyond}."
+            return (
+                f"{window} covers what this model has learned: it uses {steps} steps of context, so keep it unless "
+                f"you expect a longer dependence ({beyond})."
+            )
         cut, whole = (scores[size][self.objective] for size in (self.window, self.longest))
         return (
             f"{window} may be too short: the model uses {steps} steps of context ({self.objective} {cut:.4g} with "
