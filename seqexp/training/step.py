@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from seqexp.data.feed import TrainingBatch
 from seqexp.data.strides import StridedBatch
 from seqexp.nn import device
-from seqexp.nn.cell import shared
 from seqexp.nn.graphs import Graph
 from seqexp.nn.head import Sums
 from seqexp.nn.lanes import Lanes
@@ -23,6 +21,7 @@ from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.machine import choose_scan
 from seqexp.training.optim import SGD, AdamW, Optim
+from seqexp.training.updates import Part, by_adams_kernel, by_descent, by_equations, follow
 
 Gradients = dict[str, Tensor]
 """By the weight's name. On a CPU under plain SGD without accumulation, an embedding's holds only the rows in use."""
@@ -152,16 +151,13 @@ class TrainStep:
         # Each update waits for the norm, and so for every read of the weights: it can then happen in place.
         with tf.control_dependencies([norm]):
             updates = tf.cast(self.updates.assign_add(1), tf.float32)
-            if self.plain_sgd:
-                for name, gradient in gradients.items():
-                    _descend(weights[name], gradient, rate * scale)
-            else:
-                parts = [(weights[n], [self.slots[f"{s}/{n}"] for s in optim.slots], d) for n, d in gradients.items()]
-                decay = tf.constant(optim.weight_decay, tf.float32)
-                shared(_compiled_update, _bare(optim))(parts, scale, rate, decay, updates)
+            parts = [Part(weights[n], [self.slots[f"{s}/{n}"] for s in optim.slots], d) for n, d in gradients.items()]
+            native = self.scan == "native"  # under the XLA scan, runs keep the bits that they have always had
+            way = by_descent if self.plain_sgd else by_adams_kernel if native and type(optim) is AdamW else by_equations
+            way(optim, parts, scale, rate, updates)
             if optim.average:  # an exponential moving average that owes nothing to the zeros it starts from
                 pairs = [(weight, self.slots[f"average/{name}"]) for name, weight in weights.items()]
-                _compiled_average()(pairs, (1 - optim.average) / (1 - optim.average**updates))
+                follow(pairs, (1 - optim.average) / (1 - optim.average**updates), compiled=not native)
         return norm
 
     def weights_to_score(self) -> dict[str, np.ndarray]:
@@ -242,40 +238,3 @@ def _steps(batch: TrainingBatch) -> Steps:
 
 def _added(total: Gradients, gradients: Gradients) -> Gradients:
     return {name: total[name] + gradient for name, gradient in gradients.items()}
-
-
-def _descend(weight: Any, gradient: Tensor, rate: Tensor) -> None:
-    if isinstance(gradient, tf.IndexedSlices):
-        weight.scatter_sub(tf.IndexedSlices(gradient.values * rate, gradient.indices))
-    else:
-        tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=rate, delta=gradient)
-
-
-def _bare(optim: Optim) -> Optim:
-    """Without the keys that `direction` does not read, where we know which those are."""
-    if type(optim) is AdamW:
-        return AdamW(lr=1, beta1=optim.beta1, beta2=optim.beta2, epsilon=optim.epsilon)
-    return SGD(lr=1) if type(optim) is SGD else optim
-
-
-def _compiled_update(optim: Optim) -> Any:
-    """It takes the variables as arguments, so that the runs of a sweep share its code, which XLA never frees."""
-
-    def update(parts: list[tuple[Any, ...]], scale: Tensor, rate: Tensor, decay: Tensor, updates: Tensor) -> None:
-        for weight, slots, gradient in parts:
-            direction, values = optim.direction(gradient * scale, slots, updates)
-            kept = 1 - rate * decay if weight.shape.rank > 1 else 1.0  # biases and gains are left alone
-            weight.assign(weight * kept - rate * direction)
-            for slot, value in zip(slots, values, strict=True):
-                slot.assign(value)
-
-    return tf.function(update, jit_compile=True, autograph=False)
-
-
-@cache
-def _compiled_average() -> Any:
-    def follow(pairs: list[tuple[Any, Any]], share: Tensor) -> None:
-        for weight, average in pairs:
-            average.assign(average + share * (weight - average))
-
-    return tf.function(follow, jit_compile=True, autograph=False)

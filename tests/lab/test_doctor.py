@@ -29,7 +29,7 @@ def test_the_doctor_finds_all_well_on_a_second_logical_device(tmp_path):
 
 def test_the_doctor_finds_products_that_round_as_tf32_does_and_a_wrong_gradient(workspace, monkeypatch):
     from seqexp import doctor
-    from seqexp.training import step
+    from seqexp.training import updates
 
     def as_tf32(left, right):
         return tf.matmul(*(tf.cast(tf.cast(one, tf.float16), tf.float32) for one in (left, right)))  # 10 bits too
@@ -38,9 +38,9 @@ def test_the_doctor_finds_products_that_round_as_tf32_does_and_a_wrong_gradient(
         def __getattr__(self, name):
             return as_tf32 if name == "matmul" else getattr(tf, name)
 
-    descend = step._descend
+    descend = updates._descend
     monkeypatch.setattr(doctor, "tf", Rounding())
-    monkeypatch.setattr(step, "_descend", lambda weight, gradient, rate: descend(weight, gradient, 1.1 * rate))
+    monkeypatch.setattr(updates, "_descend", lambda weight, gradient, rate: descend(weight, gradient, 1.1 * rate))
     outcome = workspace.command("doctor", "cells=[]", status=1)
     failures = outcome.result["failures"]
     assert "off by 2.9e-04" in failures["float32 products equal NumPy's"] and "cannot be trusted" in outcome.err

@@ -247,9 +247,10 @@ def test_a_chance_that_underflows_keeps_training_finite_and_evaluation_exact():
     assert Scorer(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])["loss"] == 300
 
 
-def test_adamw_with_clipping_and_averaging_follows_its_equations():
+@pytest.mark.parametrize(("scan", "epsilon"), [("native", 1e-8), ("native", 0.01), ("xla", 0.01)])
+def test_adamw_with_clipping_and_averaging_follows_its_equations(scan, epsilon):
     model, batch = build(encoding=WORDS, layers=1), text_batch()
-    step = TrainStep(model, AdamW(lr=0.1, clip=0.5, weight_decay=0.2, average=0.5))
+    step = TrainStep(model, AdamW(lr=0.1, clip=0.5, weight_decay=0.2, average=0.5, epsilon=epsilon), scan=scan)
     mean, square, history = dict.fromkeys(model.weights, 0), dict.fromkeys(model.weights, 0), []
     for t in (1, 2, 3):
         expected, raw = model.get_weights(), autodiff(model, batch)[0]
@@ -260,7 +261,7 @@ def test_adamw_with_clipping_and_averaging_follows_its_equations():
         for name, d in raw.items():
             mean[name] = 0.9 * mean[name] + 0.1 * d * 0.5 / norm
             square[name] = 0.999 * square[name] + 0.001 * (d * 0.5 / norm) ** 2
-            change = mean[name] / (1 - 0.9**t) / (np.sqrt(square[name] / (1 - 0.999**t)) + 1e-8)
+            change = mean[name] / (1 - 0.9**t) / (np.sqrt(square[name] / (1 - 0.999**t)) + epsilon)
             after = expected[name] - 0.1 * (change + 0.2 * expected[name] * (d.ndim > 1))
             np.testing.assert_allclose(history[-1][name], after, atol=2e-4, err_msg=name)
     for name, average in step.weights_to_score().items():
