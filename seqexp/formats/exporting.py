@@ -70,7 +70,7 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
             if request.train_steps:
                 ascend_training.write(saved, folder, request.train_steps)
     for warning in warnings:
-        log.warning("Only for users of the Ascend NPU. " * (warning == _WRONG_ON_ASCEND) + warning)
+        log.warning("Ignore this unless you use the Ascend NPU. " * (warning == _WRONG_ON_ASCEND) + warning)
     files = [name for name in (*chosen.FILES, DESCRIPTION) if (output / name).exists()]
     return summary | {"output": str(output), "files": files, "difference": difference}
 

@@ -104,7 +104,7 @@ def test_the_scaling_goes_with_it_and_the_user_is_warned_of_ascend_and_of_resets
     rmse = np.sqrt(np.mean((forecast[:-1] - values.swapaxes(0, 1)[1:]) ** 2))
     assert rmse == pytest.approx(trained.metrics["test/rmse"], rel=1e-5)
     assert "wrong numbers" in outcome.err and "carry=stateless" in outcome.err
-    assert "Only for users of the Ascend NPU. This graph" in outcome.err
+    assert "Ignore this unless you use the Ascend NPU. This graph" in outcome.err
     assert onnx.load(folder / "model.onnx").doc_string.startswith("This graph would load on Ascend and give wrong")
 
 
