@@ -48,9 +48,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
-def pytest_sessionfinish():
-    """pytest ends with ten searches for garbage, and each takes a second among so many graphs. One finds it."""
-    gc.collect()
+@pytest.fixture(scope="module", autouse=True)
+def _only_its_own_garbage():
+    """A search among all earlier files' graphs takes seconds. Hypothesis makes one, and pytest ten at its end."""
+    gc.freeze()
+    yield
+    if gc.get_freeze_count():  # a sweep thaws them
+        gc.collect()
     gc.freeze()
 
 
