@@ -54,12 +54,16 @@ def test_new_test_data_is_never_scored_against_the_old_labels(workspace):
     assert again.metrics["test/accuracy"] == 0.5
     for name in ("x.npy", "y.npy"):
         (workspace.folder / name).rename(workspace.folder / f"moved_{name}")
-    (workspace.folder / "x.npy").write_bytes((workspace.folder / "new.npy").read_bytes())
-    np.save(workspace.folder / "y.npy", np.ones(10, int))
-    moved = workspace.command(
-        "evaluate", "run=last", "split=valid", "data.train=moved_x.npy", "data.labels=moved_y.npy"
+    others = (
+        "run=last",
+        "split=valid",
+        "data.labels=moved_y.npy",
+        "data.test=moved_x.npy",
+        "data.test_labels=moved_y.npy",
     )
-    assert moved.metrics["valid/loss"] == outcome.metrics["valid/loss"] and "has changed" not in moved.err
+    moved = workspace.command("evaluate", *others, "data.train=moved_x.npy")
+    assert moved.metrics["valid/loss"] == outcome.metrics["valid/loss"]
+    assert "checksum differs for train, valid" in workspace.refusal("evaluate", *others, "data.train=new.npy")
 
 
 def test_a_generator_without_validation_data_has_no_validation(workspace):

@@ -12,7 +12,7 @@ from seqexp.config.components import typed
 from seqexp.config.defaults import flatten
 from seqexp.config.run_config import Config
 from seqexp.data.carry import Setting
-from seqexp.data.dataset import Sequence, checksum
+from seqexp.data.dataset import SPLITS, Sequence, checksum
 from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.sources.synthetic import Synthetic
 from seqexp.errors import UserError
@@ -44,7 +44,7 @@ class Evaluation(RunRequest):
         adapt: Let a language model learn from the text that it has scored. See
             docs/language-models.md#adapting-to-the-text.
         carry: Another carry policy than the run's own.
-        data.train: Where the run's training data lies now. Its splits are made as before.
+        data.train: Where the run's training data lies now. Other data is refused.
         data.valid: Likewise, its validation data.
         data.labels: Likewise, the training targets of a run on arrays.
         data.valid_labels: Likewise, their validation targets.
@@ -68,7 +68,7 @@ class Evaluation(RunRequest):
 
 def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str]:
     """Score a run. Returns the metrics under their plain names, and the prefix to log them under."""
-    saved.config = saved.config.changed(_moved(saved, request))
+    request = _follow_move(saved, request)
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
     config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
@@ -107,13 +107,27 @@ def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
     return config.changed({"carry": carry | {"initial": config.values["carry"].get("initial")}}).trusting("carry")
 
 
-def _moved(saved: Saved, request: Evaluation) -> dict[str, str]:
-    """The new places of the run's own files."""
-    keys = vars(typed(_DataKeys, request.data, "data"))
-    moved = {key: keys[key] for key in ("train", "valid", "labels", "valid_labels") if keys[key]}
-    if absent := [key for key in moved if key not in saved.config.values["data"]]:
+def _follow_move(saved: Saved, request: Evaluation) -> Evaluation:
+    """Have the run read its own data where that lies now. Returns what is left of the request."""
+    given = {key: path for key, path in vars(typed(_DataKeys, request.data, "data")).items() if isinstance(path, str)}
+    if not (moved := given.keys() - {"test", "test_labels"}):
+        return request
+    stored = saved.config.values["data"]
+    if absent := sorted(moved - stored.keys()):
         raise UserError(f"The source of {saved.name} has no key data.{absent[0]}. Leave it out.")
-    return {f"data.{key}": path for key, path in moved.items()}
+    moved |= {key for key in given if stored.get(key)}
+    saved.config = saved.config.changed({f"data.{key}": given[key] for key in moved})
+    now, then = {name: checksum(split) for name, split in saved.splits().items()}, saved.manifest.checksums
+    if changed := [
+        name for name in SPLITS if now.get(name) != then.get(name) and (name != "test" or name not in given)
+    ]:
+        raise UserError(
+            f"This is not the data of {saved.name}: the checksum differs for {', '.join(changed)}. "
+            "Name the files that it was trained on. To score other data, give that as data.test."
+        )
+    if request.split == "test":
+        return request
+    return replace(request, data={key: value for key, value in request.data.items() if key not in moved})
 
 
 def _lengths(request: Evaluation) -> dict[str, int]:

@@ -93,10 +93,8 @@ def read_levels(sheet: Sheet, name: str, training: np.ndarray) -> tuple[str, ...
 def read_categories(sheet: Sheet, name: str, levels: tuple[str, ...]) -> np.ndarray:
     """For each row, 1 + its index among `levels`, 0 if it is none of them, and None if it is missing."""
     words, codes = _words(sheet, name)
-    exact, alike = {level: at for at, level in enumerate(levels, 1)}, dict[str | int, int]()
-    for level, at in exact.items():  # a spelling that fits two levels is neither
-        alike[plain] = 0 if (plain := _meaning(level.casefold())) in alike else at
-    found = [word and exact.get(word, alike.get(_meaning(word.casefold()), 0)) for word in words]
+    exact, alike = ({spell(level): at for at, level in enumerate(levels, 1)} for spell in (str, _meaning))
+    found = [word and exact.get(word, alike.get(_meaning(word), 0)) for word in words]
     if unseen := [str(word) for word, code in zip(words, found, strict=True) if code == 0]:
         sheet.findings.notes.append(f"{quoted(name)} has values that training never saw: {listing(unseen)}.")
     return np.array(found, object)[codes]
