@@ -12,6 +12,9 @@ from seqexp.nn.cell import shared
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.training.optim import SGD, AdamW, Optim
 
+_LEAST_NORMAL = 2.0**-126
+"""A smaller float32 is taken for 0."""
+
 
 class Part(NamedTuple):
     """A weight's variable, those of the optimizer's slots for it, and its gradient before clipping."""
@@ -37,7 +40,7 @@ def by_adams_kernel(optim: Optim, parts: list[Part], scale: Tensor, rate: Tensor
         1 - rate * optim.weight_decay,
     )
     keys = {"lr": rate, "beta1": beta1, "beta2": beta2, "beta1_power": beta1**updates, "beta2_power": beta2**updates}
-    keys["epsilon"] = optim.epsilon * tf.sqrt(1 - keys["beta2_power"])
+    keys["epsilon"] = tf.maximum(optim.epsilon * tf.sqrt(1 - keys["beta2_power"]), _LEAST_NORMAL)
     for weight, (mean, square), gradient in parts:
         if optim.weight_decay and _decays(weight):
             weight.assign(weight * kept, read_value=False)

@@ -247,7 +247,7 @@ def test_a_chance_that_underflows_keeps_training_finite_and_evaluation_exact():
     assert Scorer(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])["loss"] == 300
 
 
-@pytest.mark.parametrize(("scan", "epsilon"), [("native", 1e-8), ("native", 0.01), ("xla", 0.01)])
+@pytest.mark.parametrize(("scan", "epsilon"), [("native", 1e-8), ("native", 1e-37), ("native", 0.01), ("xla", 0.01)])
 def test_adamw_with_clipping_and_averaging_follows_its_equations(scan, epsilon):
     model, batch = build(encoding=WORDS, layers=1), text_batch()
     step = TrainStep(model, AdamW(lr=0.1, clip=0.5, weight_decay=0.2, average=0.5, epsilon=epsilon), scan=scan)
