@@ -36,7 +36,7 @@ def test_a_few_rows_show_no_effect():
 
 
 @pytest.mark.parametrize(("transform", "spelled"), [("auto", np.array([0, 1])), ("none", np.array(["No", "Yes"]))])
-def test_a_planned_promotion_is_forecast_from_a_few_hundred_days(workspace, transform, spelled):
+def test_a_planned_promotion_is_forecast_from_a_few_hundred_days(workspace, capsys, transform, spelled):
     rng = np.random.default_rng(0)
     promo = np.r_[rng.random(300) < 0.25, 1, 0, 1]
     sales = np.r_[(20 + 30 * promo + rng.normal(0, 1, 303))[:300], [np.nan] * 3]
@@ -55,14 +55,19 @@ def test_a_planned_promotion_is_forecast_from_a_few_hundred_days(workspace, tran
     assert kiosk == pytest.approx([0.5, 0.2, 0.5], abs=0.03)
     assert closed == pytest.approx([0, 0, 0], abs=0.03)
     if spelled.dtype.kind == "U":
-        replanned = table.assign(promo=[*table.promo[:300], "yes", "NO", "maybe"])
+        replanned = table.assign(promo=[*table.promo[:300], "yes", "No", "maybe"])
         halfway = (50 * 20) ** 0.5
-        assert forecasts(replanned, origins="last")["prediction"].tolist() == pytest.approx([50, 20, halfway], abs=1.5)
+        assert forecasts(replanned, origins="last")["prediction"].tolist() == pytest.approx(
+            [halfway, 20, halfway], abs=1.5
+        )
+        assert '"Yes", "yes" differ only in spelling' in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("mark", "others", "warned"), [("Yes", "", True), ("1", "", True), ("Yes", "No", False)])
-def test_a_promotion_that_is_only_marked_is_warned_of(workspace, mark, others, warned):
-    rows = [f"{day},{day % 7 + 1},{'' if day == 4 else others if day % 5 else mark}\n" for day in range(60)]
+@pytest.mark.parametrize(
+    ("marks", "warned"), [(("Yes", ""), True), (("1", ""), True), (("Yes", "No", ""), False), (("Yes",), False)]
+)
+def test_a_promotion_that_is_only_marked_is_warned_of_and_an_absent_day_is_no_empty_cell(workspace, marks, warned):
+    rows = [f"{day},{day % 7 + 1},{marks[day % len(marks)]}\n" for day in range(60) if day != 9]
     workspace.write("sales.csv", "".join(["day,sales,promo\n", *rows]))
-    keys = ["data.train=sales.csv", "data.time=day", "data.target=sales", "data.known=[promo]"]
+    keys = ["data.train=sales.csv", "data.time=day", "data.interval=1", "data.target=sales", "data.known=[promo]"]
     assert ('"promo" has one value' in workspace.command("describe", "+exp=forecast", *keys).err) == warned

@@ -77,7 +77,7 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
     values = _values(steps, numbers, features, levels)
     numbers.report()
     facts |= steps.facts | _fills(steps, values)
-    _warn_of_marks({name: values[training, features.index(name)] for name in known + categories}, findings)
+    _warn_of_marks(steps, training, {name: values[:, features.index(name)] for name in known + categories})
     splits = {name: steps.sequences(values, labels, *span) for name, span in spans.items()}
     if not sheet.has_header:
         findings.habits["columns"] = str(len(sheet.columns))
@@ -204,13 +204,15 @@ def _ends(steps: Grouping, targets: list[str], others: list[str]) -> np.ndarray:
     return ends if any(ends > steps.bounds[:-1]) else steps.bounds[1:]
 
 
-def _warn_of_marks(columns: dict[str, np.ndarray], findings: Findings) -> None:
+def _warn_of_marks(steps: Grouping, training: np.ndarray, columns: dict[str, np.ndarray]) -> None:
     """People mark a promotion's rows, and leave the others empty."""
+    if columns:  # on a grid, a step may have no row
+        training = training & ~np.isnan(steps.last(np.zeros(len(steps.sheet)), np.nan))
     for name, column in columns.items():
-        if np.isnan(column).any() and np.fmin.reduce(column) == np.fmax.reduce(column):
-            findings.warnings.append(
-                f"{quoted(name)} has one value in the training rows, and its empty cells are missing values, so it "
-                "tells nothing. If an empty cell means no, write No or 0 there."
+        if np.isnan(own := column[training]).any() and np.fmin.reduce(own) == np.fmax.reduce(own):
+            steps.sheet.findings.warnings.append(
+                f"{quoted(name)} has one value in the training rows, and empty cells, which are read as missing. "
+                "If an empty cell means no, write No or 0 there."
             )
 
 

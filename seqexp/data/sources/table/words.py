@@ -97,4 +97,6 @@ def read_categories(sheet: Sheet, name: str, levels: tuple[str, ...]) -> np.ndar
     found = [word and exact.get(word, alike.get(_meaning(word), 0)) for word in words]
     if unseen := [str(word) for word, code in zip(words, found, strict=True) if code == 0]:
         sheet.findings.notes.append(f"{quoted(name)} has values that training never saw: {listing(unseen)}.")
+        folded = set(map(str.casefold, unseen))
+        _warn_of_twins([*(level for level in levels if level.casefold() in folded), *unseen], "categories", sheet)
     return np.array(found, object)[codes]
