@@ -6,10 +6,11 @@ The operation reads and writes the graph's own tensors, and runs no Python: ther
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import count
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,13 @@ from llvmlite import ir
 from seqexp.nn.native.code import BYTE, INT, LONG, POINTER, VOID, Code, Value
 from seqexp.nn.native.expressions import Unsupported
 from seqexp.nn.native.kernel import Kernel
+from seqexp.nn.native.target import Target, host
 from seqexp.nn.runtime import Tensor, tf
 
-_NUMBERS = count()
-_ENGINES: list[Any] = []
-"""TensorFlow cannot forget an operation, so its code has to stay."""
+_NAME = "SeqexpNativeScan"
+_ENGINES: dict[tuple[bytes, Target], Any] = {}
+"""By the digest of their code, which layers and cells often share. It stays, for any graph may hold its address."""
+_COMPILING = threading.Lock()
 _MASK_BYTES = 1024
 """For a set of cores, and more than any system's attributes of a thread need."""
 
@@ -33,32 +36,29 @@ class Operation:
     """Compiles a kernel. Calling it with the kernel's inputs gives its workspace and its outputs."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.name, self.shapes = f"SeqexpNativeScan{next(_NUMBERS)}", kernel.shapes()
         entry = write_entry(kernel)
-        for name in kernel.module.globals:
-            if name.startswith("TF_"):
-                llvm.add_symbol(name, _address(name))
-        engine = llvm.create_mcjit_compiler(*kernel.layout.target.compile(kernel.module))
-        engine.finalize_object()
-        _ENGINES.append(engine)
-        _register(self.name, len(kernel.inputs), len(self.shapes), engine.get_function_address(entry))
+        self.shapes = kernel.shapes()
+        with _COMPILING:
+            _register()
+            self.entry = _engine(kernel.module, kernel.layout.target).get_function_address(entry)
         self._as_graph = tf.function(self.__call__, autograph=False)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if tf.executing_eagerly():
             return self._as_graph([tf.stop_gradient(tensor) for tensor in inputs])
-        graph = tf.compat.v1.get_default_graph()
-        outputs = graph.create_op(self.name, list(inputs), [tf.float32] * len(self.shapes)).outputs
+        numbers = {"entry": self.entry, "N": len(inputs), "M": len(self.shapes)}
+        attributes = {name: tf.compat.v1.AttrValue(i=number) for name, number in numbers.items()}
+        outputs = tf.compat.v1.get_default_graph().create_op(_NAME, list(inputs), attrs=attributes).outputs
         for output, shape in zip(outputs, self.shapes, strict=True):
             output.set_shape(shape)
         return list(outputs)
 
 
 def write_entry(kernel: Kernel) -> str:
-    """Add the function that TensorFlow calls, and return its name. It lists the tensors, and has the phases run."""
+    """Add the function that the operation calls, and return its name. It lists the tensors, and has the phases run."""
     shapes, inputs, shares = kernel.shapes(), len(kernel.inputs), kernel.layout.shares
-    worker, code = _write_worker(kernel), Code(kernel.module, POINTER, POINTER, name="compute")
-    context, status = code.function.args[1], code.external("TF_NewStatus", POINTER)
+    worker, code = _write_worker(kernel), Code(kernel.module, POINTER, name="compute")
+    context, status = code.function.args[0], code.external("TF_NewStatus", POINTER)
     job = code.variable(LONG, 2 + inputs + len(shapes))  # the tasks begun, those done, and the tensors' addresses
 
     def note(index: Value, tensor: Value) -> None:
@@ -141,18 +141,45 @@ def _write_worker(kernel: Kernel) -> ir.Function:
     return code.function
 
 
-def _register(name: str, inputs: int, outputs: int, entry: int) -> None:
-    status, operation = _c("TF_NewStatus")(), _c("TF_NewOpDefinitionBuilder")(name.encode())
-    for index in range(inputs):
-        _c("TF_OpDefinitionBuilderAddInput")(operation, f"input{index}: float".encode())
-    for index in range(outputs):
-        _c("TF_OpDefinitionBuilderAddOutput")(operation, f"output{index}: float".encode())
+def _engine(module: ir.Module, target: Target) -> Any:
+    """What holds the module's machine code."""
+    if (key := (hashlib.sha256(str(module).encode()).digest(), target)) not in _ENGINES:
+        for name in module.globals:
+            if name.startswith("TF_"):
+                llvm.add_symbol(name, _address(name))
+        engine = llvm.create_mcjit_compiler(*target.compile(module))
+        engine.finalize_object()
+        _ENGINES[key] = engine
+    return _ENGINES[key]
+
+
+@cache
+def _register() -> None:
+    """One operation for all kernels, which calls its `entry`: TensorFlow copies its registry after each new one."""
+    module = ir.Module()
+    create = Code(module, POINTER, returns=POINTER, name="create")
+    word, entry = create.variable(LONG), create.variable(POINTER)
+    create.store(ir.ArrayType(BYTE, 8)(bytearray(b"entry\0\0\0")), word)
+    status = create.external("TF_NewStatus", POINTER)
+    create.external("TF_OpKernelConstruction_GetAttrInt64", VOID, create.function.args[0], word, entry, status)
+    create.external("TF_DeleteStatus", VOID, status)
+    create.ret(create.load(entry, typ=POINTER))
+    compute = Code(module, ir.FunctionType(VOID, [POINTER]).as_pointer(), POINTER, name="compute")
+    compute.call(compute.function.args[0], compute.function.args[1:])
+    compute.ret_void()
+
+    operation, status = _c("TF_NewOpDefinitionBuilder")(_NAME.encode()), _c("TF_NewStatus")()
+    for attribute in (b"entry: int", b"N: int", b"M: int"):
+        _c("TF_OpDefinitionBuilderAddAttr")(operation, attribute)
+    _c("TF_OpDefinitionBuilderAddInput")(operation, b"inputs: N * float")
+    _c("TF_OpDefinitionBuilderAddOutput")(operation, b"outputs: M * float")
     _c("TF_OpDefinitionBuilderSetShapeInferenceFunction")(
         operation, _address("TF_ShapeInferenceContextSetUnknownShape")
     )
     _c("TF_RegisterOpDefinition")(operation, status)
-    builder = _c("TF_NewKernelBuilder")(name.encode(), b"CPU", None, entry, None)
-    _c("TF_RegisterKernelBuilder")(name.encode(), builder, status)
+    functions = map(_engine(module, host()).get_function_address, ("create", "compute"))
+    builder = _c("TF_NewKernelBuilder")(_NAME.encode(), b"CPU", *functions, None)
+    _c("TF_RegisterKernelBuilder")(_NAME.encode(), builder, status)
     _c("TF_DeleteStatus")(status)
 
 
