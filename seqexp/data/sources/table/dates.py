@@ -13,7 +13,8 @@ from seqexp.base.quoting import quoted
 from seqexp.data.intervals import SECOND
 from seqexp.data.sources.table.sheet import Cells, Sheet, distinct
 
-_PART = r"(?:\d{1,4}|\pL{3,9})"
+_PART = r"(?:\d{1,4}|[A-Za-z\x{C0}-\x{52F}]{3,9})"
+"""A number, or a word in Latin, Greek or Cyrillic. With all of Unicode's letters, the pattern is slow to compile."""
 _DATE_AND_CLOCK = (
     r"^(?i:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
     rf"(?P<date>\d{{8}}|{_PART}(?:[-/., 年月]+{_PART}){{1,2}}[.日]?|)[T_, ]*(?P<clock>.*)$"
