@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from seqexp.base import garbage
-from tests import quick_hydra
+from tests import quick_hydra, quick_store
 
 # The suite runs in several processes, on models too small to gain from threads.
 for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
@@ -51,9 +51,10 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="module", autouse=True)
 def _only_its_own_garbage():
     """A search among all earlier files' graphs takes seconds. Hypothesis makes one, and pytest ten at its end."""
+    earlier = []
     gc.freeze()
     yield
-    if gc.get_freeze_count():  # a sweep thaws them
+    if not any(one is earlier for one in gc.get_objects(2)):  # a sweep thaws them, and counting them takes long
         gc.collect()
     gc.freeze()
 
@@ -98,13 +99,16 @@ class Workspace:
         output = self.folder / "out" / str(next(self.numbers))
         return [f"hydra.run.dir={output}", f"hydra.sweep.dir={output}", *map(str, arguments)], output
 
-    def command(self, name, *arguments, status=0):
-        """Run `seqexp NAME ARGUMENTS` in this process, and check its exit status unless that is None."""
+    def command(self, name, *arguments, status=0, sharing=False):
+        """Run `seqexp NAME ARGUMENTS` in this process, and check its exit status unless that is None.
+
+        A resumed or repeated run makes its own graphs, as a new process would, unless it is `sharing`.
+        """
         arguments, output = self.arguments(arguments)
         repeats = any(argument.startswith(("resume=", "rerun=")) for argument in arguments)
         out, err = io.StringIO(), io.StringIO()
         with (
-            own_graphs() if repeats else contextlib.nullcontext(),
+            own_graphs() if repeats and not sharing else contextlib.nullcontext(),
             contextlib.chdir(self.folder),
             contextlib.redirect_stdout(out),
             contextlib.redirect_stderr(err),
@@ -115,9 +119,9 @@ class Workspace:
         assert status is None or outcome.status == status, outcome.err
         return outcome
 
-    def train(self, *arguments, status=0):
+    def train(self, *arguments, **options):
         """Without figures, which take longer than a test's training, unless the test asks for them."""
-        return self.command("train", "tracking.figures=false", *arguments, status=status)
+        return self.command("train", "tracking.figures=false", *arguments, **options)
 
     def refusal(self, name, *arguments):
         """The message for a mistake: exit status 2, and no traceback."""
@@ -157,6 +161,7 @@ def empty_store(tmp_path_factory):
     from seqexp.tracking.settings import TrackingSettings
     from seqexp.tracking.store import Store
 
+    quick_store.install()
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     path = tmp_path_factory.mktemp("store") / "mlflow.db"
     Store(TrackingSettings(uri=str(path)), create=True)

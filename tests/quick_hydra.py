@@ -7,6 +7,7 @@ this, and test_overrides.py holds the two equal.
 import io
 import pickle
 import re
+from copy import deepcopy
 from functools import cache
 
 import pytest
@@ -27,6 +28,7 @@ def install():
     PATCHES.setattr(defaults_list, "_create_interpolation_map", choices)
     # Each composition would copy every plugin's schema, although the store copies whatever it hands out.
     PATCHES.setattr(ConfigStore, "__deepcopy__", lambda store, _: store, raising=False)
+    PATCHES.setattr(base.Metadata, "__deepcopy__", copied, raising=False)
     if not any(re.search(r"\b(mode|searchpath)\b", path.read_text("utf-8")) for path in CONF.rglob("*.yaml")):
         PATCHES.setattr(Hydra, "get_mode", get_mode)
 
@@ -45,6 +47,14 @@ def load(file):
 @cache
 def _parsed(text):
     return pickle.dumps(_load(io.StringIO(text) if isinstance(text, str) else io.BytesIO(text)))
+
+
+def copied(metadata, memo):
+    """Every node has such a record, of which only two dictionaries can change."""
+    twin, own = object.__new__(type(metadata)), vars(metadata)
+    resolved = deepcopy(own["resolver_cache"], memo) if own["resolver_cache"] else own["resolver_cache"].copy()
+    vars(twin).update(own, flags=dict(own["flags"]), resolver_cache=resolved)
+    return twin
 
 
 def get_mode(hydra, config_name, overrides):

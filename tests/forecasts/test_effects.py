@@ -8,7 +8,7 @@ import pytest
 
 import seqexp
 from seqexp.data.known_effects import steady_effects
-from tests.forecasts.conftest import SMALL
+from tests.forecasts.shops import SMALL
 
 
 def shops(sizes, factors):

@@ -1,6 +1,7 @@
 """One run on shops of unlike sizes, used in every way that a forecaster would."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,19 @@ import seqexp
 from seqexp.analysis.forecast_figure import forecast_figure
 from seqexp.errors import UserError
 from seqexp.nn.runtime import tf
-from tests.forecasts.conftest import SHOP_KEYS, SIZES, SMALL
+from tests.forecasts.shops import SHOP_KEYS, SIZES, SMALL, shop_table
 
 TARGETS = ["sold", "visits"]
+
+
+@pytest.fixture(scope="module")
+def shops(module_workspace):
+    """A run with every part of a forecast: known inputs, the calendar, a category, and two columns apart."""
+    workspace, table = module_workspace, shop_table()
+    table.to_csv(workspace.folder / "shops.csv", index=False)
+    keys = [*SMALL, *SHOP_KEYS, "data.train=shops.csv", "trainer.max_steps=300", "optim.lr=0.01", "optim.average=0.9"]
+    run = workspace.train(*keys, "tracking.figures=true", "trainer.validations=2")
+    return SimpleNamespace(workspace=workspace, table=table, run=run, model=seqexp.load(run.run_id, workspace.uri))
 
 
 def planned(table, days=3):
@@ -199,3 +210,11 @@ def test_new_data_is_analysed_with_each_target_apart(shops):
 def test_weights_are_not_taken_over_under_another_view_of_the_history(shops):
     keys = [*SMALL, *SHOP_KEYS, "data.train=shops.csv", f"init_from={shops.run.run_id}", "task.context=14"]
     assert "has 28 as task.context, and this one 14" in shops.workspace.refusal("train", *keys)
+
+
+def test_with_all_context_a_forecaster_scores_as_on_its_split(shops):
+    report = seqexp.analyze_run(shops.model, lags=24)
+    scores = report.context["scaled_pinball"]
+    assert scores.iloc[-1] == pytest.approx(shops.run.metrics["test/scaled_pinball"], rel=1e-4) != scores.iloc[0]
+    assert len(report.reach) == 24 and (report.reach["gradient"] > 0).all()
+    assert f"task.context={shops.model.encoding.context} past values" in report.notes[-1]

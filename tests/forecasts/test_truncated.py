@@ -1,9 +1,8 @@
-"""A forecaster's history under strides and accumulation, and in the measure of its context."""
+"""A forecaster's history under strides and accumulation."""
 
 import numpy as np
 import pytest
 
-import seqexp
 from seqexp.data import Dataset, Sequence
 from seqexp.data.batching import Even
 from seqexp.data.carry import Stateful
@@ -32,11 +31,3 @@ def test_with_weights_that_stand_still_an_epoch_scores_the_same_however_it_is_cu
         return loop.progress.last_epoch
 
     assert epoch(3, stride=2, jitter=0.4) == pytest.approx(epoch(), rel=1e-5)
-
-
-def test_with_all_context_a_forecaster_scores_as_on_its_split(shops):
-    report = seqexp.analyze_run(shops.model, lags=24)
-    scores = report.context["scaled_pinball"]
-    assert scores.iloc[-1] == pytest.approx(shops.run.metrics["test/scaled_pinball"], rel=1e-4) != scores.iloc[0]
-    assert len(report.reach) == 24 and (report.reach["gradient"] > 0).all()
-    assert f"task.context={shops.model.encoding.context} past values" in report.notes[-1]

@@ -12,7 +12,7 @@ import pytest
 
 from seqexp.training.cluster import Cluster
 from tests.conftest import Outcome
-from tests.forecasts.conftest import SHOP_KEYS, SMALL, shop_table
+from tests.forecasts.shops import SHOP_KEYS, SMALL, shop_table
 from tests.lab.test_slurm import slurm  # noqa: F401
 from tests.resume.runs import checkpoints, essence, status
 

@@ -1,10 +1,7 @@
-from types import SimpleNamespace
+"""Made-up shops, and the keys that forecast them."""
 
 import numpy as np
 import pandas as pd
-import pytest
-
-import seqexp
 
 SMALL = ["+exp=forecast", "model.hidden=16", "trainer.validations=3"]
 SHOP_KEYS = ["data.id=shop", "data.time=day", "data.target=[sold,visits]", "data.known=[promo]", "data.calendar=true"]
@@ -27,15 +24,3 @@ def shop_table(days=210, seed=0):
         }
         parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
-
-
-@pytest.fixture(scope="session")
-def shops(tmp_path_factory, empty_store):
-    """A run with every part of a forecast: known inputs, the calendar, a category, and two columns apart."""
-    from tests.conftest import Workspace
-
-    workspace, table = Workspace(tmp_path_factory.mktemp("shops"), empty_store), shop_table()
-    table.to_csv(workspace.folder / "shops.csv", index=False)
-    keys = [*SMALL, *SHOP_KEYS, "data.train=shops.csv", "trainer.max_steps=300", "optim.lr=0.01", "optim.average=0.9"]
-    run = workspace.train(*keys, "tracking.figures=true", "trainer.validations=2")
-    return SimpleNamespace(workspace=workspace, table=table, run=run, model=seqexp.load(run.run_id, workspace.uri))
