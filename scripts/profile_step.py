@@ -23,7 +23,7 @@ from seqexp.nn.runtime import tf
 
 STEPS = 20
 KINDS = {
-    "Native loops": r".*SeqexpNativeScan$",
+    "Native loops": r".*SeqexpNativeScan\d+$",
     "TensorFlow's products": r".*MatMul$",
     "Softmax": r".*Softmax$",
     "Clipping and update": r".*:(L2Loss|ResourceApply\w+|ResourceScatterSub)$",

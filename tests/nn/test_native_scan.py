@@ -11,7 +11,7 @@ import pytest
 from seqexp.nn import Cell, Step, Weight
 from seqexp.nn.cell import Product
 from seqexp.nn.cells import GRU, LRU, LSTM, SLSTM, DynamicGRUV2Cell, LayerNormLSTM, MinGRU, Mogrifier
-from seqexp.nn.native import kernel, window
+from seqexp.nn.native import kernel, operation, window
 from seqexp.nn.native import scan as native
 from seqexp.nn.native.operation import write_entry
 from seqexp.nn.native.scan import NativeScan, obstacle
@@ -268,6 +268,24 @@ def test_each_function_is_right_to_float32s_last_digits(name, exact):
 )
 def test_a_step_that_cannot_be_compiled_says_why(function, named):
     assert named in obstacle(Applying(4, function))
+
+
+def test_after_ctrl_c_in_the_operations_registration_a_scan_still_runs(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    case = Case(MinGRU(2), np.random.default_rng(6), 3, 1, 1)
+    operation._register.cache_clear()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(operation, "host", interrupted)
+        case.native()
+    case.check()
+
+
+def test_layers_that_read_unlike_widths_share_their_code_for_inference():
+    scan_of = NativeScan(MinGRU(2), False).for_inference
+    first, second, longer = (scan_of(tf.zeros(shape)).forward.entry for shape in ((3, 1, 1), (3, 1, 2), (4, 1, 2)))
+    assert first == second != longer
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="other systems count a process's memory otherwise")

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import count
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,8 @@ from seqexp.nn.native.kernel import Kernel
 from seqexp.nn.native.target import Target, host
 from seqexp.nn.runtime import Tensor, tf
 
-_NAME = "SeqexpNativeScan"
+_ATTEMPTS = count()
+"""Ctrl-C may cut a registration short, and TensorFlow aborts at a name that it has already."""
 _ENGINES: dict[tuple[bytes, Target], Any] = {}
 """By the digest of their code, which layers and cells often share. It stays, for any graph may hold its address."""
 _COMPILING = threading.Lock()
@@ -39,7 +41,7 @@ class Operation:
         entry = write_entry(kernel)
         self.shapes = kernel.shapes()
         with _COMPILING:
-            _register()
+            self.name = _register()
             self.entry = _engine(kernel.module, kernel.layout.target).get_function_address(entry)
         self._as_graph = tf.function(self.__call__, autograph=False)
 
@@ -48,7 +50,7 @@ class Operation:
             return self._as_graph([tf.stop_gradient(tensor) for tensor in inputs])
         numbers = {"entry": self.entry, "N": len(inputs), "M": len(self.shapes)}
         attributes = {name: tf.compat.v1.AttrValue(i=number) for name, number in numbers.items()}
-        outputs = tf.compat.v1.get_default_graph().create_op(_NAME, list(inputs), attrs=attributes).outputs
+        outputs = tf.compat.v1.get_default_graph().create_op(self.name, list(inputs), attrs=attributes).outputs
         for output, shape in zip(outputs, self.shapes, strict=True):
             output.set_shape(shape)
         return list(outputs)
@@ -154,9 +156,9 @@ def _engine(module: ir.Module, target: Target) -> Any:
 
 
 @cache
-def _register() -> None:
-    """One operation for all kernels, which calls its `entry`: TensorFlow copies its registry after each new one."""
-    module = ir.Module()
+def _register() -> str:
+    """The name of the one operation, which calls its `entry`. TensorFlow copies its registry after each new one."""
+    name, module = f"SeqexpNativeScan{next(_ATTEMPTS)}", ir.Module()
     create = Code(module, POINTER, returns=POINTER, name="create")
     word, entry = create.variable(LONG), create.variable(POINTER)
     create.store(ir.ArrayType(BYTE, 8)(bytearray(b"entry\0\0\0")), word)
@@ -168,7 +170,7 @@ def _register() -> None:
     compute.call(compute.function.args[0], compute.function.args[1:])
     compute.ret_void()
 
-    operation, status = _c("TF_NewOpDefinitionBuilder")(_NAME.encode()), _c("TF_NewStatus")()
+    operation, status = _c("TF_NewOpDefinitionBuilder")(name.encode()), _c("TF_NewStatus")()
     for attribute in (b"entry: int", b"N: int", b"M: int"):
         _c("TF_OpDefinitionBuilderAddAttr")(operation, attribute)
     _c("TF_OpDefinitionBuilderAddInput")(operation, b"inputs: N * float")
@@ -178,9 +180,10 @@ def _register() -> None:
     )
     _c("TF_RegisterOpDefinition")(operation, status)
     functions = map(_engine(module, host()).get_function_address, ("create", "compute"))
-    builder = _c("TF_NewKernelBuilder")(_NAME.encode(), b"CPU", *functions, None)
-    _c("TF_RegisterKernelBuilder")(_NAME.encode(), builder, status)
+    builder = _c("TF_NewKernelBuilder")(name.encode(), b"CPU", *functions, None)
+    _c("TF_RegisterKernelBuilder")(name.encode(), builder, status)
     _c("TF_DeleteStatus")(status)
+    return name
 
 
 def _c(name: str) -> Callable[..., Any]:
