@@ -122,7 +122,9 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
         raw = clustering.cluster(clustering.raw_summaries(sequences, encoding.input_scale), found.count, request.seed)
         metrics["clusters/ari"] = clustering.agreement(labels, found.members)
         metrics["clusters/baseline_ari"] = clustering.agreement(labels, raw.members)
-        if encoding.classes:
+        if len({*labels} - {None}) == 1:
+            notes.append("Every sequence has the same last label, so clusters/ari says nothing.")
+        elif encoding.classes:
             notes.append("The labels also trained the model, so clusters that match them were taught, not discovered.")
     table, window = units.table(), gradient_window(model, sequences)
     metrics |= unit_metrics(table, window)

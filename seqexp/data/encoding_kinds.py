@@ -230,6 +230,11 @@ class ForecastEncoding(NumberEncoding):
             return self.truth(sequence.labels, "") + np.zeros((len(sequence), 1))
         return sequence.values[:, columns if sequence.column is None else [columns[sequence.column]]]
 
+    def farthest_lead(self, sequences: list[Sequence]) -> int:
+        """The most steps from an origin to a target that is known. A plan's rows after the last one do not count."""
+        known = (np.flatnonzero(~np.isnan(self.target_values(one)).all(axis=1)) for one in sequences)
+        return max(int(at.max(initial=0)) + 1 - max(one.warmup, 1) for at, one in zip(known, sequences, strict=True))
+
 
 def _answers(labels: np.ndarray, owner: str) -> np.ndarray:
     if (answers := yes_or_no(labels)) is None:

@@ -13,6 +13,7 @@ from seqexp.data.batching import Batching
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding, class_key
+from seqexp.data.encoding_kinds import ForecastEncoding
 from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import check_targets, window_warnings
 from seqexp.data.tasks import Auto, NextToken
@@ -192,14 +193,16 @@ def _check_splits(config: Config, dataset: Dataset, encoding: Encoding) -> None:
     if config.trainer.refit and dataset.stream:
         dataset.notes.append("A generator's run is not refitted: trainer.refit joins data that is held in memory.")
     for name in (name for name in dataset.splits if name != "train"):
-        if 0 < (steps := max(len(one) - max(one.warmup, 1) for one in dataset.splits[name])) < encoding.horizon:
-            dataset.warnings.append(
-                f"The {name} split has at most {steps} steps of a series, so leads beyond that are not scored. "
-                f"To score all, hold out more: for files, with data.{name}_steps={encoding.horizon}."
-            )
         batches = evaluation_batches(dataset.splits[name], encoding, config.carry, config.batching.window, size=32)
         if not any(batch.window.scored.any() for batch in batches):
             raise UserError(
                 f"The {name} split has no target: its sequences are too short, or their labels are missing. "
                 f"Give another data.{name}, or go without (for files, with data.{name}_share=0)."
+            )
+        if not isinstance(encoding, ForecastEncoding):
+            continue
+        if 0 < (steps := encoding.farthest_lead(dataset.splits[name])) < encoding.horizon:
+            dataset.warnings.append(
+                f"The {name} split has at most {steps} steps of a series, so leads beyond that are not scored. "
+                f"To score all, hold out more: for files, with data.{name}_steps={encoding.horizon}."
             )

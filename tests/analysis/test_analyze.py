@@ -83,6 +83,13 @@ def test_a_classifier_is_clustered_at_its_last_layer_and_step_and_its_ids_stay_t
     assert table["id"][:2].tolist() == [MARKUP, "'=1+1"] and table["label"][:2].tolist() == [MARKUP, "'@b"]
 
 
+def test_an_agreement_with_a_single_label_is_said_to_mean_nothing(space, machines):
+    run, frame, done = machines
+    alike = frame[frame["kind"] == "@b"]
+    told = str(seqexp.analyze_run(seqexp.load(run, space.uri), alike, clusters=2))
+    assert "same last label" in told and "also trained" not in told and "same last label" not in done.out
+
+
 def test_parts_that_were_cut_in_time_are_said_to_be(space):
     np.save(space.folder / "one.npy", np.sin(np.arange(200.0)))
     model = seqexp.load(space.train("data=npy", "data.train=one.npy", *SMALL).run_id, space.uri)

@@ -97,10 +97,14 @@ def test_validation_steps_join_the_series_that_they_continue():
     assert alone is other
 
 
-def test_a_split_that_is_shorter_than_the_horizon_is_warned_of(workspace):
-    shop_table(70).to_csv(workspace.folder / "shops.csv", index=False)
-    keys = ["+exp=forecast", *SHOP_KEYS[:3], "data.train=shops.csv", "task.horizon=12"]
+@pytest.mark.parametrize("planned", [0, 12])
+def test_a_split_that_is_shorter_than_the_horizon_is_warned_of_whatever_is_planned_after_it(workspace, planned):
+    table = shop_table(70 + planned)
+    table.loc[table.groupby("shop").cumcount() >= 70, ["sold", "visits"]] = np.nan
+    table.to_csv(workspace.folder / "shops.csv", index=False)
+    keys = ["+exp=forecast", *SHOP_KEYS[:4], "data.train=shops.csv", "task.horizon=12"]
     assert "The test split has at most 7 steps" in workspace.command("describe", *keys).err
+    assert "The valid split has at most 7 steps" in workspace.command("describe", *keys, "data.test_share=0").err
     assert "split has" not in workspace.command("describe", *keys, "data.test_steps=12", "data.valid_steps=12").err
 
 
