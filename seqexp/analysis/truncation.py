@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ENOUGH = 0.95
 """The share of the loss's fall, from one step of context to all, that counts as the whole of it."""
 NO_USE = 0.02
-"""A model whose loss falls by less than this share makes no use of its state."""
+"""A model whose loss falls by less than this share makes little or no use of its state."""
 _LEAST_LAGS, _WINDOWS = 128, 4
 
 
@@ -78,10 +78,12 @@ class Truncation:
             return f"{window} cannot be judged, for carry=stateless forgets all before it: train with carry=stateful."
         if self.longest <= self.window:
             return f"{window} is long enough: no target here has more than {self.longest:,} steps since a reset."
+        alone, whole = (scores[size][self.objective] for size in (1, self.longest))
         if used == 1:
             return (
-                f"{window} taught the model no use of its state, for it does as well when that is reset at every step: "
-                f"if the task needs memory, try batching.window={min(_WINDOWS * self.window, self.longest)}."
+                f"{window} taught the model little or no use of its state, which lowers the loss by under {NO_USE:.0%} "
+                f"({self.objective} {alone:.4g} with 1 step of context, and {whole:.4g} with all): train longer or, if "
+                f"the task needs memory, try batching.window={min(_WINDOWS * self.window, self.longest)}."
             )
         beyond = f"{self.curves.beyond(self.window):.0%} of the gradient lies beyond the window"
         if used <= self.window:
@@ -89,7 +91,7 @@ class Truncation:
                 f"{window} covers what this model has learned: it uses {steps} steps of context, so keep it unless "
                 f"you expect a longer dependence ({beyond})."
             )
-        cut, whole = (scores[size][self.objective] for size in (self.window, self.longest))
+        cut = scores[self.window][self.objective]
         return (
             f"{window} may be too short: the model uses {steps} steps of context ({self.objective} {cut:.4g} with "
             f"{self.window:,}, and {whole:.4g} with all) and {beyond}; try batching.window={min(used, 2 * measured)}."

@@ -99,7 +99,7 @@ def test_a_sample_is_spread_over_all_targets_and_follows_the_seed(linear):
         ({1: 1, 4: 1, 8: 1, 99: 0.1}, False, r"too short.*more than 8 steps.*window=16\.$"),
         ({1: 1, 2: 0.1, 4: 0.6, 6: 0.1, 99: 0.1}, False, "too short.*about 6 steps"),
         ({1: 1, 2: 0.2, 3: 0.11, 4: 0.1, 99: 0.1}, False, "covers what this model has learned.*about 3 steps"),
-        ({1: 1, 4: 1.2, 99: 0.99}, False, r"no use of its state.*window=16\.$"),
+        ({1: 1, 4: 1.2, 99: 0.99}, False, r"no use of its state.*1 with 1 step.*0.99 with all.*window=16\.$"),
         ({1: 1, 3: 0.1}, True, "is long enough"),
         ({1: 1, 4: 0.1}, True, "cannot be judged, for carry=stateless"),
     ],
