@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from seqexp.base.messages import log
@@ -43,9 +44,9 @@ def settings(comparison: Comparison) -> Columns:
 def results(comparison: Comparison) -> Columns:
     """The other columns, without those that would be empty."""
     cells: dict[str, Callable[[Group], str]] = {
-        comparison.metric: lambda group: _spread(group, comparison.metric),
+        comparison.metric: lambda group: _spread(group, comparison.metric, comparison.groups),
         "runs": lambda group: str(len(group.scored)),
-        comparison.test_metric: lambda group: _spread(group, comparison.test_metric),
+        comparison.test_metric: lambda group: _spread(group, comparison.test_metric, comparison.groups),
         "width": lambda group: str(group.width or ""),
         "parameters": lambda group: _mean(group, "model/parameters", "{:,.0f}"),
         "training": lambda group: _mean(group, "speed/training_seconds", "{:,.1f} s"),
@@ -121,11 +122,14 @@ def export_command(comparison: Comparison) -> str | None:
     return f"python -m seqexp.export run={saved.run.id}{f' format={kind}' * (kind != 'onnx')}{' trust=true' * trust}"
 
 
-def _spread(group: Group, metric: str) -> str:
+def _spread(group: Group, metric: str, column: Sequence[Group] = ()) -> str:
+    """With the places that are usual in its column, or more where the deviation would not show."""
     mean, std = group.mean(metric), group.std(metric)
     if mean is None or not std or not math.isfinite(mean + std):
         return "" if mean is None else number(mean) + ("" if std is None else f" ± {std:g}")
-    places = max(1 - math.floor(math.log10(std)), 0)  # the deviation's second digit
+    spreads = [other for one in column if (other := one.std(metric)) and math.isfinite(other)]
+    usual = statistics.median_high(spreads or [std])
+    places = max(1 - math.floor(math.log10(usual)), -math.floor(math.log10(std)), 0)  # its second digit, or our first
     return f"{mean:,.{places}f} ± {std:,.{places}f}" if places < 7 else f"{number(mean)} ± {std:.2g}"
 
 

@@ -11,6 +11,7 @@ from seqexp.inference.spreadsheet import write_csv
 from seqexp.sweeps import ranking
 from seqexp.sweeps.comparison import Comparison
 
+_DIFFERENCE = "difference (95%)"
 _LONGEST = 120  # TeX refuses a line that is several metres wide
 _SIGNS = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
@@ -44,14 +45,15 @@ def latex(comparison: Comparison) -> str:
     """The ranked groups as a `tabular` in small type, in ASCII and with no need of any package."""
     names, found, groups = ranking.settings(comparison), ranking.results(comparison), comparison.groups
     counts = sorted({len(group.scored) for group in groups})
-    wanted = [comparison.metric, *["runs"] * (len(counts) > 1), comparison.test_metric, "parameters"]
-    numbers = {head.replace("/", " ").replace("_", " "): found[head] for head in wanted if head in found}
+    caption = f"{ranking.heading(comparison)} Runs in a row: {' or '.join(map(str, counts))}."
     if comparison.baseline:
-        numbers["difference (95%)"] = [ranking.difference(comparison, group) for group in groups]
+        found[_DIFFERENCE] = [ranking.difference(comparison, group) for group in groups]
+        caption += f" The difference is in {comparison.metric}."
+    wanted = [comparison.metric, _DIFFERENCE, *["runs"] * (len(counts) > 1), comparison.test_metric, "parameters"]
+    numbers = {head.replace("/", " ").replace("_", " "): found[head] for head in wanted if head in found}
     numbers = {head: [cell.replace("-", "−") for cell in column] for head, column in numbers.items()}
     columns = [[head, *column[: len(groups)]] for head, column in (*names.items(), *numbers.items())]
     header, *rows = (" & ".join(map(as_latex, row)) + r" \\" for row in zip(*columns, strict=True))
-    caption = f"{ranking.heading(comparison)} Runs in a row: {' or '.join(map(str, counts))}."
     notes = [f"% {as_latex(note, None)}" for note in (caption, *comparison.warnings)]
     opening = rf"{{\footnotesize\tabcolsep=3pt\begin{{tabular}}{{{'l' * len(names)}{'r' * len(numbers)}}}"
     return "\n".join([*notes, opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}", ""])

@@ -267,6 +267,18 @@ def test_a_mean_has_as_many_places_as_its_deviation(mean, std, shown):
     assert _spread(SimpleNamespace(mean=lambda _: mean, std=lambda _: std), "rmse") == shown
 
 
+def test_the_papers_column_has_one_count_of_places_unless_a_deviation_would_vanish(here, log_run):
+    for cell, mean, std in (("a", 160, 0.7), ("b", 170, 1.2), ("c", 180, 0.5), ("d", 190, 0.002), ("e", 900, 40)):
+        for seed in range(3):
+            log_run("places", mean + (seed - 1) * std, {"cell": cell, "seed": seed})
+    lines = (here.command("compare", "sweep=places", "baseline=cell=a").folder / "table.tex").read_text().splitlines()
+    header, *rows = (line.replace(r"$\pm$", "±").split(" & ") for line in lines if " & " in line)
+    assert [row[1] for row in rows] == [
+        *("160.00 ± 0.70", "170.00 ± 1.20", "180.00 ± 0.50", "190.000 ± 0.002", "900.00 ± 40.00")
+    ]
+    assert header[1:3] == ["valid rmse", r"difference (95\%)"] and "The difference is in valid/rmse." in lines[0]
+
+
 def test_latex_prints_a_name_and_does_not_obey_it():
     assert as_latex("a_b & 5% \\x é 温") == r"a\_b \& 5\% \textbackslash{}x \'{e} {[U+6E29]}"
 
