@@ -23,6 +23,8 @@ from seqexp.cli import Invocation, run_command
 from seqexp.errors import UserError
 from seqexp.runs.saved import RunRequest, open_run
 
+_DRAWN = 24
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(RunRequest):
@@ -75,10 +77,10 @@ def predict(invocation: Invocation) -> None:
     if request.origins == "last":
         from matplotlib.image import imsave
 
-        figure = forecast_figure(model.scorer, sequences, last_origins(model.encoding, sequences), "Forecast")
+        figure = forecast_figure(model.scorer, sequences, last_origins(model.encoding, sequences), "Forecast", _DRAWN)
         with atomic.writing(invocation.output / "forecast.png", UserError) as file:
             imsave(file, rgb_image(figure), format="png")
-        log.info(f"Drew them in {invocation.output / 'forecast.png'}.")
+        log.info(f"Drew {len(figure.axes)} series in {invocation.output / 'forecast.png'}.")
 
 
 def _listing(records: list[dict[str, Any]]) -> str:

@@ -13,7 +13,6 @@ from seqexp.data.encoding_kinds import ForecastEncoding
 from seqexp.inference.predictions import outputs_of
 from seqexp.training.scoring import Scorer
 
-MAX_PANELS = 6
 MAX_EVENTS = 2
 _LEAST_STEPS = 48
 
@@ -24,8 +23,8 @@ class _Event(NamedTuple):
     value: int
 
 
-def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int], title: str) -> Any:
-    """A matplotlib figure of some of the series, taken evenly.
+def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int], title: str, most: int = 6) -> Any:
+    """A matplotlib figure of the series, or of `most` of them, taken evenly.
 
     Each is forecast from its origin and, while the truth goes on, anew after each horizon.
     """
@@ -35,7 +34,7 @@ def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int
     model, encoding = scorer.model, scorer.model.encoding
     assert isinstance(encoding, ForecastEncoding)
     count, horizon = len(encoding.targets), encoding.horizon
-    picks = np.linspace(0, len(sequences) * count - 1, min(len(sequences) * count, MAX_PANELS)).astype(int)
+    picks = np.linspace(0, len(sequences) * count - 1, min(len(sequences) * count, most)).astype(int)
     shown = sorted(set((picks // count).tolist()))
     spans = {}
     for at in shown:

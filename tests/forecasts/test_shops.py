@@ -90,6 +90,15 @@ def test_the_next_days_are_dated_and_drawn_and_follow_the_planned_promotion(shop
     assert (done.folder / "forecast.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize(("count", "drawn"), [(4, 8), (13, 24)])
+def test_the_picture_has_every_series_up_to_two_dozen(shops, count, drawn):
+    kiosk = planned(shops.table[shops.table["shop"] == "kiosk"])
+    pd.concat(kiosk.assign(shop=f"k{n}") for n in range(count)).to_csv(shops.workspace.folder / "many.csv", index=False)
+    assert (
+        f"Drew {drawn} series" in shops.workspace.command("predict", "run=last", "input=many.csv", "origins=last").out
+    )
+
+
 def test_the_picture_marks_the_days_of_a_promotion(shops):
     table = shops.table[shops.table["shop"] == "kiosk"]
     figure = forecast_figure(shops.model.scorer, shops.model.inputs.read(planned(table)), [len(table) - 4], "")
