@@ -173,6 +173,7 @@ def test_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long_fo
         ("model.dropout=1", "model.dropout=1: it should be less than 1."),
         ("optim.lr=fast", "optim.lr=fast: it should be a valid number"),
         ("data.train=absent.txt", "data.train: there is no file absent.txt"),
+        ("data.train=/absent/a.txt", "a.txt. Check the path. If it is a stored run's, give train or evaluate your"),
         ("data.train=empty.txt", "data.train: empty.txt is empty"),
         ("carry.burn_in=999", "carry.burn_in=999 leaves no target"),
         ("task=forecast", "task=forecast needs numbers"),

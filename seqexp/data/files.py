@@ -35,10 +35,18 @@ def existing_file(path: str | os.PathLike[str] | None, key: str = "data.train") 
             if not opened.read(1):
                 raise UserError(f"{key}: {path} is empty. Name a file that holds data.")
     except FileNotFoundError:
-        raise UserError(f"{key}: there is no file {path}. Check the path; it starts from {os.getcwd()}.") from None
+        raise UserError(f"{key}: there is no file {path}. {where_it_lies(file, key)}") from None
     except OSError as error:
         raise UserError(f"{key}: cannot read {path}: {error.strerror}. Name a readable file.") from None
     return file
+
+
+def where_it_lies(path: str | os.PathLike[str], key: str = "") -> str:
+    """Advice on a path that leads nowhere. A stored run's are absolute, and its user may never have typed them."""
+    if not os.path.isabs(os.path.expanduser(path)):
+        return f"Check the path; it starts from {os.getcwd()}."
+    copy = f" If it is a stored run's, give train or evaluate your copy as {key}=PATH."
+    return "Check the path." + copy * key.startswith("data.")
 
 
 def check_size(size: float, what: str, cure: str = "Use a part of it, or a machine with more memory.") -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.data.encoding import Encoding
+from seqexp.data.files import where_it_lies
 from seqexp.data.stored_encoding import read_encoding
 from seqexp.errors import UserError
 
@@ -173,7 +174,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[
 def _locate(path: str | os.PathLike[str]) -> Path:
     """An .npz, or a checkpoint's prefix: from that, from one of its files, or from its folder."""
     if not _exists(os.fspath(path)):
-        raise UserError(f"There is no file or checkpoint {path}. Check the path; it starts from {os.getcwd()}.")
+        raise UserError(f"There is no file or checkpoint {path}. {where_it_lies(path)}")
     file = Path(path).expanduser().absolute()
     if os.path.isfile(f"{file}.index"):
         return file

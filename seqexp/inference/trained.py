@@ -130,7 +130,10 @@ class TrainedModel:
         steps = last_origins(self.encoding, sequences) if origins == "last" else [len(one) - 1 for one in sequences]
         if absent := absent_future(self.encoding, sequences, steps):
             if origins == "last":
-                raise UserError(f"{absent} Fill it in, in rows at the series' end whose target is empty.")
+                raise UserError(
+                    f"{absent} Fill it in for every step, in rows at the series' end whose target is empty. "
+                    "An empty cell there is not taken for 0 or no."
+                )
             log.warning(f"{absent} Past the input's end, the training mean stands in.")
         return steps if origins == "last" else None
 

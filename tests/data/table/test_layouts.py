@@ -267,7 +267,7 @@ def book(path, shared="", **sheets):
 def test_a_workbook_is_read_as_its_csv_would_be_and_its_sheet_can_be_chosen(tmp_path):
     rows = [[], ["Report, January"], [], list(FRAME), *FRAME.astype({"day": "M8[s]"}).to_numpy().tolist(), ["Total"]]
     source = book(tmp_path / "t.xlsx", Empty=[], Notes=[["Read me"], ["first"]], Data=rows)
-    with pytest.raises(UserError, match=r'data.sheet is the first of "Notes", "Data"'):
+    with pytest.raises(UserError, match=r'its sheet "Notes"; data.sheet can name "Data"'):
         replace(source, id="site").read("auto")
     for settings in ({"sheet": "data"}, {"sheet": 2, "decimal": ",", "header": 4}):
         assert_frame(replace(source, id="site", time="day", **settings).read("auto"))

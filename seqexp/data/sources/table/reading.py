@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.quoting import listing, quoted
-from seqexp.data.files import check_size, existing_file, read_utf8
+from seqexp.data.files import check_size, existing_file, read_utf8, where_it_lies
 from seqexp.data.sources.table.delimited import first_lines, read_delimited
 from seqexp.data.sources.table.formats import json_lines, partitions, wide, workbook
 from seqexp.data.sources.table.layout import detect
@@ -75,7 +75,7 @@ def _files(place: Any, key: str, findings: Findings) -> list[Path]:
         problem = f"the folder {place} holds no table. Name your files with a glob: {place}/**/*.csv"
     elif glob.has_magic(path) and not os.path.exists(path):
         files = [Path(match) for match in glob.glob(path, recursive=True) if os.path.isfile(match)]
-        problem = f"no file matches {place}. Check the pattern; it starts from {os.getcwd()}."
+        problem = f"no file matches {place}. {where_it_lies(path, key)}"
     else:
         return [existing_file(place, key)]
     if not (files := [existing_file(file, key) for file in sorted(files, key=lambda file: natural(str(file)))]):

@@ -45,7 +45,7 @@ def as_text(file: Path, source: TableSettings, findings: Findings) -> tuple[str,
         raise UserError(f"{file} is not a workbook, or is damaged: {quoted(error)}. Save it again.") from None
     name = str(file)
     if filled[1:]:
-        name += f" (data.sheet is the first of {listing(filled)}, unless you name another)"
+        name += f" (its sheet {listing(filled[:1])}; data.sheet can name {listing(filled[1:])})"
         findings.warnings.append(f"{file} has the sheets {listing(filled)}. {override('sheet', filled[0])} was read.")
     text = io.StringIO()
     text.write("\n" * top)  # so that a line's number is its row's
