@@ -89,7 +89,7 @@ class Truncation:
         if used <= self.window:
             return (
                 f"{window} covers what this model has learned: it uses {steps} steps of context, so keep it unless "
-                f"you expect a longer dependence ({beyond})."
+                f"you expect a longer dependence. Its state could carry one: {beyond}."
             )
         cut = scores[self.window][self.objective]
         return (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from seqexp.data.backtest import SCALED
 from seqexp.sweeps.groups import Group
@@ -46,8 +46,9 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
     if len(tries := {len(group.tried) for group in ranked}) > 1:
         yield f"The budgets for tuning differ: from {min(tries)} to {max(tries)} settings were tried for each group."
     for key in tuned:
-        if edges := [describe(group.settings) for group in ranked if _at_an_end(group, key)]:
-            yield f"A better {key} may lie beyond those tried: the best is at an end for {'; '.join(edges)}."
+        for side, end in (("below", min), ("above", max)):
+            if edges := [describe(group.settings) for group in ranked if _at_an_end(group, key, end)]:
+                yield f"A better {key} may lie {side} those tried: the best is at an end for {'; '.join(edges)}."
 
 
 def _span(groups: Sequence[Group], metric: str, ratio: float) -> str | None:
@@ -55,7 +56,7 @@ def _span(groups: Sequence[Group], metric: str, ratio: float) -> str | None:
     return f"from {min(means):,.0f} to {max(means):,.0f}" if means and max(means) > ratio * min(means) else None
 
 
-def _at_an_end(group: Group, key: str) -> bool:
+def _at_an_end(group: Group, key: str, end: Callable[[list[float]], float]) -> bool:
     """A value that failed counts as tried. There is nothing below 0."""
     values = [other.settings[key] for other in group.tried if type(other.settings.get(key)) in (int, float)]
-    return bool(values and group.settings.get(key)) and group.settings[key] in (min(values), max(values))
+    return bool(values and group.settings.get(key)) and group.settings[key] == end(values)

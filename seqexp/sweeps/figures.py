@@ -8,20 +8,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from warnings import catch_warnings, filterwarnings
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
 from seqexp.base import atomic
 from seqexp.base.plain_text import printable
 from seqexp.sweeps import ranking
 from seqexp.sweeps.comparison import Comparison, tuning_scores
+from seqexp.sweeps.fairness import BUDGET_RATIO
 from seqexp.sweeps.groups import Group
 from seqexp.sweeps.trial import spell
+from seqexp.tracking.records import Record
 
 MOST_CURVES = 20
 _MOST_POINTS = 400
@@ -59,8 +62,14 @@ class Key:
     dashes: str
 
 
-Curves = dict[str, list[tuple[Key, Band]]]
-"""By metric."""
+class Plot(NamedTuple):
+    """What a panel of learning curves has on its axes."""
+
+    metric: str
+    along: str
+
+
+Curves = dict[Plot, list[tuple[Key, Band]]]
 
 
 def keys(comparison: Comparison) -> list[Key]:
@@ -79,14 +88,24 @@ def read_curves(comparison: Comparison) -> Curves:
     split, _, name = comparison.metric.partition("/")
     name = name if split in ("train", "valid", "best", "test") else comparison.best.objective.partition("/")[2]
     drawn = [key for key in keys(comparison) if key.group.scored or key.group.ids("PRUNED")][:MOST_CURVES]
+    runs = [key.group.scored or [record for record in key.group.records if record.pruned] for key in drawn]
+    paces = _unequal_paces(runs)
     curves: Curves = {}
     for metric, placed in ((f"valid/{name}", dict), (f"train/{name}", centred)):
-        for key in drawn:
-            runs = key.group.scored or [record for record in key.group.records if record.pruned]
-            finite = ({at: v for at, v in placed(record.curve(metric)).items() if np.isfinite(v)} for record in runs)
+        plot = Plot(metric, "targets seen" if paces else "step")
+        for key, records, pace in zip(drawn, runs, paces or [1.0] * len(runs), strict=True):
+            points = (placed(record.curve(metric)).items() for record in records)
+            finite = ({at * pace: value for at, value in curve if np.isfinite(value)} for curve in points)
             if own := [curve for curve in finite if curve]:
-                curves.setdefault(metric, []).append((key, band(own)))
+                curves.setdefault(plot, []).append((key, band(own)))
     return curves
+
+
+def _unequal_paces(groups: Sequence[Sequence[Record]]) -> list[float]:
+    """Each group's targets in a step, if all are known and they differ. By step, a longer window would seem ahead."""
+    totals = [records[0].curve("train/total_targets").items() for records in groups]
+    paces = [next((total / step for step, total in reversed(own) if step), 0.0) for own in totals]
+    return paces if paces and 0 < BUDGET_RATIO * min(paces) < max(paces) else []
 
 
 def centred(curve: dict[int, float]) -> dict[float, float]:
@@ -102,11 +121,11 @@ def band(curves: Sequence[dict[Any, float]]) -> Band:
     return steps, np.nanmean(values, axis=0), np.nanmin(values, axis=0), np.nanmax(values, axis=0)
 
 
-def curves_svg(metric: str, bands: Sequence[tuple[Key, Band]]) -> str:
+def curves_svg(plot: Plot, bands: Sequence[tuple[Key, Band]]) -> str:
     """One metric's learning curves."""
     with _styled():
         figure = Figure(figsize=(4.8, 3.7), layout="constrained")
-        _draw_curves(figure.subplots(), metric, bands)
+        _draw_curves(figure.subplots(), plot, bands)
         return _svg(figure)
 
 
@@ -118,8 +137,8 @@ def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
         columns = min(max(_LEGEND_WIDTH // (max(map(len, texts), default=0) + 10), 1), 4)
         figure = Figure(figsize=(8.6, 4 + 0.2 * len(texts) / columns), layout="constrained")
         panels = figure.subplots(1, len(curves) or 1, squeeze=False)[0]
-        for axes, (metric, bands) in zip(panels, curves.items(), strict=False):
-            _draw_curves(axes, metric, bands)
+        for axes, (plot, bands) in zip(panels, curves.items(), strict=False):
+            _draw_curves(axes, plot, bands)
         if samples := [panels[0].plot([], [], **_look(key))[0] for key in named]:
             look: dict[str, Any] = {"fontsize": 9, "title_fontsize": 9, "frameon": False, "handlelength": 3}
             figure.legend(samples, texts, title=_line("", settings), loc="outside lower center", ncols=columns, **look)
@@ -172,12 +191,13 @@ def _look(key: Key) -> dict[str, Any]:
     return {"color": key.colour, "marker": key.marker, "linestyle": key.dashes, "markersize": 4.5, "linewidth": 1.3}
 
 
-def _draw_curves(axes: Any, metric: str, bands: Sequence[tuple[Key, Band]]) -> None:
+def _draw_curves(axes: Any, plot: Plot, bands: Sequence[tuple[Key, Band]]) -> None:
     for key, (steps, mean, low, high) in reversed(bands):  # the best on top
         axes.fill_between(steps, low, high, color=key.colour, alpha=0.15, linewidth=0)
         axes.vlines(steps[-1], low[-1], high[-1], color=key.colour, linewidth=1)  # a band of one point has no area
         axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_look(key))
-    axes.set(xlabel="step", ylabel=metric, xlim=(0, None))
+    axes.set(xlabel=plot.along, ylabel=plot.metric, xlim=(0, None))
+    axes.xaxis.set_major_formatter(lambda at, _: EngFormatter(sep="")(at) if at >= 1000 else f"{at:g}")
     _scale(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])
     _label_ends(axes, [(key, steps[-1], mean[-1]) for key, (steps, mean, _, _) in bands])
 

@@ -123,14 +123,20 @@ def export_command(comparison: Comparison) -> str | None:
 
 
 def _spread(group: Group, metric: str, column: Sequence[Group] = ()) -> str:
-    """With the places that are usual in its column, or more where the deviation would not show."""
     mean, std = group.mean(metric), group.std(metric)
     if mean is None or not std or not math.isfinite(mean + std):
         return "" if mean is None else number(mean) + ("" if std is None else f" ± {std:g}")
-    spreads = [other for one in column if (other := one.std(metric)) and math.isfinite(other)]
-    usual = statistics.median_high(spreads or [std])
-    places = max(1 - math.floor(math.log10(usual)), -math.floor(math.log10(std)), 0)  # its second digit, or our first
-    return f"{mean:,.{places}f} ± {std:,.{places}f}" if places < 7 else f"{number(mean)} ± {std:.2g}"
+    places = _places(column or [group], metric, std)
+    return f"{number(mean)} ± {std:.2g}" if places is None else f"{mean:,.{places}f} ± {std:,.{places}f}"
+
+
+def _places(column: Sequence[Group], metric: str, spread: float) -> int | None:
+    """To the second digit of the column's usual deviation, or to the first of `spread`. None for over six."""
+    if not 0 < spread < math.inf:
+        return None
+    usual = statistics.median_high([std for one in column if 0 < (std := one.std(metric) or 0) < math.inf] or [spread])
+    places = max(1 - math.floor(math.log10(usual)), -math.floor(math.log10(spread)), 0)
+    return places if places < 7 else None
 
 
 def _mean(group: Group, metric: str, form: str) -> str:
@@ -142,7 +148,7 @@ def _lead(group: Group) -> str:
         return ""
     if lead.low == lead.high == 0:
         return "tie"
-    return f"{'real' if lead.is_real else 'may be noise'} ({lead.low:.2g} to {lead.high:.2g})"
+    return f"{'real' if lead.is_real else 'may be noise'} ({lead.low:.3g} to {lead.high:.3g})"
 
 
 def difference(comparison: Comparison, group: Group) -> str:
@@ -151,7 +157,11 @@ def difference(comparison: Comparison, group: Group) -> str:
         return "baseline"
     if not (gap := group.against_baseline):
         return ""
-    return f"{gap.difference:+.3g}" + ("" if gap.low is None else f" ({gap.low:.3g} to {gap.high:.3g})")
+    if gap.low is None or gap.high is None:
+        return f"{gap.difference:+.3g}"
+    nearest = min(abs(gap.low), abs(gap.high), gap.high - gap.low)  # it must show on which side of 0 an end lies
+    form = ".3g" if (places := _places(comparison.groups, comparison.metric, nearest)) is None else f".{places}f"
+    return f"{gap.difference:+{form}} ({gap.low:{form}} to {gap.high:{form}})"
 
 
 def _against_baseline(comparison: Comparison, group: Group) -> str:

@@ -15,7 +15,7 @@ from seqexp.sweeps.trial import spell
 def page(comparison: Comparison, curves: figures.Curves, title: str) -> str:
     """The report's HTML."""
     best, metric = comparison.best, comparison.metric
-    learning = [_figure(figures.curves_svg(name, bands), f"{name} by step") for name, bands in curves.items()]
+    learning = [_figure(figures.curves_svg(plot, bands), " by ".join(plot)) for plot, bands in curves.items()]
     drawn = {key: figures.against_svg(comparison, key) for key in ranking.setting_keys(comparison)}
     settings = [_figure(svg, f"{metric} against {key}") for key, svg in drawn.items() if svg]
     named = {key.label: key for bands in curves.values() for key, _ in bands}.values()

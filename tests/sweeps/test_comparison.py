@@ -225,7 +225,7 @@ def test_each_cell_is_shown_at_its_own_best_which_validation_chooses_on_equal_se
     assert (gru["settings"], lstm["settings"]) == ({"cell": "gru", "optim.lr": 0.01}, {"cell": "lstm", "optim.lr": 0.1})
     assert [other["score"] for other in lstm["tried"]] == [2.2, 2.0, None] and len(lstm["runs"]) == 3
     assert "from 2 to 3 settings were tried" in outcome.err
-    assert "at an end for cell=gru optim.lr=0.01.\n" in outcome.err
+    assert "may lie below those tried: the best is at an end for cell=gru optim.lr=0.01.\n" in outcome.err
     assert "It diverged." in (outcome.folder / "report.html").read_text("utf-8")
 
 
@@ -277,6 +277,10 @@ def test_the_papers_column_has_one_count_of_places_unless_a_deviation_would_vani
         *("160.00 ± 0.70", "170.00 ± 1.20", "180.00 ± 0.50", "190.000 ± 0.002", "900.00 ± 40.00")
     ]
     assert header[1:3] == ["valid rmse", r"difference (95\%)"] and "The difference is in valid/rmse." in lines[0]
+    low, high = stats.ttest_ind([168.8, 170, 171.2], [159.3, 160, 160.7], equal_var=False).confidence_interval(
+        1 - 0.05 / 4
+    )
+    assert rows[1][2] == f"+10.00 ({low:.2f} to {high:.2f})"
 
 
 def test_latex_prints_a_name_and_does_not_obey_it():
@@ -342,3 +346,19 @@ def test_a_longer_window_at_equal_steps_is_a_larger_budget(here):
     tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4")
     outcome = here.train("-m", *tiny, "batching.window=2,8", "trainer.max_steps=3")
     assert "The budgets differ: the runs saw from 24 to 96 targets." in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("varied", "along", "ends"), [("batching.window=2,8", "targets seen", [24, 96]), ("cell=gru,lstm", "step", [3, 3])]
+)
+def test_curves_run_along_the_targets_seen_where_steps_differ_in_size(here, monkeypatch, varied, along, ends):
+    from matplotlib.figure import Figure
+
+    tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4", "trainer.max_steps=3")
+    here.train("-m", *tiny, varied, f"tracking.sweep={along}")
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda f, *to, **how: (figures.append(f), save(f, *to, **how)))
+    here.command("compare", f"sweep={along}")
+    (valid,) = (figure.axes[0] for figure in figures if figure.legends)
+    assert valid.get_xlabel() == along
+    assert sorted(x for line in valid.lines for x in line.get_xdata()[-1:]) == ends
