@@ -75,7 +75,6 @@ class _RowRequests:
         times: Any
         ids, times = ([f"f{n}" if n.isdecimal() else n for n in table.listed(key)] for key in ("id", "time"))
         taken = "id" in (name.casefold() for name in (*encoding.features, *encoding.targets, *times))
-        self.ids: list[str] = ids
         self.encoding, self.table = encoding, replace(table, id=ids or (None if taken else "id"), time=times or None)
 
     def columns(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -105,18 +104,7 @@ class _RowRequests:
             table = replace(table, id=None)
         if not set(table.listed("time")) <= set(frame):
             table = replace(table, time=None, time_format=None, interval=None, max_gap=None, aggregate="mean")
-        if self.ids and not table.id and table.time and table.aggregate == "mean":
-            _refuse_mixed(frame, self.ids, table.listed("time"))
         return inputs.frame(frame, table)
-
-
-def _refuse_mixed(frame: DataFrame, ids: list[str], times: Iterable[str]) -> None:
-    """MLflow drops a column that is spelt otherwise, and a warning would reach only the server's log."""
-    if frame.duplicated(list(times), keep=False).mean() > 0.5:
-        raise UserError(
-            "Most rows share their time with another, so they seem to be of several sequences. "
-            f"Give each row its {' and '.join(ids)}, under exactly that name, even if all are of one."
-        )
 
 
 class _TextRequests(_RowRequests):

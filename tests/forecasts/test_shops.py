@@ -155,17 +155,6 @@ def test_the_served_model_gives_the_same_forecasts(shops):
     assert found["target_time"].tolist() == expected["target_time"].astype(str).tolist()
 
 
-def test_the_served_model_does_not_average_shops_whose_id_it_lacks(shops):
-    import mlflow
-
-    table = shops.table.assign(day=shops.table["day"].astype(str)).groupby("shop").head(5)
-    served = mlflow.pyfunc.load_model(str(shops.workspace.artifacts(shops.run.run_id) / "model"))
-    with pytest.raises(mlflow.MlflowException, match=r"several sequences\. Give each row its shop, under exactly"):
-        served.predict(table.rename(columns={"shop": "Shop"}))
-    alone = table.query("shop == 'store'")
-    np.testing.assert_array_equal(*(served.predict(rows)["prediction"] for rows in (alone, alone.drop(columns="shop"))))
-
-
 def test_the_saved_model_gives_the_same_forecasts_from_its_description_alone(shops):
     assert "format=saved_model" in shops.workspace.refusal("export", "run=last")
     shops.workspace.command("export", "run=last", "format=saved_model", "output=exported")
