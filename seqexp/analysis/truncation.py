@@ -89,7 +89,7 @@ class Truncation:
         if used <= self.window:
             return (
                 f"{window} covers what this model has learned: it uses {steps} steps of context, so keep it unless "
-                f"you expect a longer dependence. Its state could carry one: {beyond}."
+                f"you expect a longer dependence ({beyond}, which shows only what the state could carry)."
             )
         cut = scores[self.window][self.objective]
         return (

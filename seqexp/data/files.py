@@ -45,7 +45,7 @@ def where_it_lies(path: str | os.PathLike[str], key: str = "") -> str:
     """Advice on a path that leads nowhere. A stored run's are absolute, and its user may never have typed them."""
     if not os.path.isabs(os.path.expanduser(path)):
         return f"Check the path; it starts from {os.getcwd()}."
-    copy = f" If it is a stored run's, give train or evaluate your copy as {key}=PATH."
+    copy = f" If it is a stored run's, give train or evaluate your copy as {key}=PATH, and analyze as input=PATH."
     return "Check the path." + copy * key.startswith("data.")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -131,11 +130,11 @@ def _spread(group: Group, metric: str, column: Sequence[Group] = ()) -> str:
 
 
 def _places(column: Sequence[Group], metric: str, spread: float) -> int | None:
-    """To the second digit of the column's usual deviation, or to the first of `spread`. None for over six."""
-    if not 0 < spread < math.inf:
+    """To the second digit of the two leaders' deviations, or to the first of `spread`. None for too many digits."""
+    if not 0 < spread < 1e9:
         return None
-    usual = statistics.median_high([std for one in column if 0 < (std := one.std(metric) or 0) < math.inf] or [spread])
-    places = max(1 - math.floor(math.log10(usual)), -math.floor(math.log10(spread)), 0)
+    finest = min((std for one in column[:2] if 0 < (std := one.std(metric) or 0) < math.inf), default=spread)
+    places = max(1 - math.floor(math.log10(finest)), -math.floor(math.log10(spread)), 0)
     return places if places < 7 else None
 
 
@@ -159,7 +158,7 @@ def difference(comparison: Comparison, group: Group) -> str:
         return ""
     if gap.low is None or gap.high is None:
         return f"{gap.difference:+.3g}"
-    nearest = min(abs(gap.low), abs(gap.high), gap.high - gap.low)  # it must show on which side of 0 an end lies
+    nearest = min(map(abs, (gap.low, gap.difference or gap.high, gap.high, gap.high - gap.low)))  # none may seem 0
     form = ".3g" if (places := _places(comparison.groups, comparison.metric, nearest)) is None else f".{places}f"
     return f"{gap.difference:+{form}} ({gap.low:{form}} to {gap.high:{form}})"
 

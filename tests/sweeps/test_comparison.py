@@ -283,6 +283,21 @@ def test_the_papers_column_has_one_count_of_places_unless_a_deviation_would_vani
     assert rows[1][2] == f"+10.00 ({low:.2f} to {high:.2f})"
 
 
+def test_noisy_groups_round_neither_the_leaders_nor_a_small_difference_away(here, log_run):
+    for cell, mean, std in (("a", 160.6, 1.3), ("b", 160.63, 1.4), ("c", 230, 30), ("d", 400, 100), ("e", 2e30, 1e30)):
+        for seed in range(3):
+            log_run("noisy", mean + (seed - 1) * std, {"cell": cell, "seed": seed})
+    shown = here.command("compare", "sweep=noisy", "baseline=cell=a").out
+    assert all(cell in shown for cell in ("160.6 ± 1.3", "400.0 ± 100.0", "+0.03 (", "2e+30 ± 1e+30", "+2e+30 ("))
+
+
+def test_a_best_rate_that_is_the_highest_is_said_to_be(here, log_run):
+    for rate, score in ((0.01, 2), (0.1, 1)):
+        log_run("highest", score, {"optim.lr": rate})
+    warned = here.command("compare", "sweep=highest", "tune=optim.lr").err
+    assert "A better optim.lr may lie above those tried" in warned and "below" not in warned
+
+
 def test_latex_prints_a_name_and_does_not_obey_it():
     assert as_latex("a_b & 5% \\x é 温") == r"a\_b \& 5\% \textbackslash{}x \'{e} {[U+6E29]}"
 
