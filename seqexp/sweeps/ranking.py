@@ -121,11 +121,11 @@ def export_command(comparison: Comparison) -> str | None:
     return f"python -m seqexp.export run={saved.run.id}{f' format={kind}' * (kind != 'onnx')}{' trust=true' * trust}"
 
 
-def _spread(group: Group, metric: str, column: Sequence[Group] = ()) -> str:
+def _spread(group: Group, metric: str, column: Sequence[Group]) -> str:
     mean, std = group.mean(metric), group.std(metric)
     if mean is None or not std or not math.isfinite(mean + std):
         return "" if mean is None else number(mean) + ("" if std is None else f" ± {std:g}")
-    places = _places(column or [group], metric, std)
+    places = _places(column, metric, std)
     return f"{number(mean)} ± {std:.2g}" if places is None else f"{mean:,.{places}f} ± {std:,.{places}f}"
 
 

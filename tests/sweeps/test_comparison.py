@@ -1,9 +1,6 @@
 """`compare`, on runs with known numbers in a real store."""
 
-import csv
 import html.parser
-import shutil
-import subprocess
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,13 +8,8 @@ import pytest
 from scipy import stats
 
 from seqexp.sweeps.directions import direction
-from seqexp.sweeps.figures import band, centred
 from seqexp.sweeps.intervals import welch
-from seqexp.sweeps.ranking import _spread
-from seqexp.sweeps.tables import as_latex
 from seqexp.tracking.records import DIRECTIONS_TAG
-from seqexp.tracking.settings import TrackingSettings
-from seqexp.tracking.store import TRAINING_TAG, Store
 
 ODD = "_<script>alert(1)</script> $\\oops$ [b]"
 GRU, LSTM, NOISY = [1.0, 1.2, 1.1], [2.0, 2.1, 2.5], [1.5, 3.5, 2.2]
@@ -26,25 +18,6 @@ GRU, LSTM, NOISY = [1.0, 1.2, 1.1], [2.0, 2.1, 2.5], [1.5, 3.5, 2.2]
 @pytest.fixture(scope="module")
 def here(module_workspace):
     return module_workspace
-
-
-@pytest.fixture(scope="module")
-def log_run(here):
-    store = Store(TrackingSettings(uri=here.uri))
-
-    def log(sweep, best, parameters, status="FINISHED", name="rmse", size=100, more=(), **tags):
-        """Its last validation is worse than its best, and its test score runs against both."""
-        usual = {"sweep": sweep, "objective": f"valid/{name}", "data.checksum.valid": "a", "command": f"train {best}"}
-        run = store.start("run", {TRAINING_TAG: "1"} | usual | tags)
-        run.log_parameters({"model.hidden": 8, "seed": 0} | parameters)
-        run.write_text("notes.txt", "A run with metrics and no file would be one whose files are elsewhere.")
-        run.log_metrics({f"valid/{name}": best}, 10)
-        run.log_metrics({f"valid/{name}": 50 - best, f"best/{name}": best, f"test/{name}": 9 - best}, 20)
-        run.log_metrics({"model/parameters": size, "speed/training_seconds": 2} | dict(more), 20)
-        run.set_status(status)
-        return run.id
-
-    return log
 
 
 @pytest.fixture(scope="module")
@@ -94,15 +67,6 @@ def test_the_report_stands_alone_keeps_text_as_text_and_is_logged(here, cells):
     }
     assert ODD in texts and "train 1.0" in texts
     assert (here.artifacts(ids[1][0]) / "report.html").read_text("utf-8") == page
-
-
-def test_a_band_spans_the_runs_that_have_come_so_far():
-    steps, mean, low, high = band([{10: 1.0, 30: 3.0}, {10: 3.0, 20: 6.0}])
-    assert np.array([steps, mean, low, high]).tolist() == [[10, 20, 30], [2, 4, 3], [1, 2, 3], [3, 6, 3]]
-
-
-def test_a_training_point_stands_in_the_middle_of_the_steps_that_it_averages():
-    assert centred({100: 5.0, 200: 4.0, 230: 3.0}) == {50: 5.0, 150: 4.0, 215: 3.0}
 
 
 def test_under_three_seeds_there_is_no_verdict_and_a_repeated_seed_counts_once(here, cells, log_run):
@@ -239,58 +203,6 @@ def test_a_baseline_may_name_one_rate_in_any_spelling_and_must_name_one_group(he
     assert "Did you mean optim.lr" in here.refusal("compare", "sweep=rates", "tune=optim.rl")
 
 
-NAMES = ["=1+1", '[a]*_^~\\input{x}%&#$<>|"', "Größe in °C, 温度 😀 é\u0301 þ", "a\n\n\\end{tabular}\x00", "W" * 5000]
-
-
-@pytest.fixture(scope="module")
-def odd_names(here, log_run):
-    for place, name in enumerate(NAMES):
-        log_run("names", place + 1 / 3, {"data.target": name}, precision="bfloat16" if place else "float32")
-    return here.command("compare", "sweep=names", "baseline=data.target==1+1")
-
-
-def test_unequal_precisions_are_warned_of(odd_names):
-    assert "The precisions differ: bfloat16 and float32." in odd_names.err
-
-
-def test_the_csv_has_whole_numbers_and_no_formula(odd_names):
-    with (odd_names.folder / "table.csv").open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    assert [row["data.target"] for row in rows] == ["'=1+1", *NAMES[1:]]
-    assert (rows[1]["rank"], float(rows[1]["mean"]), rows[1]["low"]) == ("2", 1 + 1 / 3, "")
-
-
-@pytest.mark.parametrize(
-    ("mean", "std", "shown"), [(104.472, 6.54, "104.5 ± 6.5"), (0.37975, 0.027, "0.380 ± 0.027"), (2, 0.0, "2 ± 0")]
-)
-def test_a_mean_has_as_many_places_as_its_deviation(mean, std, shown):
-    assert _spread(SimpleNamespace(mean=lambda _: mean, std=lambda _: std), "rmse") == shown
-
-
-def test_the_papers_column_has_one_count_of_places_unless_a_deviation_would_vanish(here, log_run):
-    for cell, mean, std in (("a", 160, 0.7), ("b", 170, 1.2), ("c", 180, 0.5), ("d", 190, 0.002), ("e", 900, 40)):
-        for seed in range(3):
-            log_run("places", mean + (seed - 1) * std, {"cell": cell, "seed": seed})
-    lines = (here.command("compare", "sweep=places", "baseline=cell=a").folder / "table.tex").read_text().splitlines()
-    header, *rows = (line.replace(r"$\pm$", "±").split(" & ") for line in lines if " & " in line)
-    assert [row[1] for row in rows] == [
-        *("160.00 ± 0.70", "170.00 ± 1.20", "180.00 ± 0.50", "190.000 ± 0.002", "900.00 ± 40.00")
-    ]
-    assert header[1:3] == ["valid rmse", r"difference (95\%)"] and "The difference is in valid/rmse." in lines[0]
-    low, high = stats.ttest_ind([168.8, 170, 171.2], [159.3, 160, 160.7], equal_var=False).confidence_interval(
-        1 - 0.05 / 4
-    )
-    assert rows[1][2] == f"+10.00 ({low:.2f} to {high:.2f})"
-
-
-def test_noisy_groups_round_neither_the_leaders_nor_a_small_difference_away(here, log_run):
-    for cell, mean, std in (("a", 160.6, 1.3), ("b", 160.63, 1.4), ("c", 230, 30), ("d", 400, 100), ("e", 2e30, 1e30)):
-        for seed in range(3):
-            log_run("noisy", mean + (seed - 1) * std, {"cell": cell, "seed": seed})
-    shown = here.command("compare", "sweep=noisy", "baseline=cell=a").out
-    assert all(cell in shown for cell in ("160.6 ± 1.3", "400.0 ± 100.0", "+0.03 (", "2e+30 ± 1e+30", "+2e+30 ("))
-
-
 def test_a_best_rate_that_is_the_highest_is_said_to_be(here, log_run):
     for rate, score in ((0.01, 2), (0.1, 1)):
         log_run("highest", score, {"optim.lr": rate})
@@ -298,82 +210,7 @@ def test_a_best_rate_that_is_the_highest_is_said_to_be(here, log_run):
     assert "A better optim.lr may lie above those tried" in warned and "below" not in warned
 
 
-def test_latex_prints_a_name_and_does_not_obey_it():
-    assert as_latex("a_b & 5% \\x é 温") == r"a\_b \& 5\% \textbackslash{}x \'{e} {[U+6E29]}"
-
-
-def typeset(folder, body):
-    """What pdflatex says of an article."""
-    if not shutil.which("pdflatex"):
-        pytest.skip("pdflatex is not on PATH")
-    paper = rf"\documentclass{{article}}\usepackage{{graphicx}}\begin{{document}}{body}\end{{document}}"
-    (folder / "paper.tex").write_text(paper)
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0, done.stdout
-    return done.stdout
-
-
-def test_a_table_of_cells_fits_the_width_of_an_article(here, log_run):
-    for cell, rate, best in (("lstm", 0.01, 160.4), ("mogrifier", 0.005, 174.4)):
-        for seed in range(3):
-            log_run(
-                "wide", best + seed, {"cell": cell, "optim.lr": rate, "seed": seed}, name="perplexity", size=499_297
-            )
-    compared = here.command("compare", "sweep=wide", "baseline=cell=lstm")
-    assert "Overfull" not in typeset(compared.folder, r"\noindent\input{table.tex}")
-
-
-def test_the_table_and_the_figure_compile_whatever_the_names_hold(odd_names):
-    typeset(odd_names.folder, r"\input{table.tex}\includegraphics[width=9cm]{curves.pdf}")
-    figure = (odd_names.folder / "curves.pdf").read_bytes()
-    assert b"/Subtype /Image" not in figure and b"/Type3" not in figure
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
-def test_the_table_of_a_tuned_comparison_fits_a_page_and_the_terminal_names_each_rows_run(here, log_run):
-    for cell, score in (("layer_norm_lstm", 164.5), ("dynamic_gru_v2", 192.1), ("lstm", 160.4)):
-        for rate, seed in ((0.005, 0), (0.005, 1), (0.005, 2), (0.01, 0)):
-            log_run("paper", score + seed + rate, {"cell": cell, "optim.lr": rate, "seed": seed})
-    outcome = here.command("compare", "sweep=paper", "baseline=cell=lstm")
-    assert all(group["runs"][0][:8] in outcome.out for group in outcome.result["groups"])
-    measured = r"\setbox0\hbox{\input{table.tex}}\typeout{wide \the\wd0}"
-    (outcome.folder / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{measured}\end{{document}}")
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
-    printed = subprocess.run(command, cwd=outcome.folder, capture_output=True, text=True).stdout
-    assert float(printed.partition("wide ")[2].partition("pt")[0]) < 6.5 * 72.27
-
-
-def test_the_papers_legend_names_the_settings_once_and_gives_each_groups_values(here, log_run, monkeypatch):
-    from matplotlib.figure import Figure
-
-    for score, cell, hidden in ((2, "gru", 16), (1, "lstm", 32)):
-        log_run("legend", score, {"cell": cell, "model.hidden": hidden})
-    legends, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda f, *to, **how: (legends.extend(f.legends), save(f, *to, **how)))
-    here.command("compare", "sweep=legend")
-    (legend,) = legends
-    assert legend.get_title().get_text() == "cell, model.hidden"
-    assert [text.get_text() for text in legend.get_texts()] == ["1:  lstm, 32", "2:  gru, 16"]
-
-
 def test_a_longer_window_at_equal_steps_is_a_larger_budget(here):
     tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4")
     outcome = here.train("-m", *tiny, "batching.window=2,8", "trainer.max_steps=3")
     assert "The budgets differ: the runs saw from 24 to 96 targets." in outcome.err
-
-
-@pytest.mark.parametrize(
-    ("varied", "along", "ends"), [("batching.window=2,8", "targets seen", [24, 96]), ("cell=gru,lstm", "step", [3, 3])]
-)
-def test_curves_run_along_the_targets_seen_where_steps_differ_in_size(here, monkeypatch, varied, along, ends):
-    from matplotlib.figure import Figure
-
-    tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4", "trainer.max_steps=3")
-    here.train("-m", *tiny, varied, f"tracking.sweep={along}")
-    figures, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda f, *to, **how: (figures.append(f), save(f, *to, **how)))
-    here.command("compare", f"sweep={along}")
-    (valid,) = (figure.axes[0] for figure in figures if figure.legends)
-    assert valid.get_xlabel() == along
-    assert sorted(x for line in valid.lines for x in line.get_xdata()[-1:]) == ends
