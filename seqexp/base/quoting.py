@@ -7,6 +7,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from seqexp.base.environment_text import EnvironmentText
+
 
 def quoted(text: object) -> str:
     """A user's text in a message: short, and with no character that a terminal would obey."""
@@ -29,6 +31,8 @@ def override(key: str, value: str | Iterable[str]) -> str:
 
 def uninterpolated(text: str) -> str:
     """So that OmegaConf takes it as it is. A backslash is special to it only before ${."""
+    if isinstance(text, EnvironmentText):  # it is written for OmegaConf already
+        return str(text)
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
 from seqexp.base import garbage, interrupts
 from seqexp.base.messages import log_to_terminal
-from seqexp.base.passwords import redact
+from seqexp.base.passwords import conceal
 from seqexp.config.composing import from_own_file, hydra_errors, invocation_of, prepare_folders
 from seqexp.config.defaults import CONF
 from seqexp.config.invocation import Invocation
@@ -61,10 +61,10 @@ def report(error: BaseException) -> int:
     if isinstance(error, KeyboardInterrupt):
         print("Interrupted.", file=sys.stderr)
         return getattr(error, "status", 130)
-    print(redact(traceback_of(error)), end="", file=sys.stderr)
+    print(conceal(traceback_of(error)), end="", file=sys.stderr)
     if not isinstance(error, UserError | RunError):
         return 1
-    print(f"error: {redact(str(error))}", file=sys.stderr)
+    print(f"error: {conceal(str(error))}", file=sys.stderr)
     return error.status
 
 

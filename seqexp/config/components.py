@@ -14,6 +14,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from seqexp.base.environment_text import revealed
 from seqexp.base.user_code.finding import find_modules_in as find_modules_in
 from seqexp.config.defaults import option_values, options
 from seqexp.errors import UserError
@@ -34,7 +35,7 @@ def typed(kind: type[T], values: Any, section: str = "", **given: Any) -> T:
         if key not in parameters:
             raise unknown_key(f"{prefix}{key}", [prefix + name for name in parameters])
         try:
-            checked[key] = _adapter(hints.get(key, Any)).validate_python(value)
+            checked[key] = _adapter(hints.get(key, Any)).validate_python(revealed(value))
         except ValidationError as error:
             problem = error.errors()[0]["msg"].replace("Input should", "it should").removeprefix("Value error, ")
             raise UserError(f"{prefix}{key}={'null' if value is None else value}: {problem}.") from None

@@ -16,6 +16,7 @@ from typing import Any
 from seqexp.base.messages import log
 from seqexp.config.components import find_modules_in, target_of, unknown_key
 from seqexp.config.defaults import CONF, own_targets
+from seqexp.config.environment import with_variable_names
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
 from seqexp.config.own_files import check_own_files
@@ -74,7 +75,7 @@ def invocation_of(config: Any, own: Any, folders: tuple[str, ...], output: Path 
         group: choice for group, choice in own.runtime.choices.items() if choice and not group.startswith("hydra")
     }
     overrides: Any = OmegaConf.to_container(own.overrides.task)
-    return Invocation(values, choices, tuple(overrides), folders, output)
+    return Invocation(with_variable_names(config, values), choices, tuple(overrides), folders, output)
 
 
 def from_own_file(invocation: Invocation, flags: dict[str, str]) -> Invocation:

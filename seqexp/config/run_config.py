@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypeVar
 from annotated_types import Lt
 
 from seqexp.base.bounds import NO_EFFECT, Whole
+from seqexp.base.environment_text import interpolations_in
 from seqexp.base.passwords import redact
 from seqexp.base.user_code import Code
 from seqexp.config.components import component, component_class, target_of, typed
@@ -232,8 +233,9 @@ class Config:
         )
 
     def to_store(self) -> dict[str, Any]:
-        """The values as a run keeps them: with paths that hold from any folder, and with no password."""
-        anchors = {f"data.{key}": value for key, value in self.source.anchors().items()}
+        """The values as a run keeps them: with paths that hold from any folder, variables' names, and no password."""
+        named = {key for key, value in self.values["data"].items() if interpolations_in(value)}
+        anchors = {f"data.{key}": value for key, value in self.source.anchors().items() if key not in named}
         uri = self.tracking.uri and redact(self.tracking.uri)
         return self.changed(anchors | {"tracking.uri": uri} | _OF_THE_COMMAND).values
 
@@ -246,6 +248,8 @@ class Config:
 
     def names_foreign_code(self) -> bool:
         """Whether opening this run again needs `trust`."""
+        if interpolations_in(self.values):
+            return True
         foreign = any(target_of(self.values[group], group) not in own_targets(group) for group in GROUPS)
         return foreign or bool(self.trusting("data").source.foreign_code())  # a source of ours imports only to read
 

@@ -36,14 +36,14 @@ class TextKeys:
         """The classes that may take the key. Which is chosen shows only once Hydra has read the overrides."""
         ours = [option_values(group, option) for option in own_targets(group).values()]
         theirs = list(self._user_options(group))
-        return _classes(group, [values for values in theirs + ours if name in values] or theirs)
+        return classes_of(group, [values for values in theirs + ours if name in values] or theirs)
 
     def is_unlisted_field(self, key: str) -> bool:
         """Whether a class of the user's takes the dotted `key`, which its YAML file leaves out."""
         group, _, name = key.partition(".")
         name = name.partition(".")[0]
         lacking = [values for values in self._user_options(group) if name not in values] if group in GROUPS else []
-        return any(name in inspect.signature(kind).parameters for kind in _classes(group, lacking))
+        return any(name in inspect.signature(kind).parameters for kind in classes_of(group, lacking))
 
     def _user_options(self, group: str) -> Iterator[dict[str, Any]]:
         for folder in (Path(root, name) for root in self.config_dirs for name in (group, "exp")):
@@ -54,7 +54,8 @@ class TextKeys:
                         yield values
 
 
-def _classes(group: str, options: list[dict[str, Any]]) -> Iterator[type]:
+def classes_of(group: str, options: list[dict[str, Any]]) -> Iterator[type]:
+    """The classes that these options of `group` name, as far as they can be imported."""
     for values in options:
         with suppress(Exception):  # if it is chosen, building it says what is wrong
             prepare_for(group, values["_target_"])

@@ -11,6 +11,7 @@ from typing import Any
 from seqexp.base import interrupts
 from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
+from seqexp.base.passwords import conceal
 from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError, WorkerLost
 from seqexp.experiment.display import TrainingDisplay, show_metrics
@@ -231,7 +232,7 @@ def ended(run: Run, error: BaseException, metrics: Metrics) -> Result:
     """Close a run that an error or an interrupt has stopped."""
     status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
     if status == "FAILED":
-        run.set_tag("error", f"{type(error).__name__}: {error}")
+        run.set_tag("error", conceal(f"{type(error).__name__}: {error}"))
     if isinstance(error, UserError):  # too late to be a mistake that leaves no run
         error = RunError(str(error))
     run.give_up(status)

@@ -7,8 +7,8 @@ import shlex
 import sys
 from collections.abc import Iterable
 
+from seqexp.base.environment_text import interpolations_in
 from seqexp.base.messages import log
-from seqexp.base.passwords import without_secrets
 from seqexp.config.run_config import Config
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
@@ -41,15 +41,19 @@ def command_of(config: Config, overrides: Iterable[str]) -> str:
 
 
 def check_code(config: Config) -> None:
-    """Warn of code that cannot be stored, and of code that should not be."""
+    """Say what the run does not store, and so what a colleague will need."""
     if "__main__" in config.user_modules():
         log.warning(
             "A part of this run is defined in the script or notebook itself, so its code is not stored with the run. "
             "Move it to a module."
         )
     for file in config.code.files.values():
-        if without_secrets(source := file.source.decode(errors="replace")) != source:
+        if file.private:
             log.warning(
-                f"{file.path} seems to hold a password or a key, and is stored with the run for all who can read "
-                "the store. Have it read the secret from the environment or from a file."
+                f"{file.path} stays on this machine, for {file.private}. The run stores its digest. "
+                "To use the run elsewhere, a colleague needs the same file."
             )
+    if names := interpolations_in(config.values):
+        log.info(
+            f"The run stores {', '.join(names)} by name. To open it, a colleague needs trust=true and the environment."
+        )

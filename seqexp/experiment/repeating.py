@@ -83,6 +83,8 @@ def with_code_of(saved: Saved, config: Config, edited: bool) -> Config:
     places = config.using(stored).user_modules()
     if not set(saved.config.user_modules()) <= set(places):
         stored = stored.needed_by(places)
+    if missing := [file.missing for file in stored.files.values() if file.missing]:
+        raise UserError("\n".join([*missing, "Or add edited=true to use all your own files as they are now."]))
     new = Code.of(place for place in places if not stored.holds(place))
     for name in sorted(stored.files.keys() & new.files.keys()):
         if stored.files[name].source != new.files[name].source:

@@ -1,14 +1,19 @@
-"""The user's code in a run: a file for each module, listed in run.json."""
+"""The user's code in a run: a file for each module, listed in run.json. A private module stays on its machine."""
 
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from seqexp.base import atomic
 from seqexp.base.user_code import Code, File
-from seqexp.base.user_code.finding import is_script
-from seqexp.errors import UserError
+from seqexp.base.user_code.finding import find, is_script
+from seqexp.base.user_code.private import marking_private
+from seqexp.errors import RunError, UserError
 from seqexp.runs.format import CODE, Listing
 from seqexp.tracking.run import Run
 
@@ -21,13 +26,20 @@ def write_code(run: Run, code: Code, before: Listing) -> Listing:
             Path(file.path).name if is_script(name) else name.replace(".", "/") + "/__init__" * file.is_package + ".py"
         )
         digest = hashlib.sha256(file.source).hexdigest()
+        is_stored = any(entry["sha256"] == digest and "private" not in entry for entry in before.values())
+        private = None if is_stored else file.private
+        if private:
+            inner += ".txt"
         others = {entry["file"]: entry["sha256"] for entry in (*before.values(), *listing.values())}
         stored = (
             f"{CODE}/{inner}" if others.get(f"{CODE}/{inner}", digest) == digest else f"{CODE}/{digest[:12]}/{inner}"
         )
-        with run.writing(stored) as written:
-            written.write(file.source)
         listing[name] = {"file": stored, "path": file.path, "sha256": digest}
+        if private:
+            listing[name]["private"] = private
+            _keep_locally(file.source, digest)
+        with run.writing(stored) as written:
+            written.write(_note(listing[name]).encode() + b"\n" if private else file.source)
     return listing
 
 
@@ -35,9 +47,45 @@ def read_code(fetch: Callable[[str], Path | None], listing: Listing, owner: str)
     """The modules that `write_code` stored. Reading them runs nothing."""
     files = {}
     for name, entry in listing.items():
+        if "private" in entry:
+            files[name] = _private_file(name, entry, owner)
+            continue
         parts = PurePosixPath(entry["file"]).parts
         path = fetch(entry["file"]) if parts[:1] == (CODE,) and ".." not in parts else None
         if not path or hashlib.sha256(source := path.read_bytes()).hexdigest() != entry["sha256"]:
             raise UserError(f"{owner} is damaged: its copy of your code, {entry['file']}, is missing or altered.")
         files[name] = File(entry["path"], source)
-    return Code(files, stored=True)
+    # An earlier seqexp stored every module. A rerun must not pass the private ones on.
+    return Code(marking_private(files), stored=True)
+
+
+def _private_file(name: str, entry: dict[str, str], owner: str) -> File:
+    """The version that the run used: kept by this machine, where it lay, or wherever Python finds it now."""
+    lacking = File(entry["path"], b"", entry["private"], f"{owner} needs a module that is not here. {_note(entry)}")
+    paths = [_local_folder() / entry["sha256"], Path(entry["path"]), Path(Path(entry["path"]).name)]
+    if not is_script(name) and (found := find(name)):
+        paths.append(Path(found.path))
+    for path in paths:
+        with suppress(OSError):
+            if hashlib.sha256(source := path.read_bytes()).hexdigest() == entry["sha256"]:
+                return replace(lacking, source=source, missing=None)
+    return lacking
+
+
+def _note(entry: dict[str, str]) -> str:
+    return (
+        f"{entry['path']} stayed on the machine that trained the run, for {entry['private']}. Get that file from its "
+        f"author, and put it at that path or in your working folder. Its SHA-256 is {entry['sha256']}."
+    )
+
+
+def _keep_locally(source: bytes, digest: str) -> None:
+    """So that the run outlives an edit of the file. If that fails, the file itself still serves."""
+    with suppress(OSError, RunError):
+        _local_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic.writing(_local_folder() / digest) as kept:
+            kept.write(source)
+
+
+def _local_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "seqexp", "private-code")

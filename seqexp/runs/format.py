@@ -9,7 +9,10 @@ BEST, LAST = "weights/best.npz", "weights/last.npz"
 CHECKPOINTS, CODE, UNCOMMITTED = "checkpoints", "code", "uncommitted.patch"
 
 Listing = dict[str, dict[str, str]]
-"""For each of the user's modules: the run's `file`, the `path` where it was found, and its `sha256`."""
+"""For each of the user's modules: the run's `file`, the `path` where it was found, and its `sha256`.
+
+One that stayed on its machine has the reason in `private`, and its `file` is a note that says so.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +27,5 @@ class Manifest:
     code_folders: list[str] = field(default_factory=list)
     """Where the user's own modules were found."""
     code: Listing = field(default_factory=dict)
+    environment: list[str] = field(default_factory=list)
+    """The values in the config that stand for text from the environment, such as `${oc.env:API_KEY}`."""

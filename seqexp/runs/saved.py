@@ -1,4 +1,4 @@
-"""Open a stored run. Without `trust`, that imports no code but ours."""
+"""Open a stored run. Without `trust`, that imports no code but ours and reads no environment variable."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import yaml
 
 from seqexp.base.messages import log
 from seqexp.config.components import find_modules_in, typed
+from seqexp.config.environment import read_variables
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.dataset import Sequence, checksum
 from seqexp.data.stored_encoding import read_encoding
@@ -53,9 +54,10 @@ class Saved:
             self.manifest = Manifest(**record)
             self.encoding = read_encoding(self.manifest.encoding)
             code = read_code(fetch, self.manifest.code, name) if trust and self.manifest.code else None
+            values = read_variables(self._read(CONFIG, yaml.safe_load), self.manifest.environment, name, trust)
         except (TypeError, KeyError, AttributeError):
             raise UserError(f"{name} is damaged: {MANIFEST} was altered.") from None
-        self.config = Config(self._read(CONFIG, yaml.safe_load), self.manifest.choices, GROUPS if trust else (), code)
+        self.config = Config(values, self.manifest.choices, GROUPS if trust else (), code)
         if trust:
             find_modules_in(self.manifest.code_folders)
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 import yaml
 
+from seqexp.base.environment_text import interpolations_in, map_text
 from seqexp.config.run_config import Config
 from seqexp.runs.code import write_code
 from seqexp.runs.format import CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
@@ -16,8 +17,9 @@ KEPT_CHECKPOINTS = 2
 
 def write_description(run: Run, config: Config, manifest: Manifest) -> None:
     """Store the run's code, its config and, last, its manifest."""
-    manifest = replace(manifest, format=FORMAT, code=write_code(run, config.code, manifest.code))
-    run.write_text(CONFIG, yaml.safe_dump(config.to_store(), sort_keys=False, allow_unicode=True))
+    values, code = config.to_store(), write_code(run, config.code, manifest.code)
+    manifest = replace(manifest, format=FORMAT, code=code, environment=interpolations_in(values))
+    run.write_text(CONFIG, yaml.safe_dump(map_text(values, str), sort_keys=False, allow_unicode=True))
     run.write_text(MANIFEST, json.dumps(asdict(manifest)))
 
 

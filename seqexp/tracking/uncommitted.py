@@ -1,13 +1,14 @@
-"""What a run's code had beyond its commit. Of any other changed file it records the name alone."""
+"""What a run's code had beyond its commit. Of other files, and of code with a key, it records the name alone."""
 
 from __future__ import annotations
 
+import re
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from seqexp.base.passwords import without_secrets
+from seqexp.base.passwords import secrets_in, without_secrets
 
 _OURS = Path(__file__).resolve().parents[2]
 _MOST_NAMES = 200
@@ -25,14 +26,17 @@ def uncommitted(modules: Iterable[str]) -> str:
     for path in [None, *(Path(module).resolve() for module in modules)]:
         with suppress(OSError, subprocess.SubprocessError):  # it need not be in a checkout
             root = git("rev-parse", "--show-toplevel", folder=path.parent if path else ".").rstrip("\n")
-            shown.setdefault(root, []).extend([f":(literal){path}"] if path else [])
+            paths = shown.setdefault(root, [])
+            if path and not secrets_in(path.read_text("utf-8", "replace")):
+                paths.append(f":(literal){path}")
     if (_OURS / ".git").exists() and (_OURS / "conf").is_dir():
         shown.setdefault(str(_OURS), []).append("seqexp/*.py")
     parts = []
     for root, paths in shown.items():
         with suppress(OSError, subprocess.SubprocessError):
             parts.append(_changes(root, paths))
-    return without_secrets("".join(parts))
+    # git ends a hunk's header with an earlier line, cut short: a key in it would no longer look like one.
+    return without_secrets(re.sub(r"(?m)^(@@ .*? @@).*", r"\1", "".join(parts)))
 
 
 def _changes(root: str, paths: list[str]) -> str:

@@ -72,3 +72,24 @@ def test_secrets_are_hidden_and_a_language_models_tokens_are_not():
     hidden = """api_key: str = '***'\nos.environ["HF_TOKEN"] = "***"\nconnect("pg://me:***@db", password="***")"""
     assert without_secrets(secret) == hidden
     assert without_secrets(plain := 'token = "<eos>"\npassword = os.environ["PW"]') == plain
+
+
+@pytest.mark.parametrize(
+    ("line", "private"),
+    [
+        ('TOKEN = "made-up-token"', True),
+        ('PASSWORD: str | None = """x y"""', True),
+        ('KEY = (\n    "0123456789abcdef0123"\n)', True),
+        ('t = os.getenv("MY_TOKEN", "made-up-token")', True),
+        ('headers = {"Authorization": "Bearer made-up-12345"}', True),
+        ('URL = "https://host/data?token=made-up-12345"', True),
+        ("# ghp_" + "a1" * 18, True),
+        ('PEM = """-----BEGIN RSA PRIVATE' + ' KEY-----\nabc\n"""', True),
+        ('EOS_TOKEN = "<|endoftext|>"\ntoken = "the"\ncolumns = ["token", "log_probability"]', False),
+        ('key = "valid/perplexity"\npassword = ""\ntokenizer = "bert-base-uncased"', False),
+        ('TOKEN = os.environ["MY_TOKEN"]\nurl = f"pg://me:{TOKEN}@db"', False),
+    ],
+)
+def test_a_module_is_private_if_it_seems_to_hold_a_key(write, line, private):
+    write("own_login.py", line)
+    assert bool(Code.of(["own_login"]).files["own_login"].private) == private

@@ -14,9 +14,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+from seqexp.base.passwords import conceal_from_now, secrets_in
 from seqexp.base.user_code.apart import import_apart
 from seqexp.base.user_code.current import import_current
 from seqexp.base.user_code.finding import File, Files, closure, find, is_script, module_name
+from seqexp.base.user_code.private import marking_private
+from seqexp.errors import UserError
 
 _IMPORTS_BY_ITSELF = re.compile(rb"sys\.path|addsitedir|import_module|__import__")
 
@@ -39,14 +42,14 @@ class Code:
         importlib.invalidate_caches()
         files = closure(places)
         if not any(_IMPORTS_BY_ITSELF.search(file.source) for file in files.values()):
-            return cls(files)
+            return cls(marking_private(files))
         before_import()
         for place in places:
             with suppress(Exception, SystemExit):  # it is reported where the module is needed
                 import_current(place, files)
         while (more := files | closure([*places, *_held_by(files)])).keys() != files.keys():
             files = more
-        return cls(dict(sorted(files.items())))
+        return cls(marking_private(dict(sorted(files.items()))))
 
     @property
     def digest(self) -> str | None:
@@ -65,12 +68,17 @@ class Code:
         """The part of it that these modules import."""
         return Code(closure(places, lambda place: self.files.get(module_name(place))), self.stored)
 
+    def require(self, places: Iterable[str]) -> None:
+        """Refuse if these modules need a private one that this machine lacks."""
+        if missing := [file.missing for file in self.needed_by(places).files.values() if file.missing]:
+            raise UserError("\n".join(missing))
+
     def edited(self) -> list[str]:
         """The paths whose files are still there, and differ from the copy."""
         paths = []
         for file in self.files.values():
             with suppress(OSError):
-                paths += [file.path] if Path(file.path).read_bytes() != file.source else []
+                paths += [file.path] if not file.missing and Path(file.path).read_bytes() != file.source else []
         return paths
 
     def module(self, place: str, lasting: bool = False) -> ModuleType:
@@ -81,6 +89,10 @@ class Code:
         """
         if not self.holds(place):
             return import_current(place, Code.of([place]).files)
+        self.require([place])
+        for private in (file for file in self.files.values() if file.private):
+            for secret in secrets_in(private.source.decode(errors="replace")):
+                conceal_from_now(secret)
         found = {name: find(file.path if is_script(name) else name) for name, file in self.files.items()}
         same = {name: file for name, file in found.items() if file and file.source == self.files[name].source}
         if (lasting and self.stored) or len(same) < len(self.files):

@@ -17,6 +17,7 @@ from typing import Any
 
 from seqexp.base.messages import log
 from seqexp.base.user_code.finding import File, Files, find, is_script, lineage
+from seqexp.errors import UserError
 
 
 def import_apart(name: str, files: Files) -> ModuleType:
@@ -64,6 +65,8 @@ class _Version(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if file := self.files.get(module.__name__.partition(".")[2]):
+            if file.missing:
+                raise UserError(file.missing)
             shown = f"{file.path} (stored copy {self.package[-6:]})"
             linecache.cache[shown] = (len(file.source), None, decode_source(file.source).splitlines(True), shown)
             vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}

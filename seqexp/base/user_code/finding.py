@@ -10,7 +10,7 @@ import sysconfig
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
@@ -27,6 +27,10 @@ class File:
 
     path: str
     source: bytes
+    private: str | None = field(default=None, compare=False)
+    """Why it stays on the user's machine, if it does."""
+    missing: str | None = None
+    """For a stored run's private module that this machine lacks: what to tell the user. Its `source` is empty."""
 
     @property
     def is_package(self) -> bool:

@@ -31,6 +31,7 @@ def load_function(name: str | None, key: str, files: dict[str, ModuleType]) -> C
     code, is_file = code_in_use(), place.endswith(".py")
     if is_file and not code.holds(place):
         existing_file(place, key)
+    code.require([place])
     try:
         module = files[module_name(place)] = files.get(module_name(place)) or code.module(place)
     except (Exception, SystemExit) as error:

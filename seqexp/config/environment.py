@@ -1,0 +1,128 @@
+"""Find the text in a config that `${oc.env:NAME}` gave, and read it again for a stored run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from seqexp.base.environment_text import EnvironmentText, interpolations_in, map_text, texts_in
+from seqexp.base.quoting import uninterpolated
+from seqexp.config.components import annotations_of
+from seqexp.config.run_config import GROUPS
+from seqexp.config.text_keys import classes_of
+
+
+def with_variable_names(config: Any, values: dict[str, Any]) -> dict[str, Any]:
+    """`values`, which Hydra's `config` resolves to, with an `EnvironmentText` for the groups' text from variables.
+
+    The keys outside the groups hold no free text: they are numbers, choices and the names of things in the store.
+    """
+    values = dict(values)
+    with _recording_variables() as read:
+        for group in GROUPS:
+            if isinstance(values.get(group), dict):
+                named = _named(config, group, values[group], read)
+                values[group] = _only_free_text(group, named, values[group])
+    return values
+
+
+def read_variables(values: dict[str, Any], interpolations: Sequence[str], owner: str, trust: bool) -> dict[str, Any]:
+    """A stored config in which these `interpolations` have their values. Without `trust`, no variable is read.
+
+    One that has no value is refused only when a part needs it: a served model does without the data's key.
+    """
+
+    def read(text: str) -> str:
+        if text not in interpolations:
+            return text
+        needs = f"{owner} takes {text} from the environment."
+        if not trust:
+            return EnvironmentText.of(text, problem=f"{needs} If you know where the run comes from, add trust=true.")
+        from omegaconf import OmegaConf
+        from omegaconf.errors import OmegaConfBaseException
+
+        try:
+            resolved: Any = OmegaConf.to_container(OmegaConf.create([text]), resolve=True)
+        except OmegaConfBaseException:
+            return EnvironmentText.of(text, problem=f"{needs} Set the variable as it was for training.")
+        return EnvironmentText.of(text, resolved[0])
+
+    return values | {group: map_text(values[group], read) for group in GROUPS if group in values}
+
+
+@contextmanager
+def _recording_variables() -> Iterator[dict[str, str]]:
+    """Inside, each variable that `oc.env` reads is added to the dictionary."""
+    from omegaconf import OmegaConf
+    from omegaconf.resolvers import oc
+
+    read: dict[str, str] = {}
+
+    def recording(name: str, *default: Any) -> str | None:
+        if os.environ.get(name):
+            read[name] = os.environ[name]
+        return oc.env(name, *default)
+
+    OmegaConf.register_new_resolver("oc.env", recording, replace=True)
+    try:
+        yield read
+    finally:
+        OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
+
+
+def _named(parent: Any, key: Any, value: Any, read: dict[str, str]) -> Any:
+    """`value` is what `parent[key]` resolves to."""
+    from omegaconf import OmegaConf
+
+    read.clear()
+    node = parent[key]
+    if OmegaConf.is_dict(node) and not read:
+        return {name: _named(node, name, item, read) for name, item in value.items()}
+    if OmegaConf.is_list(node) and not read:
+        return [_named(node, index, item, read) for index, item in enumerate(value)]
+    if not read or not texts_in(value):
+        return value
+    if isinstance(value, str) and all(text in value for text in read.values()):
+        return EnvironmentText.of(_interpolation(value, read), value)
+    # A resolver such as oc.decode has changed the text, so only what was written gives it again.
+    written: Any = OmegaConf.to_container(parent)
+    return EnvironmentText.of(written[key], value)
+
+
+def _interpolation(value: str, read: dict[str, str]) -> str:
+    """One that gives `value` from the variables alone, whichever other keys it went through."""
+    names = {text: name for name, text in read.items()}
+    longest_first = sorted(names, key=len, reverse=True)
+    parts = re.split(f"({'|'.join(map(re.escape, longest_first))})", value)
+    interpolation = ""
+    for literal, text in zip(parts[::2], parts[1::2], strict=False):
+        # Backslashes just before an interpolation are escapes.
+        interpolation += re.sub(r"(\\+)\Z", r"\1\1", uninterpolated(literal)) + f"${{oc.env:{names[text]}}}"
+    return interpolation + uninterpolated(parts[-1])
+
+
+def _only_free_text(group: str, named: dict[str, Any], plain: dict[str, Any]) -> dict[str, Any]:
+    """Numbers, choices and paths to data keep their `plain` values: a run means nothing without them."""
+    if not interpolations_in(named):
+        return plain
+    if "_target_" in plain:
+        named = named | {"_target_": plain["_target_"]}
+    if (kind := next(classes_of(group, [plain]), None)) is None:
+        return named
+    hints, paths = annotations_of(kind), getattr(kind, "path_keys", ())
+    for key, value in plain.items():
+        is_path = key in paths and "://" not in str(value)  # an address may hold a key
+        if is_path or not _takes_free_text(hints.get(key, Any)):
+            named[key] = value
+    return named
+
+
+def _takes_free_text(hint: Any) -> bool:
+    if get_origin(hint) is Annotated:
+        return _takes_free_text(get_args(hint)[0])
+    if get_origin(hint) is Literal or hint in (int, float, bool, type(None), ...):
+        return False
+    return not get_args(hint) or any(map(_takes_free_text, get_args(hint)))
