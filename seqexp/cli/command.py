@@ -15,6 +15,7 @@ from seqexp.base.messages import log_to_terminal
 from seqexp.base.passwords import conceal
 from seqexp.config.composing import from_own_file, hydra_errors, invocation_of, prepare_folders
 from seqexp.config.defaults import CONF
+from seqexp.config.environment import check_search_space
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
 from seqexp.config.run_config import RunKeys
@@ -100,6 +101,7 @@ def _run_hydra(
             from seqexp.sweeps.multirun import read_multirun
 
             with hydra_errors():
+                check_search_space(config, TextKeys(keys, folders[1:]))
                 multirun = read_multirun(config, context, overrides, folders)
             return sweep(multirun)
         if sweeping and sweep:

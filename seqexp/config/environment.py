@@ -11,8 +11,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from seqexp.base.environment_text import EnvironmentText, interpolations_in, map_text, texts_in
 from seqexp.base.quoting import uninterpolated
 from seqexp.config.components import annotations_of
+from seqexp.config.defaults import flatten
 from seqexp.config.run_config import GROUPS
-from seqexp.config.text_keys import classes_of
+from seqexp.config.text_keys import TextKeys, classes_of
+from seqexp.errors import UserError
 
 
 def with_variable_names(config: Any, values: dict[str, Any]) -> dict[str, Any]:
@@ -27,6 +29,29 @@ def with_variable_names(config: Any, values: dict[str, Any]) -> dict[str, Any]:
                 named = _named(config, group, values[group], read)
                 values[group] = _only_free_text(group, named, values[group])
     return values
+
+
+def check_search_space(config: Any, keys: TextKeys) -> None:
+    """Refuse free text from a variable among the values to sweep, which become each trial's name and tags."""
+    from omegaconf import OmegaConf
+
+    for parent, section in ((config.search, "space"), (config.hydra.sweeper, "params")):
+        if not OmegaConf.is_dict(parent) or not OmegaConf.is_dict(parent.get(section)):
+            continue
+        plain: Any = OmegaConf.to_container(parent[section], resolve=True)
+        with _recording_variables() as read:
+            named = flatten({key: _named(parent[section], key, value, read) for key, value in plain.items()})
+        for key, value in named.items():
+            group, _, inner = key.lstrip("+~").partition(".")
+            if group not in GROUPS or not inner or not (names := interpolations_in(value)):
+                continue
+            field = inner.partition(".")[0]
+            kind = next(keys.parts(group, field), None)
+            if kind is None or _may_be_secret(kind, field, flatten(plain)[key]):
+                raise UserError(
+                    f"{key} takes {names[0]} in the sweep's {section}, whose values are stored with each trial. "
+                    "Set the key on the command line or in an experiment file, where only the name is stored."
+                )
 
 
 def read_variables(values: dict[str, Any], interpolations: Sequence[str], owner: str, trust: bool) -> dict[str, Any]:
@@ -112,12 +137,12 @@ def _only_free_text(group: str, named: dict[str, Any], plain: dict[str, Any]) ->
         named = named | {"_target_": plain["_target_"]}
     if (kind := next(classes_of(group, [plain]), None)) is None:
         return named
-    hints, paths = annotations_of(kind), getattr(kind, "path_keys", ())
-    for key, value in plain.items():
-        is_path = key in paths and "://" not in str(value)  # an address may hold a key
-        if is_path or not _takes_free_text(hints.get(key, Any)):
-            named[key] = value
-    return named
+    return named | {key: value for key, value in plain.items() if not _may_be_secret(kind, key, value)}
+
+
+def _may_be_secret(kind: type, key: str, value: Any) -> bool:
+    is_path = key in getattr(kind, "path_keys", ()) and "://" not in str(value)  # an address may hold a key
+    return not is_path and _takes_free_text(annotations_of(kind).get(key, Any))
 
 
 def _takes_free_text(hint: Any) -> bool:

@@ -28,11 +28,11 @@ class TextKeys:
         if key in ("hydra.run.dir", "hydra.sweep.dir"):
             return [str]
         section, _, name = key.rpartition(".")
-        owners = self._parts(section, name) if section in GROUPS else [SETTINGS.get(section) if section else self.top]
+        owners = self.parts(section, name) if section in GROUPS else [SETTINGS.get(section) if section else self.top]
         found = (_members(annotations_of(owner).get(name)) for owner in owners if owner)
         return next((types for types in found if str in types or list[str] in types), [])
 
-    def _parts(self, group: str, name: str) -> Iterator[type]:
+    def parts(self, group: str, name: str) -> Iterator[type]:
         """The classes that may take the key. Which is chosen shows only once Hydra has read the overrides."""
         ours = [option_values(group, option) for option in own_targets(group).values()]
         theirs = list(self._user_options(group))

@@ -144,3 +144,11 @@ def test_a_variable_is_stored_by_name_however_a_key_refers_to_it(monkeypatch, wr
     stored = json.dumps(config.to_store()["data"])
     assert config.source.args == value and IN_VARIABLE not in stored
     assert OmegaConf.to_container(OmegaConf.create(json.loads(stored)), resolve=True)["args"] == value
+
+
+def test_a_sweep_refuses_a_variables_text_among_the_values_that_name_its_trials(lab, monkeypatch):
+    monkeypatch.setenv("SHARE", "0.2")
+    space = "space:\n  data.valid_share: ${oc.env:SHARE}\n  data.args.key: ${oc.env:API_KEY}\n"
+    lab.write("mine/search/keyed.yaml", space)
+    error = lab.refusal("train", "-m", *RUN, "+search=keyed")
+    assert "data.args.key" in error and "API_KEY" in error and not lab.runs()
