@@ -5,7 +5,7 @@
     python -m seqexp.analyze run=last input=new.csv pool=last layer=0 gates=[update,reset]
 
 It writes activations.npz, clusters.csv, units.csv, a page to explore them (explorer.html), reach.csv, context.csv and
-truncation.png, and logs them to the run.
+truncation.png, and logs them to the run. With input=, they go to the output folder alone.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from seqexp.analysis.findings import Analysis, analyse
 from seqexp.base.messages import log
@@ -22,20 +21,23 @@ from seqexp.cli import Invocation, run_command
 
 def analyze(invocation: Invocation) -> None:
     from seqexp.analysis.report import Report
+    from seqexp.inference.outputs import check_outputs
     from seqexp.inference.trained import TrainedModel
     from seqexp.runs.saved import open_run
 
     saved, request = open_run(Analysis, invocation.values)
     model, output = TrainedModel(saved), invocation.output
     assert output
+    check_outputs([output / "result.json"], saved)
     findings = analyse(model, request)
     report = Report(model, findings)
     explorer = report.write(output)
-    folder = f"analysis/{_name(findings.data, request)}"
+    folder = None if request.input else f"analysis/{_name(findings.data, request)}"
     result = {"run_id": saved.run.id, "metrics": findings.metrics, "notes": findings.notes, "logged_as": folder}
     invocation.write_result(result)
     log.info(f"\n{report}\n\nWrote {', '.join(report.files)} to {output}.\nOpen {explorer.as_uri()}")
-
+    if not folder:  # the store may be shared, and the input private
+        return
     with saved.run.adding("The analysis", folder):
         for name in report.files:
             saved.run.add_file(f"{folder}/{name}", output / name)
@@ -50,7 +52,7 @@ def _name(data: str, request: Analysis) -> str:
         for key in ("sample", "clusters", "pool", "layer", "gates", "lags", "seed")
         if getattr(request, key) != getattr(type(request), key)
     ]
-    parts = [f"input_{Path(data).name}" if request.input else data, *(f"{key}_{getattr(request, key)}" for key in keys)]
+    parts = [data, *(f"{key}_{getattr(request, key)}" for key in keys)]
     return "-".join(re.sub(r"[^\w.]+|\.\.+", "_", part, flags=re.ASCII).strip("_.")[:40] for part in parts)
 
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 
 from seqexp.base import atomic
 from seqexp.base.messages import log
+from seqexp.base.overwriting import places_in, refuse_overwriting
 from seqexp.cli import Invocation, run_command
 from seqexp.config.components import typed
 from seqexp.errors import RunError, UserError
@@ -62,12 +63,14 @@ def compare(invocation: Invocation) -> None:
     sweep = records[0].tags["sweep"] if request.sweep else None
     tune = None if request.tune is None else key_list(request.tune)
     compared = comparison.compare(records, request.metric, request.baseline, tune)
+    assert invocation.output
+    page, *for_a_paper = (invocation.output / name for name in ("report.html", "table.csv", "table.tex", "curves.pdf"))
+    data = {place for record in records for place in places_in(record.parameters)}
+    refuse_overwriting([page, *for_a_paper, invocation.output / "result.json"], data)
     invocation.write_result({"sweep": sweep} | compared.to_json())
     ranking.show(compared)
     if command := ranking.export_command(compared):
         log.info(f"To export the leader's best run: {command}{store.override}")
-    assert invocation.output
-    page, *for_a_paper = (invocation.output / name for name in ("report.html", "table.csv", "table.tex", "curves.pdf"))
     curves, run = figures.read_curves(compared), compared.best.run
     atomic.write_text(
         page, report.page(compared, curves, f"Sweep {sweep}" if sweep else f"{len(records)} runs compared")

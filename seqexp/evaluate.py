@@ -8,7 +8,8 @@
     python -m seqexp.evaluate run=last adapt=cache
     python -m seqexp.evaluate run=last arithmetic=device
 
-In MLflow the scores are logged beside the run's own, under a name that says what was changed.
+In MLflow the scores are logged beside the run's own, under a name that says what was changed. Those of other
+data go to the output folder alone.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from collections.abc import Sequence
 from seqexp.cli import Invocation, run_command
 from seqexp.experiment.display import show_metrics
 from seqexp.inference.evaluation import Evaluation, score_again
+from seqexp.inference.outputs import check_outputs
 from seqexp.training.metrics import prefixed
 
 
@@ -25,9 +27,13 @@ def evaluate(invocation: Invocation) -> None:
     from seqexp.runs.saved import open_run
 
     saved, request = open_run(Evaluation, invocation.values)
+    assert invocation.output
+    check_outputs([invocation.output / "result.json"], saved)
     metrics, logged_as = score_again(saved, request, invocation.choices.get("carry"))
     invocation.write_result({"run_id": saved.run.id, "metrics": metrics})
     show_metrics(metrics, saved.encoding.targets)
+    if not logged_as:
+        return
     with saved.run.adding("The score", logged_as):
         step, logged = saved.last_step(), prefixed(logged_as, metrics)
         saved.run.skip_logged(logged, step)

@@ -17,6 +17,7 @@ from pathlib import Path
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.formats.exporting import Export, export_run
+from seqexp.inference.outputs import check_outputs
 
 
 def export(invocation: Invocation) -> None:
@@ -24,6 +25,7 @@ def export(invocation: Invocation) -> None:
 
     saved, request = open_run(Export, invocation.values)
     assert invocation.output
+    check_outputs([invocation.output / "result.json"], saved)
     output = Path(os.path.expanduser(request.output)) if request.output else invocation.output / request.format
     result = export_run(saved, request, output.absolute())
     invocation.write_result(result)

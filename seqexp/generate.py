@@ -20,7 +20,8 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.errors import UserError
 from seqexp.inference.generation import Sampling, check_can_generate, continuation_tables, continued
-from seqexp.inference.spreadsheet import output_path, write_csv
+from seqexp.inference.outputs import check_outputs, csv_path
+from seqexp.inference.spreadsheet import write_csv
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import RunRequest, open_run
 
@@ -43,6 +44,8 @@ class Generation(RunRequest, Sampling):
 def generate(invocation: Invocation) -> None:
     """Continue what the command names, and print or write it."""
     saved, request = open_run(Generation, invocation.values)
+    assert invocation.output
+    check_outputs([invocation.output / "result.json"], saved)
     check_can_generate(saved.encoding, saved.name)
     _write(saved.encoding, TrainedModel(saved), request, invocation)
 
@@ -51,7 +54,8 @@ def generate(invocation: Invocation) -> None:
 def _write(encoding: Encoding, model: TrainedModel, request: Generation, invocation: Invocation) -> None:
     _refuse(request, ("prompt", "temperature", "top_k"), "series, and draws nothing at random", "input=")
     assert invocation.output
-    path = output_path(request.output, invocation.output / "generated.csv", request.input)
+    path = csv_path(request.output, invocation.output / "generated.csv")
+    check_outputs([path], model.saved, request.input)
     sequences = model.inputs.file(request.input)
     rows = write_csv(path, continuation_tables(model.scorer, sequences, request.length))
     invocation.write_result({"run_id": model.saved.run.id, "output": str(path), "rows": rows})

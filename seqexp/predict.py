@@ -52,13 +52,15 @@ def predict(invocation: Invocation) -> None:
     from seqexp.analysis.forecast_figure import forecast_figure
     from seqexp.analysis.rendering import rgb_image
     from seqexp.inference.origins import last_origins
+    from seqexp.inference.outputs import check_outputs, csv_path
     from seqexp.inference.predictions import Surprises
-    from seqexp.inference.spreadsheet import output_path, write_csv
+    from seqexp.inference.spreadsheet import write_csv
     from seqexp.inference.trained import TrainedModel
 
     assert invocation.output
     saved, request = open_run(Prediction, invocation.values)
-    path = output_path(request.output, invocation.output / "predictions.csv", request.input)
+    path = csv_path(request.output, invocation.output / "predictions.csv")
+    check_outputs([path, invocation.output / "result.json", invocation.output / "forecast.png"], saved, request.input)
     model = TrainedModel(saved)
     sequences = model.inputs.file(request.input)
     cold = {one.id: max(request.cold_steps, model.encoding.cold_steps(one)) for one in sequences}

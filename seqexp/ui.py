@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.config.components import typed
+from seqexp.errors import UserError
 from seqexp.tracking.charts import MODE_HINT, charts_link
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
@@ -23,10 +24,15 @@ def ui(invocation: Invocation) -> None:
     from seqexp.tracking.server import USUAL_PORT, Serving, free_port, serving
 
     port = typed(Serving, {"port": invocation.values["port"]}).port
-    store = Store(typed(TrackingSettings, invocation.values["tracking"], "tracking"), create=True)
-    latest = next(store.search(limit=1), None)
-    chosen = any(override.startswith("tracking.experiment=") for override in invocation.overrides)
-    experiment = latest.info.experiment_id if latest and not chosen else store.experiment_id()
+    store = Store(typed(TrackingSettings, invocation.values["tracking"], "tracking"))
+    if any(override.startswith("tracking.experiment=") for override in invocation.overrides):
+        name = store.settings.experiment
+        if not (chosen := store.client.get_experiment_by_name(name)):
+            raise UserError(f"tracking.experiment={name}: there is no such experiment in {store.uri}. Check the name.")
+        experiment = chosen.experiment_id
+    else:
+        latest = next(store.search(limit=1), None)
+        experiment = latest.info.experiment_id if latest else "0"  # MLflow's default experiment
     if store.is_server:
         log.info(f"The store is a server, with a UI of its own: {charts_link(store.client, store.uri, experiment)}")
         return

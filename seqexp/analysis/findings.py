@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +12,7 @@ from seqexp.analysis import clustering
 from seqexp.analysis.truncation import Truncation, judge_window
 from seqexp.analysis.units import Units, unit_metrics, unit_notes
 from seqexp.base.bounds import Count, Whole
+from seqexp.base.overwriting import Place
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Label
 from seqexp.data.limits import check_fits
@@ -82,6 +84,8 @@ class Findings:
     metrics: Metrics
     notes: list[str]
     truncation: Truncation | None = None
+    input: Place | None = None
+    """Where the sequences were read, unless they are the run's or were in memory."""
 
     def clusters_table(self) -> DataFrame:
         """A row for each sequence, as clusters.csv holds it."""
@@ -133,7 +137,8 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     truncation, verdict = judge_window(model, scored, request.lags, request.seed)
     metrics |= truncation.metrics if truncation else {}
     clustered = data, sequences, labels, pooled, pool, layer, gates, points, found.members
-    return Findings(*clustered, table, units.ranges, metrics, [*notes, verdict], truncation)
+    place = given if isinstance(given, str | os.PathLike) else request.input
+    return Findings(*clustered, table, units.ranges, metrics, [*notes, verdict], truncation, place)
 
 
 def _judged(found: clustering.Clustering, asked: int | None, sequences: int) -> tuple[Metrics, list[str]]:

@@ -11,6 +11,7 @@ from seqexp.analysis.explorer import explorer_page
 from seqexp.analysis.findings import Findings
 from seqexp.base.plain_text import aligned, number, printable
 from seqexp.errors import RunError
+from seqexp.inference.outputs import check_outputs
 from seqexp.inference.spreadsheet import write_csv
 from seqexp.inference.trained import TrainedModel
 from seqexp.training.checkpoint import Arrays
@@ -69,6 +70,8 @@ class Report:
 
     def write(self, folder: str | os.PathLike[str]) -> Path:
         """Write its `files`. Returns the explorer's path."""
+        outputs = [Path(folder, name).expanduser() for name in self.files]
+        check_outputs(outputs, self.model.saved, self.findings.input)
         gates, clusters, units, explorer = (Path(folder, name).expanduser().absolute() for name in FILES)
         write_csv(clusters, [self.clusters])
         write_csv(units, [self.units])

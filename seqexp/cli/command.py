@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
 from seqexp.base import garbage, interrupts
 from seqexp.base.messages import log_to_terminal
+from seqexp.base.overwriting import places_in, refuse_overwriting
 from seqexp.base.passwords import conceal
 from seqexp.config.composing import from_own_file, hydra_errors, invocation_of, prepare_folders
-from seqexp.config.defaults import CONF
+from seqexp.config.defaults import CONF, flatten
 from seqexp.config.environment import check_search_space
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
@@ -112,6 +113,7 @@ def _run_hydra(
             invocation = invocation_of(config, own, folders, Path(own.runtime.output_dir))
         if any(re.match(r"\+*search[.=]", override) for override in invocation.overrides):
             raise UserError("A search is a sweep. Add -m.")
+        refuse_overwriting([Path(own.runtime.output_dir, "result.json")], places_in(flatten(invocation.values)))
         main(from_own_file(invocation, primary) if primary else invocation)
 
     _call_through_hydra(name, task, flags, given)

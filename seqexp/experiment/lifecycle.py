@@ -194,7 +194,7 @@ class Experiment:
                 cut_short = limit_reached(self.config.trainer, at) if best and best_step == at.step else None
                 test, warnings = score_test(run, loop.scorer, dataset, cut_short)
                 self.figures.show_fit(dataset)
-            write_model(run, self.config, loop.model, served)
+            write_model(run, self.config, loop.model, dataset, served)
         if pruned:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)

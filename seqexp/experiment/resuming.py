@@ -119,10 +119,10 @@ def check_limits(saved: Saved, config: Config, at: Progress) -> None:
         log.warning(f"The run has done all of its trainer.epochs={limits.epochs}. Raise that too, to train on.")
 
 
-def rewind(saved: Saved, config: Config, checkpoint: Checkpoint | None, kept: list[str]) -> None:
-    """Make the store ready to go on from `checkpoint`."""
-    run, limits, before = saved.run, config.trainer, saved.config.trainer
-    if not run.record.data.params:  # it was killed before they were sent
+def rewind(run: Run, saved: Saved, config: Config, checkpoint: Checkpoint | None, kept: list[str]) -> None:
+    """Make `run`, which is that of `saved` or a fork of it, ready to go on from `checkpoint`."""
+    limits, before = config.trainer, saved.config.trainer
+    if not run.record.data.params:  # it is a fork, or was killed before they were sent
         run.log_parameters(config.parameters())
     for damaged in set(run.names(CHECKPOINTS)) - set(kept):
         run.remove(damaged)

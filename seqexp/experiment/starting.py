@@ -10,6 +10,7 @@ from seqexp.base import interrupts
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, SourceFailed
+from seqexp.experiment.forking import fork, reason_to_fork
 from seqexp.experiment.lifecycle import Experiment, Launch, Result, ended
 from seqexp.experiment.origin import check_code, command_of, pinned, placed
 from seqexp.experiment.preparation import build_loop, first_weights, prepared
@@ -93,10 +94,12 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, team: Team | None) 
 
 def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) -> Experiment | Result:
     store = Store(typed.tracking)
-    saved = Saved.of(store.find(typed.keys.resume, "resume"), typed.keys.trust)
+    run_id = store.find(typed.keys.resume, "resume").id  # a registered version alone has no checkpoints
+    saved = Saved.of(store.find(run_id), typed.keys.trust)
     keys = typed_keys(launch.overrides)
     config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
-    stack.enter_context(claim(run))
+    if not (fork_reason := reason_to_fork(store, run)):
+        stack.enter_context(claim(run))
     checkpoint, kept = last_checkpoint(run)
     config, team = stack.enter_context(team_for(config, team))
     try:
@@ -105,7 +108,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) 
             data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
             same_data = data_is_the_same(saved, data)
     except SourceFailed as error:
-        if saved.finished:  # it is as whole as it was
+        if saved.finished or fork_reason:  # it is as whole as it was
             raise
         return ended(run, error, {})
     before = {"scan": run.record.data.tags.get("scan", "xla")}  # the only one, for a run that has no such tag
@@ -117,8 +120,15 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) 
         loop.restore(checkpoint)
     check_limits(saved, config, loop.progress)
     stack.enter_context(interrupts.held())
-    rewind(saved, config, checkpoint, kept)
-    experiment = Experiment(config, launch, data, loop, store, run, saved.manifest, precision, team)
+    manifest = saved.manifest
+    if fork_reason:
+        run, config = fork(run, loop.progress.step, config, typed, launch)
+        log.info(f"Run {run_id} {fork_reason}, so it stays as it is. The new run {run.id} goes on from it.")
+        stack.enter_context(claim(run))
+        run.send(wait=True)
+        kept, manifest = [], replace(manifest, code={})  # it has no files yet
+    rewind(run, saved, config, checkpoint, kept)
+    experiment = Experiment(config, launch, data, loop, store, run, manifest, precision, team)
     experiment.kept = kept
     if not same_data:
         experiment.no_longer_exact("the generator does not give the same data again")

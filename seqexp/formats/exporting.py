@@ -16,6 +16,7 @@ from seqexp.data.carry import Random, Stateful
 from seqexp.errors import UserError
 from seqexp.formats import ascend, ascend_training, onnx_graph, saved_model, signature, vendor_weights
 from seqexp.formats.output_folder import DESCRIPTION, staged
+from seqexp.inference.outputs import check_outputs
 from seqexp.nn.heads import Quantiles
 from seqexp.nn.runtime import tf
 from seqexp.runs.saved import RunRequest, Saved
@@ -56,6 +57,7 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
     """Write and check the export. Returns what `result.json` holds."""
     cell, chosen = target_of(saved.config.values.get("cell"), "cell"), _FORMATS[request.format]
     _refuse_misfits(saved, request, cell)
+    check_outputs([output / name for name in (*chosen.FILES, DESCRIPTION)], saved)
     warnings = _warnings(saved, request, cell)
     summary: dict[str, Any] = {"run_id": saved.run.id, "format": request.format, "warnings": warnings}
     description = summary | {"seqexp": __version__, "cell": cell}

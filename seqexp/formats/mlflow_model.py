@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import platform
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import singledispatch
@@ -16,13 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from seqexp.base.version import __version__
+from seqexp.base.messages import log
 from seqexp.config.run_config import Config
 from seqexp.data.calendar_inputs import LEVELS
-from seqexp.data.dataset import Sequence
+from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
+from seqexp.formats.wheel import own_wheel
 from seqexp.inference.inputs import table_settings
 from seqexp.inference.predictions import prediction_table
 from seqexp.inference.trained import TrainedModel
@@ -30,6 +32,7 @@ from seqexp.nn import model as seqexp_model
 from seqexp.nn.head import Head
 from seqexp.runs.format import BEST, CONFIG, MANIFEST
 from seqexp.runs.saved import Saved
+from seqexp.tracking.registry import versions_of
 from seqexp.tracking.run import Run
 
 if TYPE_CHECKING:
@@ -40,18 +43,29 @@ TRUST_VARIABLE = "SEQEXP_TRUST"
 """Not MLflow's `model_config`: that is stored in the model, where whoever alters the config could set it too."""
 
 
-def write_model(run: Run, config: Config, trained: seqexp_model.Model, others: Iterable[str]) -> None:
+def write_model(run: Run, config: Config, trained: seqexp_model.Model, dataset: Dataset, others: Iterable[str]) -> None:
     """Make the model from the run's files, and any `others` that it needs. MLflow's `log_model` would take seconds."""
     import mlflow
     from mlflow.models import Model
 
+    if run.fetch(f"{FOLDER}/MLmodel") and (versions := versions_of(run)):
+        log.warning(
+            f"The run's model was registered as {versions[0]} while it trained on, and stays as it was. "
+            f"For a model of the new weights, in a new run: resume={run.id}"
+        )
+        return
     code = json.loads((run.folder / MANIFEST).read_bytes())["code"]
     for name in (CONFIG, MANIFEST, BEST, *(module["file"] for module in code.values()), *others):
         run.add_file(f"{FOLDER}/{DATA}/{name}", run.folder / name)
-    python, needs = platform.python_version(), [f"seqexp=={__version__}", f"mlflow=={mlflow.__version__}"]
+    wheel, content = own_wheel()
+    with run.writing(f"{FOLDER}/wheels/{wheel}") as file:
+        file.write(content)
+    python, needs = platform.python_version(), [f"./wheels/{wheel}", f"mlflow=={mlflow.__version__}"]
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": needs}]}
     requests = _requests(trained.encoding, config, trained.head)
+    if table_settings(config) and _has_several_series(dataset):
+        requests.required_ids = requests.table.listed("id")
     model = Model(artifact_path=FOLDER, run_id=run.id, signature=_signature(requests))
     mlflow.pyfunc.add_to_model(model, __name__, data=DATA, conda_env="conda.yaml", python_env="python_env.yaml")
     files = {
@@ -65,6 +79,11 @@ def write_model(run: Run, config: Config, trained: seqexp_model.Model, others: I
         run.write_text(f"{FOLDER}/{name}", text)
 
 
+def _has_several_series(dataset: Dataset) -> bool:
+    """The pieces of a series that has long gaps are called ID, ID#2, ID#3 and so on."""
+    return len({re.sub(r"#\d+#*$", "", one.id) for split in dataset.splits.values() for one in split}) > 1
+
+
 class _RowRequests:
     """A row for each step. MLflow matches columns by name, so one that was given by its place gets a name."""
 
@@ -75,6 +94,8 @@ class _RowRequests:
         times: Any
         ids, times = ([f"f{n}" if n.isdecimal() else n for n in table.listed(key)] for key in ("id", "time"))
         taken = "id" in (name.casefold() for name in (*encoding.features, *encoding.targets, *times))
+        self.trained_ids: list[str] = ids
+        self.required_ids: Iterable[str] = ()
         self.encoding, self.table = encoding, replace(table, id=ids or (None if taken else "id"), time=times or None)
 
     def columns(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -82,12 +103,14 @@ class _RowRequests:
         optional = dict.fromkeys([*self.table.listed("id"), *self.table.listed("time")], "string")
         optional |= dict.fromkeys(self.encoding.targets, self.answer.truth_type)
         required = dict.fromkeys(self.encoding.features, "double") | dict.fromkeys(self.encoding.categories, "string")
+        required |= dict.fromkeys(self.required_ids, "string")
         return {name: kind for name, kind in required.items() if name not in LEVELS}, optional
 
     def example(self) -> list[dict[str, Any]]:
         """It is made of no row of the data."""
         means = dict(zip(self.encoding.features, self.encoding.input_scale.mean.tolist(), strict=True))
         row = means | {name: levels[0] for name, levels in self.encoding.categories.items()}
+        row |= dict.fromkeys(self.required_ids, "0")
         if row.keys().isdisjoint(LEVELS):
             return [row] * 2
         row = {name: value for name, value in row.items() if name not in LEVELS}
@@ -104,7 +127,16 @@ class _RowRequests:
             table = replace(table, id=None)
         if not set(table.listed("time")) <= set(frame):
             table = replace(table, time=None, time_format=None, interval=None, max_gap=None, aggregate="mean")
-        return inputs.frame(frame, table)
+        sequences = inputs.frame(frame, table)
+        # MLflow drops a column that is spelt otherwise, and not every model's signature requires the id.
+        if self.trained_ids and not table.id and table.time:
+            share_a_step = sum(map(len, sequences)) < len(frame)
+            if share_a_step or frame.duplicated(list(table.listed("time"))).any():
+                raise UserError(
+                    "Some rows share their time, so they may be of several series. "
+                    f"Give each row its {' and '.join(self.trained_ids)}, under exactly that name."
+                )
+        return sequences
 
 
 class _TextRequests(_RowRequests):

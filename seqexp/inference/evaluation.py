@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from seqexp.base.messages import log
@@ -66,8 +65,11 @@ class Evaluation(RunRequest):
     trainer: dict[str, Any] = field(default_factory=dict)
 
 
-def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str]:
-    """Score a run. Returns the metrics under their plain names, and the prefix to log them under."""
+def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str | None]:
+    """Score a run. Returns the metrics under their plain names, and the prefix to log them under.
+
+    Other data than the run's has no prefix: the store may be shared, and that data private.
+    """
     request = _follow_move(saved, request)
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
@@ -94,8 +96,8 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     changed = [f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items()]
     changed += [f"{key}_{length}" for key, length in _lengths(request).items()]
     changed += [f"carry_{carry_name}"] if carry_name else []
-    if path := request.data.get("test"):  # two files may have one name
-        changed.append(f"data_{Path(path).name[-80:]}_{checksum(sequences)[:6]}")
+    if request.data.get("test") and checksum(sequences) != saved.manifest.checksums.get("test"):
+        return prefixed(request.split, metrics), None
     prefix = metric_names(("-".join(["evaluate", *changed]),))[0]
     return prefixed(request.split, metrics), prefix
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqexp.base import atomic
-from seqexp.base.messages import log
 from seqexp.errors import UserError
 
 if TYPE_CHECKING:
@@ -38,21 +36,6 @@ def csv_bytes(frame: DataFrame, header: bool = True) -> bytes:
     """One frame's lines. With \\r\\n for a line end, a cell that holds either character is quoted."""
     text = _guarded(frame).to_csv(header=header, index=False, lineterminator="\r\n")
     return text.encode(errors="backslashreplace")
-
-
-def output_path(output: str | None, default: Path, source: str | None) -> Path:
-    """Where the key `output` says to write. Never over the `input`."""
-    path = Path(os.path.abspath(os.path.expanduser(output))) if output else default
-    if os.path.isdir(path):
-        raise UserError(f"output={output} is a folder. Name a file, as in output={os.path.join(path, default.name)}.")
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise UserError(f"output={output} is not an ordinary file. Name one.")
-    read = os.path.expanduser(source or "")
-    if os.path.exists(path) and os.path.exists(read) and path.samefile(read):
-        raise UserError(f"output={output} is the input, which would be lost. Name another file.")
-    if path.suffix.lower() not in ("", ".csv", ".txt"):
-        log.warning(f"output={output} is written as CSV, whatever its name. Other programs expect the ending .csv.")
-    return path
 
 
 def _guarded(frame: DataFrame) -> DataFrame:

@@ -1,12 +1,36 @@
 """MLflow's model registry, in which a version stands for the run that it was registered from."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 
 from seqexp.errors import UserError
 from seqexp.tracking.client import Client
 from seqexp.tracking.faults import Refused
+from seqexp.tracking.run import Run
 
 _MODEL = re.compile(r"models:/+(?P<name>[^/]+?)(?:@(?P<alias>[^/@]+)|/(?P<version>[^/]+)/?)")
+
+
+class RegisteredRun(Run):
+    """A run as its registered version has it: by the model's own copy of its files, which is never replaced."""
+
+    def fetch(self, name: str) -> Path | None:
+        """The model's copy of the artifact `name`, or else the run's."""
+        return super().fetch(f"model/data/{name}") or super().fetch(name)
+
+    def names(self, folder: str) -> list[str]:
+        """The artifacts in the model's copy of `folder`. It has no checkpoints."""
+        return super().names(f"model/data/{folder}")
+
+
+def versions_of(run: Run) -> list[str]:
+    """The `models:/` addresses of the versions that were registered from this run."""
+    with suppress(Refused):  # not every store has a registry
+        for condition in (f"run_id = '{run.id}'", f"source_path LIKE '%{run.id}%'"):
+            if found := run.client.search_model_versions(condition):
+                return [f"models:/{one.name}/{one.version}" for one in found]
+    return []
 
 
 def registered_run(client: Client, reference: str, key: str) -> str | None:

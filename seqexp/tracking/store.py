@@ -7,8 +7,9 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
@@ -23,13 +24,14 @@ from seqexp.tracking.faults import DiskFull, Refused, StoreFailed, reason_of, re
 from seqexp.tracking.library import using_mlflow
 from seqexp.tracking.provenance import own_user
 from seqexp.tracking.reach import check_like_earlier, check_shared_with_server
-from seqexp.tracking.registry import registered_run
+from seqexp.tracking.registry import RegisteredRun, registered_run
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
 
 TRAINING_TAG = "seqexp.format"
 """Every training run has it. Its value is the version of what the run stores."""
 
+_LOGIN_TAG = "seqexp.login"
 _OF_TRAINING = f"tags.`{TRAINING_TAG}` LIKE '%'"
 # Taken in turn. The UI's own choice often gives two neighbouring runs one colour.
 _COLOUR_TAG = "mlflow.runColor"
@@ -40,17 +42,21 @@ class Store:
     """An open MLflow store: a SQLite file, another database or a server."""
 
     def __init__(self, settings: TrackingSettings, create: bool = False) -> None:
-        """Without `create`, a SQLite file that is not there is an error, and is not made."""
+        """Without `create`, a store that is not there is an error, and is not made."""
         self.settings = settings
         self.uri = redact(resolve_uri(settings.uri))
         """Safe to show."""
         self.secret_uri = with_password(resolve_uri(settings.uri))
         self.file = sqlite_file(self.uri)
         self.is_server = self.uri.startswith(("http://", "https://"))
+        login = unquote(urlsplit(self.uri).username or "") or os.environ.get("MLFLOW_TRACKING_USERNAME")
+        self._login = login if self.is_server else None
         if self.file and not create and not self.file.exists():
             raise UserError(f"There are no runs: {self.file} does not exist. Train first, or give tracking.uri.")
         with self._refusing("open", Exception), self._creation_lock():
             knock(self.secret_uri)
+            if not create and is_database(self.uri) and not _has_tables(self.secret_uri):
+                raise UserError(f"There are no runs: {self.uri} is no MLflow store. Train first, or give tracking.uri.")
             with using_mlflow() as mlflow:
                 self.client = Client(mlflow.MlflowClient(self.secret_uri), settings.outage_seconds, self.file)
             with self.client.hurried(2 * ANSWER_SECONDS):
@@ -84,6 +90,8 @@ class Store:
             before = [run.data.tags.get(_COLOUR_TAG) for run in latest]
             turn = _COLOURS.index(before[0]) + 1 if before and before[0] in _COLOURS else 0
             tags = {_COLOUR_TAG: _COLOURS[turn % len(_COLOURS)]} | {key: text[:5000] for key, text in tags.items()}
+            if self._login:
+                tags[_LOGIN_TAG] = self._login
             run = Run(self.client, self.client.create_run(experiment.experiment_id, run_name=name[:250], tags=tags))
             if self.is_server:
                 check_shared_with_server(run)
@@ -103,7 +111,7 @@ class Store:
             raise UserError(f"Say which run: {key}=last, or {key}=ID with a run's id or its first characters.")
         found = []
         if reference == "last":
-            found = list(self.search(limit=1))
+            found = self._last(key)
         elif re.fullmatch("[0-9a-f]{1,32}", prefix := registered_run(self.client, reference, key) or reference):
             found = list(self.search(f"attributes.run_id LIKE '{prefix}%'", limit=4))
         if not found:
@@ -111,10 +119,15 @@ class Store:
         if len(found) > 1:
             ids = ", ".join(run.info.run_id for run in found)
             raise UserError(f"{key}={reference} fits several runs, such as {ids}. Give more of the id.")
-        run = Run(self.client, found[0])
-        if reference == "last" and (owner := run.tags.get("mlflow.user")) not in (None, *own_user().values()):
-            log.warning(f"{key}=last is run {run.id}, which {owner} trained. To use another, give its id.")
-        return run
+        return (RegisteredRun if reference.startswith("models:") else Run)(self.client, found[0])
+
+    def other_owner(self, tags: Mapping[str, str]) -> str | None:
+        """Who trained the run with these tags, unless the caller did. A server's login counts before an account."""
+        if self._login and _LOGIN_TAG in tags:
+            owner, caller = tags[_LOGIN_TAG], self._login
+        else:
+            owner, caller = tags.get("mlflow.user", ""), own_user().get("mlflow.user", "")
+        return owner if owner and owner != caller else None
 
     @property
     def override(self) -> str:
@@ -126,6 +139,19 @@ class Store:
         if self.is_server:
             return charts_link(self.client, self.uri, experiment_id)
         return f"python -m seqexp.ui{self.override}"
+
+    def _last(self, key: str) -> list[Any]:
+        """The caller's latest run. One who has none may read the store's latest."""
+        for found in chain(self.search(limit=1), self.search()):  # the first search is quick, and mostly enough
+            if not self.other_owner(found.data.tags):
+                return [found]
+        for found in self.search(limit=1):
+            theirs = f"run {found.info.run_id}, which {self.other_owner(found.data.tags)} trained"
+            if key == "resume":
+                raise UserError(f"resume=last: you have no run in {self.uri}. To go on from {theirs}, give its id.")
+            log.warning(f"You have no run in this store, so {key}=last is {theirs}.")
+            return [found]
+        return []
 
     def _experiments(self) -> list[Any]:
         return list(_pages(self.client.search_experiments))
@@ -175,6 +201,13 @@ class Store:
             reason = failed.reason if failed else reason_of(error)
             cure = "" if ". " in reason else " Check tracking.uri."
             raise UserError(f"Cannot {action} the tracking store {self.uri}: {reason}.{cure}") from None
+
+
+def _has_tables(uri: str) -> bool:
+    """Whether the database has MLflow's tables. MLflow would add them to any database that it opens."""
+    import sqlalchemy
+
+    return sqlalchemy.inspect(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)).has_table("experiments")
 
 
 def _pages(search: Callable[..., Any], *given: Any, **named: Any) -> Iterator[Any]:

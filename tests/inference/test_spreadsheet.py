@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 from seqexp.base.messages import log_to_terminal
-from seqexp.inference.spreadsheet import output_path, write_csv
+from seqexp.inference.outputs import csv_path
+from seqexp.inference.spreadsheet import write_csv
 
 
 def test_text_that_would_be_a_formula_is_marked_and_nothing_else_is(tmp_path):
@@ -31,5 +32,5 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
 @pytest.mark.parametrize(("name", "warned"), [("next.xlsx", True), ("next.parquet", True), ("NEXT.CSV", False)])
 def test_a_name_that_promises_another_format_is_warned_of(tmp_path, capsys, name, warned):
     log_to_terminal()
-    assert output_path(str(tmp_path / name), tmp_path / "t.csv", None) == tmp_path / name
+    assert csv_path(str(tmp_path / name), tmp_path / "t.csv") == tmp_path / name
     assert ("is written as CSV" in capsys.readouterr().err) == warned
