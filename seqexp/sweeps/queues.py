@@ -7,15 +7,19 @@ middle of a step, and by Hydra's defaults never happens at a time limit.
 
 from __future__ import annotations
 
+import io
 import logging
+import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from typing import Any
 
 import psutil
@@ -29,6 +33,13 @@ from seqexp.sweeps.workers import Workers, call_remotely, packed
 from seqexp.tracking.store import Store
 
 _SQUEUE_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 300
+_QUEUE_IS_FULL = re.compile("(Max|Grp)SubmitJob|Resource temporarily unavailable")
+"""sbatch's words for the limits of a user, an account or a QOS, and for the cluster's MaxJobCount."""
+_UNNAMED_LIMIT = "job submit limit"
+"""It stands for limits on size and time too, unless Slurm has taken another job with the same settings."""
+_USERS_SLURM_SETTINGS = re.compile("SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)$|SBATCH_(?!MEM_BIND)")
+"""The variables that say where and how to submit, and nothing of the job that is running."""
 
 
 class JobLost(RunError):
@@ -55,24 +66,26 @@ class Queue(Workers):
             raise UserError(f"Cannot use hydra/launcher=submitit_{cluster}: {error}") from None
         self.folders, self.size, self.threads = tuple(folders), size, launcher["cpus_per_task"] or 1
         self.jobs: dict[Future[Any], Any] = {}
+        self.unsent: deque[tuple[Future[Any], HydraJob]] = deque()
+        """The jobs for which the queue has had no room yet."""
+        self.pause = self.next_try = 0.0
+        self.has_submitted = self.was_full = False
 
     @abstractmethod
     def _gone(self) -> list[Any]:
         """Those of the jobs that neither run nor wait any longer."""
 
+    @abstractmethod
+    def _cancel(self) -> None:
+        """Have the submitted jobs save a checkpoint and end."""
+
     def count(self) -> int:
         return self.size
 
     def start(self, job: HydraJob) -> Future[Any]:
-        from submitit.core.utils import FailedJobError
-
         future: Future[Any] = Future()
-        with interrupts.held():  # or nobody would know of the job, to cancel it
-            try:
-                self.jobs[future] = self.executor.submit(_in_a_job, self.threads, self.folders, packed(job))
-            except FailedJobError as error:
-                raise UserError(f"The job was refused: {str(error).strip()} Check hydra.launcher.") from None
-        log.info(f"It is job {self.jobs[future].job_id}, with its log in {self.jobs[future].paths.folder}.")
+        self.unsent.append((future, job))
+        self._send()
         return future
 
     def wait(self, futures: Collection[Future[Any]]) -> Collection[Future[Any]]:
@@ -82,10 +95,49 @@ class Queue(Workers):
             for future, job in list(self.jobs.items()):
                 if job in gone or job.paths.result_pickle.exists():
                     _hand_over(self.jobs.pop(future), future)
+                    self.pause = self.next_try = 0.0
+            self._send()
         return done
+
+    def interrupt(self) -> None:
+        while self.unsent:
+            self.unsent.pop()[0].cancel()
+        self._cancel()
 
     def close(self) -> None:
         self.interrupt()
+
+    def _send(self) -> None:
+        """Submit the unsent jobs in order, until the queue is full."""
+        from submitit.core.utils import FailedJobError
+
+        while self.unsent and time.monotonic() >= self.next_try:
+            future, job = self.unsent[0]
+            try:
+                # Held, or nobody would know of the job, to cancel it. submitit prints each refusal that it raises.
+                with interrupts.held(), redirect_stderr(io.StringIO()):
+                    self.jobs[future] = self._submit(job)
+                    self.unsent.popleft()
+            except FailedJobError as error:
+                self._note_refusal(" ".join(str(error).split()))
+            else:
+                self.has_submitted = True
+                log.info(
+                    f"Job {self.jobs[future].job_id} runs {job.job.trial.name}, "
+                    f"with its log in {self.jobs[future].paths.folder}."
+                )
+
+    def _submit(self, job: HydraJob) -> Any:
+        return self.executor.submit(_in_a_job, self.threads, self.folders, packed(job))
+
+    def _note_refusal(self, reason: str) -> None:
+        if not (_QUEUE_IS_FULL.search(reason) or (_UNNAMED_LIMIT in reason and self.has_submitted)):
+            raise UserError(f"The job was refused: {reason} Check hydra.launcher.") from None
+        if not self.was_full:
+            log.warning(f"The queue takes no more jobs for now, so the other trials wait for room. {reason}")
+        self.was_full = True
+        self.pause = min(max(2 * self.pause, 1), _LONGEST_PAUSE_SECONDS)
+        self.next_try = time.monotonic() + self.pause
 
 
 class LocalQueue(Queue):
@@ -98,7 +150,7 @@ class LocalQueue(Queue):
     def _gone(self) -> list[Any]:
         return [job for job in self.jobs.values() if job.done()]
 
-    def interrupt(self) -> None:
+    def _cancel(self) -> None:
         for job in self.jobs.values():
             with suppress(psutil.NoSuchProcess):  # its own `cancel` would leave the trial one second to save
                 psutil.Process(int(job.job_id)).terminate()
@@ -120,14 +172,31 @@ class SlurmQueue(Queue):
         """submitit would ask `sacct`, which needs accounting, and as seldom as every ten minutes."""
         if time.monotonic() - self.asked < _SQUEUE_SECONDS:
             return []
-        listed = subprocess.run(["squeue", "--me", "--all", "-h", "-o", "%A"], capture_output=True, text=True)
+        listed = _run_unfiltered("squeue", "--me", "--all", "-h", "-o", "%A")
         self.asked = time.monotonic()
         queued = listed.stdout.split()
         return [] if listed.returncode else [job for job in self.jobs.values() if job.job_id not in queued]
 
-    def interrupt(self) -> None:
+    def _cancel(self) -> None:
         if self.jobs:
-            subprocess.run(["scancel", *(job.job_id for job in self.jobs.values())], capture_output=True)
+            _run_unfiltered("scancel", *(job.job_id for job in self.jobs.values()))
+
+    def _submit(self, job: HydraJob) -> Any:
+        """From inside a job, without that job's variables, which the trial's `srun` would take for its own."""
+        from submitit.helpers import clean_env
+
+        if "SLURM_JOB_ID" not in os.environ:
+            return super()._submit(job)
+        settings = {name: value for name, value in os.environ.items() if _USERS_SLURM_SETTINGS.match(name)}
+        with clean_env(extra_names=["CUDA_VISIBLE_DEVICES"]):
+            os.environ.update(settings)
+            return super()._submit(job)
+
+
+def _run_unfiltered(*command: str) -> subprocess.CompletedProcess[str]:
+    """Run squeue or scancel without the user's default filters, such as SQUEUE_STATES, which would hide our jobs."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
 def _hand_over(job: Any, future: Future[Any]) -> None:
