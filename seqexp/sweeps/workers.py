@@ -12,6 +12,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -90,7 +91,7 @@ class Processes(Workers):
     def __init__(self, n_jobs: int, folders: Sequence[str], most: int | None) -> None:
         from multiprocessing import Pipe
 
-        cores, gpus = usable_cores(), visible_gpus()
+        cores, gpus = usable_cores(), usable_gpus()
         wanted = n_jobs if n_jobs > 0 else max((len(gpus) or cores) + 1 + n_jobs, 1)
         self.environments = shares(min(wanted, most or wanted), cores, gpus)
         self.folders = tuple(folders)
@@ -130,8 +131,18 @@ def shares(workers: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]
     return [threads | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}) for index in range(workers)]
 
 
+def usable_gpus() -> list[str]:
+    """The ids of the visible GPUs that TensorFlow can use. Without CUDA's libraries, as by default, it can use none."""
+    if not (gpus := visible_gpus()):
+        return []
+    # In a process of its own, so that the driver holds neither TensorFlow nor a GPU.
+    code = "import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))"
+    asked = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    return [] if asked.returncode else gpus[: int(asked.stdout.split()[-1])]
+
+
 def visible_gpus() -> list[str]:
-    """The ids of the GPUs that workers may use, found without TensorFlow."""
+    """The ids of this machine's GPUs, or of those that the user has chosen."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name.strip() for name in chosen.split(",") if name.strip() not in ("", "-1")]
     with suppress(OSError, subprocess.SubprocessError):

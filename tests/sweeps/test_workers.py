@@ -47,3 +47,25 @@ def test_a_worker_dies_alone_and_an_interrupted_one_gets_a_single_signal(tmp_pat
             training.result(60)
         assert (tmp_path / "marker").read_text() == "saved"
     assert not psutil.pid_exists(replacement)
+
+
+def test_a_gpu_that_tensorflow_cannot_use_leaves_a_worker_for_each_core(monkeypatch):
+    monkeypatch.setattr("seqexp.sweeps.workers.usable_cores", lambda: 4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-that-is-not-there")
+    with closing(Processes(-1, (), None)) as workers:
+        assert workers.count() == 4
+
+
+@pytest.mark.parametrize(("usable", "given"), [(0, [None] * 4), (2, ["GPU-a", "GPU-b"])])
+def test_each_gpu_of_the_machine_gets_a_worker_if_tensorflow_lists_it(tmp_path, monkeypatch, usable, given):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a; echo GPU-b\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (tmp_path / "tensorflow.py").write_text(
+        f"class config:\n    list_physical_devices = lambda kind: [kind] * {usable}"
+    )
+    monkeypatch.setattr("seqexp.sweeps.workers.usable_cores", lambda: 4)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name in ("PATH", "PYTHONPATH"):
+        monkeypatch.setenv(name, str(tmp_path))
+    with closing(Processes(-1, (), None)) as workers:
+        assert [one.get("CUDA_VISIBLE_DEVICES") for one in workers.environments] == given
