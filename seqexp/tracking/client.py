@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
@@ -18,6 +18,8 @@ from seqexp.tracking.library import using_mlflow
 
 ANSWER_SECONDS = 5.0
 """A call that takes longer counts as an outage, but is still waited for."""
+REQUEST_SECONDS = 30.0
+"""After so long with no answer, a request's connection may be dead."""
 _SLOWEST_BYTES_A_SECOND = 1e5
 
 
@@ -47,8 +49,8 @@ class Client:
         method = getattr(self.plain, name)
         return lambda *given, **named: self.call(partial(method, *given, **named))
 
-    def call(self, call: Callable[[], Any], size: int = 0) -> Any:
-        """Repeat `call` until the store answers it. It moves `size` bytes."""
+    def call(self, call: Callable[[], Any], size: int | None = None) -> Any:
+        """Repeat `call` until the store answers it. `size` is the bytes of the file that it moves, if any."""
         since: float | None = None
 
         def note(reason: str) -> None:
@@ -65,10 +67,7 @@ class Client:
         try:
             with using_mlflow():
                 while True:
-                    attempt, due = in_background(call), time.monotonic() + ANSWER_SECONDS
-                    while not wait([attempt], 0.2).done:
-                        if time.monotonic() > due + size / _SLOWEST_BYTES_A_SECOND:
-                            note("it does not answer")
+                    attempt = self._attempt(call, size, note)
                     if not isinstance(error := attempt.exception(), Exception):
                         break
                     if refusal := refusal_in(error, self.file):
@@ -81,6 +80,18 @@ class Client:
             self._warned = False
             log.info("The tracking store is back. Nothing was lost.")
         return attempt.result()
+
+    def _attempt(self, call: Callable[[], Any], size: int | None, note: Callable[[str], None]) -> Future[Any]:
+        """Wait for `call` to end. A silent server is asked again, and its first answer counts. A file is sent once."""
+        attempts, start = [in_background(call)], time.monotonic()
+        while not (done := wait(attempts, 0.2, FIRST_COMPLETED).done):
+            waited = time.monotonic() - start
+            if waited > ANSWER_SECONDS + (size or 0) / _SLOWEST_BYTES_A_SECOND:
+                note("it does not answer")
+            overdue = size is None and waited > len(attempts) * REQUEST_SECONDS
+            if overdue and self.plain.tracking_uri.startswith(("http", "databricks")):
+                attempts.append(in_background(call))
+        return done.pop()
 
     @contextmanager
     def hurried(self, seconds: float) -> Iterator[None]:

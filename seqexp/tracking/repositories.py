@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from seqexp.tracking.client import Client
+from seqexp.tracking.client import REQUEST_SECONDS, Client, in_background
 
 
 def is_served(client: Client) -> bool:
@@ -27,7 +27,7 @@ class Repository:
 
     def download(self, name: str, folder: str, size: int) -> Path:
         """Returns the file's path, somewhere in `folder`."""
-        return Path(self.client.call(lambda: self._download(name, folder), size))
+        return self.client.call(lambda: self._download(name, folder), size)
 
     def upload(self, path: Path, name: str) -> None:
         """Unless the file has gone: by its turn, a newer checkpoint may have displaced it."""
@@ -44,7 +44,7 @@ class Repository:
 
     def delete(self, name: str) -> None:
         """With one try, for nothing depends on it."""
-        self._repository().delete_artifacts(name)
+        in_background(lambda: self._repository().delete_artifacts(name)).result(REQUEST_SECONDS)
 
     def _repository(self) -> Any:
         """Not the client's own, which it keeps by the run's id: with the address and login of its first use."""
@@ -55,8 +55,11 @@ class Repository:
     def _list(self, folder: str) -> list[tuple[str, int | None]]:
         return [(one.path, one.file_size) for one in self._repository().list_artifacts(folder or None)]
 
-    def _download(self, name: str, folder: str) -> str | Path:
-        return self._repository().download_artifacts(name, folder)
+    def _download(self, name: str, folder: str) -> Path:
+        """By the method that every repository implements. `download_artifacts` turns each error into mere text."""
+        path = Path(folder, "file")
+        self._repository()._download_file(name, str(path))
+        return path
 
 
 class ServersDisk(Repository):
