@@ -8,6 +8,9 @@ INSTALLED := .venv/installed
 LAB := .venv/lab
 OLD := .venv/old
 LAB_PACKAGES := iproute2 munge postgresql slurm-wlm
+# Those that the README names. `make lock` checks that each has wheels, but for the pure Python that is SOURCE_ONLY.
+PLATFORMS := x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin
+SOURCE_ONLY := antlr4-python3-runtime hydra-ray-launcher treebank
 # With tests/lab, these run once more on the lowest versions that pyproject.toml allows.
 ON_LOWEST := tests/data/table/test_calendars.py tests/data/table/test_layouts.py tests/data/sources/test_npy.py \
 	tests/test_formats.py
@@ -54,6 +57,10 @@ install: $(INSTALLED)
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--output-file requirements.lock pyproject.toml
+	for platform in $(PLATFORMS); do for python in 3.11 3.12 3.13; do \
+		MACOSX_DEPLOYMENT_TARGET=13.0 $(BIN)/uv pip compile --quiet --python-platform $$platform --python-version $$python \
+			--extra dev --constraint requirements.lock --only-binary :all: $(SOURCE_ONLY:%=--no-binary %) pyproject.toml \
+			>/dev/null || exit; done; done
 
 # Where Python may not write bytecode itself, importing TensorFlow from source takes four times as long.
 $(INSTALLED): pyproject.toml requirements.lock
