@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from seqexp.config.components import unknown_key
 from seqexp.errors import UserError
-from seqexp.sweeps.groups import Group, cost
+from seqexp.sweeps.groups import EDITS, Group, cost
 from seqexp.sweeps.space import bare
 from seqexp.sweeps.trial import describe, spell
 from seqexp.tracking.records import TUNED_TAG, Record
@@ -51,7 +51,7 @@ def tuned_keys(groups: Sequence[Group], given: Sequence[str] | None, baseline: B
         if not given and baseline:
             named = baseline.among(groups)
             given = [key for key in varying if len({spell(group.settings.get(key)) for group in named}) > 1]
-            given = [key for key in given if key != "code"]  # an edit is no setting
+            given = [key for key in given if key not in EDITS]  # an edit is no setting
     return [key for key in varying if key in given]
 
 

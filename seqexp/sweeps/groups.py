@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import shlex
 import statistics
 from collections.abc import Sequence
@@ -20,6 +21,9 @@ from seqexp.sweeps.trial import stored_values
 from seqexp.tracking.records import Record
 
 Parameters = dict[str, str]
+
+EDITS = ("code", "data.checksum")
+"""The settings that tell apart the runs before and after an edit."""
 
 
 @dataclass(eq=False)
@@ -82,6 +86,10 @@ def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
         if any(checksums := tuple(record.tags.get(f"data.checksum.{split}") for split in SPLITS)):
             given = {key: own[key] for split in SPLITS if (key := f"data.{split}") in own}
             own |= paths.setdefault((*checksums, *given), given)
+    if _data_was_edited(records, parameters):
+        for record, own in zip(records, parameters, strict=True):
+            if record.checksums:
+                own["data.checksum"] = _data_digest(record)
     shown = _varying(parameters, _typed_keys(records))
     groups: dict[frozenset[tuple[str, str]], Group] = {}
     for record, own in zip(records, parameters, strict=True):
@@ -91,6 +99,27 @@ def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
         scored = (record for record in group.records if record.complete and record.score(metric) is not None)
         group.scored = sorted(scored, key=lambda run: cost([run], metric))
     return list(groups.values())
+
+
+def _data_was_edited(records: Sequence[Record], parameters: Sequence[Parameters]) -> bool:
+    """Whether two runs read their data in the same way, and got other values."""
+    digests: dict[frozenset[tuple[str, Any]], str] = {}
+    for record, own in zip(records, parameters, strict=True):
+        if not record.checksums:
+            continue
+        if any(key.startswith("data.args") for key in own):
+            # A generator may give each seed's run other data. A sweep repeats a whole trial only after an edit.
+            reading = own | {"seed": record.parameters.get("seed", "")}
+        else:
+            bearing = ("data", "task", "head", "init_from", "code")
+            reading = {key: value for key, value in own.items() if key.startswith("data.") or key in bearing}
+        if digests.setdefault(frozenset(reading.items()), _data_digest(record)) != _data_digest(record):
+            return True
+    return False
+
+
+def _data_digest(record: Record) -> str:
+    return hashlib.sha256(repr(sorted(record.checksums.items())).encode()).hexdigest()[:12]
 
 
 def _parameters(record: Record) -> Parameters:
@@ -141,7 +170,7 @@ def _varying(runs: Sequence[Parameters], typed: Sequence[str]) -> list[str]:
 
 def _value(key: str, text: str) -> Any:
     """A parameter is the `str` of its value."""
-    if key not in (*GROUPS, "exp", "init_from", "code"):
+    if key not in (*GROUPS, "exp", "init_from", *EDITS):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
             if str(value := ast.literal_eval(text)) == text and isinstance(value, int | float | list | None):
                 return value

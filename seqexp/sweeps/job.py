@@ -36,6 +36,8 @@ class Job:
     search: SearchSettings | None
     codes: frozenset[str | None] = frozenset({None})
     tuned: tuple[str, ...] = ()
+    outdated: frozenset[str] = frozenset()
+    """The ids of the sweep's runs whose data has since changed."""
 
     @property
     def config(self) -> Config:
@@ -73,7 +75,7 @@ def check(trials: Sequence[Trial], searching: bool, memory: bool) -> None:
                 config.cell(1)
                 continue
             if kind not in encodings:
-                with _silence(), prepared(config, first_weights(config)[0]) as data:
+                with silence(), prepared(config, first_weights(config)[0]) as data:
                     encodings[kind] = data.encoding
                     if searching and not data.dataset.valid:
                         raise UserError("A search needs validation data, and there is none. Give data.valid.")
@@ -113,7 +115,8 @@ def _train(job: Job) -> BaseException | None:
     config, prune = job.config, None
     store = Store(config.tracking, create=True)
     # Looked up here and not by the driver, for Ray runs a job again when its node dies.
-    earlier = next(reversed(sweep_records(store, job.sweep, job.tag, store.experiment_id())), None)
+    records = sweep_records(store, job.sweep, job.tag, store.experiment_id())
+    earlier = next((record for record in reversed(records) if record.id not in job.outdated), None)
     if earlier:
         _wait_until_free(earlier)
         if Record(store.find(earlier.id)).status == "FINISHED":
@@ -125,7 +128,7 @@ def _train(job: Job) -> BaseException | None:
     if job.search and job.search.prune:
         from seqexp.sweeps.search import Pruner
 
-        prune = Pruner(store, job.sweep, job.tag, job.search, config.trainer, job.codes)
+        prune = Pruner(store, job.sweep, job.tag, job.search, config.trainer, job.codes, job.outdated)
     launch = lifecycle.Launch(
         overrides=job.trial.overrides, code_folders=job.code_folders, tags=job.tags, prune=prune, own_config=True
     )
@@ -149,7 +152,7 @@ def _wait_until_free(record: Record) -> None:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """Each trial gives the data's notes and warnings itself."""
     before, log.disabled = log.disabled, True
     try:

@@ -68,6 +68,8 @@ class Pruner:
     trainer: TrainerSettings
     codes: frozenset[str | None] = frozenset({None})
     """The digests of the code that the search runs. A trial of any other is no rival."""
+    outdated: frozenset[str] = frozenset()
+    """The ids of the runs whose data has since changed, which are no rivals either."""
 
     def __post_init__(self) -> None:
         self.experiment_id = self.store.experiment_id()
@@ -107,13 +109,17 @@ class Pruner:
 
     def _refresh(self) -> None:
         if not self.sign:  # a resumed trial has a curve already
-            own = sweep_records(self.store, self.sweep, self.key, self.experiment_id)[-1]
+            own = self._records(self.key)[-1]
             self.own, self.sign = own.curve(own.objective) | self.own, direction(own.objective, [own])
-        for record in sweep_records(self.store, self.sweep, experiment_id=self.experiment_id):
+        for record in self._records():
             new = record.complete and DRAWN_TAG in record.tags and record.id not in self.others
             if new and record.parameters.get("code") in self.codes and (curve := record.curve(record.objective)):
                 self.others[record.id] = [self.sign * value for value in curve.values()]
         self.refreshed = time.monotonic()
+
+    def _records(self, key: str | None = None) -> list[Record]:
+        records = sweep_records(self.store, self.sweep, key, self.experiment_id)
+        return [record for record in records if record.id not in self.outdated]
 
 
 def _outcome(record: Record | None) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.experiment.repeating import repeated
 from seqexp.runs.format import CHECKPOINTS, FORMAT
 from seqexp.sweeps import job as jobs
+from seqexp.sweeps.data_versions import DataVersions
 from seqexp.sweeps.grid import Grid
 from seqexp.sweeps.hydra_job import HydraJob
 from seqexp.sweeps.launchers import start_workers
@@ -63,6 +64,8 @@ class Sweep:
         """By the trial's key."""
         self.tags: dict[str, str] = {}
         """By the trial's key: the TRIAL_TAG under which an earlier seqexp ran it."""
+        self.outdated: frozenset[str] = frozenset()
+        """The ids of the earlier runs whose data has since changed."""
         self.running: dict[Future[Any], Trial] = {}
         self.job_numbers = itertools.count()
         self.lost: Counter[tuple[str, str]] = Counter()
@@ -77,22 +80,16 @@ class Sweep:
             raise UserError(f"Cannot use {error.filename}: {error.strerror}. Choose another hydra.sweep.dir.") from None
         self.store = Store(self.tracking, create=True)
         self.experiment_id = self.store.experiment_id()
-        self._look_up()
-        for tag, record in self.records.items():
-            if self.search and DRAWN_TAG in record.tags and (earlier := self._drawn_earlier(record)):
-                self.trials.append(earlier)
-                self.tags[self.trials[-1].key] = tag
-        waiting = [trial for trial in self.trials if self.status(trial) != "FINISHED"]
-        if not self.search:
-            waiting = self._add(self.samples) or self._repeats()
-        self._note_code()
-        earlier_runs = [self.records[trial.key] for trial in self.trials if trial.key in self.records]
-        self.clock = time.monotonic() - max((float(r.tags.get(ELAPSED_TAG, 0)) for r in earlier_runs), default=0)
-        if not waiting and not self._budget_left():
-            self.begun = True
-            log.info(f"Sweep {self.name}: every trial has finished already.")
-            return
         with closing(start_workers(self.multirun, self.store, self.total, bool(self.search))) as pool:
+            self.data_versions = DataVersions(self._look_up(), pool)
+            waiting = self._resume_search() if self.search else self._add(self.samples) or self._repeats()
+            self._note_code()
+            earlier_runs = [self.records[trial.key] for trial in self.trials if trial.key in self.records]
+            self.clock = time.monotonic() - max((float(r.tags.get(ELAPSED_TAG, 0)) for r in earlier_runs), default=0)
+            if not waiting and not self._budget_left():
+                self.begun = True
+                log.info(f"Sweep {self.name}: every trial has finished already.")
+                return
             with suppress(SourceFailed):  # that fails a trial, and not the sweep
                 checked, choosing = self.samples if self.search else waiting, bool(self.search or self.grid.tuned)
                 pool.submit(jobs.check, checked, choosing, not pool.checks_elsewhere).result()
@@ -110,6 +107,25 @@ class Sweep:
         """MLflow's status of the trial's run, or SCHEDULED if it has none."""
         return self.records[trial.key].status if trial.key in self.records else "SCHEDULED"
 
+    def _resume_search(self) -> list[Trial]:
+        """Take the trials that were drawn earlier. Returns the ones that have not finished."""
+        drawn = {tag: self._drawn_earlier(record) for tag, record in self.records.items() if DRAWN_TAG in record.tags}
+        self._drop_outdated([trial for trial in drawn.values() if trial])
+        for tag in self.records:
+            if trial := drawn.get(tag):
+                self.trials.append(trial)
+                self.tags[trial.key] = tag
+        return [trial for trial in self.trials if self.status(trial) != "FINISHED"]
+
+    def _drop_outdated(self, trials: Iterable[Trial]) -> None:
+        if outdated := self.data_versions.outdated(trials) - self.outdated:
+            log.info(
+                f"{len(outdated)} earlier runs of this sweep had other data. They are kept, and do not count as trials."
+            )
+            self.outdated |= outdated
+            self.records.clear()
+            self._look_up()
+
     def _note_code(self) -> None:
         digests = self._digests()
         if edited := sum(record.parameters.get("code") not in digests for record in self.records.values()):
@@ -126,6 +142,7 @@ class Sweep:
         known = {trial.key: trial for trial in self.trials}
         new = [trial for trial in trials if known.setdefault(trial.key, trial) is trial]
         self.trials += new
+        self._drop_outdated(new)
         for tag in self.records.keys() - known.keys() - set(self.tags.values()):
             self.tags |= {t.key: tag for t in new if t.key not in self.records and t.ran_as(self.records[tag])}
         self.records |= {trial.key: self.records[self.tags[trial.key]] for trial in new if trial.key in self.tags}
@@ -216,12 +233,14 @@ class Sweep:
                     self._look_up(trial.key)
         log.warning(f"To go on with the sweep, give the same command with {shlex.quote(f'tracking.sweep={self.name}')}")
 
-    def _look_up(self, key: str | None = None) -> None:
+    def _look_up(self, key: str | None = None) -> list[Record]:
         wanted = key and self.tags.get(key, key)
         found = sweep_records(self.store, self.name, wanted, self.experiment_id)
+        found = [record for record in found if record.id not in self.outdated]
         self.records.pop(key or "", None)
         keys = {tag: key for key, tag in self.tags.items()}
         self.records |= {keys.get(tag, tag): record for record in found if (tag := record.tags.get(TRIAL_TAG))}
+        return found
 
     def _trial(self, point: Point) -> Trial:
         overrides = (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
@@ -242,8 +261,8 @@ class Sweep:
         return Trial(point, retyped(overrides, self.multirun.code_folders), config, composed)
 
     def _job(self, trial: Trial) -> jobs.Job:
-        tag, codes = self.tags.get(trial.key, trial.key), self._digests()
-        return jobs.Job(trial, tag, self.name, self.multirun.code_folders, self.search, codes, self.grid.tuned)
+        tag, folders = self.tags.get(trial.key, trial.key), self.multirun.code_folders
+        return jobs.Job(trial, tag, self.name, folders, self.search, self._digests(), self.grid.tuned, self.outdated)
 
     def _digests(self) -> frozenset[str | None]:
         return frozenset({None, *(trial.config.code.digest for trial in (*self.samples, *self.trials))})
@@ -268,6 +287,7 @@ class Sweep:
                 seen.append(point)
                 with suppress(UserError):  # each value was checked, but these do not go together
                     if (trial := self._trial(point)).key not in keys:
+                        self._drop_outdated([trial])
                         self.trials.append(trial)
                         return trial
         log.info(f"The search finds no new setting after {len(self.trials)} trials.")

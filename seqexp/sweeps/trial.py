@@ -19,6 +19,8 @@ from seqexp.sweeps.space import Point, bare
 from seqexp.tracking.records import TRIAL_TAG, Record
 from seqexp.tracking.run import as_parameters
 
+FORMAT_1_TAG_LENGTH = 20
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -42,12 +44,12 @@ class Trial:
         return comparable(as_parameters(self.config.parameters()))
 
     def ran_as(self, record: Record) -> bool:
-        """Whether `record` is a run of this trial.
+        """Whether `record` has the config and the code of this trial. `DataVersions` compares the data.
 
         The tag of seqexp 0.1.0 has 20 digits, and digests the defaults too. Such a run is known by its parameters, and
         by its classes, which are not among those.
         """
-        if len(record.tags[TRIAL_TAG]) != 20:
+        if len(record.tags[TRIAL_TAG]) != FORMAT_1_TAG_LENGTH:
             return record.tags[TRIAL_TAG] == self.key
         theirs = comparable(record.parameters)
         if not record.parameters or any(theirs[key] != self._parameters.get(key) for key in theirs.keys() - {"exp"}):

@@ -22,6 +22,7 @@ TUNED_TAG = "seqexp.tuned"
 """The keys of its sweep's `search.tune`, as JSON."""
 ELAPSED_TAG = "seqexp.elapsed"
 """The seconds that its search had used when the trial ended."""
+_CHECKSUM = "data.checksum."
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class Record:
     def parameters(self) -> dict[str, str]:
         """The run's parameters, as text."""
         return self.run.record.data.params
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        """Of each split of its data. Empty if the run failed before it had read any."""
+        return {key.removeprefix(_CHECKSUM): value for key, value in self.tags.items() if key.startswith(_CHECKSUM)}
 
     @property
     def pruned(self) -> bool:
