@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import os
 import re
 import shlex
@@ -33,6 +34,8 @@ TRAINING_TAG = "seqexp.format"
 
 _LOGIN_TAG = "seqexp.login"
 _OF_TRAINING = f"tags.`{TRAINING_TAG}` LIKE '%'"
+_EXPERIMENTS_A_SEARCH = 100
+"""Databricks refuses a search that names more."""
 # Taken in turn. The UI's own choice often gives two neighbouring runs one colour.
 _COLOUR_TAG = "mlflow.runColor"
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#7f3c8d", "#8c8c00", "#707070")
@@ -101,9 +104,13 @@ class Store:
         """MLflow's records of the training runs in every experiment, the latest first."""
         query = " and ".join(filter(None, [_OF_TRAINING, condition]))
         with self._refusing("search"):
-            if experiments := [experiment.experiment_id for experiment in self._experiments()]:
-                order = {"max_results": limit or 1000, "order_by": ["start_time DESC"]}
-                yield from islice(_pages(self.client.search_runs, experiments, query, **order), limit)
+            ids = [experiment.experiment_id for experiment in self._experiments()]
+            order = {"max_results": limit or 1000, "order_by": ["start_time DESC"]}
+            searches = [
+                _pages(self.client.search_runs, ids[start : start + _EXPERIMENTS_A_SEARCH], query, **order)
+                for start in range(0, len(ids), _EXPERIMENTS_A_SEARCH)
+            ]
+            yield from islice(heapq.merge(*searches, key=lambda run: run.info.start_time, reverse=True), limit)
 
     def find(self, reference: str | None, key: str = "run") -> Run:
         """The training run that `reference` names: its id, a unique prefix of that, `last` or a `models:/` address."""

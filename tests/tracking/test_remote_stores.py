@@ -11,6 +11,8 @@ import requests
 from seqexp.tracking.client import Client
 from seqexp.tracking.faults import Refused, StoreLost, refusal_in
 from seqexp.tracking.repositories import Repository
+from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.store import TRAINING_TAG, Store
 
 SERVER = "http://server.invalid"
 
@@ -92,3 +94,24 @@ def test_other_services_refusals_are_told_from_their_outages():
     refusals = [google.Forbidden("no"), google.NotFound("no"), NoCredentialsError(), ftplib.error_perm("550")]
     outages = [google.ServiceUnavailable("no"), google.TooManyRequests("no"), ftplib.error_temp("421"), TimeoutError()]
     assert [error for error in refusals + outages if refusal_in(error, None)] == refusals
+
+
+def test_runs_are_found_in_order_where_a_search_may_name_only_100_experiments(workspace, monkeypatch):
+    from mlflow import MlflowClient, MlflowException
+
+    def limited(client, experiments, *given, **named):
+        if len(experiments) > 100:
+            raise MlflowException.invalid_parameter_value("Too many experiment_ids")
+        return search(client, experiments, *given, **named)
+
+    client, search = workspace.client, MlflowClient.search_runs
+    monkeypatch.setattr(MlflowClient, "search_runs", limited)
+    experiments = [client.create_experiment(str(number), str(workspace.folder)) for number in range(120)]
+    runs = [
+        client.create_run(experiments[index], start_time=time, tags={TRAINING_TAG: "2"}).info.run_id
+        for time, index in enumerate([0, -1, 0], 1)
+    ]
+    store = Store(TrackingSettings(uri=workspace.uri))
+    assert [run.info.run_id for run in store.search()] == runs[::-1]
+    assert [run.info.run_id for run in store.search(limit=1)] == runs[-1:]
+    assert [store.find(run[:8]).id for run in runs] == runs
