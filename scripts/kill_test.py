@@ -7,8 +7,8 @@
 Weights, metrics and every curve must be the same, bit for bit. Half of the kills wait for a checkpoint that is being
 written, and each case's last one comes while the run is closing. Exits with 1 if anything differs.
 
-Of two workers, either is killed, and the other must stop by itself. They listen on every interface, so their cases run
-only where there is none but loopback.
+Of a cluster's two workers, either is killed, and the other must stop by itself. They listen on every interface, so
+their cases run only where there is none but loopback.
 """
 
 from __future__ import annotations
@@ -117,13 +117,12 @@ def train(folder: Path, arguments: list[str], environment: dict[str, str]) -> No
 
 
 def start(folder: Path, arguments: list[str], workers: int) -> list[BaseProcess]:
-    from seqexp.training.cluster import Cluster
-
     (folder / "said.txt").write_text("")
     if workers == 1:
         return [forked(train, folder, arguments, {})]
-    cluster = Cluster.local(workers)
-    return [forked(train, folder, arguments, {"TF_CONFIG": cluster.tf_config(index)}) for index in range(workers)]
+    cluster = {"worker": [f"127.0.0.1:{7000 + index}" for index in range(workers)]}
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": at}}) for at in range(workers)]
+    return [forked(train, folder, arguments, {"TF_CONFIG": config}) for config in configs]
 
 
 def wait(folder: Path, processes: list[BaseProcess], allowed: set[int]) -> None:

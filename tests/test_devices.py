@@ -1,5 +1,7 @@
 """What differs on a GPU, as far as a CPU can show it by posing as one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -35,6 +37,48 @@ def on(monkeypatch):
 def test_a_gpu_is_known_by_tensorflows_description():
     assert (A100.name, A100.has_bfloat16, A100.is_gpu) == ("NVIDIA A100-SXM4-40GB", True, True)
     assert not device.described_gpu("device: 0, name: Tesla T4, compute capability: 7.5", 1).has_bfloat16
+
+
+@pytest.mark.parametrize(("name", "capability"), [("H100", "9.0a"), ("B200", "10.0a"), ("GeForce RTX 5090", "12.0a")])
+def test_a_compute_capability_may_end_in_a_letter(name, capability):
+    description = f"device: 0, name: NVIDIA {name}, pci bus id: 0000:18:00.0, compute capability: {capability}"
+    assert device.described_gpu(description, 1) == device.Device(f"NVIDIA {name}", True, True, 1)
+
+
+def test_a_worker_that_has_hidden_the_first_gpu_finds_the_second(monkeypatch):
+    from tensorflow.python.client import device_lib
+    from tensorflow.python.eager import context
+
+    def list_local_devices(session_config=None):
+        """TensorFlow numbers the GPUs that the config shows, or else all. GPU:0 cannot become another one."""
+        shown = session_config and session_config.gpu_options.visible_device_list
+        if shown != "1":
+            raise tf.errors.AlreadyExistsError(None, None, "GPU:0 is being mapped to multiple devices")
+        description = "device: 1, name: Second, pci bus id: 0000:2a:00.0, compute capability: 8.0"
+        fields = {"device_type": "GPU", "physical_device_desc": description, "memory_limit": 7}
+        return [SimpleNamespace(name="/device:GPU:0", **fields)]
+
+    gpus = [context.PhysicalDevice(f"/physical_device:GPU:{index}", "GPU") for index in (0, 1)]
+    fresh = context.Context()
+    fresh._pluggable_devices = []
+    fresh._physical_devices, fresh._visible_device_list, fresh._memory_growth_map = gpus, gpus, dict.fromkeys(gpus)
+    with monkeypatch.context() as patch:
+        patch.setattr(context, "_context", fresh)
+        patch.setattr(device_lib, "list_local_devices", list_local_devices)
+        tf.config.set_visible_devices(gpus[1], "GPU")
+        assert device._gpu.__wrapped__(0) == device.Device("Second", True, True, 7)
+
+
+def test_local_workers_take_a_gpu_each_and_sum_through_nccl(monkeypatch):
+    from seqexp.training.distributed import local_strategy
+
+    gpus = [tf.config.LogicalDevice(f"/device:GPU:{index}", "GPU") for index in range(3)]
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: gpus)
+    monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda *given: given)
+    devices, all_reduce = local_strategy(2)
+    assert devices == ["/device:GPU:0", "/device:GPU:1"] and isinstance(all_reduce, tf.distribute.NcclAllReduce)
+    with pytest.raises(UserError, match=r"trainer.workers=4"):
+        local_strategy(4)
 
 
 @pytest.mark.parametrize("settings", [{}, {"tied": True}, {"sampled_words": 20}], ids=str)

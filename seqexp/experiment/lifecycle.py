@@ -21,6 +21,7 @@ from seqexp.experiment.preparation import Prepared
 from seqexp.experiment.refitting import refitted
 from seqexp.experiment.repeating import against
 from seqexp.experiment.verdict import limit_reached, score_test
+from seqexp.experiment.workers import Workers
 from seqexp.formats.mlflow_model import write_model
 from seqexp.nn import device
 from seqexp.nn.process import thread_count
@@ -34,7 +35,6 @@ from seqexp.tracking.uncommitted import uncommitted
 from seqexp.training.cluster import Cluster
 from seqexp.training.loop import Loop
 from seqexp.training.metrics import Metrics, overall, prefixed
-from seqexp.training.team import Team
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Launch:
     own_config: bool = False
     """Resume with the given config, which the caller knows to be the run's. The stored one then needs no trust."""
     cluster: Cluster | None = None
-    """That of which this process is the first worker."""
+    """That of which this process is the chief."""
     repeats: Record | None = None
     """The run that `rerun` names."""
 
@@ -84,10 +84,10 @@ class Experiment:
         run: Run,
         manifest: Manifest,
         precision: str,
-        team: Team | None,
+        workers: Workers | None,
     ) -> None:
         self.config, self.launch, self.data, self.loop = config, launch, data, loop
-        self.store, self.run, self.manifest, self.team = store, run, manifest, team
+        self.store, self.run, self.manifest, self.workers = store, run, manifest, workers
         self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision, "scan": loop.step.scan}
         self.machine |= {"device": device.current().name, "workers": config.trainer.workers}
         self.kept: list[str] = []
@@ -184,7 +184,7 @@ class Experiment:
                 self.figures.show_fit(dataset)
             served = store_validation(run, loop.scorer, dataset)
         if self.config.trainer.refit and best and not (pruned or dataset.stream):
-            weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step, self.team)
+            weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step, self.workers)
             run.set_tag("refit", "true")
         write_weights(run, BEST, weights)
         test: Metrics = {}

@@ -18,7 +18,7 @@ from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import check_targets, window_warnings
 from seqexp.data.tasks import Auto, NextToken
 from seqexp.errors import UserError
-from seqexp.experiment.workers import check_lanes, training_step
+from seqexp.experiment.workers import Workers, check_lanes, training_step
 from seqexp.formats.vendor_weights import names_a_file, read_model
 from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
@@ -28,7 +28,6 @@ from seqexp.training.checkpoint import Arrays
 from seqexp.training.loop import Loop
 from seqexp.training.machine import check_memory
 from seqexp.training.scoring import Scorer
-from seqexp.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -157,7 +156,7 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
 
 
 def build_loop(
-    config: Config, data: Prepared, precision: str, weights: Arrays, scan: str = "auto", team: Team | None = None
+    config: Config, data: Prepared, precision: str, weights: Arrays, scan: str = "auto", workers: Workers | None = None
 ) -> Loop:
     """Build the model, its training step and the loop. It imports TensorFlow, so check the config first."""
     seed, batching = config.keys.seed, config.batching
@@ -172,7 +171,7 @@ def build_loop(
         model.set_weights(weights)
         if others:
             log.warning(f"init_from lacks some weights. These keep their initial values: {', '.join(others)}.")
-    step = training_step(config, model, precision, scan, team)
+    step = training_step(config, model, precision, scan, workers)
     scorer = Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=step.scan)
     return Loop(step, data.feed, scorer, data.dataset, config.trainer)
 

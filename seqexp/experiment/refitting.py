@@ -14,13 +14,13 @@ from seqexp.data.batching import Contiguous, Even
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.experiment.display import TrainingDisplay
 from seqexp.experiment.preparation import Prepared, build_loop, first_weights, training_feed
+from seqexp.experiment.workers import Workers
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.progress import Progress
-from seqexp.training.team import Team
 
 
 def refitted(
-    data: Prepared, precision: str, scan: str, first: Progress, steps: int, team: Team | None = None
+    data: Prepared, precision: str, scan: str, first: Progress, steps: int, workers: Workers | None = None
 ) -> Arrays:
     """The weights after so many `steps`, from the run's own start and under the schedule of its `first` training."""
     log.info(f"Validation chose {steps:,} steps. Training afresh for as many, with the validation data too.")
@@ -32,9 +32,9 @@ def refitted(
     dataset = replace(data.dataset, train=with_validation(data.dataset), valid=[], test=[], notes=[])
     batching = config.batching.as_kind(Even) if isinstance(data.feed.batching, Contiguous) else config.batching
     feed = training_feed(config, dataset, data.architecture, batching)
-    team = team if team and team.count <= feed.batching.size else None  # short data may fill fewer lanes now
+    workers = workers if workers and workers.fit(feed.batching.size) else None  # short data may fill fewer lanes now
     data = replace(data, dataset=dataset, feed=feed)
-    loop = build_loop(config, data, precision, first_weights(config)[1], scan, team)
+    loop = build_loop(config, data, precision, first_weights(config)[1], scan, workers)
     loop.progress = replace(loop.progress, total_steps=first.total_steps, total_targets=first.total_targets)
     with TrainingDisplay(loop) as display, closing(loop.reports()) as reports:
         for report in reports:

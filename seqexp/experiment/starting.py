@@ -24,7 +24,7 @@ from seqexp.experiment.resuming import (
     resumed_config,
     rewind,
 )
-from seqexp.experiment.workers import cluster_team, team_for
+from seqexp.experiment.workers import Workers, as_chief, workers_for
 from seqexp.nn import device
 from seqexp.nn.process import wants_determinism
 from seqexp.runs.format import FORMAT, Manifest
@@ -34,7 +34,6 @@ from seqexp.tracking.provenance import provenance
 from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.store import TRAINING_TAG, Store
 from seqexp.training.machine import choose_precision, choose_scan
-from seqexp.training.team import Team
 
 
 def train(config: Config, launch: Launch) -> Result:
@@ -43,8 +42,8 @@ def train(config: Config, launch: Launch) -> Result:
     try:
         with interrupts.handled(), ExitStack() as stack:
             start = _resume if config.keys.resume else _begin
-            team = stack.enter_context(cluster_team(launch.cluster)) if launch.cluster else None
-            experiment = start(config, launch, stack, team)
+            workers = stack.enter_context(as_chief(launch.cluster)) if launch.cluster else None
+            experiment = start(config, launch, stack, workers)
             result = experiment if isinstance(experiment, Result) else experiment.run_to_the_end()
     except KeyboardInterrupt as late:  # it was held back until the run had ended
         if result is None:
@@ -53,10 +52,10 @@ def train(config: Config, launch: Launch) -> Result:
     return result
 
 
-def _begin(config: Config, launch: Launch, stack: ExitStack, team: Team | None) -> Experiment | Result:
+def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | None) -> Experiment | Result:
     config, parent = placed(pinned(config.check()), launch.overrides)
     check_code(config)
-    config, team = stack.enter_context(team_for(config, team))
+    config, workers = workers_for(config, workers)
     encoding, weights = first_weights(config)
     tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | parent | provenance(command_of(config, launch.overrides))
     tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
@@ -71,7 +70,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, team: Team | None) 
     store.experiment_id()
     precision = choose_precision(config.trainer.precision, data.architecture)
     tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
-    loop = build_loop(config, data, precision, weights, tags["scan"], team)
+    loop = build_loop(config, data, precision, weights, tags["scan"], workers)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
     tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
     tags |= data.encoding.choices
@@ -89,10 +88,10 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, team: Team | None) 
         checksums=data.checksums,
         code_folders=list(launch.code_folders),
     )
-    return Experiment(config, launch, data, loop, store, run, manifest, precision, team)
+    return Experiment(config, launch, data, loop, store, run, manifest, precision, workers)
 
 
-def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) -> Experiment | Result:
+def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | None) -> Experiment | Result:
     store = Store(typed.tracking)
     run_id = store.find(typed.keys.resume, "resume").id  # a registered version alone has no checkpoints
     saved = Saved.of(store.find(run_id), typed.keys.trust)
@@ -101,7 +100,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) 
     if not (fork_reason := reason_to_fork(store, run)):
         stack.enter_context(claim(run))
     checkpoint, kept = last_checkpoint(run)
-    config, team = stack.enter_context(team_for(config, team))
+    config, workers = workers_for(config, workers)
     try:
         config = config.changed({"model.hidden": saved.config.model.hidden})
         with explaining_misreads(saved):
@@ -115,7 +114,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) 
     before |= {"workers": 1} | checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
     scan = choose_scan(config.trainer.scan, data.architecture, before["scan"])
-    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, team)
+    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, workers)
     if checkpoint:
         loop.restore(checkpoint)
     check_limits(saved, config, loop.progress)
@@ -128,7 +127,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, team: Team | None) 
         run.send(wait=True)
         kept, manifest = [], replace(manifest, code={})  # it has no files yet
     rewind(run, saved, config, checkpoint, kept)
-    experiment = Experiment(config, launch, data, loop, store, run, manifest, precision, team)
+    experiment = Experiment(config, launch, data, loop, store, run, manifest, precision, workers)
     experiment.kept = kept
     if not same_data:
         experiment.no_longer_exact("the generator does not give the same data again")

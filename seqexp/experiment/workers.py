@@ -1,69 +1,88 @@
-"""`trainer.workers`: start or join a run's other workers, give them their step, and let them go at the end."""
+"""`trainer.workers`: choose a run's strategy and, in a cluster, tell the other workers what to do.
+
+Only a cluster's chief has the data and a loop. It sends the others each step's windows.
+"""
 
 from __future__ import annotations
 
-import os
-import signal
-import subprocess
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from seqexp.base.machine import cpu_model, usable_cores
-from seqexp.base.messages import log, log_to_terminal
+from seqexp.base import interrupts
+from seqexp.base.machine import cpu_model
+from seqexp.base.messages import log
 from seqexp.config.run_config import Config
 from seqexp.data.encoding import Encoding
-from seqexp.errors import RunError, UserError, WorkerLost
+from seqexp.data.feed import TrainingBatch
+from seqexp.errors import UserError, WorkerLost
 from seqexp.nn import device
 from seqexp.nn.model import Model
+from seqexp.nn.passes import ModelState
 from seqexp.nn.process import thread_count
-from seqexp.training.cluster import Cluster, srun_tasks
-from seqexp.training.shared_step import LeadingStep, SharedStep, follow
-from seqexp.training.step import TrainStep
-from seqexp.training.team import Team
+from seqexp.training.checkpoint import Arrays
+from seqexp.training.cluster import Cluster, Connection, default_signals, srun_tasks
+from seqexp.training.distributed import DistributedStep, Strategy, local_strategy
+from seqexp.training.step import Stepped, TrainStep
 
-_SENT = ("cell", "block", "head", "carry", "optim")
-"""The groups from which the other workers build their step."""
+
+class Workers(NamedTuple):
+    """A run's strategy and, in a cluster, the chief's connection to the other workers."""
+
+    strategy: Strategy
+    connection: Connection | None = None
+
+    def fit(self, lanes: int) -> bool:
+        """Whether each gets one of so many lanes."""
+        return bool(self.strategy.num_replicas_in_sync <= lanes)
 
 
 def place_in_cluster(typed: Config) -> Cluster | None:
-    """The cluster that this process was started in, if any. Only its first worker returns: the others work and exit."""
+    """The cluster that this process was started in, if any. Only its chief returns: the others work and exit."""
     cluster = Cluster.given(typed.trainer.workers)
     if cluster and cluster.index:
         log.info(f"This is {cluster.name(cluster.index)}. The run is shown and stored by {cluster.name(0)}.")
-        _assist(cluster)
+        with default_signals():
+            _work_for_chief(Connection(cluster))
         sys.exit(0)
     return cluster
 
 
-def cluster_team(cluster: Cluster) -> AbstractContextManager[Team]:
-    """Join the `cluster` as its first worker. Do so before anything can fail, or the others would wait in vain."""
-    return _leading(Team(cluster))
-
-
 @contextmanager
-def team_for(config: Config, joined: Team | None) -> Iterator[tuple[Config, Team | None]]:
-    """The cluster's team if one is `joined`, or else local workers if any are wanted; and the config with the count."""
-    if joined:
-        config = config.changed({"trainer.workers": joined.count})
-    if (count := config.trainer.workers) > 1:
-        check_lanes(count, config.batching.size)
-        for group in _SENT:
-            if config.values[group]["_target_"].startswith("__main__."):
-                raise UserError(
-                    f"trainer.workers={count}: the other workers cannot import a {group} that is defined in the "
-                    "script or notebook itself. Move it to a module."
-                )
-    if joined or count == 1:
-        yield config, joined
-        return
+def as_chief(cluster: Cluster) -> Iterator[Workers]:
+    """Join the `cluster`, and dismiss it at the end. Do so before anything can fail, or the others wait in vain."""
+    log.warning(
+        f"The workers at {', '.join(cluster.addresses)} listen on every network interface, and ask for no login. "
+        "Whoever reaches their ports can run code as you: keep them behind a firewall."
+    )
+    connection = Connection(cluster)
+    machines = _machines(connection)
+    if other := next((index for index, one in enumerate(machines) if one != machines[0]), None):
+        log.warning(
+            f"The workers differ: the chief has {machines[0]}, and {cluster.name(other)} {machines[other]}. "
+            "All wait for the slowest, and their weights may part by rounding, so a resume is not bit-exact."
+        )
+    try:
+        yield Workers(connection.strategy, connection)
+    finally:
+        if connection.in_step:
+            with suppress(WorkerLost), connection.collective():
+                connection.broadcast(None)
+
+
+def workers_for(config: Config, cluster: Workers | None) -> tuple[Config, Workers | None]:
+    """The `cluster`'s workers, or else local ones if any are wanted; and the config with their count."""
+    if cluster:
+        config = config.changed({"trainer.workers": cluster.strategy.num_replicas_in_sync})
+    count = config.trainer.workers
+    if cluster or count == 1:
+        return config, cluster
+    check_lanes(count, config.batching.size)
     if srun_tasks() > 1:
         raise UserError(f"The run has trainer.workers={count}. Under srun, every task must be given that key again.")
-    with _local_team(count) as team:
-        yield config, team
+    return config, Workers(local_strategy(count))
 
 
 def check_lanes(workers: int, lanes: int) -> None:
@@ -75,103 +94,69 @@ def check_lanes(workers: int, lanes: int) -> None:
         )
 
 
-def training_step(config: Config, model: Model, precision: str, scan: str, team: Team | None) -> TrainStep:
-    """The step of a run, on this process alone or with a `team`."""
-    keys = {"seed": config.keys.seed, "precision": precision, "accumulate": config.trainer.accumulate, "scan": scan}
-    if not team:
-        return TrainStep(model, config.optim, **keys)  # type: ignore[arg-type]
+def training_step(config: Config, model: Model, precision: str, scan: str, workers: Workers | None) -> TrainStep:
+    """The step of a run, on one device or on several `workers`."""
+    keys: dict[str, Any] = {"precision": precision, "scan": scan}
+    keys |= {"seed": config.keys.seed, "accumulate": config.trainer.accumulate}
+    if not workers:
+        return TrainStep(model, config.optim, **keys)
+    if not workers.connection:
+        return DistributedStep(workers.strategy, model, config.optim, **keys)
     sent = config.using(config.code).changed({"data": None, "tracking": None})  # those two may hold passwords
-    return LeadingStep(team, partial(_others_step, sent, model.encoding, keys), model, config.optim, **keys)
+    return ChiefStep(workers.connection, partial(_Build, sent, model.encoding, keys), model, config.optim, **keys)
 
 
-def _others_step(config: Config, encoding: Encoding, keys: dict[str, Any], team: Team) -> SharedStep:
-    return SharedStep(team, Model(config.architecture(encoding)), config.optim, **keys)
+class _Build(NamedTuple):
+    """The chief's order to build a step like its own."""
+
+    config: Config
+    encoding: Encoding
+    keys: dict[str, Any]
+    weights: Arrays
+    slots: Arrays
 
 
-@contextmanager
-def _leading(team: Team) -> Iterator[Team]:
-    ports = ", ".join(sorted({str(team.cluster.place(index)[1]) for index in range(team.count)}))
-    log.warning(
-        f"The {team.count} workers listen on every network interface, at the ports {ports}, and ask for no login. "
-        "Whoever reaches those can run code as you: keep them behind a firewall."
-    )
-    machines = _machines(team)
-    if other := next((index for index, one in enumerate(machines) if one != machines[0]), None):
-        log.warning(
-            f"The workers differ: the first has {machines[0]}, and {team.cluster.name(other)} {machines[other]}. "
-            "All wait for the slowest, and their weights may part by rounding, so a resume is not bit-exact."
-        )
-    try:
-        yield team
-    finally:
-        if team.in_step:
-            with suppress(WorkerLost), team.together():
-                team.exchanged(None)
+class ChiefStep(DistributedStep):
+    """Sends each call's arguments to the other workers, which make the same call."""
+
+    def __init__(self, connection: Connection, build: Callable[..., _Build], *given: Any, **keys: Any) -> None:
+        super().__init__(connection.strategy, *given, **keys)
+        self._connection, self._build = connection, build
+        self._shared_state: ModelState | None = None
+
+    def __call__(
+        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, rate: float
+    ) -> Stepped:
+        new_state = None if state is self._shared_state else {name: part.numpy() for name, part in state.items()}
+        try:
+            with self._connection.collective():
+                if self._shared_state is None:  # only now has a resumed run its weights
+                    self._connection.broadcast(self._build(self.model.get_weights(), self.get_slots()))
+                self._connection.broadcast((batches, new_state, step, rate))
+                stepped = super().__call__(batches, state, step, rate)
+        except WorkerLost:
+            with interrupts.held(False):  # a signal that ended the others, and waits here, is the true cause
+                raise
+        self._shared_state = stepped.state
+        return stepped
 
 
-def _machines(team: Team) -> list[str]:
-    with team.together():
-        return team.exchanged(f"{device.current().name}, with {thread_count()} threads of {cpu_model()}")
+def _work_for_chief(connection: Connection) -> None:
+    _machines(connection)
+    with connection.collective():
+        while order := connection.broadcast():
+            if isinstance(order, _Build):
+                model = Model(order.config.architecture(order.encoding))
+                step = DistributedStep(connection.strategy, model, order.config.optim, **order.keys)
+                model.set_weights(order.weights)
+                step.set_slots(order.slots)
+                continue
+            batches, new_state, number, rate = order
+            if new_state is not None:
+                state = model.as_state(new_state)
+            state = step(batches, state, number, rate).state
 
 
-def _assist(cluster: Cluster) -> None:
-    team = Team(cluster)
-    # Python would hear of a signal only after the next order, which a long validation delays.
-    for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-        signal.signal(number, signal.SIG_DFL)
-    _machines(team)
-    follow(team)
-
-
-@contextmanager
-def _local_team(count: int) -> Iterator[Team]:
-    cluster, cores = Cluster.local(count), usable_cores()
-    threads = int(os.getenv("TF_NUM_INTRAOP_THREADS") or max(cores // count, 1))
-    if count > cores:
-        log.warning(f"trainer.workers={count} is more than the {cores} cores here, so fewer workers would be quicker.")
-    others: dict[int, subprocess.Popen[bytes]] = {}
-
-    def check() -> None:
-        for index, process in others.items():
-            with suppress(subprocess.TimeoutExpired):
-                status = process.wait(0.1)
-                how = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else "has failed"
-                raise WorkerLost(f"Lost {cluster.name(index)}: it {how}. The other workers stop.")
-
-    try:
-        for index in range(1, count):
-            own = {"TF_CONFIG": cluster.tf_config(index), "TF_NUM_INTRAOP_THREADS": str(threads)}
-            others[index] = subprocess.Popen(
-                [sys.executable, "-m", __name__],
-                env=os.environ | own | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C is for the first, which saves
-            )
-        with _leading(Team(cluster, threads, check)) as team:
-            yield team
-    finally:
-        for process in others.values():
-            process.kill()
-            process.communicate()
-
-
-def _work_locally() -> None:
-    """A local worker leaves all talk to the first, and does not outlive it."""
-
-    def leave_with_the_first() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
-
-    threading.Thread(target=leave_with_the_first, daemon=True).start()
-    log_to_terminal()
-    log.setLevel("ERROR")
-    try:
-        _assist(Cluster.given(1))  # type: ignore[arg-type]
-    except WorkerLost:
-        leave_with_the_first()
-    except (RunError, UserError) as error:
-        sys.exit(f"error: {error}")
-
-
-if __name__ == "__main__":
-    _work_locally()
+def _machines(connection: Connection) -> list[str]:
+    with connection.collective():
+        return connection.all_gather(f"{device.current().name}, with {thread_count()} threads of {cpu_model()}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -32,12 +33,16 @@ def current() -> Device:
 @cache
 def _gpu(index: int) -> Device:
     from tensorflow.python.client.device_lib import list_local_devices
+    from tensorflow.python.eager.context import context
 
-    found = next(one for one in list_local_devices() if one.name.endswith(f"GPU:{index}") and one.device_type == "GPU")
+    # Without the runtime's own config, this would make the devices anew, the hidden GPUs among them, and fail.
+    devices = list_local_devices(context().config)
+    found = next(one for one in devices if one.name.endswith(f"GPU:{index}") and one.device_type == "GPU")
     return described_gpu(found.physical_device_desc, found.memory_limit)
 
 
 def described_gpu(description: str, memory: int) -> Device:
     """From TensorFlow's description, which a logical GPU has too. Tensor cores take bfloat16 from capability 8 on."""
     fields = dict(field.partition(": ")[::2] for field in description.split(", "))
-    return Device(fields.get("name", "GPU"), float(fields.get("compute capability", 0)) >= 8, True, memory)
+    major = re.match(r"\d+", fields.get("compute capability", ""))  # as in 8.6, 9.0a or 10.0f
+    return Device(fields.get("name", "GPU"), major is not None and int(major[0]) >= 8, True, memory)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from seqexp.nn import device
 from seqexp.nn.cell import Cell, Product, State
-from seqexp.nn.process import thread_count
+from seqexp.nn.process import threads_per_replica
 from seqexp.nn.products import flat, like_window, matmul
 from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.scan import loop, masked_step
@@ -116,7 +116,7 @@ class FastScan:
         """A small cell's loop keeps one core busy. Lanes are independent, so groups of them run side by side."""
         if self.cell.size > WIDEST_ON_ONE_CORE or device.current().is_gpu:
             return 1
-        most = min(thread_count(), lanes // FEWEST_LANES)
+        most = min(threads_per_replica(), lanes // FEWEST_LANES)
         return max((groups for groups in range(2, most + 1) if lanes % groups == 0), default=1)
 
     def _scan(

@@ -9,7 +9,7 @@ from seqexp.nn.runtime import Tensor, tf
 
 
 class Lanes:
-    """All the lanes of a batch. One of several workers has a subclass for its own."""
+    """All the lanes of a batch. One of several replicas has a subclass for its own."""
 
     def drawn(self, draw: Callable[[Any], Tensor], shape: Any, axis: int) -> Tensor:
         """These lanes' part of what `draw` gives for the whole batch. It has this `shape`, with the lanes on `axis`."""

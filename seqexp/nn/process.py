@@ -21,6 +21,12 @@ def thread_count() -> int:
     return chosen or visible_cores()
 
 
+def threads_per_replica() -> int:
+    """The threads that one scan may keep busy. Under a strategy, this process's replicas scan at the same time."""
+    replicas = len(tf.distribute.get_strategy().extended.worker_devices) if tf.distribute.has_strategy() else 1
+    return max(thread_count() // replicas, 1)
+
+
 def keep_freed_memory() -> None:
     """Have glibc keep what a step frees. Else the next step faults its large arrays in again, page by page."""
     if platform.libc_ver()[0] == "glibc":

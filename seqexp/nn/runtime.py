@@ -20,6 +20,9 @@ from seqexp.base.garbage import import_quickly
 Tensor: TypeAlias = Any
 """A tf.Tensor. A name's ending gives its shape: T steps, B lanes, H units, G projected, F features, K outputs."""
 
+LOGICAL_CPUS = 8
+"""None can be added once TensorFlow has started, so these wait for a later run's replicas. They share all threads."""
+
 
 @cache
 def load_tensorflow() -> Any:
@@ -44,11 +47,15 @@ tf: Any = _TensorFlow()
 
 
 @cache
-def start_quietly() -> None:
+def start_quietly(replicas: int = 1) -> None:
     """Start TensorFlow's runtime. Not at import: after this, its user can no longer choose its devices and threads."""
     with _held_back_stderr():
         tf.get_logger().setLevel(logging.ERROR)
-        tf.config.list_physical_devices()
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        if not tf.config.get_logical_device_configuration(cpu):
+            logical = [tf.config.LogicalDeviceConfiguration()] * max(replicas, LOGICAL_CPUS)
+            with suppress(RuntimeError):  # it has started already
+                tf.config.set_logical_device_configuration(cpu, logical)
         # XLA announces its first compilation, so let that happen here.
         with suppress(tf.errors.OpError):
             tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))

@@ -27,8 +27,8 @@ class TrainerSettings:
             docs/performance.md#precision.
         scan: What compiles the recurrent loops. It changes only the rounding, and is no part of a trial's identity. See
             docs/performance.md#the-native-scan.
-        workers: Processes that divide the run's lanes. It changes only the rounding, and a resumed run may change it.
-            See docs/workers.md.
+        workers: Replicas that divide the run's lanes: one for each GPU, or each task of a cluster. It changes only the
+            rounding, and a resumed run may change it. See docs/workers.md.
         eval_lanes: Lanes in which one long sequence is evaluated. More are quicker, but lose the state at each cut.
         objective: The validation metric that chooses the best weights, prunes and ranks: `loss`, or any of the head's.
             null is the head's first. The test split is scored once, with those weights.

@@ -85,23 +85,21 @@ class TrainStep:
         total: Gradients = {}
         sums: dict[str, np.ndarray] = {}
         norm = 0.0
-        for index, whole in enumerate(batches):
-            batch = self._own(whole)
+        for index, batch in enumerate(batches):
             window, seed = batch.window, np.array([self.seed, step * self.accumulate + index], np.int64)
             given = _steps(batch), state, seed, window.targets, window.scored
             options, behind = dict(shared_divisor), None
             if isinstance(batch, StridedBatch):  # before the update, so that it is this window's own state
-                options["new_TB"], behind = batch.new, self._run(self._advance, _steps(batch.behind), state, seed)
-            if not whole.window.scored.any():
-                after, own = behind or self._run(self._advance, *given[:3]), {}
+                options["new_TB"], behind = batch.new, self._run(self.advance, _steps(batch.behind), state, seed)
+            if not window.scored.any():
+                after, own = behind or self._run(self.advance, *given[:3]), {}
             elif not self.adds_gradients:  # as one graph, which is quicker
                 after, own, norm = self._run(self._learn, given, options, np.float32(rate))
             else:
                 gradients, after, own = self._run(self._gradient, given, options)
-                total = self._run(_added, total, gradients) if total else gradients
+                total = self._run(self.add, total, gradients) if total else gradients
             state = behind or after
             sums |= {name: sums.get(name, 0) + value.numpy() for name, value in own.items()}
-        total, state, sums = self._of_all_lanes(total, state, sums)
         if total:
             norm = self._run(self.update, total, np.float32(rate))
         return Stepped(state, sums, float(norm))
@@ -143,6 +141,15 @@ class TrainStep:
             )
         return gradients, run.state, sums
 
+    def advance(self, steps: Steps, state: ModelState, seed: Tensor) -> ModelState:
+        """The state after a window, with no gradient."""
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            return self.model.unroll(self._begin(steps, state, seed, tape)).state
+
+    def add(self, total: Gradients, gradients: Gradients) -> Gradients:
+        """The sum of two gradients."""
+        return {name: total[name] + gradient for name, gradient in gradients.items()}
+
     def update(self, gradients: Gradients, rate: Tensor) -> Tensor:
         """Clip the gradients, and change the weights by them. Returns their norm before clipping."""
         optim, weights = self.optim, self.model.weights
@@ -175,14 +182,6 @@ class TrainStep:
         for name, slot in {**self.slots, "updates": self.updates}.items():
             slot.assign(values[name])
 
-    def _own(self, batch: TrainingBatch) -> TrainingBatch:
-        """The lanes that this process computes."""
-        return batch
-
-    def _of_all_lanes(self, gradients: Gradients, state: ModelState, sums: Sums) -> tuple[Gradients, ModelState, Sums]:
-        """The whole batch's, given those of this process's lanes."""
-        return gradients, state, sums
-
     def _divisor(self, batches: list[TrainingBatch]) -> int:
         """An epoch's last update may lack windows. They count as lanes of padding do, so no target weighs more."""
         if self.optim.normalize == "targets":
@@ -201,10 +200,6 @@ class TrainStep:
 
     def _gradient(self, given: Any, options: dict[str, Tensor]) -> tuple[Gradients, ModelState, Sums]:
         return self.gradient(*given, **options)
-
-    def _advance(self, steps: Steps, state: ModelState, seed: Tensor) -> ModelState:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            return self.model.unroll(self._begin(steps, state, seed, tape)).state
 
     def _begin(self, steps: Steps, state: ModelState, seed: Tensor, tape: Any) -> TrainingPass:
         how = {"settings": self.settings, "precision": self.precision, "native": self.scan == "native"}
@@ -234,7 +229,3 @@ def count_targets(batches: list[TrainingBatch]) -> int:
 
 def _steps(batch: TrainingBatch) -> Steps:
     return Steps.of(batch.window, batch.resets)
-
-
-def _added(total: Gradients, gradients: Gradients) -> Gradients:
-    return {name: total[name] + gradient for name, gradient in gradients.items()}

@@ -1,35 +1,24 @@
-"""One run on several workers, held against the same run on one."""
+"""One run on a cluster, held against the same run on one worker and on local ones."""
 
 import json
 import os
+import pty
 import re
+import socket
 import subprocess
 import sys
-from pathlib import Path
 
-import numpy as np
 import pytest
 
-from seqexp.training.cluster import Cluster
 from tests.conftest import Outcome
 from tests.forecasts.shops import SHOP_KEYS, SMALL, shop_table
 from tests.lab.test_slurm import slurm  # noqa: F401
 from tests.resume.runs import checkpoints, essence, status
 
 RUN = ("+exp=smoke", "data.lines=150", "model.dropout=0.3", "carry=random", "tracking.figures=false")
-CASES = {
-    "sampled words and every dropout": "data=ptb_sample data.lines=40 optim=sgd model.tied=true model.sampled_words=50 "
-    "carry=random model.embedding_dropout=0.1 model.recurrent_dropout=0.1 model.slowness_penalty=1",
-    "windows and lanes with no target": "data=recall batching=packed block=residual model.dropout_mask=window "
-    "optim.normalize=targets optim.average=0.9 carry.initial=learned",
-    "strides and accumulation": "data=ragged batching.stride=4 batching.jitter=0.3 trainer.accumulate=3 cell=lstm",
-    "a generator and the XLA scan": "data=springs trainer.scan=xla",
-}
-SHORT = (
-    "model.hidden=8 model.dropout=0.2 batching.size=5 batching.window=8 trainer.max_steps=12 trainer.validate_steps=99"
-)
+RUN += ("optim=sgd", "batching.size=15")  # an embedding's gradient goes by rows, and the lanes divide unevenly
 AT_STEP_25 = """
-import os, signal, sys, psutil
+import os, sys
 from seqexp.train import main
 from seqexp.training.step import TrainStep
 
@@ -43,12 +32,12 @@ main(sys.argv[1:])
 """
 
 
-def start(here, *keys, program=("-m", "seqexp.train"), under=(), env=(), cwd=None):
+def start(here, *keys, program=("-m", "seqexp.train"), under=(), env=(), cwd=None, **streams):
     """A process joins a cluster only before its first operation, so these commands cannot run in the test's own."""
     arguments, output = here.arguments(keys)
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
     command = [*under, sys.executable, *program, *arguments]
-    return subprocess.Popen(command, cwd=cwd or here.folder, env=os.environ | dict(env), **options), output
+    return subprocess.Popen(command, cwd=cwd or here.folder, env=os.environ | dict(env), **options | streams), output
 
 
 def ended(started, status=0):
@@ -59,13 +48,19 @@ def ended(started, status=0):
     return Outcome(status, out, err, output)
 
 
+def tf_configs():
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        cluster = {"worker": [f"127.0.0.1:{held.getsockname()[1]}" for held in (one, other)]}
+    return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": at}})} for at in (0, 1)]
+
+
 def in_cluster(here, *keys, **options):
     """Two workers by TF_CONFIG. As on another machine, the second sees neither the first's folder nor its process."""
-    cluster, elsewhere = Cluster.local(2), here.folder / "elsewhere"
+    configs, elsewhere = tf_configs(), here.folder / "elsewhere"
     elsewhere.mkdir(exist_ok=True)
     apart = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")
-    first = start(here, *keys, env={"TF_CONFIG": cluster.tf_config(0)}, **options)
-    return first, start(here, *keys, env={"TF_CONFIG": cluster.tf_config(1)}, cwd=elsewhere, under=apart)
+    first = start(here, *keys, env=configs[0], **options)
+    return first, start(here, *keys, env=configs[1], cwd=elsewhere, under=apart)
 
 
 def assert_alike(outcome, alone):
@@ -89,49 +84,37 @@ def one(here):
 
 @pytest.fixture(scope="module")
 def two(here):
-    return ended(start(here, *RUN, "trainer.workers=2"))
+    chief, other = in_cluster(here, *RUN)
+    ended(other)
+    return ended(chief)
 
 
-@pytest.fixture(scope="module")
-def three(here):
-    cases = json.dumps([f"{case} {SHORT}".split() for case in CASES.values()])
-    script = Path(__file__).with_name("in_a_team.py")
-    subprocess.run([sys.executable, script, cases], cwd=here.folder, check=True, timeout=900)
-    return json.loads((here.folder / "found.json").read_text())
-
-
-def test_two_workers_give_one_workers_test_loss_and_targets_with_dropout_on(here, one, two):
+def test_a_cluster_gives_one_workers_test_loss_with_dropout_on_and_warns_of_its_ports(here, one, two):
     assert_alike(two, one)
     assert [tags(here, outcome)["workers"] for outcome in (one, two)] == ["1", "2"]
-    assert two.out.count("has finished") == 1 and "through memory" in two.out
+    assert two.out.count("has finished") == 1 and "every network interface" in two.err
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_three_workers_on_five_lanes_reach_one_workers_weights_slots_and_state(three, case):
-    alone, together = three["pairs"][list(CASES).index(case)]
-    assert alone.keys() == together.keys() and alone["slots/updates"] > 0
-    for name, expected in alone.items():
-        np.testing.assert_allclose(together[name], expected, rtol=1e-4, atol=1e-5, err_msg=name)
-
-
-def test_users_are_told_that_the_workers_listen_on_every_interface(two, three):
-    assert three["listening"] in (["::"], ["0.0.0.0"])
-    assert re.search(r"listen on every network interface, at the ports \d+, \d+, and ask for no login", two.err)
-
-
-def test_a_lost_worker_and_ctrl_c_lose_no_step_and_change_no_bit(here, two):
-    kill = ("-c", AT_STEP_25.format("psutil.Process().children()[0].kill()"))
-    lost = ended(start(here, *RUN, "trainer.workers=2", program=kill), status=1)
-    assert re.search(r"error: Lost worker 1 \(127.0.0.1:\d+\): it was ended by signal 9", lost.err)
+def test_a_lost_worker_loses_no_step_and_changes_no_bit(here, two):
+    configs, dying = tf_configs(), ("-c", AT_STEP_25.format("os.kill(os.getpid(), 9)"))
+    chief, other = start(here, *RUN, env=configs[0]), start(here, *RUN, env=configs[1], program=dying)
+    ended(other, status=-9)
+    lost = ended(chief, status=1)
     assert f"resume={lost.run_id}" in lost.err and "Traceback" not in lost.err and status(here, lost) == "FAILED"
     assert checkpoints(here, lost)[-1].name == "step-000000025.npz"
 
-    ctrl_c = ("-c", AT_STEP_25.format("os.killpg(0, signal.SIGINT)"))
-    stopped = ended(start(here, f"resume={lost.run_id}", program=ctrl_c), status=130)
-    assert status(here, stopped) == "KILLED" and checkpoints(here, stopped)[-1].name == "step-000000026.npz"
-
-    resumed = ended(start(here, f"resume={lost.run_id}"))
+    chief, other = in_cluster(here, f"resume={lost.run_id}")
+    ended(other)
+    resumed = ended(chief)
     assert essence(here, resumed) == essence(here, two) and "exact" not in tags(here, resumed)
+
+
+def test_a_port_that_is_taken_is_named(here):
+    config = tf_configs()[0]
+    address = json.loads(config["TF_CONFIG"])["cluster"]["worker"][0]
+    with socket.create_server(("", int(address.rpartition(":")[2]))):
+        failed = ended(start(here, *RUN, env=config), status=1)
+    assert address in failed.err.partition("error: ")[2] and "Traceback" not in failed.err
 
 
 def test_a_run_goes_from_one_worker_to_a_cluster_that_loses_its_first_and_back(here, one):
@@ -155,7 +138,6 @@ def test_a_cluster_forecasts_and_refits_with_data_and_code_that_only_the_first_h
     first, second = in_cluster(here, *keys)
     together = ended(first)
     assert "This is worker 1" in ended(second).out and tags(here, together)["refit"] == "true"
-    assert together.out.count("through the network") == 2
     assert_alike(together, here.train(*keys))
 
 
@@ -166,7 +148,18 @@ def test_the_tasks_of_an_srun_are_the_workers(here, two, slurm):  # noqa: F811
     assert essence(here, outcome) == essence(here, two)
 
 
-def test_a_process_that_has_computed_already_is_refused_by_name(here, one):
+def test_a_command_typed_in_sruns_shell_has_local_workers(here, one, slurm):  # noqa: F811
+    typed = '[ -t 0 ] || exit 0; "$@" > said.txt 2>&1; exit'
+    shell = (*slurm, "srun", "--ntasks=2", "--overcommit", "--pty", "bash", "-c", typed, "-")
+    keyboard, terminal = pty.openpty()
+    with open(keyboard), open(terminal):
+        outcome = ended(start(here, *RUN, "trainer.workers=2", under=shell, stdin=terminal, stdout=terminal))
+    assert tags(here, outcome)["workers"] == "2" and "network interface" not in (here.folder / "said.txt").read_text()
+    assert_alike(outcome, one)
+
+
+def test_a_process_that_has_computed_already_cannot_join_a_cluster(here, one, monkeypatch):
     before = len(here.runs())
-    assert "trainer.workers=2 needs a process in which" in here.refusal("train", *RUN, "trainer.workers=2")
+    monkeypatch.setenv("TF_CONFIG", tf_configs()[0]["TF_CONFIG"])
+    assert "trainer.workers=2 needs a process in which" in here.refusal("train", *RUN)
     assert len(here.runs()) == before

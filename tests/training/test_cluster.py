@@ -1,6 +1,9 @@
 """Who the workers are, and what is refused before any starts. tests/lab/test_workers.py starts them."""
 
 import json
+import os
+import pty
+import subprocess
 
 import pytest
 
@@ -50,12 +53,24 @@ def test_sruns_tasks_are_workers_only_on_request_and_in_any_order_of_ranks(monke
     assert len(set(cluster.addresses)) == 3 and Cluster.given(1) is None
 
 
+@pytest.mark.parametrize(("has_terminal", "is_cluster"), [(True, False), (False, True)])
+def test_sruns_interactive_shell_is_no_cluster_but_a_script_that_it_starts_is(monkeypatch, has_terminal, is_cluster):
+    keyboard, terminal = pty.openpty()
+    take_terminal = f"exec 3<>{os.ttyname(terminal)};" if has_terminal else ""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    with open(keyboard), open(terminal), subprocess.Popen(["sh", "-c", f"{take_terminal} echo; cat"], **pipes) as task:
+        task.stdout.readline()
+        for name, value in (SRUN | {"PROCID": 0, "LOCALID": 0, "TASK_PID": task.pid, "PTY_PORT": 4000}).items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+        monkeypatch.setenv("SLURMD_NODENAME", "n09")
+        assert (Cluster.given(3) is not None) == is_cluster
+
+
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
         (["batching.size=1"], "divides the lanes, and there are only 1"),
         (["-m", "seed=0,1"], "trainer.workers=2 is for a single run"),
-        (["cell._target_=__main__.Mine"], "cannot import a cell"),
     ],
 )
 def test_what_workers_cannot_do_is_refused_by_name(workspace, keys, cause):

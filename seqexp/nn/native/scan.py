@@ -8,7 +8,7 @@ from typing import Any
 from seqexp.nn.cell import Cell, State, shared
 from seqexp.nn.native.expressions import Unsupported
 from seqexp.nn.native.tracing import TracedStep
-from seqexp.nn.process import thread_count
+from seqexp.nn.process import threads_per_replica
 from seqexp.nn.runtime import Tensor
 from seqexp.nn.scan import Scanned
 
@@ -37,7 +37,7 @@ class NativeScan:
     def _compiled(self, kind: Callable[..., Any], inputs_TBF: Tensor, *more: str) -> Any:
         from seqexp.nn.native.target import host
 
-        described = self.learned_initial, tuple(inputs_TBF.shape), thread_count(), self.target or host()
+        described = self.learned_initial, tuple(inputs_TBF.shape), threads_per_replica(), self.target or host()
         return shared(kind, self.cell, *described, *more)
 
 
