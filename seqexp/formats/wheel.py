@@ -26,7 +26,7 @@ _ENTRY_POINTS = "[console_scripts]\nseqexp = seqexp.__main__:main\n"
 @cache
 def own_wheel() -> tuple[str, bytes]:
     """The wheel's file name and content. Its version ends in the code's digest, so pip takes no other for it."""
-    files = _sources()
+    files = dict(sorted(_sources().items()))
     version = f"{__version__}+g{hashlib.sha256(_record(files).encode()).hexdigest()[:12]}"
     python, requirements, licence = _project()
     fields = ["Metadata-Version: 2.1", "Name: seqexp", f"Version: {version}", f"Requires-Python: {python}"]
@@ -49,7 +49,7 @@ def _sources() -> dict[str, bytes]:
     return {
         f"{name}/{path.relative_to(folder).as_posix()}": path.read_bytes()
         for name, folder in folders.items()
-        for path in sorted(folder.rglob("*"))
+        for path in folder.rglob("*")
         if path.suffix in _SUFFIXES and path.is_file() and path not in private
     }
 

@@ -136,3 +136,13 @@ def test_training_goes_on_with_one_warning_while_the_server_never_answers(team, 
         outcome = team.here.train(*TINY, *team.keys("admin", gateway.address), "tracking.outage_seconds=20")
     assert outcome.err.count("warning:") == 1 and "does not answer" in outcome.err and "is back" in outcome.out
     assert essence(team.here, outcome, team.admin) == team.straight
+
+
+def test_logins_under_one_account_each_have_their_own_runs(team):
+    hers = team.here.train(*TINY, "trainer.max_steps=25", *team.keys("ada")).run_id
+    before = team.admin.get_run(hers).to_dictionary()
+    his = team.here.train(f"resume={hers}", "trainer.max_steps=null", *team.keys("admin"))
+    assert team.admin.get_run(hers).to_dictionary() == before
+    assert team.admin.get_run(his.run_id).data.tags["resumed_from"] == hers
+    assert his.metrics["test/loss"] == team.local.metrics["test/loss"]
+    assert seqexp.load("last", team.uri("ada")).saved.run.id == hers
