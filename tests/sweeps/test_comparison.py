@@ -96,7 +96,7 @@ def test_higher_accuracy_wins_and_other_data_and_sizes_are_warned_of(here, log_r
     )
     outcome = here.command("compare", "sweep=last")
     best, worst = outcome.result["groups"]
-    assert best["settings"].pop("data.checksum")
+    assert best["settings"].pop("data.checksum") != worst["settings"].pop("data.checksum")
     assert (best["settings"], best["std"]) == ({"model.hidden": 64, "optim.lr": 0.1}, None)
     assert worst["settings"] == {"model.hidden": 8, "optim.lr": 1e-5}
     assert "different data" in outcome.err and "from 100 to 900 parameters" in outcome.err
