@@ -14,6 +14,8 @@ import pytest
 
 import seqexp
 from seqexp.errors import UserError
+from seqexp.formats import wheel
+from seqexp.tracking.records import latest_sweeps
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 from tests.resume.runs import TEXT, TINY, essence
@@ -145,6 +147,33 @@ def test_last_is_the_callers_own_run(workspace, monkeypatch):
         assert store.find("last", "resume").id == store.find("last").id == own
     monkeypatch.setenv("LOGNAME", "eve")
     assert runs["bob"] in workspace.refusal("train", "resume=last")
+
+
+def test_the_last_sweep_is_the_callers_own(workspace, monkeypatch):
+    store = Store(TrackingSettings(uri=workspace.uri))
+    for user in ("ada", "bob"):
+        store.start("run", {TRAINING_TAG: "1", "mlflow.user": user, "sweep": f"of-{user}"})
+    monkeypatch.setenv("LOGNAME", "ada")
+    assert latest_sweeps(store) == ["of-ada", "of-bob"]
+
+
+def test_a_sweeps_result_is_not_written_over_its_data(workspace):
+    data = workspace.write("swept/result.json", TEXT)
+    keys = ["data=text", f"data.train={data}", "seed=0,1", f"hydra.sweep.dir={data.parent}"]
+    assert str(data) in workspace.refusal("train", "-m", *keys)
+    assert data.read_text() == TEXT and not workspace.runs()
+
+
+def test_a_models_wheel_holds_no_config_of_the_users(tmp_path, monkeypatch):
+    files = {"ours.yaml": "hidden: 3", "untracked.yaml": "hidden: 4", "keyed.yaml": "api_key: 'q8Zk31mXv0Lp72aB'"}
+    (tmp_path / "conf").mkdir()
+    for name, text in files.items():
+        (tmp_path / "conf" / name).write_text(text)
+    for words in (["init", "-q"], ["add", "conf/ours.yaml", "conf/keyed.yaml"]):
+        subprocess.run(["git", *words], cwd=tmp_path, check=True)
+    monkeypatch.setattr(wheel, "_ROOT", tmp_path)
+    monkeypatch.setattr(wheel, "CONF", tmp_path / "conf")
+    assert list(wheel._sources()) == ["seqexp/conf/ours.yaml"]
 
 
 def test_a_colleagues_run_goes_on_exactly_in_a_new_run(space):

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqexp.base.bounds import LIMIT, NO_EFFECT
+from seqexp.base.environment_text import revealed
 from seqexp.config.components import annotations_of
 from seqexp.config.defaults import default_option, default_values, flatten, option_values, own_targets
 from seqexp.config.run_config import GROUPS, SETTINGS, Config, RunKeys
@@ -29,7 +30,7 @@ def has_effect(key: str) -> bool:
 
 def identity(config: Config) -> dict[str, Any]:
     """The flat values that tell this experiment from any other: those that have an effect and are not the default."""
-    values, defaults = flatten(config.to_store()), list(default_values({}).items())
+    values, defaults = flatten(revealed(config.to_store())), list(default_values({}).items())
     for group in GROUPS:
         ours, target = own_targets(group), f"{group}._target_"
         defaults.append((target, option_values(group, default_option(group))["_target_"]))

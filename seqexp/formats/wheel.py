@@ -13,6 +13,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from seqexp.base.passwords import secrets_in
 from seqexp.base.version import __version__
 from seqexp.config.defaults import CONF
 
@@ -45,19 +46,23 @@ def own_wheel() -> tuple[str, bytes]:
 def _sources() -> dict[str, bytes]:
     """By their names in the wheel."""
     folders = {name: _ROOT / name for name in ("seqexp", "hydra_plugins/seqexp_sweeper")} | {"seqexp/conf": CONF}
-    private = _ignored_by_git()
+    private = _untracked("seqexp", "--ignored", "--exclude-standard") | _untracked("conf")
     return {
         f"{name}/{path.relative_to(folder).as_posix()}": path.read_bytes()
         for name, folder in folders.items()
         for path in folder.rglob("*")
-        if path.suffix in _SUFFIXES and path.is_file() and path not in private
+        if path.suffix in _SUFFIXES and path.is_file() and path not in private and not _is_config_with_a_key(path)
     }
 
 
-def _ignored_by_git() -> set[Path]:
-    """What a user keeps to themselves in a checkout, such as a config with a key."""
+def _is_config_with_a_key(path: Path) -> bool:
+    return path.suffix == ".yaml" and bool(secrets_in(path.read_text("utf-8", "replace")))
+
+
+def _untracked(folder: str, *filters: str) -> set[Path]:
+    """What a user keeps to themselves in a checkout, such as an experiment of their own."""
     if (_ROOT / ".git").exists():
-        command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "seqexp", "conf"]
+        command = ["git", "ls-files", "-z", "--others", *filters, folder]
         with suppress(FileNotFoundError):  # git is not installed
             listed = subprocess.run(command, cwd=_ROOT, capture_output=True, text=True).stdout
             return {_ROOT / name for name in listed.split("\0")}

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from seqexp.base.messages import log
-from seqexp.base.passwords import redact
+from seqexp.base.passwords import conceal
 from seqexp.base.retry import Retry
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, UserError, traceback_of
@@ -108,7 +108,7 @@ def run(job: Job) -> str | None:
         raise error
     if error is None:
         return None
-    return redact(traceback_of(error) + (str(error) if isinstance(error, UserError | RunError) else "")).strip()
+    return conceal(traceback_of(error) + (str(error) if isinstance(error, UserError | RunError) else "")).strip()
 
 
 def _train(job: Job) -> BaseException | None:

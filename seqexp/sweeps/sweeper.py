@@ -17,8 +17,10 @@ from typing import Any
 from seqexp.base import plain_text
 from seqexp.base.garbage import only_new_objects
 from seqexp.base.messages import log
+from seqexp.base.overwriting import places_in, refuse_overwriting
 from seqexp.base.passwords import stash_password
 from seqexp.base.user_code import Code
+from seqexp.config.defaults import flatten
 from seqexp.config.overrides import retyped
 from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.experiment.repeating import repeated
@@ -50,6 +52,8 @@ class Sweep:
         self.search = _budgeted(multirun.search, self.space)
         self.grid = Grid(self.space, multirun.search.tuned)
         self.samples = [self._trial(point) for point in (self.space.samples() if self.search else self.grid.first())]
+        read = {place for trial in self.samples for place in places_in(flatten(trial.config.values))}
+        refuse_overwriting([multirun.output / "result.json"], read)
         self.tracking = self.samples[0].config.tracking
         experiments = {trial.config.choices.get("exp") or trial.config.choices.get("data") for trial in self.samples}
         experiment = experiments.pop() if len(experiments) == 1 else self.tracking.experiment

@@ -105,8 +105,10 @@ def sweep_records(store: Store, sweep: str, trial: str | None = None, experiment
 
 
 def latest_sweeps(store: Store) -> list[str]:
-    """Their names, the latest first."""
-    return list(dict.fromkeys(found.data.tags["sweep"] for found in store.search("tags.sweep LIKE '%'", limit=200)))
+    """Their names: the caller's own first, and the latest first."""
+    runs = [found.data.tags for found in store.search("tags.sweep LIKE '%'", limit=200)]
+    runs.sort(key=lambda tags: store.other_owner(tags) is not None)
+    return list(dict.fromkeys(tags["sweep"] for tags in runs))
 
 
 def how_to_see(store: Store, sweep: str, experiment_id: str) -> str:

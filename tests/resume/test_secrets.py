@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 import yaml
 
+from seqexp.config.composing import compose
+from seqexp.config.run_config import Config
+from seqexp.sweeps.trial import Trial
 from tests.resume.runs import TEXT
 from tests.resume.test_code import CELL, CURVE, SMALL
 
@@ -135,7 +138,6 @@ def test_a_variable_is_stored_by_name_however_a_key_refers_to_it(monkeypatch, wr
     from omegaconf import OmegaConf
 
     from seqexp.cli import compose
-    from seqexp.config.run_config import Config
 
     monkeypatch.setenv("API_KEY", IN_VARIABLE)
     monkeypatch.setenv("ALL", f"{{a:{IN_VARIABLE},n:3}}")
@@ -144,6 +146,15 @@ def test_a_variable_is_stored_by_name_however_a_key_refers_to_it(monkeypatch, wr
     stored = json.dumps(config.to_store()["data"])
     assert config.source.args == value and IN_VARIABLE not in stored
     assert OmegaConf.to_container(OmegaConf.create(json.loads(stored)), resolve=True)["args"] == value
+
+
+def test_another_value_of_a_variable_makes_another_trial(monkeypatch):
+    def trial_key(value):
+        monkeypatch.setenv("API_KEY", value)
+        invocation = compose("train", ["data=springs", ARGS])
+        return Trial({}, (), Config(invocation.values, invocation.choices)).key
+
+    assert trial_key("first-value") == trial_key("first-value") != trial_key("other-value")
 
 
 def test_a_sweep_refuses_a_variables_text_among_the_values_that_name_its_trials(lab, monkeypatch):
