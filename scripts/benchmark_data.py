@@ -21,13 +21,13 @@ import numpy as np
 import psutil
 
 from seqexp.data import read_npy
-from seqexp.data.batching import Batching, Lockstep, Packed
+from seqexp.data.batching.options import Batching, Lockstep, Packed
 from seqexp.data.carry import Stateful
-from seqexp.data.feed import TrainingFeed
 from seqexp.data.source import Source
 from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.npy import Npy
 from seqexp.data.tasks import Auto
+from seqexp.training.feed import TrainingFeed
 
 ROUNDS = 3
 

@@ -80,8 +80,8 @@ def seqexp_model(shape: Shape, variant: str = "") -> Any:
 
 def seqexp_step(shape: Shape, variant: str, make_step: Callable[..., Any] | None = None) -> Callable[[], Any]:
     """The trainer's own step. `variant` is `bfloat16`, `xla`, or another cell: `gru`, or `own` from the docs."""
-    from seqexp.data.feed import Batch
     from seqexp.data.window import Window
+    from seqexp.training.feed import Batch
     from seqexp.training.optim import SGD
     from seqexp.training.step import TrainStep
 
@@ -102,8 +102,8 @@ def seqexp_step(shape: Shape, variant: str, make_step: Callable[..., Any] | None
 
 def own_cell() -> type:
     """A GRU as a user might write it, with no thought of speed."""
+    from seqexp.backend.runtime import tf
     from seqexp.nn import Cell, Product, State, Step, Weight
-    from seqexp.nn.runtime import tf
 
     class Own(Cell):
         def weights(self, inputs: int) -> dict[str, Weight]:
@@ -167,7 +167,7 @@ def keras_step(shape: Shape, variant: str) -> Callable[[], Any]:
 
 def product_step(shape: Shape, variant: str) -> Callable[[], Any]:
     """One square product with as many operations as a step: what the machine could do at best."""
-    from seqexp.nn.runtime import tf
+    from seqexp.backend.runtime import tf
 
     square = tf.ones((round((shape.operations() / 2) ** (1 / 3)),) * 2)
     return lambda: tf.matmul(square, square)

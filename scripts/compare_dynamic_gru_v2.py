@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.backend.runtime import tf
 from seqexp.formats.onnx_graph import libraries
-from seqexp.nn.runtime import tf
 
 Arrays = dict[str, np.ndarray]
 STEPS, WIDTH, SIZE = 25, 128, 16  # as in the vendor's example

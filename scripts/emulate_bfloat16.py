@@ -13,7 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 import seqexp
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.backend.runtime import Tensor, tf
 
 native = tf.matmul
 

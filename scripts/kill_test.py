@@ -56,7 +56,7 @@ CASES = {
 }
 PRELOADED = (
     *("mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc", "alembic.command", "sqlalchemy.dialects.sqlite"),
-    *("seqexp.train", "seqexp.api", "seqexp.nn.native.window", "seqexp.data.sources.table"),
+    *("seqexp.train", "seqexp.api", "seqexp.nn.scan.native.window", "seqexp.data.sources.table"),
 )
 
 
@@ -73,7 +73,7 @@ def load_libraries() -> None:
     """
     os.environ.update(dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
     os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
-    from seqexp.nn.runtime import load_tensorflow
+    from seqexp.backend.runtime import load_tensorflow
     from seqexp.tracking.library import using_mlflow
 
     load_tensorflow()

@@ -19,7 +19,7 @@ from typing import Any
 from benchmark_race import heading, row
 from benchmark_worker import SHAPES, seqexp_step
 
-from seqexp.nn.runtime import tf
+from seqexp.backend.runtime import tf
 
 STEPS = 20
 KINDS = {

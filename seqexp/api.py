@@ -16,11 +16,12 @@ from seqexp.config.components import find_modules_in, typed
 from seqexp.config.defaults import option_values
 from seqexp.config.overrides import retyped
 from seqexp.config.run_config import Config
-from seqexp.data import memory
+from seqexp.data.sources import in_memory as memory
 from seqexp.errors import UserError
-from seqexp.experiment import lifecycle, starting
+from seqexp.experiment import lifecycle
+from seqexp.experiment import start as starting
 from seqexp.experiment.description import Description, description_of
-from seqexp.experiment.repeating import repeated, repeated_run
+from seqexp.experiment.rerun import repeated, repeated_run
 from seqexp.experiment.workers import place_in_cluster
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import Saved

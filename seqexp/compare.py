@@ -57,7 +57,7 @@ def compare(invocation: Invocation) -> None:
     store = Store(replace(tracking, outage_seconds=min(tracking.outage_seconds, 3)))
     records = _sweep(store, request.sweep) if request.sweep else _runs(store, request.runs or [])
 
-    from seqexp.sweeps import comparison, figures, ranking, report, tables
+    from seqexp.comparison import comparison, figures, ranking, report, tables
     from seqexp.sweeps.space import key_list
 
     sweep = records[0].tags["sweep"] if request.sweep else None

@@ -20,7 +20,7 @@ from seqexp.cli import Invocation, run_command
 def describe(invocation: Invocation) -> None:
     from seqexp.config.run_config import Config
     from seqexp.experiment.description import description_of
-    from seqexp.experiment.repeating import repeated
+    from seqexp.experiment.rerun import repeated
 
     description = description_of(repeated(Config(invocation.values, invocation.choices), invocation.overrides))
     invocation.write_result(description)

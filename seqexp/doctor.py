@@ -17,6 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.backend import device
+from seqexp.backend.process import thread_count
+from seqexp.backend.runtime import tf
 from seqexp.base.bounds import Positive
 from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
@@ -27,14 +30,11 @@ from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Batch, Window
 from seqexp.errors import RunError, UserError
-from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.cell import Cell
 from seqexp.nn.cells import LSTM
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Pass, Steps
-from seqexp.nn.process import thread_count
-from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
 from seqexp.testing import check_cell
 from seqexp.training.optim import SGD, AdamW

@@ -49,13 +49,13 @@ class Prediction(RunRequest):
 
 def predict(invocation: Invocation) -> None:
     """Write the predictions, and list the most surprising values."""
-    from seqexp.analysis.forecast_figure import forecast_figure
-    from seqexp.analysis.rendering import rgb_image
+    from seqexp.base.plots import rgb_image
     from seqexp.inference.origins import last_origins
     from seqexp.inference.outputs import check_outputs, csv_path
     from seqexp.inference.predictions import Surprises
     from seqexp.inference.spreadsheet import write_csv
     from seqexp.inference.trained import TrainedModel
+    from seqexp.tasks.forecast.figure import forecast_figure
 
     assert invocation.output
     saved, request = open_run(Prediction, invocation.values)

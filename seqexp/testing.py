@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.backend.graphs import Graph
+from seqexp.backend.process import allow_tf32
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Cell, Product
-from seqexp.nn.fast_scan import FastScan
-from seqexp.nn.graphs import Graph
-from seqexp.nn.native.scan import NativeScan, obstacle
-from seqexp.nn.process import allow_tf32
 from seqexp.nn.products import flat, like_window
-from seqexp.nn.runtime import Tensor, tf
-from seqexp.nn.scan import scan
+from seqexp.nn.scan.native.scan import NativeScan, obstacle
+from seqexp.nn.scan.reference import scan
+from seqexp.nn.scan.xla import FastScan
 
 Arrays = Mapping[str, np.ndarray]
 Equations = Callable[[np.ndarray, tuple[np.ndarray, ...], Arrays], tuple[Any, tuple[Any, ...], Mapping[str, Any]]]

@@ -35,8 +35,9 @@ def train(invocation: Invocation) -> None:
     config = Config(invocation.values, invocation.choices)
     if not (config.keys.resume or config.keys.rerun):
         config.check()  # before the imports below, so that a mistake is answered at once
-    from seqexp.experiment import lifecycle, starting
-    from seqexp.experiment.repeating import repeated, repeated_run
+    from seqexp.experiment import lifecycle
+    from seqexp.experiment import start as starting
+    from seqexp.experiment.rerun import repeated, repeated_run
     from seqexp.experiment.workers import place_in_cluster
 
     cluster = place_in_cluster(config)
@@ -59,7 +60,7 @@ def train(invocation: Invocation) -> None:
 
 def sweep(multirun: Multirun) -> None:
     """Run a grid or a search, and write its result however it ends."""
-    from seqexp.sweeps import ending
+    from seqexp.sweeps import summary as ending
     from seqexp.sweeps.sweeper import Sweep
 
     swept = Sweep(multirun)

@@ -63,7 +63,7 @@ def _only_its_own_garbage():
 def own_graphs():
     """Inside, no graph is taken over from before, and none is left for later: as in a process of its own."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("seqexp.nn.graphs._SHARED", {})
+        patch.setattr("seqexp.backend.graphs._SHARED", {})
         yield patch
 
 

@@ -1,5 +1,6 @@
 """Encodings and models for tests, made without data or a config."""
 
+from seqexp.backend.runtime import tf
 from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEncoding, TextEncoding
 from seqexp.data.scaling import Scale
 from seqexp.data.vocabulary import Vocabulary
@@ -8,7 +9,6 @@ from seqexp.nn.blocks import Plain
 from seqexp.nn.heads import Auto
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Pass, Steps, TrainingPass
-from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
 
 

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from seqexp.data.batching import Packed
+from seqexp.backend import device
+from seqexp.backend.runtime import tf
+from seqexp.data.batching.options import Packed
 from seqexp.doctor import _batch, _language_model
 from seqexp.errors import UserError
-from seqexp.nn import device
 from seqexp.nn.cells import GRU
-from seqexp.nn.fast_scan import _touch_sigmoids
-from seqexp.nn.runtime import tf
+from seqexp.nn.scan.xla import _touch_sigmoids
 from seqexp.testing import check_cell
 from seqexp.training.machine import check_memory
 from seqexp.training.optim import SGD

@@ -1,5 +1,5 @@
 # contiguous for one sequence, packed for several, lockstep for a generator or a bidirectional block.
-_target_: seqexp.data.batching.Auto
+_target_: seqexp.data.batching.options.Auto
 size: 32
 window: 32
 shuffle: true

@@ -1,5 +1,5 @@
 # One long sequence, cut into a run for each lane.
-_target_: seqexp.data.batching.Contiguous
+_target_: seqexp.data.batching.options.Contiguous
 size: 32
 window: 32
 shuffle: true

@@ -1,5 +1,5 @@
 # Sequences start together, and are padded until all have ended.
-_target_: seqexp.data.batching.Lockstep
+_target_: seqexp.data.batching.options.Lockstep
 size: 32
 window: 32
 shuffle: true

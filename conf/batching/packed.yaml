@@ -1,5 +1,5 @@
 # A lane takes the next sequence as soon as it is free.
-_target_: seqexp.data.batching.Packed
+_target_: seqexp.data.batching.options.Packed
 size: 32
 window: 32
 shuffle: true

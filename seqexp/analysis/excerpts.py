@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqexp.data.batching.strides import each_field, joined, part
 from seqexp.data.carry import ages
 from seqexp.data.dataset import Sequence
-from seqexp.data.strides import each_field, joined, part
 from seqexp.data.window import Batch
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.scoring import Scorer

@@ -15,11 +15,11 @@ from seqexp.analysis.findings import Findings, gradient_window
 from seqexp.analysis.units import SATURATED
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding, plain_label
-from seqexp.data.feed import Batch
 from seqexp.inference.activations import captured_widths, collect, gates_of
 from seqexp.inference.trained import TrainedModel
 from seqexp.nn.model import Unrolled
 from seqexp.training.checkpoint import Arrays
+from seqexp.training.feed import Batch
 
 MOST_VALUES = 4_000_000
 """Of gates and inputs. At two bytes each, in base64, the page is about 11 MB."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from seqexp.analysis.rendering import drawn, pixels
-from seqexp.data.feed import Batch
+from seqexp.base.plots import drawn, pixels
 from seqexp.nn.model import Model
+from seqexp.training.feed import Batch
 
 STEPS, UNITS, BINS = 56, 48, 24
 _ROW, _TOP, _BOTTOM = 0.85, 0.4, 0.95  # inches

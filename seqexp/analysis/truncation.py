@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from seqexp.analysis.reach import Curves, measure
+from seqexp.analysis.gradient_reach import Curves, measure
 from seqexp.data.carry import Stateless
 from seqexp.data.dataset import Sequence
 from seqexp.errors import UserError

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from seqexp.analysis.rendering import rgb_image
 from seqexp.analysis.truncation import Truncation
+from seqexp.base.plots import rgb_image
 
 
 def truncation_figure(found: Truncation) -> np.ndarray:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqexp.backend.runtime import tf
 from seqexp.inference.activations import Activations
 from seqexp.nn.cell import Product
 from seqexp.nn.model import Model
-from seqexp.nn.runtime import tf
 from seqexp.training.metrics import Metrics
 
 if TYPE_CHECKING:

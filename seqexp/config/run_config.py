@@ -12,13 +12,14 @@ from typing import Annotated, Any, TypeVar
 
 from annotated_types import Lt
 
+from seqexp.backend.runtime import load_tensorflow
 from seqexp.base.bounds import NO_EFFECT, Whole
 from seqexp.base.environment_text import interpolations_in
 from seqexp.base.passwords import redact
 from seqexp.base.user_code import Code
 from seqexp.config.components import component, component_class, target_of, typed
 from seqexp.config.defaults import default_option, flatten, option_values, own_targets
-from seqexp.data.batching import Batching
+from seqexp.data.batching.options import Batching
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding
@@ -29,7 +30,6 @@ from seqexp.nn.architecture import Architecture
 from seqexp.nn.block import Block
 from seqexp.nn.cell import Cell
 from seqexp.nn.head import Head
-from seqexp.nn.runtime import load_tensorflow
 from seqexp.nn.settings import ModelSettings
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.training.optim import Optim
@@ -220,7 +220,7 @@ class Config:
         with self.code.in_use():
             if not given:
                 return source.read_again(task, encoding) if encoding else source.read(task)
-            from seqexp.data import memory
+            from seqexp.data.sources import in_memory as memory
 
             return memory.read(source, task, given, encoding)
 

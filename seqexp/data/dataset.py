@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.clock import Clock
-from seqexp.data.intervals import Interval
+from seqexp.data.time.clock import Clock
+from seqexp.data.time.intervals import Interval
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from seqexp.data.batching.readers import Steps
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.readers import Steps
 from seqexp.data.scaling import Scale
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Window

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.cutting import any_present
+from seqexp.data.batching.lanes import any_present
+from seqexp.data.batching.readers import Steps
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding, class_key, yes_or_no
-from seqexp.data.readers import Steps
 from seqexp.data.scaling import FARTHEST_INPUT, FARTHEST_TARGET, Scale, fill_forward
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Window

@@ -7,8 +7,8 @@ import numpy as np
 from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, LabelEncoding, NumberEncoding, TextEncoding
 from seqexp.data.scaling import Scale
-from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.data.vocabulary import Vocabulary
+from seqexp.tasks.forecast.task import SeriesEncoding
 
 
 def read_encoding(record: dict[str, Any]) -> Encoding:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.base.quoting import listing
-from seqexp.data.batching import Batching, Contiguous, Lockstep, Packed
+from seqexp.data.batching.options import Batching, Contiguous, Lockstep, Packed
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding, class_key
 from seqexp.errors import UserError

@@ -14,8 +14,8 @@ from seqexp.data.dataset import Dataset, blocks
 from seqexp.data.encoding import Encoding, class_key, plain_label, yes_or_no
 from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, LabelEncoding, NumberEncoding, TextEncoding
 from seqexp.data.scaling import Scale
-from seqexp.data.series_fitting import SeriesKeys, fit_series
 from seqexp.errors import UserError
+from seqexp.tasks.forecast.series import SeriesKeys, fit_series
 
 Arrays = list[np.ndarray]
 

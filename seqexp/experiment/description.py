@@ -8,7 +8,7 @@ from typing import Any
 from seqexp.base.messages import log
 from seqexp.base.plain_text import MAX_ROWS, aligned, number, printable
 from seqexp.config.run_config import Config
-from seqexp.data import memory
+from seqexp.data.sources import in_memory as memory
 from seqexp.data.summary import summarise
 from seqexp.errors import UserError
 from seqexp.experiment.preparation import checked

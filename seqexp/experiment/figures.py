@@ -39,7 +39,7 @@ class Figures:
     def show_fit(self, dataset: Dataset) -> None:
         """Draw the fit on the test split, or else the validation split, or else the training data."""
         if self.wanted:
-            from seqexp.analysis.fit_figures import fit_image
+            from seqexp.tasks.figures import fit_image
 
             split, sequences = dataset.splits.popitem()
             if (image := fit_image(self.loop.scorer, sequences, split)) is not None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from seqexp.config.run_config import Config
 from seqexp.experiment.lifecycle import Launch
 from seqexp.experiment.origin import command_of
-from seqexp.experiment.repeating import typed_keys
+from seqexp.experiment.rerun import typed_keys
 from seqexp.runs.format import FORMAT
 from seqexp.tracking.provenance import provenance
 from seqexp.tracking.records import DIRECTIONS_TAG

@@ -8,6 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from seqexp.backend import device
+from seqexp.backend.process import thread_count
 from seqexp.base import interrupts
 from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
@@ -16,15 +18,13 @@ from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError, WorkerLost
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
-from seqexp.experiment.finishing import store_validation
 from seqexp.experiment.preparation import Prepared
-from seqexp.experiment.refitting import refitted
-from seqexp.experiment.repeating import against
-from seqexp.experiment.verdict import limit_reached, score_test
+from seqexp.experiment.refit import refitted
+from seqexp.experiment.rerun import against
+from seqexp.experiment.test_score import limit_reached, score_test
+from seqexp.experiment.validation_files import store_validation
 from seqexp.experiment.workers import Workers
 from seqexp.formats.mlflow_model import write_model
-from seqexp.nn import device
-from seqexp.nn.process import thread_count
 from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
 from seqexp.tracking.faults import DiskFull, StoreFailed

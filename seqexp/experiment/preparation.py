@@ -7,24 +7,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from seqexp.backend import device
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
-from seqexp.data.batching import Batching
+from seqexp.data.batching.options import Batching
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding, class_key
 from seqexp.data.encoding_kinds import ForecastEncoding
-from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.summary import check_targets, window_warnings
 from seqexp.data.tasks import Auto, NextToken
 from seqexp.errors import UserError
 from seqexp.experiment.workers import Workers, check_lanes, training_step
 from seqexp.formats.vendor_weights import names_a_file, read_model
-from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.model import Model
 from seqexp.runs.saved import Saved, misfit
 from seqexp.training.checkpoint import Arrays
+from seqexp.training.feed import TrainingFeed, evaluation_batches
 from seqexp.training.loop import Loop
 from seqexp.training.machine import check_memory
 from seqexp.training.scoring import Scorer

@@ -11,20 +11,20 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from seqexp.backend import device
+from seqexp.backend.process import thread_count
 from seqexp.base import interrupts
 from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
 from seqexp.data.encoding import Encoding
-from seqexp.data.feed import TrainingBatch
 from seqexp.errors import UserError, WorkerLost
-from seqexp.nn import device
 from seqexp.nn.model import Model
 from seqexp.nn.passes import ModelState
-from seqexp.nn.process import thread_count
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.cluster import Cluster, Connection, default_signals, srun_tasks
 from seqexp.training.distributed import DistributedStep, Strategy, local_strategy
+from seqexp.training.feed import TrainingBatch
 from seqexp.training.step import Stepped, TrainStep
 
 

@@ -16,12 +16,12 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.base.progress import tracked
 from seqexp.data.dataset import checksum
-from seqexp.data.feed import TrainingBatch, TrainingFeed
 from seqexp.errors import UserError
 from seqexp.nn.head import Head
 from seqexp.nn.heads import Labels, Point
 from seqexp.nn.model import Model
 from seqexp.runs.saved import Saved
+from seqexp.training.feed import TrainingBatch, TrainingFeed
 from seqexp.training.optim import SGD, AdamW
 from seqexp.training.step import TrainStep, count_targets
 

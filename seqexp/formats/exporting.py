@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
+from seqexp.backend.runtime import tf
 from seqexp.base.bounds import Count
 from seqexp.base.messages import log
 from seqexp.base.version import __version__
@@ -18,7 +19,6 @@ from seqexp.formats import ascend, ascend_training, onnx_graph, saved_model, sig
 from seqexp.formats.output_folder import DESCRIPTION, staged
 from seqexp.inference.outputs import check_outputs
 from seqexp.nn.heads import Quantiles
-from seqexp.nn.runtime import tf
 from seqexp.runs.saved import RunRequest, Saved
 
 _FORMATS = {"onnx": onnx_graph, "saved_model": saved_model, "ascend": ascend}

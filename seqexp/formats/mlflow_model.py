@@ -19,10 +19,10 @@ import yaml
 
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
-from seqexp.data.calendar_inputs import LEVELS
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.sources.table import Table
+from seqexp.data.time.calendar import LEVELS
 from seqexp.errors import UserError
 from seqexp.formats.wheel import own_wheel
 from seqexp.inference.inputs import table_settings

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.formats.signature import Exported, forward, sample, sample_future
 from seqexp.nn.model import Model
-from seqexp.nn.runtime import Tensor, tf
 
 FILES = ("assets", "variables", "fingerprint.pb", "saved_model.pb")
 

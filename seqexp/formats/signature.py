@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.errors import RunError
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Pass, Steps
 from seqexp.nn.products import Multiply, matmul
-from seqexp.nn.runtime import Tensor, tf
 
 Exported = Callable[..., tuple[np.ndarray, np.ndarray]]
 """An export, read back from its files."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.data.encoding import Encoding
-from seqexp.data.files import where_it_lies
+from seqexp.data.sources.files import where_it_lies
 from seqexp.data.stored_encoding import read_encoding
 from seqexp.errors import UserError
 
@@ -151,7 +151,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[
     try:
         file = _locate(path)
         if os.path.isfile(f"{file}.index"):
-            from seqexp.nn.runtime import tf
+            from seqexp.backend.runtime import tf
 
             with tempfile.TemporaryDirectory() as scratch:
                 if re.search(r"[][*?]", str(file.parent)):  # TensorFlow would take the path for a pattern
@@ -189,7 +189,7 @@ def _locate(path: str | os.PathLike[str]) -> Path:
         return folder / EXPORTED
     prefixes = [index.with_suffix("") for index in (*folder.glob("*.index"), *folder.glob("variables/*.index"))]
     if len(prefixes) > 1 and (folder / "checkpoint").is_file():
-        from seqexp.nn.runtime import tf
+        from seqexp.backend.runtime import tf
 
         # By its name alone: the path is often that of the machine that wrote it.
         latest = re.split(r"[/\\]", tf.train.get_checkpoint_state(str(folder)).model_checkpoint_path)[-1]

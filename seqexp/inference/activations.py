@@ -9,14 +9,14 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from seqexp.data.batching.lanes import packed
 from seqexp.data.carry import Setting
-from seqexp.data.cutting import packed
 from seqexp.data.dataset import Sequence
-from seqexp.data.feed import Batch
 from seqexp.data.window import Window
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import BACKWARD
 from seqexp.training.checkpoint import Arrays
+from seqexp.training.feed import Batch
 from seqexp.training.scoring import Scorer
 
 FILE = "activations.npz"

@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqexp.backend.runtime import tf
 from seqexp.base.messages import log
+from seqexp.data.batching.lanes import lockstep
 from seqexp.data.carry import Setting
-from seqexp.data.cutting import lockstep
 from seqexp.data.dataset import Sequence
-from seqexp.data.feed import Batch
 from seqexp.nn.heads.tokens import perplexity
 from seqexp.nn.model import Model
-from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
+from seqexp.training.feed import Batch
 from seqexp.training.optim import SGD
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep

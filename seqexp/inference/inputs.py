@@ -13,13 +13,13 @@ import numpy as np
 
 from seqexp.config.components import typed
 from seqexp.config.run_config import Config
-from seqexp.data.arrays.axes import like_training
-from seqexp.data.arrays.layouts import lay_out
 from seqexp.data.dataset import SPLITS, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import TextEncoding
-from seqexp.data.memory import is_frame
 from seqexp.data.source import Source
+from seqexp.data.sources.arrays.axes import like_training
+from seqexp.data.sources.arrays.layouts import lay_out
+from seqexp.data.sources.in_memory import is_frame
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
 from seqexp.data.vocabulary import tokenize

@@ -6,12 +6,12 @@ from functools import singledispatch
 
 import numpy as np
 
-from seqexp.data.calendar_inputs import LEVELS
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import ForecastEncoding
-from seqexp.data.series_encoding import SeriesEncoding
+from seqexp.data.time.calendar import LEVELS
 from seqexp.errors import UserError
+from seqexp.tasks.forecast.task import SeriesEncoding
 
 
 @singledispatch

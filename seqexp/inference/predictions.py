@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from seqexp.backend.runtime import tf
 from seqexp.base.progress import tracked
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding, plain_label
 from seqexp.data.encoding_kinds import ClassEncoding, LabelEncoding, TextEncoding
-from seqexp.data.feed import Batch
 from seqexp.data.limits import check_fits
 from seqexp.inference.activations import collect
-from seqexp.inference.usual_errors import error_units
+from seqexp.inference.residuals import error_units
 from seqexp.nn.head import Head
 from seqexp.nn.model import Unrolled
-from seqexp.nn.runtime import tf
+from seqexp.training.feed import Batch
 from seqexp.training.scoring import Scorer
 
 if TYPE_CHECKING:

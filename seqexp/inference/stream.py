@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching import lockstep
+from seqexp.data.batching.options import lockstep
+from seqexp.data.batching.readers import Steps
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
-from seqexp.data.feed import Batch
-from seqexp.data.readers import Steps
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.inference.inputs import NewData
 from seqexp.inference.origins import absent_future
 from seqexp.training.checkpoint import Arrays
+from seqexp.training.feed import Batch
 from seqexp.training.scoring import Scorer
 
 _WINDOWS = (1, 16, 256)

@@ -18,8 +18,8 @@ from seqexp.inference.generation import Sampling, check_can_generate, continued
 from seqexp.inference.inputs import new_data
 from seqexp.inference.origins import absent_future, last_origins
 from seqexp.inference.predictions import outputs_of, prediction_table, tables
+from seqexp.inference.residuals import read_usual_errors
 from seqexp.inference.stream import Stream
-from seqexp.inference.usual_errors import read_usual_errors
 from seqexp.runs.saved import Saved
 from seqexp.training.scoring import Scorer
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from seqexp.data.encoding import Encoding
 from seqexp.data.encoding_kinds import TextEncoding
-from seqexp.data.series_encoding import SeriesEncoding
 from seqexp.errors import UserError
 from seqexp.nn.block import Block
 from seqexp.nn.blocks import Plain
 from seqexp.nn.cell import Cell, Weight
-from seqexp.nn.forecasting import SeriesInputs
 from seqexp.nn.head import Head
 from seqexp.nn.heads import Auto
 from seqexp.nn.inputs import ColumnInputs, Inputs, TokenInputs
 from seqexp.nn.passes import BACKWARD
 from seqexp.nn.settings import ModelSettings
+from seqexp.tasks.forecast.model import SeriesInputs
+from seqexp.tasks.forecast.task import SeriesEncoding
 
 _INPUTS: dict[type[Encoding], type[Inputs]] = {TextEncoding: TokenInputs, SeriesEncoding: SeriesInputs}
 

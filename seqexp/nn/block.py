@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from seqexp.backend.runtime import Tensor
 from seqexp.nn.cell import Weight
 from seqexp.nn.passes import BACKWARD, Pass
-from seqexp.nn.runtime import Tensor
 
 
 class Layer(NamedTuple):

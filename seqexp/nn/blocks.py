@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import NonNegative
 from seqexp.nn.block import Block, Layer, dense
 from seqexp.nn.cell import Weight
 from seqexp.nn.products import normalised
-from seqexp.nn.runtime import Tensor, tf
 
 
 class Plain(Block):

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor
 from seqexp.nn.products import Multiply, matmul
-from seqexp.nn.runtime import Tensor
 
 State = tuple[Tensor, ...]
 """A cell's state: a [B,H] tensor for each of its `state_names`."""

@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import tensorflow as tf  # before `runtime`, which would choose its settings: here TensorFlow is the user's own
 
+from seqexp.backend.runtime import Tensor
 from seqexp.errors import UserError
 from seqexp.nn.cell import Product
 from seqexp.nn.cells import DynamicGRUV2Cell
 from seqexp.nn.npu_rounding import device_matmul
 from seqexp.nn.products import flat, like_window
-from seqexp.nn.runtime import Tensor
-from seqexp.nn.scan import scan
+from seqexp.nn.scan.reference import scan
 
 _WEIGHTS = ("weight_input", "weight_hidden", "bias_input", "bias_hidden")
 

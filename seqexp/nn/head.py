@@ -9,14 +9,14 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from seqexp.data.baselines import defeats
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
 from seqexp.nn.cell import Weight
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat, like_window
-from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.settings import ModelSettings
+from seqexp.tasks.forecast.ridge import defeats
 
 Sums = dict[str, Tensor]
 """Sums over scored steps, by name. `loss` is always one of them."""

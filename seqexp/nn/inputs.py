@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.encoding import Encoding
 from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head
 from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.readout import Readout
-from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.settings import ModelSettings
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.backend.runtime import Tensor, tf
 
 
 class Lanes:

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from seqexp.backend.process import allow_tf32
+from seqexp.backend.runtime import Tensor, start_quietly, tf
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.block import Layer
 from seqexp.nn.cell import Cell
 from seqexp.nn.head import Sums
 from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps, TrainingPass
-from seqexp.nn.process import allow_tf32
 from seqexp.nn.readout import Unrolled as Unrolled
-from seqexp.nn.runtime import Tensor, start_quietly, tf
 
 AnyPass = TypeVar("AnyPass", bound=Pass)
 

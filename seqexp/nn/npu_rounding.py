@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.messages import log
 from seqexp.nn.cell import Cell
 from seqexp.nn.cells import DynamicGRUV2Cell
 from seqexp.nn.products import Multiply
-from seqexp.nn.runtime import Tensor, tf
 
 
 def device_multiply(cell: Cell) -> Multiply:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.cell import Cell, Product, State, shared
-from seqexp.nn.fast_scan import FastScan
 from seqexp.nn.lanes import Lanes
-from seqexp.nn.native.scan import NativeScan
 from seqexp.nn.products import Multiply, flat, like_window, masked_rows, matmul
-from seqexp.nn.runtime import Tensor, tf
-from seqexp.nn.scan import Scanned, compiled_scan, scan
+from seqexp.nn.scan.native.scan import NativeScan
+from seqexp.nn.scan.reference import Scanned, compiled_scan, scan
+from seqexp.nn.scan.xla import FastScan
 from seqexp.nn.settings import ModelSettings
 
 BACKWARD = "_backward"

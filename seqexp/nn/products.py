@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.backend.runtime import Tensor, tf
 
 Multiply = Callable[[Tensor, Tensor], Tensor]
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from seqexp.backend.runtime import Tensor
 from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head, Sums
 from seqexp.nn.passes import ModelState, TrainingPass
-from seqexp.nn.runtime import Tensor
 
 Weights = Mapping[str, Tensor]
 

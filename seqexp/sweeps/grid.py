@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from seqexp.comparison.groups import cost
 from seqexp.errors import UserError
-from seqexp.sweeps.groups import cost
 from seqexp.sweeps.space import Choices, Point, Space, bare
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.records import Record

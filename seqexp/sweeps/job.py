@@ -13,7 +13,8 @@ from seqexp.base.passwords import conceal
 from seqexp.base.retry import Retry
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, UserError, traceback_of
-from seqexp.experiment import lifecycle, starting
+from seqexp.experiment import lifecycle
+from seqexp.experiment import start as starting
 from seqexp.experiment.preparation import first_weights, prepared
 from seqexp.runs.format import MANIFEST
 from seqexp.sweeps.space import SearchSettings

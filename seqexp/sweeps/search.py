@@ -16,7 +16,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.exceptions import ExperimentalWarning
 from optuna.trial import TrialState, create_trial
 
-from seqexp.sweeps.directions import direction
+from seqexp.comparison.directions import direction
 from seqexp.sweeps.space import Choices, Interval, Point, SearchSettings, Space
 from seqexp.tracking.claim import SILENT_SECONDS
 from seqexp.tracking.records import DRAWN_TAG, Record, sweep_records

@@ -23,7 +23,7 @@ from seqexp.base.user_code import Code
 from seqexp.config.defaults import flatten
 from seqexp.config.overrides import retyped
 from seqexp.errors import RunError, SourceFailed, UserError
-from seqexp.experiment.repeating import repeated
+from seqexp.experiment.rerun import repeated
 from seqexp.runs.format import CHECKPOINTS, FORMAT
 from seqexp.sweeps import job as jobs
 from seqexp.sweeps.data_versions import DataVersions

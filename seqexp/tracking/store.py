@@ -24,10 +24,10 @@ from seqexp.tracking.client import ANSWER_SECONDS, Client
 from seqexp.tracking.faults import DiskFull, Refused, StoreFailed, reason_of, refusal_in
 from seqexp.tracking.library import using_mlflow
 from seqexp.tracking.provenance import own_user
-from seqexp.tracking.reach import check_like_earlier, check_shared_with_server
 from seqexp.tracking.registry import RegisteredRun, registered_run
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
+from seqexp.tracking.visibility import check_like_earlier, check_shared_with_server
 
 TRAINING_TAG = "seqexp.format"
 """Every training run has it. Its value is the version of what the run stores."""

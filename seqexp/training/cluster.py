@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import psutil
 
+from seqexp.backend.graphs import Graph
+from seqexp.backend.runtime import Tensor, start_quietly, tf
 from seqexp.errors import UserError, WorkerLost
-from seqexp.nn.graphs import Graph
-from seqexp.nn.runtime import Tensor, start_quietly, tf
 
 _EXAMPLE = '{"cluster": {"worker": ["a:7000", "b:7000"]}, "task": {"type": "worker", "index": 0}}'
 

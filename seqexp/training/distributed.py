@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from seqexp.data.feed import TrainingBatch
+from seqexp.backend.runtime import Tensor, start_quietly, tf
 from seqexp.errors import UserError
 from seqexp.nn.head import Sums
 from seqexp.nn.lanes import Lanes
 from seqexp.nn.model import Model
 from seqexp.nn.passes import ModelState, Steps
-from seqexp.nn.runtime import Tensor, start_quietly, tf
+from seqexp.training.feed import TrainingBatch
 from seqexp.training.step import Gradients, Stepped, TrainStep
 
 Strategy: TypeAlias = Any

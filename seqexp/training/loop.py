@@ -15,10 +15,10 @@ import numpy as np
 
 from seqexp.base import interrupts
 from seqexp.data.dataset import Dataset
-from seqexp.data.feed import TrainingBatch, TrainingFeed
 from seqexp.errors import Diverged, RunError
 from seqexp.nn.passes import Steps
 from seqexp.training.checkpoint import Arrays, Checkpoint
+from seqexp.training.feed import TrainingBatch, TrainingFeed
 from seqexp.training.metrics import Metrics, Objective, Totals, overall, prefixed
 from seqexp.training.progress import Progress
 from seqexp.training.scoring import Scorer

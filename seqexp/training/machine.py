@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from seqexp.backend import device
 from seqexp.base.machine import memory_limit
 from seqexp.base.messages import log
-from seqexp.data.batching import Batching
+from seqexp.data.batching.options import Batching
 from seqexp.errors import UserError
-from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
-from seqexp.nn.native.scan import obstacle
+from seqexp.nn.scan.native.scan import obstacle
 from seqexp.training.optim import Optim
 
 SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.data.backtest import METRICS, backtest_of
+from seqexp.backend.runtime import tf
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
-from seqexp.nn.runtime import tf
+from seqexp.tasks.forecast.backtest import METRICS, backtest_of
 
 
 @dataclass

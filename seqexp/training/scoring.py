@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from seqexp.backend import device
+from seqexp.backend.graphs import Graph
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.progress import tracked
-from seqexp.data.backtest import Backtest, backtest_of
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
-from seqexp.data.feed import Batch, evaluation_batches
-from seqexp.nn import device
-from seqexp.nn.graphs import Graph
 from seqexp.nn.head import Metrics, Sums
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.products import Multiply, matmul
-from seqexp.nn.runtime import Tensor, tf
+from seqexp.tasks.forecast.backtest import Backtest, backtest_of
+from seqexp.training.feed import Batch, evaluation_batches
 from seqexp.training.machine import choose_scan
 from seqexp.training.metrics import Totals
 

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.data.feed import TrainingBatch
-from seqexp.data.strides import StridedBatch
-from seqexp.nn import device
-from seqexp.nn.graphs import Graph
+from seqexp.backend import device
+from seqexp.backend.graphs import Graph
+from seqexp.backend.process import be_deterministic, keep_freed_memory
+from seqexp.backend.runtime import Tensor, tf
+from seqexp.data.batching.strides import StridedBatch
 from seqexp.nn.head import Sums
 from seqexp.nn.lanes import Lanes
 from seqexp.nn.model import Model
 from seqexp.nn.passes import ModelState, Steps, TrainingPass
-from seqexp.nn.process import be_deterministic, keep_freed_memory
 from seqexp.nn.products import flat
-from seqexp.nn.runtime import Tensor, tf
 from seqexp.nn.settings import ModelSettings
+from seqexp.training.feed import TrainingBatch
 from seqexp.training.machine import choose_scan
 from seqexp.training.optim import SGD, AdamW, Optim
 from seqexp.training.updates import Part, by_adams_kernel, by_descent, by_equations, follow

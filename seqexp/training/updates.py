@@ -8,8 +8,8 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, NamedTuple
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import shared
-from seqexp.nn.runtime import Tensor, tf
 from seqexp.training.optim import SGD, AdamW, Optim
 
 _LEAST_NORMAL = 2.0**-126

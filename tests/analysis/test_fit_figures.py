@@ -2,11 +2,11 @@ import io
 
 import numpy as np
 
-from seqexp.analysis.fit_figures import MAX_POINTS, fit_figure
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.feed import evaluation_batches
 from seqexp.data.tasks import Auto
+from seqexp.tasks.figures import MAX_POINTS, fit_figure
+from seqexp.training.feed import evaluation_batches
 
 NOT_MATH = r"$\broken{$"
 

@@ -8,14 +8,14 @@ import pytest
 from matplotlib.image import imread
 
 import seqexp
-from seqexp.analysis import reach
+from seqexp.analysis import gradient_reach as reach
 from seqexp.analysis.truncation import Truncation
+from seqexp.backend.runtime import tf
 from seqexp.data.carry import Stateful, Stateless
 from seqexp.data.dataset import Sequence
 from seqexp.nn.cell import Cell, Step, Weight
 from seqexp.nn.cells import LSTM
 from seqexp.nn.passes import Pass, Steps
-from seqexp.nn.runtime import tf
 from seqexp.training.scoring import Scorer
 from tests import models
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from seqexp.data import baselines
-from seqexp.data.baselines import defeats, score_baselines
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.tasks import Classification, Forecast, Regression
+from seqexp.tasks.forecast import ridge as baselines
+from seqexp.tasks.forecast.ridge import defeats, score_baselines
 
 
 def walks(lengths, seed, warmup=0, holes=0.0):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqexp.data import lockstep, packed
-from seqexp.data.batching import Contiguous, Lockstep, Packed
-from seqexp.data.readers import Steps
+from seqexp.data.batching.options import Contiguous, Lockstep, Packed
+from seqexp.data.batching.readers import Steps
 
 inf = np.inf
 LENGTHS = st.lists(st.integers(0, 12), min_size=1, max_size=9)

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from seqexp.data.batching import Contiguous, Even, Lockstep, Packed
+from seqexp.backend.runtime import tf
+from seqexp.data.batching.options import Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import checksum
-from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.synthetic import Synthetic
@@ -23,7 +23,7 @@ from seqexp.data.sources.ts import Ts
 from seqexp.data.tasks import Auto, Classification, Forecast, Regression
 from seqexp.nn.cells import GRU, LSTM
 from seqexp.nn.passes import Pass, Steps
-from seqexp.nn.runtime import tf
+from seqexp.training.feed import TrainingFeed, evaluation_batches
 from seqexp.training.optim import SGD
 from seqexp.training.step import TrainStep
 from tests import models
@@ -106,7 +106,7 @@ def test_windows_that_are_cut_from_longer_ones_are_those_made_one_by_one(case, k
     if kind is Even and case.encoding.last_only:
         kind = Packed
     together = list(epoch(case, kind(size=3, window=2)))
-    monkeypatch.setattr("seqexp.data.feed._NUMBERS_AT_ONCE", 0)
+    monkeypatch.setattr("seqexp.training.feed._NUMBERS_AT_ONCE", 0)
     for batch, alone in zip(together, epoch(case, kind(size=3, window=2)), strict=True):
         np.testing.assert_equal([*astuple(batch.window), batch.resets], [*astuple(alone.window), alone.resets])
 

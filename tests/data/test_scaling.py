@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from seqexp.data import Dataset, Sequence
-from seqexp.data.batching import Lockstep
+from seqexp.data.batching.options import Lockstep
 from seqexp.data.carry import Stateful
-from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.tasks import Auto
 from seqexp.errors import UserError
+from seqexp.training.feed import TrainingFeed, evaluation_batches
 
 
 def sequence(*values, label=None):

@@ -7,13 +7,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from seqexp.data.batching import Auto, Contiguous, Even, Lockstep, Packed
+from seqexp.data.batching.options import Auto, Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Random, Sentence, Stateful, Stateless
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.feed import TrainingFeed
 from seqexp.data.tasks import Forecast, NextToken
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
+from seqexp.training.feed import TrainingFeed
 
 BATCHINGS = [Contiguous, Even, Lockstep, Packed]
 SHAPES = [{"stride": 1}, {"stride": 3}, {"jitter": 0.5}, {"jitter": 0.99}, {"stride": 2, "jitter": 0.4}]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import seqexp
-from seqexp.data.known_effects import steady_effects
+from seqexp.tasks.forecast.covariates import steady_effects
 from tests.forecasts.shops import SMALL
 
 

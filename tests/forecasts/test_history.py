@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.data import Dataset, Sequence
-from seqexp.data.batching import Even, Lockstep, Packed
+from seqexp.data.batching.options import Even, Lockstep, Packed
+from seqexp.data.batching.readers import Steps as Laid
 from seqexp.data.carry import Stateful, Stateless
-from seqexp.data.feed import TrainingFeed
-from seqexp.data.readers import Steps as Laid
 from seqexp.data.tasks import Forecast
 from seqexp.nn.cells import GRU
 from seqexp.nn.passes import Pass, Steps
-from seqexp.nn.runtime import tf
+from seqexp.training.feed import TrainingFeed
 from tests import models
 
 CONTEXT = 6
@@ -35,7 +35,7 @@ def case():
 def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, carry, monkeypatch):
     dataset, model = case
     if batching is Even:  # as a large window is
-        monkeypatch.setattr("seqexp.nn.forecasting._WORTH_COMPILING", 1)
+        monkeypatch.setattr("seqexp.tasks.forecast.model._WORTH_COMPILING", 1)
     feed, seen = TrainingFeed(dataset, model.encoding, batching(size=4, window=5), carry, 0), 0
     state = {name: part + 1 for name, part in model.initial_state(4).items()}  # what an earlier epoch left
     for number, (window, resets) in enumerate(feed.epoch(1)):

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.data import Dataset, Sequence
-from seqexp.data.backtest import Backtest
-from seqexp.data.cutting import lockstep
+from seqexp.data.batching.lanes import lockstep
 from seqexp.data.splits import part
 from seqexp.data.tasks import Forecast
 from seqexp.errors import UserError
-from seqexp.experiment.refitting import with_validation
+from seqexp.experiment.refit import with_validation
 from seqexp.nn.cells import GRU
 from seqexp.nn.passes import Pass, Steps
-from seqexp.nn.runtime import tf
+from seqexp.tasks.forecast.backtest import Backtest
 from seqexp.training.checkpoint import read_arrays
 from tests import models
 from tests.forecasts.shops import SHOP_KEYS, SMALL, shop_table

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import seqexp
-from seqexp.analysis.forecast_figure import forecast_figure
+from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
-from seqexp.nn.runtime import tf
+from seqexp.tasks.forecast.figure import forecast_figure
 from tests.forecasts.shops import SHOP_KEYS, SIZES, SMALL, shop_table
 
 TARGETS = ["sold", "visits"]

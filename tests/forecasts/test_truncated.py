@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from seqexp.data import Dataset, Sequence
-from seqexp.data.batching import Even
+from seqexp.data.batching.options import Even
 from seqexp.data.carry import Stateful
-from seqexp.data.feed import TrainingFeed
 from seqexp.data.tasks import Forecast
 from seqexp.nn.cells import GRU
+from seqexp.training.feed import TrainingFeed
 from seqexp.training.loop import Loop
 from seqexp.training.optim import SGD
 from seqexp.training.scoring import Scorer

@@ -10,10 +10,10 @@ import onnx
 import onnxruntime
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.errors import RunError
 from seqexp.formats import ascend, onnx_graph, saved_model, signature
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
-from seqexp.nn.runtime import tf
 from tests import equations, models
 
 SMALL = ["model.hidden=6", "batching.size=4", "batching.window=8", "trainer.max_steps=6"]
@@ -28,7 +28,7 @@ OWN_CELL = """
 from seqexp.nn import Cell
 from seqexp.nn import Step
 from seqexp.nn import Weight
-from seqexp.nn.runtime import tf
+from seqexp.backend.runtime import tf
 
 class Elman(Cell):
     def weights(self, inputs):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
 from seqexp.formats.vendor_weights import CELL, names_a_file, read_layers
 from seqexp.nn import DynamicGRUV2
-from seqexp.nn.runtime import tf
 
 SHAPES = {"weight_input": (3, 6), "weight_hidden": (2, 6), "bias_input": (6,), "bias_hidden": (6,)}
 

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from seqexp.nn.runtime import tf
+from seqexp.backend.runtime import tf
 
 ON_A_SECOND_DEVICE = """
 import tensorflow as tf

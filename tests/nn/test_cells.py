@@ -3,10 +3,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.nn import Cell, Step, Weight
 from seqexp.nn.cells import GRU, LRU, LSTM, SLSTM, DynamicGRUV2Cell, LayerNormLSTM, MinGRU, Mogrifier
-from seqexp.nn.runtime import tf
-from seqexp.nn.scan import scan
+from seqexp.nn.scan.reference import scan
 from seqexp.testing import check_cell
 from tests import equations
 

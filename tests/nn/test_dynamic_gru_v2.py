@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from compare_dynamic_gru_v2 import LENGTHS, by_keras, by_numpy, by_onnxruntime, case, difference, layer_with
 
+from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
 from seqexp.nn import DynamicGRUV2
-from seqexp.nn.runtime import tf
 
 ORDERS = ["zrh", "rzh"]
 

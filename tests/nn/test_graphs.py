@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqexp.backend import graphs
+from seqexp.backend.graph_key import likeness
+from seqexp.backend.graphs import Graph
+from seqexp.backend.runtime import tf
 from seqexp.data.scaling import Scale
-from seqexp.nn import graphs
 from seqexp.nn.blocks import Residual
 from seqexp.nn.cells import GRU, LSTM
-from seqexp.nn.graphs import Graph
-from seqexp.nn.likeness import likeness
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Steps
-from seqexp.nn.runtime import tf
 from seqexp.training.optim import AdamW
 from seqexp.training.step import TrainStep
 from tests import models
@@ -84,7 +84,7 @@ def test_whatever_a_graph_may_read_tells_two_steps_apart_and_a_users_code_is_lik
         )
     ]
     assert like().key == keys[0]
-    monkeypatch.setattr("seqexp.nn.likeness.thread_count", lambda: 7)
+    monkeypatch.setattr("seqexp.backend.graph_key.thread_count", lambda: 7)
     keys.append(like().key)
     monkeypatch.setattr(GRU, "step", LSTM.step)
     keys.append(like().key)
@@ -99,7 +99,7 @@ def test_whatever_a_graph_may_read_tells_two_steps_apart_and_a_users_code_is_lik
 def test_tensorflow_is_loaded_without_keras_which_a_user_can_still_have():
     code = """
 import sys
-from seqexp.nn.runtime import tf
+from seqexp.backend.runtime import tf
 tf.constant(1)
 assert "keras" not in sys.modules
 from tensorflow.keras.optimizers import SGD

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
+from seqexp.backend.runtime import tf
 from seqexp.data.encoding_kinds import LabelEncoding
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
 from seqexp.nn.heads import Auto, Classes, Labels, Point, Quantiles, Tokens
-from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.metrics import Totals
 from tests import models

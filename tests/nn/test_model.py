@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.data import Sequence, lockstep, packed
+from seqexp.data.batching.readers import Steps
 from seqexp.data.carry import Sentence, Setting, Stateful, Stateless
-from seqexp.data.feed import Batch
-from seqexp.data.readers import Steps
-from seqexp.nn import fast_scan
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
-from seqexp.nn.runtime import tf
+from seqexp.nn.scan import xla as fast_scan
+from seqexp.training.feed import Batch
 from seqexp.training.optim import SGD, AdamW
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep

@@ -8,17 +8,17 @@ import numpy as np
 import psutil
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.nn import Cell, Step, Weight
 from seqexp.nn.cell import Product
 from seqexp.nn.cells import GRU, LRU, LSTM, SLSTM, DynamicGRUV2Cell, LayerNormLSTM, MinGRU, Mogrifier
-from seqexp.nn.native import kernel, operation, window
-from seqexp.nn.native import scan as native
-from seqexp.nn.native.operation import write_entry
-from seqexp.nn.native.scan import NativeScan, obstacle
-from seqexp.nn.native.target import Target, host
 from seqexp.nn.products import flat, like_window
-from seqexp.nn.runtime import tf
-from seqexp.nn.scan import scan
+from seqexp.nn.scan.native import kernel, operation, window
+from seqexp.nn.scan.native import scan as native
+from seqexp.nn.scan.native.operation import write_entry
+from seqexp.nn.scan.native.scan import NativeScan, obstacle
+from seqexp.nn.scan.native.target import Target, host
+from seqexp.nn.scan.reference import scan
 
 CELLS = [GRU, LSTM, DynamicGRUV2Cell, LayerNormLSTM, MinGRU, Mogrifier, SLSTM, LRU]
 

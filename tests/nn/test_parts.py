@@ -9,15 +9,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.cli import compose
 from seqexp.config.defaults import flatten, option_values, options
 from seqexp.config.run_config import Config
 from seqexp.data import Dataset, Sequence, lockstep, packed
 from seqexp.data.carry import Stateful
-from seqexp.data.feed import Batch
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.nn.model import Model
-from seqexp.nn.runtime import tf
+from seqexp.training.feed import Batch
 from seqexp.training.optim import SGD
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep

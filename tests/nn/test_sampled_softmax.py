@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from seqexp.backend.runtime import tf
 from seqexp.nn.heads import tokens
 from seqexp.nn.heads.sampled_softmax import Sample, draw_words, sampled_loss
-from seqexp.nn.runtime import tf
 from tests.models import plain_unroll
 from tests.nn.test_model import WORDS, build, gradients, text_batch
 

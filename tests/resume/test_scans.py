@@ -35,7 +35,7 @@ def test_auto_is_native_on_a_cpu_and_differs_from_xla_only_by_rounding(here, sto
 
 
 def test_without_llvmlite_a_run_takes_xla_and_says_why(here, monkeypatch):
-    monkeypatch.delitem(sys.modules, "seqexp.nn.native.operation", raising=False)
+    monkeypatch.delitem(sys.modules, "seqexp.nn.scan.native.operation", raising=False)
     for name in ("llvmlite", "llvmlite.binding"):
         monkeypatch.setitem(sys.modules, name, None)
     outcome = here.train(*TINY, "trainer.max_steps=2")

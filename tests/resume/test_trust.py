@@ -8,7 +8,7 @@ import yaml
 
 from seqexp.cli import compose
 from seqexp.config.run_config import Config
-from seqexp.experiment.resuming import resumed_config
+from seqexp.experiment.resume import resumed_config
 from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
 from tests.resume.runs import TINY

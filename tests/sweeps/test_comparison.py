@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from seqexp.sweeps.directions import direction
-from seqexp.sweeps.intervals import welch
+from seqexp.comparison.directions import direction
+from seqexp.comparison.intervals import welch
 from seqexp.tracking.records import DIRECTIONS_TAG
 
 ODD = "_<script>alert(1)</script> $\\oops$ [b]"

@@ -10,8 +10,8 @@ import psutil
 import pytest
 import yaml
 
+from seqexp.backend import graphs
 from seqexp.config.defaults import options
-from seqexp.nn import graphs
 from seqexp.sweeps import job
 from seqexp.training.step import TrainStep
 from tests.conftest import own_graphs

@@ -10,9 +10,9 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
-from seqexp.sweeps.figures import band, centred
-from seqexp.sweeps.ranking import _spread
-from seqexp.sweeps.tables import as_latex
+from seqexp.comparison.figures import band, centred
+from seqexp.comparison.ranking import _spread
+from seqexp.comparison.tables import as_latex
 
 
 @pytest.fixture(scope="module")

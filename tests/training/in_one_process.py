@@ -12,7 +12,7 @@ from seqexp.config.run_config import Config
 from seqexp.experiment.preparation import build_loop, prepared
 from seqexp.experiment.workers import workers_for
 from seqexp.nn.cells import LSTM
-from seqexp.nn.native import window
+from seqexp.nn.scan.native import window
 from seqexp.training.step import TrainStep
 
 listening, threads = [], {}

@@ -1,11 +1,11 @@
 import pytest
 
-from seqexp.data.batching import Packed
+from seqexp.backend import device
+from seqexp.backend.runtime import tf
+from seqexp.data.batching.options import Packed
 from seqexp.errors import UserError
-from seqexp.nn import device
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.cells import GRU, LSTM
-from seqexp.nn.runtime import tf
 from seqexp.nn.settings import ModelSettings
 from seqexp.training import machine
 from seqexp.training.optim import SGD

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from seqexp.data.batching import Lockstep
+from seqexp.backend.runtime import tf
+from seqexp.data.batching.options import Lockstep
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.feed import TrainingFeed
 from seqexp.nn.cells import GRU
-from seqexp.nn.runtime import tf
+from seqexp.training.feed import TrainingFeed
 from seqexp.training.loop import Loop
 from seqexp.training.optim import SGD
 from seqexp.training.progress import Progress

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from seqexp.data.arrays.axes import sideways_warnings
-from seqexp.data.arrays.files import load
-from seqexp.data.arrays.layouts import to_sequences
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.sources.arrays.axes import sideways_warnings
+from seqexp.data.sources.arrays.files import load
+from seqexp.data.sources.arrays.layouts import to_sequences
 from seqexp.data.sources.numeric import Recorded
 from seqexp.data.splits import Splits
 from seqexp.errors import UserError

@@ -13,8 +13,8 @@ from seqexp.base.bounds import Count, Share
 from seqexp.base.messages import log
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.files import existing_file, read_text
 from seqexp.data.source import Source
+from seqexp.data.sources.files import existing_file, read_text
 from seqexp.data.splits import cut_points, missing_shares, named_splits
 from seqexp.data.vocabulary import Level, Vocabulary, tokenize
 from seqexp.errors import UserError

@@ -13,9 +13,9 @@ import numpy as np
 
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.files import existing_file, read_text
 from seqexp.data.limits import LARGEST, check_fits
 from seqexp.data.sources import tsf
+from seqexp.data.sources.files import existing_file, read_text
 from seqexp.data.sources.numeric import Recorded
 from seqexp.data.sources.tsf import Fault
 from seqexp.data.splits import named_splits

@@ -11,9 +11,9 @@ from datetime import datetime
 
 import numpy as np
 
-from seqexp.data.clock import Clock
 from seqexp.data.dataset import Sequence
-from seqexp.data.intervals import Interval
+from seqexp.data.time.clock import Clock
+from seqexp.data.time.intervals import Interval
 from seqexp.errors import UserError
 
 _FREQUENCIES = {"yearly": "1y", "quarterly": "1q", "monthly": "1mo", "weekly": "1w", "daily": "1d", "hourly": "1h"}

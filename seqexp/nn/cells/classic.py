@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
-from seqexp.nn.runtime import Tensor, tf
 
 
 class GRU(Cell):

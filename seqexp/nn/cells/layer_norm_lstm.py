@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Product, State, Step, Weight
 from seqexp.nn.cells.classic import LSTM
 from seqexp.nn.products import normalised
-from seqexp.nn.runtime import Tensor, tf
 
 
 class LayerNormLSTM(LSTM):

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import Positive, Probability, Share
 from seqexp.errors import UserError
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
-from seqexp.nn.runtime import Tensor, tf
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The minimal GRU (Feng et al., 2024)."""
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
-from seqexp.nn.runtime import Tensor, tf
 
 
 class MinGRU(Cell):

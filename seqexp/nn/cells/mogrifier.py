@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import Whole
 from seqexp.nn.cell import Product, State, Step, Weight
 from seqexp.nn.cells.classic import LSTM
-from seqexp.nn.runtime import Tensor, tf
 
 
 @dataclass(frozen=True)

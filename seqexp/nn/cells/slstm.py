@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
-from seqexp.nn.runtime import Tensor, tf
 
 
 class SLSTM(Cell):

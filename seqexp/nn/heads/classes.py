@@ -9,13 +9,13 @@ from typing import Literal
 
 import numpy as np
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import NonNegative, Share
 from seqexp.base.plain_text import metric_names
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics, Sums
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat
-from seqexp.nn.runtime import Tensor, tf
 
 ClassWeights = Literal["balanced"] | tuple[NonNegative, ...] | None
 _NEGLECT = 0.25

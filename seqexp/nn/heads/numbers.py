@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from annotated_types import Gt, Lt, MinLen
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.plain_text import metric_names
 from seqexp.nn.head import Head, Metrics, Sums
 from seqexp.nn.products import flat
-from seqexp.nn.runtime import Tensor, tf
 
 _TOO_NARROW = 0.1
 """An interval that holds this much less than it should is warned of."""

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.lanes import Lanes
 from seqexp.nn.products import flat, matmul
-from seqexp.nn.runtime import Tensor, tf
 
 EVEN_SHARE = 0.1
 FLATTENING = 0.75

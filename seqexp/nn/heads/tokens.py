@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.nn import device
+from seqexp.backend import device
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head, Metrics, Sums
 from seqexp.nn.heads.classes import cross_entropy, softmax
 from seqexp.nn.heads.sampled_softmax import draw_words, sampled_loss
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat, like_window, matmul
-from seqexp.nn.runtime import Tensor, tf
 
 
 class Tokens(Head):

@@ -12,12 +12,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from seqexp.data.batching import Lockstep
+from seqexp.data.batching.options import Lockstep
 from seqexp.data.carry import Stateful
-from seqexp.data.feed import TrainingFeed, evaluation_batches
 from seqexp.data.sources.generator import Generator
 from seqexp.data.tasks import Auto
 from seqexp.errors import SourceFailed, UserError
+from seqexp.training.feed import TrainingFeed, evaluation_batches
 
 BOTH_WAYS = pytest.mark.parametrize("workers", [None, 0])
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import seqexp
-from seqexp.data.baselines import score_baselines
 from seqexp.data.sources.synthetic import Synthetic
 from seqexp.data.tasks import Auto
 from seqexp.errors import UserError
+from seqexp.tasks.forecast.ridge import score_baselines
 
 
 def added(values):

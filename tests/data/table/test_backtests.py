@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from seqexp.data.calendar_inputs import calendar_at
 from seqexp.data.sources.table import Table
 from seqexp.data.tasks import Forecast
+from seqexp.data.time.calendar import calendar_at
 from seqexp.errors import UserError
 
 WHOLE = {"valid_share": 0, "test_share": 0}

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from seqexp.data import memory
-from seqexp.data.batching import Packed
+from seqexp.data.batching.options import Packed
+from seqexp.data.sources import in_memory as memory
 from seqexp.data.sources.table import Table
 from seqexp.data.summary import summarise
 from seqexp.data.tasks import Forecast

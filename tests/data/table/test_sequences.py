@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 from seqexp.data.carry import Stateful
-from seqexp.data.feed import evaluation_batches
 from seqexp.data.sources.table import Table
 from seqexp.data.stored_encoding import read_encoding
 from seqexp.data.tasks import Auto, Classification, Forecast, Regression
 from seqexp.errors import UserError
+from seqexp.training.feed import evaluation_batches
 
 WHOLE = {"valid_share": 0, "test_share": 0}
 NAN = np.nan

@@ -19,8 +19,8 @@ from seqexp.base.bounds import Count, Whole
 from seqexp.base.messages import log
 from seqexp.data.dataset import SPLITS, Dataset, Sequence, Stream
 from seqexp.data.encoding import Encoding
-from seqexp.data.sources.generator.loading import SHIPPED, anchored, load_function
-from seqexp.data.sources.generator.pulling import Puller
+from seqexp.data.sources.generator.functions import SHIPPED, anchored, load_function
+from seqexp.data.sources.generator.prefetch import Puller
 from seqexp.data.sources.generator.steps import Form
 from seqexp.data.sources.generator.stream import GeneratorStream, Pass
 from seqexp.data.sources.npy import Npy

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.arrays.layouts import common_labels, label_array
 from seqexp.data.dataset import Sequence
 from seqexp.data.limits import LARGEST
-from seqexp.data.sources.generator.pulling import Unfit
+from seqexp.data.sources.arrays.layouts import common_labels, label_array
+from seqexp.data.sources.generator.prefetch import Unfit
 
 Step = tuple[np.ndarray, np.ndarray | None, bool]
 """[F] inputs, [K] labels if the step has a target, and whether it was a tuple, as (input, None) is."""

@@ -14,7 +14,7 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence, Stream
 from seqexp.data.sources.generator.gaps import Gaps
-from seqexp.data.sources.generator.pulling import Job, Puller, Unfit
+from seqexp.data.sources.generator.prefetch import Job, Puller, Unfit
 from seqexp.data.sources.generator.steps import Form, Step, gather, to_step
 from seqexp.data.sources.numeric import Columns
 from seqexp.errors import SourceFailed

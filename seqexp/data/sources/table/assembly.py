@@ -9,7 +9,6 @@ import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.base.quoting import listing, quoted
-from seqexp.data.calendar_inputs import LEVELS, calendar_names, calendar_values
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.table.cuts import divide, has_one_label
@@ -21,6 +20,7 @@ from seqexp.data.sources.table.roles import default_features
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet
 from seqexp.data.sources.table.words import Levels, read_categories, read_classes, read_levels
+from seqexp.data.time.calendar import LEVELS, calendar_names, calendar_values
 from seqexp.errors import UserError
 
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.quoting import quoted
-from seqexp.data.intervals import SECOND
 from seqexp.data.sources.table.sheet import Cells, Sheet, distinct
+from seqexp.data.time.intervals import SECOND
 
 _PART = r"(?:\d{1,4}|[A-Za-z\x{C0}-\x{52F}]{3,9})"
 """A number, or a word in Latin, Greek or Cyrillic. With all of Unicode's letters, the pattern is slow to compile."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqexp.data.intervals import DAY, HOUR, Interval, month_anchors, ticks
+from seqexp.data.time.intervals import DAY, HOUR, Interval, month_anchors, ticks
 
 _MONDAY = 4 * DAY  # 5 January 1970: a grid of weeks starts on Mondays
 _EARLY = 0.3

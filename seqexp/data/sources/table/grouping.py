@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.clock import Clock, SeenZone, in_utc
 from seqexp.data.dataset import Sequence
-from seqexp.data.files import check_size
-from seqexp.data.intervals import HOUR, Interval, ticks
+from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.grid import slots_of
 from seqexp.data.sources.table.regularity import clock_changes, regularity
 from seqexp.data.sources.table.sheet import Sheet
 from seqexp.data.sources.table.times import read_times
 from seqexp.data.sources.table.words import read_ids
 from seqexp.data.splits import part
+from seqexp.data.time.clock import Clock, SeenZone, in_utc
+from seqexp.data.time.intervals import HOUR, Interval, ticks
 from seqexp.errors import UserError
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.dataset import Sequence
-from seqexp.data.intervals import Interval, ticks
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings
 from seqexp.data.splits import WARMUP
+from seqexp.data.time.intervals import Interval, ticks
 
 _LONGEST_BREAK = 100
 """A file that begins more steps than this after a series' end does not continue it."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.quoting import listing, quoted
-from seqexp.data.files import check_size, existing_file, read_utf8, where_it_lies
+from seqexp.data.sources.files import check_size, existing_file, read_utf8, where_it_lies
 from seqexp.data.sources.table.delimited import first_lines, read_delimited
 from seqexp.data.sources.table.formats import json_lines, partitions, wide, workbook
 from seqexp.data.sources.table.layout import detect

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.intervals import HOUR, Interval, ticks, usual_interval
 from seqexp.data.sources.table.roles import parting
 from seqexp.data.sources.table.sheet import Sheet
+from seqexp.data.time.intervals import HOUR, Interval, ticks, usual_interval
 from seqexp.errors import UserError
 
 _IRREGULAR = 0.05

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.quoting import quoted
-from seqexp.data.clock import NamedZone
-from seqexp.data.intervals import DAY, SECOND
 from seqexp.data.sources.table.dates import by_shape, is_an_order
 from seqexp.data.sources.table.numbers import Numbers, is_typed_number
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, distinct
+from seqexp.data.time.clock import NamedZone
+from seqexp.data.time.intervals import DAY, SECOND
 from seqexp.errors import UserError
 
 _COUNTED = {"unix": SECOND, "unix_ms": 1000, "unix_us": 1, "unix_ns": 0.001, "excel": DAY}

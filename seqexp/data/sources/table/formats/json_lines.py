@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from seqexp.base.quoting import quoted
-from seqexp.data.files import check_size
+from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.sheet import Sheet
 from seqexp.data.sources.table.typed import read_frame
 from seqexp.errors import UserError

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from seqexp.data.files import check_size, existing_file
+from seqexp.data.sources.files import check_size, existing_file
 from seqexp.data.sources.table.sheet import Sheet, natural
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqexp.base.quoting import listing, quoted
-from seqexp.data.files import check_size
+from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.layout import SEPARATORS, SPACES, Layout, Row, given_separator, is_value, parse
 from seqexp.data.sources.table.numbers import Numbers, is_typed_number, parse_number
 from seqexp.data.sources.table.settings import TableSettings

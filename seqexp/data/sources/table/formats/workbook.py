@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.base.quoting import listing, override, quoted
-from seqexp.data.files import check_size
+from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, fold
 from seqexp.errors import UserError

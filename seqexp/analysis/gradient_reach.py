@@ -1,0 +1,182 @@
+"""What truncation costs, as two curves: how far back the gradient reaches, and how much context the model uses.
+
+The model is run one step at a time, so that the state between any two steps is at hand, whatever its blocks and cells.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqexp.analysis.excerpts import Excerpts, sample, side_by_side
+from seqexp.backend.graphs import Graph
+from seqexp.backend.runtime import Tensor, tf
+from seqexp.data.batching.strides import part
+from seqexp.data.dataset import Sequence
+from seqexp.data.window import Window
+from seqexp.nn.cell import Product, State
+from seqexp.nn.head import Metrics, Sums
+from seqexp.nn.model import Model, Unrolled
+from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps
+from seqexp.nn.scan.reference import Scanned, masked_step
+from seqexp.tasks.forecast.backtest import Backtest, backtest_of
+from seqexp.training.metrics import Totals
+from seqexp.training.scoring import Scorer
+
+TARGETS = 1024
+_MOST_LANES, _MOST_NUMBERS = 512, 1 << 24  # that are held at once
+_HUGE = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Both curves, over one sample of targets."""
+
+    sums: np.ndarray
+    """For each lag from 1: the gradient's norm, summed over the targets."""
+    counts: np.ndarray
+    """For each lag: the targets that have a state so far back, with no reset in between."""
+    scores: dict[int, Metrics]
+    """The metrics at each context, in order. The last is the longest that any target has, and so is all."""
+
+    @property
+    def gradients(self) -> np.ndarray:
+        """The mean norm at each lag."""
+        return self.sums / self.counts
+
+    def beyond(self, window: int) -> float:
+        """The share of the summed norms that lies at states which no window of this length can change."""
+        return float(self.sums[window - 1 :].sum() / self.sums.sum()) if self.sums.any() else 0.0
+
+
+def measure(scorer: Scorer, sequences: list[Sequence], lags: int, seed: int = 0) -> Curves | None:
+    """Measure up to `lags` steps back, for a causal model. Without any target there is nothing to measure."""
+    model, scorer = scorer.model, replace(scorer, lanes=1)  # never one sequence cut into lanes
+    lags = min(lags, max(map(model.encoding.length, sequences)))
+    lengths = {size for power in range(lags.bit_length()) for size in (1 << power, 3 << power)} | {scorer.window, lags}
+    contexts = sorted(size for size in lengths if size <= lags)
+    width = sum(values.shape[1] for values in model.initial_state(1).values()) + len(model.encoding.features)
+    width += model.encoding.horizon * len(model.encoding.lane.features)
+    most = min(max(_MOST_NUMBERS // (lags * width), 1), _MOST_LANES)
+
+    drawn, stepper, lanes, longest = sample(scorer, sequences, TARGETS, lags, seed), _Stepper(model), 0, 0
+    sums, counts = np.zeros(lags), np.zeros(lags, int)
+    scores = {size: _Score(Totals(), backtest_of(model.encoding, sequences)) for size in (*contexts, None)}
+    while group := list(islice(drawn, most)):
+        lanes = lanes or len(group)
+        excerpts = side_by_side(group, lanes)
+        walk, age_B = _Walk(stepper, excerpts), excerpts.ages
+        longest = max(longest, int(age_B.max()))
+        for lag, norms_B in enumerate(walk.norms(min(lags, int(age_B.max()) - 1)), 1):
+            sums[lag - 1] += norms_B[age_B > lag].sum()
+            counts[lag - 1] += (age_B > lag).sum()
+        for context, score in scores.items():
+            score.add(model, walk.last, *walk.scored(context))
+    if not longest:
+        return None
+    kept = {size: scores[size] for size in contexts if size < longest} | {longest: scores[None]}
+    return Curves(sums[counts > 0], counts[counts > 0], {size: one.metrics(model) for size, one in kept.items()})
+
+
+class _Score(NamedTuple):
+    """What is added up at one context."""
+
+    totals: Totals
+    backtest: Backtest | None
+
+    def add(self, model: Model, window: Window, sums: Sums, outputs_TBK: Tensor) -> None:
+        self.totals.add(sums, int(window.scored.sum()))
+        if self.backtest:
+            self.backtest.add(window, model.head.quantiles_of(outputs_TBK.numpy()[window.scored]))
+
+    def metrics(self, model: Model) -> Metrics:
+        return self.totals.metrics(model.head) | (self.backtest.metrics() if self.backtest else {})
+
+
+class _OneStep(Pass):
+    """For a window of one step. A loop around it would cost far more than the step, to trace and to run."""
+
+    def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        product = Product(tf.nest.map_structure(tf.convert_to_tensor, own.weights))
+        projected_BG, valid_B = own.cell.project(inputs_TBF[0], product), steps.valid[0]
+        step = masked_step(own.cell, projected_BG, state, own.initial(), valid_B, steps.resets[0], product)
+        return Scanned(tf.where(valid_B[:, None], step.output, state[0])[None], step.state, {})
+
+
+class _Stepper:
+    """One step of a model and its gradient, each traced once."""
+
+    untraced = ("advance", "back", "score", "loss_gradient")
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.recurrent = [f"{name}/{part}" for name, cell in model.cells.items() for part in cell.state_names]
+        methods: tuple[Any, ...] = self._advance, self._back, self._score, self._gradient
+        self.advance, self.back, self.score, self.loss_gradient = map(Graph, methods)
+
+    def _unroll(self, steps: Steps, state: ModelState) -> Unrolled:
+        return self.model.unroll(self.model.begin(_OneStep, steps, state))
+
+    def _advance(self, steps: Steps, state: ModelState) -> ModelState:
+        return self._unroll(steps, state).state
+
+    def _score(self, steps: Steps, state: ModelState, targets: Tensor, scored_TB: Tensor) -> tuple[Sums, Tensor]:
+        unrolled = self._unroll(steps, state)
+        return self.model.sums(unrolled, targets, scored_TB), self.model.outputs(unrolled)
+
+    def _gradient(self, steps: Steps, state: ModelState, targets: Tensor, scored_TB: Tensor) -> list[Tensor]:
+        return self._by_state(lambda: self._score(steps, state, targets, scored_TB)[0]["loss"], state)
+
+    def _back(self, steps: Steps, state: ModelState, d_after: list[Tensor]) -> list[Tensor]:
+        return self._by_state(lambda: self._recurrent(self._advance(steps, state)), state, d_after)
+
+    def _by_state(self, function: Any, state: ModelState, d_results: Any = None) -> list[Tensor]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self._recurrent(state))
+            results = function()
+        return tape.gradient(results, self._recurrent(state), d_results, unconnected_gradients="zero")
+
+    def _recurrent(self, state: ModelState) -> list[Tensor]:
+        return [state[name] for name in self.recurrent]
+
+
+class _Walk:
+    """Excerpts, with the state before each of their steps. Lanes do not mix, so each has its own target's gradient."""
+
+    def __init__(self, stepper: _Stepper, excerpts: Excerpts) -> None:
+        (window, resets), self.stepper = excerpts.batch, stepper
+        ones = [(part(window, slice(at, at + 1)), resets[at : at + 1]) for at in range(len(resets))]
+        self.steps = _tensors([Steps.of(*one) for one in ones])
+        self.last = ones[-1][0]
+        self.truth = _tensors((self.last.targets, self.last.scored))
+        self.states = [_tensors(excerpts.state)]
+        for steps in self.steps[:-1]:
+            self.states.append(stepper.advance(steps, self.states[-1]))
+
+    def norms(self, lags: int) -> list[np.ndarray]:
+        """[B] for each lag from 1: the norm of the gradient with respect to the state so many steps back."""
+        d_state, norms = self.stepper.loss_gradient(self.steps[-1], self.states[-1], *self.truth), []
+        for lag in range(1, lags + 1):
+            if lag > 1:
+                d_state = self.stepper.back(self.steps[-lag], self.states[-lag], d_state)
+            with np.errstate(invalid="ignore"):
+                norms_B = np.linalg.norm(np.hstack(d_state).astype(np.float64), axis=1)
+            norms.append(np.nan_to_num(norms_B, nan=_HUGE, posinf=_HUGE))  # it has exploded
+        return norms
+
+    def scored(self, context: int | None) -> tuple[Sums, Tensor]:
+        """The head's sums and outputs at the targets, with the state reset before the last `context` steps."""
+        if context is None or context > len(self.steps):
+            return self.stepper.score(self.steps[-1], self.states[-1], *self.truth)
+        first, *others = self.steps[-context:]
+        state, steps = self.states[-context], [first._replace(resets=first.valid), *others]
+        for step in steps[:-1]:
+            state = self.stepper.advance(step, state)
+        return self.stepper.score(steps[-1], state, *self.truth)
+
+
+def _tensors(arrays: Any) -> Any:
+    return tf.nest.map_structure(tf.constant, arrays)

@@ -1,0 +1,1 @@
+"""Rank runs: their groups, confidence intervals, tables, figures and the report."""

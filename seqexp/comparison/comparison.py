@@ -1,0 +1,133 @@
+"""Rank groups of runs, and hold each against the next and against a baseline."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from seqexp.comparison import fairness
+from seqexp.comparison.directions import direction
+from seqexp.comparison.groups import Group, cost, group_runs
+from seqexp.comparison.intervals import Difference, welch
+from seqexp.comparison.selection import Baseline, at_their_best, tuned_keys, validation_runs
+from seqexp.config.components import unknown_key
+from seqexp.errors import UserError
+from seqexp.tracking.records import Record
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Groups of runs, ranked by one metric."""
+
+    metric: str
+    groups: list[Group]
+    """The best first."""
+    unranked: list[Group]
+    """Those whose runs all failed, were pruned or have not finished."""
+    best: Record
+    """The best single run."""
+    warnings: list[str]
+    baseline: Group | None
+    tuned: list[str]
+    """The keys of which each group has its own best value."""
+
+    @property
+    def test_metric(self) -> str:
+        """The metric on the test split, or else the objective there."""
+        scored = re.match("(train|valid|best|test)/", self.metric)
+        own = f"test/{self.metric.partition('/')[2]}"
+        return own if scored and self.best.score(own) is not None else self.best.objective.replace("valid/", "test/")
+
+    @property
+    def sign(self) -> int:
+        """1 if less of the metric is better, and -1 if more is."""
+        return direction(self.metric, [self.best])
+
+    def to_json(self) -> dict[str, Any]:
+        """The comparison as `result.json` holds it."""
+        groups, unranked = ([self._entry(group) for group in part] for part in (self.groups, self.unranked))
+        return {
+            "metric": self.metric,
+            "groups": groups,
+            "unranked": unranked,
+            "best": self.best.id,
+            "warnings": self.warnings,
+            "baseline": self.baseline and self.baseline.settings,
+            "tuned": self.tuned,
+        }
+
+    def _entry(self, group: Group) -> dict[str, Any]:
+        scores = tuning_scores(group)
+        return {
+            "settings": group.settings,
+            "mean": group.mean(),
+            "std": group.std(),
+            "runs": [record.id for record in group.scored],
+            "test": {
+                "metric": self.test_metric,
+                "mean": group.mean(self.test_metric),
+                "std": group.std(self.test_metric),
+            },
+            "parameters": group.mean("model/parameters"),
+            "training_seconds": group.mean("speed/training_seconds"),
+            "failed": group.ids("FAILED"),
+            "pruned": group.ids("PRUNED"),
+            "unfinished": group.ids("RUNNING", "KILLED"),
+            "lead": group.lead and group.lead.to_json(),
+            "against_baseline": group.against_baseline and group.against_baseline.to_json(),
+            "tried": [{"settings": other.settings, "score": scores.get(other)} for other in group.tried],
+        }
+
+
+def compare(
+    records: Sequence[Record], metric: str | None = None, baseline: str | None = None, tune: Sequence[str] | None = None
+) -> Comparison:
+    """Group the runs and rank the groups. The arguments are the keys of the command `compare`."""
+    complete = [record for record in records if record.complete]
+    if not complete:
+        raise UserError(f"None of the {len(records)} runs has finished unpruned, so there is nothing to rank.")
+    metric = metric or _objective(complete)
+    if all(record.score(metric) is None for record in complete):
+        known = {key for record in complete for key in record.run.record.data.metrics}
+        raise UserError(str(unknown_key(metric, known)).replace("There is no key", "No finished run has the metric", 1))
+    groups, named = group_runs(records, metric), Baseline(baseline) if baseline else None
+    if tuned := tuned_keys(groups, tune, named):
+        groups = at_their_best(groups, tuned)
+    ranked = sorted((group for group in groups if group.scored), key=lambda group: cost(group.scored, metric))
+    sign = direction(metric, complete)
+    for ahead, behind in pairwise(ranked):
+        lead = welch([-sign * value for value in ahead.by_seed()], [-sign * value for value in behind.by_seed()])
+        ahead.lead = None if lead.low is None else lead
+    if base := named.one_of(ranked) if named else None:
+        for group in ranked:
+            own = group is base
+            group.against_baseline = (
+                Difference(0.0, 0.0, 0.0) if own else welch(group.by_seed(), base.by_seed(), len(ranked) - 1)
+            )
+    return Comparison(
+        metric=metric,
+        groups=ranked,
+        unranked=[group for group in groups if not group.scored],
+        best=min((group.scored[0] for group in ranked), key=lambda run: cost([run], metric)),
+        warnings=list(fairness.warnings(metric, groups, tuned)),
+        baseline=base,
+        tuned=tuned,
+    )
+
+
+def tuning_scores(group: Group) -> dict[Group, float]:
+    """The validation scores by which the group was chosen among those tried."""
+    judged = validation_runs(group.tried).items()
+    return {other: statistics.mean(run.score(run.objective) or 0.0 for run in runs) for other, runs in judged}
+
+
+def _objective(complete: Sequence[Record]) -> str:
+    objectives = sorted({record.objective for record in complete})
+    if len(objectives) > 1:
+        raise UserError(f"The runs have different objectives: {', '.join(objectives)}. Compare them with metric=NAME.")
+    validated = any(record.score(objectives[0]) is not None for record in complete)
+    return objectives[0] if validated else objectives[0].replace("valid/", "train/")

@@ -1,0 +1,62 @@
+"""What makes a comparison unfair, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from seqexp.comparison.groups import Group
+from seqexp.sweeps.trial import describe
+from seqexp.tasks.forecast.backtest import SCALED
+
+SIZE_RATIO = 1.5
+BUDGET_RATIO = 1.1
+
+
+def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iterator[str]:
+    """One sentence or two for each way in which the groups were not given the same chance."""
+    ranked = [group for group in groups if group.scored]
+    scored = [run for group in ranked for run in group.scored]
+    if metric.startswith("test/"):
+        yield "The ranking is by test data. The score of whatever you choose by it is no longer a fair test."
+    if metric.startswith("train/"):
+        yield "The ranking is by training data, which favours overfitting. Rank on validation data where there is any."
+    if unscored := sum(run.complete for group in groups for run in group.records) - len(scored):
+        yield f"{unscored} finished runs have no {metric}, and are not ranked."
+    for split, name in (("valid", "validation"), ("test", "test")):
+        if len({(run.tags.get(f"data.checksum.{split}"), run.score(f"{split}/targets")) for run in scored}) > 1:
+            yield f"The runs were scored on different data: their {name} splits or targets differ."
+    if metric.endswith(SCALED) and len({run.tags.get("task.season") for run in scored}) > 1:
+        yield (
+            f"The runs differ in task.season, which is also the scale of {metric}: a wrong season scores better. "
+            "Rank by pinball or smape, with trainer.objective in a sweep."
+        )
+    if sizes := _span(ranked, "model/parameters", SIZE_RATIO):
+        yield f"The models differ much in size, {sizes} parameters. A lead may come from size alone."
+    if budgets := _span(ranked, "train/total_targets", BUDGET_RATIO):
+        yield (
+            f"The budgets differ: the runs saw {budgets} targets. A lead may come from that alone. "
+            "trainer.max_targets gives all the same."
+        )
+    if len(precisions := sorted({run.tags["precision"] for run in scored if "precision" in run.tags})) > 1:
+        yield f"The precisions differ: {' and '.join(precisions)}. trainer.precision=float32 gives all the same."
+    if any(len(group.by_seed()) < len(group.scored) for group in ranked):
+        yield "Some runs have the same settings and the same seed. In the intervals, each seed counts once."
+    if any(group.ids("FAILED") for group in ranked):
+        yield "Some settings failed on some seeds. Their means leave those out, and so flatter them."
+    if len(tries := {len(group.tried) for group in ranked}) > 1:
+        yield f"The budgets for tuning differ: from {min(tries)} to {max(tries)} settings were tried for each group."
+    for key in tuned:
+        for side, end in (("below", min), ("above", max)):
+            if edges := [describe(group.settings) for group in ranked if _at_an_end(group, key, end)]:
+                yield f"A better {key} may lie {side} those tried: the best is at an end for {'; '.join(edges)}."
+
+
+def _span(groups: Sequence[Group], metric: str, ratio: float) -> str | None:
+    means = [mean for group in groups if (mean := group.mean(metric))]
+    return f"from {min(means):,.0f} to {max(means):,.0f}" if means and max(means) > ratio * min(means) else None
+
+
+def _at_an_end(group: Group, key: str, end: Callable[[list[float]], float]) -> bool:
+    """A value that failed counts as tried. There is nothing below 0."""
+    values = [other.settings[key] for other in group.tried if type(other.settings.get(key)) in (int, float)]
+    return bool(values and group.settings.get(key)) and group.settings[key] == end(values)

@@ -1,0 +1,243 @@
+"""A comparison's figures. A group is told by its label, its marker and its dashes, so that none needs its colour."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from warnings import catch_warnings, filterwarnings
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from seqexp.base import atomic
+from seqexp.base.plain_text import printable
+from seqexp.comparison import ranking
+from seqexp.comparison.comparison import Comparison, tuning_scores
+from seqexp.comparison.fairness import BUDGET_RATIO
+from seqexp.comparison.groups import Group
+from seqexp.sweeps.trial import spell
+from seqexp.tracking.records import Record
+
+MOST_CURVES = 20
+_MOST_POINTS = 400
+_LEGEND_WIDTH = 115
+"""In characters."""
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#1d2329", "#e69f00", "#56b4e9")  # Okabe and Ito's
+_MARKERS = "os^DvPX*"
+_DASHES = ("-", "--", "-.")
+_GREY = "#767d86"
+_STYLE = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # publishers refuse matplotlib's usual Type 3
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#eceef1",
+    "axes.axisbelow": True,
+}
+
+Band = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Key:
+    """How a group is drawn."""
+
+    group: Group
+    label: str
+    """Its rank, or for a group without one its place in brackets."""
+    name: str
+    colour: str
+    marker: str
+    dashes: str
+
+
+class Plot(NamedTuple):
+    """What a panel of learning curves has on its axes."""
+
+    metric: str
+    along: str
+
+
+Curves = dict[Plot, list[tuple[Key, Band]]]
+
+
+def keys(comparison: Comparison) -> list[Key]:
+    """One for each row of the table."""
+    found = []
+    for place, group in enumerate(comparison.groups + comparison.unranked):
+        turn, colour = divmod(place, len(_COLOURS))
+        ranked = (_COLOURS[colour], _MARKERS[place % len(_MARKERS)], _DASHES[turn % len(_DASHES)])
+        label, look = (f"{place + 1}", ranked) if group.scored else (f"({place + 1})", (_GREY, "x", ":"))
+        found.append(Key(group, label, ranking.name(comparison, group), *look))
+    return found
+
+
+def read_curves(comparison: Comparison) -> Curves:
+    """The validation and training curves of the first groups that have any."""
+    split, _, name = comparison.metric.partition("/")
+    name = name if split in ("train", "valid", "best", "test") else comparison.best.objective.partition("/")[2]
+    drawn = [key for key in keys(comparison) if key.group.scored or key.group.ids("PRUNED")][:MOST_CURVES]
+    runs = [key.group.scored or [record for record in key.group.records if record.pruned] for key in drawn]
+    paces = _unequal_paces(runs)
+    curves: Curves = {}
+    for metric, placed in ((f"valid/{name}", dict), (f"train/{name}", centred)):
+        plot = Plot(metric, "targets seen" if paces else "step")
+        for key, records, pace in zip(drawn, runs, paces or [1.0] * len(runs), strict=True):
+            points = (placed(record.curve(metric)).items() for record in records)
+            finite = ({at * pace: value for at, value in curve if np.isfinite(value)} for curve in points)
+            if own := [curve for curve in finite if curve]:
+                curves.setdefault(plot, []).append((key, band(own)))
+    return curves
+
+
+def _unequal_paces(groups: Sequence[Sequence[Record]]) -> list[float]:
+    """Each group's targets in a step, if all are known and they differ. By step, a longer window would seem ahead."""
+    totals = [records[0].curve("train/total_targets").items() for records in groups]
+    paces = [next((total / step for step, total in reversed(own) if step), 0.0) for own in totals]
+    return paces if paces and 0 < BUDGET_RATIO * min(paces) < max(paces) else []
+
+
+def centred(curve: dict[int, float]) -> dict[float, float]:
+    """A training point is a mean over the steps since the point before, so it belongs in their middle."""
+    return {(before + step) / 2: curve[step] for before, step in zip([0, *curve], curve, strict=False)}
+
+
+def band(curves: Sequence[dict[Any, float]]) -> Band:
+    """Steps, and the mean, lowest and highest there of the runs that have come so far. Their steps need not agree."""
+    steps = np.unique([step for curve in curves for step in curve])
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MOST_POINTS).round().astype(int))]
+    values = np.array([np.interp(steps, list(c), list(c.values()), left=np.nan, right=np.nan) for c in curves])
+    return steps, np.nanmean(values, axis=0), np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+
+
+def curves_svg(plot: Plot, bands: Sequence[tuple[Key, Band]]) -> str:
+    """One metric's learning curves."""
+    with _styled():
+        figure = Figure(figsize=(4.8, 3.7), layout="constrained")
+        _draw_curves(figure.subplots(), plot, bands)
+        return _svg(figure)
+
+
+def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
+    """The learning curves side by side. The legend names the `settings` once, and gives each group's values."""
+    with _styled(), atomic.writing(path) as file:
+        named = {key.label: key for bands in curves.values() for key, _ in bands}.values()
+        texts = [_line(f"{key.label}:  ", (spell(key.group.settings.get(at, "-")) for at in settings)) for key in named]
+        columns = min(max(_LEGEND_WIDTH // (max(map(len, texts), default=0) + 10), 1), 4)
+        figure = Figure(figsize=(8.6, 4 + 0.2 * len(texts) / columns), layout="constrained")
+        panels = figure.subplots(1, len(curves) or 1, squeeze=False)[0]
+        for axes, (plot, bands) in zip(panels, curves.items(), strict=False):
+            _draw_curves(axes, plot, bands)
+        if samples := [panels[0].plot([], [], **_look(key))[0] for key in named]:
+            look: dict[str, Any] = {"fontsize": 9, "title_fontsize": 9, "frameon": False, "handlelength": 3}
+            figure.legend(samples, texts, title=_line("", settings), loc="outside lower center", ncols=columns, **look)
+        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+
+
+def against_svg(comparison: Comparison, setting: str) -> str | None:
+    """The metric of each run against one setting. For a tuned one, the validation score of each value tried."""
+    tuned, points = setting in comparison.tuned, []
+    for key in keys(comparison):
+        own = tuning_scores(key.group).items() if tuned else [(key.group, value) for value in key.group.values()]
+        points += [(key, group.settings[setting], score) for group, score in own if setting in group.settings]
+    if not points:
+        return None
+    with _styled():
+        figure = Figure(figsize=(3.9, 3.2), layout="constrained")
+        axes = figure.subplots()
+        places = _places(axes, [value for _, value, _ in points], aside=not tuned)
+        for key in {key.label: key for key, _, _ in points}.values():
+            line = sorted((place, point[2]) for place, point in zip(places, points, strict=True) if point[0] is key)
+            joined: dict[str, Any] = {} if tuned and len(comparison.tuned) == 1 else {"linestyle": ""}
+            axes.plot(*zip(*line, strict=True), **_look(key) | joined, alpha=0.8)
+        axes.set(xlabel=setting, ylabel=comparison.best.objective if tuned else comparison.metric)
+        _scale(axes.yaxis, [score for _, _, score in points])
+        return _svg(figure)
+
+
+@cache
+def sample_svg(colour: str, marker: str, dashes: str) -> str:
+    """A short stretch of a group's line, for the table."""
+    with _styled():
+        figure = Figure(figsize=(0.42, 0.14), frameon=False)
+        figure.add_artist(Line2D([0, 0.5, 1], [0.5] * 3, color=colour, marker=marker, ls=dashes, markevery=[1]))
+        return _svg(figure)
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), catch_warnings():
+        filterwarnings("ignore", r"(?s)Glyph .* missing|Matplotlib currently does not support")  # a name in any script
+        yield
+
+
+def _line(start: str, parts: Iterable[str]) -> str:
+    text = start + printable(", ".join(parts))
+    return text[:_LEGEND_WIDTH] + "…" * (len(text) > _LEGEND_WIDTH)
+
+
+def _look(key: Key) -> dict[str, Any]:
+    return {"color": key.colour, "marker": key.marker, "linestyle": key.dashes, "markersize": 4.5, "linewidth": 1.3}
+
+
+def _draw_curves(axes: Any, plot: Plot, bands: Sequence[tuple[Key, Band]]) -> None:
+    for key, (steps, mean, low, high) in reversed(bands):  # the best on top
+        axes.fill_between(steps, low, high, color=key.colour, alpha=0.15, linewidth=0)
+        axes.vlines(steps[-1], low[-1], high[-1], color=key.colour, linewidth=1)  # a band of one point has no area
+        axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_look(key))
+    axes.set(xlabel=plot.along, ylabel=plot.metric, xlim=(0, None))
+    axes.xaxis.set_major_formatter(lambda at, _: EngFormatter(sep="")(at) if at >= 1000 else f"{at:g}")
+    _scale(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])
+    _label_ends(axes, [(key, steps[-1], mean[-1]) for key, (steps, mean, _, _) in bands])
+
+
+def _label_ends(axes: Any, ends: Sequence[tuple[Key, float, float]]) -> None:
+    """Each curve's label stands right of the axes, as near to its last value as the others allow."""
+    axes.autoscale_view()
+    ends = sorted(ends, key=lambda end: end[2])
+    wanted = (axes.transData + axes.transAxes.inverted()).transform([end[1:] for end in ends])[:, 1]
+    room = np.arange(len(ends)) / MOST_CURVES
+    heights = np.minimum(np.maximum.accumulate(wanted - room), 1 - room[-1]) + room
+    line = {"arrowstyle": "-", "color": "#aab0b8", "linewidth": 0.5, "relpos": (0, 0.5), "shrinkA": 1}
+    for (key, *end), height in zip(ends, heights, strict=True):
+        axes.annotate(key.label, end, (1.05, height), textcoords="axes fraction", va="center", size=9, arrowprops=line)
+
+
+def _places(axes: Any, values: Sequence[Any], aside: bool) -> list[float]:
+    """Where the values of a setting go on the x axis: by size, or as a few categories."""
+    numeric = all(type(value) in (int, float) for value in values)
+    if numeric and len(set(values)) > 6:
+        _scale(axes.xaxis, values)
+        return list(values)
+    labels = list(map(spell, sorted(set(values)))) if numeric else sorted(set(map(spell, values)))
+    short = [label if len(label) <= 20 else f"…{label[-19:]}" for label in labels]
+    slanted = {"rotation": 35, "ha": "right"} if max(map(len, short)) * len(short) > 36 else {}
+    axes.set_xticks(range(len(labels)), short, **slanted)
+    axes.set_xlim(-0.6, len(labels) - 0.4)
+    shifts = np.linspace(-0.2, 0.2, len(values)) * aside
+    return [labels.index(spell(value)) + shift for value, shift in zip(values, shifts, strict=True)]
+
+
+def _scale(axis: Any, values: Sequence[float]) -> None:
+    """Logarithmic where the values span much. Its usual labels are mathtext, which is off."""
+    if len(values) and min(values) > 0 and max(values) > 20 * min(values):
+        axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+
+
+def _svg(figure: Figure) -> str:
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return f"<svg{text.getvalue().partition('<svg')[2]}"

@@ -1,0 +1,177 @@
+"""Group the runs that differ only by seed, and find the settings that tell the groups apart."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import shlex
+import statistics
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from seqexp.comparison.directions import direction
+from seqexp.comparison.intervals import Difference
+from seqexp.config.identity import RESUMABLE, comparable
+from seqexp.config.run_config import GROUPS
+from seqexp.data.dataset import SPLITS
+from seqexp.sweeps.space import bare
+from seqexp.sweeps.trial import stored_values
+from seqexp.tracking.records import Record
+
+Parameters = dict[str, str]
+
+EDITS = ("code", "data.checksum")
+"""The settings that tell apart the runs before and after an edit."""
+
+
+@dataclass(eq=False)
+class Group:
+    """The runs that differ only by seed."""
+
+    settings: dict[str, Any]
+    """Those in which it differs from other groups."""
+    parameters: Parameters
+    records: list[Record]
+    scored: list[Record]
+    """The complete runs that have the metric, the best first."""
+    metric: str
+    lead: Difference | None = None
+    """Over the next group. Positive is better, whatever the metric's direction."""
+    against_baseline: Difference | None = None
+    """Its mean less the baseline's."""
+    tried: list[Group] = field(default_factory=list)
+    """Where keys were tuned: the groups among which it is the best, itself included."""
+
+    def values(self, metric: str | None = None) -> list[float]:
+        """Each scored run's value of `metric`, by default the one that ranks."""
+        return [value for record in self.scored if (value := record.score(metric or self.metric)) is not None]
+
+    def mean(self, metric: str | None = None) -> float | None:
+        """The mean of `values`, if there are any."""
+        return statistics.mean(values) if (values := self.values(metric)) else None
+
+    def std(self, metric: str | None = None) -> float | None:
+        """The standard deviation of `values`, if there are two or more."""
+        return statistics.stdev(values) if len(values := self.values(metric)) > 1 else None
+
+    def by_seed(self) -> list[float]:
+        """A run is a function of its seed, so the same seed twice is no more evidence."""
+        return list(dict(zip((r.parameters.get("seed") for r in self.scored), self.values(), strict=True)).values())
+
+    def ids(self, *statuses: str) -> list[str]:
+        """The ids of the runs with one of these statuses, or PRUNED."""
+        return [record.id for record in self.records if ("PRUNED" if record.pruned else record.status) in statuses]
+
+    @property
+    def width(self) -> int | None:
+        """The width that `model.parameters` chose, if it was set."""
+        widths = (record.parameters.get("model.hidden", "") for record in self.scored if _is_sized(record))
+        return next((int(width) for width in widths if width.isdecimal()), None)
+
+
+def cost(runs: Sequence[Record], metric: str) -> tuple[float, ...]:
+    """What to sort by, for the best to come first: the runs' mean of `metric`, and on a tie of the validation loss."""
+    return tuple(
+        sign * statistics.mean(run.score(name) or 0.0 for run in runs)
+        for sign, name in ((direction(metric, runs), metric), (1, "valid/loss"))
+    )
+
+
+def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
+    """The groups, in the order of their first runs."""
+    parameters, paths = [_parameters(record) for record in records], dict[tuple[Any, ...], Parameters]()
+    for record, own in zip(records, parameters, strict=True):  # the same data is one setting, wherever it lay
+        if any(checksums := tuple(record.tags.get(f"data.checksum.{split}") for split in SPLITS)):
+            given = {key: own[key] for split in SPLITS if (key := f"data.{split}") in own}
+            own |= paths.setdefault((*checksums, *given), given)
+    if _data_was_edited(records, parameters):
+        for record, own in zip(records, parameters, strict=True):
+            if record.checksums:
+                own["data.checksum"] = _data_digest(record)
+    shown = _varying(parameters, _typed_keys(records))
+    groups: dict[frozenset[tuple[str, str]], Group] = {}
+    for record, own in zip(records, parameters, strict=True):
+        settings = {key: _value(key, own[key]) for key in shown if key in own}
+        groups.setdefault(frozenset(own.items()), Group(settings, own, [], [], metric)).records.append(record)
+    for group in groups.values():
+        scored = (record for record in group.records if record.complete and record.score(metric) is not None)
+        group.scored = sorted(scored, key=lambda run: cost([run], metric))
+    return list(groups.values())
+
+
+def _data_was_edited(records: Sequence[Record], parameters: Sequence[Parameters]) -> bool:
+    """Whether two runs read their data in the same way, and got other values."""
+    digests: dict[frozenset[tuple[str, Any]], str] = {}
+    for record, own in zip(records, parameters, strict=True):
+        if not record.checksums:
+            continue
+        if any(key.startswith("data.args") for key in own):
+            # A generator may give each seed's run other data. A sweep repeats a whole trial only after an edit.
+            reading = own | {"seed": record.parameters.get("seed", "")}
+        else:
+            bearing = ("data", "task", "head", "init_from", "code")
+            reading = {key: value for key, value in own.items() if key.startswith("data.") or key in bearing}
+        if digests.setdefault(frozenset(reading.items()), _data_digest(record)) != _data_digest(record):
+            return True
+    return False
+
+
+def _data_digest(record: Record) -> str:
+    return hashlib.sha256(repr(sorted(record.checksums.items())).encode()).hexdigest()[:12]
+
+
+def _parameters(record: Record) -> Parameters:
+    """Those that make a group. MLflow cannot change one, so the limits of an extended run are in its config alone."""
+    parameters = dict(record.parameters)
+    if record.tags.get("extended"):
+        parameters |= {key: value for key, value in stored_values(record).items() if key in RESUMABLE}
+    apart = ("seed", "model.hidden") if _is_sized(record) else ("seed",)
+    return {key: value for key, value in comparable(parameters).items() if key not in apart}
+
+
+def _is_sized(record: Record) -> bool:
+    """Then its width is no setting: it follows from `model.parameters`."""
+    return record.parameters.get("model.parameters", "None") != "None"
+
+
+def _typed_keys(records: Sequence[Record]) -> list[str]:
+    keys = []
+    for record in records:
+        with suppress(ValueError):  # a command that was too long for its tag
+            keys += [
+                bare(word.partition("=")[0]) for word in shlex.split(record.tags.get("command", "")) if "=" in word
+            ]
+    return list(dict.fromkeys(keys))
+
+
+def _varying(runs: Sequence[Parameters], typed: Sequence[str]) -> list[str]:
+    """The keys that differ, less those that only follow from another: the LSTM's forget_bias from cell=lstm."""
+
+    def column(key: str) -> list[str | None]:
+        return [run.get(key) for run in runs]
+
+    def follows(key: str, cause: str) -> bool:
+        named = cause in ("exp", key.split(".")[0]) or (cause == "data" and key.split(".")[0] in GROUPS)
+        named |= key == "code" and cause in GROUPS
+        decided = len(set(zip(column(cause), column(key), strict=True))) == len(set(column(cause)))
+        return (named and decided) or (key, cause) == ("data.fit_lanes", "batching.size")
+
+    keys = dict.fromkeys([*typed, "exp", *GROUPS, *sorted({key for run in runs for key in run})])
+    shown: list[str] = []
+    for key in keys:
+        if len(set(column(key))) > 1:
+            asked = key in typed and len(set(column(key)) - {None}) > 1
+            if asked or not any(follows(key, cause) for cause in shown):
+                shown.append(key)
+    return shown
+
+
+def _value(key: str, text: str) -> Any:
+    """A parameter is the `str` of its value."""
+    if key not in (*GROUPS, "exp", "init_from", *EDITS):
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+            if str(value := ast.literal_eval(text)) == text and isinstance(value, int | float | list | None):
+                return value
+    return text

@@ -1,0 +1,74 @@
+"""A comparison's table for a paper: as numbers in a CSV file, and as LaTeX."""
+
+from __future__ import annotations
+
+import unicodedata
+from pathlib import Path
+
+import pandas as pd
+
+from seqexp.comparison import ranking
+from seqexp.comparison.comparison import Comparison
+from seqexp.inference.spreadsheet import write_csv
+
+_DIFFERENCE = "difference (95%)"
+_LONGEST = 120  # TeX refuses a line that is several metres wide
+_SIGNS = {
+    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"},
+    **{"[": "{[}", "*": "{*}", "`": "{}`", "-": "-{}"},  # they would join the \\ before them, or make a ligature
+    **{"±": r"$\pm$", "−": "$-$", "°": r"$^\circ$", "µ": r"$\mu$", "…": r"\dots{}", "ß": r"\ss{}", "ø": r"\o{}"},
+}
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+
+
+def write_csv_table(path: Path, comparison: Comparison) -> None:
+    """A row for each group, the best first, with one unrounded number in a cell."""
+    rows, test, names = [], comparison.test_metric, ranking.settings(comparison)
+    for place, group in enumerate(comparison.groups + comparison.unranked):
+        row: dict[str, object] = {"rank": place + 1 if group.scored else None}
+        row |= {key: column[place] for key, column in names.items()}
+        row |= {"metric": comparison.metric, "mean": group.mean(), "std": group.std(), "runs": len(group.scored)}
+        if comparison.baseline:
+            gap = vars(group.against_baseline) if group.against_baseline else {}
+            row |= {key: gap.get(key) for key in ("difference", "low", "high")}
+        row |= {"test_metric": test, "test_mean": group.mean(test), "test_std": group.std(test), "width": group.width}
+        row |= {"parameters": group.mean("model/parameters"), "training_seconds": group.mean("speed/training_seconds")}
+        rows.append(row | {"failed": len(group.ids("FAILED")), "pruned": len(group.ids("PRUNED"))})
+    write_csv(path, [pd.DataFrame(rows, dtype=object)])
+
+
+def latex(comparison: Comparison) -> str:
+    """The ranked groups as a `tabular` in small type, in ASCII and with no need of any package."""
+    names, found, groups = ranking.settings(comparison), ranking.results(comparison), comparison.groups
+    counts = sorted({len(group.scored) for group in groups})
+    caption = f"{ranking.heading(comparison)} Runs in a row: {' or '.join(map(str, counts))}."
+    if comparison.baseline:
+        found[_DIFFERENCE] = [ranking.difference(comparison, group) for group in groups]
+        caption += f" The difference is in {comparison.metric}."
+    wanted = [comparison.metric, _DIFFERENCE, *["runs"] * (len(counts) > 1), comparison.test_metric, "parameters"]
+    numbers = {head.replace("/", " ").replace("_", " "): found[head] for head in wanted if head in found}
+    numbers = {head: [cell.replace("-", "−") for cell in column] for head, column in numbers.items()}
+    columns = [[head, *column[: len(groups)]] for head, column in (*names.items(), *numbers.items())]
+    header, *rows = (" & ".join(map(as_latex, row)) + r" \\" for row in zip(*columns, strict=True))
+    notes = [f"% {as_latex(note, None)}" for note in (caption, *comparison.warnings)]
+    opening = rf"{{\footnotesize\tabcolsep=3pt\begin{{tabular}}{{{'l' * len(names)}{'r' * len(numbers)}}}"
+    return "\n".join([*notes, opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}", ""])
+
+
+def as_latex(text: str, longest: int | None = _LONGEST) -> str:
+    """Any text, so that it is printed and not obeyed. A letter that LaTeX's own fonts lack is shown by its code."""
+    text = unicodedata.normalize("NFC", text)
+    return "".join(map(_letter, f"{text[:longest]}…" if longest and len(text) > longest else text))
+
+
+def _letter(letter: str) -> str:
+    if letter in _SIGNS or " " <= letter <= "~":
+        return _SIGNS.get(letter, letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    return " " if letter.isspace() else f"{{[U+{ord(letter):04X}]}}"

@@ -1,0 +1,111 @@
+"""Data that a Python program hands over, read as the source of its kind would read a file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.data.source import Source
+from seqexp.data.sources.arrays.layouts import to_sequences
+from seqexp.data.sources.generator import Function, Generator
+from seqexp.data.sources.generator.functions import load_function
+from seqexp.data.sources.npy import Npy
+from seqexp.data.sources.table import Table
+from seqexp.data.sources.text import Text
+from seqexp.data.splits import named_splits
+from seqexp.errors import UserError
+
+Given = Mapping[str, Any]
+"""The data of each split that is in memory."""
+
+SOURCES: dict[str, type[Source]] = {"npy": Npy, "table": Table, "generator": Generator, "text": Text}
+
+
+def is_frame(data: Any) -> bool:
+    """Whether `data` is a DataFrame, found without importing pandas."""
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def kind_of(given: Given, tabular: bool = False) -> str:
+    """The option of the `data` group that reads all of `given`. A list of DataFrames is arrays, unless `tabular`."""
+    kinds = {name: _kind(name, data, tabular) for name, data in given.items()}
+    if "train" not in kinds:
+        raise UserError(f"{next(iter(kinds))}= is given without train=. Give both, or name files with data.*.")
+    for name, kind in kinds.items():
+        if kind != kinds["train"]:
+            raise UserError(f"train= is data={kinds['train']}, and {name}= is data={kind}. Give one kind of data.")
+    return kinds["train"]
+
+
+def read(source: Source, task: str, given: Given, encoding: Encoding | None = None) -> Dataset:
+    """`source`'s settings, applied to `given`. Any other split is read from its file, or held out."""
+    reader = _reader(source, given)
+    if isinstance(reader, Table):
+        return (reader.coding(encoding) if encoding else reader).read(task, **given)
+    return reader.read(task)
+
+
+def survey(source: Source, task: str, given: Given) -> Dataset:
+    """As `read`, for `describe`."""
+    reader = _reader(source, given)
+    return reader.read(task, **given) if isinstance(reader, Table) else reader.survey(task)
+
+
+def _reader(source: Source, given: Given) -> Source:
+    kind = kind_of(given, isinstance(source, Table))
+    if not isinstance(source, SOURCES[kind]):
+        raise UserError(f"train= is data={kind}, which {type(source).__name__} does not read. Use data={kind}.")
+    if isinstance(source, Table):
+        return source
+    settings = {field.name: getattr(source, field.name) for field in fields(SOURCES[kind])}
+    reader = {"npy": _Arrays, "generator": _Functions, "text": _Lines}[kind]
+    return reader(**settings | {name: f"{name}=" for name in given}, given=given)
+
+
+def _kind(name: str, data: Any, tabular: bool) -> str:
+    if is_frame(data) or (tabular and isinstance(data, list) and data and all(map(is_frame, data))):
+        return "table"
+    if callable(data):
+        return "generator"
+    if isinstance(data, Iterator):
+        raise UserError(f"{name}= is an iterator, which only one epoch could read. Give the function that makes it.")
+    if isinstance(data, str) or hasattr(data, "__fspath__"):
+        raise UserError(f"{name}= takes data, not a path. Name a file with data.{name}=, or give a list of lines.")
+    return "text" if isinstance(data, list) and data and all(isinstance(line, str) for line in data) else "npy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Arrays(Npy):
+    given: Given
+
+    def _split(self, name: str, path: str | None, notes: list[str]) -> list[Sequence]:
+        if name not in self.given:
+            return super()._split(name, path, notes)
+        data = self.given[name]
+        content, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+        labels = getattr(labels, "to_numpy", lambda: labels)()  # a Series would be read by its index
+        labels_name = f"The second item of {name}=(sequences, labels)"
+        return to_sequences(content, f"{name}=", notes, labels, labels_name, self.axes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Functions(Generator):
+    given: Given
+
+    def functions(self) -> dict[str, Function]:
+        named = {name: path for name, path in named_splits(self).items() if name not in self.given}
+        return {**self.given} | {name: load_function(path, f"data.{name}", {}) for name, path in named.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Lines(Text):
+    given: Given
+
+    def _text(self, path: str | None, key: str, notes: list[str]) -> str:
+        if (lines := self.given.get(key.removeprefix("data."))) is None:
+            return super()._text(path, key, notes)
+        return "".join(line.removesuffix("\n") + "\n" for line in lines)

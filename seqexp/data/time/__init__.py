@@ -1,0 +1,1 @@
+"""Times: their intervals, their zones, and the calendar as an input."""

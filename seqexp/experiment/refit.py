@@ -1,0 +1,63 @@
+"""`trainer.refit`: train afresh on the training and validation data together, for as long as validation chose."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from seqexp.base.messages import log
+from seqexp.data.batching.options import Contiguous, Even
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.experiment.display import TrainingDisplay
+from seqexp.experiment.preparation import Prepared, build_loop, first_weights, training_feed
+from seqexp.experiment.workers import Workers
+from seqexp.training.checkpoint import Arrays
+from seqexp.training.progress import Progress
+
+
+def refitted(
+    data: Prepared, precision: str, scan: str, first: Progress, steps: int, workers: Workers | None = None
+) -> Arrays:
+    """The weights after so many `steps`, from the run's own start and under the schedule of its `first` training."""
+    log.info(f"Validation chose {steps:,} steps. Training afresh for as many, with the validation data too.")
+    if data.dataset.test and data.encoding.horizon and not data.config.source.test:
+        log.info("The test steps stay out. For the final forecast, train again with no test (data.test_share=0).")
+    limits = {"epochs": sys.maxsize, "max_steps": steps, "max_targets": None}
+    limits |= dict.fromkeys(("validate_steps", "patience", "objective")) | {"validations": 1}
+    config = data.config.changed({f"trainer.{key}": value for key, value in limits.items()})
+    dataset = replace(data.dataset, train=with_validation(data.dataset), valid=[], test=[], notes=[])
+    batching = config.batching.as_kind(Even) if isinstance(data.feed.batching, Contiguous) else config.batching
+    feed = training_feed(config, dataset, data.architecture, batching)
+    workers = workers if workers and workers.fit(feed.batching.size) else None  # short data may fill fewer lanes now
+    data = replace(data, dataset=dataset, feed=feed)
+    loop = build_loop(config, data, precision, first_weights(config)[1], scan, workers)
+    loop.progress = replace(loop.progress, total_steps=first.total_steps, total_targets=first.total_targets)
+    with TrainingDisplay(loop) as display, closing(loop.reports()) as reports:
+        for report in reports:
+            display.show(report)
+    return loop.score_now()[1]
+
+
+def with_validation(dataset: Dataset) -> list[Sequence]:
+    """The training sequences, each with the validation steps that continue it, and then the other sequences."""
+    joined, places = list(dataset.train), {one.id: at for at, one in enumerate(dataset.train)}
+    for later in dataset.valid:
+        past = joined[places[later.id]] if later.id in places else None
+        if past and later.warmup and 0 <= (overlap := past.first + len(past) - later.first) <= later.warmup:
+            joined[places[later.id]] = _continued(past, later, overlap)
+        else:
+            joined.append(later)
+    return joined
+
+
+def _continued(past: Sequence, later: Sequence, overlap: int) -> Sequence:
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(past, name), rows[overlap:]])
+        for name in ("values", "labels", "times")
+        if (rows := getattr(later, name)) is not None and len(rows) == len(later)
+    }
+    return replace(past, **joined)

@@ -1,0 +1,144 @@
+"""Begin a run or resume one: all that is checked and built before its first step."""
+
+from __future__ import annotations
+
+import json
+from contextlib import ExitStack
+from dataclasses import replace
+
+from seqexp.backend import device
+from seqexp.backend.process import wants_determinism
+from seqexp.base import interrupts
+from seqexp.base.messages import log
+from seqexp.config.run_config import Config
+from seqexp.errors import RunError, SourceFailed
+from seqexp.experiment.forking import fork, reason_to_fork
+from seqexp.experiment.lifecycle import Experiment, Launch, Result, ended
+from seqexp.experiment.origin import check_code, command_of, pinned, placed
+from seqexp.experiment.preparation import build_loop, first_weights, prepared
+from seqexp.experiment.rerun import typed_keys
+from seqexp.experiment.resume import (
+    check_limits,
+    code_differs,
+    data_is_the_same,
+    explaining_misreads,
+    last_checkpoint,
+    resumed_config,
+    rewind,
+)
+from seqexp.experiment.workers import Workers, as_chief, workers_for
+from seqexp.runs.format import FORMAT, Manifest
+from seqexp.runs.saved import Saved
+from seqexp.tracking.claim import claim
+from seqexp.tracking.provenance import provenance
+from seqexp.tracking.records import DIRECTIONS_TAG
+from seqexp.tracking.store import TRAINING_TAG, Store
+from seqexp.training.machine import choose_precision, choose_scan
+
+
+def train(config: Config, launch: Launch) -> Result:
+    """Train or resume. Raises only while no run exists: after that, the result holds the error."""
+    result = None
+    try:
+        with interrupts.handled(), ExitStack() as stack:
+            start = _resume if config.keys.resume else _begin
+            workers = stack.enter_context(as_chief(launch.cluster)) if launch.cluster else None
+            experiment = start(config, launch, stack, workers)
+            result = experiment if isinstance(experiment, Result) else experiment.run_to_the_end()
+    except KeyboardInterrupt as late:  # it was held back until the run had ended
+        if result is None:
+            raise
+        return replace(result, error=result.error or late)
+    return result
+
+
+def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | None) -> Experiment | Result:
+    config, parent = placed(pinned(config.check()), launch.overrides)
+    check_code(config)
+    config, workers = workers_for(config, workers)
+    encoding, weights = first_weights(config)
+    tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | parent | provenance(command_of(config, launch.overrides))
+    tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
+    try:
+        data = stack.enter_context(prepared(config, encoding, launch.data))
+    except SourceFailed as error:  # a generator's own error is a failed run, however early it comes
+        run = Store(config.tracking, create=True).start(config.run_name, tags)
+        run.log_parameters(config.parameters())
+        return ended(run, error, {})
+    config = data.config
+    store = Store(config.tracking, create=True)
+    store.experiment_id()
+    precision = choose_precision(config.trainer.precision, data.architecture)
+    tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
+    loop = build_loop(config, data, precision, weights, tags["scan"], workers)
+    tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
+    tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
+    tags |= data.encoding.choices
+    tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)
+    stack.enter_context(interrupts.held())
+    run = store.start(config.run_name, tags)
+    run.log_parameters(config.parameters())
+    try:
+        stack.enter_context(claim(run))
+    except RunError as error:
+        return ended(run, error, {})
+    manifest = Manifest(
+        encoding=data.encoding.to_json(),
+        choices=config.choices,
+        checksums=data.checksums,
+        code_folders=list(launch.code_folders),
+    )
+    return Experiment(config, launch, data, loop, store, run, manifest, precision, workers)
+
+
+def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | None) -> Experiment | Result:
+    store = Store(typed.tracking)
+    run_id = store.find(typed.keys.resume, "resume").id  # a registered version alone has no checkpoints
+    saved = Saved.of(store.find(run_id), typed.keys.trust)
+    keys = typed_keys(launch.overrides)
+    config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
+    if not (fork_reason := reason_to_fork(store, run)):
+        stack.enter_context(claim(run))
+    checkpoint, kept = last_checkpoint(run)
+    config, workers = workers_for(config, workers)
+    try:
+        config = config.changed({"model.hidden": saved.config.model.hidden})
+        with explaining_misreads(saved):
+            data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
+            same_data = data_is_the_same(saved, data)
+    except SourceFailed as error:
+        if saved.finished or fork_reason:  # it is as whole as it was
+            raise
+        return ended(run, error, {})
+    before = {"scan": run.record.data.tags.get("scan", "xla")}  # the only one, for a run that has no such tag
+    before |= {"workers": 1} | checkpoint.record["machine"] if checkpoint else {}
+    precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
+    scan = choose_scan(config.trainer.scan, data.architecture, before["scan"])
+    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, workers)
+    if checkpoint:
+        loop.restore(checkpoint)
+    check_limits(saved, config, loop.progress)
+    stack.enter_context(interrupts.held())
+    manifest = saved.manifest
+    if fork_reason:
+        run, config = fork(run, loop.progress.step, config, typed, launch)
+        log.info(f"Run {run_id} {fork_reason}, so it stays as it is. The new run {run.id} goes on from it.")
+        stack.enter_context(claim(run))
+        run.send(wait=True)
+        kept, manifest = [], replace(manifest, code={})  # it has no files yet
+    rewind(run, saved, config, checkpoint, kept)
+    experiment = Experiment(config, launch, data, loop, store, run, manifest, precision, workers)
+    experiment.kept = kept
+    if not same_data:
+        experiment.no_longer_exact("the generator does not give the same data again")
+    if code_differs(saved, config):
+        experiment.no_longer_exact("its code has been edited")
+    if device.current().is_gpu and not wants_determinism():
+        experiment.no_longer_exact("TF_DETERMINISTIC_OPS is off")
+    for key, now in experiment.machine.items():
+        if before.get(key, now) != now:
+            experiment.no_longer_exact(
+                f"its {'count of ' * (key == 'workers')}{key} was {before[key]} and is now {now}"
+            )
+    log.info(f"Resuming run {run.id} from step {loop.progress.step:,}.")
+    return experiment

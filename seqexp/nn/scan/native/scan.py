@@ -1,0 +1,63 @@
+"""The native scan as a pass calls it, and whether it can serve. This module imports without llvmlite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from seqexp.backend.process import threads_per_replica
+from seqexp.backend.runtime import Tensor
+from seqexp.nn.cell import Cell, State, shared
+from seqexp.nn.scan.native.expressions import Unsupported
+from seqexp.nn.scan.native.tracing import TracedStep
+from seqexp.nn.scan.reference import Scanned
+
+
+class NativeScan:
+    """Like `FastScan`. It is compiled once for each shape, for `target` or else this CPU.
+
+    `precision` is that of a wide cell's large products: in the loop too, on a CPU with AVX-512 BF16.
+    """
+
+    def __init__(self, cell: Cell, learned_initial: bool, target: Any = None, precision: str = "float32") -> None:
+        self.cell, self.learned_initial, self.target, self.precision = cell, learned_initial, target, precision
+
+    def __call__(self, weights: Mapping[str, Tensor], inputs_TBF: Tensor, *rest: Any) -> tuple[Tensor, State]:
+        """Project the inputs and scan them. What stands on padding is never read, in them or in the gradient."""
+        from seqexp.nn.scan.native.window import CompiledWindow
+
+        return self._compiled(CompiledWindow, inputs_TBF, self.precision)(weights, inputs_TBF, *rest)
+
+    def for_inference(self, inputs_TBF: Tensor) -> Callable[..., Scanned]:
+        """What `compiled_scan` gives, for these inputs once they are projected. Outputs on padding mean nothing."""
+        from seqexp.nn.scan.native.window import InferenceWindow
+
+        return self._compiled(InferenceWindow, inputs_TBF)
+
+    def _compiled(self, kind: Callable[..., Any], inputs_TBF: Tensor, *more: str) -> Any:
+        from seqexp.nn.scan.native.target import host
+
+        described = self.learned_initial, tuple(inputs_TBF.shape), threads_per_replica(), self.target or host()
+        return shared(kind, self.cell, *described, *more)
+
+
+def obstacle(cell: Cell) -> str | None:
+    """Why this cell cannot have the native scan here, or None if it can."""
+    try:
+        from seqexp.nn.scan.native.operation import library
+
+        library()
+    except (ImportError, OSError) as error:
+        return f"llvmlite does not load ({error})"
+    except Unsupported as error:
+        return str(error)
+    return shared(_obstacle_in_step, cell)
+
+
+def _obstacle_in_step(cell: Cell) -> str | None:
+    try:
+        for inference in (False, True):
+            TracedStep(cell, cell.size, False, inference, inference)
+    except Unsupported as error:
+        return f"the step of {type(cell).__name__} cannot be compiled, for {error}"
+    return None

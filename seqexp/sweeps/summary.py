@@ -1,0 +1,107 @@
+"""How a sweep ends: its result, its ranking, and the winner as an experiment file."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from seqexp.base import atomic
+from seqexp.base.messages import log
+from seqexp.base.quoting import uninterpolated
+from seqexp.comparison import ranking
+from seqexp.comparison.comparison import Comparison, compare
+from seqexp.config.defaults import options
+from seqexp.config.run_config import GROUPS
+from seqexp.errors import RunError, UserError
+from seqexp.sweeps.sweeper import Sweep
+from seqexp.sweeps.trial import Trial
+from seqexp.tracking.records import Record, how_to_see
+
+
+def rank(sweep: Sweep) -> Comparison | None:
+    """Compare the sweep's runs, if any is complete."""
+    records = [sweep.records[trial.key] for trial in sweep.trials if trial.key in sweep.records]
+    try:
+        return compare(records, tune=sweep.grid.tuned) if any(record.complete for record in records) else None
+    except UserError as error:
+        log.warning(f"There is no ranking. {error}")
+        return None
+
+
+def result(sweep: Sweep, comparison: Comparison | None) -> dict[str, Any]:
+    """The content of the sweep's `result.json`."""
+    trials = [_entry(sweep, trial) for trial in sweep.trials]
+    best = comparison and next(entry for entry in trials if entry["run_id"] == comparison.best.id)
+    return {"sweep": sweep.name, "trials": trials, "best": best}
+
+
+def conclude(sweep: Sweep, comparison: Comparison | None) -> None:
+    """Show the ranking, write the winner, and say what to run next."""
+    if not any(sweep.status(trial) == "FINISHED" for trial in sweep.trials):
+        raise RunError(f"No trial of sweep {sweep.name} has finished. The reasons are above, and in each run's tags.")
+    store = sweep.store
+    if comparison:
+        ranking.show(comparison)
+        record = comparison.groups[0].scored[0]
+        trial = next(trial for trial in sweep.trials if sweep.records.get(trial.key) is record)
+        log.info(f"To train the winner: {_write_winner(sweep, trial, record)}")
+        if command := ranking.export_command(comparison):
+            log.info(f"To export its best run: {command}{store.override}")
+    log.info(f"For the report: python -m seqexp.compare {shlex.quote(f'sweep={sweep.name}')}{store.override}")
+    log.info(f"To see the charts in MLflow: {how_to_see(store, sweep.name, sweep.experiment_id)}")
+
+
+def _entry(sweep: Sweep, trial: Trial) -> dict[str, Any]:
+    record = sweep.records.get(trial.key)
+    entry = {"run_id": record and record.id, "status": sweep.status(trial), "settings": trial.settings}
+    finished = record if record and record.status == "FINISHED" else None
+    return entry | {
+        "pruned": bool(finished and finished.pruned),
+        "score": finished and finished.score(finished.objective),
+    }
+
+
+def _write_winner(sweep: Sweep, trial: Trial, record: Record) -> str:
+    """Returns the command that runs it. Hydra takes one --config-dir, so the user's own options are written too."""
+    config, folder = trial.config, sweep.multirun.output
+    values = {key: value for key, value in config.to_store().items() if key != "tracking"}
+    choices = {group: config.choices[group] for group in GROUPS if group in config.choices}
+    ours = {group: option for group, option in choices.items() if option in options(group)}
+    files = {f"{group}/{choices[group]}.yaml": _yaml(values.pop(group)) for group in choices.keys() - ours.keys()}
+    usual = sweep.multirun.compose([f"{group}={option}" for group, option in ours.items()])[0].values
+    # Only what differs, so that a group can still be switched under it.
+    body = {"defaults": [{f"override /{group}": option} for group, option in choices.items()]} | _changes(values, usual)
+    about = " ".join(f"The winner of sweep {sweep.name}: run {record.id}.".split())
+    files["exp/winner.yaml"] = f"# @package _global_\n# {about}\n{_yaml(body)}"
+    for name, text in files.items():
+        atomic.write_text(folder / name, text)
+    theirs = sweep.multirun.code_folders[1:] if config.names_foreign_code() else ()
+    modules = "".join(f"PYTHONPATH={shlex.quote(path)} " for path in theirs)
+    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    return f"{modules}python -m seqexp.train --config-dir {shlex.quote(str(shown))} +exp=winner{sweep.store.override}"
+
+
+def _changes(values: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    changes = {}
+    for key, value in values.items():
+        if key not in usual or value != usual[key]:
+            both = isinstance(value, dict) and isinstance(usual.get(key), dict)
+            changes[key] = _changes(value, usual[key]) if both else value
+    return changes
+
+
+def _yaml(values: Any) -> str:
+    from omegaconf import OmegaConf
+
+    return OmegaConf.to_yaml(_as_text(values))
+
+
+def _as_text(value: Any) -> Any:
+    """With no interpolation."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return uninterpolated(value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""Forecasts: the recipe's task and model parts, and what it shares with `next_step`."""

@@ -1,0 +1,104 @@
+"""Forecasts with their intervals, behind the history that they were made from and over the truth that followed."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqexp.base.plots import short
+from seqexp.data.dataset import Sequence
+from seqexp.data.encoding_kinds import ForecastEncoding
+from seqexp.inference.predictions import outputs_of
+from seqexp.training.scoring import Scorer
+
+MAX_EVENTS = 2
+_LEAST_STEPS = 48
+
+
+class _Event(NamedTuple):
+    label: str
+    feature: int
+    value: int
+
+
+def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int], title: str, most: int = 6) -> Any:
+    """A matplotlib figure of the series, or of `most` of them, taken evenly.
+
+    Each is forecast from its origin and, while the truth goes on, anew after each horizon.
+    """
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    model, encoding = scorer.model, scorer.model.encoding
+    assert isinstance(encoding, ForecastEncoding)
+    count, horizon = len(encoding.targets), encoding.horizon
+    picks = np.linspace(0, len(sequences) * count - 1, min(len(sequences) * count, most)).astype(int)
+    shown = sorted(set((picks // count).tolist()))
+    spans = {}
+    for at in shown:
+        known = np.flatnonzero(~np.isnan(encoding.target_values(sequences[at])).all(axis=1))
+        spans[at] = range(origins[at], max(min(known.max(initial=0), origins[at] + _LEAST_STEPS), origins[at] + 1))
+    outputs = dict(zip(shown, outputs_of(scorer, [sequences[at] for at in shown], [*spans.values()]), strict=True))
+    events = _events(encoding, np.concatenate([sequences[at].values for at in shown]))
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "date.converter": "concise"}):
+        columns = 1 + (len(picks) > 3)
+        rows = -(-len(picks) // columns)
+        figure = Figure((11, 2.4 * rows + 1.2), layout="constrained", dpi=110)
+        for place, (at, target) in enumerate(zip(*np.divmod(picks, count), strict=True)):
+            own, axes = outputs[at][::horizon], figure.add_subplot(rows, columns, place + 1)
+            curves = {"prediction": model.predict(own)} | model.columns(own)
+            curves = {name: values.reshape(-1, count)[:, target] for name, values in curves.items()}
+            truth = encoding.target_values(sequences[at])[:, target]
+            _draw(axes, sequences[at], truth, origins[at], curves, events)
+            axes.set_ylabel(short(encoding.targets[target]))
+            axes.set_title(short(sequences[at].id) if len(sequences) > 1 else "", loc="left")
+        named = {one.get_label(): one for axes in figure.axes for one in axes.get_legend_handles_labels()[0]}
+        figure.legend(handles=named.values(), loc="outside lower center", ncols=3 + MAX_EVENTS, frameon=False)
+        some = f": {len(picks)} of {len(sequences) * count:,} series" * (len(picks) < len(sequences) * count)
+        figure.suptitle(f"{title}, {horizon} step{'s' * (horizon > 1)} ahead{some}")
+    return figure
+
+
+def _events(encoding: ForecastEncoding, values_NF: np.ndarray) -> list[_Event]:
+    """The rarer value of each of the first known inputs that are 0 or 1, or one of two categories."""
+    events = []
+    for at in encoding.known_features:
+        name, values = encoding.features[at], values_NF[:, at]
+        levels = encoding.categories.get(name)
+        names = dict(enumerate(levels, 1)) if levels else {0: "0", 1: "1"}
+        if len(names) == 2 and (levels or np.isin(values[~np.isnan(values)], (0, 1)).all()):
+            rare = min(reversed(names), key=lambda one: np.count_nonzero(values == one))
+            events.append(_Event(f"when {short(name)} is {short(names[rare])}", at, rare))
+    return events[:MAX_EVENTS]
+
+
+def _draw(
+    axes: Any,
+    sequence: Sequence,
+    truth: np.ndarray,
+    origin: int,
+    curves: dict[str, np.ndarray],
+    events: list[_Event],
+) -> None:
+    ahead = len(forecast := curves.pop("prediction"))
+    steps = np.arange(max(origin + 1 - max(3 * ahead, _LEAST_STEPS), 0), origin + 1 + ahead)
+    times = steps + sequence.first
+    if sequence.times is not None and sequence.times.dtype.kind != "m":
+        dated = sequence.times_at(steps)
+        times = times if (dated != dated).any() else sequence.clock.local(dated) if sequence.clock else dated
+    truth = truth[steps[0] : steps[-1] + 1]
+    axes.plot(times[: len(truth)], truth, ".-", color="0.25", linewidth=1, markersize=2, label="actual")
+    axes.plot(times[-ahead:], forecast, ".-", color="C0", linewidth=1.5, markersize=3, label="forecast")
+    if len(curves) > 1:
+        low, *_, high = curves
+        levels = [re.fullmatch(r"q(0\.\d+)", name) for name in (low, high)]
+        label = f"{100 * (float(high[1:]) - float(low[1:])):.4g}% interval" if all(levels) else f"{low} to {high}"
+        band = {"color": "C0", "alpha": 0.25, "linewidth": 8 * (ahead == 1), "label": label}
+        axes.fill_between(times[-ahead:], curves[low], curves[high], **band)
+    for place, (name, feature, value) in enumerate(events):
+        at = times[np.flatnonzero(sequence.values[steps[0] : steps[-1] + 1, feature] == value)]
+        marks = {"color": f"C{place + 1}", "markersize": 4, "transform": axes.get_xaxis_transform(), "label": name}
+        axes.plot(at, np.full(len(at), 0.02 + 0.03 * place), "^", **marks)
+    axes.axvline(times[-ahead - 1], color="0.6", linewidth=0.8, linestyle=":")
