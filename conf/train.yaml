@@ -1,14 +1,14 @@
 defaults:
   - command
   - _self_
-  # data comes last, so that a source can choose another group's option.
-  - task: auto
   - batching: auto
   - carry: stateful
   - cell: gru
   - block: plain
   - head: auto
   - optim: adamw
+  # A group can choose the option of any above it: a task's recipe its batching, and a source its task.
+  - task: auto
   - data: ptb
   - override hydra/sweeper: seqexp
   - override hydra/job_logging: none

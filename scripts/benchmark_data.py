@@ -26,7 +26,7 @@ from seqexp.data.carry import Stateful
 from seqexp.data.source import Source
 from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.npy import Npy
-from seqexp.data.tasks import Auto
+from seqexp.tasks.auto import Auto
 from seqexp.training.feed import TrainingFeed
 
 ROUNDS = 3
@@ -47,7 +47,7 @@ def waves(length: int | None) -> Iterator[Iterator[float]]:
 
 def feed(source: Source, batching: Batching) -> TrainingFeed:
     dataset = source.read("auto")
-    return TrainingFeed(dataset, Auto().fit(dataset), batching, Stateful(), seed=0)
+    return TrainingFeed(dataset, Auto().fitted(dataset), batching, Stateful(), seed=0)
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:

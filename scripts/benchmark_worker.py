@@ -58,7 +58,7 @@ SHAPES = {
 
 
 def seqexp_model(shape: Shape, variant: str = "") -> Any:
-    from seqexp.data.encoding_kinds import NumberEncoding, TextEncoding
+    from seqexp.data.encoding import Encoding
     from seqexp.data.scaling import Scale
     from seqexp.data.vocabulary import Vocabulary
     from seqexp.nn import cells
@@ -67,11 +67,13 @@ def seqexp_model(shape: Shape, variant: str = "") -> Any:
     from seqexp.nn.settings import ModelSettings
 
     if shape.words:
-        encoding = TextEncoding(task="next_token", vocabulary=Vocabulary(tuple(map(str, range(shape.words))), "word"))
+        encoding = Encoding(
+            task="next_token", predicts="tokens", vocabulary=Vocabulary(tuple(map(str, range(shape.words))), "word")
+        )
     else:
         scales = {"input_scale": Scale.identity(FEATURES), "target_scale": Scale.identity(1)}
-        encoding = NumberEncoding(
-            task="regression", features=tuple(map(str, range(FEATURES))), targets=("y",), **scales
+        encoding = Encoding(
+            predicts="numbers", task="regression", features=tuple(map(str, range(FEATURES))), targets=("y",), **scales
         )
     names = {"lstm": "LSTM", "gru": "DynamicGRUV2Cell", "layer_norm_lstm": "LayerNormLSTM", "slstm": "SLSTM"}
     kind = {"gru": cells.GRU, "own": own_cell()}.get(variant) or getattr(cells, names.get(shape.cell, "Mogrifier"))
@@ -80,8 +82,7 @@ def seqexp_model(shape: Shape, variant: str = "") -> Any:
 
 def seqexp_step(shape: Shape, variant: str, make_step: Callable[..., Any] | None = None) -> Callable[[], Any]:
     """The trainer's own step. `variant` is `bfloat16`, `xla`, or another cell: `gru`, or `own` from the docs."""
-    from seqexp.data.window import Window
-    from seqexp.training.feed import Batch
+    from seqexp.data.window import Batch, Window
     from seqexp.training.optim import SGD
     from seqexp.training.step import TrainStep
 

@@ -30,13 +30,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from fuzz_tables import table_file, table_source
+from seqexp.data.tasks import Auto, Classification, Regression, Task
 
 from seqexp.data.batching.options import Packed
 from seqexp.data.carry import Stateful
 from seqexp.data.source import Source
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.ts import Ts
-from seqexp.data.tasks import Auto, Classification, Regression, Task
 from seqexp.errors import UserError
 from seqexp.training.feed import TrainingFeed
 

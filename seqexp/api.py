@@ -16,10 +16,9 @@ from seqexp.config.components import find_modules_in, typed
 from seqexp.config.defaults import option_values
 from seqexp.config.overrides import retyped
 from seqexp.config.run_config import Config
-from seqexp.data.sources import in_memory as memory
+from seqexp.data.sources import in_memory
 from seqexp.errors import UserError
-from seqexp.experiment import lifecycle
-from seqexp.experiment import start as starting
+from seqexp.experiment import lifecycle, start
 from seqexp.experiment.description import Description, description_of
 from seqexp.experiment.rerun import repeated, repeated_run
 from seqexp.experiment.workers import place_in_cluster
@@ -49,7 +48,7 @@ def fit(
         The run's `run_id` and its final `metrics`, such as "test/loss".
     """
     config, launch = _composed(overrides, config_dir, to_train=True, train=train, valid=valid, test=test)
-    result = starting.train(config, launch)
+    result = start.train(config, launch)
     if result.error:
         result.error.add_note(f"Run {result.run_id} is {result.status}.")
         raise result.error
@@ -122,7 +121,11 @@ def _composed(
     overrides: Sequence[str] | str, config_dir: str | None, to_train: bool = False, **splits: Any
 ) -> tuple[Config, lifecycle.Launch]:
     written = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
-    if isinstance(overrides, Mapping) or memory.is_frame(overrides) or not all(isinstance(one, str) for one in written):
+    if (
+        isinstance(overrides, Mapping)
+        or in_memory.is_frame(overrides)
+        or not all(isinstance(one, str) for one in written)
+    ):
         raise UserError('The first argument is a list of overrides, and data goes by name: (["cell=gru"], train=data).')
     given = {name: data for name, data in splits.items() if data is not None}
     implied = _source_for(given, written, config_dir) if given else []
@@ -138,15 +141,15 @@ def _composed(
     )
 
 
-def _source_for(given: memory.Given, written: list[str], config_dir: str | None) -> list[str]:
+def _source_for(given: in_memory.Given, written: list[str], config_dir: str | None) -> list[str]:
     """The override that chooses a source for `given`. An experiment keeps its own columns, or its level of text."""
     # A stored run has its source already.
     if any(re.match("data=|(resume|rerun)=(?!null$)", override) for override in written):
         return []
     of_tables = {f"data.{key}" for key in option_values("data", "table").keys() - option_values("data", "npy").keys()}
-    kind = memory.kind_of(given, tabular=any(override.partition("=")[0] in of_tables for override in written))
+    kind = in_memory.kind_of(given, tabular=any(override.partition("=")[0] in of_tables for override in written))
     if kind in ("table", "text") and (exp := [override for override in written if override.startswith("+exp=")]):
         alone = compose("train", exp, config_dir)
-        if isinstance(Config(alone.values, alone.choices).source, memory.SOURCES[kind]):
+        if isinstance(Config(alone.values, alone.choices).source, in_memory.SOURCES[kind]):
             return []
     return [f"data={kind}"]

@@ -26,7 +26,7 @@ from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.config.components import component_class, typed
 from seqexp.config.defaults import option_values, options
-from seqexp.data.encoding_kinds import TextEncoding
+from seqexp.data.encoding import Encoding
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Batch, Window
 from seqexp.errors import RunError, UserError
@@ -153,7 +153,9 @@ def _speed(precision: str, seconds: float) -> float:
 
 
 def _language_model(words: int, hidden: int, **settings: Any) -> Model:
-    encoding = TextEncoding(task="next_token", vocabulary=Vocabulary(tuple(map(str, range(words))), "word"))
+    encoding = Encoding(
+        task="next_token", predicts="tokens", vocabulary=Vocabulary(tuple(map(str, range(words))), "word")
+    )
     return Model(Architecture(ModelSettings(hidden=hidden, layers=2, **settings), LSTM, encoding))
 
 

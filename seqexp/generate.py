@@ -11,15 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import singledispatch
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import printable
 from seqexp.cli import Invocation, run_command
-from seqexp.data.encoding import Encoding
-from seqexp.data.encoding_kinds import TextEncoding
+from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
-from seqexp.inference.generation import Sampling, check_can_generate, continuation_tables, continued
+from seqexp.inference.generation import Sampling, continuation_tables, continue_text
 from seqexp.inference.outputs import check_outputs, csv_path
 from seqexp.inference.spreadsheet import write_csv
 from seqexp.inference.trained import TrainedModel
@@ -46,12 +44,15 @@ def generate(invocation: Invocation) -> None:
     saved, request = open_run(Generation, invocation.values)
     assert invocation.output
     check_outputs([invocation.output / "result.json"], saved)
-    check_can_generate(saved.encoding, saved.name)
-    _write(saved.encoding, TrainedModel(saved), request, invocation)
+    model = TrainedModel(saved)
+    model.check_can_generate()
+    if saved.encoding.vocabulary:
+        _print_text(model, saved.encoding.vocabulary, request, invocation)
+    else:
+        _write_series(model, request, invocation)
 
 
-@singledispatch
-def _write(encoding: Encoding, model: TrainedModel, request: Generation, invocation: Invocation) -> None:
+def _write_series(model: TrainedModel, request: Generation, invocation: Invocation) -> None:
     _refuse(request, ("prompt", "temperature", "top_k"), "series, and draws nothing at random", "input=")
     assert invocation.output
     path = csv_path(request.output, invocation.output / "generated.csv")
@@ -62,12 +63,11 @@ def _write(encoding: Encoding, model: TrainedModel, request: Generation, invocat
     log.info(f"Wrote the next {request.length:,} steps of {len(sequences):,} sequences to {path}.")
 
 
-@_write.register
-def _print(encoding: TextEncoding, model: TrainedModel, request: Generation, invocation: Invocation) -> None:
+def _print_text(model: TrainedModel, vocabulary: Vocabulary, request: Generation, invocation: Invocation) -> None:
     _refuse(request, ("input", "output"), "text", "prompt=")
-    text = str(continued(model.inputs, model.scorer, request.prompt, request))
+    text = continue_text(model.scorer, vocabulary, request.prompt, request)
     invocation.write_result({"run_id": model.saved.run.id, "text": text})
-    whole = request.prompt + (" " if encoding.unit == "words" and request.prompt[-1:].strip() else "") + text
+    whole = request.prompt + (" " if vocabulary.level == "word" and request.prompt[-1:].strip() else "") + text
     print("".join(one if one.isspace() else printable(one) for one in whole))
 
 

@@ -50,12 +50,11 @@ class Prediction(RunRequest):
 def predict(invocation: Invocation) -> None:
     """Write the predictions, and list the most surprising values."""
     from seqexp.base.plots import rgb_image
-    from seqexp.inference.origins import last_origins
+    from seqexp.inference.anomalies import TopAnomalies
     from seqexp.inference.outputs import check_outputs, csv_path
-    from seqexp.inference.predictions import Surprises
+    from seqexp.inference.predictions import ModelPredictor
     from seqexp.inference.spreadsheet import write_csv
     from seqexp.inference.trained import TrainedModel
-    from seqexp.tasks.forecast.figure import forecast_figure
 
     assert invocation.output
     saved, request = open_run(Prediction, invocation.values)
@@ -63,8 +62,8 @@ def predict(invocation: Invocation) -> None:
     check_outputs([path, invocation.output / "result.json", invocation.output / "forecast.png"], saved, request.input)
     model = TrainedModel(saved)
     sequences = model.inputs.file(request.input)
-    cold = {one.id: max(request.cold_steps, model.encoding.cold_steps(one)) for one in sequences}
-    surprises = Surprises(sequences, request.surprises, cold)
+    cold = {one.id: max(request.cold_steps, model.task.cold_steps(one)) for one in sequences}
+    surprises = TopAnomalies(sequences, request.surprises, cold)
     rows = write_csv(path, map(surprises.note, model.tables(sequences, request.origins)))
     invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": surprises.found})
     if surprises.found:
@@ -76,10 +75,11 @@ def predict(invocation: Invocation) -> None:
         but = f", but for forecasts from the first {first}" if surprises.forecasts else ""
         log.info(f"\nThe most surprising values{but}:\n{_listing(surprises.found)}\n")
     log.info(f"Wrote {counted(rows, 'prediction')} for {counted(len(sequences), 'sequence')} to {path}.")
-    if request.origins == "last":
+    if request.origins != "last":
+        return
+    if figure := model.task.origins_figure(ModelPredictor(model.scorer), sequences, model.task.last_origins(sequences)):
         from matplotlib.image import imsave
 
-        figure = forecast_figure(model.scorer, sequences, last_origins(model.encoding, sequences), "Forecast", _DRAWN)
         with atomic.writing(invocation.output / "forecast.png", UserError) as file:
             imsave(file, rgb_image(figure), format="png")
         log.info(f"Drew {len(figure.axes)} series in {invocation.output / 'forecast.png'}.")

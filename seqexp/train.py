@@ -35,8 +35,7 @@ def train(invocation: Invocation) -> None:
     config = Config(invocation.values, invocation.choices)
     if not (config.keys.resume or config.keys.rerun):
         config.check()  # before the imports below, so that a mistake is answered at once
-    from seqexp.experiment import lifecycle
-    from seqexp.experiment import start as starting
+    from seqexp.experiment import lifecycle, start
     from seqexp.experiment.rerun import repeated, repeated_run
     from seqexp.experiment.workers import place_in_cluster
 
@@ -46,7 +45,7 @@ def train(invocation: Invocation) -> None:
     launch = lifecycle.Launch(
         overrides=overrides, code_folders=invocation.code_folders, cluster=cluster, repeats=repeated_run(config)
     )
-    result = starting.train(config, launch)
+    result = start.train(config, launch)
     if not (config.keys.resume or config.names_foreign_code()):
         garbage.skip_at_exit()
     try:
@@ -60,7 +59,7 @@ def train(invocation: Invocation) -> None:
 
 def sweep(multirun: Multirun) -> None:
     """Run a grid or a search, and write its result however it ends."""
-    from seqexp.sweeps import summary as ending
+    from seqexp.sweeps import summary
     from seqexp.sweeps.sweeper import Sweep
 
     swept = Sweep(multirun)
@@ -68,9 +67,9 @@ def sweep(multirun: Multirun) -> None:
         swept.run()
     finally:
         if swept.begun:
-            comparison = ending.rank(swept)
-            write_result(multirun.output, ending.result(swept, comparison))
-    ending.conclude(swept, comparison)
+            comparison = summary.rank(swept)
+            write_result(multirun.output, summary.result(swept, comparison))
+    summary.conclude(swept, comparison)
 
 
 def catalogue() -> str:

@@ -1,7 +1,8 @@
 """Encodings and models for tests, made without data or a config."""
 
 from seqexp.backend.runtime import tf
-from seqexp.data.encoding_kinds import ClassEncoding, ForecastEncoding, NumberEncoding, TextEncoding
+from seqexp.data.carry import Stateful
+from seqexp.data.encoding import Encoding
 from seqexp.data.scaling import Scale
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.nn.architecture import Architecture
@@ -10,25 +11,40 @@ from seqexp.nn.heads import Auto
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Pass, Steps, TrainingPass
 from seqexp.nn.settings import ModelSettings
+from seqexp.tasks import auto
+from seqexp.training.scoring import Scorer
 
 
 def words(*tokens):
-    return TextEncoding(task="next_token", vocabulary=Vocabulary(tokens, "word"))
+    return Encoding(task="next_token", predicts="tokens", vocabulary=Vocabulary(tokens, "word"))
 
 
 def numbers(features, targets, horizon=0):
     scales = {"input_scale": Scale.identity(len(features)), "target_scale": Scale.identity(len(targets))}
-    kind, task = (ForecastEncoding, "forecast") if horizon else (NumberEncoding, "regression")
-    return kind(task=task, features=tuple(features), targets=tuple(targets), horizon=horizon, **scales)
+    task = "next_step" if horizon else "regression"
+    return Encoding(
+        task=task, predicts="numbers", features=tuple(features), targets=tuple(targets), horizon=horizon, **scales
+    )
 
 
 def classes(features, names):
     scale = Scale.identity(len(features))
-    return ClassEncoding(task="classification", features=tuple(features), input_scale=scale, classes=tuple(names))
+    return Encoding(
+        task="classification", predicts="classes", features=tuple(features), input_scale=scale, classes=tuple(names)
+    )
+
+
+def task_of(encoding):
+    return auto.Auto().with_encoding(encoding)
 
 
 def model_of(cell, encoding, learned=False, block=Plain, head=Auto, **settings):
-    return Model(Architecture(ModelSettings(**settings), cell, encoding, learned, block, head))
+    inputs = task_of(encoding).inputs
+    return Model(Architecture(ModelSettings(**settings), cell, encoding, learned, block, head, inputs))
+
+
+def scorer_of(model, carry=None, window=8, size=4, **options):
+    return Scorer(model, task_of(model.encoding), carry or Stateful(), window, size, **options)
 
 
 def steps_of(batch):

@@ -27,6 +27,6 @@ valid_steps: null
 test_steps: null
 valid_from: null
 test_from: null
-history: false
+history: true
 known: null
 calendar: false

@@ -1,5 +1,8 @@
 # The tables that scripts/prepare_turbofan.py makes of NASA's simulated engines.
-defaults: [table, _self_]
+defaults:
+  - table
+  - _self_
+  - override /task@_global_.task: regression
 id: engine
 time: cycle
 target: rul

@@ -3,19 +3,3 @@
 defaults:
   - override /data: table
   - override /task: forecast
-  - override /head: quantiles
-  - override /batching: even
-
-data: {history: true}
-task: {context: auto, scale: rolling, transform: auto, channels: apart}
-model: {hidden: 128, dropout: 0.2}
-batching: {size: 32, window: 24}
-# Small data stops early, while the rate is still level: the average stands in for its decay.
-optim:
-  lr: 0.003
-  clip: 1.0
-  weight_decay: 0.5
-  total_steps: ${trainer.max_steps}
-  average: 0.99
-  normalize: targets
-trainer: {epochs: 300, max_steps: 3000, validations: 10, patience: 4, objective: scaled_pinball, refit: true}

@@ -1,6 +1,6 @@
 # The head that suits the task, with whichever of these keys it has.
 _target_: seqexp.nn.heads.Auto
-loss: mse
+loss: null
 quantiles: null
 weights: null
 smoothing: 0.0

@@ -1,9 +1,9 @@
-# Chosen by the data: see docs/data.md#tasks.
-_target_: seqexp.data.tasks.Auto
-horizon: 1
+# Chosen by the keys, the head and the data: see docs/data.md#tasks.
+_target_: seqexp.tasks.auto.Auto
 scored: auto
+horizon: null
 season: auto
 context: null
-scale: global
-transform: none
-channels: together
+scale: null
+transform: null
+channels: null

@@ -1,9 +1,3 @@
 # Predict a class: one a sequence, or one a step.
-_target_: seqexp.data.tasks.Classification
-horizon: 1
+_target_: seqexp.tasks.classification.Classification
 scored: auto
-season: auto
-context: null
-scale: global
-transform: none
-channels: together

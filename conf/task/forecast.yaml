@@ -1,9 +1,24 @@
-# Predict the next task.horizon steps.
-_target_: seqexp.data.tasks.Forecast
-horizon: 1
-scored: auto
-season: auto
-context: null
-scale: global
-transform: none
-channels: together
+# @package _global_
+# The best forecast of the next task.horizon steps, with intervals. It is a whole recipe: see docs/forecasts.md.
+defaults:
+  - override /batching: even
+
+task:
+  _target_: seqexp.tasks.forecast.task.Forecast
+  horizon: 1
+  season: auto
+  context: auto
+  scale: rolling
+  transform: auto
+  channels: apart
+model: {hidden: 128, dropout: 0.2}
+batching: {size: 32, window: 24}
+# Small data stops early, while the learning rate is still level: the average stands in for its decay.
+optim:
+  lr: 0.003
+  clip: 1.0
+  weight_decay: 0.5
+  total_steps: ${trainer.max_steps}
+  average: 0.99
+  normalize: targets
+trainer: {epochs: 300, max_steps: 3000, validations: 10, patience: 4, refit: auto}

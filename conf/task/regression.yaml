@@ -1,9 +1,3 @@
 # Predict numbers: one set a sequence, or one a step.
-_target_: seqexp.data.tasks.Regression
-horizon: 1
+_target_: seqexp.tasks.regression.Regression
 scored: auto
-season: auto
-context: null
-scale: global
-transform: none
-channels: together

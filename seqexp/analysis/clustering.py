@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Encoding, Label, plain_label
+from seqexp.data.encoding import Encoding
+from seqexp.data.labels import Label, plain_label
 from seqexp.data.scaling import Scale
 
 NONE, WEAK = 0.25, 0.5
@@ -90,7 +91,8 @@ def sequence_labels(sequences: list[Sequence], encoding: Encoding) -> list[Label
 
 def are_classes(labels: list[Label | None], encoding: Encoding) -> bool:
     known = [label for label in labels if label is not None]
-    return bool(known) and encoding.task != "regression" and not any(isinstance(label, float) for label in known)
+    regressed = encoding.predicts == "numbers" and not encoding.horizon
+    return bool(known) and not regressed and not any(isinstance(label, float) for label in known)
 
 
 def map_of(points_ND: np.ndarray) -> tuple[np.ndarray, list[float]]:

@@ -14,12 +14,13 @@ from seqexp.analysis.clustering import are_classes, map_of
 from seqexp.analysis.findings import Findings, gradient_window
 from seqexp.analysis.units import SATURATED
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Encoding, plain_label
+from seqexp.data.labels import plain_label
+from seqexp.data.window import Batch
 from seqexp.inference.activations import captured_widths, collect, gates_of
 from seqexp.inference.trained import TrainedModel
 from seqexp.nn.model import Unrolled
+from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Arrays
-from seqexp.training.feed import Batch
 
 MOST_VALUES = 4_000_000
 """Of gates and inputs. At two bytes each, in base64, the page is about 11 MB."""
@@ -77,7 +78,7 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
             f"{Path(findings.data).name}: {len(order):,} sequence{'s' * (len(order) != 1)}",
         ],
         "window": gradient_window(model, findings.sequences),
-        "level": {"words": "word", "characters": "char"}.get(encoding.unit),
+        "level": encoding.vocabulary.level if encoding.vocabulary else None,
         "features": encoding.features[:MOST_FEATURES],
         "targets": encoding.targets[:_MOST_LABELS],
         "gates": [*cell.gate_names, *cell.state_names],
@@ -135,7 +136,7 @@ def _traces(
     sequences, traces = [findings.sequences[index] for index in chosen], {}
     for index, sequence, found in zip(chosen, sequences, collect(model.scorer, sequences, read, tail), strict=True):
         steps = min(int(findings.pooled.lengths[index]), tail)
-        traces[index] = _trace(sequence, {name: array[-steps:] for name, array in found.items()}, model.encoding)
+        traces[index] = _trace(sequence, {name: array[-steps:] for name, array in found.items()}, model.task)
     left_out = []
     if len(chosen) < len(order):
         left_out.append(f"{len(chosen):,} of the {len(order):,} sequences, from every cluster in turn, can be opened.")
@@ -144,8 +145,8 @@ def _traces(
     return traces, left_out
 
 
-def _trace(sequence: Sequence, found: Arrays, encoding: Encoding) -> dict[str, Any]:
-    resets, end = found.pop("resets"), encoding.length(sequence)
+def _trace(sequence: Sequence, found: Arrays, task: Task) -> dict[str, Any]:
+    resets, end = found.pop("resets"), task.length(sequence)
     begin = end - len(resets)
     trace = {
         "first": sequence.first + begin,
@@ -157,8 +158,8 @@ def _trace(sequence: Sequence, found: Arrays, encoding: Encoding) -> dict[str, A
     if (labels := sequence.labels) is not None and len(labels) == len(sequence) > 1:
         columns = labels[begin:end].reshape(len(resets), -1).T[:_MOST_LABELS]
         trace["labels"] = [list(map(plain_label, column)) for column in columns]
-    if tokens := encoding.step_names(sequence.values[begin:end]):
-        return trace | {"tokens": tokens}
+    if vocabulary := task.encoding.vocabulary:
+        return trace | {"tokens": vocabulary.names(sequence.values[begin:end])}
     return trace | {"inputs": [_packed(column) for column in sequence.values[begin:end, :MOST_FEATURES].T]}
 
 

@@ -14,7 +14,7 @@ from seqexp.analysis.units import Units, unit_metrics, unit_notes
 from seqexp.base.bounds import Count, Whole
 from seqexp.base.overwriting import Place
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Label
+from seqexp.data.labels import Label
 from seqexp.data.limits import check_fits
 from seqexp.errors import UserError
 from seqexp.inference.activations import Pooled, unlabelled, watch
@@ -99,7 +99,7 @@ class Findings:
 def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findings:
     """Pool and cluster the gates. `given` is data in memory, in place of `request.input`."""
     config, encoding = model.saved.config, model.encoding
-    layer = _layer(request.layer, config.architecture(encoding))
+    layer = _layer(request.layer, config.architecture(model.task))
     if request.lags and request.lags < config.batching.window:
         raise UserError(f"lags={request.lags} ends within batching.window={config.batching.window}. Raise it.")
     data, sequences, uncut = _sequences(model, request, given)
@@ -109,7 +109,7 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
         raise UserError(f"clusters={count} is more than the {len(sequences):,} sequences of {data}. Ask for fewer.")
     scorer, pool = model.scorer, request.pool or ("last" if encoding.last_only else "mean")
     gates = _gates(request.gates, scorer.model.cells[layer])
-    pooled, units = Pooled(scorer.model, sequences), Units(scorer.model)
+    pooled, units = Pooled(scorer, sequences), Units(scorer.model)
     for seen in watch(scorer, unlabelled(sequences)):
         pooled.add(seen)
         units.add(seen)
@@ -119,10 +119,14 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     found, labels = clustering.cluster(points, count, request.seed), clustering.sequence_labels(sequences, encoding)
     metrics, notes = _judged(found, count, len(sequences))
     notes = sampling + notes
+    if model.task.context_steps:
+        notes.append(
+            "This model is given its series' history, in a rolling scale, so its gates tell the series apart poorly. "
+            "To cluster by gates, train with task=next_step."
+        )
     if any(sequence.warmup for sequence in sequences):
         notes.append("The splits were cut in time, so these are parts of sequences. To cluster them whole, use input=.")
     if clustering.are_classes(labels, encoding) and found.count > 1:
-        assert encoding.input_scale
         raw = clustering.cluster(clustering.raw_summaries(sequences, encoding.input_scale), found.count, request.seed)
         metrics["clusters/ari"] = clustering.agreement(labels, found.members)
         metrics["clusters/baseline_ari"] = clustering.agreement(labels, raw.members)
@@ -132,7 +136,7 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
             notes.append("The labels also trained the model, so clusters that match them were taught, not discovered.")
     table, window = units.table(), gradient_window(model, sequences)
     metrics |= unit_metrics(table, window)
-    notes += unit_notes(table, window, max(one.first + encoding.length(one) for one in sequences))
+    notes += unit_notes(table, window, max(one.first + model.task.length(one) for one in sequences))
     scored = min(uncut, sequences, key=len)  # a sample of many series, but a text whole
     truncation, verdict = judge_window(model, scored, request.lags, request.seed)
     metrics |= truncation.metrics if truncation else {}
@@ -163,15 +167,15 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
     if given is not None:
         if not (sequences := [sequence for sequence in model.inputs.read(given) if len(sequence)]):
             raise UserError("The input holds no step. Give data that does.")
-        return "the input", model.encoding.separated(sequences), sequences
+        return "the input", model.task.per_lane(sequences), sequences
     if request.input:
         sequences = model.inputs.file(request.input)
-        return request.input, model.encoding.separated(sequences), sequences
+        return request.input, model.task.per_lane(sequences), sequences
     has = list(model.saved.manifest.checksums)
     split = request.split or next(name for name in ("test", "valid", "train") if name in has)
     names = has if split == "all" else [split]
     splits = model.saved.splits(*names)
-    named = [(name, one) for name in names for one in model.encoding.standing_alone(splits[name])]
+    named = [(name, one) for name in names for one in model.task.examples(splits[name])]
     uncut = [one for name in names for one in splits[name]]
     if not named:
         raise UserError(f"The {split} split has only empty lines. Choose another split, or give input=.")

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from seqexp.base.plots import drawn, pixels
+from seqexp.data.window import Batch
 from seqexp.nn.model import Model
-from seqexp.training.feed import Batch
 
 STEPS, UNITS, BINS = 56, 48, 24
 _ROW, _TOP, _BOTTOM = 0.85, 0.4, 0.95  # inches
@@ -33,9 +33,10 @@ class GateFigure:
             name: _Row(figure, name, 1 - (_TOP + _ROW * row) / height, 0.78 * _ROW / height, batch.resets[: self.steps])
             for row, name in enumerate(names, 1)
         }
-        heat, encoding = self.rows[names[-1]].heat, model.encoding
-        if tokens := [token.replace("\n", "¶")[:14] for token in encoding.step_names(window.inputs[: self.steps, 0])]:
-            turn = 90 if encoding.unit == "words" else 0
+        heat = self.rows[names[-1]].heat
+        if vocabulary := model.encoding.vocabulary:
+            tokens = [token.replace("\n", "¶")[:14] for token in vocabulary.names(window.inputs[: self.steps, 0])]
+            turn = 90 if vocabulary.level == "word" else 0
             heat.set_xticks(range(self.steps), tokens, rotation=turn, size=8, parse_math=False)
         else:
             heat.set_xticks(range(0, self.steps, 5))

@@ -22,7 +22,7 @@ from seqexp.nn.head import Metrics, Sums
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps
 from seqexp.nn.scan.reference import Scanned, masked_step
-from seqexp.tasks.forecast.backtest import Backtest, backtest_of
+from seqexp.tasks.task import Evaluator
 from seqexp.training.metrics import Totals
 from seqexp.training.scoring import Scorer
 
@@ -55,16 +55,16 @@ class Curves:
 def measure(scorer: Scorer, sequences: list[Sequence], lags: int, seed: int = 0) -> Curves | None:
     """Measure up to `lags` steps back, for a causal model. Without any target there is nothing to measure."""
     model, scorer = scorer.model, replace(scorer, lanes=1)  # never one sequence cut into lanes
-    lags = min(lags, max(map(model.encoding.length, sequences)))
+    lags = min(lags, max(map(scorer.task.length, sequences)))
     lengths = {size for power in range(lags.bit_length()) for size in (1 << power, 3 << power)} | {scorer.window, lags}
     contexts = sorted(size for size in lengths if size <= lags)
     width = sum(values.shape[1] for values in model.initial_state(1).values()) + len(model.encoding.features)
-    width += model.encoding.horizon * len(model.encoding.lane.features)
+    width += model.encoding.horizon * len(scorer.task.lane_encoding.features)
     most = min(max(_MOST_NUMBERS // (lags * width), 1), _MOST_LANES)
 
     drawn, stepper, lanes, longest = sample(scorer, sequences, TARGETS, lags, seed), _Stepper(model), 0, 0
     sums, counts = np.zeros(lags), np.zeros(lags, int)
-    scores = {size: _Score(Totals(), backtest_of(model.encoding, sequences)) for size in (*contexts, None)}
+    scores = {size: _Score(Totals(), scorer.task.evaluator(model.head, sequences)) for size in (*contexts, None)}
     while group := list(islice(drawn, most)):
         lanes = lanes or len(group)
         excerpts = side_by_side(group, lanes)
@@ -74,7 +74,7 @@ def measure(scorer: Scorer, sequences: list[Sequence], lags: int, seed: int = 0)
             sums[lag - 1] += norms_B[age_B > lag].sum()
             counts[lag - 1] += (age_B > lag).sum()
         for context, score in scores.items():
-            score.add(model, walk.last, *walk.scored(context))
+            score.add(walk.last, *walk.scored(context))
     if not longest:
         return None
     kept = {size: scores[size] for size in contexts if size < longest} | {longest: scores[None]}
@@ -85,15 +85,15 @@ class _Score(NamedTuple):
     """What is added up at one context."""
 
     totals: Totals
-    backtest: Backtest | None
+    evaluator: Evaluator | None
 
-    def add(self, model: Model, window: Window, sums: Sums, outputs_TBK: Tensor) -> None:
+    def add(self, window: Window, sums: Sums, outputs_TBK: Tensor) -> None:
         self.totals.add(sums, int(window.scored.sum()))
-        if self.backtest:
-            self.backtest.add(window, model.head.quantiles_of(outputs_TBK.numpy()[window.scored]))
+        if self.evaluator:
+            self.evaluator.add(window, outputs_TBK.numpy()[window.scored])
 
     def metrics(self, model: Model) -> Metrics:
-        return self.totals.metrics(model.head) | (self.backtest.metrics() if self.backtest else {})
+        return self.totals.metrics(model.head) | (self.evaluator.metrics() if self.evaluator else {})
 
 
 class _OneStep(Pass):

@@ -112,6 +112,6 @@ def judge_window(
         return None, f"{none}. {error}"
     if curves is None:
         return None, f"{none}: they are measured at targets, and this data has none."
-    objective = Objective.of(scorer.model.head, model.saved.config.trainer.objective).name
-    found = Truncation(curves, scorer.window, objective, isinstance(scorer.carry, Stateless), model.encoding.looks_back)
+    objective = Objective.of(scorer.task, scorer.model.head, model.saved.config.trainer.objective).name
+    found = Truncation(curves, scorer.window, objective, isinstance(scorer.carry, Stateless), model.task.context_steps)
     return found, found.verdict()

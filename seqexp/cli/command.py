@@ -14,7 +14,7 @@ from seqexp.base import garbage, interrupts
 from seqexp.base.messages import log_to_terminal
 from seqexp.base.overwriting import places_in, refuse_overwriting
 from seqexp.base.passwords import conceal
-from seqexp.config.composing import from_own_file, hydra_errors, invocation_of, prepare_folders
+from seqexp.config.composing import from_own_file, hydra_errors, invocation_of, prepare_folders, with_implied
 from seqexp.config.defaults import CONF, flatten
 from seqexp.config.environment import check_search_space
 from seqexp.config.invocation import Invocation
@@ -93,6 +93,10 @@ def _run_hydra(
     if sweeping and sweep and not {"--cfg", "-c", "--info", "-i"} & set(flags):
         # Hydra would try a group's keys on its default option, and refuse cell.forget_bias under +exp=ptb,smoke.
         given = [override for override in overrides if not _is_key_of_group(override)]
+    elif name == "train" and not sweeping:  # a sweep does this for each trial
+        given = with_implied(
+            primary.get("--config-name", name), given, folders, primary.get("--config-path", str(CONF))
+        )
 
     def task(config: Any, context: Any = None) -> None:
         """Hydra calls it for a job. Our sweeper calls it once, with Hydra's context."""

@@ -84,7 +84,7 @@ def unknown_key(key: str, known: Iterable[str]) -> UserError:
     siblings = [name for name in known if name.rpartition(".")[0] == key.rpartition(".")[0]]
     cure = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(siblings)}." if siblings else ""
     group, _, name = key.partition(".")
-    parts = options(group) if group in ("cell", "block", "head") else []
+    parts = options(group) if group in ("task", "cell", "block", "head") else []
     if owners := [f"{group}={option}" for option in parts if name in option_values(group, option)]:
         cure = f"It is a key of {', '.join(owners)}."
     return UserError(f"There is no key {key}. {cure}".strip())

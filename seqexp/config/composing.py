@@ -17,6 +17,7 @@ from seqexp.base.messages import log
 from seqexp.config.components import find_modules_in, target_of, unknown_key
 from seqexp.config.defaults import CONF, own_targets
 from seqexp.config.environment import with_variable_names
+from seqexp.config.implied_task import implied_overrides
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
 from seqexp.config.own_files import check_own_files
@@ -31,18 +32,41 @@ _EXTRAS = {"ray": "ray", "submitit": "slurm"}
 def compose(name: str, overrides: Sequence[str], config_dir: str | None = None, keys: type = RunKeys) -> Invocation:
     """Compose from Python what the command `name`, whose keys `keys` declares, would get. It writes nothing."""
     import hydra
-    from hydra.core.global_hydra import GlobalHydra
 
     folders = prepare_folders(config_dir, overrides)
-    search = [f"hydra.searchpath=[{json.dumps(f'file://{folders[-1]}', ensure_ascii=False)}]"] if config_dir else []
-    theirs = GlobalHydra.instance().hydra  # the caller may be a Hydra application too
+    given = [*for_hydra(overrides, TextKeys(keys, folders[1:])), *_search_path(folders)]
+    with hydra_errors(), _own_hydra(str(CONF)):
+        config = hydra.compose(name, given, return_hydra_config=True)
+        if implied := implied_overrides(config):
+            config = hydra.compose(name, [*given, *implied], return_hydra_config=True)
+        return invocation_of(config, config.hydra, folders)
+
+
+def with_implied(name: str, overrides: Sequence[str], folders: Sequence[str], path: str = str(CONF)) -> list[str]:
+    """The `overrides` of the config `name` in the folder `path`, and those that they imply."""
+    import hydra
+
+    with hydra_errors(), _own_hydra(path):
+        config = hydra.compose(name, [*overrides, *_search_path(folders)], return_hydra_config=True)
+        return [*overrides, *implied_overrides(config)]
+
+
+def _search_path(folders: Sequence[str]) -> list[str]:
+    """The override that stands for --config-dir."""
+    return [f"hydra.searchpath=[{json.dumps(f'file://{folder}', ensure_ascii=False)}]" for folder in folders[1:]]
+
+
+@contextmanager
+def _own_hydra(path: str) -> Iterator[None]:
+    """The caller may be a Hydra application too, and gets its own Hydra back."""
+    import hydra
+    from hydra.core.global_hydra import GlobalHydra
+
+    theirs = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            config = hydra.compose(
-                name, [*for_hydra(overrides, TextKeys(keys, folders[1:])), *search], return_hydra_config=True
-            )
-            return invocation_of(config, config.hydra, folders)
+        with hydra.initialize_config_dir(path, version_base="1.3"):
+            yield
     finally:
         GlobalHydra.instance().hydra = theirs
 

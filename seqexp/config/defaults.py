@@ -25,15 +25,22 @@ def _read(name: str) -> dict[str, Any]:
 
 def option_values(group: str, name: str) -> dict[str, Any]:
     """The keys of one of our options, with those that it inherits."""
-    own = dict(_read(f"{group}/{name}"))
-    parents = [option_values(group, parent) for parent in own.pop("defaults", ()) if parent != "_self_"]
+    own = _own_values(group, name)
+    inherited = [entry for entry in _read(f"{group}/{name}").get("defaults", ()) if isinstance(entry, str)]
+    parents = [option_values(group, parent) for parent in inherited if parent != "_self_"]
     return {key: value for values in (*parents, own) for key, value in values.items()}
+
+
+def _own_values(group: str, name: str) -> dict[str, Any]:
+    """A recipe sets the keys of other sections too, and has its own under the group's name."""
+    values = _read(f"{group}/{name}")
+    return {key: value for key, value in values.get(group, values).items() if key != "defaults"}
 
 
 @cache
 def own_targets(group: str) -> dict[str, str]:
     """Each class that our own options of `group` name, and the option that does. Only these need no `trust`."""
-    return {target: name for name in options(group) if (target := _read(f"{group}/{name}").get("_target_"))}
+    return {target: name for name in options(group) if (target := _own_values(group, name).get("_target_"))}
 
 
 def default_option(group: str) -> str:

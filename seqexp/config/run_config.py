@@ -24,13 +24,13 @@ from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
-from seqexp.data.tasks import Task, for_head
 from seqexp.errors import UserError
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.block import Block
 from seqexp.nn.cell import Cell
 from seqexp.nn.head import Head
 from seqexp.nn.settings import ModelSettings
+from seqexp.tasks.task import Task, TaskOption
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.training.optim import Optim
 from seqexp.training.settings import TrainerSettings
@@ -150,16 +150,16 @@ class Config:
     @cached_property
     def source(self) -> Source:
         """The `data` group's source."""
-        source = self._component(Source, "data")  # type: ignore[type-abstract]
+        source = self._component(Source, "data", target_role=self.task.target_role)  # type: ignore[type-abstract]
         if "data" not in self.trusted and (code := source.foreign_code()):
             raise _untrusted("data", ", ".join(code))
         return source
 
     @cached_property
-    def task(self) -> Task:
+    def task(self) -> TaskOption:
         """The `task` group's option, or the one that the head implies."""
         head = self._class(Head, "head")  # type: ignore[type-abstract]
-        return for_head(self._component(Task, "task"), head.predicts)  # type: ignore[type-abstract]
+        return self._component(TaskOption, "task").for_head(head.predicts)  # type: ignore[type-abstract]
 
     @cached_property
     def batching(self) -> Batching:
@@ -180,18 +180,17 @@ class Config:
         """The cell, with so many units."""
         return self._component(Cell, "cell", size=size)  # type: ignore[type-abstract]
 
-    def architecture(self, encoding: Encoding) -> Architecture:
-        """The model for data of this encoding, without its weights."""
+    def architecture(self, task: Task) -> Architecture:
+        """The model for a fitted task, without its weights."""
         block, head = partial(self._component, Block, "block"), partial(self._component, Head, "head")  # type: ignore[type-abstract]
-        return Architecture(self.model, self.cell, encoding, self.carry.initial == "learned", block, head)
+        learned = self.carry.initial == "learned"
+        return Architecture(self.model, self.cell, task.encoding, learned, block, head, task.inputs, task.default_head)
 
-    def sized(self, encoding: Encoding) -> Config:
+    def sized(self, task: Task) -> Config:
         """A copy whose `model.hidden` is what `model.parameters` asks for, if that is set."""
         if not self.model.parameters:
             return self
-        return self.changed(
-            {"model.hidden": self.architecture(encoding).nearest(self.model.parameters).settings.hidden}
-        )
+        return self.changed({"model.hidden": self.architecture(task).nearest(self.model.parameters).settings.hidden})
 
     @cached_property
     def model(self) -> ModelSettings:
@@ -220,9 +219,9 @@ class Config:
         with self.code.in_use():
             if not given:
                 return source.read_again(task, encoding) if encoding else source.read(task)
-            from seqexp.data.sources import in_memory as memory
+            from seqexp.data.sources import in_memory
 
-            return memory.read(source, task, given, encoding)
+            return in_memory.read(source, task, given, encoding)
 
     @property
     def run_name(self) -> str:

@@ -106,7 +106,7 @@ class Dataset:
         notes: What was skipped, guessed or replaced, for the user to read.
         warnings: What may make the results misleading.
         facts: Further findings, as JSON values, which `describe` reports.
-        habits: How the files were spelled, such as their date format. The run keeps it as `encoding.habits`, for the
+        dialect: How the files were spelled, such as their date format. The run keeps it as `encoding.dialect`, for the
             source to read a later file that is too short to tell.
         known: The features whose future is known. A forecast does not predict them.
         categories: The levels of each feature that is a category. Its values are 1 + a level's index, or 0 if unseen.
@@ -125,7 +125,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
-    habits: dict[str, str] = field(default_factory=dict)
+    dialect: dict[str, str] = field(default_factory=dict)
     known: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
 

@@ -23,6 +23,11 @@ class Scale:
     deviation: np.ndarray
 
     @classmethod
+    def empty(cls) -> Scale:
+        """The scale of no column."""
+        return cls.identity(0)
+
+    @classmethod
     def identity(cls, width: int) -> Scale:
         """The scale that leaves `width` columns as they are."""
         return cls(np.zeros(width), np.ones(width))

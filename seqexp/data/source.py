@@ -5,12 +5,21 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from seqexp.base.bounds import Share, Whole
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
+
+TargetRole = Literal["auto", "future", "series", "number", "class"]
+"""What the columns of `data.target` are to a task.
+
+- `future`: their later values are predicted. They are inputs too, unless `data.features` leaves them out.
+- `series`: likewise, and they are always inputs.
+- `number`, `class`: they are the labels of their own rows, and no inputs.
+- `auto`: as `future`. Without `data.target`, any labels that the data has are learned.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,11 +35,10 @@ class Source(ABC):
         seed: Decides the splits and made-up data. The run's `seed` does not, so all its values share a test set.
         valid_share: The share of the training data to hold out for validation. 0 is for none.
         test_share: The share of the training data to hold out for the test. 0 is for none.
-        history: Score a `data.valid` or `data.test` file that continues the training series behind their history.
 
     Attributes:
+        target_role: What the task needs of `data.target`. The task sets it, and it is no config key.
         path_keys: The fields that name files, which `anchors` makes absolute.
-        finds_history: Whether `read` honours `history`.
     """
 
     train: str | None = None
@@ -39,17 +47,21 @@ class Source(ABC):
     seed: Whole = 0
     valid_share: Share = 0.1
     test_share: Share = 0.1
-    history: bool = False
+    target_role: TargetRole = "auto"
 
     path_keys: ClassVar[tuple[str, ...]] = SPLITS
-    finds_history: ClassVar[bool] = False
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether `data.target` names labels, and not values to forecast."""
+        return self.target_role in ("number", "class")
 
     @abstractmethod
     def read(self, task: str) -> Dataset:
         """Read the data that a run is trained, validated and tested on.
 
         Args:
-            task: "next_token", "forecast", "regression", "classification" or "auto".
+            task: The task's name, such as "next_step" or "auto". `self.target_role` says what any task needs.
 
         Returns:
             Every split, in the data's own units. Scaling, filling and targets are done later.
@@ -73,7 +85,7 @@ class Source(ABC):
 
         Args:
             path: The file. All of it is one split.
-            encoding: What the run learned of its data: its `features`, `targets`, `classes`, `vocabulary` and `habits`.
+            encoding: What the run fitted: its `features`, `targets`, `classes`, `vocabulary` and `dialect`.
 
         Returns:
             Sequences with the training data's columns, in the same order, and their labels.

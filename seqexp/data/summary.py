@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from seqexp.base.quoting import listing
 from seqexp.data.batching.options import Batching, Contiguous, Lockstep, Packed
 from seqexp.data.dataset import Dataset, Sequence, blocks
-from seqexp.data.encoding import Encoding, class_key
-from seqexp.errors import UserError
+from seqexp.data.encoding import Encoding
+from seqexp.data.labels import count_classes
 
 
 def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -> dict[str, Any]:
@@ -36,10 +34,10 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
         one.labels[one.warmup :] if len(one.labels) > 1 else one.labels for one in sequences if one.labels is not None
     ]
     floats = all(label.dtype.kind == "f" for label in labels)
-    if labels and (floats if encoding is None or encoding.target_features else encoding.target_scale):
+    if labels and (floats if encoding is None or encoding.target_features else encoding.predicts == "numbers"):
         summary["targets"] = _columns(labels, dataset.label_names)
     elif labels and len(dataset.label_names) == 1:
-        summary["classes"] = _classes(labels)
+        summary["classes"] = dict(count_classes(labels).most_common())
     lengths = [len(sequence) - bool(dataset.vocabulary) for sequence in dataset.train]
     return summary | {
         "padding": _padding(lengths, batching),
@@ -47,31 +45,6 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
         "warnings": dataset.warnings,
         "facts": dataset.facts,
     }
-
-
-def check_targets(dataset: Dataset, encoding: Encoding) -> None:
-    """Name the numeric targets that have no value in training. That is refused if no other has one."""
-    if dataset.stream or encoding.target_scale is None:
-        return
-
-    def empty(sequences: list[Sequence]) -> list[str]:
-        columns, absent = encoding.target_features, np.ones(len(encoding.targets), bool)
-        for block in blocks(one.labels if columns is None else one.values for one in sequences):  # type: ignore[misc]
-            absent &= np.isnan((block if columns is None else block[:, columns]).astype(float)).all(axis=0)
-            if not absent.any():
-                break
-        return [name for name, lacking in zip(encoding.targets, absent, strict=True) if lacking]
-
-    if not (names := empty(dataset.train)):
-        return
-    if set(names) - set(empty(dataset.valid + dataset.test)):
-        problem = f"The target {listing(names)} begins after the training data, which has no value of it."
-        problem += " Choose another data.target, or give data.train only the steps from its first value on."
-    else:
-        problem = f"The data has no target in {listing(names)}: every value is missing. Choose another data.target."
-    if len(names) == len(encoding.targets):
-        raise UserError(problem)
-    dataset.warnings.append(problem)
 
 
 def window_warnings(dataset: Dataset, encoding: Encoding, window: int) -> list[str]:
@@ -108,15 +81,6 @@ def _columns(arrays: Iterable[np.ndarray], names: tuple[str, ...]) -> dict[str, 
         | {"missing": rows - int(present[at])}
         for at, name in enumerate(names)
     }
-
-
-def _classes(labels: list[np.ndarray]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for block in blocks(labels):
-        for label, count in Counter(block[:, 0].tolist()).items():
-            if (key := class_key(label)) is not None:
-                counts[key] += count
-    return dict(counts.most_common())
 
 
 def _padding(lengths: list[int], batching: Batching) -> dict[str, dict[str, Any]]:

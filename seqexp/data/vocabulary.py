@@ -65,9 +65,13 @@ class Vocabulary:
         edge = END_OF_SENTENCE[self.level]
         return self.encode([edge, *tokenize(line, self.level), edge])
 
+    def names(self, ids: Iterable[int]) -> list[str]:
+        """The token of each id."""
+        return [self.tokens[index] for index in ids]
+
     def decode(self, ids: Iterable[int]) -> str:
         """Turn ids back into text."""
-        tokens = [self.tokens[index] for index in ids]
+        tokens = self.names(ids)
         if self.level == "char":
             return "".join(tokens)
         return "\n".join(line.strip() for line in " ".join(tokens).split(END_OF_SENTENCE["word"]))

@@ -32,6 +32,12 @@ class Window:
     sequence: np.ndarray
     position: np.ndarray
 
+    @property
+    def scored_targets(self) -> np.ndarray:
+        """[N,...]: the targets of the scored steps."""
+        assert self.targets is not None
+        return self.targets[self.scored]
+
 
 @dataclass(frozen=True, slots=True)
 class SeriesWindow(Window):

@@ -8,7 +8,7 @@ from typing import Any
 from seqexp.base.messages import log
 from seqexp.base.plain_text import MAX_ROWS, aligned, number, printable
 from seqexp.config.run_config import Config
-from seqexp.data.sources import in_memory as memory
+from seqexp.data.sources import in_memory
 from seqexp.data.summary import summarise
 from seqexp.errors import UserError
 from seqexp.experiment.preparation import checked
@@ -29,17 +29,17 @@ class Description(dict[str, Any]):
             log.warning(printable(warning))
 
 
-def description_of(config: Config, given: memory.Given | None = None) -> Description:
+def description_of(config: Config, given: in_memory.Given | None = None) -> Description:
     """Read the data, and put it through training's own checks. `given` holds the splits that are in memory."""
     task, batching = config.check().task, config.batching
     with config.code.in_use():
-        dataset = memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
+        dataset = in_memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
     encoding = None
     try:
         encoding = task.fit(dataset)
-        checked(config, dataset, encoding)
+        checked(config, dataset, task.with_encoding(encoding))
     except UserError as error:
-        if encoding is None and task.name != "auto":
+        if encoding is None and task.target_role != "auto":
             raise
         dataset.warnings.append(f"Training would be refused: {error}")  # the data is still worth a look
     unit, shape = "tokens" if dataset.vocabulary else "steps", f"{batching.size} lanes, window {batching.window}"

@@ -82,7 +82,7 @@ class TrainingDisplay:
         else:  # only a backtest gives it
             line += valid and f"{valid} ({headline})"
         for speed in loop.speed().values():
-            line += f"  {speed:,.0f} {loop.model.encoding.unit}/s"
+            line += f"  {speed:,.0f} {loop.scorer.task.unit}/s"
         total, done = loop.last_step(), step - self.began[1] - 1
         seconds = time.monotonic() - self.began[0]
         if total and total > step and done > 0 and (done > total / 20 or seconds > 30):  # sooner, it is far off

@@ -5,7 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from seqexp.base.plots import rgb_image
 from seqexp.data.dataset import Dataset
+from seqexp.inference.predictions import ModelPredictor
 from seqexp.tracking.run import Run
 from seqexp.training.loop import Loop
 
@@ -39,11 +41,10 @@ class Figures:
     def show_fit(self, dataset: Dataset) -> None:
         """Draw the fit on the test split, or else the validation split, or else the training data."""
         if self.wanted:
-            from seqexp.tasks.figures import fit_image
-
             split, sequences = dataset.splits.popitem()
-            if (image := fit_image(self.loop.scorer, sequences, split)) is not None:
-                self.run.log_image("fit", image, self.loop.progress.step)
+            scorer = self.loop.scorer
+            if figure := scorer.task.figure(ModelPredictor(scorer), sequences, split):
+                self.run.log_image("fit", rgb_image(figure), self.loop.progress.step)
 
     @cached_property
     def _gate_figure(self) -> GateFigure:

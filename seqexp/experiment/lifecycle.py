@@ -106,7 +106,7 @@ class Experiment:
             self.run.set_status("FINISHED")
         except BaseException as error:
             return self._stop(error)
-        show_metrics(metrics, self.data.encoding.targets)
+        show_metrics(metrics, self.data.task.encoding.targets)
         how = self.store.how_to_see(self.run.record.info.experiment_id)
         log.info(f"Run {self.run.id} has finished. To see it in MLflow: {how}")
         if self.launch.repeats:
@@ -130,7 +130,7 @@ class Experiment:
             run.log_metrics({"model/parameters": parameters}, 0)
             self._save()
         run.set_status("RUNNING")
-        log.info(f"Run {run.id} ({self.config.run_name}): {parameters:,} parameters, {self.data.encoding.task}.")
+        log.info(f"Run {run.id} ({self.config.run_name}): {parameters:,} parameters, {self.data.task.encoding.task}.")
 
     def _train(self) -> bool:
         """Returns whether the run was pruned."""
@@ -183,7 +183,7 @@ class Experiment:
             if not (pruned or dataset.test):  # before a refit has seen the validation data
                 self.figures.show_fit(dataset)
             served = store_validation(run, loop.scorer, dataset)
-        if self.config.trainer.refit and best and not (pruned or dataset.stream):
+        if self.data.refits and best and not pruned:
             weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step, self.workers)
             run.set_tag("refit", "true")
         write_weights(run, BEST, weights)
@@ -194,7 +194,7 @@ class Experiment:
                 cut_short = limit_reached(self.config.trainer, at) if best and best_step == at.step else None
                 test, warnings = score_test(run, loop.scorer, dataset, cut_short)
                 self.figures.show_fit(dataset)
-            write_model(run, self.config, loop.model, dataset, served)
+            write_model(run, self.config, loop.scorer, dataset, served)
         if pruned:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)

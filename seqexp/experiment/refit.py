@@ -24,14 +24,14 @@ def refitted(
 ) -> Arrays:
     """The weights after so many `steps`, from the run's own start and under the schedule of its `first` training."""
     log.info(f"Validation chose {steps:,} steps. Training afresh for as many, with the validation data too.")
-    if data.dataset.test and data.encoding.horizon and not data.config.source.test:
+    if data.dataset.test and data.task.encoding.horizon and not data.config.source.test:
         log.info("The test steps stay out. For the final forecast, train again with no test (data.test_share=0).")
     limits = {"epochs": sys.maxsize, "max_steps": steps, "max_targets": None}
     limits |= dict.fromkeys(("validate_steps", "patience", "objective")) | {"validations": 1}
     config = data.config.changed({f"trainer.{key}": value for key, value in limits.items()})
     dataset = replace(data.dataset, train=with_validation(data.dataset), valid=[], test=[], notes=[])
     batching = config.batching.as_kind(Even) if isinstance(data.feed.batching, Contiguous) else config.batching
-    feed = training_feed(config, dataset, data.architecture, batching)
+    feed = training_feed(config, dataset, data.task, data.architecture, batching)
     workers = workers if workers and workers.fit(feed.batching.size) else None  # short data may fill fewer lanes now
     data = replace(data, dataset=dataset, feed=feed)
     loop = build_loop(config, data, precision, first_weights(config)[1], scan, workers)

@@ -72,8 +72,8 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
     loop = build_loop(config, data, precision, weights, tags["scan"], workers)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
-    tags |= {"task": data.encoding.task, "objective": f"valid/{loop.objective.name}"}
-    tags |= data.encoding.choices
+    tags |= {"task": data.task.encoding.task, "objective": f"valid/{loop.objective.name}"}
+    tags |= data.task.choices
     tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)
     stack.enter_context(interrupts.held())
     run = store.start(config.run_name, tags)
@@ -83,7 +83,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     except RunError as error:
         return ended(run, error, {})
     manifest = Manifest(
-        encoding=data.encoding.to_json(),
+        encoding=data.task.encoding.to_json(),
         choices=config.choices,
         checksums=data.checksums,
         code_folders=list(launch.code_folders),

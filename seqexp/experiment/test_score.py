@@ -6,11 +6,8 @@ from dataclasses import replace
 
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset
-from seqexp.data.encoding import Encoding
 from seqexp.inference.spreadsheet import csv_bytes
-from seqexp.tasks.forecast.backtest import Backtest, backtest_of
-from seqexp.tasks.forecast.naive import naive_backtest
-from seqexp.tasks.forecast.ridge import score_baselines
+from seqexp.tasks.task import Baseline, Columns
 from seqexp.tracking.run import Run
 from seqexp.training.metrics import Metrics, prefixed
 from seqexp.training.progress import Progress
@@ -26,41 +23,53 @@ def limit_reached(limits: TrainerSettings, at: Progress) -> str:
 
 
 def score_test(run: Run, scorer: Scorer, dataset: Dataset, cut_short: str | None) -> tuple[Metrics, list[str]]:
-    """The `test/*` metrics with the baselines', and the warnings for a model that loses. A backtest is stored.
+    """The `test/*` metrics with the baselines', and the warnings for a model that loses.
+
+    The task's tables are stored.
 
     `cut_short` is the key that ended training while the model still improved.
     """
     scorer = replace(scorer, purpose="testing")
-    head, encoding = scorer.model.head, scorer.model.encoding
-    backtest = backtest_of(encoding, dataset.test)
-    metrics = scorer.score(dataset.test, backtest)
+    head, task = scorer.model.head, scorer.task
+    evaluator = task.evaluator(head, dataset.test)
+    metrics = scorer.score(dataset.test, evaluator)
     if "perplexity" in metrics and type(scorer.carry) is not Stateful:
         stateful = replace(scorer, carry=Stateful(), purpose="testing with the state carried")
         metrics["perplexity_stateful"] = stateful.score(dataset.test)["perplexity"]
-    if backtest:
-        _store(run, backtest)
-    baselines = score_baselines(dataset.train, dataset.test, encoding)
-    lost = head.defeats(metrics, baselines)
-    return prefixed("test", metrics | prefixed("baseline", baselines)), lost and lost + _cures(encoding, cut_short)
-
-
-def _cures(encoding: Encoding, cut_short: str | None) -> list[str]:
-    cures = []
-    if cut_short:
-        smaller = ", or a smaller batching.size" * (cut_short == "trainer.epochs")
+    if evaluator:
+        _store(run, evaluator.tables())
+    baselines = task.baselines(dataset.train, dataset.test)
+    warnings = head.shortcomings(metrics, defeats(metrics, baselines, head.higher_is_better))
+    if warnings and cut_short:
+        smaller = ", or a smaller batching.size" if cut_short == "trainer.epochs" else ""
         more = f"Train again with more {cut_short}{smaller}."
-        cures.append(f"Its last validation was its best, so it may need more updates. {more}")
-    if encoding.horizon and not encoding.looks_back:
-        cures.append("One scale for all steps fails on a trend, and on series of unlike sizes. Try +exp=forecast.")
-    return cures
+        warnings.append(f"Its last validation was its best, so it may need more updates. {more}")
+    if warnings and task.advice:
+        warnings.append(task.advice)
+    metrics |= {f"baseline/{baseline.name}": baseline.score for baseline in baselines}
+    return prefixed("test", metrics), warnings
 
 
-def _store(run: Run, backtest: Backtest) -> None:
+def defeats(metrics: Metrics, baselines: list[Baseline], higher_is_better: tuple[str, ...]) -> list[str]:
+    """A plain sentence for each baseline that a model with these test `metrics` does not beat."""
+    sentences = []
+    for name, metric, score in baselines:
+        own = metrics.get(metric)
+        if own is None or (own > score if metric in higher_is_better else own < score):
+            continue
+        sentence = (
+            f"The model {'does no better than' if own == score else 'loses to'} the {name.removesuffix(f'_{metric}')} "
+            f"baseline: its test {metric} is {own:.4g}, and the baseline's is {score:.4g}."
+        )
+        if metric == "smape":
+            sentence += " smape counts any miss of a 0 as 200, so judge data with zeros by mase."
+        sentences.append(sentence)
+    return sentences
+
+
+def _store(run: Run, tables: dict[str, Columns]) -> None:
     import pandas as pd
 
-    naive = naive_backtest(backtest.sequences, backtest.encoding, backtest.encoding.season)
-    for name, table in {"series": Backtest.by_series, "leads": Backtest.by_lead}.items():
-        own, others = table(backtest), table(naive)
-        beside = {f"seasonal_naive_{metric}": others[metric] for metric in ("rmse", "mae", "smape", "mase")}
-        with run.writing(f"backtest/{name}.csv") as file:
-            file.write(csv_bytes(pd.DataFrame(own | beside)))
+    for name, columns in tables.items():
+        with run.writing(name) as file:
+            file.write(csv_bytes(pd.DataFrame(columns)))

@@ -1,4 +1,4 @@
-"""What a run leaves for those who use it: the activations and the usual errors of its validation data."""
+"""What a run leaves for those who use it: the activations and the residual scale of its validation data."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.splits import part
-from seqexp.inference import activations
-from seqexp.inference import residuals as usual_errors
-from seqexp.inference.predictions import prediction_table
+from seqexp.inference import activations, residuals
 from seqexp.tracking.run import Run
 from seqexp.training.scoring import Scorer
 
@@ -23,20 +21,20 @@ _TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
 def store_validation(run: Run, scorer: Scorer, dataset: Dataset) -> list[str]:
     """Store both, of the weights that `scorer` holds, in one pass. Returns the files that a served model needs."""
     scorer = replace(scorer, purpose="recording the gates")
-    model, encoding = scorer.model, scorer.model.encoding
-    whole = encoding.standing_alone(dataset.valid)
+    model, task = scorer.model, scorer.task
+    whole = task.examples(dataset.valid)
     valid = _evenly(whole, max(MOST_BYTES // activations.Pooled.bytes_a_sequence(model), 1))
     sample = [] if valid else _evenly(dataset.train, _TRAINING_SEQUENCES)
-    sample = [one if encoding.last_only else part(one, 0, _TRAINING_STEPS) for one in sample]
-    scores = "score" in prediction_table(encoding, model.head).columns()[1]
-    errors = usual_errors.UsualErrors(model, valid or sample) if scores else None
+    sample = [one if task.encoding.last_only else part(one, 0, _TRAINING_STEPS) for one in sample]
+    scores = "score" in task.column_types(model.head).actual
+    errors = residuals.ResidualScale(scorer, valid or sample) if scores else None
     if len(valid) < len(whole):
         log.info(
             f"{activations.FILE} holds {len(valid):,} of the {len(whole):,} validation sequences. "
             "`analyze split=valid` writes them all."
         )
     if valid:
-        pooled = activations.Pooled(model, valid)
+        pooled = activations.Pooled(scorer, valid)
         for seen in activations.watch(
             scorer, valid, None if whole is dataset.valid else _known_shape(scorer, dataset.valid)
         ):
@@ -49,8 +47,8 @@ def store_validation(run: Run, scorer: Scorer, dataset: Dataset) -> list[str]:
         for batch, unrolled in scorer.passes(scorer.batches(sample)):
             errors.add(batch.window, unrolled)
     if errors:
-        run.write_text(usual_errors.FILE, errors.to_text("valid" if valid else "train"))
-    return [usual_errors.FILE] if errors else []
+        run.write_text(residuals.FILE, errors.to_text("valid" if valid else "train"))
+    return [residuals.FILE] if errors else []
 
 
 def _known_shape(scorer: Scorer, valid: list[Sequence]) -> tuple[int, ...] | None:

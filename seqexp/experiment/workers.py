@@ -146,7 +146,7 @@ def _work_for_chief(connection: Connection) -> None:
     with connection.collective():
         while order := connection.broadcast():
             if isinstance(order, _Build):
-                model = Model(order.config.architecture(order.encoding))
+                model = Model(order.config.architecture(order.config.task.with_encoding(order.encoding)))
                 step = DistributedStep(connection.strategy, model, order.config.optim, **order.keys)
                 model.set_weights(order.weights)
                 step.set_slots(order.slots)

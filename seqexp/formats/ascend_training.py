@@ -16,6 +16,7 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.base.progress import tracked
 from seqexp.data.dataset import checksum
+from seqexp.data.encoding import check_inputs
 from seqexp.errors import UserError
 from seqexp.nn.head import Head
 from seqexp.nn.heads import Labels, Point
@@ -34,7 +35,7 @@ _OPTIMIZERS = {SGD: "sgd", AdamW: "adamw"}
 def refuse_misfits(saved: Saved) -> None:
     """Name all of the run's training that the script cannot follow. Its model is known to be one that exports."""
     config, optim = saved.config, saved.config.optim
-    head = config.architecture(saved.encoding).head
+    head = config.architecture(saved.task).head
     parts = {
         f"an optim of your own ({config.values['optim']['_target_']})": type(optim) not in _OPTIMIZERS,
         "optim.schedule=plateau": optim.schedule == "plateau",
@@ -90,10 +91,10 @@ def _batches(saved: Saved) -> Generator[tuple[int, TrainingBatch]]:
     config = saved.config
     dataset = config.read(encoding=saved.encoding)
     try:
-        saved.encoding.check_inputs(dataset)
+        check_inputs(saved.encoding, dataset)
         if checksum(dataset.train) != saved.manifest.checksums.get("train"):
             log.warning("The train data has changed since the run was trained.")
-        feed = TrainingFeed(dataset, saved.encoding, config.batching, config.carry, config.keys.seed)
+        feed = TrainingFeed(dataset, saved.task, config.batching, config.carry, config.keys.seed)
         for epoch in count():
             targets = 0
             with closing(feed.epoch(epoch)) as batches:

@@ -80,7 +80,8 @@ def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
 def usual_format(saved: Saved) -> str:
     """ONNX where it is installed and takes the run's model, and otherwise SavedModel. It imports no user's code."""
     installed = all(map(find_spec, ("onnx", "onnxruntime")))
-    return "onnx" if installed and not _beyond_plain_layers(saved) else "saved_model"
+    own_task = target_of(saved.config.values["task"], "task") in own_targets("task")
+    return "onnx" if installed and own_task and not _beyond_plain_layers(saved) else "saved_model"
 
 
 def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:
@@ -111,9 +112,9 @@ def _beyond_plain_layers(saved: Saved) -> str | None:
         option = own_targets(group).get(target := target_of(config.values[group], group))
         if option not in known:
             return f"{group}={option}" if option else f"a {group} of your own ({target})"
-    model = config.architecture(saved.encoding)
+    model = config.architecture(saved.task)
     parts = {
-        "a forecast that reads its history (task.context, task.scale, data.known)": model.encoding.looks_back,
+        "the history that task=forecast reads (task=next_step reads none)": model.inputs.context_steps,
         "head.quantiles": isinstance(model.head, Quantiles),
         "data.categories": saved.encoding.categories,
         "a model.hidden of unequal widths": len(set(config.model.widths)) > 1,
@@ -131,14 +132,16 @@ def _warnings(saved: Saved, request: Export, cell: str) -> list[str]:
             f"The run resets its state within a sequence (carry={saved.config.choices.get('carry')}), and an export "
             "never does. To get the run's results, feed the initial state wherever the run would reset."
         )
-    if not saved.config.architecture(saved.encoding).causal:
+    if not saved.config.architecture(saved.task).causal:
         warnings.append("This model reads backwards too. Give it whole sequences, with no padding, in one call.")
     return warnings
 
 
 def _how_to_use(saved: Saved) -> dict[str, Any]:
     """All that a program needs beside the graph: the vocabulary or scaling, the classes, and the initial state."""
-    encoding = {key: value for key, value in saved.encoding.to_json().items() if key != "habits"}
+    encoding = saved.encoding.to_json()
+    del encoding["dialect"]
+    encoding |= encoding.pop("extra")
     return encoding | {
         "head": saved.config.values["head"],
         "carry": saved.config.choices.get("carry"),

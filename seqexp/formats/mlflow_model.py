@@ -11,7 +11,6 @@ import platform
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import singledispatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,20 +19,17 @@ import yaml
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.sources.table import Table
 from seqexp.data.time.calendar import LEVELS
 from seqexp.errors import UserError
 from seqexp.formats.wheel import own_wheel
 from seqexp.inference.inputs import table_settings
-from seqexp.inference.predictions import prediction_table
 from seqexp.inference.trained import TrainedModel
-from seqexp.nn import model as seqexp_model
-from seqexp.nn.head import Head
 from seqexp.runs.format import BEST, CONFIG, MANIFEST
 from seqexp.runs.saved import Saved
 from seqexp.tracking.registry import versions_of
 from seqexp.tracking.run import Run
+from seqexp.training.scoring import Scorer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -43,7 +39,7 @@ TRUST_VARIABLE = "SEQEXP_TRUST"
 """Not MLflow's `model_config`: that is stored in the model, where whoever alters the config could set it too."""
 
 
-def write_model(run: Run, config: Config, trained: seqexp_model.Model, dataset: Dataset, others: Iterable[str]) -> None:
+def write_model(run: Run, config: Config, scorer: Scorer, dataset: Dataset, others: Iterable[str]) -> None:
     """Make the model from the run's files, and any `others` that it needs. MLflow's `log_model` would take seconds."""
     import mlflow
     from mlflow.models import Model
@@ -63,7 +59,7 @@ def write_model(run: Run, config: Config, trained: seqexp_model.Model, dataset: 
     python, needs = platform.python_version(), [f"./wheels/{wheel}", f"mlflow=={mlflow.__version__}"]
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": needs}]}
-    requests = _requests(trained.encoding, config, trained.head)
+    requests = _requests(scorer, config)
     if table_settings(config) and _has_several_series(dataset):
         requests.required_ids = requests.table.listed("id")
     model = Model(artifact_path=FOLDER, run_id=run.id, signature=_signature(requests))
@@ -87,8 +83,9 @@ def _has_several_series(dataset: Dataset) -> bool:
 class _RowRequests:
     """A row for each step. MLflow matches columns by name, so one that was given by its place gets a name."""
 
-    def __init__(self, encoding: Any, config: Config, head: Head) -> None:
-        self.answer = prediction_table(encoding, head)
+    def __init__(self, scorer: Scorer, config: Config) -> None:
+        encoding: Any = scorer.task.encoding
+        self.answer, self.truth_type = scorer.task.column_types(scorer.model.head), scorer.task.truth_type
         table = table_settings(config) or Table()
         ids: Any
         times: Any
@@ -101,7 +98,7 @@ class _RowRequests:
     def columns(self) -> tuple[dict[str, str], dict[str, str]]:
         # MLflow's AnyType would suit ids and times better, but with it the server refuses CSV.
         optional = dict.fromkeys([*self.table.listed("id"), *self.table.listed("time")], "string")
-        optional |= dict.fromkeys(self.encoding.targets, self.answer.truth_type)
+        optional |= dict.fromkeys(self.encoding.targets, self.truth_type)
         required = dict.fromkeys(self.encoding.features, "double") | dict.fromkeys(self.encoding.categories, "string")
         required |= dict.fromkeys(self.required_ids, "string")
         return {name: kind for name, kind in required.items() if name not in LEVELS}, optional
@@ -152,15 +149,15 @@ class _TextRequests(_RowRequests):
         return inputs.read(frame["text"])
 
 
-_requests = singledispatch(lambda encoding, config, head: _RowRequests(encoding, config, head))
-_requests.register(TextEncoding, _TextRequests)
+def _requests(scorer: Scorer, config: Config) -> _RowRequests:
+    return _TextRequests(scorer, config) if scorer.task.encoding.vocabulary else _RowRequests(scorer, config)
 
 
 class Served:
     """What MLflow's server calls."""
 
     def __init__(self, model: TrainedModel) -> None:
-        self.model, self.requests = model, _requests(model.encoding, model.saved.config, model.scorer.model.head)
+        self.model, self.requests = model, _requests(model.scorer, model.saved.config)
 
     def predict(self, frame: DataFrame, params: dict[str, Any] | None = None) -> DataFrame:
         """Answer a request with the table of `predict`."""
@@ -188,7 +185,7 @@ def _load_pyfunc(path: str) -> Served:
 
 
 def _answers(requests: _RowRequests) -> tuple[dict[str, str], dict[str, str]]:
-    always, sometimes = requests.answer.columns()
+    always, sometimes = requests.answer
     times = ["time", *["target_time"] * ("lead" in always)] if requests.table.time else []
     return {"id": "string", "position": "long"} | always, dict.fromkeys(times, "string") | sometimes
 

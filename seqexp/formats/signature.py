@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
+from seqexp.data.encoding import Encoding
 from seqexp.errors import RunError
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Pass, Steps
@@ -35,7 +36,7 @@ def state_names(model: Model) -> list[str]:
 
 def initial_state(model: Model, lanes: int) -> np.ndarray:
     """[S,B,H]: what a reset gives."""
-    own = model.initial_state(lanes * model.encoding.lanes)
+    own = model.initial_state(lanes * len(model.inputs.lane_columns))
     return _stacked([tf.reshape(part, (lanes, -1)) for part in own.values()]).numpy()
 
 
@@ -53,10 +54,10 @@ def forward(
     future: Tensor = (),
 ) -> tuple[Tensor, Tensor]:
     """The trained model, with no resets and its state in one tensor. Targets forecast apart share a lane."""
-    encoding, count, inputs = model.encoding, model.encoding.lanes, tf.convert_to_tensor(inputs)
+    encoding, count, inputs = model.encoding, len(model.inputs.lane_columns), tf.convert_to_tensor(inputs)
     if count > 1:
         numbers_TBK = tf.zeros_like(inputs[..., :1]) + np.arange(1, count + 1, dtype=np.float32)
-        inputs = tf.gather(tf.concat([inputs, numbers_TBK], -1), encoding.lane_columns, axis=-1)  # type: ignore[attr-defined]
+        inputs = tf.gather(tf.concat([inputs, numbers_TBK], -1), model.inputs.lane_columns, axis=-1)
         inputs = tf.reshape(inputs, (tf.shape(inputs)[0], -1, inputs.shape[-1]))
         future = tf.nest.map_structure(lambda known: tf.repeat(known, count, axis=1), future)
     valid_TB = tf.fill(tf.shape(inputs)[:2], True) if valid_TB is None else tf.convert_to_tensor(valid_TB)
@@ -79,15 +80,25 @@ def sample(model: Model, steps: int, lanes: int) -> Sample:
     """Seeded noise, so that an export needs none of the run's data and gives none away. Lane 0 starts afresh."""
     rng, state = np.random.default_rng([steps, lanes]), initial_state(model, lanes)
     state[:, 1:] = rng.uniform(-1, 1, state[:, 1:].shape)
-    return Sample(model.encoding.noise(rng, steps, lanes), state)
+    return Sample(_noise(model.encoding, rng, steps, lanes), state)
 
 
 def sample_future(model: Model, steps: int, lanes: int) -> dict[str, np.ndarray]:
     """The further argument of a forecaster with known inputs: `future`, their [T,B,horizon,N] values at each lead."""
     if not (columns := model.encoding.known_features):
         return {}
-    noise = model.encoding.noise(np.random.default_rng([steps, lanes, 1]), steps, lanes, model.encoding.horizon)
+    noise = _noise(model.encoding, np.random.default_rng([steps, lanes, 1]), steps, lanes, model.encoding.horizon)
     return {"future": noise[..., columns]}
+
+
+def _noise(encoding: Encoding, rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """Random encoded inputs for steps of this `shape`."""
+    if encoding.vocabulary:
+        return rng.integers(len(encoding.vocabulary), size=shape, dtype=np.int64)
+    noise = rng.standard_normal((*shape, len(encoding.features)), np.float32)
+    for name, levels in encoding.categories.items():
+        noise[..., encoding.features.index(name)] = rng.integers(len(levels) + 1, size=shape)
+    return noise
 
 
 def check(model: Model, exported: Exported) -> float:

@@ -16,7 +16,6 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.files import where_it_lies
-from seqexp.data.stored_encoding import read_encoding
 from seqexp.errors import UserError
 
 Arrays = dict[str, np.ndarray]
@@ -58,7 +57,7 @@ def read_model(reference: str, cell: Mapping[str, Any], layers: int) -> tuple[En
         others: Arrays = {name: read(name) for name in ("embedding", "head/weight", "head/bias") if name in keys}
         if about["learned_initial"]:
             others |= {f"layer{layer}/initial_hidden": one[0] for layer, one in enumerate(read("initial_state"))}
-        return read_encoding(about["encoding"]), weights | _finite(others, reference)
+        return Encoding.from_json(about["encoding"]), weights | _finite(others, reference)
 
 
 def read_layers(reference: str, cell: Mapping[str, Any], layers: int) -> Arrays:

@@ -10,13 +10,12 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from seqexp.data.batching.lanes import packed
-from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
-from seqexp.data.window import Window
+from seqexp.data.limits import check_fits
+from seqexp.data.window import Batch, Window
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import BACKWARD
 from seqexp.training.checkpoint import Arrays
-from seqexp.training.feed import Batch
 from seqexp.training.scoring import Scorer
 
 FILE = "activations.npz"
@@ -67,12 +66,13 @@ def collect(
 
     A sequence with no step gets an empty dictionary. Targets that are forecast apart count as a sequence each.
     """
-    encoding = scorer.model.encoding
-    sequences = encoding.separated(sequences)
-    spans = spans or [range(encoding.length(sequence))[-(tail or 0) :] for sequence in sequences]
+    sequences = scorer.task.per_lane(sequences)
+    spans = spans or [range(scorer.task.length(sequence))[-(tail or 0) :] for sequence in sequences]
+    steps, cure = sum(map(len, spans)), "Give less data at a time or, for a forecast, use origins=last."
     collected: list[Arrays] = [{} for _ in sequences]
     for batch, unrolled in _passes(scorer, unlabelled(sequences)):
         window, arrays = batch.window, read(batch, unrolled)
+        check_fits(2 * steps * sum(array[0, 0].nbytes for array in arrays.values()), "The outputs", cure)
         for lane, count in enumerate(window.valid.sum(axis=0).tolist()):
             number = int(window.sequence[0, lane])
             at, size = int(window.position[0, lane]) - sequences[number].first - spans[number].start, len(spans[number])
@@ -89,20 +89,20 @@ def _passes(scorer: Scorer, sequences: list[Sequence]) -> Iterator[tuple[Batch, 
 
 
 def _packed(scorer: Scorer, sequences: list[Sequence], length: int, size: int) -> Iterator[Batch]:
-    encoding = scorer.model.encoding
-    steps = (encoding.steps(sequence, number) for number, sequence in enumerate(sequences))
-    for window in encoding.windows(packed(steps, size, length, horizon=encoding.horizon)):
-        yield Batch(window, scorer.carry.resets(window, Setting(scorer.window, encoding.end_of_sentence)))
+    task, setting = scorer.task, scorer.task.carry_setting(scorer.window)
+    steps = (task.steps(sequence, number) for number, sequence in enumerate(sequences))
+    for window in task.encoded(packed(steps, size, length, horizon=task.encoding.horizon)):
+        yield Batch(window, scorer.carry.resets(window, setting))
 
 
 class Pooled:
     """Every gate at each sequence's last step, and its mean. Nothing is kept for a step."""
 
-    def __init__(self, model: Model, sequences: list[Sequence]) -> None:
+    def __init__(self, scorer: Scorer, sequences: list[Sequence]) -> None:
         self.ids = np.array([sequence.id for sequence in sequences], str)
-        self.lengths = np.array([model.encoding.length(one) - one.warmup for one in sequences], np.int64)
+        self.lengths = np.array([scorer.task.length(one) - one.warmup for one in sequences], np.int64)
         self._last = {
-            name: np.zeros((len(sequences), size), np.float32) for name, size in captured_widths(model).items()
+            name: np.zeros((len(sequences), size), np.float32) for name, size in captured_widths(scorer.model).items()
         }
         self._sums = {name: np.zeros(last.shape) for name, last in self._last.items()}
 

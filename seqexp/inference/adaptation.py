@@ -15,12 +15,11 @@ import numpy as np
 from seqexp.backend.runtime import tf
 from seqexp.base.messages import log
 from seqexp.data.batching.lanes import lockstep
-from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
+from seqexp.data.window import Batch
 from seqexp.nn.heads.tokens import perplexity
 from seqexp.nn.model import Model
 from seqexp.nn.settings import ModelSettings
-from seqexp.training.feed import Batch
 from seqexp.training.optim import SGD
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep
@@ -105,17 +104,17 @@ def dynamic_evaluation(scorer: Scorer, valid: Sequence, text: Sequence) -> Adapt
 
 def dynamic_loss(scorer: Scorer) -> Callable[[np.ndarray, float], float]:
     """(tokens, rate) → the mean loss. It learns on a copy without dropout, which starts afresh at each call."""
-    trained, encoding = scorer.model, scorer.model.encoding
+    trained, task = scorer.model, scorer.task
     model = Model(trained.architecture)
     step, setting = (
         TrainStep(model, SGD(lr=1.0, clip=None), settings=ModelSettings()),
-        Setting(scorer.window, encoding.end_of_sentence),
+        task.carry_setting(scorer.window),
     )
 
     def loss(tokens: np.ndarray, rate: float) -> float:
         model.set_weights(trained.get_weights())
         state, total = model.initial_state(1), 0.0
-        for window in encoding.windows(lockstep([encoding.steps(Sequence("", tokens), 0)], 1, DYNAMIC_WINDOW)):
+        for window in task.encoded(lockstep([task.steps(Sequence("", tokens), 0)], 1, DYNAMIC_WINDOW)):
             state, sums, _ = step(Batch(window, scorer.carry.resets(window, setting)), state, 0, rate)
             total += float(sums["loss"])
         return total / (len(tokens) - 1)

@@ -10,9 +10,7 @@ from seqexp.base.plain_text import metric_names
 from seqexp.config.components import typed
 from seqexp.config.defaults import flatten
 from seqexp.config.run_config import Config
-from seqexp.data.carry import Setting
 from seqexp.data.dataset import SPLITS, Sequence, checksum
-from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.sources.synthetic import Synthetic
 from seqexp.errors import UserError
 from seqexp.inference.adaptation import adapted_metrics
@@ -74,9 +72,9 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
     config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
-    config.carry.check(Setting(config.batching.window, saved.encoding.end_of_sentence))
+    config.carry.check(saved.task.carry_setting(config.batching.window))
     config.check_trust("cell")
-    if request.adapt and not (isinstance(saved.encoding, TextEncoding) and request.arithmetic == "float32"):
+    if request.adapt and not (saved.encoding.predicts == "tokens" and request.arithmetic == "float32"):
         raise UserError(f"adapt={request.adapt} is for a language model, in float32. Leave it out.")
     sequences = _sequences(saved, request)
     if request.split == "valid" and saved.run.record.data.tags.get("refit"):

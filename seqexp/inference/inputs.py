@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, singledispatch
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,15 @@ import numpy as np
 from seqexp.config.components import typed
 from seqexp.config.run_config import Config
 from seqexp.data.dataset import SPLITS, Sequence
-from seqexp.data.encoding import Encoding
-from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.data.source import Source
 from seqexp.data.sources.arrays.axes import like_training
 from seqexp.data.sources.arrays.layouts import lay_out
 from seqexp.data.sources.in_memory import is_frame
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
-from seqexp.data.vocabulary import tokenize
+from seqexp.data.vocabulary import Vocabulary, tokenize
 from seqexp.errors import UserError
+from seqexp.tasks.task import Task
 
 _ROW_KEYS = frozenset({"id", "time", "time_format", "missing", "decimal", "interval", "max_gap"})
 
@@ -31,8 +30,8 @@ _ROW_KEYS = frozenset({"id", "time", "time_format", "missing", "decimal", "inter
 class NewData(ABC):
     """Reads what a user hands to a trained run."""
 
-    def __init__(self, encoding: Any, config: Config) -> None:
-        self.encoding, self.config = encoding, config
+    def __init__(self, task: Task, config: Config) -> None:
+        self.task, self.encoding, self.config = task, task.encoding, config
 
     @abstractmethod
     def read(self, data: Any) -> list[Sequence]:
@@ -64,11 +63,17 @@ class NewData(ABC):
         """The sequences of the file that `input=` names."""
         if not path:
             raise UserError("input is not set. Name the new data with input=PATH.")
-        return list(map(self.encoding.clocked, self.source.read_input(path, self.encoding)))
+        return list(map(self.task.completed, self.source.read_input(path, self.encoding)))
 
 
 class NewText(NewData):
     """A sequence for each string, or for each line of a `Path`."""
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The run's tokens."""
+        assert self.encoding.vocabulary
+        return self.encoding.vocabulary
 
     def read(self, data: Any) -> list[Sequence]:
         if isinstance(data, os.PathLike):
@@ -76,10 +81,10 @@ class NewText(NewData):
         texts = [data] if isinstance(data, str) or is_frame(data) or not np.iterable(data) else list(data)
         if not all(isinstance(text, str) for text in texts):
             raise UserError("This run reads text. Give a list of strings.")
-        return [Sequence(str(n), self.encoding.vocabulary.encode_line(text)) for n, text in enumerate(texts, 1)]
+        return [Sequence(str(n), self.vocabulary.encode_line(text)) for n, text in enumerate(texts, 1)]
 
     def chunk(self, chunk: Any, first: bool) -> Sequence:
-        vocabulary = self.encoding.vocabulary
+        vocabulary = self.vocabulary
         tokens = tokenize(chunk, vocabulary.level) if isinstance(chunk, str) else chunk
         if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) for token in tokens):
             raise UserError("This run reads text. Feed it a string, or a list of tokens.")
@@ -128,7 +133,7 @@ class NewColumns(NewData):
         if not table.listed("id"):  # a file would lend its name
             for number, sequence in enumerate(sequences):
                 sequence.id = str(number)
-        return list(map(self.encoding.clocked, sequences))
+        return list(map(self.task.completed, sequences))
 
     def _coded(self, frame: Any) -> Any:
         """A DataFrame's features as an array holds them: in the run's order, and with codes for categories."""
@@ -162,10 +167,6 @@ def table_settings(config: Config) -> Table | None:
     return typed(Table, {key: values[key] for key in keys}, "data") if values.keys() >= _ROW_KEYS else None
 
 
-@singledispatch
-def new_data(encoding: Encoding, config: Config) -> NewData:
-    """The reader for a run with this encoding."""
-    return NewColumns(encoding, config)
-
-
-new_data.register(TextEncoding, NewText)
+def new_data(task: Task, config: Config) -> NewData:
+    """The reader for a run's kind of input: text, or columns."""
+    return NewText(task, config) if task.encoding.vocabulary else NewColumns(task, config)

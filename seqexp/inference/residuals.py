@@ -1,47 +1,32 @@
-"""How large a model's errors usually are. A prediction's `score` is its error in this unit."""
+"""The scale of a model's residuals on its validation data. An anomaly `score` is an error in this unit."""
 
 from __future__ import annotations
 
 import json
-from functools import singledispatch
 
 import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Encoding
 from seqexp.data.window import Window
 from seqexp.errors import UserError
-from seqexp.nn.model import Model, Unrolled
+from seqexp.nn.model import Unrolled
 from seqexp.runs.saved import Saved
-from seqexp.tasks.forecast.backtest import naive_errors
-from seqexp.tasks.forecast.task import SeriesEncoding
+from seqexp.training.scoring import Scorer
 
 FILE = "errors.json"
 _FLOOR = 1e-6
-"""Of a target's deviation. Below this, an error is rounding."""
+"""Of a target's standard deviation. Below this, an error is rounding."""
 
 
-@singledispatch
-def error_units(encoding: Encoding, sequences: list[Sequence]) -> np.ndarray:
-    """[N,K]: what the errors of each separated sequence are measured in. Here it is the same for all."""
-    return np.ones((len(sequences), 1))
+class ResidualScale:
+    """The root mean square of the errors on `sequences`, for each lead and column, in the task's `error_units`."""
 
-
-@error_units.register
-def _of_series(encoding: SeriesEncoding, sequences: list[Sequence]) -> np.ndarray:
-    """Each series' own usual change, so that a small series can surprise as much as a large one."""
-    return np.nan_to_num(naive_errors(encoding, encoding.separated(sequences)), nan=np.inf)
-
-
-class UsualErrors:
-    """The root mean square of the errors on `sequences`, for each lead and column, in their `error_units`."""
-
-    def __init__(self, model: Model, sequences: list[Sequence]) -> None:
-        encoding = model.encoding
-        self.model, self.units_NK = model, error_units(encoding, sequences)
-        self.columns_N = np.array([one.column or 0 for one in encoding.separated(sequences)])
-        self.squared, self.present = np.zeros((2, encoding.lanes, max(encoding.horizon, 1), len(encoding.lane.targets)))
+    def __init__(self, scorer: Scorer, sequences: list[Sequence]) -> None:
+        task, lane = scorer.task, scorer.task.lane_encoding
+        self.model, self.units_NK = scorer.model, task.error_units(sequences)
+        self.columns_N = np.array([one.column or 0 for one in task.per_lane(sequences)])
+        self.squared, self.present = np.zeros((2, task.lanes, max(lane.horizon, 1), len(lane.targets)))
 
     def add(self, window: Window, unrolled: Unrolled) -> None:
         """Count in one window."""
@@ -56,7 +41,6 @@ class UsualErrors:
     def to_text(self, split: str) -> str:
         """As errors.json holds them. `split` is where they were measured."""
         scale = self.model.encoding.target_scale
-        assert scale
         squared_LK, present_LK = np.hstack(list(self.squared)), np.hstack(list(self.present))
         floor_K = _FLOOR / np.nan_to_num(np.median(self.units_NK), posinf=1)
         spread = np.maximum(np.sqrt(squared_LK / np.maximum(present_LK, 1)), floor_K) * scale.deviation
@@ -64,8 +48,8 @@ class UsualErrors:
         return json.dumps({"split": split, "spread": np.where(known, spread, np.array(None)).tolist()})
 
 
-def read_usual_errors(saved: Saved) -> np.ndarray:
-    """A run's usual errors, as [leads, columns], with NaN where one is not known."""
+def read_residual_scale(saved: Saved) -> np.ndarray:
+    """A run's residual scale, as [leads, columns], with NaN where one is not known."""
     shape = (max(saved.encoding.horizon, 1), len(saved.encoding.targets))
     if not saved.finished or (path := saved.fetch(FILE)) is None:
         log.warning(f"{saved.name} has not measured its validation errors yet, so `score` is empty. Let it finish.")

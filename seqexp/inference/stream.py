@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching.options import lockstep
+from seqexp.data.batching.lanes import lockstep
 from seqexp.data.batching.readers import Steps
-from seqexp.data.carry import Setting
 from seqexp.data.dataset import Sequence
-from seqexp.data.window import Window
+from seqexp.data.window import Batch, Window
 from seqexp.errors import UserError
 from seqexp.inference.inputs import NewData
-from seqexp.inference.origins import absent_future
 from seqexp.training.checkpoint import Arrays
-from seqexp.training.feed import Batch
 from seqexp.training.scoring import Scorer
 
 _WINDOWS = (1, 16, 256)
@@ -29,12 +26,12 @@ class Lanes:
     """Sequences that go on side by side, and all that their next steps depend on."""
 
     def __init__(self, scorer: Scorer, count: int) -> None:
-        self.scorer, self.encoding, self.count = scorer, scorer.model.encoding, count
-        self.width = scorer.model.head.width * self.encoding.lanes
-        """The outputs of a sequence's step, as `Model.predict` takes them."""
-        lanes = count * self.encoding.lanes
+        self.scorer, self.task, self.count = scorer, scorer.task, count
+        self.width = scorer.model.head.width * self.task.lanes
+        """The outputs of a sequence's step, as `Task.predict` takes them."""
+        lanes = count * self.task.lanes
         self.state, self.position = scorer.model.initial_state(lanes), np.zeros(lanes, np.int64)
-        self.filled = np.zeros((lanes, len(self.encoding.lane.features)), np.float32)
+        self.filled = np.zeros((lanes, len(self.task.lane_encoding.features)), np.float32)
         """The last standardised inputs, which stand in for a missing one."""
 
     def advance(self, chunks: list[Sequence], ahead: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -42,20 +39,20 @@ class Lanes:
 
         A chunk's last `ahead` rows only give the known inputs' future.
         """
-        encoding, setting = self.encoding, Setting(self.scorer.window, self.encoding.end_of_sentence)
-        fed = [one for chunk in chunks for one in encoding.fed(chunk, ahead)]
+        task, setting = self.task, self.task.carry_setting(self.scorer.window)
+        fed = [one for chunk in chunks for one in task.stream_steps(chunk, ahead)]
         length = next((length for length in _WINDOWS if 4 * length > max(map(len, chunks)) - ahead), _WINDOWS[-1])
         for raw in self._windows(fed, length):
-            window = encoding.encode(raw, self.filled)
+            window = task.encode(raw, self.filled)
             batch = Batch(window, self.scorer.carry.resets(window, setting))
             outputs, self.state = self.scorer.advance(batch, self.state)
             counts = window.valid.sum(axis=0)
             self.position = self.position + counts
-            if encoding.features:
+            if task.encoding.features:
                 (moved,) = counts.nonzero()
                 latest = window.inputs[counts[moved] - 1, moved]
                 self.filled[moved] = np.where(np.isnan(latest), 0, latest)
-            yield outputs.numpy().reshape(length, self.count, -1), counts[:: encoding.lanes]
+            yield outputs.numpy().reshape(length, self.count, -1), counts[:: task.lanes]
 
     def last_outputs(self, chunks: list[np.ndarray]) -> np.ndarray:
         """[chunks, K]: advance, and keep only the outputs of each chunk's last step."""
@@ -74,7 +71,7 @@ class Lanes:
             yield Window(inputs, None, yes, yes, at == 0, ~yes, np.arange(lanes)[None], at)
             return
         steps = [one._replace(number=lane, first=int(self.position[lane])) for lane, one in enumerate(fed)]
-        for raw in lockstep(steps, lanes, length, horizon=self.encoding.horizon):
+        for raw in lockstep(steps, lanes, length, horizon=self.task.encoding.horizon):
             yield replace(raw, start=raw.position == 0, end=raw.end & False)
 
 
@@ -119,11 +116,11 @@ class Stream:
         rows = [np.zeros((0, self._lanes.width), np.float32)]
         if len(steps):
             whole = steps if future is None else self._inputs.followed(chunk, future)
-            if absent := absent_future(self._model.encoding, [whole], [len(steps) - 1]):
+            if absent := self._lanes.task.missing_future([whole], [len(steps) - 1]):
                 raise UserError(f"{absent} Give those rows as feed(chunk, future=rows).")
             fed = self._lanes.advance([whole], len(whole) - len(steps))
             rows += [outputs_TBK[: counts[0], 0] for outputs_TBK, counts in fed]
-        return self._model.predict(np.concatenate(rows))
+        return self._lanes.task.predict(self._model.head, np.concatenate(rows))
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         fresh, cure = self.state, "Give the `state` of a stream of this run, or start anew without one."

@@ -11,14 +11,13 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.config.components import typed
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Label
+from seqexp.data.labels import Label
 from seqexp.errors import UserError
 from seqexp.inference.activations import captured_widths, collect, gates_of
-from seqexp.inference.generation import Sampling, check_can_generate, continued
+from seqexp.inference.generation import Sampling, continue_series, continue_text
 from seqexp.inference.inputs import new_data
-from seqexp.inference.origins import absent_future, last_origins
-from seqexp.inference.predictions import outputs_of, prediction_table, tables
-from seqexp.inference.residuals import read_usual_errors
+from seqexp.inference.predictions import ModelPredictor, tables
+from seqexp.inference.residuals import read_residual_scale
 from seqexp.inference.stream import Stream
 from seqexp.runs.saved import Saved
 from seqexp.training.scoring import Scorer
@@ -36,7 +35,8 @@ class TrainedModel:
     """
 
     def __init__(self, saved: Saved) -> None:
-        self.saved, self.encoding, self.inputs = saved, saved.encoding, new_data(saved.encoding, saved.config)
+        self.saved, self.task, self.encoding = saved, saved.task, saved.encoding
+        self.inputs = new_data(saved.task, saved.config)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -61,7 +61,8 @@ class TrainedModel:
     @property
     def classes(self) -> list[Label]:
         """The classes or tokens, in the order of their probabilities."""
-        return list(self.encoding.classes or self.encoding.step_names(np.arange(self.encoding.outputs)))
+        vocabulary = self.encoding.vocabulary
+        return list(vocabulary.tokens if vocabulary and self.encoding.predicts == "tokens" else self.encoding.classes)
 
     def predict(self, sequences: Any) -> list[np.ndarray]:
         """Predict at every step.
@@ -71,7 +72,8 @@ class TrainedModel:
         """
         read = self.inputs.read(sequences)
         self._origins([one for one in read if len(one)], "all")
-        return list(map(self.scorer.model.predict, outputs_of(self.scorer, read)))
+        predictor, spans = ModelPredictor(self.scorer), [range(self.task.length(one)) for one in read]
+        return [self.task.predict(predictor.head, outputs) for outputs in predictor.outputs(read, spans)]
 
     def predict_table(self, sequences: Any, origins: Origins = "all") -> DataFrame:
         """Predict as `seqexp predict` does: a table with ids, times and, where the truth is known, scores.
@@ -104,16 +106,22 @@ class TrainedModel:
         Returns:
             The text after the prompt, or [length,K] for each sequence.
         """
-        check_can_generate(self.encoding, self.saved.name)
-        return continued(self.inputs, self.scorer, start, typed(Sampling, sampling))
+        self.check_can_generate()
+        keys = typed(Sampling, sampling)
+        if self.encoding.vocabulary:
+            return continue_text(self.scorer, self.encoding.vocabulary, start, keys)
+        return list(continue_series(self.scorer, self.inputs.read(start), keys.length))
+
+    def check_can_generate(self) -> None:
+        """Refuse a run that cannot feed on its own output."""
+        if reason := self.task.why_not_generate():
+            raise UserError(f"{self.saved.name} {reason}")
 
     def tables(self, sequences: list[Sequence], origins: Origins = "all") -> Iterator[DataFrame]:
         """The table of predictions for sequences that are read already, in parts."""
         filled = [sequence for sequence in sequences if len(sequence)]
         steps = self._origins(filled, origins)
-        table = prediction_table(self.encoding, self.scorer.model.head)
-        table.origins = steps
-        return tables(table.pieces(self.scorer, filled, lambda: self._usual_errors))
+        return tables(ModelPredictor(self.scorer).rows(filled, steps, lambda: self._residual_scale))
 
     def table(self, sequences: list[Sequence], origins: Origins = "all") -> DataFrame:
         """As `tables`, but whole."""
@@ -127,8 +135,8 @@ class TrainedModel:
         """The step of each sequence to predict from, or None for all."""
         if origins not in get_args(Origins):
             raise UserError(f"origins={origins}: it should be all or last.")
-        steps = last_origins(self.encoding, sequences) if origins == "last" else [len(one) - 1 for one in sequences]
-        if absent := absent_future(self.encoding, sequences, steps):
+        steps = self.task.last_origins(sequences) if origins == "last" else [len(one) - 1 for one in sequences]
+        if absent := self.task.missing_future(sequences, steps):
             if origins == "last":
                 raise UserError(
                     f"{absent} Fill it in for every step, in rows at the series' end whose target is empty. "
@@ -138,8 +146,8 @@ class TrainedModel:
         return steps if origins == "last" else None
 
     @cached_property
-    def _usual_errors(self) -> np.ndarray:
-        return read_usual_errors(self.saved)
+    def _residual_scale(self) -> np.ndarray:
+        return read_residual_scale(self.saved)
 
     def __repr__(self) -> str:
         return f"<seqexp model: {self.saved.name}, {self.encoding.task}>"

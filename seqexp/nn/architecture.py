@@ -10,20 +10,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqexp.data.encoding import Encoding
-from seqexp.data.encoding_kinds import TextEncoding
 from seqexp.errors import UserError
 from seqexp.nn.block import Block
 from seqexp.nn.blocks import Plain
 from seqexp.nn.cell import Cell, Weight
 from seqexp.nn.head import Head
 from seqexp.nn.heads import Auto
-from seqexp.nn.inputs import ColumnInputs, Inputs, TokenInputs
+from seqexp.nn.inputs import Inputs, default_inputs
 from seqexp.nn.passes import BACKWARD
 from seqexp.nn.settings import ModelSettings
-from seqexp.tasks.forecast.model import SeriesInputs
-from seqexp.tasks.forecast.task import SeriesEncoding
-
-_INPUTS: dict[type[Encoding], type[Inputs]] = {TextEncoding: TokenInputs, SeriesEncoding: SeriesInputs}
 
 
 @dataclass
@@ -36,12 +31,16 @@ class Architecture:
     learned_initial: bool = False
     make_block: Callable[..., Block] = Plain
     make_head: Callable[..., Head] = Auto
+    make_inputs: Callable[[Encoding, ModelSettings], Inputs] = default_inputs
+    default_head: type[Head] | None = None
+    """What `head=auto` tries first."""
 
-    untraced = ("make_cell", "make_block", "make_head", "layout")
+    untraced = ("make_cell", "make_block", "make_head", "make_inputs", "default_head", "layout")
 
     def __post_init__(self) -> None:
-        settings, encoding, sizes = self.settings, self.encoding.lane, self.settings.widths
-        self.inputs = _INPUTS.get(type(encoding), ColumnInputs)(encoding, settings)
+        settings, sizes = self.settings, self.settings.widths
+        self.inputs = self.make_inputs(self.encoding, settings)
+        encoding = self.inputs.lane_encoding
         self.layout: dict[str, Weight] = {}
         """Every weight, by name."""
         self.blocks: dict[str, Block] = {}
@@ -56,11 +55,13 @@ class Architecture:
                 self._declare(f"{own}/", self._cell_weights(self.cells[own], block.cell_inputs), size)
             self._declare(f"{name}/", block.weights(), size)
             width = block.outputs
-        self.head = self.make_head(inputs=width, encoding=encoding, settings=settings).settled()
+        head = self.make_head(inputs=width, encoding=encoding, settings=settings)
+        self.head = head.resolve(self.default_head) if isinstance(head, Auto) else head
+        self.head.check()
         self.readout = self.inputs.readout(self.head)
         self._declare("head/", self.readout.layout(), width)
         self.causal = all(block.causal for block in self.blocks.values())
-        if not self.causal and encoding.reads_its_targets:
+        if not self.causal and (encoding.horizon or encoding.predicts == "tokens"):
             raise UserError(
                 f"{self.block_name} reads the later steps, which are the very targets of task={encoding.task}. "
                 "Use block=plain or block=residual."

@@ -5,18 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.data.encoding import Encoding
+from seqexp.data.encoding import Encoding, TargetKind
 from seqexp.errors import UserError
 from seqexp.nn.cell import Weight
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.settings import ModelSettings
-from seqexp.tasks.forecast.ridge import defeats
 
 Sums = dict[str, Tensor]
 """Sums over scored steps, by name. `loss` is always one of them."""
@@ -40,7 +39,7 @@ class Head(ABC):
     encoding: Encoding
     settings: ModelSettings
 
-    predicts: ClassVar[Literal["numbers", "classes", "labels", "tokens"]] = "numbers"
+    predicts: ClassVar[TargetKind] = "numbers"
     """The kind of target that it is for."""
     higher_is_better: ClassVar[tuple[str, ...]] = ()
     """Of all other metrics, lower is better."""
@@ -52,14 +51,13 @@ class Head(ABC):
         """The metric that chooses the best weights, unless `trainer.objective` names another."""
         return "loss"
 
-    def settled(self) -> Head:
-        """The head to use: by default this one. Raise a UserError here if it does not suit the task."""
+    def check(self) -> None:
+        """Raise a UserError if the head does not suit the task."""
         if self.predicts != self.encoding.predicts:
             raise UserError(
                 f"head={type(self).__name__.lower()} predicts {self.predicts}, and this task ({self.encoding.task}) "
                 f"has {self.encoding.predicts} for targets. Use head=auto, or task={_TASKS[self.predicts]}."
             )
-        return self
 
     def quickened(self) -> Head:
         """The head that scores under the native scan. Its `sums` may round otherwise than this one's."""
@@ -100,9 +98,9 @@ class Head(ABC):
         """Turn the `sums` of `count` scored steps into its metrics beside the loss."""
         return {}
 
-    def defeats(self, metrics: Metrics, baselines: Metrics) -> list[str]:
-        """A plain sentence for each way in which these test `metrics` are no better than a simple predictor's."""
-        return defeats(metrics, baselines, self.higher_is_better)
+    def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
+        """What to warn of in these test `metrics`. `defeats` has a sentence for each baseline that was not beaten."""
+        return defeats
 
     def point(self, outputs: np.ndarray) -> np.ndarray:
         """The best guess in [...,K] outputs: a standardised number for each target, or a score for each class."""
@@ -118,4 +116,12 @@ class Head(ABC):
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         """Turn outputs into what a user gets: numbers in the data's units, or probabilities."""
-        return self.encoding.decode(self.point(outputs_NK))
+        point = self.point(outputs_NK)
+        return self.decode(point) if self.predicts == "numbers" else point
+
+    def decode(self, numbers: np.ndarray) -> np.ndarray:
+        """Standardised [..., outputs] numbers in the data's units: [..., K], or [..., horizon, K] above 1."""
+        encoding = self.encoding
+        if encoding.horizon > 1:
+            numbers = numbers.reshape(*numbers.shape[:-1], encoding.horizon, len(encoding.targets))
+        return encoding.target_scale.undo(numbers)

@@ -30,6 +30,21 @@ class Inputs(ABC):
     def width(self) -> int:
         """The numbers that it gives at each step."""
 
+    @property
+    def lane_encoding(self) -> Encoding:
+        """The encoding of what one lane holds, which the head is built for."""
+        return self.encoding
+
+    @property
+    def lane_columns(self) -> np.ndarray:
+        """[lanes, F']: the features that each of a sequence's lanes takes. By default one lane takes them all."""
+        return np.arange(len(self.encoding.features))[None]
+
+    @property
+    def context_steps(self) -> int:
+        """The latest values that it keeps as data, beside the cells' state."""
+        return 0
+
     def weights(self) -> dict[str, Weight]:
         """Declare its weights, by name."""
         return {}
@@ -127,3 +142,8 @@ class ColumnInputs(Inputs):
     def __call__(self, run: Pass) -> Tensor:
         inputs_TBF = run.masked(run.steps.inputs)
         return self.columns(run, inputs_TBF) if self.columns.categories else inputs_TBF
+
+
+def default_inputs(encoding: Encoding, settings: ModelSettings) -> Inputs:
+    """An embedding for text, and otherwise the columns."""
+    return TokenInputs(encoding, settings) if encoding.vocabulary else ColumnInputs(encoding, settings)

@@ -46,15 +46,6 @@ class Model:
         """The head's [T,B,K] logits, or standardised numbers."""
         return self.architecture.readout.outputs(unrolled, self.head_weights)
 
-    def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
-        """What a user gets for each step's outputs. Those of a sequence that takes several lanes lie side by side."""
-        return self.encoding.joined(self.head.predict(outputs_NK.reshape(-1, self.head.width)))
-
-    def columns(self, outputs_NK: np.ndarray) -> dict[str, np.ndarray]:
-        """The head's further columns, each as `predict` gives the prediction."""
-        found, encoding = self.head.columns(outputs_NK.reshape(-1, self.head.width)), self.encoding
-        return {name: encoding.joined(encoding.lane.decode(values)) for name, values in found.items()}
-
     def sums(self, unrolled: Unrolled, targets: Tensor, scored_TB: Tensor) -> Sums:
         """The head's sums over a window's scored steps."""
         return self.architecture.readout.sums(unrolled, self.head_weights, targets, scored_TB)

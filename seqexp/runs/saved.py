@@ -16,11 +16,12 @@ from seqexp.config.components import find_modules_in, typed
 from seqexp.config.environment import read_variables
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.dataset import Sequence, checksum
-from seqexp.data.stored_encoding import read_encoding
+from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.errors import UserError
 from seqexp.nn.model import Model
 from seqexp.runs.code import read_code
 from seqexp.runs.format import BEST, CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
+from seqexp.tasks.task import Task
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
@@ -52,7 +53,7 @@ class Saved:
             )
         try:
             self.manifest = Manifest(**record)
-            self.encoding = read_encoding(self.manifest.encoding)
+            self.encoding = Encoding.from_json(self.manifest.encoding)
             code = read_code(fetch, self.manifest.code, name) if trust and self.manifest.code else None
             values = read_variables(self._read(CONFIG, yaml.safe_load), self.manifest.environment, name, trust)
         except (TypeError, KeyError, AttributeError):
@@ -88,6 +89,11 @@ class Saved:
         return self._run is None or self._run.record.info.status == "FINISHED"
 
     @cached_property
+    def task(self) -> Task:
+        """The run's task, with its encoding."""
+        return self.config.task.with_encoding(self.encoding)
+
+    @cached_property
     def weights(self) -> Arrays:
         """The best weights. Those of a run that has not finished are its latest checkpoint's."""
         if not self.finished:
@@ -105,7 +111,7 @@ class Saved:
     @cached_property
     def model(self) -> Model:
         """With the best weights. This imports TensorFlow."""
-        architecture, weights = self.config.architecture(self.encoding), self.weights
+        architecture, weights = self.config.architecture(self.task), self.weights
         if problem := misfit({name: weight.shape for name, weight in architecture.layout.items()}, weights):
             raise UserError(f"{self.name} does not fit its config: {problem}. Has its cell's code changed?")
         self.note_missing_code()
@@ -128,7 +134,9 @@ class Saved:
         config, model = config or self.config, self.model
         so_far = "xla" if self.manifest.format == 1 else self._run.tags.get("scan") if self._run else None
         scan, batching = choose_scan(config.trainer.scan, model.architecture, so_far), config.batching
-        return Scorer(model, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=scan)
+        return Scorer(
+            model, self.task, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=scan
+        )
 
     def splits(self, *needed: str) -> dict[str, list[Sequence]]:
         """The run's own data, read again. Of a generator's training data, that is the head."""
@@ -140,7 +148,7 @@ class Saved:
                 raise UserError(f"{self.name} has no {name} split. Choose from {', '.join(dataset.splits)}.")
             if checksum(dataset.splits[name]) != self.manifest.checksums.get(name):
                 log.warning(f"The {name} data has changed since the run was trained.")
-        self.encoding.check_inputs(dataset)
+        check_inputs(self.encoding, dataset)
         return dataset.splits
 
     def last_step(self) -> int:

@@ -13,8 +13,7 @@ from seqexp.base.passwords import conceal
 from seqexp.base.retry import Retry
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, UserError, traceback_of
-from seqexp.experiment import lifecycle
-from seqexp.experiment import start as starting
+from seqexp.experiment import lifecycle, start
 from seqexp.experiment.preparation import first_weights, prepared
 from seqexp.runs.format import MANIFEST
 from seqexp.sweeps.space import SearchSettings
@@ -59,7 +58,7 @@ def check(trials: Sequence[Trial], searching: bool, memory: bool) -> None:
 
     With `memory`, the trials must fit into that of this machine.
     """
-    encodings, headlines = {}, set()
+    tasks, headlines = {}, set()
     for trial in trials:
         config = trial.config
         parts = [config.values[key] for key in ("data", "task", "carry", "block", "head", "init_from")]
@@ -75,15 +74,15 @@ def check(trials: Sequence[Trial], searching: bool, memory: bool) -> None:
             if config.source.foreign_code():
                 config.cell(1)
                 continue
-            if kind not in encodings:
+            if kind not in tasks:
                 with silence(), prepared(config, first_weights(config)[0]) as data:
-                    encodings[kind] = data.encoding
+                    tasks[kind] = data.task
                     if searching and not data.dataset.valid:
                         raise UserError("A search needs validation data, and there is none. Give data.valid.")
-            architecture = config.sized(encodings[kind]).architecture(encodings[kind])
+            architecture = config.sized(tasks[kind]).architecture(tasks[kind])
             if memory:
                 check_memory(architecture, config.batching, config.optim)
-            headlines.add(config.trainer.objective or architecture.head.headline)
+            headlines.add(config.trainer.objective or tasks[kind].objective(architecture.head))
     if searching and len(headlines) > 1:
         raise UserError(f"A search has one objective, and these trials have {' and '.join(sorted(headlines))}.")
 
@@ -134,7 +133,7 @@ def _train(job: Job) -> BaseException | None:
         overrides=job.trial.overrides, code_folders=job.code_folders, tags=job.tags, prune=prune, own_config=True
     )
     try:
-        result = starting.train(config, launch)
+        result = start.train(config, launch)
     except UserError as error:
         if earlier:
             raise UserError(f"{error} To start the trial anew, delete run {earlier.id} in MLflow.") from None

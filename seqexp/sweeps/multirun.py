@@ -16,6 +16,7 @@ from seqexp.base.bounds import Count
 from seqexp.config.components import typed
 from seqexp.config.composing import hydra_errors, invocation_of
 from seqexp.config.defaults import flatten
+from seqexp.config.implied_task import implied_overrides
 from seqexp.config.run_config import Config
 from seqexp.config.text_keys import TextKeys
 from seqexp.sweeps.space import SearchSettings, Space
@@ -43,6 +44,8 @@ class Multirun:
         """The config of a single run with these overrides, and the same as Hydra holds it, pickled."""
         with hydra_errors():
             config = self.context.config_loader.load_sweep_config(self.master, list(overrides))
+            if implied := implied_overrides(config):
+                config = self.context.config_loader.load_sweep_config(self.master, [*overrides, *implied])
             composed, before = pickle.dumps(config), HydraConfig.instance().cfg
             HydraConfig.instance().set_config(config)  # for ${hydra:runtime.cwd} and its like
             try:

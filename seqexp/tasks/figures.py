@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from functools import singledispatch
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqexp.base.plots import rgb_image, short
-from seqexp.data.dataset import Sequence
+from seqexp.base.plots import short
 from seqexp.data.encoding import Encoding
-from seqexp.data.encoding_kinds import ClassEncoding, NumberEncoding
 from seqexp.data.window import Window
-from seqexp.tasks.forecast.figure import forecast_figure
-from seqexp.tasks.forecast.task import SeriesEncoding
-from seqexp.training.scoring import Scorer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_POINTS = 4_000
 MAX_TRACE = 300
@@ -27,63 +25,48 @@ Outputs = Iterable[tuple[Window, np.ndarray]]
 """Encoded windows, each with the model's [T,B,outputs]: standardised numbers, or a score for each class."""
 
 
-def fit_image(scorer: Scorer, sequences: list[Sequence], split: str) -> np.ndarray | None:
-    """The figure for the model's present weights, as an RGB image. A language model has none."""
-    figure = _figure(scorer.model.encoding, scorer, sequences, split)
-    return rgb_image(figure) if figure.axes else None
+def confusion_figure(encoding: Encoding, outputs: Outputs, split: str) -> Figure:
+    """The confusion matrix of the commonest classes."""
+    with _new_figure() as figure:
+        _draw_confusion(figure, encoding, outputs, split)
+    return figure
 
 
-@singledispatch
-def _figure(encoding: Encoding, scorer: Scorer, sequences: list[Sequence], split: str) -> Any:
-    passes, model = scorer.passes(scorer.batches(sequences)), scorer.model
-    outputs = ((batch.window, model.head.point(model.outputs(unrolled).numpy())) for batch, unrolled in passes)
-    return fit_figure(encoding, outputs, split, [one.id for one in sequences])
+def prediction_figure(encoding: Encoding, outputs: Outputs, split: str, ids: list[str]) -> Figure:
+    """Prediction against truth. `ids` name the windows' sequences. Memory does not grow with the count of windows."""
+    with _new_figure() as figure:
+        _draw_numbers(figure, encoding, outputs, split, ids)
+    return figure
 
 
-@_figure.register
-def _of_series(encoding: SeriesEncoding, scorer: Scorer, sequences: list[Sequence], split: str) -> Any:
-    origins = [
-        one.warmup - 1 if one.warmup else max(len(one) - 1 - encoding.horizon, len(one) // 2) for one in sequences
-    ]
-    return forecast_figure(scorer, sequences, origins, f"Forecasts of the {split} split")
-
-
-def fit_figure(encoding: Encoding, outputs: Outputs, split: str, ids: list[str] | None = None) -> Any:
-    """A matplotlib figure. `ids` name the windows' sequences. Memory does not grow with the number of windows."""
+@contextmanager
+def _new_figure() -> Iterator[Figure]:
     import matplotlib
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):  # a name may hold dollar signs
-        figure = Figure(layout="constrained", dpi=110)
-        _draw(encoding, figure, outputs, split, ids)
-    return figure
+        yield Figure(layout="constrained", dpi=110)
 
 
-@singledispatch
-def _draw(encoding: Encoding, figure: Any, outputs: Outputs, split: str, ids: list[str] | None) -> None:
-    """Nothing, unless this kind of target has a figure."""
-
-
-@_draw.register
-def _draw_confusion(encoding: ClassEncoding, figure: Any, outputs: Outputs, split: str, ids: list[str] | None) -> None:
+def _draw_confusion(figure: Any, encoding: Encoding, outputs: Outputs, split: str) -> None:
     pairs: Counter[tuple[int, int]] = Counter()
     for window, scores in outputs:
-        assert window.targets is not None
-        pairs.update(
-            zip(window.targets[window.scored].tolist(), scores[window.scored].argmax(-1).tolist(), strict=True)
-        )
+        guesses = scores[window.scored].argmax(-1)
+        pairs.update(zip(window.scored_targets.tolist(), guesses.tolist(), strict=True))
     totals = np.zeros(len(encoding.classes), int)
     for (truth, _), count in pairs.items():
         totals[truth] += count
     shown = np.sort(np.argsort(-totals, kind="stable")[:MAX_CLASSES]).tolist()
     counts = np.array([[pairs[truth, guess] for guess in shown] for truth in shown])
-    shares = counts / np.maximum(totals[shown, None], 1)
+    fractions = counts / np.maximum(totals[shown, None], 1)
     side = min(max(0.4 * len(shown) + 2, 4.5), 12)
     figure.set_size_inches(side + 1, side)
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.8)
+    figure.colorbar(
+        axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1), label="fraction of the true class", shrink=0.8
+    )
     for row, column in np.argwhere(counts):
-        colour = "white" if shares[row, column] > 0.5 else "black"
+        colour = "white" if fractions[row, column] > 0.5 else "black"
         axes.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", color=colour, fontsize=8)
     names = [short(encoding.classes[index]) for index in shown]
     axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 3 else 0)
@@ -92,11 +75,10 @@ def _draw_confusion(encoding: ClassEncoding, figure: Any, outputs: Outputs, spli
     axes.set(xlabel="predicted", ylabel="true", title=f"{split}: {totals.sum():,} targets{part}")
 
 
-@_draw.register
-def _draw_numbers(encoding: NumberEncoding, figure: Any, outputs: Outputs, split: str, ids: list[str] | None) -> None:
+def _draw_numbers(figure: Any, encoding: Encoding, outputs: Outputs, split: str, ids: list[str]) -> None:
     names = encoding.targets[:MAX_COLUMNS]
     points, trace, followed, total = _sample(encoding, outputs)
-    sequence = f"sequence {short(ids[followed])}" if ids and followed is not None else "one sequence"
+    sequence = f"sequence {short(ids[followed])}" if followed is not None else "one sequence"
     traced = len(trace) > 1
     figure.set_size_inches(11 if traced else 4.5, 3.2 * len(names) + 0.4)
     grid = figure.subplots(len(names), 1 + traced, squeeze=False, width_ratios=[1, 2.4][: 1 + traced])
@@ -117,7 +99,7 @@ def _draw_numbers(encoding: NumberEncoding, figure: Any, outputs: Outputs, split
     figure.suptitle(title + (f", the first {len(names)} columns" if len(names) < len(encoding.targets) else ""))
 
 
-def _sample(encoding: NumberEncoding, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, int | None, int]:
+def _sample(encoding: Encoding, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, int | None, int]:
     """Random scored steps, the first ones of one sequence, its number, and the count of all.
 
     A step is [3,K]: its target's position, the truth and the prediction, in the data's units and at the furthest lead.

@@ -1,4 +1,4 @@
-"""The windows of a run, each with its resets: in training, and in every later use."""
+"""The windows of a run's training, each with its resets."""
 
 from __future__ import annotations
 
@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.batching.lanes import lockstep, runs
+from seqexp.data.batching.lanes import lockstep
 from seqexp.data.batching.options import Batching, Contiguous, Even, Lockstep, Packed
 from seqexp.data.batching.strides import Span, StridedBatch, count_windows, cut_anew, overlapped, padded, sliced, spans
-from seqexp.data.carry import Carry, Setting, ages
+from seqexp.data.carry import Carry, ages
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.encoding import Encoding
-from seqexp.data.window import Batch as Batch
-from seqexp.data.window import SeriesWindow, Window
+from seqexp.data.window import Batch, SeriesWindow, Window
 from seqexp.errors import UserError
+from seqexp.tasks.task import Task
 
 _ORDER, _RESETS, _LENGTHS = 1, 2, 3  # keep the uses of one seed apart
 _NUMBERS_AT_ONCE = 1 << 17
@@ -30,16 +29,15 @@ TrainingBatch = Batch | StridedBatch
 class TrainingFeed:
     """Gives training its batches. They are a function of the seed and the epoch, so a resumed run replays them."""
 
-    def __init__(self, dataset: Dataset, encoding: Encoding, batching: Batching, carry: Carry, seed: int) -> None:
-        self.encoding, self.carry, self.seed, self.stream = encoding, carry, seed, dataset.stream
-        train = encoding.for_training(dataset.train)
+    def __init__(self, dataset: Dataset, task: Task, batching: Batching, carry: Carry, seed: int) -> None:
+        self.task, self.carry, self.seed, self.stream = task, carry, seed, dataset.stream
+        train = [_without_cold_steps(task, sequence) for sequence in task.per_lane(dataset.train)]
         self.batching = batching.settle(replace(dataset, train=train))
-        self.setting = Setting(batching.window, encoding.end_of_sentence, overlap=batching.window - batching.new_steps)
-        self.steps = [encoding.steps(sequence, number) for number, sequence in enumerate(train)]
+        self.setting = replace(task.carry_setting(batching.window), overlap=batching.window - batching.new_steps)
+        self.steps = [task.steps(sequence, number) for number, sequence in enumerate(train)]
         self.batching.check()
         carry.check(self.setting)
-        encoding.check_range(dataset)
-        if encoding.last_only and self.batching.cuts_sequences:
+        if task.encoding.last_only and self.batching.cuts_sequences:
             if len(train) > 1:
                 raise UserError(
                     f"batching={self.batching.name} cuts sequences, and these are scored at their last step. "
@@ -77,16 +75,16 @@ class TrainingFeed:
             if self.stream:
                 live = self.stream.sequences(epoch, self.batching.size)
                 stack.callback(getattr(live, "close", lambda: None))
-                sequences = (self.encoding.live_steps(steps, number) for number, steps in enumerate(live))
+                sequences = (self.task.live_steps(steps, number) for number, steps in enumerate(live))
             else:
                 sequences = self._ordered(epoch)
-            batching, horizon = self.batching, self.encoding.horizon
+            batching, horizon = self.batching, self.task.encoding.horizon
             length, several = batching.new_steps, self._windows_at_once()
             long = replace(batching.by_stride(), window=several * length)
-            windows = self.encoding.windows(long.windows(sequences, horizon))
+            windows = self.task.encoded(long.windows(sequences, horizon))
             if several > 1:
                 windows = sliced(windows, length)
-            if self.encoding.looks_back and not self.stream:
+            if self.task.context_steps and not self.stream:
                 windows = chain(map(self._going_on, islice(windows, 1)), windows)
             if batching.jitter:
                 windows = cut_anew(windows, self._spans(epoch), batching.in_groups)
@@ -98,17 +96,17 @@ class TrainingFeed:
 
     def past(self, first: Window) -> Window | None:
         """The steps before an epoch's `first` window, if a lane begins there in mid-series and the model looks back."""
-        if not (reach := self.encoding.looks_back) or self.stream or not any(ends := self._steps_before(first)):
+        if not (reach := self.task.context_steps) or self.stream or not any(ends := self._steps_before(first)):
             return None
         lanes = [  # a lane with no past gets any one step, which its fresh start then clears
             self.steps[number].part(max(end - reach, 0), max(end, 1), 1)
             for number, end in zip(first.sequence[0].tolist(), ends, strict=True)
         ]
-        return self.encoding.encode(next(lockstep(lanes, len(lanes), reach, horizon=1)))
+        return self.task.encode(next(lockstep(lanes, len(lanes), reach, horizon=1)))
 
     def _windows_at_once(self) -> int:
         """A small window costs as much to make as a step on it. Our batchings' windows can be cut from longer ones."""
-        batching, encoding = self.batching, self.encoding.lane
+        batching, encoding = self.batching, self.task.lane_encoding
         if self.stream or type(batching) not in (Contiguous, Even, Lockstep, Packed):
             return 1
         numbers = batching.size * batching.new_steps * max(len(encoding.features), 1) * (1 + encoding.horizon)
@@ -142,43 +140,10 @@ class TrainingFeed:
         if not self.batching.shuffle:
             return self.steps
         return self.batching.shuffled(
-            self.steps, np.random.default_rng([self.seed, _ORDER, epoch]), self.encoding.horizon
+            self.steps, np.random.default_rng([self.seed, _ORDER, epoch]), self.task.encoding.horizon
         )
 
 
-def evaluation_batches(
-    sequences: list[Sequence],
-    encoding: Encoding,
-    carry: Carry,
-    window: int,
-    size: int,
-    lanes: int = 1,
-    whole: bool = False,
-    rows: int = 512,
-) -> Iterator[Batch]:
-    """Sequences in lockstep, up to `size` at once, under the policy as it is after training.
-
-    `window` is the run's own, which only the policy sees: a batch has about `rows` steps in all, and no result
-    depends on that or on `size`. A single sequence is cut into `lanes` runs, which does change the result.
-    With `whole`, or under a model that looks back, no sequence is cut at all.
-    """
-    steps = [encoding.steps(sequence, number) for number, sequence in enumerate(encoding.separated(sequences))]
-    if len(steps) == 1 and lanes > 1 and not (encoding.last_only or encoding.looks_back or whole):
-        steps, size = runs(steps[0], lanes, encoding.horizon), lanes
-    if not steps:
-        return
-    steps.sort(key=lambda one: -len(one.inputs))  # neighbours of like length waste little on padding
-    size = min(size, _power_of_two(len(steps)))
-    length = min(_power_of_two(len(steps[0].inputs)), max(rows // size, 32))  # few shapes, so few compilations
-    setting = Setting(window, encoding.end_of_sentence)
-    groups = (steps[at : at + size] for at in range(0, len(steps), size))
-    raw = chain.from_iterable(
-        lockstep(group, size, _power_of_two(len(group[0].inputs)) if whole else length, horizon=encoding.horizon)
-        for group in groups
-    )
-    for encoded in encoding.windows(raw):
-        yield Batch(encoded, carry.resets(encoded, setting))
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
+def _without_cold_steps(task: Task, sequence: Sequence) -> Sequence:
+    cold = task.cold_steps(sequence)
+    return replace(sequence, warmup=cold) if cold > sequence.warmup else sequence

@@ -48,7 +48,7 @@ class Loop:
         self, step: TrainStep, feed: TrainingFeed, scorer: Scorer, dataset: Dataset, settings: TrainerSettings
     ) -> None:
         self.step, self.feed, self.scorer, self.valid, self.settings = step, feed, scorer, dataset.valid, settings
-        self.model, self.objective = step.model, Objective.of(step.model.head, settings.objective)
+        self.model, self.objective = step.model, Objective.of(scorer.task, step.model.head, settings.objective)
         self.count = feed.count(0)
         """The windows of this epoch, if they are known."""
         if settings.max_targets and not step.optim.total_steps:
@@ -57,14 +57,14 @@ class Loop:
             by_epochs = self.count and self._steps_of(self.count) * settings.epochs
             self.progress = Progress(total_steps=step.optim.total_steps or by_epochs)
         if settings.validations and not settings.validate_steps and (last := self._planned_steps()):
-            windows = sum(map(len, self.model.encoding.separated(self.valid))) // (feed.batching.size * scorer.window)
+            windows = sum(map(len, scorer.task.per_lane(self.valid))) // (feed.batching.size * scorer.window)
             self.progress.stages = _stages(last, settings.validations, windows // 2)
         self.state = self.model.initial_state(feed.batching.size)
         self.best_weights: Arrays = {}
         self.probe = next(scorer.batches(dataset.valid or dataset.train))
         """The steps on which the gates are watched: always the same, so that their curves show learning alone."""
         if settings.objective:
-            self.objective.check(self.model.head, self.probe.window)
+            self.objective.check(scorer.task, self.model.head, self.probe.window)
         self.replay_failed = False
         self._clock: float | None = None
         self._probed = False

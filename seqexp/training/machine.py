@@ -47,9 +47,9 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: dev
     limit, place = (gpu.memory, f"the GPU ({gpu.name})") if gpu and gpu.memory else (memory_limit(), "this machine")
     a_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
     for_window = 4 * batching.size * batching.window * a_step
-    encoding = model.encoding.lane
+    encoding = model.inputs.lane_encoding
     # As measured: a forecast's targets, errors and gradients make 20 copies of its outputs, in evaluation too.
-    ahead = 20 * model.head.width * bool(encoding.horizon) + 8 * encoding.looks_back * len(encoding.targets)
+    ahead = 20 * model.head.width * bool(encoding.horizon) + 8 * model.inputs.context_steps * len(encoding.targets)
     for_leads = 4 * max(batching.size * max(batching.window, 32), 512) * ahead
     if (total := for_weights + for_window + for_leads) > limit:
         culprit, cure = (
@@ -60,7 +60,7 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: dev
             culprit = f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
         elif for_leads > for_window and len(encoding.targets) > 1:
             culprit = f"A forecast of {len(encoding.targets):,} columns and task.horizon={encoding.horizon}"
-            cure = " Or forecast each column apart, as +exp=forecast does."
+            cure = " Or forecast each column apart, as task=forecast does."
         raise UserError(
             f"{culprit} cannot fit in memory: training needs at least {total / 1e9:,.1f} GB, "
             f"and {place} has {limit / 1e9:,.1f} GB. Lower one of the two.{cure}"

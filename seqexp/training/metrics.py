@@ -12,7 +12,7 @@ from seqexp.backend.runtime import tf
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
-from seqexp.tasks.forecast.backtest import METRICS, backtest_of
+from seqexp.tasks.task import Task
 
 
 @dataclass
@@ -45,17 +45,19 @@ class Objective(NamedTuple):
     """1 if lower is better, and -1 if higher is."""
 
     @classmethod
-    def of(cls, head: Head, name: str | None = None) -> Objective:
-        """The metric `name`, or else the head's headline."""
-        name = (name or head.headline).removeprefix("valid/")
+    def of(cls, task: Task, head: Head, name: str | None = None) -> Objective:
+        """The metric `name`, or else the task's default for this head."""
+        name = (name or task.objective(head)).removeprefix("valid/")
         return cls(name, -1 if name.partition("/")[0] in head.higher_is_better else 1)
 
-    def check(self, head: Head, like: Window) -> None:
+    def check(self, task: Task, head: Head, like: Window) -> None:
         """Refuse a metric that `head` does not give. It is asked about one step, with targets shaped `like` these."""
         assert like.targets is not None
         totals, targets = Totals(), tf.zeros_like(like.targets[:1, :1])
         totals.add(head.sums(tf.zeros((1, 1, head.width)), targets, tf.ones((1, 1), bool)), 1)
-        known = totals.metrics(head).keys() - {"targets"} | {*(METRICS if backtest_of(head.encoding, []) else ())}
+        known = totals.metrics(head).keys() - {"targets"}
+        if evaluator := task.evaluator(head, []):
+            known.update(evaluator.names)
         if self.name not in known:
             choice = ", ".join(sorted(name for name in known if "/" not in name))
             raise UserError(f"trainer.objective={self.name}: this head has no such metric. Choose from {choice}.")

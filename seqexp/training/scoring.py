@@ -12,12 +12,12 @@ from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.progress import tracked
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
+from seqexp.data.window import Batch
 from seqexp.nn.head import Metrics, Sums
 from seqexp.nn.model import Model, Unrolled
 from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.products import Multiply, matmul
-from seqexp.tasks.forecast.backtest import Backtest, backtest_of
-from seqexp.training.feed import Batch, evaluation_batches
+from seqexp.tasks.task import Evaluator, Task
 from seqexp.training.machine import choose_scan
 from seqexp.training.metrics import Totals
 
@@ -26,9 +26,10 @@ ROWS = 512
 
 @dataclass(frozen=True)
 class Scorer:
-    """A model with a carry policy, the run's `window`, and up to `size` lanes. One long sequence gets `lanes`."""
+    """A model with its task, a carry policy, the run's `window` and up to `size` lanes. One sequence gets `lanes`."""
 
     model: Model
+    task: Task
     carry: Carry
     window: int
     size: int
@@ -42,9 +43,10 @@ class Scorer:
 
     def batches(self, sequences: list[Sequence], rows: int = ROWS) -> Iterator[Batch]:
         """The windows in which `sequences` are scored."""
-        encoding, whole = self.model.encoding, not self.model.architecture.causal
-        batches = evaluation_batches(sequences, encoding, self.carry, self.window, self.size, self.lanes, whole, rows)
-        steps = sum(map(encoding.length, encoding.separated(sequences)))
+        task, setting = self.task, self.task.carry_setting(self.window)
+        windows = task.scoring_windows(sequences, self.size, self.lanes, not self.model.architecture.causal, rows)
+        batches = (Batch(window, self.carry.resets(window, setting)) for window in windows)
+        steps = sum(map(task.length, task.per_lane(sequences)))
         return tracked(batches, self.purpose, steps, lambda batch: int(batch.window.valid.sum()))
 
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
@@ -64,22 +66,22 @@ class Scorer:
             state = unrolled.state
             yield batch, unrolled
 
-    def totals(self, sequences: list[Sequence], backtest: Backtest | None = None) -> Totals:
-        """The head's sums over every target. Its forecasts go to `backtest`."""
+    def totals(self, sequences: list[Sequence], evaluator: Evaluator | None = None) -> Totals:
+        """The head's sums over every target. Its outputs go to the `evaluator`."""
         totals = Totals()
         for (window, _), unrolled in self.passes(self.batches(sequences, self._call.rows)):
             if count := int(window.scored.sum()):
                 given = unrolled._replace(state={}, gates={})
                 totals.add(self._call.sums(given, window.targets, window.scored), count)
-                if backtest:
-                    backtest.add(window, self.model.head.quantiles_of(self._call.outputs(given).numpy()[window.scored]))
+                if evaluator:
+                    evaluator.add(window, self._call.outputs(given).numpy()[window.scored])
         return totals
 
-    def score(self, sequences: list[Sequence], backtest: Backtest | None = None) -> Metrics:
-        """The head's metrics, and those of a `backtest`, which is made if needed. With no target there are none."""
-        backtest = backtest or backtest_of(self.model.encoding, sequences)
-        metrics = self.totals(sequences, backtest).metrics(self.model.head)
-        return metrics | backtest.metrics() if metrics and backtest else metrics
+    def score(self, sequences: list[Sequence], evaluator: Evaluator | None = None) -> Metrics:
+        """The head's metrics and the task's, whose `evaluator` is made if needed. With no target there are none."""
+        evaluator = evaluator or self.task.evaluator(self.model.head, sequences)
+        metrics = self.totals(sequences, evaluator).metrics(self.model.head)
+        return metrics | evaluator.metrics() if metrics and evaluator else metrics
 
     def gate_means(self, batch: Batch) -> Metrics:
         """Each gate's mean over the real steps, as in `layer0/update/mean`."""
@@ -121,6 +123,6 @@ def _calls_of(model: Model, multiply: Multiply, native: bool) -> _Calls:
     if not native:  # a graph fuses operations, which would change the bits that runs under the XLA scan have always had
         return _Calls(unroll, advance, *head, ROWS)
     # A narrow model's window costs less than the calls around it, unless it is long.
-    width = model.head.width + model.encoding.looks_back + sum(cell.size for cell in model.cells.values())
+    width = model.head.width + model.inputs.context_steps + sum(cell.size for cell in model.cells.values())
     rows = ROWS * (8 if width <= 128 else 2 if width <= 512 else 1)
     return _Calls(Graph(unroll), Graph(advance, serial=not device.current().is_gpu), *head, rows)

@@ -12,7 +12,7 @@ from seqexp.data.batching.readers import Steps
 from seqexp.data.carry import Sentence, Setting, Stateful, Stateless
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
 from seqexp.nn.scan import xla as fast_scan
-from seqexp.training.feed import Batch
+from seqexp.data.window import Batch
 from seqexp.training.optim import SGD, AdamW
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep

@@ -17,7 +17,7 @@ from seqexp.data import Dataset, Sequence, lockstep, packed
 from seqexp.data.carry import Stateful
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.nn.model import Model
-from seqexp.training.feed import Batch
+from seqexp.data.window import Batch
 from seqexp.training.optim import SGD
 from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep

@@ -88,6 +88,33 @@ def packed(
         yield draft.finish(window, pad)
 
 
+def scoring_windows(steps: list[Steps], horizon: int, size: int, cuts: int, whole: bool, rows: int) -> Iterator[Window]:
+    """Sequences in lockstep, for scoring. No result depends on `size` or `rows`.
+
+    Args:
+        steps: The sequences.
+        horizon: As for `lockstep`.
+        size: The most lanes.
+        cuts: A single sequence is cut into so many runs, which does change the result.
+        whole: No sequence is cut at all, into runs or into windows.
+        rows: A window has about so many steps in all its lanes.
+    """
+    if len(steps) == 1 and cuts > 1 and not whole:
+        steps, size = runs(steps[0], cuts, horizon), cuts
+    if not steps:
+        return
+    steps = sorted(steps, key=lambda one: -len(one.inputs))  # neighbours of like length waste little on padding
+    size = min(size, _power_of_two(len(steps)))
+    length = min(_power_of_two(len(steps[0].inputs)), max(rows // size, 32))  # few shapes, so few compilations
+    for at in range(0, len(steps), size):
+        group = steps[at : at + size]
+        yield from lockstep(group, size, _power_of_two(len(group[0].inputs)) if whole else length, horizon=horizon)
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
 def runs(steps: Steps, size: int, horizon: int = 0) -> list[Steps]:
     """Cut one sequence into `size` runs whose lengths differ by at most 1. No target is lost at a cut."""
     short, extra = divmod(len(steps.inputs), size)

@@ -39,7 +39,7 @@ class Npy(Recorded):
         """Read the splits that are named, and hold out the others."""
         notes: list[str] = []
         training = self.training(notes)
-        dataset = self.dataset({"train": training} | self._held_out(notes), task, notes)
+        dataset = self.dataset({"train": training} | self._held_out(notes), notes)
         dataset.warnings += [] if self.axes else sideways_warnings(training, self.train or "The training data")
         return dataset
 

@@ -10,12 +10,11 @@ import numpy as np
 from seqexp.base.bounds import Whole
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.source import Source
+from seqexp.data.source import Source, TargetRole
 from seqexp.data.splits import Splits, hold_out, hold_out_ends
 from seqexp.errors import UserError
 
 Names = list[str | int] | str | int | None
-LABELLED_TASKS = ("regression", "classification")
 
 
 @dataclass(frozen=True)
@@ -60,30 +59,33 @@ class Numeric(Source):
     features: Names = None
     target: Names = None
 
-    def columns(self, first: Sequence, task: str) -> Columns:
-        """Work out from `features`, `target` and the task what each column of `first` is for."""
+    def columns(self, first: Sequence) -> Columns:
+        """Work out from `features`, `target` and its role what each column of `first` is for."""
         width = first.values.shape[1]
         target = _indices(self.target, width, "data.target")
-        labelled = task in LABELLED_TASKS
+        labelled = self.reads_labels
         if target and labelled and first.labels is not None:
-            raise UserError(f"data.target names a feature, but this data has its own targets for {task}. Leave it out.")
+            raise UserError("data.target names a feature, but this data has labels of its own. Leave it out.")
         features = _indices(self.features, width, "data.features") or [
             index for index in range(width) if not (labelled and index in target)
         ]
         if labelled and (not features or set(features) & set(target)):
             raise UserError(
-                f"With task={task}, the model may not read data.target, and needs another feature to read. "
+                "data.target is a label, so the model may not read it, and needs another feature to read. "
                 "Set data.features to other columns, or use task=forecast."
             )
+        if self.target_role == "series":
+            features += [index for index in target if index not in features]
         return Columns(width, features, [] if set(target) <= set(features) else target, [] if labelled else target)
 
-    def dataset(self, given: Splits, task: str, notes: list[str]) -> Dataset:
+    def dataset(self, given: Splits, notes: list[str]) -> Dataset:
         """Pick the columns, and hold out the splits that are not `given`."""
-        check_alike(given, task, bool(_listed(self.target)))
-        columns = self.columns(given["train"][0], task)
+        check_alike(given, self.target_role, bool(_listed(self.target)))
+        columns = self.columns(given["train"][0])
         given = {name: columns.pick(sequences) for name, sequences in given.items()}
         labels = given["train"][0].labels
-        classes = task == "classification" or (task != "regression" and labels is not None and labels.dtype.kind != "f")
+        discrete = labels is not None and labels.dtype.kind != "f"
+        classes = self.target_role == "class" or (discrete and self.target_role != "number")
         splits: dict[str, Any] = self.divided(given, stratify=classes and not columns.forecast, notes=notes)
         return Dataset(**splits, **columns.naming(), notes=notes)
 
@@ -98,7 +100,7 @@ class Numeric(Source):
         width, wanted = sequences[0].values.shape[1], len(encoding.features)
         picked = bool(_listed(self.features)) or (bool(_listed(self.target)) and encoding.target_features is None)
         if width != wanted:
-            columns = self.columns(sequences[0], encoding.task) if picked else None
+            columns = self.columns(sequences[0]) if picked else None
             if columns is None or _names(columns.features) != encoding.features:
                 raise UserError(
                     f"{owner} has {width} features, and the run was trained on {wanted}. Give the same columns."
@@ -131,7 +133,7 @@ class Recorded(Numeric):
         return hold_out_ends(self, given, {"valid": self.valid_steps, "test": self.test_steps}, notes)
 
 
-def check_alike(given: Splits, task: str, has_target: bool) -> None:
+def check_alike(given: Splits, role: TargetRole, has_target: bool) -> None:
     """Every split has steps, and the training data's features and kind of labels."""
     for name, sequences in given.items():
         if not sequences:
@@ -142,8 +144,8 @@ def check_alike(given: Splits, task: str, has_target: bool) -> None:
                 f"data.{name} has {first.values.shape[1]} features, and data.train has {model.values.shape[1]}. "
                 "Give every split the same columns."
             )
-        if model.labels is not None and task != "forecast" and not has_target:
-            numbers = task == "regression" or (task == "auto" and model.labels.dtype.kind == "f")
+        if model.labels is not None and role not in ("future", "series") and not has_target:
+            numbers = role == "number" or (role == "auto" and model.labels.dtype.kind == "f")
             _check_labels(first.labels, model.labels.shape[1], numbers and name != "train", f"data.{name}")
 
 

@@ -54,7 +54,7 @@ class Ts(Recorded):
     def _read(self, task: str, known: tuple[str, ...]) -> Dataset:
         notes: list[str] = []
         given = {name: self._file(path, f"data.{name}", notes, known) for name, path in named_splits(self).items()}
-        return self.dataset(given, task, notes)
+        return self.dataset(given, notes)
 
     def _file(self, path: str | None, key: str, notes: list[str], known: tuple[str, ...]) -> list[Sequence]:
         file = existing_file(path, key)

@@ -1,6 +1,7 @@
 """`head=auto`."""
 
 from dataclasses import dataclass, fields
+from typing import Literal
 
 from seqexp.base.bounds import Share
 from seqexp.errors import UserError
@@ -15,26 +16,28 @@ class Auto(Point):
     """The first head that suits the task and has all the keys that are set.
 
     Args:
+        loss: Setting it chooses `head=point`, with this loss.
         quantiles: Setting it chooses `head=quantiles`, with these levels.
         weights: Handed to `head=classes` or `head=labels`.
         smoothing: Handed to `head=classes` or `head=labels`.
     """
 
+    loss: Literal["mse", "mae", "huber"] | None = None  # type: ignore[assignment]
     quantiles: Levels | None = None
     weights: ClassWeights = None
     smoothing: Share = 0.0
 
-    def settled(self) -> Head:
+    def resolve(self, first: type[Head] | None = None) -> Head:
+        """The head that it stands for. The task may name the one to try `first`."""
         keys = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
-        suited = [
-            kind for kind in (Point, Quantiles, Classes, Labels, Tokens) if kind.predicts == self.encoding.predicts
-        ]
+        kinds: list[type[Head]] = [Point, Quantiles, Classes, Labels, Tokens]
+        suited = [kind for kind in (first, *kinds) if kind and kind.predicts == self.encoding.predicts]
         for kind in suited:
             if keys.keys() <= {one.name for one in fields(kind)}:
-                return kind(**keys).settled()
+                return kind(**keys)
         nearest = max(suited, key=lambda kind: (kind is Quantiles) == ("quantiles" in keys))
         odd = min(keys.keys() - {one.name for one in fields(nearest)})
-        instead = ", or use task=classification" if odd in ("weights", "smoothing") and suited[0] is Point else ""
+        instead = ", or use task=classification" if odd in ("weights", "smoothing") and Point in suited else ""
         raise UserError(
             f"head.{odd} is no key of head={nearest.__name__.lower()}, and this task ({self.encoding.task}) "
             f"predicts {self.encoding.predicts}. Leave it out{instead}."

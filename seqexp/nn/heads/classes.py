@@ -42,13 +42,13 @@ class _Choice(Head):
         """Weights give up accuracy for the rare classes, so accuracy would choose the model that ignores those."""
         return "balanced_accuracy" if self.weights else "accuracy"
 
-    def settled(self) -> Head:
-        head, names = super().settled(), self.encoding.classes or self.encoding.targets
+    def check(self) -> None:
+        super().check()
+        names = self.encoding.classes or self.encoding.targets
         if isinstance(self.weights, tuple) and (len(self.weights) != len(names) or not any(self.weights)):
             raise UserError(
                 f"head.weights needs {len(names)} numbers, not all 0, for: {', '.join(map(str, names[:20]))}."
             )
-        return head
 
     def training_loss(
         self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
@@ -57,13 +57,15 @@ class _Choice(Head):
         sums = self.sums(outputs_TBK, targets, scored_TB)
         return self._shaped(outputs_TBK, targets, scored_TB) if self.weights or self.smoothing else sums["loss"], sums
 
-    def defeats(self, metrics: Metrics, baselines: Metrics) -> list[str]:
+    def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
         balanced, chance = metrics.get("balanced_accuracy", 1.0), 1 / (len(self.encoding.classes) or 2)
         score = f"its test balanced_accuracy is {balanced:.4g}"
-        if self.weights:
-            return [f"The model does no better than chance: {score}."] * (balanced <= chance)
-        missed = f"The model misses the rare classes: {score}. To weigh them as the others, set head.weights=balanced."
-        return super().defeats(metrics, baselines) + [missed] * (metrics.get("accuracy", 0.0) - balanced > _NEGLECT)
+        if self.weights:  # it gives up accuracy on purpose, so the majority's is no measure
+            return [f"The model does no better than chance: {score}."] if balanced <= chance else []
+        if metrics.get("accuracy", 0.0) - balanced > _NEGLECT:
+            cure = "To weigh them as the others, set head.weights=balanced."
+            return [*defeats, f"The model misses the rare classes: {score}. {cure}"]
+        return defeats
 
     @abstractmethod
     def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor: ...

@@ -43,7 +43,6 @@ class _Numbers(Head):
 
     @property
     def _deviation(self) -> np.ndarray:
-        assert self.encoding.target_scale
         return self.encoding.target_scale.deviation
 
 
@@ -117,13 +116,12 @@ class Quantiles(_Numbers):
         own = {"pinball": float(pinball.sum()) / present, "coverage": float(sums["covered"]) / present}
         return own | super().metrics(sums, count)
 
-    def defeats(self, metrics: Metrics, baselines: Metrics) -> list[str]:
+    def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
         meant, held = self.levels[-1] - self.levels[0], metrics.get("coverage", 1.0)
-        narrow = (
-            f"The {meant:.0%} interval is too narrow: it held {held:.0%} of the test values. "
-            "Read it so, or widen head.quantiles."
-        )
-        return super().defeats(metrics, baselines) + [narrow] * (held < meant - _TOO_NARROW)
+        if held >= meant - _TOO_NARROW:
+            return defeats
+        narrow = f"The {meant:.0%} interval is too narrow: it held {held:.0%} of the test values."
+        return [*defeats, f"{narrow} Read it so, or widen head.quantiles."]
 
     def point(self, outputs: np.ndarray) -> np.ndarray:
         return self.quantiles_of(outputs)[0.5]

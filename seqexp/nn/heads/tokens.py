@@ -57,8 +57,10 @@ class Tokens(Head):
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
         loss = float(sums["loss"]) / count
-        in_bits = {"bits_per_character": loss / math.log(2)} if self.encoding.unit == "characters" else {}
-        return {"perplexity": perplexity(loss)} | in_bits
+        metrics, vocabulary = {"perplexity": perplexity(loss)}, self.encoding.vocabulary
+        if vocabulary and vocabulary.level == "char":
+            metrics["bits_per_character"] = loss / math.log(2)
+        return metrics
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         return softmax(outputs_NK)

@@ -3,102 +3,111 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import singledispatch
 
 import numpy as np
 
 from seqexp.base.plain_text import metric_names
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import Encoding
 from seqexp.data.window import Window
-from seqexp.tasks.forecast.task import SeriesEncoding
+from seqexp.nn.head import Head, Metrics
+from seqexp.tasks.forecast.naive import naive_forecasts
+from seqexp.tasks.numbers import NumberTask
+from seqexp.tasks.task import Columns, Evaluator
 
-METRICS = ("mase", "smape", "scaled_pinball")
 SCALED = ("mase", "scaled_pinball")
-"""Those that are divided by the change over a season."""
+"""The metrics that are divided by the change over a season."""
 _SUMS = ("count", "absolute", "squared", "relative", "scaled", "scaled_count", "pinball")
 
 
-class Backtest:
-    """Adds up the errors of forecasts for `sequences`."""
+class Backtest(Evaluator):
+    """Adds up the errors of forecasts for `sequences`. Those of a model come from its `head`."""
 
-    def __init__(self, encoding: SeriesEncoding, sequences: list[Sequence]) -> None:
-        self.encoding, self.sequences = encoding, sequences
-        self.naive_NK = naive_errors(encoding, encoding.separated(sequences), in_sample=True)
-        if np.isnan(self.naive_NK).all():  # with no scale at all, any error would score 0
-            self.naive_NK = naive_errors(encoding, encoding.separated(sequences))
-        self.series = np.zeros((len(_SUMS), *self.naive_NK.shape))
-        self.leads = np.zeros((len(_SUMS), encoding.horizon))
+    names = ("mase", "smape", "scaled_pinball")
 
-    def add(self, window: Window, quantiles: dict[float, np.ndarray]) -> None:
-        """Count in a window, with the standardised [N,K] `quantiles` of its scored steps, by level."""
-        assert window.targets is not None
-        lane, numbers = self.encoding.lane, window.sequence[window.scored]
+    def __init__(self, task: NumberTask, sequences: list[Sequence], season: int, head: Head | None = None) -> None:
+        self.task, self.sequences, self.season, self.head = task, sequences, season, head
+        self.changes_NK = seasonal_changes(task, sequences, season, in_sample=True)
+        if np.isnan(self.changes_NK).all():  # with no scale at all, any error would score 0
+            self.changes_NK = seasonal_changes(task, sequences, season)
+        self.series = np.zeros((len(_SUMS), *self.changes_NK.shape))
+        self.leads = np.zeros((len(_SUMS), task.encoding.horizon))
+
+    def add(self, window: Window, outputs_NK: np.ndarray) -> None:
+        lane, numbers = self.task.lane_encoding, window.sequence[window.scored]
+        quantiles = self.head.quantiles_of(outputs_NK) if self.head else {0.5: outputs_NK}
 
         def in_units(values_NK: np.ndarray) -> np.ndarray:
             return lane.target_scale.undo(values_NK.reshape(len(numbers), lane.horizon, -1))
 
-        truth_NLK, predicted_NLK = in_units(window.targets[window.scored]), in_units(quantiles[0.5])
+        truth_NLK, predicted_NLK = in_units(window.scored_targets), in_units(quantiles[0.5])
         misses = ((level, truth_NLK - in_units(values_NK)) for level, values_NK in quantiles.items())
         pinball_NLK = sum(miss_NLK * (level - (miss_NLK < 0)) for level, miss_NLK in misses) / len(quantiles)
         errors_NLK, sizes_NLK = np.abs(predicted_NLK - truth_NLK), np.abs(predicted_NLK) + np.abs(truth_NLK)
-        scaled_NLK = errors_NLK / self.naive_NK[numbers, None]
-        relative_NLK = 200 * errors_NLK / np.where(sizes_NLK > 0, sizes_NLK, 1)
-        terms = ~np.isnan(errors_NLK), errors_NLK, errors_NLK**2, relative_NLK, scaled_NLK, ~np.isnan(scaled_NLK)
-        for at, term_NLK in enumerate((*terms, pinball_NLK / self.naive_NK[numbers, None])):
-            term_NLK = np.where(np.isnan(term_NLK), 0, term_NLK)
+        scaled_NLK = errors_NLK / self.changes_NK[numbers, None]
+        terms = {
+            "count": ~np.isnan(errors_NLK),
+            "absolute": errors_NLK,
+            "squared": errors_NLK**2,
+            "relative": 200 * errors_NLK / np.where(sizes_NLK > 0, sizes_NLK, 1),
+            "scaled": scaled_NLK,
+            "scaled_count": ~np.isnan(scaled_NLK),
+            "pinball": pinball_NLK / self.changes_NK[numbers, None],
+        }
+        for at, name in enumerate(_SUMS):
+            term_NLK = np.where(np.isnan(terms[name]), 0, terms[name])
             np.add.at(self.series[at], numbers, term_NLK.sum(axis=1))
             self.leads[at] += term_NLK.sum(axis=(0, 2))
 
-    def overall(self) -> dict[str, float]:
-        """The `rmse`, `mae` and `METRICS` of all targets."""
+    def naive(self) -> Backtest:
+        """The backtest of seasonal naive, on the same sequences."""
+        backtest = Backtest(self.task, self.sequences, self.season)
+        for window, forecasts_NK in naive_forecasts(self.task, self.sequences, self.season):
+            backtest.add(window, forecasts_NK)
+        return backtest
+
+    def overall(self) -> Metrics:
+        """The `rmse`, the `mae` and the metrics of `names`, over all targets."""
         return {name: float(np.nan_to_num(score)) for name, score in _scores(self.leads.sum(axis=1)).items()}
 
-    def metrics(self) -> dict[str, float]:
-        """What it adds to a head's metrics. A head that sees one column at a time cannot tell them apart."""
-        found, names = {name: self.overall()[name] for name in METRICS}, metric_names(self.encoding.targets)
-        if self.encoding.lanes > 1:
-            scores = _scores(self.series.reshape(len(_SUMS), -1, len(names)).sum(axis=1))
+    def metrics(self) -> Metrics:
+        """Also the errors of each target that has a lane of its own: the head cannot tell those apart."""
+        overall, targets = self.overall(), metric_names(self.task.encoding.targets)
+        metrics = {name: overall[name] for name in self.names}
+        if self.task.lanes > 1:
+            scores = _scores(self.series.reshape(len(_SUMS), -1, len(targets)).sum(axis=1))
             for at in np.flatnonzero(~np.isnan(scores["mae"])):
-                found |= {f"{metric}/{names[at]}": float(scores[metric][at]) for metric in ("rmse", "mae")}
-        return found
+                metrics |= {f"{metric}/{targets[at]}": float(scores[metric][at]) for metric in ("rmse", "mae")}
+        return metrics
 
-    def by_series(self) -> dict[str, np.ndarray]:
-        """The columns of a table with a row for each sequence and target."""
-        ids, targets = (np.array(names, object) for names in ([s.id for s in self.sequences], self.encoding.targets))
-        rows = {"id": ids.repeat(len(targets)), "target": np.tile(targets, len(ids))}
-        return rows | _table(self.series.reshape(len(_SUMS), -1))
-
-    def by_lead(self) -> dict[str, np.ndarray]:
-        """The columns of a table with a row for each lead."""
-        return {"lead": np.arange(1, self.encoding.horizon + 1)} | _table(self.leads)
-
-
-@singledispatch
-def backtest_of(encoding: Encoding, sequences: list[Sequence]) -> Backtest | None:
-    """An empty backtest, for an encoding that has one."""
-    return None
+    def tables(self) -> dict[str, Columns]:
+        """The errors by series and target, and by lead, beside seasonal naive's."""
+        naive, encoding = self.naive(), self.task.encoding
+        ids, targets = np.array([one.id for one in self.sequences], object), np.array(encoding.targets, object)
+        series = {"id": ids.repeat(len(targets)), "target": np.tile(targets, len(ids))}
+        leads = {"lead": np.arange(1, encoding.horizon + 1)}
+        return {
+            "backtest/series.csv": series | _table(self.series, naive.series),
+            "backtest/leads.csv": leads | _table(self.leads, naive.leads),
+        }
 
 
-backtest_of.register(SeriesEncoding, Backtest)
-
-
-def naive_errors(encoding: SeriesEncoding, series: list[Sequence], in_sample: bool = False) -> np.ndarray:
-    """[N,K]: the mean absolute change over a season in each of the separated `series`, or NaN if it never changes.
+def seasonal_changes(task: NumberTask, sequences: list[Sequence], season: int, in_sample: bool = False) -> np.ndarray:
+    """[N,K]: the mean absolute change over a season in each sequence of `per_lane`, or NaN if it never changes.
 
     `in_sample`: in the steps before the scored ones, where there are any. Too short a series is measured step by step.
     """
-    errors_NK = np.full((len(series), len(encoding.lane.targets)), np.nan)
-    for one, errors_K in zip(series, errors_NK, strict=True):
-        values_TK = encoding.target_values(one)[: one.warmup if in_sample and one.warmup else None].astype(float)
+    series = task.per_lane(sequences)
+    means_NK = np.full((len(series), len(task.lane_encoding.targets)), np.nan)
+    for one, means_K in zip(series, means_NK, strict=True):
+        values_TK = task.target_values(one)[: one.warmup if in_sample and one.warmup else None].astype(float)
         if one.earlier is not None and len(one.earlier):
-            values_TK = np.concatenate([encoding.target_values(replace(one, values=one.earlier)), values_TK])
-        lag = encoding.season if len(values_TK) > encoding.season else 1
+            values_TK = np.concatenate([task.target_values(replace(one, values=one.earlier)), values_TK])
+        lag = season if len(values_TK) > season else 1
         changes_TK = np.abs(values_TK[lag:] - values_TK[:-lag])
         present_TK = changes_TK >= 0
         total_K = changes_TK.sum(axis=0, where=present_TK)
-        np.divide(total_K, present_TK.sum(axis=0), out=errors_K, where=total_K > 0)
-    return errors_NK
+        np.divide(total_K, present_TK.sum(axis=0), out=means_K, where=total_K > 0)
+    return means_NK
 
 
 @np.errstate(invalid="ignore")
@@ -113,5 +122,7 @@ def _scores(sums: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def _table(sums: np.ndarray) -> dict[str, np.ndarray]:
-    return {"forecasts": sums[0].astype(int)} | _scores(sums)
+def _table(sums: np.ndarray, naive_sums: np.ndarray) -> Columns:
+    sums, naive = sums.reshape(len(_SUMS), -1), _scores(naive_sums.reshape(len(_SUMS), -1))
+    beside = {f"seasonal_naive_{metric}": naive[metric] for metric in ("rmse", "mae", "smape", "mase")}
+    return {"forecasts": sums[0].astype(int)} | _scores(sums) | beside

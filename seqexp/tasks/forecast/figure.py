@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqexp.base.plain_text import counted
 from seqexp.base.plots import short
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding_kinds import ForecastEncoding
-from seqexp.inference.predictions import outputs_of
-from seqexp.training.scoring import Scorer
+from seqexp.data.encoding import Encoding
+from seqexp.tasks.numbers import NumberTask
+from seqexp.tasks.task import Predictor
 
 MAX_EVENTS = 2
 _LEAST_STEPS = 48
@@ -23,7 +24,9 @@ class _Event(NamedTuple):
     value: int
 
 
-def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int], title: str, most: int = 6) -> Any:
+def forecast_figure(
+    task: NumberTask, predictor: Predictor, sequences: list[Sequence], origins: list[int], title: str, most: int = 6
+) -> Any:
     """A matplotlib figure of the series, or of `most` of them, taken evenly.
 
     Each is forecast from its origin and, while the truth goes on, anew after each horizon.
@@ -31,37 +34,38 @@ def forecast_figure(scorer: Scorer, sequences: list[Sequence], origins: list[int
     import matplotlib
     from matplotlib.figure import Figure
 
-    model, encoding = scorer.model, scorer.model.encoding
-    assert isinstance(encoding, ForecastEncoding)
+    head, encoding = predictor.head, task.encoding
     count, horizon = len(encoding.targets), encoding.horizon
     picks = np.linspace(0, len(sequences) * count - 1, min(len(sequences) * count, most)).astype(int)
     shown = sorted(set((picks // count).tolist()))
     spans = {}
     for at in shown:
-        known = np.flatnonzero(~np.isnan(encoding.target_values(sequences[at])).all(axis=1))
-        spans[at] = range(origins[at], max(min(known.max(initial=0), origins[at] + _LEAST_STEPS), origins[at] + 1))
-    outputs = dict(zip(shown, outputs_of(scorer, [sequences[at] for at in shown], [*spans.values()]), strict=True))
+        end = min(task.last_known_step(sequences[at]), origins[at] + _LEAST_STEPS)
+        spans[at] = range(origins[at], max(end, origins[at] + 1))
+    outputs = dict(zip(shown, predictor.outputs([sequences[at] for at in shown], [*spans.values()]), strict=True))
     events = _events(encoding, np.concatenate([sequences[at].values for at in shown]))
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "date.converter": "concise"}):
-        columns = 1 + (len(picks) > 3)
+        columns = 2 if len(picks) > 3 else 1
         rows = -(-len(picks) // columns)
         figure = Figure((11, 2.4 * rows + 1.2), layout="constrained", dpi=110)
         for place, (at, target) in enumerate(zip(*np.divmod(picks, count), strict=True)):
             own, axes = outputs[at][::horizon], figure.add_subplot(rows, columns, place + 1)
-            curves = {"prediction": model.predict(own)} | model.columns(own)
+            curves = {"prediction": task.predict(head, own)} | task.further_columns(head, own)
             curves = {name: values.reshape(-1, count)[:, target] for name, values in curves.items()}
-            truth = encoding.target_values(sequences[at])[:, target]
+            truth = task.target_values(sequences[at])[:, target]
             _draw(axes, sequences[at], truth, origins[at], curves, events)
             axes.set_ylabel(short(encoding.targets[target]))
             axes.set_title(short(sequences[at].id) if len(sequences) > 1 else "", loc="left")
         named = {one.get_label(): one for axes in figure.axes for one in axes.get_legend_handles_labels()[0]}
         figure.legend(handles=named.values(), loc="outside lower center", ncols=3 + MAX_EVENTS, frameon=False)
-        some = f": {len(picks)} of {len(sequences) * count:,} series" * (len(picks) < len(sequences) * count)
-        figure.suptitle(f"{title}, {horizon} step{'s' * (horizon > 1)} ahead{some}")
+        title += f", {counted(horizon, 'step')} ahead"
+        if len(picks) < len(sequences) * count:
+            title += f": {len(picks)} of {len(sequences) * count:,} series"
+        figure.suptitle(title)
     return figure
 
 
-def _events(encoding: ForecastEncoding, values_NF: np.ndarray) -> list[_Event]:
+def _events(encoding: Encoding, values_NF: np.ndarray) -> list[_Event]:
     """The rarer value of each of the first known inputs that are 0 or 1, or one of two categories."""
     events = []
     for at in encoding.known_features:
@@ -95,7 +99,7 @@ def _draw(
         low, *_, high = curves
         levels = [re.fullmatch(r"q(0\.\d+)", name) for name in (low, high)]
         label = f"{100 * (float(high[1:]) - float(low[1:])):.4g}% interval" if all(levels) else f"{low} to {high}"
-        band = {"color": "C0", "alpha": 0.25, "linewidth": 8 * (ahead == 1), "label": label}
+        band = {"color": "C0", "alpha": 0.25, "linewidth": 8 if ahead == 1 else 0, "label": label}
         axes.fill_between(times[-ahead:], curves[low], curves[high], **band)
     for place, (name, feature, value) in enumerate(events):
         at = times[np.flatnonzero(sequence.values[steps[0] : steps[-1] + 1, feature] == value)]

@@ -6,43 +6,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding_kinds import ForecastEncoding
 from seqexp.data.window import Window
-from seqexp.tasks.forecast.backtest import Backtest
-from seqexp.tasks.forecast.task import SeriesEncoding
-from seqexp.training.feed import evaluation_batches
+from seqexp.tasks.numbers import NumberTask, rmse
 
 
-def naive_forecasts(
-    sequences: list[Sequence], encoding: ForecastEncoding, season: int
-) -> Iterator[tuple[Window, np.ndarray]]:
+def naive_forecasts(task: NumberTask, sequences: list[Sequence], season: int) -> Iterator[tuple[Window, np.ndarray]]:
     """Each window, with the [N,outputs] standardised forecasts of its scored steps.
 
     For a missing value, the same step of an earlier season stands in; without one, the last value; or else 0.
     """
-    series, lane = encoding.separated(sequences), encoding.lane
-    assert lane.target_scale
-    parts = [lane.target_scale.apply(encoding.target_values(one)) for one in series]
-    heads_N, firsts_N = np.cumsum([0, *map(len, parts)]), np.array([one.first for one in series])
-    seasonal_TK, last_TK = (np.concatenate([_filled(part, lag) for part in parts]) for lag in (season, 1))
-    back_L = np.arange(encoding.horizon) % season + 1 - season
-    for window, _ in evaluation_batches(series, encoding, Stateful(), window=1, size=64):
-        if len(numbers := window.sequence[window.scored]):
-            steps_N1, heads_N1 = (window.position[window.scored] - firsts_N[numbers])[:, None], heads_N[numbers, None]
-            repeated_NLK = seasonal_TK[heads_N1 + np.maximum(steps_N1 + back_L, 0)]
-            unknown_NLK = np.isnan(repeated_NLK) | (steps_N1 + back_L < 0)[..., None]
-            forecasts_NLK = np.where(unknown_NLK, np.nan_to_num(last_TK[heads_N1 + steps_N1]), repeated_NLK)
-            yield window, forecasts_NLK.reshape(len(numbers), -1)
+    series, lane = task.per_lane(sequences), task.lane_encoding
+    parts = [lane.target_scale.apply(task.target_values(one)) for one in series]
+    offsets_N, firsts_N = np.cumsum([0, *map(len, parts)]), np.array([one.first for one in series])
+    seasonal_TK = np.concatenate([_filled(part, season) for part in parts])
+    last_TK = np.concatenate([_filled(part, 1) for part in parts])
+    back_L = np.arange(lane.horizon) % season + 1 - season
+    for window in task.scoring_windows(series):
+        numbers = window.sequence[window.scored]
+        if not len(numbers):
+            continue
+        steps_N1, offsets_N1 = (window.position[window.scored] - firsts_N[numbers])[:, None], offsets_N[numbers, None]
+        repeated_NLK = seasonal_TK[offsets_N1 + np.maximum(steps_N1 + back_L, 0)]
+        unknown_NLK = np.isnan(repeated_NLK) | (steps_N1 + back_L < 0)[..., None]
+        forecasts_NLK = np.where(unknown_NLK, np.nan_to_num(last_TK[offsets_N1 + steps_N1]), repeated_NLK)
+        yield window, forecasts_NLK.reshape(len(numbers), -1)
 
 
-def naive_backtest(sequences: list[Sequence], encoding: SeriesEncoding, season: int) -> Backtest:
-    """The errors of those forecasts."""
-    backtest = Backtest(encoding, sequences)
-    for window, forecasts_NK in naive_forecasts(sequences, encoding, season):
-        backtest.add(window, {0.5: forecasts_NK})
-    return backtest
+def naive_rmse(task: NumberTask, sequences: list[Sequence], season: int) -> float | None:
+    """The error of those forecasts, in the data's units."""
+    lane = task.lane_encoding
+    units = np.tile(lane.target_scale.deviation, lane.horizon)
+    forecasts = naive_forecasts(task, sequences, season)
+    return rmse((rows - window.scored_targets) * units for window, rows in forecasts)
 
 
 def _filled(values_TK: np.ndarray, lag: int) -> np.ndarray:

@@ -1,114 +1,160 @@
-"""Fit a forecaster's encoding: settle its `auto` keys, and measure its targets."""
+"""What a forecaster fits on its training series: the values of its `auto` keys, and the scale of its targets."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset, blocks
-from seqexp.data.encoding_kinds import ForecastEncoding
+from seqexp.data.encoding import Encoding
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
-from seqexp.tasks.forecast import seasonality as choices
-from seqexp.tasks.forecast.covariates import steady_effects
-from seqexp.tasks.forecast.task import SeriesEncoding
+from seqexp.tasks.forecast.covariates import covariate_effects
+from seqexp.tasks.forecast.seasonality import choose_context, choose_season, logarithm_gain, sampled_series
 
+COLUMN = "task.channels"
+"""The feature that tells a lane which target column it holds."""
 _FAR_FROM_ZERO = 1_000
-"""In deviations. Such a mean is taken off, or float32 would round the series' changes away."""
+"""In standard deviations. Such a mean is taken off, or float32 would round the series' changes away."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesKeys:
-    """The keys of `task` with which a forecast reads its series' history.
+    """How a forecast reads its series' history.
 
     Args:
-        season: A forecast's period in steps. `auto` is the calendar's shortest cycle (a day, a week, a year); without
-            dates, the first lag at which the series clearly repeat; or else 1.
-        context: The values of a forecast's target that each step reads, its own among them. null is 1, or `auto` under
-            a rolling scale. `auto` is four seasons, seven horizons (up to 336), two of the calendar's longest cycles or
-            32, whichever is most, cut to half a usual series and to whole seasons. It is at least one season, and at
-            most 512.
-        scale: A forecast's scale: `rolling` measures each step's context, and `global` the training data.
-        transform: `log` forecasts in logarithms, bent near 0 so that 0 is allowed. `auto` takes it for positive series
+        context: The values of a target that each step reads, its own among them. `auto` is four seasons, seven
+            horizons (up to 336), two of the calendar's longest cycles or 32, whichever is most, cut to half a usual
+            series and to whole seasons. It is at least one season, and at most 512.
+        scale: `rolling` standardises each step by its context, and `global` by the training data.
+        transform: `log` forecasts in logarithms, as an asinh so that 0 is allowed. `auto` takes it for positive series
             whose changes grow with their level.
         channels: `apart` forecasts each target column as a series of its own, with shared weights. A generator's stay
             together.
     """
 
-    season: Count | Literal["auto"] = "auto"
-    context: Count | Literal["auto"] | None = None
-    scale: Literal["global", "rolling"] = "global"
-    transform: Literal["none", "log", "auto"] = "none"
-    channels: Literal["together", "apart"] = "together"
-
-    @property
-    def series_keys(self) -> list[str]:
-        """Those of these keys that are set."""
-        return [one.name for one in fields(SeriesKeys) if getattr(self, one.name) != one.default]
+    context: Count | Literal["auto"] = "auto"
+    scale: Literal["rolling", "global"] = "rolling"
+    transform: Literal["auto", "none", "log"] = "auto"
+    channels: Literal["apart", "together"] = "apart"
 
 
-def fit_series(keys: SeriesKeys, plain: ForecastEncoding, dataset: Dataset) -> SeriesEncoding:
-    """Widen a `plain` forecast by the `keys`, and by what `dataset` shows."""
-    if (columns := plain.target_features) is None:
+@dataclass(frozen=True, kw_only=True)
+class SeriesFit:
+    """What a forecaster keeps in its encoding's `extra`.
+
+    The encoding's `target_scale` only changes the unit, for one mean and standard deviation would round a small series
+    away beside a large one. The model does the rest.
+    """
+
+    season: int
+    context: int
+    rolling: bool
+    apart: bool
+    asinh_scales: tuple[float, ...]
+    """Under a logarithm, each target's: x becomes asinh(x / scale), which takes 0 and below too. Otherwise empty."""
+    means: tuple[float, ...]
+    """Of each target in training, as the model sees it. A global scale uses these, and a series with no value yet."""
+    deviations: tuple[float, ...]
+    interval: tuple[Any, ...]
+    """The count and the unit of the usual time between training steps. Without times it is empty."""
+    effects: tuple[float, ...]
+    """What a standard deviation of each covariate adds to the logarithm of each target in turn. Empty if all are 0."""
+    signed: tuple[bool, ...]
+    """Whether every training series of each target went below 0. Then any series may. Empty where none did."""
+
+    @classmethod
+    def of(cls, encoding: Encoding) -> SeriesFit:
+        """Read it from a forecaster's encoding."""
+        values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in encoding.extra.items()}
+        return cls(**values)
+
+
+def lane_columns(encoding: Encoding) -> np.ndarray:
+    """[lanes, F']: what each lane takes of a step's features, behind which stand the lanes' numbers, from 1."""
+    count, targets = len(encoding.features), encoding.target_features or []
+    if not SeriesFit.of(encoding).apart or len(targets) == 1:
+        return np.arange(count)[None]
+    others = sorted(set(range(count)) - set(targets))
+    return np.array([[at, *others, count + lane] for lane, at in enumerate(targets)])
+
+
+def lane_encoding(encoding: Encoding) -> Encoding:
+    """The encoding of one lane. Where the targets are apart, it has one of them, and the feature `COLUMN`."""
+    columns = lane_columns(encoding)
+    if len(columns) == 1:
+        return encoding
+    own = columns[0, :-1].tolist()
+    scale = encoding.input_scale.select(own)
+    return replace(
+        encoding,
+        features=(*(encoding.features[at] for at in own), COLUMN),
+        input_scale=Scale(np.r_[scale.mean, 0], np.r_[scale.deviation, 1]),
+        targets=encoding.targets[:1],
+        target_scale=encoding.target_scale.select([0]),
+        categories=encoding.categories | {COLUMN: encoding.targets},
+    )
+
+
+def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding, dataset: Dataset) -> Encoding:
+    """Add to the `plain` encoding of a horizon what the `keys` ask for, and what `dataset` shows."""
+    columns = plain.target_features
+    if columns is None:
         raise UserError(
-            f"A forecast that reads its history needs {', '.join(plain.targets[:10])} among the inputs. "
-            "Add it to data.features."
+            f"task=forecast reads its targets' history, so it needs {', '.join(plain.targets[:10])} among the inputs. "
+            "Add it to data.features, or use task=next_step."
         )
     if keys.scale == "rolling" and keys.context == 1:
         raise UserError("task.scale=rolling measures the context, and task.context=1 is a single value. Raise it.")
-    series, (lowest, least_positive) = choices.sampled_series(dataset, columns), _lowest(dataset, columns)
-    season = choices.choose_season(dataset, series) if keys.season == "auto" else keys.season
-    context = keys.context or ("auto" if keys.scale == "rolling" else 1)
-    context = choices.choose_context(dataset, season, plain.horizon) if context == "auto" else context
+    series = sampled_series(dataset, columns)
+    season = choose_season(dataset, series) if season == "auto" else season
+    lowest, least_positive = _lowest(dataset, columns)
     if keys.transform == "log" and lowest.min() < 0:
         raise UserError(
             f'task.transform=log needs targets that are never negative, and "{plain.targets[lowest.argmin()]}" '
             f"goes down to {lowest.min():.6g}. Use task.transform=none."
         )
-    log = keys.transform == "log" or (
-        keys.transform == "auto" and lowest.min() > 0 and choices.logarithm_gain(series, season) > 0
-    )
+    log = keys.transform == "log"
+    if keys.transform == "auto":
+        log = bool(lowest.min() > 0 and logarithm_gain(series, season) > 0)
     # A generator's columns come step by step, and cannot go to lanes that are read at different times.
     apart = keys.channels == "apart" and not dataset.stream
     unit = _unit(plain.target_scale, apart, log)
-    knees = np.where(np.isfinite(least_positive), least_positive / 2 / unit.deviation, 1.0)
+    asinh_scales = np.where(np.isfinite(least_positive), least_positive / 2 / unit.deviation, 1.0)
     seen = (unit.apply(block[:, columns]) for block in blocks(one.values for one in dataset.train))
-    levels = Scale.fit((np.arcsinh(block / knees) if log else block for block in seen), len(columns))
-    mean, deviation = plain.input_scale.mean.copy(), plain.input_scale.deviation.copy()
-    mean[columns], deviation[columns] = unit.mean, unit.deviation
+    levels = Scale.fit((np.arcsinh(block / asinh_scales) if log else block for block in seen), len(columns))
     proportional = (lowest >= 0) & (unit.mean == 0)
-    effects = _effects(plain, dataset, np.flatnonzero(proportional), season)
-    own: dict[str, Any] = {one.name: getattr(plain, one.name) for one in fields(plain)}
-    own |= {"input_scale": Scale(mean, deviation), "target_scale": unit}
-    return SeriesEncoding(
-        **own,
+    effects, interval = _effects(plain, dataset, np.flatnonzero(proportional), season), dataset.interval
+    fit = SeriesFit(
         season=season,
-        context=context,
+        context=choose_context(dataset, season, plain.horizon) if keys.context == "auto" else keys.context,
         rolling=keys.scale == "rolling",
         apart=apart,
-        known=dataset.known,
-        knees=tuple(knees.tolist()) if log else (),
+        asinh_scales=tuple(asinh_scales.tolist()) if log else (),
         means=tuple(levels.mean.tolist()),
         deviations=tuple(levels.deviation.tolist()),
-        interval=(np.asarray(interval.count).item(), interval.unit) if (interval := dataset.interval) else (),
+        interval=(np.asarray(interval.count).item(), interval.unit) if interval else (),
         effects=tuple(effects.ravel().tolist()) if effects.any() else (),
         signed=_signed(dataset, columns, lowest),
     )
+    mean, deviation = plain.input_scale.mean.copy(), plain.input_scale.deviation.copy()
+    mean[columns], deviation[columns] = unit.mean, unit.deviation
+    return replace(plain, input_scale=Scale(mean, deviation), target_scale=unit, known=dataset.known, extra=asdict(fit))
 
 
-def _effects(plain: ForecastEncoding, dataset: Dataset, targets: np.ndarray, season: int) -> np.ndarray:
-    """[K,N]: the steady effect of each known input on the targets at these places. A category needs two levels."""
+def _effects(plain: Encoding, dataset: Dataset, targets: np.ndarray, season: int) -> np.ndarray:
+    """[K,N]: the effect of each covariate on the targets at these places. A category needs two levels."""
     effects = np.zeros((len(plain.targets), len(dataset.known)))
     if numbers := [at for at, name in enumerate(dataset.known) if len(plain.categories.get(name, ())) in (0, 2)]:
         places = [plain.features.index(dataset.known[at]) for at in numbers]
-        scale, columns = plain.input_scale.select(places), [choices.sampled_series(dataset, [at]) for at in places]
+        scale, columns = plain.input_scale.select(places), [sampled_series(dataset, [at]) for at in places]
         known = [scale.apply(np.stack(own, axis=1)).astype(float) for own in zip(*columns, strict=True)]
         for at in targets:
-            series = choices.sampled_series(dataset, [plain.features.index(plain.targets[at])])
-            effects[at, numbers] = steady_effects(series, known, season)
+            series = sampled_series(dataset, [plain.features.index(plain.targets[at])])
+            effects[at, numbers] = covariate_effects(series, known, season)
     return effects
 
 

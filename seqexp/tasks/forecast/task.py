@@ -1,189 +1,198 @@
-"""The encoding of a forecaster that reads each series' recent history, and the inputs that are known in advance."""
+"""`task=forecast`: a forecaster that reads each series' recent history, and the inputs that are known in advance."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from seqexp.data.batching.lanes import any_present
 from seqexp.data.batching.readers import Steps
-from seqexp.data.dataset import Sequence
-from seqexp.data.encoding_kinds import ForecastEncoding, standardised
-from seqexp.data.scaling import Scale, fill_forward
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.data.scaling import fill_forward
 from seqexp.data.time.calendar import LEVELS, calendar_at
 from seqexp.data.time.clock import Clock
 from seqexp.data.time.intervals import Interval
 from seqexp.data.window import SeriesWindow, Window
+from seqexp.nn.head import Head
+from seqexp.nn.heads import Quantiles
+from seqexp.nn.inputs import Inputs
+from seqexp.nn.settings import ModelSettings
+from seqexp.tasks.columns import standardised
+from seqexp.tasks.forecast.backtest import Backtest, seasonal_changes
+from seqexp.tasks.forecast.covariates import effect_notes, missing_covariates
+from seqexp.tasks.forecast.figure import forecast_figure
+from seqexp.tasks.forecast.horizon import HorizonTask
+from seqexp.tasks.forecast.model import SeriesInputs
+from seqexp.tasks.forecast.naive import naive_rmse
+from seqexp.tasks.forecast.series import SeriesFit, SeriesKeys, fit_series, lane_columns, lane_encoding
+from seqexp.tasks.task import Baseline, Evaluator, Predictor
 
-COLUMN = "task.channels"
-"""The feature that tells a lane which target column it holds."""
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _ENOUGH_TIMES = 10
+"""A sequence with fewer steps may not show its interval."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class SeriesEncoding(ForecastEncoding):
-    """A forecast from the last `context` values of its targets, which are always among the features.
+class Forecast(SeriesKeys, HorizonTask):
+    """Forecast from the last values of the targets, in the scale of those values. A missing one stays NaN."""
 
-    `target_scale` only changes the unit, for one mean and deviation would round a small series away beside a large one.
-    The model does the rest. A missing target stays NaN among the inputs.
-    """
+    name = "forecast"
+    target_role = "series"
+    default_head = Quantiles
 
-    season: int
-    context: int
-    rolling: bool
-    apart: bool
-    known: tuple[str, ...]
-    """The features whose future reaches the head."""
-    knees: tuple[float, ...]
-    """Under a logarithm, each target's: x becomes asinh(x / knee), which takes 0 and below too. Otherwise empty."""
-    means: tuple[float, ...]
-    """Of each target in training, as the model sees it. A global scale uses these, and a series with no value yet."""
-    deviations: tuple[float, ...]
-    interval: tuple[Any, ...]
-    """The count and the unit of the usual time between training steps. Without times it is empty."""
-    effects: tuple[float, ...] = ()
-    """What a deviation of each known input adds to the logarithm of each target in turn. Empty where all are 0."""
-    signed: tuple[bool, ...] = ()
-    """Whether every training series of each target went below 0. Then any series may. Empty where none did."""
+    def fit(self, dataset: Dataset) -> Encoding:
+        return fit_series(self, self.season, super().fit(dataset), dataset)
+
+    @cached_property
+    def series(self) -> SeriesFit:
+        """What `fit` measured and chose."""
+        return SeriesFit.of(self.encoding)
 
     @property
     def choices(self) -> dict[str, str]:
-        chosen = {
-            "season": self.season,
-            "context": self.context,
-            "scale": "rolling" if self.rolling else "global",
-            "transform": "log" if self.knees else "none",
-            "channels": "apart" if self.apart else "together",
+        series = self.series
+        return {
+            "task.season": str(series.season),
+            "task.context": str(series.context),
+            "task.scale": "rolling" if series.rolling else "global",
+            "task.transform": "log" if series.asinh_scales else "none",
+            "task.channels": "apart" if series.apart else "together",
         }
-        return {f"task.{key}": str(value) for key, value in chosen.items()}
 
-    @property
-    def notes(self) -> list[str]:
-        notes = [f"The forecast has {' '.join(f'{key}={value}' for key, value in self.choices.items())}."]
-        effects_KN = np.reshape(self.effects, (len(self.targets), -1))
-        rises = [
-            f"{name}={levels[-1]} against {levels[0]}" if (levels := self.categories.get(name)) else f"1 more {name}"
-            for name in self.known
-        ]
-        for at in np.flatnonzero(effects_KN.any(axis=1))[:3]:
-            factors = np.exp(effects_KN[at] / self.input_scale.deviation[self.known_features])
-            each = [f"{one:.4g} for {rise}" for rise, one in zip(rises, factors, strict=True) if one != 1]
-            notes.append(f"Steady effects: {self.targets[at]} is multiplied by {', '.join(each)}.")
-        return notes
+    def check(self, dataset: Dataset) -> None:
+        dataset.notes.append(f"The forecast has {' '.join(f'{key}={value}' for key, value in self.choices.items())}.")
+        dataset.notes += effect_notes(self.encoding, self.series.effects)
+        super().check(dataset)
 
-    @property
-    def looks_back(self) -> int:
-        return self.context
-
-    @property
-    def lanes(self) -> int:
-        return len(self.targets) if self.apart else 1
-
-    @cached_property
-    def lane(self) -> SeriesEncoding:
-        if self.lanes == 1:
-            return self
-        scale = self.input_scale.select(self.lane_columns[0, :-1].tolist())
-        return replace(
-            self,
-            features=(*(self.features[at] for at in self.lane_columns[0, :-1]), COLUMN),
-            input_scale=Scale(np.r_[scale.mean, 0], np.r_[scale.deviation, 1]),
-            targets=self.targets[:1],
-            target_scale=self.target_scale.select([0]),
-            categories=self.categories | {COLUMN: self.targets},
-        )
-
-    @cached_property
-    def lane_columns(self) -> np.ndarray:
-        """[lanes, F']: what each lane takes of a step's features, which the numbers 1, 2, ... `lanes` follow."""
-        count = len(self.features)
-        if self.lanes == 1:
-            return np.arange(count)[None]
-        others = sorted(set(range(count)) - set(self.target_features))
-        return np.array([[at, *others, count + lane] for lane, at in enumerate(self.target_features)])
-
-    @cached_property
-    def target_features(self) -> list[int]:
-        return [self.features.index(name) for name in self.targets]
-
-    @cached_property
-    def known_features(self) -> list[int]:
-        return [self.features.index(name) for name in self.known]
-
-    def separated(self, sequences: list[Sequence]) -> list[Sequence]:
-        if self.lanes == 1 or (sequences and sequences[0].column is not None):
-            return sequences
-        return [
-            replace(one, id=f"{one.id}/{name}", column=column)
-            for one in sequences
-            for column, name in enumerate(self.targets)
-        ]
-
-    def standing_alone(self, split: list[Sequence]) -> list[Sequence]:
-        return self.separated(split)
-
-    def joined(self, rows: np.ndarray) -> np.ndarray:
-        if self.lanes == 1:
-            return rows
-        return np.moveaxis(rows[..., 0].reshape(-1, self.lanes, *rows.shape[1:-1]), 1, -1)
-
-    def fed(self, chunk: Sequence, ahead: int = 0) -> list[Steps]:
-        lanes = [self.steps(one, 0) for one in self.separated([chunk])]
-        return [one._replace(inputs=one.inputs[: len(chunk) - ahead]) for one in lanes]
-
-    def clocked(self, sequence: Sequence) -> Sequence:
-        """With the training data's interval, where the sequence is too short to show its own."""
-        if sequence.times is None or not self.interval or len(sequence) >= _ENOUGH_TIMES:
-            return sequence
-        clock, interval = sequence.clock or Clock.of(sequence.times), Interval(*self.interval)
-        if (sequence.times.dtype.kind in "mM") != bool(interval.unit):
-            return sequence
-        return replace(sequence, clock=replace(clock, interval=interval, wall=interval.in_days))
-
-    def cold_steps(self, sequence: Sequence) -> int:
-        """Two seasons, or a third of a short series."""
-        return min(2 * self.season, len(sequence) // 3)
-
-    def for_training(self, split: list[Sequence]) -> list[Sequence]:
-        return [replace(one, warmup=max(one.warmup, self.cold_steps(one))) for one in self.separated(split)]
+    # From sequences to windows
 
     def steps(self, sequence: Sequence, number: int) -> Steps:
         """The truth holds the targets, the known inputs, and a 1 where the step before is an origin that is scored."""
-        lane, values, count = self.lane, sequence.values, len(sequence)
+        lane, values, count = self.lane_encoding, sequence.values, len(sequence)
         if sequence.column is not None:
-            values = np.c_[values[:, self.lane_columns[sequence.column, :-1]], np.full(count, sequence.column + 1.0)]
-        calendar = [name for name in self.known if name in LEVELS and sequence.times is not None and count]
-        truth = np.full((count + self.horizon * bool(calendar), len(lane.targets) + len(self.known) + 1), np.nan)
-        truth[:count, :-1] = values[:, lane.target_features + lane.known_features]
+            own = values[:, self._lane_columns[sequence.column, :-1]]
+            values = np.c_[own, np.full(count, sequence.column + 1.0)]
+        dated = sequence.times is not None and count > 0
+        calendar = [name for name in lane.known if name in LEVELS and dated]
+        ahead = lane.horizon if calendar else 0
+        truth = np.full((count + ahead, len(lane.targets) + len(lane.known) + 1), np.nan)
+        truth[:count, :-1] = values[:, self._truth_features]
         truth[sequence.warmup :, -1] = 1
         if calendar:
-            places = [len(lane.targets) + self.known.index(name) for name in calendar]
-            truth[count:, places] = calendar_at(sequence, count + np.arange(self.horizon), calendar)
+            columns = [len(lane.targets) + lane.known.index(name) for name in calendar]
+            truth[count:, columns] = calendar_at(sequence, count + np.arange(ahead), calendar)
         return Steps(values, truth, number, sequence.first)
 
     def live_steps(self, steps: Iterable[Any], number: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for inputs, _ in super().live_steps(steps, number):
-            yield inputs, np.r_[np.asarray(inputs)[self.target_features + self.known_features], 1]
+            yield inputs, np.r_[np.asarray(inputs)[self._truth_features], 1]
+
+    def stream_steps(self, chunk: Sequence, ahead: int = 0) -> list[Steps]:
+        lanes = [self.steps(sequence, 0) for sequence in self.per_lane([chunk])]
+        return [steps._replace(inputs=steps.inputs[: len(chunk) - ahead]) for steps in lanes]
 
     def encode(self, window: Window, before: np.ndarray | float = 0.0) -> Window:
-        if self.lanes > 1:
-            return self.lane.encode(window, before)
         assert window.targets is not None
-        given = standardised(window.inputs, window, self.input_scale, self.features)
+        lane = self.lane_encoding
+        given = standardised(window.inputs, window, lane.input_scale, lane.features)
         inputs = fill_forward(given, window.start, before)
-        inputs[..., self.target_features] = given[..., self.target_features]
-        count = len(self.targets)
-        targets = standardised(window.targets[..., :count], window, self.target_scale, self.targets)
-        future = self.input_scale.select(self.known_features).apply(window.targets[..., count:-1])
+        inputs[..., lane.target_features] = given[..., lane.target_features]
+        count = len(lane.targets)
+        targets = standardised(window.targets[..., :count], window, lane.target_scale, lane.targets)
+        future = lane.input_scale.select(lane.known_features).apply(window.targets[..., count:-1])
         return SeriesWindow(
             **{name: getattr(window, name) for name in ("valid", "start", "end", "sequence", "position")},
             inputs=inputs,
             targets=targets.reshape(*window.valid.shape, -1),
             scored=window.valid & any_present(targets) & (window.targets[:, :, 0, -1] == 1),
-            future=np.where(np.isfinite(future), future, 0) if self.known else None,
+            future=np.where(np.isfinite(future), future, 0) if lane.known else None,
             fresh=window.start,
         )
+
+    @cached_property
+    def _truth_features(self) -> list[int]:
+        """Where a lane's targets and known inputs lie among its features."""
+        lane = self.lane_encoding
+        return [lane.features.index(name) for name in (*lane.targets, *lane.known)]
+
+    def cold_steps(self, sequence: Sequence) -> int:
+        """Two seasons, or a third of a short series."""
+        return min(2 * self.series.season, len(sequence) // 3)
+
+    def completed(self, sequence: Sequence) -> Sequence:
+        """With the training data's interval, where the sequence is too short to show its own."""
+        if sequence.times is None or not self.series.interval or len(sequence) >= _ENOUGH_TIMES:
+            return sequence
+        clock, interval = sequence.clock or Clock.of(sequence.times), Interval(*self.series.interval)
+        if (sequence.times.dtype.kind in "mM") != bool(interval.unit):
+            return sequence
+        return replace(sequence, clock=replace(clock, interval=interval, wall=interval.in_days))
+
+    @property
+    def context_steps(self) -> int:
+        return self.series.context
+
+    # Under task.channels=apart, each target takes a lane
+
+    @property
+    def lanes(self) -> int:
+        return len(self._lane_columns)
+
+    @cached_property
+    def lane_encoding(self) -> Encoding:
+        return lane_encoding(self.encoding)
+
+    @cached_property
+    def _lane_columns(self) -> np.ndarray:
+        return lane_columns(self.encoding)
+
+    def per_lane(self, sequences: list[Sequence]) -> list[Sequence]:
+        if self.lanes == 1 or (sequences and sequences[0].column is not None):
+            return sequences
+        return [
+            replace(sequence, id=f"{sequence.id}/{name}", column=column)
+            for sequence in sequences
+            for column, name in enumerate(self.encoding.targets)
+        ]
+
+    def join_lanes(self, rows: np.ndarray) -> np.ndarray:
+        if self.lanes == 1:
+            return rows
+        return np.moveaxis(rows[..., 0].reshape(-1, self.lanes, *rows.shape[1:-1]), 1, -1)
+
+    # The model, and its scores
+
+    def inputs(self, encoding: Encoding, settings: ModelSettings) -> Inputs:
+        return SeriesInputs(encoding, settings)
+
+    def objective(self, head: Head) -> str:
+        """The head's own. Its pinball loss is scaled, so that a small series weighs as much as a large one."""
+        return "scaled_pinball" if head.headline == "pinball" else head.headline
+
+    def evaluator(self, head: Head, sequences: list[Sequence]) -> Evaluator | None:
+        return Backtest(self, sequences, self.series.season, head)
+
+    def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
+        seasonal, last_value = Backtest(self, test, self.series.season).naive().overall(), naive_rmse(self, test, 1)
+        baselines = [] if last_value is None else [Baseline("last_value", "rmse", last_value)]
+        baselines.append(Baseline("seasonal_naive", "rmse", seasonal["rmse"]))
+        return baselines + [Baseline(f"seasonal_naive_{name}", name, seasonal[name]) for name in ("mase", "smape")]
+
+    def error_units(self, sequences: list[Sequence]) -> np.ndarray:
+        """Each series' own mean change over a season, so that a small series can score as high as a large one."""
+        return np.nan_to_num(seasonal_changes(self, sequences, self.series.season), nan=np.inf)
+
+    def figure(self, predictor: Predictor, sequences: list[Sequence], split: str) -> Figure | None:
+        horizon = self.encoding.horizon
+        origins = [one.warmup - 1 if one.warmup else max(len(one) - 1 - horizon, len(one) // 2) for one in sequences]
+        return forecast_figure(self, predictor, sequences, origins, f"Forecasts of the {split} split")
+
+    def missing_future(self, sequences: list[Sequence], origins: list[int]) -> str | None:
+        return missing_covariates(self.encoding, sequences, origins)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from seqexp.data.batching.options import Packed
-from seqexp.data.sources import in_memory as memory
+from seqexp.data.sources import in_memory
 from seqexp.data.sources.table import Table
 from seqexp.data.summary import summarise
 from seqexp.data.tasks import Forecast
@@ -45,7 +45,7 @@ def test_later_data_is_coded_as_the_run_knows_it(table):
     frame = pd.DataFrame({"X": [1, 2, 3, 4], "K": [7.0, 12345678901.0, np.nan, 8.0]})
     np.testing.assert_array_equal(Table().read_input(frame, encoding)[0].values[:, 0], [2, 1, np.nan, 0])
     other = table("k,x|b,1|a,2", categories="k")
-    in_memory = memory.read(other, "forecast", {"train": pd.read_csv(other.train)}, encoding)
+    in_memory = in_memory.read(other, "forecast", {"train": pd.read_csv(other.train)}, encoding)
     for dataset in (other.read_again("forecast", encoding), in_memory):
         assert (dataset.categories, dataset.train[0].values[:, 0].tolist()) == (encoding.categories, [3, 0])
     assert other.read("forecast").categories == {"k": ("a", "b")}

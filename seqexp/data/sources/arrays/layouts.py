@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from seqexp.data.dataset import Sequence
-from seqexp.data.encoding import plain_label
+from seqexp.data.labels import plain_label
 from seqexp.data.limits import LARGEST, check_fits
 from seqexp.data.sources.arrays.axes import in_order, labels_in_order
 from seqexp.data.sources.arrays.files import load

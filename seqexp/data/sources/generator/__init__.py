@@ -76,9 +76,9 @@ class Generator(Numeric):
             # The held-out splits come first, so that no thread of training's runs beside theirs.
             held = {name: self._sample(functions[name], name, notes) for name in SPLITS[1:] if name in functions}
             first = on_error.enter_context(closing(begin(0)))
-            head = self._head(first, task)
-            dataset = self._dataset({"train": head} | held, task, notes)
-            dataset.stream = GeneratorStream(begin, first, dataset.train, self.columns(head[0], task))
+            head = self._head(first)
+            dataset = self._dataset({"train": head} | held, notes)
+            dataset.stream = GeneratorStream(begin, first, dataset.train, self.columns(head[0]))
             on_error.pop_all()
         return dataset
 
@@ -86,7 +86,7 @@ class Generator(Numeric):
         """Sample every split, and leave nothing running."""
         notes: list[str] = []
         given = {name: self._sample(function, name, notes) for name, function in self.functions().items()}
-        return replace(self._dataset(given, task, notes), stream=_Surveyed())
+        return replace(self._dataset(given, notes), stream=_Surveyed())
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Sample another function, or read an array file, with its targets."""
@@ -107,7 +107,7 @@ class Generator(Numeric):
     def _new(self, path: str, key: str, encoding: Encoding) -> list[Sequence]:
         """From another function, or from an array file."""
         if re.search(r"\.np[yz](:|$)", path, re.IGNORECASE):
-            arrays = Npy(features=self.features, target=self.target)
+            arrays = Npy(features=self.features, target=self.target, target_role=self.target_role)
             return arrays.read_input(path, encoding) if key == "input" else arrays.read_split(path, encoding)
         notes: list[str] = []
         sequences = self._sample(load_function(path, key, {}), "test", notes)
@@ -115,10 +115,10 @@ class Generator(Numeric):
             log.info(note)
         return self.as_trained(sequences, encoding, path, scored=key != "input")
 
-    def _dataset(self, given: dict[str, list[Sequence]], task: str, notes: list[str]) -> Dataset:
-        check_alike(given, task, self.target is not None)
+    def _dataset(self, given: dict[str, list[Sequence]], notes: list[str]) -> Dataset:
+        check_alike(given, self.target_role, self.target is not None)
         first = given["train"][0]
-        columns = self.columns(first, task)
+        columns = self.columns(first)
         warnings = [
             f"data.{name} begins with the same steps as data.train, so its score says nothing about new data. "
             "Give the function a seed parameter and use it, or name another function."
@@ -129,13 +129,14 @@ class Generator(Numeric):
         classes = tuple(self.classes or ())
         return Dataset(**fields, scale=self.fit_steps > 0, classes=classes, notes=notes, warnings=warnings)
 
-    def _head(self, first: Pass, task: str) -> list[Sequence]:
+    def _head(self, first: Pass) -> list[Sequence]:
         """With scaling off one step shows the widths, unless targets or classes have yet to be found."""
         head = first.sample(self.fit_steps or 1, self.fit_lanes)
-        if not head or task == "forecast":
+        if not head or self.target_role in ("future", "series"):
             return head
         labels = head[0].labels
-        classes = task == "classification" or (task == "auto" and labels is not None and labels.dtype.kind != "f")
+        discrete = labels is not None and labels.dtype.kind != "f"
+        classes = self.target_role == "class" or (self.target_role == "auto" and discrete)
         if not self.fit_steps and ((labels is None and first.form.paired) or (classes and not self.classes)):
             head = first.sample(LONG, self.fit_lanes)
         if head[0].labels is None and first.form.paired and self.target is None:

@@ -10,7 +10,7 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.base.quoting import listing, quoted
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.encoding import Encoding
+from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.data.sources.table.cuts import divide, has_one_label
 from seqexp.data.sources.table.grouping import Grouping, group
 from seqexp.data.sources.table.history import with_history
@@ -24,12 +24,12 @@ from seqexp.data.time.calendar import LEVELS, calendar_names, calendar_values
 from seqexp.errors import UserError
 
 
-def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earlier: Levels) -> Dataset:
+def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels) -> Dataset:
     """`places` holds each split's path, DataFrame or None. `earlier` are the levels of an earlier run."""
     findings, roles = Findings(), ("features", "target", "categories", "known")
-    forecast, classes = task not in ("regression", "classification"), task == "classification"
+    forecast, classes = not source.reads_labels, source.target_role == "class"
     if not forecast and not source.listed("target"):
-        raise UserError(f"task={task} needs a column to predict. Name it with data.target.")
+        raise UserError("This task needs a column to predict. Name it with data.target.")
     sheet = read_sheet(places["train"], "data.train", source, source.listed(*roles), findings)
     steps, numbers, keys = group(sheet), Numbers(sheet), sheet.named("id", "time")
     features, targets, categories, known = map(sheet.named, roles)
@@ -46,12 +46,11 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
             f"{quoted(both[0])} is in data.features and is the data.target, so the model would be shown the answer. "
             "Take it out of data.features, or predict its later values with task=forecast."
         )
-    looks_back = forecast and (source.history or known or source.calendar)  # the target's past is an input then
-    if features and looks_back:
+    if features and source.target_role == "series":
         features = sheet.named("features", "target")
     labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
     labels, ends = _labels(steps, numbers, labelled, classes), steps.bounds[1:]
-    if looks_back or (forecast and source.placed("valid", "test")):
+    if forecast and (source.history or known or source.calendar or source.placed("valid", "test")):
         inputs = known + categories
         ends = _ends(steps, targets or [name for name in features if name not in inputs], keys + inputs)
 
@@ -80,12 +79,12 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
     _warn_of_marks(steps, training, {name: values[:, features.index(name)] for name in known + categories})
     splits = {name: steps.sequences(values, labels, *span) for name, span in spans.items()}
     if not sheet.has_header:
-        findings.habits["columns"] = str(len(sheet.columns))
+        findings.dialect["columns"] = str(len(sheet.columns))
     for name, place in given.items():
         key, past = f"data.{name}", [sequence for before in splits.values() for sequence in before]
         later = read_sheet(place, key, source, _columns(features) + labelled, findings)
         split = _read_like(later, key, features, levels, labelled, classes)
-        splits[name] = with_history(split, past, source, key, findings) if forecast else split
+        splits[name] = with_history(split, past, source, key, findings) if forecast and source.history else split
         if name == "valid" and "test" in splits and any(one.warmup for one in splits[name]):
             raise UserError(
                 "data.valid continues data.train, from which the test is held out: validation, and a refit, would "
@@ -105,21 +104,22 @@ def read_dataset(source: TableSettings, task: str, places: dict[str, Any], earli
         notes=findings.notes,
         warnings=findings.warnings,
         facts=facts,
-        habits=findings.habits,
+        dialect=findings.dialect,
     )
 
 
 def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, needs_labels: bool) -> list[Sequence]:
     """A table for a trained run, as one split."""
-    findings, features = Findings(habits=dict(encoding.habits)), list(encoding.features)
+    findings, features = Findings(dialect=dict(encoding.dialect)), list(encoding.features)
     labelled = list(encoding.targets) if encoding.target_features is None else []
     sheet = read_sheet(place, key, source, _columns(features) + labelled, findings)
     labelled = labelled if needs_labels or any(map(sheet.lookup, labelled)) else []
-    sequences = _read_like(sheet, key, features, encoding.categories, labelled, encoding.task == "classification")
+    sequences = _read_like(sheet, key, features, encoding.categories, labelled, encoding.predicts != "numbers")
     if needs_labels and encoding.horizon and source.history:
         places, whole = {"train": source.train, "valid": source.valid}, replace(source, valid_share=0, test_share=0)
         try:
-            encoding.check_inputs(past := read_dataset(whole, "forecast", places, encoding.categories))
+            past = read_dataset(whole, places, encoding.categories)
+            check_inputs(encoding, past)
             sequences = with_history(sequences, past.train + past.valid, source, key, findings)
         except UserError as error:
             findings.warnings.append(f"The series are scored without the training data's history: {error}")
@@ -147,10 +147,10 @@ def _read_like(
             f"{key}: {sheet.name} lacks {listing(absent)}, which the training data has. "
             f"Its columns are {listing(list(sheet.columns), 30)}. Give it the columns of the training data."
         )
-    if not sheet.has_header and len(sheet.columns) > int(findings.habits.get("columns", len(sheet.columns))):
+    if not sheet.has_header and len(sheet.columns) > int(findings.dialect.get("columns", len(sheet.columns))):
         raise UserError(
             f"{key}: {sheet.name} has {len(sheet.columns)} columns, and the training data has "
-            f"{findings.habits['columns']}. With no header they cannot be matched: give it the same columns."
+            f"{findings.dialect['columns']}. With no header they cannot be matched: give it the same columns."
         )
     values = _values(steps, numbers, features, levels)
     if empty := [name for name, column in zip(features, values.T, strict=True) if np.isnan(column).all()]:

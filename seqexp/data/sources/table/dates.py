@@ -76,12 +76,12 @@ def _choose(readings: dict[str, np.ndarray], codes: np.ndarray, sheet: Sheet, na
         problem = "fits the other dates only if their year comes first"
         raise sheet.fault(0, name, f"{quoted(cells[0])} {problem}. Say which it is, as in data.time_format=%y/%m/%d.")
     if len(readings) == 1:
-        findings.habits.setdefault("dates", best)
+        findings.dialect.setdefault("dates", best)
     if not rivals:
         return best
     row = int((rivals[0] != readings[best])[codes].argmax())
     text, code = str(cells[row]), codes[row]
-    if (habit := findings.habits.get("dates", "")) in readings:
+    if (habit := findings.dialect.get("dates", "")) in readings:
         day = readings[habit][code]
         findings.notes.append(f"{sheet.name}: {quoted(text)} was read as {day}, as the training data has it.")
         return habit

@@ -202,6 +202,6 @@ def _on_grid(rows: Grouping, interval: Interval) -> Grouping:
         ends = (f"{Clock().shown(rows.local[[one]])[0]} ({sheet.place(rows.order[one])})" for one in (at, at + 1))
         cure = "Correct a stray time, skip the silences with data.max_gap, or raise data.interval."
         findings.warnings.append(f"{report} The longest silence is from {' to '.join(ends)}. {cure}")
-    findings.habits.setdefault("interval", str(interval))
+    findings.dialect.setdefault("interval", str(interval))
     bounds = starts[np.searchsorted(breaks, rows.bounds)]
     return replace(rows, bounds=bounds, breaks=starts, moments=moments, times=times, offsets=offsets, cells=cells)

@@ -21,7 +21,7 @@ _LONGEST_BREAK = 100
 def with_history(
     sequences: list[Sequence], earlier: list[Sequence], source: TableSettings, key: str, findings: Findings
 ) -> list[Sequence]:
-    """Under `data.history`, put the steps of `earlier` before each sequence that continues one of them."""
+    """Put the steps of `earlier` before each sequence that continues one of them."""
     latest = {_series(one, source): one for one in earlier}
     own = ({_series(one, source) for one in split if not one.warmup} for split in (earlier, sequences))
     if not source.listed("id") and all(len(names) == 1 for names in own):
@@ -30,12 +30,8 @@ def with_history(
     if not (count := sum(one.warmup > 0 for one in joined)):
         return sequences
     report = f"{count:,} of the {len(sequences):,} series of {key} continue those of the training data"
-    if source.history:
-        findings.notes.append(f"{report}, and are scored with that history.")
-    elif sequences[0].times is not None or source.listed("id") or source.layout == "wide":
-        report += "" if sequences[0].times is not None else ", to judge by their ids"
-        findings.warnings.append(f"{report}, but are scored without that history. To use it, set data.history=true.")
-    return joined if source.history else sequences
+    findings.notes.append(f"{report}, and are scored with that history.")
+    return joined
 
 
 def _series(sequence: Sequence, source: TableSettings) -> str:

@@ -162,13 +162,13 @@ class Numbers:
         if self.source.decimal:
             return self.source.decimal
         if mark := self._shown_mark(cells[:_GLANCE]) or self._shown_mark(cells):
-            self.findings.habits.setdefault("decimal", mark)
+            self.findings.dialect.setdefault("decimal", mark)
             return mark
         if not _marked(cells).any() or not (unclear := matches(cells, _UNCLEAR)).any():
             return "."
         text = cells[row := int(unclear.argmax())].as_py().strip()
         seen = "," if "," in text else "."
-        mark = self._sheet_mark or self.findings.habits.get("decimal")
+        mark = self._sheet_mark or self.findings.dialect.get("decimal")
         if mark or (seen == "." and sheet.separator in (",", None)):
             return mark or seen
         if sheet.separator == "," or matches(cells, r"^\s*-?[1-9]\d{0,2}\s*$").any():

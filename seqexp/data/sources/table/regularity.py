@@ -39,11 +39,11 @@ def regularity(
     name, source, findings, moves = sheet.name, sheet.source, sheet.findings, within & (distances > 0)
     moving = distances[moves]
     usual = usual_interval(local, np.flatnonzero(np.r_[True, ~within]), moving)
-    if len(moving) < _TOO_FEW and "interval" in findings.habits:
+    if len(moving) < _TOO_FEW and "interval" in findings.dialect:
         with suppress(UserError):
-            usual = Interval.parse(findings.habits["interval"], local)
+            usual = Interval.parse(findings.dialect["interval"], local)
     unit = usual or Interval(1, "")
-    if usual and source.interval is None and (old := findings.habits.setdefault("interval", str(usual))) != str(usual):
+    if usual and source.interval is None and (old := findings.dialect.setdefault("interval", str(usual))) != str(usual):
         findings.warnings.append(f"The usual interval of {name} is {usual}, and that of the training data {old}.")
     if unit.unit in ("bd", "mo"):
         moving = np.diff(unit.counted(local))[moves]

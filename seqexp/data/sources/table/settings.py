@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from seqexp.base.bounds import Whole
 from seqexp.data.source import Source
@@ -44,6 +44,7 @@ class TableSettings(Source):
         test_steps: Hold out the last so many steps of each sequence, in place of a share.
         valid_from: Begin validation at this time, in place of a share: `2024-01-31`, `'2024-01-31 18:00'`, or a number.
         test_from: Begin the test at this time, in place of a share.
+        history: Score a `data.valid` or `data.test` file that continues the training series behind their history.
         known: Features whose future is known, such as a promotion. See docs/tables.md#known-inputs.
         calendar: Add the hour, weekday and month of `data.time` as known inputs.
     """
@@ -69,10 +70,9 @@ class TableSettings(Source):
     test_steps: Whole | None = None
     valid_from: str | int | float | None = None
     test_from: str | int | float | None = None
+    history: bool = True
     known: Columns = None
     calendar: bool = False
-
-    finds_history: ClassVar[bool] = True
 
     @property
     def needs_dates(self) -> bool:

@@ -30,7 +30,7 @@ class Findings:
 
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    habits: dict[str, str] = field(default_factory=dict)
+    dialect: dict[str, str] = field(default_factory=dict)
     """How the training data spells dates and numbers. That settles a later file which is too short to tell."""
 
 

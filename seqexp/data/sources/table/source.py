@@ -31,7 +31,7 @@ class Table(TableSettings):
         from seqexp.data.sources.table.assembly import read_dataset
 
         places = {name: (getattr(self, name) or None) if frames.get(name) is None else frames[name] for name in SPLITS}
-        return read_dataset(self, task, places, self.levels)
+        return read_dataset(self, places, self.levels)
 
     def read_again(self, task: str, encoding: Encoding) -> Dataset:
         """Read every split, with the categories coded as the run knows them."""

@@ -1,0 +1,90 @@
+"""What `forecast` and `next_step` share: their targets are the values of later steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from seqexp.base.bounds import Count
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.encoding import Encoding
+from seqexp.errors import UserError
+from seqexp.nn.head import Head
+from seqexp.tasks.columns import fit_scale
+from seqexp.tasks.forecast.figure import forecast_figure
+from seqexp.tasks.numbers import NumberTask
+from seqexp.tasks.task import Predictor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SERIES_DRAWN = 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class HorizonTask(NumberTask):
+    """Predicts the next `horizon` steps of some columns, from every step.
+
+    Args:
+        horizon: The later steps that are predicted at each step.
+        season: The period in steps. `auto` is the calendar's shortest cycle (a day, a week, a year). Without dates,
+            `forecast` takes the first lag at which the series clearly repeat, or else 1. Under `next_step` it is only
+            the season of the baseline `seasonal_naive`.
+    """
+
+    horizon: Count = 1
+    season: Count | Literal["auto"] = "auto"
+
+    def fit(self, dataset: Dataset) -> Encoding:
+        inputs = self.fit_inputs(dataset, "numbers")
+        not_numbers = {*dataset.categories, *dataset.known}
+        targets = dataset.forecast or tuple(name for name in dataset.features if name not in not_numbers)
+        if not targets or set(targets) & dataset.categories.keys():
+            raise UserError("A forecast is of numbers, and not of data.categories. Name a numeric data.target.")
+        if set(targets) <= set(dataset.features):
+            scale = inputs.input_scale.select([dataset.features.index(name) for name in targets])
+        elif targets == dataset.label_names:
+            scale = fit_scale(dataset, self.training_labels(dataset), len(targets))
+        else:
+            unknown = next(name for name in targets if name not in dataset.features)
+            raise UserError(f'data.target: there is no feature "{unknown}". Choose from {", ".join(dataset.features)}.')
+        return replace(inputs, targets=targets, target_scale=scale, horizon=self.horizon)
+
+    def check(self, dataset: Dataset) -> None:
+        super().check(dataset)
+        horizon = self.encoding.horizon
+        for name, split in (("valid", dataset.valid), ("test", dataset.test)):
+            leads = (self.last_known_step(sequence) + 1 - max(sequence.warmup, 1) for sequence in split)
+            farthest = max(leads, default=0)
+            if 0 < farthest < horizon:
+                dataset.warnings.append(
+                    f"The {name} split has at most {farthest} steps of a series, so leads beyond that are not scored. "
+                    f"To score all, hold out more: for files, with data.{name}_steps={horizon}."
+                )
+
+    def last_origins(self, sequences: list[Sequence]) -> list[int]:
+        """Each sequence's last step that has a target. The rows after it only give the known inputs' future."""
+        if self.encoding.target_features is not None:
+            return [self.last_known_step(sequence) for sequence in sequences]
+        # The model does not read its target, so the input need not hold it.
+        return [len(one) - 1 if one.labels is None else self.last_known_step(one) for one in sequences]
+
+    def origins_figure(self, predictor: Predictor, sequences: list[Sequence], origins: list[int]) -> Figure | None:
+        return forecast_figure(self, predictor, sequences, origins, "Forecast", _SERIES_DRAWN)
+
+    def why_not_generate(self) -> str | None:
+        lacking = [name for name in self.encoding.features if name not in self.encoding.targets]
+        if not lacking:
+            return None
+        return (
+            f"reads {', '.join(lacking[:10])} but does not forecast it, so it cannot feed on its own predictions. "
+            "Use predict, or train without data.target."
+        )
+
+    def next_inputs(self, head: Head, outputs_BK: np.ndarray, draw: Callable[[np.ndarray], int]) -> np.ndarray:
+        """Of a longer horizon, the first lead is fed back."""
+        predicted_BK = self.predict(head, outputs_BK).reshape(len(outputs_BK), -1)
+        return predicted_BK[:, [self.encoding.targets.index(name) for name in self.encoding.features]]

@@ -1,0 +1,1 @@
+"""Language models: the task of predicting the next token."""
