@@ -129,16 +129,19 @@ def group_keys(group: str) -> dict[Key, list[str]]:
 def preset_of(group: str, option: str) -> str | None:
     """The option that this one inherits from, if it adds no key to that."""
     own, defaults = file_values(f"{group}/{option}")
-    parent = next((one for one in defaults if one != "_self_"), None)
+    parent = next((one for one in defaults if isinstance(one, str) and one != "_self_"), None)
     return parent if parent and own.keys() <= option_values(group, parent).keys() else None
 
 
 def option_row(group: str, option: str) -> tuple[str, str]:
     """An option's name and what it is for. Of a preset, also what it sets."""
-    comment = re.match(r"# (.+)", (CONF / group / f"{option}.yaml").read_text("utf-8"))
+    comment = re.match(r"(?:# @package.*\n)?# (.+)", (CONF / group / f"{option}.yaml").read_text("utf-8"))
     meaning = comment[1] if comment else ""
     if meaning and (parent := preset_of(group, option)):
-        own = file_values(f"{group}/{option}")[0]
+        own, defaults = file_values(f"{group}/{option}")
+        for entry in defaults:
+            if isinstance(entry, dict):  # as in `override /task@_global_.task: next_step`
+                own |= {re.split("[/@]", key)[1]: value for key, value in entry.items()}
         settings = " ".join(f"{key}={spelled(value)}" for key, value in own.items() if key != "_target_")
         meaning += f" A preset of `{parent}`: `{settings}`."
     return f"`{option}`" + ", the default" * (option == default_option(group)), meaning

@@ -69,6 +69,12 @@ class Forecast(SeriesKeys, HorizonTask):
     def check(self, dataset: Dataset) -> None:
         dataset.notes.append(f"The forecast has {' '.join(f'{key}={value}' for key, value in self.choices.items())}.")
         dataset.notes += effect_notes(self.encoding, self.series.effects)
+        for name, split in (("valid", dataset.valid), ("test", dataset.test)):
+            if split and not any(sequence.warmup for sequence in split):
+                dataset.notes.append(
+                    f"Each series of the {name} split is scored from its own first step. If they continue the training "
+                    f"series, give them all as data.train, with data.{name}_steps."
+                )
         super().check(dataset)
 
     # From sequences to windows
