@@ -19,6 +19,7 @@ from seqexp.base.messages import log
 from seqexp.base.overwriting import places_in, refuse_overwriting
 from seqexp.cli import Invocation, run_command
 from seqexp.config.components import typed
+from seqexp.config.settings import key_list
 from seqexp.errors import RunError, UserError
 from seqexp.tracking.records import Record, latest_sweeps, sweep_records
 from seqexp.tracking.settings import TrackingSettings
@@ -58,7 +59,6 @@ def compare(invocation: Invocation) -> None:
     records = _sweep(store, request.sweep) if request.sweep else _runs(store, request.runs or [])
 
     from seqexp.comparison import comparison, figures, ranking, report, tables
-    from seqexp.sweeps.space import key_list
 
     sweep = records[0].tags["sweep"] if request.sweep else None
     tune = None if request.tune is None else key_list(request.tune)

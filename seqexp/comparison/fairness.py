@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from seqexp.comparison.groups import Group
-from seqexp.sweeps.trial import describe
+from seqexp.config.settings import format_settings
 from seqexp.tasks.forecast.backtest import SCALED
 
 SIZE_RATIO = 1.5
@@ -47,7 +47,7 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
         yield f"The budgets for tuning differ: from {min(tries)} to {max(tries)} settings were tried for each group."
     for key in tuned:
         for side, end in (("below", min), ("above", max)):
-            if edges := [describe(group.settings) for group in ranked if _at_an_end(group, key, end)]:
+            if edges := [format_settings(group.settings) for group in ranked if _at_an_end(group, key, end)]:
                 yield f"A better {key} may lie {side} those tried: the best is at an end for {'; '.join(edges)}."
 
 

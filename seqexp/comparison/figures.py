@@ -23,7 +23,7 @@ from seqexp.comparison import ranking
 from seqexp.comparison.comparison import Comparison, tuning_scores
 from seqexp.comparison.fairness import BUDGET_RATIO
 from seqexp.comparison.groups import Group
-from seqexp.sweeps.trial import spell
+from seqexp.config.settings import format_value
 from seqexp.tracking.records import Record
 
 MOST_CURVES = 20
@@ -133,7 +133,10 @@ def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
     """The learning curves side by side. The legend names the `settings` once, and gives each group's values."""
     with _styled(), atomic.writing(path) as file:
         named = {key.label: key for bands in curves.values() for key, _ in bands}.values()
-        texts = [_line(f"{key.label}:  ", (spell(key.group.settings.get(at, "-")) for at in settings)) for key in named]
+        texts = [
+            _line(f"{key.label}:  ", (format_value(key.group.settings.get(at, "-")) for at in settings))
+            for key in named
+        ]
         columns = min(max(_LEGEND_WIDTH // (max(map(len, texts), default=0) + 10), 1), 4)
         figure = Figure(figsize=(8.6, 4 + 0.2 * len(texts) / columns), layout="constrained")
         panels = figure.subplots(1, len(curves) or 1, squeeze=False)[0]
@@ -220,13 +223,13 @@ def _places(axes: Any, values: Sequence[Any], aside: bool) -> list[float]:
     if numeric and len(set(values)) > 6:
         _scale(axes.xaxis, values)
         return list(values)
-    labels = list(map(spell, sorted(set(values)))) if numeric else sorted(set(map(spell, values)))
+    labels = list(map(format_value, sorted(set(values)))) if numeric else sorted(set(map(format_value, values)))
     short = [label if len(label) <= 20 else f"…{label[-19:]}" for label in labels]
     slanted = {"rotation": 35, "ha": "right"} if max(map(len, short)) * len(short) > 36 else {}
     axes.set_xticks(range(len(labels)), short, **slanted)
     axes.set_xlim(-0.6, len(labels) - 0.4)
     shifts = np.linspace(-0.2, 0.2, len(values)) * aside
-    return [labels.index(spell(value)) + shift for value, shift in zip(values, shifts, strict=True)]
+    return [labels.index(format_value(value)) + shift for value, shift in zip(values, shifts, strict=True)]
 
 
 def _scale(axis: Any, values: Sequence[float]) -> None:

@@ -11,13 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import yaml
+
 from seqexp.comparison.directions import direction
 from seqexp.comparison.intervals import Difference
+from seqexp.config.defaults import flatten
 from seqexp.config.identity import RESUMABLE, comparable
 from seqexp.config.run_config import GROUPS
+from seqexp.config.settings import bare_key
 from seqexp.data.dataset import SPLITS
-from seqexp.sweeps.space import bare
-from seqexp.sweeps.trial import stored_values
+from seqexp.runs.format import CONFIG
 from seqexp.tracking.records import Record
 
 Parameters = dict[str, str]
@@ -131,6 +134,14 @@ def _parameters(record: Record) -> Parameters:
     return {key: value for key, value in comparable(parameters).items() if key not in apart}
 
 
+def stored_values(record: Record) -> dict[str, Any]:
+    """The run's stored config, flat. Empty if the file is out of reach or damaged."""
+    with suppress(Exception):
+        if path := record.run.fetch(CONFIG):
+            return flatten(yaml.safe_load(path.read_text("utf-8")))
+    return {}
+
+
 def _is_sized(record: Record) -> bool:
     """Then its width is no setting: it follows from `model.parameters`."""
     return record.parameters.get("model.parameters", "None") != "None"
@@ -141,7 +152,7 @@ def _typed_keys(records: Sequence[Record]) -> list[str]:
     for record in records:
         with suppress(ValueError):  # a command that was too long for its tag
             keys += [
-                bare(word.partition("=")[0]) for word in shlex.split(record.tags.get("command", "")) if "=" in word
+                bare_key(word.partition("=")[0]) for word in shlex.split(record.tags.get("command", "")) if "=" in word
             ]
     return list(dict.fromkeys(keys))
 

@@ -11,10 +11,10 @@ from seqexp.base.plain_text import number, printable
 from seqexp.comparison.comparison import Comparison
 from seqexp.comparison.groups import Group
 from seqexp.comparison.intervals import FEWEST_SEEDS, Difference
+from seqexp.config.settings import format_settings, format_value
 from seqexp.errors import RunError, UserError
 from seqexp.formats.exporting import usual_format
 from seqexp.runs.saved import Saved
-from seqexp.sweeps.trial import describe, spell
 
 _TERMINAL_ROWS = 30
 
@@ -31,13 +31,13 @@ def setting_keys(comparison: Comparison) -> list[str]:
 
 def name(comparison: Comparison, group: Group) -> str:
     """The group's settings, in the table's order."""
-    return describe(dict(sorted(group.settings.items(), key=lambda setting: setting[0] in comparison.tuned)))
+    return format_settings(dict(sorted(group.settings.items(), key=lambda setting: setting[0] in comparison.tuned)))
 
 
 def settings(comparison: Comparison) -> Columns:
     """The columns that name the groups."""
     groups = comparison.groups + comparison.unranked
-    return {key: [spell(group.settings.get(key, "")) for group in groups] for key in setting_keys(comparison)}
+    return {key: [format_value(group.settings.get(key, "")) for group in groups] for key in setting_keys(comparison)}
 
 
 def results(comparison: Comparison) -> Columns:

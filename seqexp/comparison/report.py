@@ -9,7 +9,7 @@ from string import Template
 from seqexp.comparison import figures, ranking
 from seqexp.comparison.comparison import Comparison
 from seqexp.comparison.intervals import FEWEST_SEEDS
-from seqexp.sweeps.trial import spell
+from seqexp.config.settings import format_value
 
 
 def page(comparison: Comparison, curves: figures.Curves, title: str) -> str:
@@ -43,7 +43,9 @@ def _table(comparison: Comparison) -> str:
     lines.append("</tr></thead>")
     for place, key in enumerate(figures.keys(comparison)):
         own = key.group.settings
-        name = " ".join(f"<span><i>{escape(one)}=</i>{escape(spell(own[one]))}</span>" for one in order if one in own)
+        name = " ".join(
+            f"<span><i>{escape(one)}=</i>{escape(format_value(own[one]))}</span>" for one in order if one in own
+        )
         cells = "".join(
             f'<td data-head="{escape(head)}">{escape(cells[place])}</td>' for head, cells in columns.items()
         )

@@ -10,9 +10,8 @@ from dataclasses import replace
 
 from seqexp.comparison.groups import EDITS, Group, cost
 from seqexp.config.components import unknown_key
+from seqexp.config.settings import bare_key, format_settings, format_value
 from seqexp.errors import UserError
-from seqexp.sweeps.space import bare
-from seqexp.sweeps.trial import describe, spell
 from seqexp.tracking.records import TUNED_TAG, Record
 
 
@@ -23,7 +22,7 @@ class Baseline:
         before, *parts = re.split(r"(?:^|[\s,]+)(\+*[A-Za-z_][\w./]*)=", text.strip())
         if before or not parts:
             raise UserError(f"baseline={text}: name it by its settings, as in baseline='cell=lstm'.")
-        self.text, self.wanted = text, dict(zip(map(bare, parts[::2]), parts[1::2], strict=True))
+        self.text, self.wanted = text, dict(zip(map(bare_key, parts[::2]), parts[1::2], strict=True))
 
     def among(self, groups: Sequence[Group]) -> list[Group]:
         """The groups that have these settings."""
@@ -34,7 +33,7 @@ class Baseline:
         if len(found := self.among(ranked)) == 1:
             return found[0]
         problem = f"{len(found)} groups have these settings" if found else "no ranked group has these settings"
-        names = [describe(group.settings) or "the only one" for group in found or ranked]
+        names = [format_settings(group.settings) or "the only one" for group in found or ranked]
         raise UserError(
             f"baseline={self.text}: {problem}. Choose from {'; '.join(names[:12])}{'; …' * (len(names) > 12)}."
         )
@@ -50,7 +49,7 @@ def tuned_keys(groups: Sequence[Group], given: Sequence[str] | None, baseline: B
         given = [key for group in groups for record in group.records for key in _tagged(record)]
         if not given and baseline:
             named = baseline.among(groups)
-            given = [key for key in varying if len({spell(group.settings.get(key)) for group in named}) > 1]
+            given = [key for key in varying if len({format_value(group.settings.get(key)) for group in named}) > 1]
             given = [key for key in given if key not in EDITS]  # an edit is no setting
     return [key for key in varying if key in given]
 
@@ -59,7 +58,9 @@ def at_their_best(groups: Sequence[Group], tuned: Sequence[str]) -> list[Group]:
     """Of the groups that differ only in the `tuned` keys, the one with the best validation objective."""
     rivals: dict[str, list[Group]] = {}
     for group in groups:
-        rivals.setdefault(describe({k: v for k, v in group.settings.items() if k not in tuned}), []).append(group)
+        rivals.setdefault(format_settings({k: v for k, v in group.settings.items() if k not in tuned}), []).append(
+            group
+        )
     chosen = []
     for tried in rivals.values():
         if runs := validation_runs(tried):
@@ -96,5 +97,9 @@ def _has(group: Group, key: str, text: str) -> bool:
         return False
     with suppress(ValueError):
         return float(own) == float(text)
-    spellings = {own, spell(group.settings.get(key, own)), {"None": "null", "True": "true", "False": "false"}.get(own)}
+    spellings = {
+        own,
+        format_value(group.settings.get(key, own)),
+        {"None": "null", "True": "true", "False": "false"}.get(own),
+    }
     return text in spellings or text.strip("'\"") in spellings

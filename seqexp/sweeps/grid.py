@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from seqexp.comparison.groups import cost
+from seqexp.config.settings import bare_key
 from seqexp.errors import UserError
-from seqexp.sweeps.space import Choices, Point, Space, bare
+from seqexp.sweeps.space import Choices, Point, Space
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.records import Record
 
@@ -23,7 +24,7 @@ class Grid:
         for key in self.tuned:
             if key in ("seed", "data.seed"):
                 raise UserError(f"search.tune={key} would only pick the luckiest. Tune a setting, as in optim.lr.")
-            if key not in map(bare, self.space.axes):
+            if key not in map(bare_key, self.space.axes):
                 raise UserError(f"search.tune={key}: the sweep does not vary it. List its values, as in {key}=A,B,C.")
 
     def first(self) -> Iterator[Point]:
@@ -49,8 +50,10 @@ class Grid:
         """The axis of seeds, if there is one and keys are tuned."""
         axes = self.space.axes.items()
         return {
-            key: axis.values for key, axis in axes if self.tuned and bare(key) == "seed" and isinstance(axis, Choices)
+            key: axis.values
+            for key, axis in axes
+            if self.tuned and bare_key(key) == "seed" and isinstance(axis, Choices)
         }
 
     def _untuned(self, point: Point) -> tuple[str, ...]:
-        return tuple(value for key, value in point.items() if bare(key) not in self.tuned)
+        return tuple(value for key, value in point.items() if bare_key(key) not in self.tuned)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from seqexp.base.bounds import Count, Positive, Probability, Whole
 from seqexp.config.overrides import protect
+from seqexp.config.settings import bare_key, key_list
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
 
@@ -99,7 +100,7 @@ class Space:
         lines = [protect(f"{key}={_spelled(value)}", keys, True) for key, value in from_file.items()]
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*lines, *overrides])
         fixed, axes = [], {}
-        for name, override in {bare(override.get_key_element()): override for override in parsed}.items():
+        for name, override in {bare_key(override.get_key_element()): override for override in parsed}.items():
             if override.is_sweep_override():
                 if name.split(".")[0] in ("search", "tracking", "resume", "trust", "hydra"):
                     raise UserError(f"{override.input_line}: a sweep has one {name}. Quote a value that has a comma.")
@@ -132,16 +133,6 @@ class Space:
         first = {key: axis.samples()[0] for key, axis in self.axes.items()}
         yield first
         yield from (first | {key: value} for key, axis in self.axes.items() for value in axis.samples()[1:])
-
-
-def bare(key: str) -> str:
-    """An override's key without Hydra's + or ~."""
-    return key.lstrip("+~")
-
-
-def key_list(keys: Sequence[str] | str | None) -> tuple[str, ...]:
-    """Config keys that were given as a list, or as one text."""
-    return tuple(map(bare, keys.replace(",", " ").split() if isinstance(keys, str) else keys or ()))
 
 
 def _spelled(value: Any) -> str:

@@ -22,6 +22,7 @@ from seqexp.base.passwords import stash_password
 from seqexp.base.user_code import Code
 from seqexp.config.defaults import flatten
 from seqexp.config.overrides import retyped
+from seqexp.config.settings import bare_key, format_settings
 from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.experiment.rerun import repeated
 from seqexp.runs.format import CHECKPOINTS, FORMAT
@@ -32,8 +33,8 @@ from seqexp.sweeps.hydra_job import HydraJob
 from seqexp.sweeps.launchers import start_workers
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.queues import JobLost
-from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space, bare
-from seqexp.sweeps.trial import Trial, describe
+from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space
+from seqexp.sweeps.trial import Trial
 from seqexp.sweeps.workers import Workers
 from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
 from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
@@ -248,7 +249,7 @@ class Sweep:
 
     def _trial(self, point: Point) -> Trial:
         overrides = (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
-        with jobs.blaming(describe({bare(key): value for key, value in point.items()})):
+        with jobs.blaming(format_settings({bare_key(key): value for key, value in point.items()})):
             config, composed = self.multirun.compose(overrides)
             if config.keys.rerun == "last":
                 raise UserError("rerun=last would name another run for each trial. Give the run's id.")
@@ -342,7 +343,7 @@ def _budgeted(search: SearchSettings, space: Space) -> SearchSettings | None:
         return None
     if not space.axes:
         raise UserError("A search needs a key to vary, as in 'optim.lr=tag(log, interval(0.001, 0.1))'.")
-    for seed in {"seed", "data.seed"} & set(map(bare, space.axes)):
+    for seed in {"seed", "data.seed"} & set(map(bare_key, space.axes)):
         raise UserError(f"A search over {seed} would only pick the luckiest. Fix it, and run the winner with several.")
     return search if search.trials or search.minutes else replace(search, trials=USUAL_TRIALS)
 

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import yaml
-
+from seqexp.comparison.groups import stored_values
 from seqexp.config.defaults import flatten
 from seqexp.config.identity import comparable, identity
 from seqexp.config.run_config import Config
-from seqexp.runs.format import CONFIG
-from seqexp.sweeps.space import Point, bare
+from seqexp.config.settings import bare_key, format_settings
+from seqexp.sweeps.space import Point
 from seqexp.tracking.records import TRIAL_TAG, Record
 from seqexp.tracking.run import as_parameters
 
@@ -62,12 +60,12 @@ class Trial:
     @property
     def settings(self) -> dict[str, Any]:
         """What varies, as values."""
-        return {name: self._value(name) for name in map(bare, self.point)}
+        return {name: self._value(name) for name in map(bare_key, self.point)}
 
     @property
     def name(self) -> str:
         """The name of its run, as in cell=gru seed=1."""
-        return describe(self.settings) or self.config.run_name
+        return format_settings(self.settings) or self.config.run_name
 
     def _value(self, name: str) -> Any:
         if name in self.config.choices:
@@ -76,21 +74,3 @@ class Trial:
         for part in name.split("."):
             node = node.get(part) if isinstance(node, dict) else None
         return node
-
-
-def stored_values(record: Record) -> dict[str, Any]:
-    """The run's stored config, flat. Empty if the file is out of reach or damaged."""
-    with suppress(Exception):
-        if path := record.run.fetch(CONFIG):
-            return flatten(yaml.safe_load(path.read_text("utf-8")))
-    return {}
-
-
-def describe(settings: dict[str, Any]) -> str:
-    """Settings as a line of key=value."""
-    return " ".join(f"{key}={spell(value)}" for key, value in settings.items())
-
-
-def spell(value: Any) -> str:
-    """A value as a person would type it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
