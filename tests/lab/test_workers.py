@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from tests.conftest import Outcome
-from tests.forecasts.shops import SHOP_KEYS, SMALL, shop_table
+from tests.tasks.forecast.shops import SHOP_KEYS, SMALL, shop_table
 from tests.lab.test_slurm import slurm  # noqa: F401
 from tests.resume.runs import checkpoints, essence, status
 

@@ -8,9 +8,9 @@ from seqexp.data import Dataset, Sequence
 from seqexp.data.batching.options import Even, Lockstep, Packed
 from seqexp.data.batching.readers import Steps as Laid
 from seqexp.data.carry import Stateful, Stateless
-from seqexp.data.tasks import Forecast
 from seqexp.nn.cells import GRU
 from seqexp.nn.passes import Pass, Steps
+from seqexp.tasks.forecast.task import Forecast
 from seqexp.training.feed import TrainingFeed
 from tests import models
 
@@ -23,7 +23,7 @@ def case():
     series = [rng.normal(10.0**n, 10.0**n / 3, (length, 2)) for n, length in enumerate([31, 1, 12, 4, 23])]
     series[0][rng.random((31, 2)) < 0.3] = np.nan
     dataset = Dataset([Sequence(str(n), values) for n, values in enumerate(series)])
-    encoding = Forecast(scale="rolling", context=CONTEXT, season=1, horizon=2).fit(dataset)
+    encoding = Forecast(transform="none", channels="together", context=CONTEXT, season=1, horizon=2).fit(dataset)
     return dataset, models.model_of(GRU, encoding, hidden=2)
 
 
@@ -36,7 +36,7 @@ def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, 
     dataset, model = case
     if batching is Even:  # as a large window is
         monkeypatch.setattr("seqexp.tasks.forecast.model._WORTH_COMPILING", 1)
-    feed, seen = TrainingFeed(dataset, model.encoding, batching(size=4, window=5), carry, 0), 0
+    feed, seen = TrainingFeed(dataset, models.task_of(model.encoding), batching(size=4, window=5), carry, 0), 0
     state = {name: part + 1 for name, part in model.initial_state(4).items()}  # what an earlier epoch left
     for number, (window, resets) in enumerate(feed.epoch(1)):
         if not number and (past := feed.past(window)):

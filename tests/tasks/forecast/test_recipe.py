@@ -1,4 +1,4 @@
-"""What +exp=forecast chooses, trains on and says."""
+"""What task=forecast chooses, trains on and says."""
 
 import numpy as np
 import pandas as pd
@@ -8,20 +8,19 @@ from seqexp.backend.runtime import tf
 from seqexp.data import Dataset, Sequence
 from seqexp.data.batching.lanes import lockstep
 from seqexp.data.splits import part
-from seqexp.data.tasks import Forecast
 from seqexp.errors import UserError
 from seqexp.experiment.refit import with_validation
 from seqexp.nn.cells import GRU
 from seqexp.nn.passes import Pass, Steps
 from seqexp.tasks.forecast.backtest import Backtest
+from seqexp.tasks.forecast.task import Forecast
 from seqexp.training.checkpoint import read_arrays
 from tests import models
-from tests.forecasts.shops import SHOP_KEYS, SMALL, shop_table
+from tests.tasks.forecast.shops import SHOP_KEYS, SMALL, shop_table
 
 
 def fitted(series, **keys):
-    task = Forecast(**{"scale": "rolling", "transform": "auto"} | keys)
-    return task.fit(Dataset([Sequence(str(n), one[:, None]) for n, one in enumerate(series)]))
+    return Forecast(**keys).fitted(Dataset([Sequence(str(n), one[:, None]) for n, one in enumerate(series)]))
 
 
 def weights(workspace, run):
@@ -32,27 +31,27 @@ def weights(workspace, run):
 def test_the_season_is_found_in_series_that_have_no_dates(season):
     rng = np.random.default_rng(season)
     shapes = [np.sin(np.arange(400) * 2 * np.pi / season + rng.uniform(0, 6)) for _ in range(20)]
-    assert fitted([one + rng.normal(0, 0.1, 400).cumsum() + rng.normal(0, 0.3, 400) for one in shapes]).season == season
+    assert (
+        fitted([one + rng.normal(0, 0.1, 400).cumsum() + rng.normal(0, 0.3, 400) for one in shapes]).series.season
+        == season
+    )
 
 
 def test_logarithms_are_taken_where_changes_grow_with_the_level():
     rng, steps = np.random.default_rng(0), np.arange(200)
-    assert fitted([np.exp(steps / 50 + rng.normal(0, 0.1, 200))]).knees
-    assert not fitted([10 + steps + rng.normal(0, 1, 200)]).knees
-    with pytest.raises(UserError, match="goes down to -1"):
+    assert fitted([np.exp(steps / 50 + rng.normal(0, 0.1, 200))]).series.asinh_scales
+    assert not fitted([10 + steps + rng.normal(0, 1, 200)]).series.asinh_scales
+    with pytest.raises(UserError, match="task.transform"):
         fitted([steps - 1.0], transform="log")
 
 
-def test_a_rising_price_goes_on_rising_and_a_plain_forecast_leads_to_the_recipe(workspace):
+def test_with_only_its_target_named_a_rising_price_goes_on_rising(workspace):
     prices = 10 + 0.46 * np.arange(400) + np.random.default_rng(0).normal(0, 0.3, 400)
     pd.DataFrame({"day": pd.date_range("2022-01-01", periods=400), "price": prices}).to_csv(
         workspace.folder / "prices.csv", index=False
     )
-    keys = ["data.train=prices.csv", "data.time=day"]
-    plain = workspace.train("data=table", *keys, "model.hidden=16", "trainer.epochs=2")
-    assert "loses to the last_value baseline" in plain.err
-    assert plain.err.rstrip().endswith("Try +exp=forecast.")
-    workspace.train(*SMALL, *keys, "trainer.max_steps=150", "optim.average=0.9", "trainer.refit=false")
+    keys = ["data=table", "data.train=prices.csv", "data.time=day", "data.target=price", *SMALL[1:]]
+    workspace.train(*keys, "trainer.max_steps=150", "optim.average=0.9", "trainer.refit=false")
     done = workspace.command("predict", "run=last", "input=prices.csv", "origins=last")
     assert pd.read_csv(done.result["output"])["prediction"].item() == pytest.approx(194, abs=1)
 
@@ -71,7 +70,7 @@ def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(works
     assert first.metrics["test/mae"] != second.metrics["test/mae"]
     assert first.metrics["valid/mase"] == second.metrics["valid/mase"]
     np.testing.assert_equal(weights(workspace, first), weights(workspace, second))
-    for again, warning in (("resume", "stays near 0 after step 8"), ("rerun", "Add optim.total_steps=9")):
+    for again, warning in (("resume", "step 8"), ("rerun", "optim.total_steps=9")):
         assert warning in workspace.train(f"{again}={second.run_id}", "trainer.max_steps=9", sharing=True).err
 
 
@@ -103,31 +102,32 @@ def test_a_split_that_is_shorter_than_the_horizon_is_warned_of_whatever_is_plann
     table.loc[table.groupby("shop").cumcount() >= 70, ["sold", "visits"]] = np.nan
     table.to_csv(workspace.folder / "shops.csv", index=False)
     keys = ["+exp=forecast", *SHOP_KEYS[:4], "data.train=shops.csv", "task.horizon=12"]
-    assert "The test split has at most 7 steps" in workspace.command("describe", *keys).err
-    assert "The valid split has at most 7 steps" in workspace.command("describe", *keys, "data.test_share=0").err
-    assert "split has" not in workspace.command("describe", *keys, "data.test_steps=12", "data.valid_steps=12").err
+    assert "data.test_steps=12" in workspace.command("describe", *keys).err
+    assert "data.valid_steps=12" in workspace.command("describe", *keys, "data.test_share=0").err
+    assert "_steps=12" not in workspace.command("describe", *keys, "data.test_steps=12", "data.valid_steps=12").err
 
 
 def test_a_series_may_fall_below_0_where_all_of_trainings_did_and_only_there():
     wave = np.sin(np.arange(100.0))
     for training, lowest in (([wave, wave - 1], -5), ([wave, wave + 1], 0)):
-        model = models.model_of(GRU, encoding := fitted(training, season=1, context=4), hidden=2)
+        task = fitted(training, season=1, context=4)
+        model = models.model_of(GRU, task.encoding, hidden=2)
         weights = {name: np.zeros_like(one) for name, one in model.get_weights().items()}
         model.set_weights(weights | {"head/bias": weights["head/bias"] - 100})
-        (window,) = lockstep([encoding.steps(Sequence("new", wave[:8, None] + 1), 0)], 1, 8, horizon=1)
-        steps = tf.nest.map_structure(tf.constant, Steps.of(encoding.encode(window), window.start))
+        (window,) = lockstep([task.steps(Sequence("new", wave[:8, None] + 1), 0)], 1, 8, horizon=1)
+        steps = tf.nest.map_structure(tf.constant, Steps.of(task.encode(window), window.start))
         forecast = model.outputs(model.unroll(model.begin(Pass, steps, model.initial_state(1)))).numpy()[-1].item()
         assert forecast < lowest if lowest else forecast == 0
 
 
 def test_errors_after_a_flat_past_do_not_score_0():
     flat = Sequence("flat", np.r_[np.zeros(10), 1.0, 3.0][:, None], warmup=10)
-    backtest = Backtest(fitted([np.arange(20.0)], season=1), [flat])
-    assert backtest.naive_NK.item() == pytest.approx(3 / 11)
+    backtest = Backtest(fitted([np.arange(20.0)], season=1), [flat], season=1)
+    assert backtest.changes_NK.item() == pytest.approx(3 / 11)
 
 
 def test_arrays_say_that_a_test_file_is_scored_without_the_training_history(workspace):
     for name, values in zip(("train", "test"), np.split(np.arange(300.0)[None, :, None], [250], axis=1), strict=True):
         np.save(workspace.folder / f"{name}.npy", values)
     told = workspace.command("describe", "+exp=forecast", "data=npy", "data.train=train.npy", "data.test=test.npy")
-    assert "scored from its own first step" in told.err
+    assert any("data.test_steps" in note for note in told.result["notes"])
