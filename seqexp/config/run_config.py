@@ -18,7 +18,7 @@ from seqexp.base.environment_text import interpolations_in
 from seqexp.base.passwords import redact
 from seqexp.base.user_code import Code
 from seqexp.config.components import component, component_class, target_of, typed
-from seqexp.config.defaults import default_option, flatten, option_values, own_targets
+from seqexp.config.defaults import flatten, own_targets
 from seqexp.data.batching.options import Batching
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset
@@ -85,10 +85,6 @@ class Config:
         self._chosen: frozenset[str] = frozenset()
         self.expected_checksums: dict[str, str] = {}
         """Those of the data of the run that this one repeats."""
-        for group in GROUPS:
-            if group not in values and group not in choices:  # the run was stored before the group existed
-                self.choices[group] = default_option(group)
-                self.values[group] = copy.deepcopy(option_values(group, self.choices[group]))
 
     def trusting(self, group: str) -> Config:
         """A copy for when the user has just chosen `group` themselves, and so means its code as it is now."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 CONFIG, MANIFEST = "config.yaml", "run.json"
 BEST, LAST = "weights/best.npz", "weights/last.npz"
 CHECKPOINTS, CODE, UNCOMMITTED = "checkpoints", "code", "uncommitted.patch"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from seqexp.data.dataset import Sequence, checksum
 from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.errors import UserError
 from seqexp.nn.model import Model
+from seqexp.runs import migrate
 from seqexp.runs.code import read_code
 from seqexp.runs.format import BEST, CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
 from seqexp.tasks.task import Task
@@ -35,7 +36,8 @@ def checkpoints(run: Run) -> Iterator[tuple[str, Checkpoint]]:
     for name in reversed(run.names(CHECKPOINTS)):
         try:
             if path := run.fetch(name):
-                yield name, Checkpoint.read(path)
+                checkpoint = Checkpoint.read(path)
+                yield name, replace(checkpoint, record=migrate.checkpoint_record(checkpoint.record))
         except Damaged as damage:
             log.warning(f"The checkpoint {damage}. Falling back to the one before it.")
 
@@ -52,12 +54,13 @@ class Saved:
                 f"format {FORMAT}. Upgrade seqexp."
             )
         try:
+            record, values = migrate.run(record, self._read(CONFIG, yaml.safe_load))
             self.manifest = Manifest(**record)
             self.encoding = Encoding.from_json(self.manifest.encoding)
             code = read_code(fetch, self.manifest.code, name) if trust and self.manifest.code else None
-            values = read_variables(self._read(CONFIG, yaml.safe_load), self.manifest.environment, name, trust)
+            values = read_variables(values, self.manifest.environment, name, trust)
         except (TypeError, KeyError, AttributeError):
-            raise UserError(f"{name} is damaged: {MANIFEST} was altered.") from None
+            raise UserError(f"{name} is damaged: {MANIFEST} or {CONFIG} was altered.") from None
         self.config = Config(values, self.manifest.choices, GROUPS if trust else (), code)
         if trust:
             find_modules_in(self.manifest.code_folders)
@@ -132,8 +135,7 @@ class Saved:
     def scorer(self, config: Config | None = None) -> Scorer:
         """The model under its own carry policy and batching, or under those of `config`."""
         config, model = config or self.config, self.model
-        so_far = "xla" if self.manifest.format == 1 else self._run.tags.get("scan") if self._run else None
-        scan, batching = choose_scan(config.trainer.scan, model.architecture, so_far), config.batching
+        scan, batching = choose_scan(config.trainer.scan, model.architecture), config.batching
         return Scorer(
             model, self.task, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=scan
         )
