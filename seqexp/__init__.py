@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from seqexp.base.version import __version__ as __version__
+from seqexp.base.version import __version__
 
 if TYPE_CHECKING:
     from seqexp.api import analyze_run, describe_data, fit, load
 
-__all__ = ["analyze_run", "describe_data", "fit", "load"]
+__all__ = ["__version__", "analyze_run", "describe_data", "fit", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -44,5 +44,7 @@ class Interrupted(KeyboardInterrupt):
 
 def traceback_of(error: BaseException) -> str:
     """The traceback that the user should see, if any: our own errors have a message instead."""
-    shown = error.__cause__ if isinstance(error, RunError) else None if isinstance(error, UserError) else error
+    if isinstance(error, UserError):
+        return ""
+    shown = error.__cause__ if isinstance(error, RunError) else error
     return "".join(traceback.format_exception(shown)) if shown else ""

@@ -11,8 +11,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from seqexp.base.messages import log
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
 from seqexp.config.components import typed
+from seqexp.config.invocation import Invocation
 from seqexp.errors import UserError
 from seqexp.tracking.charts import MODE_HINT, charts_link
 from seqexp.tracking.settings import TrackingSettings
@@ -27,7 +28,8 @@ def ui(invocation: Invocation) -> None:
     store = Store(typed(TrackingSettings, invocation.values["tracking"], "tracking"))
     if any(override.startswith("tracking.experiment=") for override in invocation.overrides):
         name = store.settings.experiment
-        if not (chosen := store.client.get_experiment_by_name(name)):
+        chosen = store.client.get_experiment_by_name(name)
+        if not chosen:
             raise UserError(f"tracking.experiment={name}: there is no such experiment in {store.uri}. Check the name.")
         experiment = chosen.experiment_id
     else:

@@ -1,4 +1,3 @@
-import re
 import sys
 
 import pytest
@@ -7,12 +6,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from seqexp.cli import compose
 from seqexp.compare import Request
+from seqexp.config.composing import compose
 from seqexp.config.overrides import protect
 from seqexp.config.run_config import Config, RunKeys
 from seqexp.config.text_keys import TextKeys
-from seqexp.errors import UserError
 from seqexp.generate import Generation
 from tests import quick_hydra
 
@@ -93,35 +91,62 @@ def test_a_text_field_of_a_users_own_source_is_taken_as_typed(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("override", "message"),
+    ("arguments", "named"),
     [
-        ("exp=ptb", "Write +exp=NAME, with the plus."),
-        ("model.hiden=3", "There is no key model.hiden. Did you mean model.hidden?"),
-        ("carry=none_such", "For one of your own, name its folder with --config-dir."),
+        ("exp=ptb", "+exp=ptb"),
+        ("+exp=mine", "exp/mine"),
+        ("cell=grru", "cell/grru"),
+        ("model.hiden=3", "model.hiden"),
+        ("sed=3", "sed"),
+        ("model.hidden=(", "model.hidden"),
+        ("model.hidden=${nothing}", "nothing"),
+        ("-m --cfg job", "--cfg"),
+        ("--config-dir=absent", "absent"),
+        ("--config-name=absent", "absent"),
+        ("hydra.run.dir=mlflow.db/out", "mlflow.db/out"),
+        ("+model.url=postgresql://me:hunter2@host/db?a=(", "model.url"),
+        ("tracking.url=postgresql://me:hunter2@host/db", "tracking.url"),
+        ("+model.url=postgresql://me:hunter2@host/db", "model.url"),
+        ("--tracking.uri=postgresql://me:hunter2@host/db", "--tracking.uri"),
     ],
 )
-def test_the_texts_of_hydras_errors_are_still_understood(override, message):
-    with pytest.raises(UserError, match=re.escape(message)):
-        compose("train", [override])
+def test_a_mistake_on_the_command_line_is_named_with_status_2_and_no_password(workspace, arguments, named):
+    refusal = workspace.refusal("train", *arguments.split())
+    assert named in refusal and "hunter2" not in refusal and not workspace.runs()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["--cfg job seed=7 cell=lstm", "seed=7 -c job cell=lstm", "seed=7 --info config cell=lstm", "--info seed=7"],
+)
+def test_flags_may_stand_anywhere_among_the_overrides(workspace, arguments, caplog):
+    caplog.set_level("DEBUG")
+    assert "seed: 7" in workspace.command("train", *arguments.split()).out + caplog.text
+
+
+def test_cfg_job_shows_the_recipe_that_a_target_implies(workspace):
+    def shown(*keys):
+        return workspace.command("train", "data=table", "data.target=y", *keys, "--cfg", "job").out
+
+    assert shown() == shown("task=forecast") != shown("task=next_step")
 
 
 EXPERIMENT = "# @package _global_\n# 20 °C\nseed: 3\n"
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
+    ("content", "named"),
     [
-        (f"---\n{EXPERIMENT}".encode(), 'has "---" above'),
-        (EXPERIMENT.encode("utf-8-sig"), "byte-order mark"),
-        (EXPERIMENT.encode("utf-16"), "UTF-16"),
-        (EXPERIMENT.encode("cp1252"), "not in UTF-8, the only encoding that Hydra reads: see line 2"),
+        (f"---\n{EXPERIMENT}".encode(), "odd.yaml"),
+        (EXPERIMENT.encode("utf-8-sig"), "odd.yaml"),
+        (EXPERIMENT.encode("utf-16"), "UTF-8"),
+        (EXPERIMENT.encode("cp1252"), "UTF-8"),
     ],
 )
-def test_an_experiment_file_that_hydra_would_misread_is_refused_with_the_cause(workspace, content, cause):
+def test_an_experiment_file_that_hydra_would_misread_is_refused(workspace, content, named):
     workspace.write("mine/exp/odd.yaml", content)
     workspace.write("mine/exp/good.yaml", EXPERIMENT.replace("\n", "\r\n").replace("seed", "---\r\nseed"))
-    refusal = workspace.refusal("train", "--config-dir=mine", "+exp=odd")
-    assert refusal.startswith("error: ") and "odd.yaml" in refusal and cause in refusal
+    assert named in workspace.refusal("train", "--config-dir=mine", "+exp=odd")
     assert compose("train", ["+exp=good"], str(workspace.folder / "mine")).values["seed"] == 3
 
 

@@ -27,7 +27,7 @@ def typed(kind: type[T], values: Any, section: str = "", **given: Any) -> T:
     """`kind(**values)`, with each value checked against its annotation. `section` is the keys' prefix in messages."""
     if not isinstance(values, Mapping):
         raise UserError(f"{section}={values}: {section} is a section. Set one of its keys, as in {section}.KEY=VALUE.")
-    prefix = section and f"{section}."
+    prefix = f"{section}." if section else ""
     parameters = {name: p for name, p in inspect.signature(kind).parameters.items() if name not in given}
     hints = annotations_of(kind)  # type: ignore[arg-type]
     checked = {}
@@ -82,11 +82,16 @@ def unknown_key(key: str, known: Iterable[str]) -> UserError:
     known = sorted(known)
     close = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
     siblings = [name for name in known if name.rpartition(".")[0] == key.rpartition(".")[0]]
-    cure = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(siblings)}." if siblings else ""
     group, _, name = key.partition(".")
     parts = options(group) if group in ("task", "cell", "block", "head") else []
-    if owners := [f"{group}={option}" for option in parts if name in option_values(group, option)]:
+    owners = [f"{group}={option}" for option in parts if name in option_values(group, option)]
+    cure = ""
+    if owners:
         cure = f"It is a key of {', '.join(owners)}."
+    elif close:
+        cure = f"Did you mean {close[0]}?"
+    elif siblings:
+        cure = f"Choose from {', '.join(siblings)}."
     return UserError(f"There is no key {key}. {cure}".strip())
 
 

@@ -26,7 +26,7 @@ def with_variable_names(config: Any, values: dict[str, Any]) -> dict[str, Any]:
     with _recording_variables() as read:
         for group in GROUPS:
             if isinstance(values.get(group), dict):
-                named = _named(config, group, values[group], read)
+                named = _with_names(config, group, values[group], read)
                 values[group] = _only_free_text(group, named, values[group])
     return values
 
@@ -40,10 +40,11 @@ def check_search_space(config: Any, keys: TextKeys) -> None:
             continue
         plain: Any = OmegaConf.to_container(parent[section], resolve=True)
         with _recording_variables() as read:
-            named = flatten({key: _named(parent[section], key, value, read) for key, value in plain.items()})
+            named = flatten({key: _with_names(parent[section], key, value, read) for key, value in plain.items()})
         for key, value in named.items():
             group, _, inner = key.lstrip("+~").partition(".")
-            if group not in GROUPS or not inner or not (names := interpolations_in(value)):
+            names = interpolations_in(value)
+            if group not in GROUPS or not inner or not names:
                 continue
             field = inner.partition(".")[0]
             kind = next(keys.parts(group, field), None)
@@ -98,16 +99,16 @@ def _recording_variables() -> Iterator[dict[str, str]]:
         OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
 
 
-def _named(parent: Any, key: Any, value: Any, read: dict[str, str]) -> Any:
+def _with_names(parent: Any, key: Any, value: Any, read: dict[str, str]) -> Any:
     """`value` is what `parent[key]` resolves to."""
     from omegaconf import OmegaConf
 
     read.clear()
     node = parent[key]
     if OmegaConf.is_dict(node) and not read:
-        return {name: _named(node, name, item, read) for name, item in value.items()}
+        return {name: _with_names(node, name, item, read) for name, item in value.items()}
     if OmegaConf.is_list(node) and not read:
-        return [_named(node, index, item, read) for index, item in enumerate(value)]
+        return [_with_names(node, index, item, read) for index, item in enumerate(value)]
     if not read or not texts_in(value):
         return value
     if isinstance(value, str) and all(text in value for text in read.values()):
@@ -135,7 +136,8 @@ def _only_free_text(group: str, named: dict[str, Any], plain: dict[str, Any]) ->
         return plain
     if "_target_" in plain:
         named = named | {"_target_": plain["_target_"]}
-    if (kind := next(classes_of(group, [plain]), None)) is None:
+    kind = next(classes_of(group, [plain]), None)
+    if kind is None:
         return named
     return named | {key: value for key, value in plain.items() if not _may_be_secret(kind, key, value)}
 

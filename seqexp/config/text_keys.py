@@ -28,15 +28,15 @@ class TextKeys:
         if key in ("hydra.run.dir", "hydra.sweep.dir"):
             return [str]
         section, _, name = key.rpartition(".")
-        owners = self.parts(section, name) if section in GROUPS else [SETTINGS.get(section) if section else self.top]
+        owners = self.parts(section, name) if section in GROUPS else [{"": self.top, **SETTINGS}.get(section)]
         found = (_members(annotations_of(owner).get(name)) for owner in owners if owner)
         return next((types for types in found if str in types or list[str] in types), [])
 
     def parts(self, group: str, name: str) -> Iterator[type]:
         """The classes that may take the key. Which is chosen shows only once Hydra has read the overrides."""
-        ours = [option_values(group, option) for option in own_targets(group).values()]
-        theirs = list(self._user_options(group))
-        return classes_of(group, [values for values in theirs + ours if name in values] or theirs)
+        builtin = [option_values(group, option) for option in own_targets(group).values()]
+        custom = list(self._user_options(group))
+        return classes_of(group, [values for values in custom + builtin if name in values] or custom)
 
     def is_unlisted_field(self, key: str) -> bool:
         """Whether a class of the user's takes the dotted `key`, which its YAML file leaves out."""
@@ -50,7 +50,8 @@ class TextKeys:
             for path in sorted(folder.glob("*.yaml")):
                 with suppress(Exception):
                     values = yaml.safe_load(path.read_bytes())
-                    if isinstance((values := values.get(group, values))["_target_"], str):
+                    values = values.get(group, values)
+                    if isinstance(values["_target_"], str):
                         yield values
 
 
@@ -68,4 +69,6 @@ def _members(hint: Any) -> list[Any]:
         return [str]  # a choice such as "," that Hydra would not read
     if get_origin(hint) is Annotated:
         return _members(get_args(hint)[0])
-    return [m for one in get_args(hint) for m in _members(one)] if get_origin(hint) in (Union, UnionType) else [hint]
+    if get_origin(hint) in (Union, UnionType):
+        return [member for argument in get_args(hint) for member in _members(argument)]
+    return [hint]

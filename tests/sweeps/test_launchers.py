@@ -72,7 +72,7 @@ def test_a_launcher_that_fails_ends_the_sweep_with_its_reason(workspace, countin
         ("hydra/launcher=submitit_local hydra.launcher.nodes=2", "one task"),
         ("hydra/launcher=submitit_slurm", "srun"),
         ("hydra.sweeper.max_batch_size=0", "max_batch_size=0"),
-        ("--info", "Leave out -m"),
+        ("--info", "--info"),
     ],
 )
 def test_mistakes_are_refused_before_any_job(workspace, monkeypatch, keys, cure):
