@@ -17,7 +17,7 @@ CASES = {
     "carry.initial=learned model.tied=true model.dropout=0.2 model.embedding_dropout=0.1 model.recurrent_dropout=0.2 "
     "model.activation_penalty=0.5 model.slowness_penalty=2 optim.lr=0.03 optim.weight_decay=0.1 optim.clip=1 seed=3",
     # Padding, missing values, and windows of drawn lengths.
-    "forecast": "data=table data.train=log.csv data.id=id data.features=[x,y] task=forecast task.horizon=2 optim=sgd "
+    "forecast": "data=table data.train=log.csv data.id=id data.features=[x,y] task=next_step task.horizon=2 optim=sgd "
     "batching=packed batching.jitter=0.4 carry=random carry.burn_in=1 optim.lr=0.3 optim.normalize=targets "
     "optim.schedule=cosine optim.warmup=0.2 head.loss=huber",
     # Windows with no target, which only move the state.

@@ -8,16 +8,15 @@ import pytest
 from seqexp.analysis.units import Units, gate_ranges, unit_notes
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.tasks import Forecast
 from seqexp.inference.activations import Pooled, collect, gates_of, watch
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
-from seqexp.training.scoring import Scorer
+from seqexp.tasks.next_step import NextStep
 from tests import equations, models
 
 CELLS = {GRU: equations.gru, LSTM: equations.lstm, DynamicGRUV2Cell: equations.dynamic_gru_v2}
 RNG = np.random.default_rng(0)
 SEQUENCES = [Sequence(f"s{n}", RNG.normal(3, 2, (length, 2))) for n, length in enumerate([3, 600, 1, 21, 8, 64, 65])]
-ENCODING = Forecast().fit(Dataset(SEQUENCES))
+ENCODING = NextStep().fit(Dataset(SEQUENCES))
 
 
 def model_of(kind, layers=2):
@@ -39,7 +38,7 @@ def alone(model, values):
 
 
 def pooled_by(scorer, sequences, shape=None):
-    pooled = Pooled(scorer.model, sequences)
+    pooled = Pooled(scorer, sequences)
     for seen in watch(scorer, sequences, shape):
         pooled.add(seen)
     return pooled
@@ -50,7 +49,7 @@ def test_last_and_mean_gates_equal_the_equations_for_any_batch_size_and_window(k
     model = model_of(kind)
     expected = [alone(model, sequence.values) for sequence in SEQUENCES]
     for size, window, shape in [(1, 7, None), (200, 1, None), (200, 1000, (64, 8)), (1, 3, (512, 1))]:
-        pooled = pooled_by(Scorer(model, Stateful(), window, size, lanes=4), SEQUENCES, shape)
+        pooled = pooled_by(models.scorer_of(model, Stateful(), window, size, lanes=4), SEQUENCES, shape)
         assert pooled.lengths.tolist() == [3, 600, 1, 21, 8, 64, 65]
         assert pooled.arrays.keys() == {f"{pool}/{name}" for pool in ("last", "mean") for name in expected[0]}
         for name in expected[0]:
@@ -63,7 +62,7 @@ def test_last_and_mean_gates_equal_the_equations_for_any_batch_size_and_window(k
 def test_every_step_or_only_the_tail_is_collected():
     model = model_of(GRU)
     for tail in (None, 1, 100):
-        found = collect(Scorer(model, Stateful(), 7, 8), SEQUENCES, gates_of, tail)
+        found = collect(models.scorer_of(model, Stateful(), 7, 8), SEQUENCES, gates_of, tail)
         for sequence, gates in zip(SEQUENCES, found, strict=True):
             expected = alone(model, sequence.values)["layer1/reset"][-(tail or 0) :]
             np.testing.assert_allclose(gates["layer1/reset"], expected, atol=1e-5)
@@ -71,14 +70,14 @@ def test_every_step_or_only_the_tail_is_collected():
 
 def test_steps_that_only_warm_the_state_are_left_out_of_the_mean():
     model, values = model_of(GRU), SEQUENCES[1].values
-    pooled = pooled_by(Scorer(model, Stateful(), 7, 1), [Sequence("late", values, warmup=550, first=40)])
+    pooled = pooled_by(models.scorer_of(model, Stateful(), 7, 1), [Sequence("late", values, warmup=550, first=40)])
     assert pooled.lengths.tolist() == [50]
     expected = alone(model, values)["layer0/update"][550:].mean(0)
     np.testing.assert_allclose(pooled.arrays["mean/layer0/update"][0], expected, atol=1e-5)
 
 
 def test_memory_does_not_grow_with_the_steps():
-    scorer, peaks = Scorer(model_of(GRU), Stateful(), 7, 1), []
+    scorer, peaks = models.scorer_of(model_of(GRU), Stateful(), 7, 1), []
     for length in (600, 2_000, 20_000):  # the first compiles
         sequences = [Sequence("long", np.zeros((length, 2)))]
         tracemalloc.start()
@@ -100,7 +99,7 @@ def test_units_with_known_gates_get_their_memory_saturation_and_death():
     weights["layer0/weight_input"][0, 10:14] = 1  # the last unit's candidate is always 0
     model.set_weights(weights)
     units = Units(model)
-    for seen in watch(Scorer(model, Stateful(), 7, 8), SEQUENCES):
+    for seen in watch(models.scorer_of(model, Stateful(), 7, 8), SEQUENCES):
         units.add(seen)
     table = units.table()
     np.testing.assert_allclose(keep ** table["remembers"], np.exp(-1), rtol=1e-4)

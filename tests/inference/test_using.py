@@ -47,7 +47,8 @@ def forecaster(space):
     for seed, name in enumerate(("train", "valid", "test")):
         log_of(200 if name == "train" else 100, seed).to_csv(space.folder / f"{name}.csv", index=False)
     files = [f"data.{name}={name}.csv" for name in ("train", "valid", "test")]
-    outcome = space.train("data=table", *files, "data.id=machine", "data.time=ts", "task.horizon=2", *SMALL)
+    keys = ("data.id=machine", "data.time=ts", "task=next_step", "task.horizon=2")
+    outcome = space.train("data=table", *files, *keys, *SMALL)
     for name in ("train", "valid", "test"):
         (space.folder / f"{name}.csv").unlink()
     return outcome
