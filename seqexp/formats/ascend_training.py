@@ -32,7 +32,7 @@ _COMPARED_STEPS = 5
 _OPTIMIZERS = {SGD: "sgd", AdamW: "adamw"}
 
 
-def refuse_misfits(saved: Saved) -> None:
+def check_supported(saved: Saved) -> None:
     """Name all of the run's training that the script cannot follow. Its model is known to be one that exports."""
     config, optim = saved.config, saved.config.optim
     head = config.architecture(saved.task).head

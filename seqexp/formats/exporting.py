@@ -19,14 +19,14 @@ from seqexp.formats import ascend, ascend_training, onnx_graph, saved_model, sig
 from seqexp.formats.output_folder import DESCRIPTION, staged
 from seqexp.inference.outputs import check_outputs
 from seqexp.nn.heads import Quantiles
+from seqexp.nn.inputs import ColumnInputs, TokenInputs
 from seqexp.runs.saved import RunRequest, Saved
 
 _FORMATS = {"onnx": onnx_graph, "saved_model": saved_model, "ascend": ascend}
 """Each has `FILES`, `write` and `read`."""
-_GRU = "seqexp.nn.cells.GRU"
 _WRONG_ON_ASCEND = (
-    "This graph would load on Ascend and give wrong numbers: its importer ignores linear_before_reset=0, "
-    "which cell=gru needs. For Ascend, train with cell=dynamic_gru_v2."
+    "If you use the Ascend NPU, train with cell=dynamic_gru_v2. This graph would load there and give wrong numbers: "
+    "its importer ignores linear_before_reset=0, which cell=gru needs."
 )
 _PLAIN = {
     "cell": ("gru", "lstm", "dynamic_gru_v2"),
@@ -55,66 +55,76 @@ class Export(RunRequest):
 
 def export_run(saved: Saved, request: Export, output: Path) -> dict[str, Any]:
     """Write and check the export. Returns what `result.json` holds."""
-    cell, chosen = target_of(saved.config.values.get("cell"), "cell"), _FORMATS[request.format]
-    _refuse_misfits(saved, request, cell)
-    check_outputs([output / name for name in (*chosen.FILES, DESCRIPTION)], saved)
+    cell = target_of(saved.config.values.get("cell"), "cell")
+    _check_supported(saved, request, cell)
+    exporter = _FORMATS[request.format]
+    names = (*exporter.FILES, DESCRIPTION)
+    check_outputs([output / name for name in names], saved)
     warnings = _warnings(saved, request, cell)
     summary: dict[str, Any] = {"run_id": saved.run.id, "format": request.format, "warnings": warnings}
     description = summary | {"seqexp": __version__, "cell": cell}
-    with staged(output, chosen.FILES, description) as folder:
+    with staged(output, exporter.FILES, description) as folder:
         model = saved.model
         description |= _how_to_use(saved)
         if request.format == "ascend":
             description["gate_order"] = request.gate_order or vars(model.cells["layer0"])["gate_order"]
         with tf.device("CPU"):  # a GPU's products are less exact than the check
-            chosen.write(model, folder, description)
-            difference = signature.check(model, chosen.read(folder))
+            exporter.write(model, folder, description)
+            difference = signature.check(model, exporter.read(folder))
             if request.train_steps:
                 ascend_training.write(saved, folder, request.train_steps)
     for warning in warnings:
-        log.warning("Ignore this unless you use the Ascend NPU. " * (warning == _WRONG_ON_ASCEND) + warning)
-    files = [name for name in (*chosen.FILES, DESCRIPTION) if (output / name).exists()]
+        log.warning(warning)
+    files = [name for name in names if (output / name).exists()]
     return summary | {"output": str(output), "files": files, "difference": difference}
 
 
 def usual_format(saved: Saved) -> str:
     """ONNX where it is installed and takes the run's model, and otherwise SavedModel. It imports no user's code."""
     installed = all(map(find_spec, ("onnx", "onnxruntime")))
-    own_task = target_of(saved.config.values["task"], "task") in own_targets("task")
-    return "onnx" if installed and own_task and not _beyond_plain_layers(saved) else "saved_model"
+    built_in = target_of(saved.config.values["task"], "task") in own_targets("task")
+    return "onnx" if installed and built_in and not _unsupported_part(saved) else "saved_model"
 
 
-def _refuse_misfits(saved: Saved, request: Export, cell: str) -> None:
+def _check_supported(saved: Saved, request: Export, cell: str) -> None:
     for key in ("gate_order", "train_steps"):
         if getattr(request, key) and request.format != "ascend":
             raise UserError(f"{key} is for format=ascend. Leave it out for format={request.format}.")
+    if request.format == "saved_model":
+        return
+    if saved.task.context_steps:
+        raise UserError(
+            f"format={request.format} has no nodes for the history that {saved.name} reads. "
+            "Use format=saved_model, which takes any model, or train the plain model with task=next_step."
+        )
     if request.format == "ascend" and cell != vendor_weights.CELL:
         raise UserError(
             f"format=ascend is for the operator DynamicGRUV2, and the cell of {saved.name} has other equations "
             f"({cell}). Train with cell=dynamic_gru_v2, or use format=saved_model."
         )
-    if request.format != "saved_model" and (part := _beyond_plain_layers(saved)):
+    if part := _unsupported_part(saved):
+        cure = "format=saved_model trust=true" if saved.config.names_foreign_code() else "format=saved_model"
         raise UserError(
-            f"{'ONNX' if request.format == 'onnx' else 'The script for Ascend'} has no nodes for {part}, which "
-            f"{saved.name} has. Use format=saved_model, which takes any model"
-            f"{', with trust=true' * saved.config.names_foreign_code()}."
+            f"format={request.format} has no nodes for {part}, which {saved.name} has. "
+            f"Use {cure}, which takes any model."
         )
     if request.format == "onnx":
         onnx_graph.libraries()
     if request.train_steps:
-        ascend_training.refuse_misfits(saved)
+        ascend_training.check_supported(saved)
 
 
-def _beyond_plain_layers(saved: Saved) -> str | None:
+def _unsupported_part(saved: Saved) -> str | None:
     """The first part that is more than an embedding, GRU or LSTM layers of one width, and a linear head."""
     config = saved.config
     for group, known in _PLAIN.items():
-        option = own_targets(group).get(target := target_of(config.values[group], group))
+        target = target_of(config.values[group], group)
+        option = own_targets(group).get(target)
         if option not in known:
             return f"{group}={option}" if option else f"a {group} of your own ({target})"
     model = config.architecture(saved.task)
     parts = {
-        "the history that task=forecast reads (task=next_step reads none)": model.inputs.context_steps,
+        "the task's own inputs": type(model.inputs) not in (TokenInputs, ColumnInputs),
         "head.quantiles": isinstance(model.head, Quantiles),
         "data.categories": saved.encoding.categories,
         "a model.hidden of unequal widths": len(set(config.model.widths)) > 1,
@@ -125,7 +135,7 @@ def _beyond_plain_layers(saved: Saved) -> str | None:
 
 def _warnings(saved: Saved, request: Export, cell: str) -> list[str]:
     warnings = []
-    if request.format == "onnx" and cell == _GRU:
+    if request.format == "onnx" and own_targets("cell").get(cell) == "gru":
         warnings.append(_WRONG_ON_ASCEND)
     if type(saved.config.carry) not in (Stateful, Random):
         warnings.append(

@@ -49,19 +49,22 @@ def continue_text(scorer: Scorer, vocabulary: Vocabulary, prompt: Any, sampling:
         raise UserError("This run reads text. Give the prompt as a string.")
     if unknown := sorted(set(tokenize(prompt, vocabulary.level)) - vocabulary.ids.keys()):
         log.warning(f"The vocabulary lacks {', '.join(map(repr, unknown[:10]))} of the prompt: read as <unk>.")
-    (tokens,) = _generated(scorer, [vocabulary.encode_line(prompt)[:-1]], 1, sampling)
-    return vocabulary.decode(tokens)
+    steps = _free_run(scorer, [vocabulary.encode_line(prompt)[:-1]], 1, sampling)
+    return vocabulary.decode(np.concatenate([tokens_B for _, tokens_B in steps]))
 
 
-def _generated(scorer: Scorer, starts: list[np.ndarray], size: int, sampling: Sampling) -> np.ndarray:
-    """[starts, length, ...]: the inputs that follow each of up to `size` starts."""
-    lanes, rng = Lanes(scorer, size), np.random.default_rng(sampling.seed)
-    chunks, steps = starts, []
+def _free_run(
+    scorer: Scorer, starts: list[np.ndarray], size: int, sampling: Sampling
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """At each step after up to `size` starts: the head's [B,K] outputs, and the next inputs that are made of them."""
+    lanes = Lanes(scorer, size)
+    sample = partial(draw, sampling=sampling, rng=np.random.default_rng(sampling.seed))
+    chunks = starts
     for _ in range(sampling.length):
         outputs_BK = lanes.last_outputs(chunks)
-        steps.append(scorer.task.next_inputs(scorer.model.head, outputs_BK, partial(draw, sampling=sampling, rng=rng)))
-        chunks = list(steps[-1][:, None])
-    return np.stack(steps, axis=1)
+        inputs = scorer.task.next_inputs(scorer.model.head, outputs_BK, sample)
+        yield outputs_BK, inputs
+        chunks = list(inputs[:, None])
 
 
 def draw(logits_K: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> int:
@@ -75,19 +78,25 @@ def draw(logits_K: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> 
 
 
 def continue_series(scorer: Scorer, sequences: list[Sequence], length: int) -> Iterator[np.ndarray]:
-    """Each sequence's next steps, as [length, targets]."""
-    encoding, size = scorer.task.encoding, 1 if len(sequences) == 1 else _LANES
-    as_targets = [encoding.features.index(name) for name in encoding.targets]
+    """Each sequence's next steps, as [length, targets]. They are its predictions for the first lead."""
+    targets = len(scorer.task.encoding.targets)
+    size = 1 if len(sequences) == 1 else _LANES
     if empty := [sequence.id for sequence in sequences if not len(sequence)]:
         raise UserError(f"Sequence {empty[0]} has no step to continue from. Give it one.")
-    check_fits(100 * size * length * len(encoding.targets), f"length={length}", "Lower it.")
+    check_fits(100 * size * length * targets, f"length={length}", "Lower it.")
     for at in range(0, len(sequences), size):
         starts = [sequence.values for sequence in sequences[at : at + size]]
-        yield from _generated(scorer, starts, size, Sampling(length=length))[..., as_targets]
+        future_BTK = np.empty((len(starts), length, targets))
+        for step, (outputs_BK, _) in enumerate(_free_run(scorer, starts, size, Sampling(length=length))):
+            predicted = scorer.task.predict(scorer.model.head, outputs_BK)
+            future_BTK[:, step] = predicted.reshape(len(starts), -1)[:, :targets]
+        yield from future_BTK
 
 
 def continuation_tables(scorer: Scorer, sequences: list[Sequence], length: int) -> Iterator[DataFrame]:
     """As forecasts that are made at each sequence's last step, with leads from 1 to `length`."""
     futures = zip(sequences, continue_series(scorer, sequences, length), strict=True)
-    encoding = scorer.model.encoding
-    return tables(number_rows(encoding, one, np.array([len(one) - 1]), future) for one, future in futures)
+    return tables(
+        number_rows(scorer.task.encoding, sequence, np.array([len(sequence) - 1]), future)
+        for sequence, future in futures
+    )

@@ -103,9 +103,8 @@ def test_the_scaling_goes_with_it_and_the_user_is_warned_of_ascend_and_of_resets
     forecast = outputs * np.array(about["target_scale"]["deviation"]) + about["target_scale"]["mean"]
     rmse = np.sqrt(np.mean((forecast[:-1] - values.swapaxes(0, 1)[1:]) ** 2))
     assert rmse == pytest.approx(trained.metrics["test/rmse"], rel=1e-5)
-    assert "wrong numbers" in outcome.err and "carry=stateless" in outcome.err
-    assert "Ignore this unless you use the Ascend NPU. This graph" in outcome.err
-    assert onnx.load(folder / "model.onnx").doc_string.startswith("This graph would load on Ascend and give wrong")
+    assert "cell=dynamic_gru_v2" in outcome.err and "carry=stateless" in outcome.err
+    assert "cell=dynamic_gru_v2" in onnx.load(folder / "model.onnx").doc_string
 
 
 @pytest.mark.parametrize(
@@ -157,6 +156,15 @@ def test_a_users_cell_is_refused_by_onnx_and_its_saved_model_loads_without_seqex
     assert found == pytest.approx(trained.metrics["test/perplexity"], rel=1e-5)
     # Only such a node could call back into Python.
     assert b"PyFunc" not in (folder / "saved_model.pb").read_bytes()
+
+
+def test_a_forecaster_is_refused_with_the_task_that_exports(module_workspace, series):
+    keys = ["data=npy", "data.train=series.npy", "data.target=f0", "task.horizon=2", *SMALL, "trainer.max_steps=1"]
+    forecaster = module_workspace.train(*keys, "trainer.refit=false")
+    plain = module_workspace.train(*keys, "task=next_step", "cell=dynamic_gru_v2")
+    for format in ("format=onnx", "format=ascend"):
+        assert "task=next_step" in module_workspace.refusal("export", f"run={forecaster.run_id}", format)
+        assert module_workspace.command("export", f"run={plain.run_id}", format).result["difference"] < 1e-5
 
 
 def test_a_missing_extra_is_named(module_workspace, words, monkeypatch):

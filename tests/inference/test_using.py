@@ -237,6 +237,18 @@ def test_a_series_is_continued_on_its_own_predictions(space, forecaster):
     assert table["position"].tolist() == [84] * 6 + [89] * 12 and table["lead"].tolist() == [1, 1, 2, 2, 3, 3] * 3
 
 
+def test_a_series_is_continued_in_a_target_that_the_model_does_not_read(space):
+    frame = log_of(60, seed=0, ids=["a"])
+    frame.to_csv(space.folder / "unread.csv", index=False)
+    keys = ("data.train=unread.csv", "data.features=[load]", "data.target=[temp,load]", "trainer.max_steps=2")
+    model = load(space, space.train("data=table", "task=next_step", *keys, *SMALL))
+    assert (model.features, model.targets) == (["load"], ["temp", "load"])
+    past = frame[["load"]].to_numpy()
+    (future,) = model.generate([past], length=3)
+    (expected,) = model.predict([np.vstack([past, future[:2, 1:]])])
+    np.testing.assert_allclose(future, expected[-3:], atol=1e-4)
+
+
 def test_bad_input_gets_a_clear_error(space, forecaster, classifier, writer):
     run = f"run={forecaster.run_id}"
     log_of(5, 0).rename(columns={"load": "rpm"}).to_csv(space.folder / "other.csv", index=False)
