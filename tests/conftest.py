@@ -15,7 +15,6 @@ from pathlib import Path
 
 import pytest
 
-from seqexp.base import garbage
 from tests import quick_hydra, quick_store
 
 # The suite runs in several processes, on models too small to gain from threads.
@@ -27,7 +26,7 @@ for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(variable, None)
 
 quick_hydra.install()
-garbage.search_all_rarely(1000)
+gc.set_threshold(700, 10, 1000)  # a full collection among the tests' many graphs takes seconds
 # Hydra may close every log handler, and absl's then closes the stream that it was imported under: pytest's capture.
 with contextlib.redirect_stderr(sys.__stderr__):
     import_module("absl.logging")

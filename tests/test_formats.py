@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.defaults import option_values, options
 from seqexp.config.run_config import GROUPS
 from seqexp.tracking.settings import TrackingSettings

@@ -1,6 +1,5 @@
 """`train` and `evaluate`, as they are typed, on a real MLflow store."""
 
-import gc
 import math
 import subprocess
 import sys
@@ -9,8 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from seqexp.base.garbage import only_new_objects
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.defaults import options
 from seqexp.config.run_config import GROUPS, Config
 
@@ -212,20 +210,3 @@ def test_each_group_can_be_switched_under_each_experiment(exp):
         invocation = compose("train", [f"+exp={exp}", *(f"{group}={name}" for group, name in chosen.items())])
         config = Config(invocation.values, invocation.choices).check()
         assert config.cell(7).size == 7 and config.choices.items() >= chosen.items()
-
-
-def test_after_a_command_old_objects_are_searched_rarely_and_young_ones_as_before(workspace):
-    before, searched = gc.get_threshold(), []
-
-    def note(phase, info):
-        searched.append(info["generation"])
-
-    gc.set_threshold(700, 10, 10)
-    workspace.refusal("train", "no_such_key=1")
-    with only_new_objects():
-        gc.collect()
-        gc.callbacks.append(note)
-        kept = [[] for _ in range(300_000)]
-        gc.callbacks.remove(note)
-    gc.set_threshold(*before)
-    assert kept and set(searched) == {0, 1}

@@ -24,15 +24,6 @@ def import_quickly(module: str) -> None:
             gc.enable()
 
 
-def search_all_rarely(collections: int = 100) -> None:
-    """From now on, search old objects only after so many `collections` of young ones, which go on as before.
-
-    With Python's own 10, tracing a small model sets off four searches, and they take a second.
-    """
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, max(old, collections))
-
-
 @contextmanager
 def only_new_objects() -> Iterator[None]:
     """Inside, the garbage collector passes over all that existed before."""

@@ -11,9 +11,9 @@ from types import FrameType
 from seqexp.errors import Interrupted
 
 _received: list[int] = []
-_waiting = False
+_pending = False
 _held = False
-_patient = False
+_first_only = False
 
 
 def received() -> bool:
@@ -29,12 +29,12 @@ def insisted() -> bool:
 @contextmanager
 def handled() -> Iterator[None]:
     """Turn Ctrl-C and SIGTERM into `Interrupted` inside this block."""
-    global _waiting
+    global _pending
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) is _handle:
         yield
         return
     _received.clear()
-    _waiting = False
+    _pending = False
     before = {number: signal.signal(number, _handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
@@ -46,13 +46,14 @@ def handled() -> Iterator[None]:
 @contextmanager
 def from_a_scheduler(warning: int) -> Iterator[None]:
     """As `handled`, and for the `warning` of a time limit too. A scheduler sends several, so only the first counts."""
-    global _patient
+    global _first_only
     with handled():
-        before, _patient = signal.signal(warning, _handle), True
+        before = signal.signal(warning, _handle)
+        _first_only = True
         try:
             yield
         finally:
-            _patient = False
+            _first_only = False
             signal.signal(warning, before)
 
 
@@ -70,16 +71,16 @@ def held(hold: bool = True) -> Iterator[None]:
 
 
 def _handle(number: int, frame: FrameType | None) -> None:
-    global _waiting
-    if _patient and _received:
+    global _pending
+    if _first_only and _received:
         return
     _received.append(number)
-    _waiting = True
+    _pending = True
     _deliver()
 
 
 def _deliver() -> None:
-    global _waiting
-    if _waiting and (not _held or insisted()):
-        _waiting = False
+    global _pending
+    if _pending and (not _held or insisted()):
+        _pending = False
         raise Interrupted(_received[0])

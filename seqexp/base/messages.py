@@ -14,7 +14,8 @@ class _Handler(logging.Handler):
         warning = record.levelno >= logging.WARNING
         # Looked up each time: a progress bar swaps the streams, to keep lines above itself.
         stream = sys.stderr if warning else sys.stdout
-        text, encoding = ("warning: " if warning else "") + conceal(record.getMessage()), stream.encoding or "utf-8"
+        text = ("warning: " if warning else "") + conceal(record.getMessage())
+        encoding = stream.encoding or "utf-8"
         try:
             print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
         except OSError:  # the reader has left, as `head` does, or the terminal, which is no reason to fail

@@ -78,8 +78,10 @@ def redact(text: str) -> str:
 
 def stash_password(uri: str) -> str:
     """Move the password to the environment, so that the URI can be printed and stored. `with_password` undoes it."""
-    if (found := _PASSWORD.search(uri)) and (password := found[2] or found[4]) != _HIDDEN:
-        os.environ[PASSWORD_VARIABLE] = password
+    if found := _PASSWORD.search(uri):
+        password = found[2] or found[4]
+        if password != _HIDDEN:
+            os.environ[PASSWORD_VARIABLE] = password
     return redact(uri)
 
 
@@ -91,7 +93,8 @@ def forgetting_password() -> Iterator[None]:
         yield
     finally:
         os.environ.pop(PASSWORD_VARIABLE, None)
-        os.environ.update({} if before is None else {PASSWORD_VARIABLE: before})
+        if before is not None:
+            os.environ[PASSWORD_VARIABLE] = before
 
 
 def with_password(uri: str) -> str:

@@ -13,7 +13,10 @@ from typing import Any, TypeVar
 from seqexp.base.messages import log
 
 T = TypeVar("T")
-_QUIET_SECONDS, _LINE_SECONDS = 2, 10
+_QUIET_SECONDS = 2
+"""Before a bar appears."""
+_BAR_SECONDS = 0.25
+_LINE_SECONDS = 10
 
 
 def on_terminal() -> bool:
@@ -37,15 +40,20 @@ def bar(description: str, total: float | None) -> Iterator[Callable[..., None]]:
 
 def tracked(items: Iterable[T], what: str, total: int, size: Callable[[T], int] = lambda _: 1) -> Iterator[T]:
     """Hand on `items`, whose sizes add up to `total`. Short work shows nothing."""
-    shown, done, update = time.monotonic(), 0, None
+    terminal = on_terminal()
+    next_report = time.monotonic() + (_QUIET_SECONDS if terminal else _LINE_SECONDS)
+    done = 0
+    update = None
     with ExitStack() as stack:
         for item in items:
             yield item
             done += size(item)
-            if time.monotonic() - shown < (0.25 if update else _QUIET_SECONDS if on_terminal() else _LINE_SECONDS):
+            if time.monotonic() < next_report:
                 continue
-            shown, line = time.monotonic(), f"{what}: {min(done / max(total, 1), 1):.0%}"
-            if update := update or (stack.enter_context(bar(line, total)) if on_terminal() else None):
+            next_report = time.monotonic() + (_BAR_SECONDS if terminal else _LINE_SECONDS)
+            line = f"{what}: {min(done / max(total, 1), 1):.0%}"
+            if terminal:
+                update = update or stack.enter_context(bar(line, total))
                 update(completed=done, description=line)
             else:
                 log.info(line)

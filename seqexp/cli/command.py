@@ -10,7 +10,7 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
-from seqexp.base import garbage, interrupts
+from seqexp.base import interrupts
 from seqexp.base.messages import log_to_terminal
 from seqexp.base.overwriting import places_in, refuse_overwriting
 from seqexp.base.passwords import conceal
@@ -47,7 +47,6 @@ def run_command(
         print((help_text or "").strip())
         sys.exit(0)
     log_to_terminal()
-    garbage.search_all_rarely()
     try:
         with interrupts.handled():
             _run_hydra(name, main, sweep, parse(arguments), keys)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from seqexp.base.environment_text import EnvironmentText, interpolations_in, map_text, texts_in
-from seqexp.base.quoting import uninterpolated
+from seqexp.base.plain_text import uninterpolated
 from seqexp.config.components import annotations_of
 from seqexp.config.defaults import flatten
 from seqexp.config.run_config import GROUPS

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, get_origin
 
 from seqexp.base.passwords import stash_password
-from seqexp.base.quoting import hydra_text
+from seqexp.base.plain_text import hydra_text
 from seqexp.config.run_config import GROUPS
 from seqexp.config.text_keys import TextKeys
 
@@ -32,7 +32,8 @@ def protect(override: str, keys: TextKeys, sweeping: bool = False) -> str:
     """`key=value`, with the value quoted if the key's values are text. When `sweeping`, commas still part them."""
     key, equals, value = override.partition("=")
     name = key.lstrip("+~")
-    if not equals or not (types := keys.types(name)):
+    types = keys.types(name) if equals else []
+    if not types:
         return override
     if name == "tracking.uri":  # Hydra prints its overrides
         value = stash_password(value)
@@ -44,7 +45,8 @@ def protect(override: str, keys: TextKeys, sweeping: bool = False) -> str:
 
 def retyped(overrides: Iterable[str], code_folders: Sequence[str]) -> tuple[str, ...]:
     """The arguments with which a person would train this again: without the quotes that `protect` adds itself."""
-    keys, arguments = TextKeys(config_dirs=code_folders[1:]), [f"--config-dir={one}" for one in code_folders[1:]]
+    keys = TextKeys(config_dirs=code_folders[1:])
+    arguments = [f"--config-dir={folder}" for folder in code_folders[1:]]
     for override in overrides:
         plain = re.sub(r"^([^=]*=)'([^'\\,]*)'$", r"\1\2", override)
         arguments.append(plain if plain == override or protect(plain, keys) == override else override)
@@ -52,7 +54,7 @@ def retyped(overrides: Iterable[str], code_folders: Sequence[str]) -> tuple[str,
 
 
 def _value(text: str, types: list[Any]) -> str:
-    if any(get_origin(one) is list for one in types) and text.startswith("[") and text.endswith("]"):
+    if any(get_origin(kind) is list for kind in types) and text.startswith("[") and text.endswith("]"):
         return f"[{','.join(map(_quote, _items(text[1:-1]) if text[1:-1].strip() else []))}]"
     return text if text == "null" and type(None) in types else _quote(text)
 

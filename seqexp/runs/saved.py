@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import yaml
 
 from seqexp.base.messages import log
-from seqexp.config.components import find_modules_in, typed
+from seqexp.base.user_code.finding import find_modules_in
+from seqexp.config.components import typed
 from seqexp.config.environment import read_variables
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.dataset import Sequence, checksum

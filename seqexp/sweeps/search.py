@@ -81,7 +81,7 @@ class Pruner:
     def __call__(self, step: int, value: float) -> bool:
         if time.monotonic() - self.refreshed > _REFRESH_SECONDS:
             try:
-                with self.store.client.hurried(0):
+                with self.store.client.retry_for(0):
                     self._refresh()
             except Exception:  # an outage is for the run to notice, and should not hold it up at each validation
                 self.refreshed = time.monotonic() + SILENT_SECONDS

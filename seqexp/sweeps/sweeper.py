@@ -36,8 +36,9 @@ from seqexp.sweeps.queues import JobLost
 from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space
 from seqexp.sweeps.trial import Trial
 from seqexp.sweeps.workers import Workers
+from seqexp.tracking.address import resolve_uri
 from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
-from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
+from seqexp.tracking.store import TRAINING_TAG, Store
 
 _TRIES = 3
 """The jobs of a trial that may end at one checkpoint. After them, more would be no use."""
@@ -230,7 +231,7 @@ class Sweep:
                 while left:
                     left -= set(pool.wait(left))
             pool.close()
-        with suppress(RunError, KeyboardInterrupt), self.store.client.hurried(2):
+        with suppress(RunError, KeyboardInterrupt), self.store.client.retry_for(2):
             self._look_up()
             for trial in self.running.values():
                 if self.status(trial) == "RUNNING":

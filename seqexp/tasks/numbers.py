@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.base.quoting import listing
+from seqexp.base.plain_text import listing
 from seqexp.data.batching.lanes import any_present
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding

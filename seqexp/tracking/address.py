@@ -53,13 +53,14 @@ def folder_of(location: str) -> Path | None:
 
 def location_of(place: str | Path) -> str:
     """An artifact location for a folder or a URI. MLflow reads even a plain path as a URI."""
-    if (folder := folder_of(str(place))) is None:
+    folder = folder_of(str(place))
+    if folder is None:
         return str(place)
     folder = _absolute(folder)
     return folder.as_uri() if re.search("[%?#;]", str(folder)) else str(folder)
 
 
-def knock(uri: str) -> None:
+def health_check(uri: str) -> None:
     """Fail within seconds if the server or database is down or hangs. MLflow would wait for minutes, in silence."""
     try:
         if is_database(uri):
@@ -68,33 +69,36 @@ def knock(uri: str) -> None:
             engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
             in_background(lambda: engine.connect().close()).result(ANSWER_SECONDS)
         elif uri.startswith(("http://", "https://")):
-            _knock_at_server(uri)
+            _check_server(uri)
     except TimeoutError:
         raise ConnectionError("it does not answer") from None
     except ModuleNotFoundError as error:
         raise ConnectionError(f"its driver {error.name} is missing, which pip install 'mlflow[db]' brings") from None
 
 
-def follow_move(database: Path, locations: set[str]) -> None:
+def relocate_artifacts(database: Path, locations: set[str]) -> None:
     """MLflow keeps absolute paths and cannot change them, so a folder that was moved would lose its runs' files."""
     new = database.parent / ARTIFACTS
+    if not new.is_dir():
+        return
     for old in locations:
-        was = folder_of(old)
-        if was and was.is_absolute() and was.name == ARTIFACTS and not os.path.exists(was) and new.is_dir():
-            with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-                runs = connection.execute("SELECT run_uuid FROM runs WHERE instr(artifact_uri, ?) = 1", (f"{old}/",))
-                if not any((new / run).is_dir() for (run,) in runs.fetchall()):
-                    continue  # perhaps a disk that is not mounted
-                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                    connection.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE instr({column} || '/', :old || '/') = 1",
-                        {"old": old, "new": location_of(new)},
-                    )
-            log.info(f"The store has moved: its artifacts were in {was}, and are now in {new}.")
+        folder = folder_of(old)
+        if not folder or not folder.is_absolute() or folder.name != ARTIFACTS or os.path.exists(folder):
+            continue
+        with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+            runs = connection.execute("SELECT run_uuid FROM runs WHERE instr(artifact_uri, ?) = 1", (f"{old}/",))
+            if not any((new / run).is_dir() for (run,) in runs.fetchall()):
+                continue  # perhaps a disk that is not mounted
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE instr({column} || '/', :old || '/') = 1",
+                    {"old": old, "new": location_of(new)},
+                )
+        log.info(f"The store has moved: its artifacts were in {folder}, and are now in {new}.")
 
 
-def _knock_at_server(uri: str) -> None:
+def _check_server(uri: str) -> None:
     """Any answer will do, even a refusal."""
     import requests
 

@@ -1,5 +1,7 @@
 """A run's files: in a folder, at a service that takes uploads, or on a disk that only the server sees."""
 
+from __future__ import annotations
+
 import os
 import re
 import shutil
@@ -15,10 +17,9 @@ from seqexp.base.messages import log
 from seqexp.base.passwords import redact
 from seqexp.errors import RunError
 from seqexp.tracking.address import folder_of
-from seqexp.tracking.client import Client
+from seqexp.tracking.client import REQUEST_SECONDS, Client, in_background
 from seqexp.tracking.faults import reason_of
 from seqexp.tracking.outbox import Outbox
-from seqexp.tracking.repositories import Repository, ServersDisk, is_served
 
 
 class Artifacts:
@@ -88,7 +89,8 @@ class Artifacts:
 
     def fetch(self, name: str) -> Path | None:
         """The artifact `name` on this machine, if the run has it."""
-        if name in (sizes := self._listed(name.rpartition("/")[0])):
+        sizes = self._listed(name.rpartition("/")[0])
+        if name in sizes:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
                 self._remote.download(name, scratch, sizes[name]).replace(self.folder / name)
@@ -96,11 +98,12 @@ class Artifacts:
 
     @cached_property
     def _remote(self) -> Repository:
-        return (Repository if self.is_remote else ServersDisk)(self.client, self.record)
+        return (Repository if self.is_remote else ServerDisk)(self.client, self.record)
 
     def _listed(self, folder: str) -> dict[str, int]:
         """The sizes of the files in the store's `folder`, if this machine has only a copy."""
-        return self._remote.sizes(folder) if (is_served(self.client) if self.out_of_reach else self.is_remote) else {}
+        has_remote = is_served(self.client) if self.out_of_reach else self.is_remote
+        return self._remote.sizes(folder) if has_remote else {}
 
     def _delete(self, name: str) -> None:
         if self._may_delete and name in self._listed(name.rpartition("/")[0]):
@@ -110,3 +113,79 @@ class Artifacts:
                 self._may_delete = False
                 reason = reason_of(error).partition(". ")[0]
                 log.warning(f"Old checkpoints stay on the server, which does not delete them: {reason}.")
+
+
+def is_served(client: Client) -> bool:
+    """Whether the store is an `mlflow server`."""
+    return client.plain.tracking_uri.startswith(("http://", "https://"))
+
+
+class Repository:
+    """A service that MLflow can write to: a server's own artifact store, S3 and their like."""
+
+    def __init__(self, client: Client, record: Any) -> None:
+        self.client, self.id, self.uri = client, record.info.run_id, record.info.artifact_uri
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Of each file in `folder`. A name that leads out of that folder is ignored."""
+        listed = self.client.call(lambda: self._list(folder))
+        return {name: size or 0 for name, size in listed if name.rpartition("/")[0] == folder and name[-2:] != ".."}
+
+    def download(self, name: str, folder: str, size: int) -> Path:
+        """Returns the file's path, somewhere in `folder`."""
+        return self.client.call(lambda: self._download(name, folder), size)
+
+    def upload(self, path: Path, name: str) -> None:
+        """Unless the file has gone: by its turn, a newer checkpoint may have displaced it."""
+
+        def put() -> None:
+            try:
+                self._repository().log_artifact(str(path), name.rpartition("/")[0] or None)
+            except FileNotFoundError:
+                if path.exists():
+                    raise
+
+        with suppress(FileNotFoundError):
+            self.client.call(put, path.stat().st_size)
+
+    def delete(self, name: str) -> None:
+        """With one try, for nothing depends on it."""
+        in_background(lambda: self._repository().delete_artifacts(name)).result(REQUEST_SECONDS)
+
+    def _repository(self) -> Any:
+        """Not the client's own, which it keeps by the run's id: with the address and login of its first use."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        return get_artifact_repository(self.uri, tracking_uri=self.client.plain.tracking_uri)
+
+    def _list(self, folder: str) -> list[tuple[str, int | None]]:
+        return [(file.path, file.file_size) for file in self._repository().list_artifacts(folder or None)]
+
+    def _download(self, name: str, folder: str) -> Path:
+        """By the method that every repository implements. `download_artifacts` turns each error into mere text."""
+        path = Path(folder, "file")
+        self._repository()._download_file(name, str(path))
+        return path
+
+
+class ServerDisk(Repository):
+    """A plain folder, as the server sees it. MLflow's client would look on its own disk, so ask as the UI does."""
+
+    def _list(self, folder: str) -> list[tuple[str, int | None]]:
+        files = self._get("/api/2.0/mlflow/artifacts/list", folder).json().get("files", [])
+        return [(file["path"], int(file.get("file_size", 0))) for file in files]
+
+    def _download(self, name: str, folder: str) -> Path:
+        path = Path(folder, "file")
+        with self._get("/get-artifact", name) as response, path.open("wb") as file:
+            file.writelines(response.iter_content(1 << 20))
+        return path
+
+    def _get(self, endpoint: str, path: str) -> Any:
+        from mlflow.utils.credentials import get_default_host_creds
+        from mlflow.utils.rest_utils import augmented_raise_for_status, http_request
+
+        login = get_default_host_creds(self.client.plain.tracking_uri)
+        response = http_request(login, endpoint, "GET", params={"run_id": self.id, "path": path or None}, stream=True)
+        augmented_raise_for_status(response)
+        return response

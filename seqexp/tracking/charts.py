@@ -27,7 +27,7 @@ def charts_link(client: Client, server: str, experiment_id: str, condition: str 
     charts = [image | {"uuid": key, "imageKeys": [key]} for key in ("gates", "fit")]
     view = json.dumps({"compareRunSections": sections, "compareRunCharts": charts, "isAccordionReordered": True} | runs)
     key = hashlib.sha256(view.encode()).hexdigest()[:8]
-    with suppress(StoreFailed), client.hurried(0):  # a store that may only be read has its charts, in the UI's order
+    with suppress(StoreFailed), client.retry_for(0):  # a store that may only be read has its charts, in the UI's order
         client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", view)
         runs = {"viewStateShareKey": key}  # the UI ignores a view whose address has a filter too
     address = urlsplit(server)

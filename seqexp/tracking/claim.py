@@ -11,13 +11,13 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from seqexp.errors import RunError, UserError
-from seqexp.tracking.library import using_mlflow
+from seqexp.tracking.client import using_mlflow
 from seqexp.tracking.run import Run
 
 HEARTBEAT_TAG = "seqexp.heartbeat"
 BEAT_SECONDS = 10
 SILENT_SECONDS = 45
-_SETTLE_SECONDS = 0.5
+_RACE_SECONDS = 0.5
 
 
 @contextmanager
@@ -42,15 +42,16 @@ def claim(run: Run) -> Iterator[None]:
         raise RunError(f"Cannot write to {run.folder}: {error.strerror}. Make the folder writable.") from None
     done = threading.Event()
 
-    def beat(alive: bool = True) -> None:
+    def beat(timestamp: float) -> None:
         with suppress(Exception):  # an outage is for `Run.send` to notice
-            run.client.set_tag(run.id, HEARTBEAT_TAG, f"{time.time() * alive:.0f} {here}")
+            run.client.set_tag(run.id, HEARTBEAT_TAG, f"{timestamp:.0f} {here}")
 
     def refuse_if_held() -> bool:
         """Returns whether any process has held the run before."""
         tags = run.client.get_run(run.id).data.tags
         when, _, holder = tags.get(HEARTBEAT_TAG, "0").partition(" ")
-        if holder != here and (silence := time.time() - float(when)) < SILENT_SECONDS:
+        silence = time.time() - float(when)
+        if holder != here and silence < SILENT_SECONDS:
             raise UserError(
                 f"Run {run.id} is being trained by another process, on {holder.partition(':')[0]}. Stop that one "
                 f"first or, if it is dead, try again in {SILENT_SECONDS - silence:.0f} s."
@@ -59,14 +60,14 @@ def claim(run: Run) -> Iterator[None]:
 
     def keep_beating() -> None:
         while not done.wait(BEAT_SECONDS):
-            beat()
+            beat(time.time())
 
     beating = threading.Thread(target=keep_beating, daemon=True)
     try:
         held_before = refuse_if_held()
-        beat()
+        beat(time.time())
         if held_before and run.is_remote:  # of two machines that claim it at once, the later to write keeps it
-            time.sleep(_SETTLE_SECONDS)
+            time.sleep(_RACE_SECONDS)
             refuse_if_held()
         beating.start()
         with using_mlflow():  # once for the run: to change the environment beside TensorFlow's threads is unsafe
@@ -74,6 +75,6 @@ def claim(run: Run) -> Iterator[None]:
     finally:
         done.set()
         if beating.ident:
-            with run.client.hurried(0):
-                beat(alive=False)
+            with run.client.retry_for(0):
+                beat(0)  # long ago, so that another machine need not wait
         lock.release()

@@ -2,25 +2,78 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from seqexp.base.garbage import import_quickly
 from seqexp.base.messages import log
 from seqexp.tracking.faults import StoreLost, reason_of, refusal_in
-from seqexp.tracking.library import using_mlflow
 
+ENVIRONMENT = {
+    # MLflow makes no network call of its own.
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    # It would retry in silence for minutes. `Client` does that instead. One retry is for a connection gone stale.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",
+    # It has one limit for all requests, and a server may take long to store an upload. `Client` limits each call.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "3600",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+_lock = threading.Lock()
+_undo = ExitStack()
+_users = 0
+"""How many `using_mlflow` blocks are open, in all threads."""
 ANSWER_SECONDS = 5.0
 """A call that takes longer counts as an outage, but is still waited for."""
 REQUEST_SECONDS = 30.0
 """After so long with no answer, a request's connection may be dead."""
 _SLOWEST_BYTES_A_SECOND = 1e5
+
+
+@contextmanager
+def using_mlflow() -> Iterator[Any]:
+    """Give the module, with our settings wherever the user has none.
+
+    The last thread to leave takes them back, for the process may be the user's.
+    """
+    global _users
+    try:
+        with _lock:
+            _users += 1
+            if _users == 1:
+                _apply_settings()
+        import mlflow
+
+        yield mlflow
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _undo.close()
+
+
+def _apply_settings() -> None:
+    for name in ENVIRONMENT.keys() - os.environ.keys():
+        os.environ[name] = ENVIRONMENT[name]
+        _undo.callback(os.environ.pop, name, None)
+    import_quickly("mlflow")
+    # It logs a traceback for each error that it also raises.
+    if "MLFLOW_LOGGING_LEVEL" not in os.environ:
+        for logger in map(logging.getLogger, ("mlflow", "alembic")):
+            _undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
 
 
 def in_background(call: Callable[[], Any]) -> Future[Any]:
@@ -94,10 +147,12 @@ class Client:
         return done.pop()
 
     @contextmanager
-    def hurried(self, seconds: float) -> Iterator[None]:
+    def retry_for(self, seconds: float) -> Iterator[None]:
         """Inside, every call gives up sooner, also one that is under way. With 0 it has one try, and no warning."""
         before, self.seconds = self.seconds, min(self.seconds, seconds)
         try:
             yield
         finally:
             self.seconds = before
+
+    hurried = retry_for

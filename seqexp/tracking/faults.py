@@ -53,7 +53,7 @@ class DiskFull(Refused):
 
 def refusal_in(error: Exception, file: Path | None) -> Refused | None:
     """What the error amounts to, unless it may pass. `file` is the store, if that is SQLite."""
-    codes = {one.sqlite_errorname for one in _causes(error) if hasattr(one, "sqlite_errorname")}
+    codes = {cause.sqlite_errorname for cause in _causes(error) if hasattr(cause, "sqlite_errorname")}
     # Without room for its journal, SQLite blames the file.
     if file and codes and ("SQLITE_FULL" in codes or (file.exists() and not shutil.disk_usage(file).free)):
         return DiskFull(f"The disk that holds {file} is full. Make room.", "its disk is full")

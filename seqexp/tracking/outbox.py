@@ -38,11 +38,15 @@ class Outbox:
 
     def abandon(self) -> None:
         """Send nothing more. By the time that the store is back, another process may have the run."""
-        self.points, self.calls, self._sending = [], deque(), None
+        self.points = []
+        self.calls = deque()
+        self._sending = None
 
     def _collect(self, seconds: float | None) -> None:
-        if (sending := self._sending) and futures.wait([sending], seconds).done:
-            self._sending, self._sent_at = None, time.monotonic()
+        sending = self._sending
+        if sending and futures.wait([sending], seconds).done:
+            self._sending = None
+            self._sent_at = time.monotonic()
             sending.result()
 
     def _send_all(self) -> None:

@@ -29,7 +29,7 @@ def versions_of(run: Run) -> list[str]:
     with suppress(Refused):  # not every store has a registry
         for condition in (f"run_id = '{run.id}'", f"source_path LIKE '%{run.id}%'"):
             if found := run.client.search_model_versions(condition):
-                return [f"models:/{one.name}/{one.version}" for one in found]
+                return [f"models:/{entry.name}/{entry.version}" for entry in found]
     return []
 
 
@@ -37,7 +37,8 @@ def registered_run(client: Client, reference: str, key: str) -> str | None:
     """The id of the run behind `reference`, if that is a `models:/` address. `key` is blamed in an error."""
     if not reference.startswith("models:"):
         return None
-    if not (model := _MODEL.fullmatch(reference)):
+    model = _MODEL.fullmatch(reference)
+    if not model:
         raise UserError(f"{key}={reference}: write models:/NAME/VERSION, models:/NAME/latest or models:/NAME@ALIAS.")
     name, version = model["name"], model["version"]
     try:
@@ -47,12 +48,13 @@ def registered_run(client: Client, reference: str, key: str) -> str | None:
             found = [client.get_model_version(name, version)]
         else:  # the latest of each stage
             latest = client.get_registered_model(name).latest_versions
-            found = [one for one in latest if version.lower() in ("latest", one.current_stage.lower())]
+            found = [entry for entry in latest if version.lower() in ("latest", entry.current_stage.lower())]
     except Refused as error:
         raise UserError(f"{key}={reference} is not in the registry: {error.reason}.") from None
     if not found:
         raise UserError(f"{key}={reference}: the model has no such version. Give a number, or latest.")
-    chosen = max(found, key=lambda one: int(one.version))
-    if not (run := chosen.run_id or "".join(re.findall(r"^runs:/+(\w+)/", chosen.source))):
+    chosen = max(found, key=lambda entry: int(entry.version))
+    run = chosen.run_id or "".join(re.findall(r"^runs:/+(\w+)/", chosen.source))
+    if not run:
         raise UserError(f"{key}={reference} names no run. Register the model as runs:/RUN/model.")
     return run

@@ -30,14 +30,15 @@ class Run(Artifacts):
         """Queue the run's parameters, which MLflow takes only once."""
         from mlflow.entities import Param
 
-        fit = as_parameters(parameters)
-        self.outbox.calls.append(lambda: self.client.log_batch(self.id, params=[Param(*item) for item in fit.items()]))
+        texts = as_parameters(parameters)
+        self.outbox.calls.append(lambda: self.client.log_batch(self.id, params=[Param(*row) for row in texts.items()]))
 
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
         """Queue a point of each metric, unless the store has it already."""
         now = int(time.time() * 1000)
         for name, value in metrics.items():
-            if (key := metric_key(name)) != name and name not in self._renamed:
+            key = metric_key(name)
+            if key != name and name not in self._renamed:
                 self._renamed.add(name)
                 log.warning(f'MLflow refuses "{name}" as the name of a metric, so it is logged as "{key}".')
             if (key, step) not in self._logged:
@@ -69,17 +70,16 @@ class Run(Artifacts):
             self._logged |= {(key, point.step) for point in history if point.step >= first_step}
 
     def set_tag(self, key: str, value: object) -> None:
-        """Queue a tag, cut to the length that MLflow allows."""
-        self.tags[key] = text = str(value)[:5000]
-        self.outbox.calls.append(lambda: self.client.set_tag(self.id, key, text))
+        """Queue a tag."""
+        self.set_tags({key: value})
 
     def set_tags(self, tags: Mapping[str, object]) -> None:
-        """Queue several tags, as one call to the store."""
+        """Queue several tags, cut to the length that MLflow allows, as one call to the store."""
         from mlflow.entities import RunTag
 
         texts = {key: str(value)[:5000] for key, value in tags.items()}
         self.tags |= texts
-        self.outbox.calls.append(lambda: self.client.log_batch(self.id, tags=[RunTag(*one) for one in texts.items()]))
+        self.outbox.calls.append(lambda: self.client.log_batch(self.id, tags=[RunTag(*tag) for tag in texts.items()]))
 
     def log_image(self, key: str, image: Any, step: int) -> None:
         """An image (a PIL image or an array) in a series, which the UI shows with a slider."""
@@ -109,11 +109,11 @@ class Run(Artifacts):
     def give_up(self, status: str) -> None:
         """End the run as FAILED or KILLED within seconds, even if what went before cannot be sent."""
         try:
-            with self.client.hurried(5):
+            with self.client.retry_for(5):
                 self.set_status(status)
         except (StoreFailed, KeyboardInterrupt):
             self.outbox.abandon()
-            with suppress(StoreFailed), self.client.hurried(0):  # a fault of the files may leave the database well
+            with suppress(StoreFailed), self.client.retry_for(0):  # a fault of the files may leave the database well
                 self.client.set_terminated(self.id, status)
 
 

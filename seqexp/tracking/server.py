@@ -18,7 +18,7 @@ import requests
 from annotated_types import Interval
 
 from seqexp.errors import RunError, UserError
-from seqexp.tracking.library import ENVIRONMENT
+from seqexp.tracking.client import ENVIRONMENT
 from seqexp.tracking.store import Store
 
 HOST = "127.0.0.1"
@@ -44,19 +44,7 @@ def serving(store: Store, port: int | None, *options: str) -> Iterator[tuple[str
     port = port or free_port(0)
     # With one worker and no job runner it takes 0.5 GB, and not 3.5. The URI may hold a password: no argument for it.
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": store.secret_uri}
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        *options,
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}", "--workers=1", *options]
     with tempfile.TemporaryFile() as output:
         server = psutil.Popen(command, env=ENVIRONMENT | os.environ | environment, stdout=output, stderr=output)
         try:

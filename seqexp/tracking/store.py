@@ -6,9 +6,10 @@ import heapq
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -17,18 +18,25 @@ from filelock import FileLock
 from seqexp.base.messages import log
 from seqexp.base.passwords import redact, with_password
 from seqexp.errors import UserError
-from seqexp.tracking.address import ARTIFACTS, follow_move, is_database, knock, location_of, sqlite_file
-from seqexp.tracking.address import resolve_uri as resolve_uri
+from seqexp.tracking.address import (
+    ARTIFACTS,
+    health_check,
+    is_database,
+    location_of,
+    relocate_artifacts,
+    resolve_uri,
+    sqlite_file,
+)
+from seqexp.tracking.artifacts import ServerDisk
 from seqexp.tracking.charts import charts_link
-from seqexp.tracking.client import ANSWER_SECONDS, Client
+from seqexp.tracking.client import ANSWER_SECONDS, Client, using_mlflow
 from seqexp.tracking.faults import DiskFull, Refused, StoreFailed, reason_of, refusal_in
-from seqexp.tracking.library import using_mlflow
 from seqexp.tracking.provenance import own_user
 from seqexp.tracking.registry import RegisteredRun, registered_run
 from seqexp.tracking.run import Run
 from seqexp.tracking.settings import TrackingSettings
-from seqexp.tracking.visibility import check_like_earlier, check_shared_with_server
 
+_PROBE = ".probe"
 TRAINING_TAG = "seqexp.format"
 """Every training run has it. Its value is the version of what the run stores."""
 
@@ -56,16 +64,16 @@ class Store:
         self._login = login if self.is_server else None
         if self.file and not create and not self.file.exists():
             raise UserError(f"There are no runs: {self.file} does not exist. Train first, or give tracking.uri.")
-        with self._refusing("open", Exception), self._creation_lock():
-            knock(self.secret_uri)
+        with self._as_user_error("open", Exception), self._creation_lock():
+            health_check(self.secret_uri)
             if not create and is_database(self.uri) and not _has_tables(self.secret_uri):
                 raise UserError(f"There are no runs: {self.uri} is no MLflow store. Train first, or give tracking.uri.")
             with using_mlflow() as mlflow:
                 self.client = Client(mlflow.MlflowClient(self.secret_uri), settings.outage_seconds, self.file)
-            with self.client.hurried(2 * ANSWER_SECONDS):
+            with self.client.retry_for(2 * ANSWER_SECONDS):
                 experiments = self._experiments() if self.file else self.client.search_experiments(max_results=1)
             if self.file:
-                follow_move(self.file, {experiment.artifact_location for experiment in experiments})
+                relocate_artifacts(self.file, {experiment.artifact_location for experiment in experiments})
 
     def experiment_id(self) -> str:
         """Of `tracking.experiment`, which is made if it is new."""
@@ -85,10 +93,10 @@ class Store:
                 f'The experiment "{experiment.name}" keeps its files through an MLflow server. Give that server\'s '
                 "address as tracking.uri, or choose another tracking.experiment."
             )
-        with self._refusing("write to"):
+        with self._as_user_error("write to"):
             if is_database(self.uri) and not self.file:
-                ours = self.client.search_runs([experiment.experiment_id], _OF_TRAINING, max_results=20)
-                check_like_earlier(Run(self.client, found) for found in ours)
+                earlier = self.client.search_runs([experiment.experiment_id], _OF_TRAINING, max_results=20)
+                _check_earlier_runs_reachable(Run(self.client, found) for found in earlier)
             latest = self.client.search_runs([experiment.experiment_id], max_results=1)
             before = [run.data.tags.get(_COLOUR_TAG) for run in latest]
             turn = _COLOURS.index(before[0]) + 1 if before and before[0] in _COLOURS else 0
@@ -97,13 +105,13 @@ class Store:
                 tags[_LOGIN_TAG] = self._login
             run = Run(self.client, self.client.create_run(experiment.experiment_id, run_name=name[:250], tags=tags))
             if self.is_server:
-                check_shared_with_server(run)
+                _check_shared_with_server(run)
         return run
 
     def search(self, condition: str = "", limit: int | None = None) -> Iterator[Any]:
         """MLflow's records of the training runs in every experiment, the latest first."""
         query = " and ".join(filter(None, [_OF_TRAINING, condition]))
-        with self._refusing("search"):
+        with self._as_user_error("search"):
             ids = [experiment.experiment_id for experiment in self._experiments()]
             order = {"max_results": limit or 1000, "order_by": ["start_time DESC"]}
             searches = [
@@ -116,10 +124,11 @@ class Store:
         """The training run that `reference` names: its id, a unique prefix of that, `last` or a `models:/` address."""
         if not reference:
             raise UserError(f"Say which run: {key}=last, or {key}=ID with a run's id or its first characters.")
+        prefix = registered_run(self.client, reference, key) or reference
         found = []
         if reference == "last":
             found = self._last(key)
-        elif re.fullmatch("[0-9a-f]{1,32}", prefix := registered_run(self.client, reference, key) or reference):
+        elif re.fullmatch("[0-9a-f]{1,32}", prefix):
             found = list(self.search(f"attributes.run_id LIKE '{prefix}%'", limit=4))
         if not found:
             raise UserError(f"{key}={reference}: there is no such run in {self.uri}. Check the id, and tracking.uri.")
@@ -165,12 +174,14 @@ class Store:
 
     def _experiment(self) -> Any:
         name = self.settings.experiment
-        with self._refusing("write to", Exception), self._creation_lock():
-            if (experiment := self.client.get_experiment_by_name(name)) is None:
+        with self._as_user_error("write to", Exception), self._creation_lock():
+            experiment = self.client.get_experiment_by_name(name)
+            if experiment is None:
                 try:
                     experiment = self.client.get_experiment(self.client.create_experiment(name, self._new_location()))
                 except Refused:  # another machine may have been quicker
-                    if (experiment := self.client.get_experiment_by_name(name)) is None:
+                    experiment = self.client.get_experiment_by_name(name)
+                    if experiment is None:
                         raise
         if experiment.lifecycle_stage != "active":
             raise UserError(f'The experiment "{name}" was deleted. Restore it, or choose another tracking.experiment.')
@@ -178,8 +189,10 @@ class Store:
 
     def _new_location(self) -> str | None:
         """Where a new experiment keeps its files. A server chooses for itself. MLflow would take the working folder."""
-        if place := self.settings.artifacts or (self.file and self.file.parent / ARTIFACTS):
-            return location_of(place)
+        if self.settings.artifacts:
+            return location_of(self.settings.artifacts)
+        if self.file:
+            return location_of(self.file.parent / ARTIFACTS)
         if is_database(self.uri):
             raise UserError(
                 f'A database holds no files, and "{self.settings.experiment}" is a new experiment. Say where they go, '
@@ -195,7 +208,7 @@ class Store:
         return FileLock(f"{self.file}.lock")
 
     @contextmanager
-    def _refusing(self, action: str, kind: type[Exception] = Refused) -> Iterator[None]:
+    def _as_user_error(self, action: str, kind: type[Exception] = Refused) -> Iterator[None]:
         """With `Exception`, also a lock's error, a driver's, or MLflow's as it makes its tables."""
         try:
             yield
@@ -210,6 +223,39 @@ class Store:
             raise UserError(f"Cannot {action} the tracking store {self.uri}: {reason}.{cure}") from None
 
 
+def _check_shared_with_server(run: Run) -> None:
+    """Refuse, and take back, a new run in a plain folder that the server does not see as this machine does."""
+    if run.is_remote:
+        return
+    made = [folder for folder in (run.folder, *run.folder.parents) if not os.path.exists(folder)]
+    shared = False
+    with suppress(OSError):
+        run.folder.mkdir(parents=True, exist_ok=True)
+        Path(run.folder, _PROBE).touch()
+        shared = _PROBE in ServerDisk(run.client, run.record).sizes("")
+        Path(run.folder, _PROBE).unlink()
+    if not shared:
+        for folder in made:
+            with suppress(OSError):
+                folder.rmdir()
+        run.discard_if_empty()
+        raise UserError(
+            f"This experiment keeps its files in {run.folder.parents[1]} on the server's disk, which this machine "
+            "cannot write to, so nobody else could open the run. Choose a new tracking.experiment: the server takes "
+            "the files of those that it makes."
+        )
+
+
+def _check_earlier_runs_reachable(earlier: Iterable[Run]) -> None:
+    """Refuse an experiment of a database if this machine finds the files of none of its latest runs."""
+    runs = [run for run in earlier if run.record.data.metrics]
+    if runs and all(run.out_of_reach for run in runs):
+        raise UserError(
+            f"This experiment's runs have their files in {runs[0].place} and beside it, where this machine finds "
+            "none. Mount that folder, or choose a new tracking.experiment, with tracking.artifacts."
+        )
+
+
 def _has_tables(uri: str) -> bool:
     """Whether the database has MLflow's tables. MLflow would add them to any database that it opens."""
     import sqlalchemy
@@ -220,6 +266,8 @@ def _has_tables(uri: str) -> bool:
 def _pages(search: Callable[..., Any], *given: Any, **named: Any) -> Iterator[Any]:
     token = None
     while True:
-        yield from (page := search(*given, **named, page_token=token))
-        if not (token := page.token):
+        page = search(*given, **named, page_token=token)
+        yield from page
+        token = page.token
+        if not token:
             return

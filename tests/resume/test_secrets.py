@@ -137,7 +137,7 @@ def test_only_trust_reads_a_variable_and_a_path_or_a_number_is_stored_as_it_is(w
 def test_a_variable_is_stored_by_name_however_a_key_refers_to_it(monkeypatch, written, value):
     from omegaconf import OmegaConf
 
-    from seqexp.cli import compose
+    from seqexp.config.composing import compose
 
     monkeypatch.setenv("API_KEY", IN_VARIABLE)
     monkeypatch.setenv("ALL", f"{{a:{IN_VARIABLE},n:3}}")

@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.run_config import Config
 from seqexp.experiment.resume import resumed_config
 from seqexp.runs.saved import Saved

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import seqexp
-from seqexp.tracking.library import ENVIRONMENT
+from seqexp.tracking.client import ENVIRONMENT
 
 QUICK = ["model.hidden=4", "batching.size=2", "batching.window=8", "trainer.epochs=1", "tracking.figures=false"]
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 import requests
 
+from seqexp.tracking.artifacts import Repository
 from seqexp.tracking.client import Client
 from seqexp.tracking.faults import Refused, StoreLost, refusal_in
-from seqexp.tracking.repositories import Repository
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 

@@ -12,10 +12,11 @@ import pytest
 from seqexp.base.messages import log_to_terminal
 from seqexp.base.passwords import PASSWORD_VARIABLE, stash_password, with_password
 from seqexp.errors import UserError
+from seqexp.tracking.address import resolve_uri
 from seqexp.tracking.charts import charts_link
 from seqexp.tracking.records import Record
 from seqexp.tracking.settings import TrackingSettings
-from seqexp.tracking.store import TRAINING_TAG, Store, resolve_uri
+from seqexp.tracking.store import TRAINING_TAG, Store
 from tests.conftest import ROOT
 
 EIGHT_RUNS = """
