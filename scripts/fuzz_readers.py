@@ -24,13 +24,13 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from fuzz_tables import table_file, table_source
-from seqexp.data.tasks import Auto, Classification, Regression, Task
 
 from seqexp.data.batching.options import Packed
 from seqexp.data.carry import Stateful
@@ -38,6 +38,9 @@ from seqexp.data.source import Source
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.ts import Ts
 from seqexp.errors import UserError
+from seqexp.tasks import Classification, Regression
+from seqexp.tasks.auto import Auto
+from seqexp.tasks.task import TaskOption
 from seqexp.training.feed import TrainingFeed
 
 HANG_SECONDS = 10
@@ -138,7 +141,7 @@ def ts_file(rng: random.Random) -> bytes:
 class Reader(NamedTuple):
     make: Callable[[random.Random], bytes]
     source: Callable[[Path, random.Random], Source]
-    tasks: tuple[Task, ...] = (Auto(),)
+    tasks: tuple[TaskOption, ...] = (Auto(),)
 
 
 READERS = {
@@ -169,8 +172,9 @@ def outcomes(name: str, seed: int, cases: Iterable[int], folder: Path) -> Iterat
         signal.setitimer(signal.ITIMER_VIRTUAL, HANG_SECONDS)
         try:
             with warnings.catch_warnings(action="error"):
-                dataset = reader.source(file, rng).read((task := rng.choice(reader.tasks)).name)
-                feed = TrainingFeed(dataset, task.fit(dataset), Packed(size=2, window=8), Stateful(), seed=0)
+                source, task = reader.source(file, rng), rng.choice(reader.tasks)
+                dataset = replace(source, target_role=task.target_role).read(task.name)
+                feed = TrainingFeed(dataset, task.fitted(dataset), Packed(size=2, window=8), Stateful(), seed=0)
                 assert all(np.isfinite(batch.window.inputs).all() for batch in islice(feed.epoch(0), MOST_WINDOWS))
             outcome = "read"
         except UserError:

@@ -15,9 +15,10 @@ import pytest
 from seqexp.data.batching.options import Lockstep
 from seqexp.data.carry import Stateful
 from seqexp.data.sources.generator import Generator
-from seqexp.data.tasks import Auto
 from seqexp.errors import SourceFailed, UserError
-from seqexp.training.feed import TrainingFeed, evaluation_batches
+from seqexp.tasks import NextStep
+from seqexp.tasks.auto import Auto
+from seqexp.training.feed import TrainingFeed
 
 BOTH_WAYS = pytest.mark.parametrize("workers", [None, 0])
 
@@ -42,7 +43,7 @@ def feed(source):
         task = task or Auto()
         dataset = source(function, fit_lanes=size, **keys).read(task.name)
         streams.append(dataset.stream)
-        return TrainingFeed(dataset, task.fit(dataset), Lockstep(size=size, window=window), Stateful(), seed=0)
+        return TrainingFeed(dataset, task.fitted(dataset), Lockstep(size=size, window=window), Stateful(), seed=0)
 
     yield feed
     for stream in streams:
@@ -54,7 +55,7 @@ def lanes(feed, epoch=0, windows=None):
     found = {}
     with closing(feed.epoch(epoch)) as batches:
         for window, _ in itertools.islice(batches, windows):
-            values = feed.encoding.input_scale.undo(window.inputs)[window.valid][:, 0]
+            values = feed.task.encoding.input_scale.undo(window.inputs)[window.valid][:, 0]
             for number, value in zip(window.sequence[window.valid].tolist(), values.round(3).tolist(), strict=True):
                 found.setdefault(number, []).append(value)
     return found
@@ -186,7 +187,7 @@ def test_the_order_depends_on_neither_timing_nor_workers(feed):
 
 @BOTH_WAYS
 def test_a_window_is_handed_on_once_its_steps_and_their_targets_have_come(feed, stalling, workers):
-    window, _ = next(feed(stalling, window=4, task=Auto(horizon=3), workers=workers, timeout=20).epoch(0))
+    window, _ = next(feed(stalling, window=4, task=NextStep(horizon=3), workers=workers, timeout=20).epoch(0))
     assert window.targets[-1, 0].tolist() == [4, 5, 6]
 
 
@@ -228,7 +229,7 @@ def test_the_head_spans_every_lane_and_is_trained_on_even_if_it_cannot_be_repeat
 
     training = feed(make, size=3, fit_steps=30, workers=workers)
     head = [100 * number + step for number in range(3) for step in range(10)]
-    scale = training.encoding.input_scale
+    scale = training.task.encoding.input_scale
     assert (scale.mean.item(), scale.deviation.item()) == pytest.approx((np.mean(head), np.std(head)))
     assert lanes(training, windows=4) == {n: list(range(100 * n, 100 * n + 16)) for n in range(3)}
     assert lanes(training, epoch=1, windows=1)[0] == [1000, 1001, 1002, 1003]
@@ -263,14 +264,14 @@ def test_endless_data_is_read_up_to_max_steps_and_never_split(source):
 
 def test_a_sequence_that_max_steps_cuts_short_has_no_last_step_to_score(source):
     dataset = source(lambda: [[(0, 0.5)] * 3, [(0, 0.5)] * 30], max_steps=20).survey("auto")
-    batches = evaluation_batches(dataset.train, Auto(scored="last").fit(dataset), Stateful(), window=4, size=2)
-    assert [number for window, _ in batches for number in window.sequence[window.scored]] == [0]
+    windows = Auto(scored="last").fitted(dataset).scoring_windows(dataset.train, size=2)
+    assert [number for window in windows for number in window.sequence[window.scored]] == [0]
 
 
 def test_a_target_at_the_last_step_alone_is_the_only_one_scored(feed):
     training = feed(lambda: ([(1, None), (2, None), (3, label)] for label in "ab"))
     ((window, _),) = training.epoch(0)
-    assert training.encoding.classes == ("a", "b")
+    assert training.task.encoding.classes == ("a", "b")
     assert (window.position[window.scored].tolist(), window.targets[window.scored].tolist()) == ([2, 2], [0, 1])
 
 

@@ -5,9 +5,8 @@ import pytest
 
 import seqexp
 from seqexp.data.sources.synthetic import Synthetic
-from seqexp.data.tasks import Auto
 from seqexp.errors import UserError
-from seqexp.tasks.forecast.ridge import score_baselines
+from seqexp.tasks.auto import Auto
 
 
 def added(values):
@@ -45,7 +44,8 @@ def test_the_inputs_decide_the_targets_and_the_baseline_is_chance(kind, solved, 
     assert {len(one) for one in dataset.train} == set(range(7, 13))
     for one in dataset.train[:200]:
         assert one.labels[:, 0].tolist() == solved(one.values)
-    assert score_baselines(dataset.train, dataset.test, Auto().fit(dataset)) == pytest.approx(baseline, abs=0.03)
+    scores = {found.name: found.score for found in Auto().fitted(dataset).baselines(dataset.train, dataset.test)}
+    assert scores == pytest.approx(baseline, abs=0.03)
 
 
 @pytest.mark.parametrize("keys", [{"kind": "copy", "min_length": 6}, {"kind": "associative", "items": 5}])

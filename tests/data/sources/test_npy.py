@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 
 from seqexp.data import lockstep, packed, read_npy, to_tf_dataset
 from seqexp.data.sources.npy import Npy
-from seqexp.data.tasks import Auto, Regression
 from seqexp.errors import UserError
+from seqexp.tasks import Regression
+from seqexp.tasks.auto import Auto
 
 PYTHON2 = Path(__file__).parents[4] / "shared/data/ragged/python2_minibatches.npy"
 WHOLE = {"valid_share": 0, "test_share": 0}
@@ -256,7 +258,7 @@ def test_one_sequence_is_split_in_time_and_scaled_on_training_alone():
 
 def test_a_target_column_is_hidden_from_a_regression_and_may_be_absent_from_new_data():
     source = Npy(train=saved(ramp(20, 3)), target="f1", **WHOLE)
-    encoding = Regression().fit(source.read("regression"))
+    encoding = Regression().fit(replace(source, target_role="number").read("regression"))
     assert (encoding.features, encoding.targets) == (("f0", "f2"), ("f1",))
     (whole,) = source.read_split(saved(ramp(1, 3), "new.npy"), encoding)
     (bare,) = source.read_input(saved(np.array([[0, 2]]), "bare.npy"), encoding)

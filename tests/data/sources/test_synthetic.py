@@ -3,8 +3,8 @@ import pytest
 
 from seqexp.data.dataset import checksum
 from seqexp.data.sources.synthetic import Synthetic
-from seqexp.data.tasks import Auto
 from seqexp.errors import UserError
+from seqexp.tasks.auto import Auto
 
 
 def test_the_processes_share_their_mean_and_deviation_and_differ_in_their_dynamics():
@@ -19,10 +19,10 @@ def test_the_processes_share_their_mean_and_deviation_and_differ_in_their_dynami
 
 def test_the_cue_is_shown_once_and_is_the_target_of_every_later_step():
     dataset = Synthetic(kind="recall", sequences=40, noise=0).read("auto")
-    encoding = Auto().fit(dataset)
+    task = Auto().fitted(dataset)
     for one in dataset.train:
         assert one.values.sum() == one.values[0].max() == 1
-        assert encoding.steps(one, 0).truth.tolist() == [-1] + [one.values[0].argmax()] * (len(one) - 1)
+        assert task.steps(one, 0).truth.tolist() == [-1] + [one.values[0].argmax()] * (len(one) - 1)
 
 
 def test_the_data_seed_decides_the_data():

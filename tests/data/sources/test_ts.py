@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from seqexp.data.sources.ts import Ts
-from seqexp.data.tasks import Auto
 from seqexp.errors import UserError
+from seqexp.tasks.auto import Auto
 
 VOWELS = Path(__file__).parents[4] / "shared/data/japanese_vowels"
 CLEAN = "# two\n@problemName x\n@timeStamps false\n@classLabel true up down\n@data\n1,2,3:4,?,6:up\n7:8e-1:down\n"

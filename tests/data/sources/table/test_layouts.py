@@ -11,8 +11,8 @@ import pytest
 
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.table.formats import workbook
-from seqexp.data.tasks import Classification, Forecast
 from seqexp.errors import UserError
+from seqexp.tasks import Classification, NextStep
 
 WHOLE = {"valid_share": 0, "test_share": 0}
 
@@ -90,7 +90,7 @@ def test_steps_that_were_sorted_as_text_are_put_in_order_and_other_orders_are_wa
 
 def test_a_series_label_is_named_by_its_place_and_later_files_are_read_alike(table):
     source = table("1\t0.5\t0.25\t3.5|2\t1.5\t2.5\tNaN", layout="wide", target=0)
-    dataset = source.read("classification")
+    dataset = replace(source, target_role="class").read("classification")
     assert [(one.labels.tolist(), len(one)) for one in dataset.train] == [([[1]], 3), ([[2]], 2)]
     (one,) = source.read_split(table("2\t1.5\t2.5\t3.5\t4.5", "new.tsv").train, Classification().fit(dataset))
     assert (one.labels.tolist(), one.values.ravel().tolist()) == ([[2]], [1.5, 2.5, 3.5, 4.5])
@@ -99,7 +99,7 @@ def test_a_series_label_is_named_by_its_place_and_later_files_are_read_alike(tab
 def test_a_wide_test_file_and_input_may_have_other_lengths_and_no_label(table):
     test = table("id,y,V1|a,up,3|b,down,4", "test.csv").train
     source = table("id,y,V1,V2|a,up,1,2|b,down,3,4", layout="wide", id="id", target="y", test=test)
-    dataset = source.read("classification")
+    dataset = replace(source, target_role="class").read("classification")
     assert firsts(dataset.test) == {"a": [3], "b": [4]}
     frame = pd.DataFrame({"id": ["q"], "V1": [7], "V2": [8.5], "V3": [np.nan]})
     (one,) = source.read_input(frame, Classification().fit(dataset))
@@ -172,7 +172,7 @@ def test_a_header_of_three_rows_may_have_a_further_column(table, ends):
 
 def test_a_run_that_knows_a_column_by_one_row_of_its_header_still_finds_it(table):
     source = table(prices(["A", "B"]).to_csv(), time="Price")
-    encoding = replace(Forecast().fit(source.read("auto")), features=("Close", "Close.2", "High", "f4"))
+    encoding = replace(NextStep().fit(source.read("auto")), features=("Close", "Close.2", "High", "f4"))
     encoding = replace(encoding, targets=("Close",))
     np.testing.assert_array_equal(source.read_input(source.train, encoding)[0].values, prices(["A", "B"]))
 

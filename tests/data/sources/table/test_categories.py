@@ -10,8 +10,8 @@ from seqexp.data.batching.options import Packed
 from seqexp.data.sources import in_memory
 from seqexp.data.sources.table import Table
 from seqexp.data.summary import summarise
-from seqexp.data.tasks import Forecast
 from seqexp.errors import UserError
+from seqexp.tasks import NextStep
 
 WHOLE = {"valid_share": 0, "test_share": 0}
 
@@ -27,7 +27,7 @@ def table(tmp_path):
 
 def fitted(source):
     dataset = source.read("forecast")
-    return replace(Forecast().fit(dataset), categories=dataset.categories)
+    return replace(NextStep().fit(dataset), categories=dataset.categories)
 
 
 def test_levels_are_the_training_rows_texts_and_a_later_value_is_unseen(table):
@@ -45,8 +45,8 @@ def test_later_data_is_coded_as_the_run_knows_it(table):
     frame = pd.DataFrame({"X": [1, 2, 3, 4], "K": [7.0, 12345678901.0, np.nan, 8.0]})
     np.testing.assert_array_equal(Table().read_input(frame, encoding)[0].values[:, 0], [2, 1, np.nan, 0])
     other = table("k,x|b,1|a,2", categories="k")
-    in_memory = in_memory.read(other, "forecast", {"train": pd.read_csv(other.train)}, encoding)
-    for dataset in (other.read_again("forecast", encoding), in_memory):
+    from_memory = in_memory.read(other, "forecast", {"train": pd.read_csv(other.train)}, encoding)
+    for dataset in (other.read_again("forecast", encoding), from_memory):
         assert (dataset.categories, dataset.train[0].values[:, 0].tolist()) == (encoding.categories, [3, 0])
     assert other.read("forecast").categories == {"k": ("a", "b")}
 
@@ -58,7 +58,7 @@ def test_a_step_of_a_grid_takes_its_last_rows_category(table):
 
 def test_a_table_may_have_no_numeric_feature_and_its_id_may_be_a_category(table):
     source = table("s,word,tag|1,the,D|1,cat,N|2,a,D", id="s", target="tag", categories=["word", "s"])
-    dataset = source.read("classification")
+    dataset = replace(source, target_role="class").read("classification")
     assert dataset.features == ("word", "s")
     assert [one.values.tolist() for one in dataset.train] == [[[3, 1], [2, 1]], [[1, 2]]]
     with pytest.raises(UserError, match="cannot be forecast"):
@@ -74,5 +74,7 @@ def test_a_column_of_words_is_advised_to_be_a_category(table):
 
 
 def test_several_targets_of_yes_or_no_are_ones_and_zeros(table):
-    dataset = table("x,a,b,c|1,Yes,TRUE,0|2,no,false,1.0|3,,true,1", target=["a", "b", "c"]).read("classification")
+    dataset = table("x,a,b,c|1,Yes,TRUE,0|2,no,false,1.0|3,,true,1", target=["a", "b", "c"], target_role="class").read(
+        "classification"
+    )
     assert dataset.train[0].labels.tolist() == [[1, 1, 0], [0, 0, 1], [None, 1, 1]]

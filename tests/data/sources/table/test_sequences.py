@@ -2,18 +2,18 @@
 
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from seqexp.data.carry import Stateful
+from seqexp.data.encoding import Encoding
 from seqexp.data.sources.table import Table
-from seqexp.data.stored_encoding import read_encoding
-from seqexp.data.tasks import Auto, Classification, Forecast, Regression
 from seqexp.errors import UserError
-from seqexp.training.feed import evaluation_batches
+from seqexp.tasks import Classification, NextStep, Regression
+from seqexp.tasks.auto import Auto
 
 WHOLE = {"valid_share": 0, "test_share": 0}
 NAN = np.nan
@@ -31,8 +31,8 @@ def write(rows, name="logs.csv"):
     return name
 
 
-def read(rows, task="auto", **settings):
-    return Table(train=write(rows), **WHOLE | settings).read(task)
+def read(rows, role="auto", **settings):
+    return Table(train=write(rows), target_role=role, **WHOLE | settings).read("auto")
 
 
 def firsts(sequences):
@@ -48,9 +48,9 @@ def plant(hours=100):
     return pd.DataFrame(rows, columns=["id", "ts", "x"])
 
 
-def scored_targets(sequences, encoding):
-    windows = [batch.window for batch in evaluation_batches(sequences, encoding, Stateful(), 8, 4)]
-    targets = np.concatenate([encoding.decode(window.targets)[window.scored].ravel() for window in windows])
+def scored_targets(sequences, task):
+    windows = task.scoring_windows(sequences, size=4, rows=32)
+    targets = np.concatenate([task.encoding.target_scale.undo(window.scored_targets).ravel() for window in windows])
     return sorted(targets[~np.isnan(targets)].round(3).tolist())
 
 
@@ -117,8 +117,8 @@ def test_times_come_from_several_columns_counts_and_zones(rows, settings):
         ("t,m,x|1,a,1|2,,2|3,a,3", {"id": "m"}, "line 3.*id is missing"),
         ("t,temp|1,1|2,2", {"target": "tmp"}, 'Did you mean "temp"'),
         ("t,x,s|1,1,on|2,2,off", {"target": "s"}, "task=classification"),
-        ("t,x,y|1,1,1|2,2,2", {"task": "regression", "target": "y", "features": ["x", "y"]}, "shown the answer"),
-        ("t,x|1,1|2,2", {"task": "regression"}, "data.target"),
+        ("t,x,y|1,1,1|2,2,2", {"role": "number", "target": "y", "features": ["x", "y"]}, "shown the answer"),
+        ("t,x|1,1|2,2", {"role": "number"}, "data.target"),
     ],
 )
 def test_mistakes_name_their_cause(rows, settings, message):
@@ -128,19 +128,19 @@ def test_mistakes_name_their_cause(rows, settings, message):
 
 def test_missing_inputs_are_filled_from_the_past_and_missing_targets_are_not_scored():
     dataset = read("m,x|a,-999.0|a,2|a,|a,?|a,8|b,NA|b,5", id="m", missing=[-999, "?"])
-    encoding = Forecast().fit(dataset)
-    (batch,) = evaluation_batches(dataset.train, encoding, Stateful(), 8, 2)
-    inputs = encoding.input_scale.undo(batch.window.inputs)[..., 0]
+    task = NextStep().fitted(dataset)
+    (window,) = task.scoring_windows(dataset.train, size=2)
+    inputs = task.encoding.input_scale.undo(window.inputs)[..., 0]
     np.testing.assert_allclose(inputs[:5, 0], [5, 2, 2, 2, 8], atol=1e-5)  # 5 is the mean
     np.testing.assert_allclose(inputs[:2, 1], [5, 5], atol=1e-5)
-    assert scored_targets(dataset.train, encoding) == [2, 5, 8]
+    assert scored_targets(dataset.train, task) == [2, 5, 8]
     assert (dataset.facts["filled_values"], dataset.facts["longest_filled_run"]) == (4, 2)
 
 
 def test_a_constant_column_is_harmless_and_007_is_not_7():
     dataset = read("m,x,c|007,1,0.1|7,2,0.1|007,3,0.1|7,4,0.1|NA,5,0.1", id="m")
     assert firsts(dataset.train) == {"007": [1, 3], "7": [2, 4], "NA": [5]}
-    scaled = Forecast().fit(dataset).input_scale.apply(dataset.train[0].values)
+    scaled = NextStep().fit(dataset).input_scale.apply(dataset.train[0].values)
     np.testing.assert_allclose(scaled[:, 1], 0, atol=1e-6)
 
 
@@ -245,10 +245,10 @@ def test_a_grid_of_fractions_loses_no_step_to_rounding():
 def test_a_split_in_time_cuts_every_id_at_the_same_dates_and_scores_each_target_in_one_split(horizon):
     dataset = Table(id="id", time="ts").read("auto", train=plant())
     assert dataset.facts["cuts"] == {"valid": "2024-01-04 08:00:00", "test": "2024-01-04 18:00:00"}
-    encoding = Auto(horizon=horizon).fit(dataset)
-    assert max(scored_targets(dataset.train, encoding)) == 79
-    assert scored_targets(dataset.valid, encoding) == sorted([*range(80, 90)] * 2 * horizon)
-    assert scored_targets(dataset.test, encoding) == sorted([*range(90, 100)] * 2 * horizon)
+    task = NextStep(horizon=horizon).fitted(dataset)
+    assert max(scored_targets(dataset.train, task)) == 79
+    assert scored_targets(dataset.valid, task) == sorted([*range(80, 90)] * 2 * horizon)
+    assert scored_targets(dataset.test, task) == sorted([*range(90, 100)] * 2 * horizon)
     assert [(sequence.id, sequence.warmup) for sequence in dataset.test] == [("a", 90), ("b", 40)]
 
 
@@ -267,29 +267,29 @@ def test_the_features_are_chosen_on_training_rows_alone():
 def test_other_tasks_hold_out_whole_ids_even_where_gaps_break_them():
     rows = "m,t,x,y|" + "|".join(f"{m},{t},{t},{'ab'[m % 2]}" for m in range(20) for t in (1, 2, 9, 10))
     settings = {"id": "m", "time": "t", "target": "y", "max_gap": 3, "valid_share": 0.2, "test_share": 0.2}
-    dataset = read(rows, "classification", **settings)
+    dataset = read(rows, "class", **settings)
     machines = [{sequence.id.split("#")[0] for sequence in split} for split in dataset.splits.values()]
     assert ([len(split) for split in machines], len(set.union(*machines))) == ([12, 4, 4], 20)
     assert sorted(sequence.labels.item() for sequence in dataset.test) == ["a"] * 4 + ["b"] * 4
     assert Classification().fit(dataset).last_only
-    assert firsts(read(rows, "classification", **settings, seed=1).test) != firsts(dataset.test)
+    assert firsts(read(rows, "class", **settings, seed=1).test) != firsts(dataset.test)
 
 
 def test_one_sequence_is_cut_in_time_and_its_labels_go_along():
     rows = "x,y|" + "|".join(f"{step},{2 * step}" for step in range(20))
-    dataset = read(rows, "regression", target="y", valid_share=0.1, test_share=0.1)
+    dataset = read(rows, "number", target="y", valid_share=0.1, test_share=0.1)
     assert dataset.features == ("x",)
-    assert scored_targets(dataset.test, Regression().fit(dataset)) == [36, 38]
+    assert scored_targets(dataset.test, Regression().fitted(dataset)) == [36, 38]
 
 
 def test_a_forecast_may_predict_a_column_that_it_does_not_read():
     dataset = read("x,y|1,10|2,20|3,30", target="y", features="x")
-    assert scored_targets(dataset.train, Auto().fit(dataset)) == [20, 30]
+    assert scored_targets(dataset.train, Auto().fitted(dataset)) == [20, 30]
 
 
 def test_a_new_file_is_read_by_the_runs_names_and_may_lack_the_target():
     source = Table(train=write("m,x,z,y|a,1,2,3|a,4,5,6"), id="m", target="y", **WHOLE)
-    encoding = Regression().fit(source.read("regression"))
+    encoding = Regression().fit(replace(source, target_role="number").read("regression"))
     (sequence,) = source.read_input(write("Z;other;X;M|8;0;7;q", "new.csv"), encoding)
     assert (sequence.id, sequence.values.tolist(), sequence.labels) == ("q", [[7, 8]], None)
     (sequence,) = source.read_input(pd.DataFrame({"y": [9], "z": [8], "x": [7], "m": ["q"]}), encoding)
@@ -302,7 +302,7 @@ def test_a_new_file_is_read_by_the_runs_names_and_may_lack_the_target():
 
 def test_a_short_new_file_is_spelled_as_the_training_data_was(caplog):
     source = Table(train=write("t;x|01/13/2024;0,5|01/14/2024;1.200,5"), time="t", interval="1d", **WHOLE)
-    encoding = read_encoding(Forecast().fit(source.read("auto")).to_json())
+    encoding = Encoding.from_json(NextStep().fit(source.read("auto")).to_json())
     with caplog.at_level(logging.INFO, "seqexp"):
         (sequence,) = source.read_input(write("t;x|02/03/2024;1.200|02/04/2024;950", "new.csv"), encoding)
     assert sequence.times.astype("M8[D]").astype(str).tolist() == ["2024-02-03", "2024-02-04"]

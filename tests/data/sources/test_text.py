@@ -4,8 +4,8 @@ import pytest
 
 from seqexp.data.sources.ptb import PennTreebank
 from seqexp.data.sources.text import Text
-from seqexp.data.tasks import NextToken
 from seqexp.errors import UserError
+from seqexp.tasks.language.task import NextToken
 
 CLEAN = "le café est\n\nbon le thé\n"
 
@@ -21,8 +21,8 @@ def tokens(dataset, split="train"):
 
 def test_the_penn_treebank_has_its_published_sizes():
     dataset = PennTreebank().read("auto")
-    encoding = NextToken().fit(dataset)
-    assert [len(encoding.steps(split[0], 0).truth) for split in dataset.splits.values()] == [929_588, 73_759, 82_429]
+    task = NextToken().fitted(dataset)
+    assert [len(task.steps(split[0], 0).truth) for split in dataset.splits.values()] == [929_588, 73_759, 82_429]
     assert len(dataset.vocabulary) == 10_000
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from seqexp.data.sources.table import Table
-from seqexp.data.tasks import Forecast
 from seqexp.data.time.calendar import calendar_at
 from seqexp.errors import UserError
+from seqexp.tasks import NextStep
 
 WHOLE = {"valid_share": 0, "test_share": 0}
 
@@ -60,7 +60,7 @@ def test_the_calendar_gives_the_local_times_parts_that_vary_also_past_the_end(fr
     parts = pd.DataFrame({"hour": times.hour + 1, "weekday": times.day_of_week + 1, "month": times.month})[names]
     source, frame = Table(time="t", calendar=True, **WHOLE), pd.DataFrame({"t": times[:steps], "x": 1.5})
     dataset = source.read("forecast", train=frame)
-    encoding = Forecast().fit(dataset)
+    encoding = NextStep().fit(dataset)
     assert dataset.known == tuple(dataset.categories) == tuple(f"calendar.{name}" for name in names)
     assert encoding.targets == ("x",)
     np.testing.assert_array_equal(dataset.train[0].values[:, 1:], parts[:steps])
@@ -127,7 +127,7 @@ def test_rows_that_only_give_the_future_count_for_no_split_and_are_kept():
         source = table(known="promo", **settings)
         dataset = source.read("forecast", train=frame)
         assert (scored(dataset.valid), scored(dataset.test)) == ({"a": (32, 35)}, {"a": (36, 39)})
-    (new,) = source.read_input(frame, Forecast().fit(dataset))
+    (new,) = source.read_input(frame, NextStep().fit(dataset))
     np.testing.assert_array_equal(new.values[-4:], [[39, 1], [np.nan, 0], [np.nan, 1], [np.nan, 0]])
 
 
@@ -138,7 +138,7 @@ def test_a_file_that_continues_the_series_is_scored_with_their_history(tmp_path,
     later = pd.concat([frame[frame.step >= 40], shops(new=5)])
     source = table(train=str(tmp_path / "train.csv"), time=time, history=True, split="time")
     dataset = source.read("forecast", test=later)
-    for split in (dataset.test, source.read_split(later, Forecast().fit(dataset))):
+    for split in (dataset.test, source.read_split(later, NextStep().fit(dataset))):
         assert [(one.id, one.warmup) for one in split] == [("a", 40), ("b", 40), ("new", 0)]
         assert split[0].values[:, 0].tolist() == list(range(50))
     plain = table(train=source.train, time=time, split="time").read("forecast", test=later)

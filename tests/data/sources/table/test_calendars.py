@@ -9,8 +9,8 @@ import pytest
 
 from seqexp.data.dataset import Sequence
 from seqexp.data.sources.table import Table
-from seqexp.data.tasks import Forecast
 from seqexp.errors import UserError
+from seqexp.tasks import NextStep
 
 WHOLE = {"valid_share": 0, "test_share": 0}
 
@@ -264,7 +264,7 @@ def test_the_advice_on_irregular_times_gives_regular_steps_that_lose_no_row(read
 
 def test_a_short_new_input_goes_on_at_the_training_datas_interval():
     source = Table(time="t", **WHOLE)
-    encoding = Forecast().fit(source.read("forecast", train=counted(pd.bdate_range("2024-01-01", periods=30))))
+    encoding = NextStep().fit(source.read("forecast", train=counted(pd.bdate_range("2024-01-01", periods=30))))
     for days in (["2024-03-08"], ["2024-03-07", "2024-03-08"]):
         assert shown(source.read_input(counted(days), encoding)[0], 1)[-1] == "2024-03-11 00:00:00"
 

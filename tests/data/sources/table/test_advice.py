@@ -12,9 +12,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from seqexp.cli import compose
 from seqexp.config.run_config import Config
 from seqexp.data.sources.table import Table
-from seqexp.data.tasks import Forecast
 from seqexp.errors import UserError
 from seqexp.experiment.description import description_of
+from seqexp.tasks import NextStep
 
 SETTINGS = re.compile(r"\b(?:set|with) ((?:(?:data|task)[\w.]*=(?:'[^']*'|[-%\w]+(?:\.\d+)?) ?)+)")
 DAYS = pd.date_range("2023-01-02", periods=60, name="day")
@@ -123,7 +123,7 @@ def test_a_run_that_was_trained_on_a_tsf_file_as_a_table_still_takes_one_as_its_
     (tmp_path / "a.csv").write_text(rows)
     (tmp_path / "a.tsf").write_text(f"@relation r\n@attribute name string\n@horizon 2\n@data\n{rows}")
     source = Table(train=str(tmp_path / "a.csv"), features=[1, 2], header=0, valid_share=0, test_share=0)
-    encoding = Forecast().fit(source.read("forecast"))
+    encoding = NextStep().fit(source.read("forecast"))
     (sequence,) = Table().read_input(str(tmp_path / "a.tsf"), encoding)
     assert sequence.values.tolist() == [[2, 3], [5, 6]]
 
