@@ -11,3 +11,4 @@ test_steps: null
 features: null
 target: null
 encoding: null
+dimensions: null

@@ -76,6 +76,6 @@ class Vocabulary:
             return "".join(tokens)
         return "\n".join(line.strip() for line in " ".join(tokens).split(END_OF_SENTENCE["word"]))
 
-    def unknown_share(self, tokens: list[str]) -> float:
-        """The share of `tokens` that `encode` replaces."""
+    def unknown_fraction(self, tokens: list[str]) -> float:
+        """The fraction of `tokens` that `encode` replaces."""
         return sum(token not in self.ids for token in tokens) / max(len(tokens), 1)

@@ -45,6 +45,7 @@ RENAMED_METHODS = {
 _FORECASTS = {"forecast": "seqexp.tasks.forecast.task.Forecast", "next_step": "seqexp.tasks.next_step.NextStep"}
 _SERIES_KEYS = ("season", "context", "scale", "transform", "channels")
 _TABLE = "seqexp.data.sources.table.Table"
+_TS = "seqexp.data.sources.ts.Ts"
 
 
 def run(manifest: Values, values: Values) -> tuple[Values, Values]:
@@ -52,6 +53,8 @@ def run(manifest: Values, values: Values) -> tuple[Values, Values]:
     version = manifest["format"]
     fitted = encoding(manifest["encoding"])
     values, choices = config(values, manifest["choices"], version, fitted["task"])
+    if version < 3 and values["data"]["_target_"] == _TS:
+        values["data"]["dimensions"] = _dimensions_with_empty_last(fitted)
     return manifest | {"encoding": fitted, "choices": choices}, values
 
 
@@ -108,11 +111,31 @@ def _config_to_2(values: Values, choices: Values) -> None:
 def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
     _write_defaults(values)
     _split_tasks(values, choices, task)
-    if "time_format" not in values["data"]:  # only a table has a history
-        values["data"].pop("history", None)
+    _source_to_3(values["data"], choices)
     for section in values.values():
         if isinstance(section, dict) and "_target_" in section:
             section["_target_"] = moved(section["_target_"])
+
+
+def _source_to_3(data: Values, choices: Values) -> None:
+    if "time_format" not in data:  # only a table has a history
+        data.pop("history", None)
+    elif data["history"] and not _as_list(data["time"]):  # without times, the ids alone decided
+        data["history"] = "ids"
+    if data["_target_"] == "seqexp.data.sources.ptb.PennTreebank" and data["train"]:  # it then read that file
+        data["_target_"] = "seqexp.data.sources.text.Text"
+        del data["lines"]
+        choices["data"] = "text"
+    if data["_target_"] == _TS:
+        data["dimensions"] = None
+
+
+def _dimensions_with_empty_last(fitted: Values) -> int | None:
+    """Format 1 read a .ts line's last colon as the start of a dimension. With no values, it got the scale 0 and 1."""
+    scale = fitted["input_scale"]
+    columns = zip(fitted["features"], scale["mean"], scale["deviation"], strict=True)
+    index, mean, deviation = max((int(name[1:]), mean, deviation) for name, mean, deviation in columns)
+    return index + 1 if (mean, deviation) == (0, 1) else None
 
 
 def _encoding_to_3(record: Values) -> Values:

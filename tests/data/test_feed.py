@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from seqexp.data.tasks import Auto as AutoTask
 
 from seqexp.data import Dataset, Sequence
 from seqexp.data.batching.options import Auto, Lockstep
 from seqexp.data.carry import Random, Sentence, Stateful, Stateless
-from seqexp.data.tasks import Auto as AutoTask
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 from seqexp.training.feed import TrainingFeed, evaluation_batches

@@ -10,6 +10,7 @@ from dataclasses import astuple
 import numpy as np
 import pandas as pd
 import pytest
+from seqexp.data.tasks import Auto, Classification, Forecast, Regression
 
 from seqexp.backend.runtime import tf
 from seqexp.data.batching.options import Contiguous, Even, Lockstep, Packed
@@ -20,7 +21,6 @@ from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.synthetic import Synthetic
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.ts import Ts
-from seqexp.data.tasks import Auto, Classification, Forecast, Regression
 from seqexp.nn.cells import GRU, LSTM
 from seqexp.nn.passes import Pass, Steps
 from seqexp.training.feed import TrainingFeed, evaluation_batches

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from seqexp.data.tasks import Auto
 
 from seqexp.data import Dataset, Sequence
 from seqexp.data.batching.options import Lockstep
 from seqexp.data.carry import Stateful
-from seqexp.data.tasks import Auto
 from seqexp.errors import UserError
 from seqexp.training.feed import TrainingFeed, evaluation_batches
 

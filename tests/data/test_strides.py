@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from seqexp.data.tasks import Forecast, NextToken
 
 from seqexp.data.batching.options import Auto, Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Random, Sentence, Stateful, Stateless
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.tasks import Forecast, NextToken
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 from seqexp.training.feed import TrainingFeed

@@ -11,7 +11,7 @@ from seqexp.base.bounds import Whole
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source, TargetRole
-from seqexp.data.splits import Splits, hold_out, hold_out_ends
+from seqexp.data.splits import Splits, hold_out
 from seqexp.errors import UserError
 
 Names = list[str | int] | str | int | None
@@ -86,10 +86,10 @@ class Numeric(Source):
         labels = given["train"][0].labels
         discrete = labels is not None and labels.dtype.kind != "f"
         classes = self.target_role == "class" or (discrete and self.target_role != "number")
-        splits: dict[str, Any] = self.divided(given, stratify=classes and not columns.forecast, notes=notes)
+        splits: dict[str, Any] = self.split(given, stratify=classes and not columns.forecast, notes=notes)
         return Dataset(**splits, **columns.naming(), notes=notes)
 
-    def divided(self, given: Splits, stratify: bool, notes: list[str]) -> Splits:
+    def split(self, given: Splits, stratify: bool, notes: list[str]) -> Splits:
         """`given`, and the splits that are held out of it."""
         return hold_out(self, given, stratify)
 
@@ -119,18 +119,22 @@ class Recorded(Numeric):
     """Numbers from files.
 
     Args:
-        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a share.
-        test_steps: Hold out the last so many steps of each sequence, in place of a share.
+        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a fraction.
+        test_steps: Hold out the last so many steps of each sequence, in place of a fraction.
     """
 
     valid_steps: Whole | None = None
     test_steps: Whole | None = None
 
-    def divided(self, given: Splits, stratify: bool, notes: list[str]) -> Splits:
+    def split(self, given: Splits, stratify: bool, notes: list[str]) -> Splits:
         """`given`, and the splits that are held out of it."""
         if self.valid_steps is None and self.test_steps is None:
             return hold_out(self, given, stratify)
-        return hold_out_ends(self, given, {"valid": self.valid_steps, "test": self.test_steps}, notes)
+        splits = hold_out(self, given, steps={"valid": self.valid_steps, "test": self.test_steps})
+        count = len(given["train"])
+        if short := count - len(splits["train"]):
+            notes.append(f"{short:,} of {count:,} series are too short to keep a step for training.")
+        return splits
 
 
 def check_alike(given: Splits, role: TargetRole, has_target: bool) -> None:

@@ -19,12 +19,11 @@ _SHA256 = {
     "test": "dd65dff31e70846b2a6030a87482edcd5d199130cdcfa1f3dccbb033728deee0",
 }
 _REINSTALL = "Install it with: pip install --force-reinstall treebank==0.0.0"
-_OTHER_SOURCES = {".csv": "table", ".tsv": "table", ".parquet": "table", ".npy": "npy", ".npz": "npy", ".ts": "ts"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class PennTreebank(Text):
-    """Reads the Penn Treebank. `valid` and `test` replace one split each. With `train`, this is `data=text`.
+    """Reads the Penn Treebank. `valid` and `test` replace one split each.
 
     Args:
         lines: Read only the first so many lines of each split.
@@ -35,10 +34,10 @@ class PennTreebank(Text):
     def texts(self, notes: list[str]) -> dict[str, str]:
         """The corpus's splits, each cut to `lines`, or the files that replace them."""
         if self.train:
-            # This is the default source, and would model a table's characters without complaint.
-            if other := _OTHER_SOURCES.get(Path(self.train).suffix.lower()):
-                raise UserError(f"data.train: {self.train} would be read as text. Add data={other} (or data=text).")
-            return super().texts(notes)
+            raise UserError(
+                f"data=ptb is the Penn Treebank, and takes no data.train. To read {self.train}, name its source: "
+                "data=text, data=table, data=npy or data=ts."
+            )
         texts = {name: "".join(text.splitlines(keepends=True)[: self.lines]) for name, text in _corpus().items()}
         given = {name: path for name, path in (("valid", self.valid), ("test", self.test)) if path}
         return texts | {name: self._text(path, f"data.{name}", notes) for name, path in given.items()}

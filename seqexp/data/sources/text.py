@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
 from annotated_types import Ge
 
 from seqexp.base.bounds import Count, Share
@@ -15,7 +16,7 @@ from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
 from seqexp.data.sources.files import existing_file, read_text
-from seqexp.data.splits import cut_points, missing_shares, named_splits
+from seqexp.data.splits import held_out_fractions, in_time, named_splits
 from seqexp.data.vocabulary import Level, Vocabulary, tokenize
 from seqexp.errors import UserError
 
@@ -52,11 +53,11 @@ class Text(Source):
         texts = self.texts(notes)
         tokens = {name: self._tokens(text, f"data.{name}") for name, text in texts.items()}
         whole = tokens["train"]
-        spans = cut_points(len(whole), missing_shares(self, tokens), "tokens", least=2)
-        tokens |= {name: whole[begin:end] for name, (begin, end) in spans.items()}
+        spans = in_time(np.array([0]), np.array([len(whole)]), held_out_fractions(self, tokens), unit="tokens")
+        tokens |= {name: whole[begins[0] : ends[0]] for name, (begins, ends) in spans.items()}
         vocabulary = vocabulary or Vocabulary.build(tokens["train"], self.level, self.min_count, self.max_vocabulary)
-        unknown = {name: vocabulary.unknown_share(tokens[name]) for name in SPLITS if name in tokens}
-        notes += [_unknown_note(share, name) for name, share in unknown.items() if share]
+        unknown = {name: vocabulary.unknown_fraction(tokens[name]) for name in SPLITS if name in tokens}
+        notes += [_unknown_note(fraction, name) for name, fraction in unknown.items() if fraction]
         facts = {"vocabulary": len(vocabulary), "unknown_share": unknown}
         splits: dict[str, Any] = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
         warnings = [_json_warning(f"data.{name}") for name, text in texts.items() if _is_json(text)]
@@ -70,11 +71,9 @@ class Text(Source):
         """Read a file as one sequence of the run's token ids."""
         assert encoding.vocabulary
         notes: list[str] = []
-        tokens = self._tokens(text := self._text(path, "data.test", notes), path)
-        if _is_json(text):
-            log.warning(_json_warning(path))
-        if share := encoding.vocabulary.unknown_share(tokens):
-            notes.append(_unknown_note(share, path))
+        tokens = self._tokens(self._new_text(path, "data.test", notes), path)
+        if fraction := encoding.vocabulary.unknown_fraction(tokens):
+            notes.append(_unknown_note(fraction, path))
         for note in notes:
             log.info(note)
         return [Sequence("test", encoding.vocabulary.encode(tokens))]
@@ -83,15 +82,19 @@ class Text(Source):
         """Each line that is not empty is a sequence, and its id is its number."""
         assert encoding.vocabulary
         notes: list[str] = []
-        if _is_json(text := self._text(path, "input", notes)):
-            log.warning(_json_warning(path))
-        lines = text.removesuffix("\n").split("\n")
+        lines = self._new_text(path, "input", notes).removesuffix("\n").split("\n")
         kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
         if len(kept) < len(lines):
             notes.append(f"Skipped {len(lines) - len(kept):,} empty lines of {path}.")
         for note in notes:
             log.info(note)
         return [Sequence(str(number), encoding.vocabulary.encode_line(line)) for number, line in kept]
+
+    def _new_text(self, path: str, key: str, notes: list[str]) -> str:
+        text = self._text(path, key, notes)
+        if _is_json(text):
+            log.warning(_json_warning(path))
+        return text
 
     def _text(self, path: str | None, key: str, notes: list[str]) -> str:
         text = read_text(existing_file(path, key), self.encoding, notes)
@@ -126,5 +129,5 @@ def _json_warning(owner: str) -> str:
     )
 
 
-def _unknown_note(share: float, owner: str) -> str:
-    return f"{share:.2%} of the tokens of {owner} are not in the vocabulary, and are read as <unk>."
+def _unknown_note(fraction: float, owner: str) -> str:
+    return f"{fraction:.2%} of the tokens of {owner} are not in the vocabulary, and are read as <unk>."

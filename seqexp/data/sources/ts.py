@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
+from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.limits import LARGEST, check_fits
 from seqexp.data.sources import tsf
 from seqexp.data.sources.files import existing_file, read_text
 from seqexp.data.sources.numeric import Recorded
-from seqexp.data.sources.tsf import Fault
+from seqexp.data.sources.tsf import LineError
 from seqexp.data.splits import named_splits
 from seqexp.errors import UserError
 
@@ -31,34 +32,30 @@ class Ts(Recorded):
 
     Args:
         encoding: The file's encoding, as any codec of Python's. null detects it.
+        dimensions: How many a `.ts` file has, where it lacks `@dimensions` and every line ends in a colon. With null,
+            nothing after the last colon is no dimension.
     """
 
     encoding: str | None = None
+    dimensions: Count | None = None
 
     def read(self, task: str) -> Dataset:
         """Read the splits that are named, and hold out the others."""
-        return self._read(task, ())
-
-    def read_again(self, task: str, encoding: Encoding) -> Dataset:
-        """Read the splits with the features that the run knows."""
-        return self._read(task, encoding.features)
+        notes: list[str] = []
+        given = {name: self._file(path, f"data.{name}", notes) for name, path in named_splits(self).items()}
+        return self.dataset(given, notes)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read a file with its labels."""
-        return self.as_trained(self._file(path, "data.test", [], encoding.features), encoding, path, scored=True)
+        return self.as_trained(self._file(path, "data.test", []), encoding, path, scored=True)
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read a file whose labels may be absent."""
-        return self.as_trained(self._file(path, "input", [], encoding.features), encoding, path, scored=False)
+        return self.as_trained(self._file(path, "input", []), encoding, path, scored=False)
 
-    def _read(self, task: str, known: tuple[str, ...]) -> Dataset:
-        notes: list[str] = []
-        given = {name: self._file(path, f"data.{name}", notes, known) for name, path in named_splits(self).items()}
-        return self.dataset(given, notes)
-
-    def _file(self, path: str | None, key: str, notes: list[str], known: tuple[str, ...]) -> list[Sequence]:
+    def _file(self, path: str | None, key: str, notes: list[str]) -> list[Sequence]:
         file = existing_file(path, key)
-        return _parse(read_text(file, self.encoding, notes), file, notes, known)
+        return _parse(read_text(file, self.encoding, notes), file, notes, self.dimensions)
 
 
 @dataclass
@@ -72,21 +69,22 @@ class _Header:
     """Every line so far ends in a colon that the header does not account for."""
 
 
-def _parse(text: str, file: Path, notes: list[str], known: tuple[str, ...]) -> list[Sequence]:
-    """Each line after `@data` is a sequence. `known` are the features of a trained run."""
+def _parse(text: str, file: Path, notes: list[str], dimensions: int | None) -> list[Sequence]:
+    """Each line after `@data` is a sequence."""
     number = 0
 
     def content() -> Iterator[str]:
         nonlocal number
         for number, line in enumerate(text.split("\n"), 1):  # noqa: B007 (an error names it)
-            if (line := line.strip()) and line[0] not in "#%":
-                yield line
+            stripped = line.strip()
+            if stripped and stripped[0] not in "#%":
+                yield stripped
 
     lines = content()
     try:
-        sequences = tsf.sequences(lines, _numbers, notes) if tsf.fits(text) else _sequences(lines, known)
-    except Fault as fault:
-        raise UserError(f"{file}, line {number}: {fault}") from None
+        sequences = tsf.sequences(lines, _numbers, notes) if tsf.fits(text) else _sequences(lines, dimensions)
+    except LineError as error:
+        raise UserError(f"{file}, line {number}: {error}") from None
     filled = [sequence for sequence in sequences if len(sequence)]
     if not filled:
         raise UserError(f"{file} holds no sequence after @data. Name a file that holds data.")
@@ -95,13 +93,13 @@ def _parse(text: str, file: Path, notes: list[str], known: tuple[str, ...]) -> l
     return filled
 
 
-def _sequences(lines: Iterator[str], known: tuple[str, ...]) -> list[Sequence]:
-    """sktime ends a line that has no label in a colon. A stored run may know that as a feature with no values."""
+def _sequences(lines: Iterator[str], dimensions: int | None) -> list[Sequence]:
+    """sktime ends a line that has no label in a colon, which begins no further dimension."""
     header = _header(lines)
     header.spare_colon = header.width is None
     sequences = [_sequence(str(index), line, header) for index, line in enumerate(lines)]
-    if header.spare_colon and header.width and header.width > 1 and f"f{header.width - 1}" not in known:
-        return [replace(one, values=one.values[:, :-1]) for one in sequences]
+    if header.spare_colon and header.width and header.width > 1 and header.width != dimensions:
+        return [replace(sequence, values=sequence.values[:, :-1]) for sequence in sequences]
     return sequences
 
 
@@ -113,10 +111,12 @@ def _header(lines: Iterator[str]) -> _Header:
         if tag == "@data":
             return header
         if not tag.startswith("@") or tag in ("@relation", "@attribute"):
-            raise Fault("this is not a .ts header, which has lines such as @classLabel and then @data. Check data=.")
+            raise LineError(
+                "this is not a .ts header, which has lines such as @classLabel and then @data. Check data=."
+            )
         flag = words[0].lower() if words else ""
         if tag in ("@timestamps", "@classlabel", "@targetlabel") and flag not in ("true", "false"):
-            raise Fault(f"{tag} must be followed by true or false. Correct it.")
+            raise LineError(f"{tag} must be followed by true or false. Correct it.")
         if tag == "@timestamps":
             header.stamped = flag == "true"
         elif tag == "@classlabel" and flag == "true":
@@ -126,9 +126,9 @@ def _header(lines: Iterator[str]) -> _Header:
             header.regression = flag == "true"
         elif tag in ("@dimension", "@dimensions"):
             if not re.fullmatch(r"[1-9][0-9]{0,8}", flag):
-                raise Fault(f"{tag} must be followed by a count. Correct it.")
+                raise LineError(f"{tag} must be followed by a count. Correct it.")
             header.width = int(flag)
-    raise Fault("the file ends before @data. It is cut short, or is not a .ts file.")
+    raise LineError("the file ends before @data. It is cut short, or is not a .ts file.")
 
 
 def _sequence(name: str, line: str, header: _Header) -> Sequence:
@@ -140,7 +140,7 @@ def _sequence(name: str, line: str, header: _Header) -> Sequence:
     width = len(fields) - labelled
     header.width = header.width or max(width, 1)
     if width != header.width:
-        raise Fault(
+        raise LineError(
             f"there are {len(fields)} fields between colons, where {header.width} dimensions"
             f"{' and a label' if labelled else ''} are expected. Correct the line or the header."
         )
@@ -152,7 +152,7 @@ def _sequence(name: str, line: str, header: _Header) -> Sequence:
     values = _blank(max(map(len, columns)), width)
     for index, column in enumerate(columns):
         if len(column) not in (0, len(values)):
-            raise Fault(
+            raise LineError(
                 f"dimension {index} has {len(column)} values, and another has {len(values)}. "
                 "Write ? where a value is missing."
             )
@@ -177,7 +177,7 @@ def _label(word: str, header: _Header) -> str | int | float | None:
     for declared, label in header.classes.items():  # sktime ignores case, and some writers give 1.0 for 1
         if word.lower() in (declared.lower(), f"{declared}.0") or declared == f"{word}.0":
             return label
-    raise Fault(f"the label {word[:40]!r} is not among those of @classLabel. Correct it, or add it there.")
+    raise LineError(f"the label {word[:40]!r} is not among those of @classLabel. Correct it, or add it there.")
 
 
 def _numbers(words: list[str]) -> list[float]:
@@ -186,9 +186,11 @@ def _numbers(words: list[str]) -> list[float]:
         try:
             number = math.nan if word.strip() == "?" else float(word.replace("_", "!"))  # float() takes 1_0 for 10
         except ValueError:
-            raise Fault(f"{word[:40]!r} is not a number. Correct it, or write ? where a value is missing.") from None
+            raise LineError(
+                f"{word[:40]!r} is not a number. Correct it, or write ? where a value is missing."
+            ) from None
         if abs(number) > largest:
-            raise Fault(f"{word[:40]!r} is infinite or too large. Correct it, or write ? where a value is missing.")
+            raise LineError(f"{word[:40]!r} is infinite or too large. Correct it, or write ? where a value is missing.")
         numbers.append(number)
     return numbers
 
@@ -199,15 +201,17 @@ def _stamped(fields: list[str]) -> tuple[np.ndarray, np.ndarray]:
     for field in fields:
         pairs = _PAIR.findall(field)
         if _PAIR.sub("", field).strip(", \t"):
-            raise Fault("with @timeStamps true, each value is written (time,value). Correct the line or the header.")
+            raise LineError(
+                "with @timeStamps true, each value is written (time,value). Correct the line or the header."
+            )
         column = dict(zip((_time(time) for time, _ in pairs), _numbers([value for _, value in pairs]), strict=True))
         if len(column) < len(pairs):
-            raise Fault("a dimension has one time twice. Keep one of its values.")
+            raise LineError("a dimension has one time twice. Keep one of its values.")
         columns.append(column)
     stamps = {time for column in columns for time in column}
     dated = {isinstance(time, datetime) for time in stamps}
     if len(dated) > 1:
-        raise Fault("some times are dates and some are numbers. Use one kind.")
+        raise LineError("some times are dates and some are numbers. Use one kind.")
     rows = {time: row for row, time in enumerate(sorted(stamps))}
     values = _blank(len(rows), len(columns))
     for index, column in enumerate(columns):
@@ -222,4 +226,4 @@ def _time(word: str) -> int | float | datetime:
         time = datetime.fromisoformat(word.strip())
         return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
     except (ValueError, OverflowError):
-        raise Fault(f"{word[:40]!r} is not a time. Write a number, or a date such as 2024-01-31 12:00.") from None
+        raise LineError(f"{word[:40]!r} is not a time. Write a number, or a date such as 2024-01-31 12:00.") from None

@@ -20,7 +20,7 @@ _FREQUENCIES = {"yearly": "1y", "quarterly": "1q", "monthly": "1mo", "weekly": "
 _FREQUENCIES |= {"half_hourly": "30min", "minutely": "1min"}
 
 
-class Fault(Exception):
+class LineError(Exception):
     """What is wrong with a line, and the cure."""
 
 
@@ -44,7 +44,7 @@ def sequences(lines: Iterator[str], numbers: Callable[[list[str]], list[float]],
         # The format writes a time of day with hyphens, but people write colons.
         *attributes, values = re.sub(r"(\d-\d\d[ T]\d\d?):(\d\d):(\d\d)(?=:)", r"\1-\2-\3", line).split(":")
         if len(attributes) != len(header.kinds):
-            raise Fault(
+            raise LineError(
                 f"there are {len(attributes)} attributes before the values, and the header has {len(header.kinds)}. "
                 "End each with a colon, as in a .tsf file. A table with commas, such as ARFF, needs data=table."
             )
@@ -68,7 +68,7 @@ def _header(lines: Iterator[str], notes: list[str]) -> _Header:
         if tag == "@data":
             return header
         if not tag.startswith("@") or (tag == "@attribute" and words[1:] not in (["string"], ["numeric"], ["date"])):
-            raise Fault("a .tsf header has lines such as @attribute NAME string, numeric or date. Check data=.")
+            raise LineError("a .tsf header has lines such as @attribute NAME string, numeric or date. Check data=.")
         if tag == "@attribute":
             header.kinds.append(words[1])
         elif tag == "@horizon" and words and words[0].isdecimal():
@@ -77,14 +77,14 @@ def _header(lines: Iterator[str], notes: list[str]) -> _Header:
             with suppress(UserError):  # the values are of use without their times
                 spelled = _FREQUENCIES.get(words[0], words[0].replace("_", ""))
                 header.interval = Interval.parse(spelled, np.zeros(0, "M8[us]"))
-    raise Fault("the file ends before @data. It is cut short, or is not a .tsf file.")
+    raise LineError("the file ends before @data. It is cut short, or is not a .tsf file.")
 
 
 def _date(word: str) -> np.datetime64:
     try:
         return np.datetime64(datetime(*map(int, re.split(r"[- T]+", word)[:7])))  # type: ignore[arg-type]
     except (ValueError, TypeError, OverflowError):
-        raise Fault(f"{word[:40]!r} is not a date. Write it as 2024-01-31 12-00-00.") from None
+        raise LineError(f"{word[:40]!r} is not a date. Write it as 2024-01-31 12-00-00.") from None
 
 
 def _dated(sequence: Sequence, start: np.datetime64 | None, interval: Interval | None) -> Sequence:

@@ -2,7 +2,6 @@ import io
 import os
 import pickle
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -257,14 +256,14 @@ def test_one_sequence_is_split_in_time_and_scaled_on_training_alone():
 
 
 def test_a_target_column_is_hidden_from_a_regression_and_may_be_absent_from_new_data():
-    source = Npy(train=saved(ramp(20, 3)), target="f1", **WHOLE)
-    encoding = Regression().fit(replace(source, target_role="number").read("regression"))
+    source = Npy(train=saved(ramp(20, 3)), target="f1", target_role="number", **WHOLE)
+    encoding = Regression().fit(source.read("regression"))
     assert (encoding.features, encoding.targets) == (("f0", "f2"), ("f1",))
     (whole,) = source.read_split(saved(ramp(1, 3), "new.npy"), encoding)
     (bare,) = source.read_input(saved(np.array([[0, 2]]), "bare.npy"), encoding)
     assert whole.values.tolist() == bare.values.tolist() == [[0, 2]]
     assert whole.labels.tolist() == [[1]] and bare.labels is None
-    with pytest.raises(UserError, match="has 5 features, and the run was trained on 2"):
+    with pytest.raises(UserError, match=r"wide\.npy.* 5 .* 2"):
         source.read_input(saved(ramp(4, 5), "wide.npy"), encoding)
 
 

@@ -43,7 +43,7 @@ def test_a_file_is_read_however_it_was_saved(read, content):
     [
         ("@classLabel true 1 2\n@data\n1,2:1\n3:2.0", "classification"),
         ("@targetLabel true\n@data\n1,2:1\n3:2", "regression"),
-        ("@classLabel false\n@data\n1,2:1,2\n3:2", "forecast"),
+        ("@classLabel false\n@data\n1,2:1,2\n3:2", "next_step"),
     ],
 )
 def test_the_header_decides_the_task(read, text, task):
@@ -86,12 +86,10 @@ def test_a_last_dimension_may_be_empty_where_the_header_or_another_line_has_it(r
         np.testing.assert_array_equal(read(text).train[0].values, [[1, np.nan], [2, np.nan]])
 
 
-def test_a_run_that_knows_the_last_colon_as_a_feature_keeps_it(read, tmp_path):
-    encoding = Auto().fit(read("@dimensions 2\n@data\n1,2:\n5:"))
+def test_a_last_colon_begins_a_dimension_only_if_the_key_counts_it(read, tmp_path):
     assert read("@data\n1,2:\n5:").features == ("f0",)
-    source = Ts(train=str(tmp_path / "x.ts"), valid_share=0, test_share=0)
-    assert source.read_again("auto", encoding).features == ("f0", "f1")
-    assert source.read_input(source.train, encoding)[0].values.shape == (2, 2)
+    source = Ts(train=str(tmp_path / "x.ts"), dimensions=2, valid_share=0, test_share=0)
+    np.testing.assert_array_equal(source.read("auto").train[0].values, [[1, np.nan], [2, np.nan]])
 
 
 TSF = (
@@ -136,7 +134,7 @@ def test_a_tsf_files_fault_is_named_with_its_line(read, old, new, message):
 
 
 def test_the_end_of_each_series_can_be_held_out(read, tmp_path):
-    assert "data.test_steps=2" in read(TSF).notes[0]
+    assert "data.test_steps=2" in read(TSF).notes[-1]
     source = Ts(train=str(tmp_path / "x.ts"), test_steps=1, valid_share=0.3)
     spans = {name: [(one.warmup, len(one)) for one in split] for name, split in source.read("auto").splits.items()}
     assert spans == {"train": [(0, 2), (0, 1)], "valid": [(2, 3), (1, 2)], "test": [(3, 4), (2, 3)]}

@@ -1,6 +1,6 @@
 """`data=table`: CSV and its kin, Parquet and DataFrames.
 
-    layout, delimited, reading ──► Sheet ──► numbers, words, times ──► grouping ──► cuts ──► assembly ──► Dataset
+    reading, formats/ ──► Sheet ──► cells/ ──► steps/ ──► splits ──► assembly ──► Dataset
 
 Only `source` is imported at first, for the rest needs PyArrow and pandas.
 """

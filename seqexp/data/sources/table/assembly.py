@@ -11,15 +11,15 @@ from seqexp.base.messages import log
 from seqexp.base.quoting import listing, quoted
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding, check_inputs
-from seqexp.data.sources.table.cuts import divide, has_one_label
-from seqexp.data.sources.table.grouping import Grouping, group
+from seqexp.data.sources.table.cells.numbers import Numbers
+from seqexp.data.sources.table.cells.words import Levels, read_categories, read_classes, read_levels
 from seqexp.data.sources.table.history import with_history
-from seqexp.data.sources.table.numbers import Numbers
 from seqexp.data.sources.table.reading import read_sheet
 from seqexp.data.sources.table.roles import default_features
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet
-from seqexp.data.sources.table.words import Levels, read_categories, read_classes, read_levels
+from seqexp.data.sources.table.splits import has_one_label, split_steps
+from seqexp.data.sources.table.steps.grouping import Grouping, group
 from seqexp.data.time.calendar import LEVELS, calendar_names, calendar_values
 from seqexp.errors import UserError
 
@@ -50,13 +50,13 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
         features = sheet.named("features", "target")
     labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
     labels, ends = _labels(steps, numbers, labelled, classes), steps.bounds[1:]
-    if forecast and (source.history or known or source.calendar or source.placed("valid", "test")):
+    if forecast and (source.history or known or source.calendar or source.has_cut("valid", "test")):
         inputs = known + categories
         ends = _ends(steps, targets or [name for name in features if name not in inputs], keys + inputs)
 
     given = {name: place for name, place in places.items() if name != "train" and place is not None}
     try:
-        spans, facts = divide(steps, ends, labels if classes else None, list(given), forecast)
+        spans, facts = split_steps(steps, ends, labels if classes else None, list(given))
     except UserError as error:  # a warning may hold the true cause, such as the layout
         raise UserError("\n".join([str(error), *findings.warnings])) from None
     training = steps.before(spans["train"][1])
@@ -90,7 +90,11 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
                 "data.valid continues data.train, from which the test is held out: validation, and a refit, would "
                 "see the test steps. Give later steps as data.test, or go without a test: data.test_share=0."
             )
-    if not forecast and facts["split"] == "sequence" and all(map(has_one_label, splits["train"])):
+    if (
+        not forecast
+        and facts["split"] == "sequence"
+        and all(has_one_label(series.labels) for series in splits["train"])
+    ):
         splits = {name: _labelled_once(split) for name, split in splits.items()}
     return Dataset(
         splits["train"],
@@ -180,7 +184,12 @@ def _labels(steps: Grouping, numbers: Numbers, names: list[str], classes: bool) 
 
 
 def _labelled_once(sequences: list[Sequence]) -> list[Sequence]:
-    return [replace(one, labels=one.labels[:1]) if has_one_label(one) else one for one in sequences]  # type: ignore[index]
+    return [
+        replace(series, labels=series.labels[:1])
+        if series.labels is not None and has_one_label(series.labels)
+        else series
+        for series in sequences
+    ]
 
 
 def _calendar(steps: Grouping, training: np.ndarray, earlier: Levels) -> Levels:

@@ -22,20 +22,47 @@ def with_history(
     sequences: list[Sequence], earlier: list[Sequence], source: TableSettings, key: str, findings: Findings
 ) -> list[Sequence]:
     """Put the steps of `earlier` before each sequence that continues one of them."""
-    latest = {_series(one, source): one for one in earlier}
-    own = ({_series(one, source) for one in split if not one.warmup} for split in (earlier, sequences))
-    if not source.listed("id") and all(len(names) == 1 for names in own):
+    latest = {_series_id(sequence, source): sequence for sequence in earlier}
+    if not source.listed("id") and _is_one_series(earlier, source) and _is_one_series(sequences, source):
         latest = {sequences[0].id: earlier[-1]}  # two files of one series have different names
-    joined = [_continued(latest[one.id], one, source) if one.id in latest else one for one in sequences]
-    if not (count := sum(one.warmup > 0 for one in joined)):
+    matched = sum(sequence.id in latest for sequence in sequences)
+    if not matched or (earlier[0].times is None) != (sequences[0].times is None):
         return sequences
-    report = f"{count:,} of the {len(sequences):,} series of {key} continue those of the training data"
-    findings.notes.append(f"{report}, and are scored with that history.")
+    if sequences[0].times is None and source.history != "ids" and not _is_horizon(sequences, latest, source):
+        findings.notes.append(
+            f"{key} has no times to show that it continues the training data, so it is scored alone. "
+            "If it does, name data.time, or set data.history=ids."
+        )
+        return sequences
+    joined = [
+        _continued(latest[sequence.id], sequence, source) if sequence.id in latest else sequence
+        for sequence in sequences
+    ]
+    if count := sum(sequence.warmup > 0 for sequence in joined):
+        findings.notes.append(
+            f"{count:,} of the {len(sequences):,} series of {key} continue those of the training data, "
+            "and are scored with that history. data.history=false scores them alone."
+        )
     return joined
 
 
-def _series(sequence: Sequence, source: TableSettings) -> str:
+def _series_id(sequence: Sequence, source: TableSettings) -> str:
+    """Without the #2 of a piece that follows a long gap."""
     return sequence.id if source.max_gap is None else re.sub(r"#\d+#*$", "", sequence.id)
+
+
+def _is_one_series(split: list[Sequence], source: TableSettings) -> bool:
+    return len({_series_id(sequence, source) for sequence in split if not sequence.warmup}) == 1
+
+
+def _is_horizon(sequences: list[Sequence], latest: dict[str, Sequence], source: TableSettings) -> bool:
+    """Whether a wide table is like a competition's test: the same few steps for every training series, by name."""
+    ids = {sequence.id for sequence in sequences}
+    are_row_numbers = not source.listed("id") and all(name.rpartition("/")[2].isdecimal() for name in ids)
+    if source.layout != "wide" or are_row_numbers or ids != latest.keys():
+        return False
+    lengths = {len(sequence) for sequence in sequences}
+    return len(lengths) == 1 and max(lengths) < max(past.first + len(past) for past in latest.values())
 
 
 def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequence:
@@ -44,20 +71,22 @@ def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequen
     if past.times is not None and later.times is not None:
         if past.times.dtype.kind != later.times.dtype.kind or later.times[0] <= past.times[-1]:
             return later
-        silence = np.diff(ticks(np.r_[past.times[-1], later.times[0]]))[0]
+        gap = np.diff(ticks(np.r_[past.times[-1], later.times[0]]))[0]
         interval = past.clock.interval if past.clock else None
-        longest = _LONGEST_BREAK * (interval.length if interval else np.inf)
-        if silence > (longest if source.max_gap is None else 1.05 * Interval.parse(source.max_gap, past.times).length):
+        longest_gap = _LONGEST_BREAK * (interval.length if interval else np.inf)
+        if source.max_gap is not None:
+            longest_gap = 1.05 * Interval.parse(source.max_gap, past.times).length
+        if gap > longest_gap:
             return later
         between = past.times[:0]
-        if source.interval is not None and interval and silence > 1.5 * interval.length:
-            between = past.times_at(len(past) + np.arange(int(silence / interval.length) + 1))
+        if source.interval is not None and interval and gap > 1.5 * interval.length:
+            between = past.times_at(len(past) + np.arange(int(gap / interval.length) + 1))
             between = between[ticks(between) + interval.length / 2 < ticks(later.times)[0]]
     head = max(len(past) - WARMUP, 0)
 
     def joined(before: Any, after: Any) -> Any:
-        gap = np.full((len(between), after.shape[1]), np.nan)
-        return np.concatenate([before[head:], gap, after])
+        missing = np.full((len(between), after.shape[1]), np.nan)
+        return np.concatenate([before[head:], missing, after])
 
     return replace(
         later,
@@ -66,5 +95,5 @@ def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequen
         times=None if past.times is None else np.concatenate([past.times[head:], between, later.times]),
         warmup=len(past) - head + len(between),
         first=past.first + head,
-        earlier=np.concatenate([one for one in (past.earlier, past.values[:head]) if one is not None]),
+        earlier=np.concatenate([values for values in (past.earlier, past.values[:head]) if values is not None]),
     )

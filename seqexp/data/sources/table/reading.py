@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 
 from seqexp.base.quoting import listing, quoted
 from seqexp.data.sources.files import check_size, existing_file, read_utf8, where_it_lies
-from seqexp.data.sources.table.delimited import first_lines, read_delimited
 from seqexp.data.sources.table.formats import json_lines, partitions, wide, workbook
-from seqexp.data.sources.table.layout import detect
+from seqexp.data.sources.table.formats.delimited import first_lines, read_delimited
+from seqexp.data.sources.table.formats.layout import detect
+from seqexp.data.sources.table.formats.typed import read_frame, read_parquet
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, natural
-from seqexp.data.sources.table.typed import read_frame, read_parquet
 from seqexp.errors import UserError
 
 _SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".log", ".parquet", ".pq"}
@@ -41,10 +41,10 @@ def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], f
         place = f"{split} DataFrames"
     elif place is not None and not isinstance(place, str | os.PathLike):
         sheets = [read_frame(place, blank(f"{split} DataFrame"))]
-    elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, key, wanted, blank(file))):
+    elif parts := partitions.read(place, _SUFFIXES, lambda file: _read_file(file, wanted, blank(file))):
         sheets = [partitions.as_one(_joined(str(place), parts))]
     else:
-        sheets = [_read_file(file, key, wanted, blank(file)) for file in _files(place, key, findings)]
+        sheets = [_read_file(file, wanted, blank(file)) for file in _files(place, key, findings)]
     sheets = wide.as_steps(sheets, wanted)
     for remarks, most in capped:  # each of many files may have the same one
         if len(remarks) > most:
@@ -84,7 +84,7 @@ def _files(place: Any, key: str, findings: Findings) -> list[Path]:
     return files
 
 
-def _read_file(file: Path, key: str, wanted: list[str], blank: Sheet) -> Sheet:
+def _read_file(file: Path, wanted: list[str], blank: Sheet) -> Sheet:
     with file.open("rb") as opened:
         name, source, magic, suffix = blank.name, blank.source, opened.read(5), file.suffix.lower()
     if suffix in (".parquet", ".pq") or (magic.startswith(b"PAR1") and magic[4:] < b" "):
@@ -94,7 +94,7 @@ def _read_file(file: Path, key: str, wanted: list[str], blank: Sheet) -> Sheet:
     elif json_lines.fits(file, raw := read_utf8(file, source.encoding, blank.findings.notes)):
         return json_lines.read(raw, blank)
     lines = first_lines(name, raw, source)
-    if key == "data.train" and any(map(_SERIES_TAG.match, lines)):  # a run that was trained so still takes its input
+    if any(map(_SERIES_TAG.match, lines)):
         raise UserError(f"{name} is a .ts or .tsf file, and no table. To read its series, set data=ts.")
     is_wide = source.layout == "wide"
     layout = wide.detect(name, raw, lines, source, wanted) if is_wide else detect(name, lines, source, wanted)

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from seqexp.base.quoting import listing, override, quoted
-from seqexp.data.sources.table.numbers import Numbers
+from seqexp.data.sources.table.cells.numbers import Numbers
+from seqexp.data.sources.table.cells.times import PERIOD
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, fold
-from seqexp.data.sources.table.times import PERIOD
 from seqexp.errors import UserError
 
 _GLANCE = 100_000

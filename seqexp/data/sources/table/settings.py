@@ -40,11 +40,13 @@ class TableSettings(Source):
         max_gap: A longer silence starts a new sequence, called `ID#2`, `ID#3` and so on.
         aggregate: How a step's rows are joined on the grid.
         split: Hold out the latest steps, or whole ids. See docs/tables.md#splits.
-        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a share.
-        test_steps: Hold out the last so many steps of each sequence, in place of a share.
-        valid_from: Begin validation at this time, in place of a share: `2024-01-31`, `'2024-01-31 18:00'`, or a number.
-        test_from: Begin the test at this time, in place of a share.
-        history: Score a `data.valid` or `data.test` file that continues the training series behind their history.
+        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a fraction.
+        test_steps: Hold out the last so many steps of each sequence, in place of a fraction.
+        valid_from: Begin validation at this time, in place of a fraction: `2024-01-31`, `'2024-01-31 18:00'` or
+            a number.
+        test_from: Begin the test at this time, in place of a fraction.
+        history: Score a `data.valid` or `data.test` file behind the training series that it continues in time.
+            `ids` does so without times too, by the ids alone. See docs/tables.md#history.
         known: Features whose future is known, such as a promotion. See docs/tables.md#known-inputs.
         calendar: Add the hour, weekday and month of `data.time` as known inputs.
     """
@@ -70,7 +72,7 @@ class TableSettings(Source):
     test_steps: Whole | None = None
     valid_from: str | int | float | None = None
     test_from: str | int | float | None = None
-    history: bool = True
+    history: bool | Literal["ids"] = True
     known: Columns = None
     calendar: bool = False
 
@@ -85,11 +87,11 @@ class TableSettings(Source):
         """Whether the interval counts months, quarters or years."""
         return bool(re.match(r"(?i)[\d.\s]*(mo|q|y)", str(self.interval)))
 
-    def placed(self, *splits: str) -> bool:
-        """Whether one of these held-out splits is set by its steps or its first time, in place of a share."""
+    def has_cut(self, *splits: str) -> bool:
+        """Whether one of these held-out splits is set by its steps or its first time, in place of a fraction."""
         return any(getattr(self, f"{split}_{key}") is not None for split in splits for key in ("steps", "from"))
 
     def listed(self, *keys: str) -> list[str]:
         """Settings that may each be one value or a list, as one list of text."""
         values = [getattr(self, key) for key in keys if getattr(self, key) is not None]
-        return [str(one) for value in values for one in (value if isinstance(value, list | tuple) else [value])]
+        return [str(item) for value in values for item in (value if isinstance(value, list | tuple) else [value])]

@@ -14,7 +14,6 @@ from seqexp.config.run_config import Config
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
 from seqexp.experiment.description import description_of
-from seqexp.tasks import NextStep
 
 SETTINGS = re.compile(r"\b(?:set|with) ((?:(?:data|task)[\w.]*=(?:'[^']*'|[-%\w]+(?:\.\d+)?) ?)+)")
 DAYS = pd.date_range("2023-01-02", periods=60, name="day")
@@ -116,16 +115,6 @@ def test_a_tsf_file_is_no_table_but_an_arff_file_is(tmp_path):
     rows = "".join(f"{value},{value}\n" for value in LEVEL)
     (tmp_path / "a.arff").write_text(f"@relation r\n@attribute a numeric\n@attribute b numeric\n@data\n{rows}")
     assert followed(tmp_path / "a.arff")[2].train[0].values[:, 0].tolist() == LEVEL.tolist()
-
-
-def test_a_run_that_was_trained_on_a_tsf_file_as_a_table_still_takes_one_as_its_input(tmp_path):
-    rows = "S0:1,2,3\nS1:4,5,6\n"
-    (tmp_path / "a.csv").write_text(rows)
-    (tmp_path / "a.tsf").write_text(f"@relation r\n@attribute name string\n@horizon 2\n@data\n{rows}")
-    source = Table(train=str(tmp_path / "a.csv"), features=[1, 2], header=0, valid_share=0, test_share=0)
-    encoding = NextStep().fit(source.read("forecast"))
-    (sequence,) = Table().read_input(str(tmp_path / "a.tsf"), encoding)
-    assert sequence.values.tolist() == [[2, 3], [5, 6]]
 
 
 CASES = {

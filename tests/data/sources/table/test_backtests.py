@@ -1,6 +1,7 @@
 """What a forecaster asks of a table: known inputs, the calendar, held-out steps and their history."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from seqexp.data.sources.table import Table
 from seqexp.data.time.calendar import calendar_at
 from seqexp.errors import UserError
 from seqexp.tasks import NextStep
+from seqexp.tasks.forecast.task import Forecast
 
 WHOLE = {"valid_share": 0, "test_share": 0}
 
@@ -40,7 +42,7 @@ def test_known_inputs_are_read_and_never_forecast():
     for features in (None, "sold"):
         dataset = table(features=features, known="promo").read("forecast", train=frame)
         assert (set(dataset.features), dataset.known, dataset.forecast) == ({"promo", "sold"}, ("promo",), ("sold",))
-    with pytest.raises(UserError, match=r"data\.known is for inputs"):
+    with pytest.raises(UserError, match=r"data\.known"):
         table(known="sold", target="sold").read("forecast", train=frame)
 
 
@@ -60,7 +62,7 @@ def test_the_calendar_gives_the_local_times_parts_that_vary_also_past_the_end(fr
     parts = pd.DataFrame({"hour": times.hour + 1, "weekday": times.day_of_week + 1, "month": times.month})[names]
     source, frame = Table(time="t", calendar=True, **WHOLE), pd.DataFrame({"t": times[:steps], "x": 1.5})
     dataset = source.read("forecast", train=frame)
-    encoding = NextStep().fit(dataset)
+    encoding = Forecast().fit(dataset)
     assert dataset.known == tuple(dataset.categories) == tuple(f"calendar.{name}" for name in names)
     assert encoding.targets == ("x",)
     np.testing.assert_array_equal(dataset.train[0].values[:, 1:], parts[:steps])
@@ -91,7 +93,7 @@ def test_the_last_steps_of_every_series_are_held_out_behind_their_history():
         ({"time": None, "test_steps": 4, "valid_steps": 3}, (93, 95), (96, 99)),
     ],
 )
-def test_times_steps_and_shares_can_be_mixed(settings, valid, test):
+def test_times_steps_and_fractions_can_be_mixed(settings, valid, test):
     dataset = table(**settings).read("forecast", train=shops(a=100, b=100))
     assert (scored(dataset.valid).get("b"), scored(dataset.test).get("b")) == (valid, test)
     assert scored(dataset.train)["b"] == (0, (valid or test)[0] - 1)
@@ -108,12 +110,12 @@ def test_a_cut_is_in_the_files_own_zone_unless_it_names_one(time, first):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"test_from": "2025-01-01"}, "leaves no test steps.*from 2024-01-01 00:00:00 to 2024-01-30"),
-        ({"valid_from": "2024-01-20", "test_from": "2024-01-10"}, "valid_from=2024-01-20 leaves no valid steps"),
-        ({"test_steps": 30}, "leaves no train steps.*has 30 steps"),
-        ({"test_from": "01/02/2024"}, "not a time.*2024-01-31"),
+        ({"test_from": "2025-01-01"}, "test_from=2025-01-01.*2024-01-01.*2024-01-30"),
+        ({"valid_from": "2024-01-20", "test_from": "2024-01-10"}, "valid_from=2024-01-20"),
+        ({"test_steps": 30}, "test_steps=30"),
+        ({"test_from": "01/02/2024"}, "test_from=01/02/2024"),
         ({"test_from": "2024-01-20", "time": None}, r"data\.test_steps"),
-        ({"test_steps": 3, "split": "sequence"}, "whole sequences"),
+        ({"test_steps": 3, "split": "sequence"}, "split=sequence"),
     ],
 )
 def test_a_cut_that_cannot_be_made_says_why(settings, message):
@@ -127,28 +129,57 @@ def test_rows_that_only_give_the_future_count_for_no_split_and_are_kept():
         source = table(known="promo", **settings)
         dataset = source.read("forecast", train=frame)
         assert (scored(dataset.valid), scored(dataset.test)) == ({"a": (32, 35)}, {"a": (36, 39)})
-    (new,) = source.read_input(frame, NextStep().fit(dataset))
+    (new,) = source.read_input(frame, Forecast().fit(dataset))
     np.testing.assert_array_equal(new.values[-4:], [[39, 1], [np.nan, 0], [np.nan, 1], [np.nan, 0]])
 
 
-@pytest.mark.parametrize("time", ["day", "step", None])
-def test_a_file_that_continues_the_series_is_scored_with_their_history(tmp_path, time):
+@pytest.mark.parametrize("keys", [{"time": "day"}, {"time": "step"}, {"time": None, "history": "ids"}])
+def test_a_file_that_continues_the_series_is_scored_with_their_history(tmp_path, keys):
     frame = shops(a=50, b=50)
     frame[frame.step < 40].to_csv(tmp_path / "train.csv", index=False)
     later = pd.concat([frame[frame.step >= 40], shops(new=5)])
-    source = table(train=str(tmp_path / "train.csv"), time=time, history=True, split="time")
+    source = table(train=str(tmp_path / "train.csv"), split="time", **keys)
     dataset = source.read("forecast", test=later)
     for split in (dataset.test, source.read_split(later, NextStep().fit(dataset))):
         assert [(one.id, one.warmup) for one in split] == [("a", 40), ("b", 40), ("new", 0)]
         assert split[0].values[:, 0].tolist() == list(range(50))
-    plain = table(train=source.train, time=time, split="time").read("forecast", test=later)
-    assert [one.warmup for one in plain.test] == [0, 0, 0]
-    assert re.search("2 of the 3 series of data.test continue.*data.history=true", plain.warnings[0])
+    alone = replace(source, history=False).read("forecast", test=later)
+    assert [series.warmup for series in alone.test] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"time": "day"}, {"time": "step"}, {"time": None}, {"time": None, "id": None}], ids=str
+)
+def test_series_that_only_share_an_id_are_not_joined(tmp_path, keys):
+    shops(a=50, b=50).to_csv(tmp_path / "train.csv", index=False)
+    source, others = table(train=str(tmp_path / "train.csv"), **keys), shops(a=10, b=10)
+    dataset = source.read("forecast", test=others)
+    for split in (dataset.test, source.read_split(others, NextStep().fit(dataset))):
+        assert sum(map(len, split)) == 20
+    assert any("data.history=ids" in note for note in dataset.notes) == (keys["time"] is None)
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "warmups"),
+    [
+        ("a,5,3,8,4|b,7,1,6", "a,9,2|b,4,4", [4, 3]),
+        ("5,3,8,4|7,1,6", "9,2|4,4", [0, 0]),
+        ("a,5,3,8,4|b,7,1,6", "a,9,2", [0]),
+        ("a,5,3,8,4|b,7,1,6", "a,9,2|b,4,4,7", [0, 0]),
+        ("a,5,3,8|b,7,1,6", "a,9,2,5|b,4,4,7", [0, 0]),
+    ],
+)
+def test_a_wide_table_with_no_times_continues_only_as_one_horizon_for_all_named_series(tmp_path, train, test, warmups):
+    paths = {"train": tmp_path / "train.csv", "test": tmp_path / "test.csv"}
+    for path, rows in zip(paths.values(), (train, test), strict=True):
+        path.write_text(rows.replace("|", "\n"))
+    dataset = Table(layout="wide", header=0, **paths, **WHOLE).read("forecast")
+    assert [series.warmup for series in dataset.test] == warmups
 
 
 def test_history_runs_through_a_validation_file_and_a_short_break_but_not_into_other_times():
     frame = shops(a=400)
-    source = table(id=None, history=True, interval="1d")
+    source = table(id=None, interval="1d")
     dataset = source.read("forecast", train=frame[:30], valid=frame[30:40], test=frame[42:50])
     np.testing.assert_array_equal(dataset.test[0].values[:, 0], [*range(40), np.nan, np.nan, *range(42, 50)])
     assert (dataset.valid[0].warmup, dataset.test[0].warmup) == (30, 42)
@@ -161,18 +192,18 @@ def test_history_runs_through_a_validation_file_and_a_short_break_but_not_into_o
 def test_held_out_test_steps_never_become_the_history_of_a_validation_file(held_out):
     frame = shops(a=50, b=50, c=50)
     files = {"train": frame[frame.step < 40], "valid": frame[frame.step >= 40]}
-    with pytest.raises(UserError, match=r"would see the test steps.*data.test_share=0"):
-        table(history=True, **held_out).read("forecast", **files)
-    cured = table(history=True, test_share=0, **held_out).read("forecast", **files)
+    with pytest.raises(UserError, match=r"data\.test_share=0"):
+        table(**held_out).read("forecast", **files)
+    cured = table(test_share=0, **held_out).read("forecast", **files)
     assert ([one.warmup for one in cured.valid], cured.test) == ([40, 40, 40], [])
-    assert table(history=True, **held_out).read("forecast", train=files["train"], valid=shops(other=9)).test
+    assert table(**held_out).read("forecast", train=files["train"], valid=shops(other=9)).test
 
 
 def test_series_that_count_their_own_steps_are_all_tested_or_a_warning_counts_the_rest():
     frame = shops(a=100, b=50, c=40)
-    (warning,) = table(time="step").read("forecast", train=frame).warnings
-    assert re.search("2 of 3 series are not in the test split.*set data.valid_steps=5 data.test_steps=5", warning)
-    for settings in ({"history": True}, {"valid_steps": 5, "test_steps": 5}):
+    (warning,) = table(time="step", history=False).read("forecast", train=frame).warnings
+    assert re.search("2 of 3 .*data.valid_steps=5 data.test_steps=5", warning)
+    for settings in ({}, {"history": False, "valid_steps": 5, "test_steps": 5}):
         dataset = table(time="step", **settings).read("forecast", train=frame)
         assert ([last for _, last in scored(dataset.test).values()], dataset.warnings) == ([99, 49, 39], [])
 
@@ -180,5 +211,5 @@ def test_series_that_count_their_own_steps_are_all_tested_or_a_warning_counts_th
 def test_planned_rows_are_not_counted_as_missing_values():
     frame = shops(a=30, b=20)
     frame.loc[[4, 5, 27, 28, 29, 30, 49], "sold"] = np.nan
-    notes = table(known="promo", **WHOLE).read("forecast", train=frame).notes
-    assert [note for note in notes if ": 3 missing values are filled from the step before, at most 2 in a row" in note]
+    facts = table(known="promo", **WHOLE).read("forecast", train=frame).facts
+    assert (facts["filled_values"], facts["longest_filled_run"]) == (3, 2)

@@ -1,1 +1,1 @@
-"""Further formats and layouts, each turned into the text or the Sheet that the reader takes."""
+"""The file formats and layouts of a table, each read into a Sheet."""

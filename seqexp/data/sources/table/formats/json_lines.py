@@ -11,8 +11,8 @@ import numpy as np
 
 from seqexp.base.quoting import quoted
 from seqexp.data.sources.files import check_size
+from seqexp.data.sources.table.formats.typed import read_frame
 from seqexp.data.sources.table.sheet import Sheet
-from seqexp.data.sources.table.typed import read_frame
 from seqexp.errors import UserError
 
 SUFFIXES = (".jsonl", ".ndjson")

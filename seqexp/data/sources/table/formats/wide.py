@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from seqexp.base.quoting import listing, quoted
 from seqexp.data.sources.files import check_size
-from seqexp.data.sources.table.layout import SEPARATORS, SPACES, Layout, Row, given_separator, is_value, parse
-from seqexp.data.sources.table.numbers import Numbers, is_typed_number, parse_number
+from seqexp.data.sources.table.cells.numbers import Numbers, is_typed_number, parse_number
+from seqexp.data.sources.table.cells.words import read_ids
+from seqexp.data.sources.table.formats.layout import SEPARATORS, SPACES, Layout, Row, given_separator, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet, fold, natural
-from seqexp.data.sources.table.words import read_ids
 from seqexp.errors import UserError
 
 VALUE, _SERIES, _TIME = "value", "(series)", "(header)"

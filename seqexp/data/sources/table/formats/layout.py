@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from seqexp.data.sources.table.numbers import MISSING
+from seqexp.data.sources.table.cells.numbers import MISSING
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import fold, full_names
 from seqexp.errors import UserError

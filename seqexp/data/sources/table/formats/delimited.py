@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from seqexp.base.quoting import quoted
-from seqexp.data.sources.table.layout import COMMENT, SPACES, Layout, is_value, parse
+from seqexp.data.sources.table.formats.layout import COMMENT, SPACES, Layout, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Sheet
 from seqexp.errors import UserError

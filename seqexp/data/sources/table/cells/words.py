@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqexp.base.quoting import listing, quoted
-from seqexp.data.sources.table.numbers import MISSING
+from seqexp.data.sources.table.cells.numbers import MISSING
 from seqexp.data.sources.table.sheet import Sheet, distinct, natural, tidy
 from seqexp.errors import UserError
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.quoting import quoted
-from seqexp.data.sources.table.dates import by_shape, is_an_order
-from seqexp.data.sources.table.numbers import Numbers, is_typed_number
+from seqexp.data.sources.table.cells.dates import by_shape, is_an_order
+from seqexp.data.sources.table.cells.numbers import Numbers, is_typed_number
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, distinct
 from seqexp.data.time.clock import NamedZone
 from seqexp.data.time.intervals import DAY, SECOND

@@ -81,10 +81,11 @@ def _choose(readings: dict[str, np.ndarray], codes: np.ndarray, sheet: Sheet, na
         return best
     row = int((rivals[0] != readings[best])[codes].argmax())
     text, code = str(cells[row]), codes[row]
-    if (habit := findings.dialect.get("dates", "")) in readings:
-        day = readings[habit][code]
+    trained_order = findings.dialect.get("dates", "")
+    if trained_order in readings:
+        day = readings[trained_order][code]
         findings.notes.append(f"{sheet.name}: {quoted(text)} was read as {day}, as the training data has it.")
-        return habit
+        return trained_order
     day, other, mark = readings[best][code], rivals[0][code], next((one for one in text if one in "-/. "), "/")
     formats = " or ".join(f"data.time_format='{order.replace('-', mark)}'" for order in {best: 0} | readings)
     if source.needs_dates or any(not np.array_equal(days.argsort(), readings[best].argsort()) for days in rivals):

@@ -11,11 +11,11 @@ import numpy as np
 
 from seqexp.data.dataset import Sequence
 from seqexp.data.sources.files import check_size
-from seqexp.data.sources.table.grid import slots_of
-from seqexp.data.sources.table.regularity import clock_changes, regularity
+from seqexp.data.sources.table.cells.times import read_times
+from seqexp.data.sources.table.cells.words import read_ids
 from seqexp.data.sources.table.sheet import Sheet
-from seqexp.data.sources.table.times import read_times
-from seqexp.data.sources.table.words import read_ids
+from seqexp.data.sources.table.steps.grid import slots_of
+from seqexp.data.sources.table.steps.regularity import clock_changes, regularity
 from seqexp.data.splits import part
 from seqexp.data.time.clock import Clock, SeenZone, in_utc
 from seqexp.data.time.intervals import HOUR, Interval, ticks
@@ -75,7 +75,7 @@ class Grouping:
             column.take(self.order, out=steps, mode="clip")  # the default mode would go through a copy
         elif (aggregate := self.sheet.source.aggregate) == "last":
             steps[:] = self.last(column, np.nan)
-        else:  # not by pandas, whose sums round in another way than those in the checksums of stored runs
+        else:
             present = ~np.isnan(values := column[self.order])
             sums, counts = (np.bincount(self.cells[present], one, len(steps)) for one in (values[present], None))
             steps[:] = sums if aggregate == "sum" else sums / np.where(counts, counts, np.nan)
