@@ -20,7 +20,7 @@ from seqexp.backend.process import allow_tf32
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Cell, Product
 from seqexp.nn.products import flat, like_window
-from seqexp.nn.scan.native.scan import NativeScan, obstacle
+from seqexp.nn.scan.native.scan import NativeScan, why_unsupported
 from seqexp.nn.scan.reference import scan
 from seqexp.nn.scan.xla import FastScan
 
@@ -151,7 +151,7 @@ def _check_gradients(case: _Case, rng: np.random.Generator) -> None:
         return loss, state, tape.gradient(loss, values, unconnected_gradients="zero")
 
     loss, state, plain = run(case.plain, case.tensors())
-    for kind in (FastScan,) if obstacle(case.cell) else (FastScan, NativeScan):
+    for kind in (FastScan,) if why_unsupported(case.cell) else (FastScan, NativeScan):
         traced = tf.function(partial(run, partial(case.fast, kind)), autograph=False)
         fast_loss, fast_state, derived = traced(case.tensors())
         _close(fast_loss, loss, "the training scan's outputs differ from the plain scan's", 1e-4)

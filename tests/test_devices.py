@@ -29,7 +29,7 @@ def on(monkeypatch):
 
     def pose(found):
         monkeypatch.setattr(device, "current", lambda: found)
-        monkeypatch.setattr("seqexp.nn.cell._SHARED", COMPILED.setdefault(found, {}))
+        monkeypatch.setattr("seqexp.backend.compile_cache._CACHE", COMPILED.setdefault(found, {}))
 
     return pose
 

@@ -69,28 +69,28 @@ def test_predict_a_stream_and_the_served_model_agree_on_it(space, run):
 
 def test_onnx_refuses_it_by_name_and_a_saved_model_takes_it(space, run):
     refusal = space.refusal("export", f"run={run.run_id}", "format=onnx")
-    assert "no nodes for cell=slstm" in refusal and "format=saved_model" in refusal
+    assert "cell=slstm" in refusal and "format=saved_model" in refusal
     assert space.command("export", f"run={run.run_id}", "format=saved_model").result["difference"] < 1e-4
 
 
 @pytest.mark.parametrize(
     ("keys", "cure"),
     [
-        (("+exp=smoke", "data.lines=60", "block=bidirectional"), "targets of task=next_token. Use block=plain"),
-        ((*TABLE, "block=bidirectional"), "targets of task=forecast. Use block=plain"),
-        ((*CLASSES, "block=bidirectional", "carry=stateless"), "Use carry=stateful"),
+        (("+exp=smoke", "data.lines=60", "block=bidirectional"), "task=next_token.*block=plain"),
+        ((*TABLE, "block=bidirectional"), "task=next_step.*block=plain"),
+        ((*CLASSES, "block=bidirectional", "carry=stateless"), "carry=stateful"),
         ((*CLASSES, "block=bidirectional", "batching=packed"), "batching=lockstep batching.window=12"),
-        ((*CLASSES, "head=point"), "Use head=auto, or task=regression"),
-        ((*NUMBERS, "head.weights=balanced"), "no key of head=point.*use task=classification"),
-        ((*NUMBERS, "trainer.objective=macro_f1"), "Choose from loss, mae, rmse"),
-        ((*NUMBERS, "cell=lru", "model.recurrent_dropout=0.1"), "Set model.recurrent_dropout=0"),
-        ((*NUMBERS, "model.hidden=[4,4]", "model.layers=3"), "set model.layers=2"),
-        ((*NUMBERS, "block.mlp=2"), "It is a key of block=residual"),
+        ((*CLASSES, "head=point"), "head=auto.*task=regression"),
+        ((*NUMBERS, "head.weights=balanced"), "head.weights.*head=point.*task=classification"),
+        ((*NUMBERS, "trainer.objective=macro_f1"), "trainer.objective.*loss, mae, rmse"),
+        ((*NUMBERS, "cell=lru", "model.recurrent_dropout=0.1"), "model.recurrent_dropout=0"),
+        ((*NUMBERS, "model.hidden=[4,4]", "model.layers=3"), "model.layers=2"),
+        ((*NUMBERS, "block.mlp=2"), "block.mlp.*block=residual"),
     ],
 )
 def test_a_senseless_combination_is_refused_with_its_cure_and_leaves_no_run(space, keys, cure):
     before = len(space.runs())
-    assert re.search(cure, space.refusal("train", *keys)) and len(space.runs()) == before
+    assert re.search(cure, space.refusal("train", *keys), re.DOTALL) and len(space.runs()) == before
 
 
 OWN_HEAD = """

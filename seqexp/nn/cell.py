@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -135,15 +135,3 @@ class Cell(ABC):
         Returns:
             The output, the next state and each of `gate_names`, all [B,H].
         """
-
-
-Built = TypeVar("Built")
-_SHARED: dict[tuple[Any, ...], Any] = {}
-
-
-def shared(build: Callable[..., Built], cell: Any, *settings: Any) -> Built:
-    """`build(cell, *settings)`, once for equal cells in a process: XLA is slow to compile, and never frees the code."""
-    key = (build, type(cell), repr(vars(cell)), settings)
-    if key not in _SHARED:
-        _SHARED[key] = build(cell, *settings)
-    return _SHARED[key]

@@ -59,10 +59,6 @@ class Head(ABC):
                 f"has {self.encoding.predicts} for targets. Use head=auto, or task={_TASKS[self.predicts]}."
             )
 
-    def quickened(self) -> Head:
-        """The head that scores under the native scan. Its `sums` may round otherwise than this one's."""
-        return self
-
     @property
     def width(self) -> int:
         """The outputs at each step, K."""

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.window import SeriesWindow, Window
-from seqexp.nn.cell import Cell, Product, State, shared
+from seqexp.nn.cell import Cell, Product, State
 from seqexp.nn.lanes import Lanes
 from seqexp.nn.products import Multiply, flat, like_window, masked_rows, matmul
 from seqexp.nn.scan.native.scan import NativeScan
@@ -119,7 +120,7 @@ class Pass:
         if self.native:
             run = NativeScan(cell, bool(own.learned)).for_inference(inputs_TBF)
         else:
-            run = shared(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
+            run = cached(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
         weights, state = tf.nest.map_structure(tf.convert_to_tensor, (own.weights, state))
         projected_TBG = like_window(cell.project(flat(inputs_TBF), Product(weights, multiply)), inputs_TBF)
         return run(weights, projected_TBG, state, own.initial(), steps.valid, steps.resets)
@@ -177,7 +178,7 @@ class TrainingPass(Pass):
         return like_window(matmul(flat(values_TBN), matrix_NM, self.precision), values_TBN)
 
     def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
-        weights, by_xla = dict(own.weights), partial(shared, FastScan, own.cell, bool(own.learned), self.precision)
+        weights, by_xla = dict(own.weights), partial(cached, FastScan, own.cell, bool(own.learned), self.precision)
         if rate := self.settings.recurrent_dropout:
             for matrix in own.cell.recurrent_matrices or by_xla().matrices:
                 weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)

@@ -8,7 +8,7 @@ from seqexp.base.messages import log
 from seqexp.data.batching.options import Batching
 from seqexp.errors import UserError
 from seqexp.nn.architecture import Architecture
-from seqexp.nn.scan.native.scan import obstacle
+from seqexp.nn.scan.native.scan import why_unsupported
 from seqexp.training.optim import Optim
 
 SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
@@ -33,7 +33,7 @@ def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> 
     """`native` or `xla`, for the cells' loops. `so_far` is the one that a stored run has had."""
     if wanted == "xla" or (wanted == "auto" and (so_far == "xla" or device.current().is_gpu)):
         return "xla"
-    if reason := next(filter(None, map(obstacle, model.cells.values())), None):
+    if reason := next(filter(None, map(why_unsupported, model.cells.values())), None):
         say = log.info if wanted == "auto" else log.warning
         say(f"The model takes the XLA scan and not the native one: {reason}.")
         return "xla"

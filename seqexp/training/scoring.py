@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from seqexp.backend import device
 from seqexp.backend.graphs import Graph
-from seqexp.backend.runtime import Tensor, tf
+from seqexp.backend.runtime import Tensor
 from seqexp.base.progress import tracked
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
 from seqexp.data.window import Batch
-from seqexp.nn.head import Metrics, Sums
-from seqexp.nn.model import Model, Unrolled
+from seqexp.nn.head import Metrics
+from seqexp.nn.model import Model
 from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.products import Multiply, matmul
+from seqexp.nn.readout import Unrolled
 from seqexp.tasks.task import Evaluator, Task
 from seqexp.training.machine import choose_scan
 from seqexp.training.metrics import Totals
@@ -43,7 +44,8 @@ class Scorer:
 
     def batches(self, sequences: list[Sequence], rows: int = ROWS) -> Iterator[Batch]:
         """The windows in which `sequences` are scored."""
-        task, setting = self.task, self.task.carry_setting(self.window)
+        task = self.task
+        setting = task.carry_setting(self.window)
         windows = task.scoring_windows(sequences, self.size, self.lanes, not self.model.architecture.causal, rows)
         batches = (Batch(window, self.carry.resets(window, setting)) for window in windows)
         steps = sum(map(task.length, task.per_lane(sequences)))
@@ -98,8 +100,8 @@ class Scorer:
 
 
 class _Calls(NamedTuple):
-    unroll: Callable[[Steps, ModelState], Unrolled]
-    advance: Callable[[Steps, ModelState], tuple[Tensor, ModelState]]
+    unroll: Graph
+    advance: Graph
     sums: Graph
     outputs: Graph
     rows: int
@@ -108,21 +110,14 @@ class _Calls(NamedTuple):
 
 def _calls_of(model: Model, multiply: Multiply, native: bool) -> _Calls:
     def unroll(steps: Steps, state: ModelState) -> Unrolled:
-        steps = tf.nest.map_structure(tf.convert_to_tensor, steps)
         return model.unroll(model.begin(Pass, steps, state, multiply=multiply, compiled=True, native=native))
 
     def advance(steps: Steps, state: ModelState) -> tuple[Tensor, ModelState]:
         unrolled = unroll(steps, state)
         return model.outputs(unrolled), unrolled.state
 
-    def quick_sums(unrolled: Unrolled, targets: Tensor, scored_TB: Tensor) -> Sums:
-        readout = replace(model.architecture.readout, head=model.head.quickened())
-        return readout.sums(unrolled, model.head_weights, targets, scored_TB)
-
-    head = Graph(quick_sums if native else model.sums), Graph(model.outputs)
-    if not native:  # a graph fuses operations, which would change the bits that runs under the XLA scan have always had
-        return _Calls(unroll, advance, *head, ROWS)
     # A narrow model's window costs less than the calls around it, unless it is long.
     width = model.head.width + model.inputs.context_steps + sum(cell.size for cell in model.cells.values())
     rows = ROWS * (8 if width <= 128 else 2 if width <= 512 else 1)
-    return _Calls(Graph(unroll), Graph(advance, serial=not device.current().is_gpu), *head, rows)
+    serial = not device.current().is_gpu
+    return _Calls(Graph(unroll), Graph(advance, serial), Graph(model.sums), Graph(model.outputs), rows)

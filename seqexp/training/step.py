@@ -20,8 +20,8 @@ from seqexp.nn.products import flat
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.feed import TrainingBatch
 from seqexp.training.machine import choose_scan
-from seqexp.training.optim import SGD, AdamW, Optim
-from seqexp.training.updates import Part, by_adams_kernel, by_descent, by_equations, follow
+from seqexp.training.optim import SGD, Optim
+from seqexp.training.updates import Parameter, apply_gradients, update_average
 
 Gradients = dict[str, Tensor]
 """By the weight's name. On a CPU under plain SGD without accumulation, an embedding's holds only the rows in use."""
@@ -158,13 +158,15 @@ class TrainStep:
         # Each update waits for the norm, and so for every read of the weights: it can then happen in place.
         with tf.control_dependencies([norm]):
             updates = tf.cast(self.updates.assign_add(1), tf.float32)
-            parts = [Part(weights[n], [self.slots[f"{s}/{n}"] for s in optim.slots], d) for n, d in gradients.items()]
-            native = self.scan == "native"  # under the XLA scan, runs keep the bits that they have always had
-            way = by_descent if self.plain_sgd else by_adams_kernel if native and type(optim) is AdamW else by_equations
-            way(optim, parts, scale, rate, updates)
+            parameters = [
+                Parameter(weights[name], [self.slots[f"{slot}/{name}"] for slot in optim.slots], gradient)
+                for name, gradient in gradients.items()
+            ]
+            apply_gradients(optim, parameters, scale, rate, updates)
             if optim.average:  # an exponential moving average that owes nothing to the zeros it starts from
-                pairs = [(weight, self.slots[f"average/{name}"]) for name, weight in weights.items()]
-                follow(pairs, (1 - optim.average) / (1 - optim.average**updates), compiled=not native)
+                fraction = (1 - optim.average) / (1 - optim.average**updates)
+                for name, weight in weights.items():
+                    update_average(self.slots[f"average/{name}"], weight, fraction)
         return norm
 
     def weights_to_score(self) -> dict[str, np.ndarray]:

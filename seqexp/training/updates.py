@@ -1,22 +1,22 @@
-"""The ways to change weights in place: by TensorFlow's own kernels, or by an optimizer's equations under XLA.
+"""Change weights in place.
 
-On a CPU both are as quick, but XLA takes about a tenth of a second a weight to compile. They round differently.
+The built-in optimizers use TensorFlow's kernels. A user's is compiled from its equations by XLA: as quick on a CPU, but
+it takes about a tenth of a second a weight to compile.
 """
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any, NamedTuple
 
+from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.nn.cell import shared
 from seqexp.training.optim import SGD, AdamW, Optim
 
-_LEAST_NORMAL = 2.0**-126
+_SMALLEST_NORMAL = 2.0**-126
 """A smaller float32 is taken for 0."""
 
 
-class Part(NamedTuple):
+class Parameter(NamedTuple):
     """A weight's variable, those of the optimizer's slots for it, and its gradient before clipping."""
 
     weight: Any
@@ -24,80 +24,55 @@ class Part(NamedTuple):
     gradient: Tensor
 
 
-def by_descent(optim: Optim, parts: list[Part], scale: Tensor, rate: Tensor, updates: Tensor) -> None:
-    """Plain SGD. A gradient may hold only some rows."""
-    rate *= scale
-    for weight, _, gradient in parts:
-        _descend(weight, gradient, rate)
-
-
-def by_adams_kernel(optim: Optim, parts: list[Part], scale: Tensor, rate: Tensor, updates: Tensor) -> None:
-    """AdamW. The kernel adds its epsilon before it unbiases the square, so it is given a smaller one."""
-    assert isinstance(optim, AdamW)
-    beta1, beta2, kept = (
-        tf.constant(optim.beta1, tf.float32),
-        tf.constant(optim.beta2, tf.float32),
-        1 - rate * optim.weight_decay,
-    )
-    keys = {"lr": rate, "beta1": beta1, "beta2": beta2, "beta1_power": beta1**updates, "beta2_power": beta2**updates}
-    keys["epsilon"] = tf.maximum(optim.epsilon * tf.sqrt(1 - keys["beta2_power"]), _LEAST_NORMAL)
-    for weight, (mean, square), gradient in parts:
-        if optim.weight_decay and _decays(weight):
-            weight.assign(weight * kept, read_value=False)
-        tf.raw_ops.ResourceApplyAdam(var=weight.handle, m=mean.handle, v=square.handle, grad=gradient * scale, **keys)
-
-
-def by_equations(optim: Optim, parts: list[Part], scale: Tensor, rate: Tensor, updates: Tensor) -> None:
-    """Any optimizer."""
-    shared(_compiled_update, _bare(optim))(parts, scale, rate, tf.constant(optim.weight_decay, tf.float32), updates)
-
-
-def follow(pairs: list[tuple[Any, Any]], share: Tensor, compiled: bool) -> None:
-    """Move the second variable of each pair by this `share` of the way to the first."""
-    if compiled:
-        _compiled_average()(pairs, share)
-        return
-    for weight, average in pairs:
-        _descend(average, average - weight, share)
-
-
-def _decays(weight: Any) -> bool:
-    """Biases and gains are left alone."""
-    return bool(weight.shape.rank > 1)
-
-
-def _descend(weight: Any, gradient: Tensor, rate: Tensor) -> None:
-    if isinstance(gradient, tf.IndexedSlices):
-        weight.scatter_sub(tf.IndexedSlices(gradient.values * rate, gradient.indices))
+def apply_gradients(optim: Optim, parameters: list[Parameter], scale: Tensor, lr: Tensor, updates: Tensor) -> None:
+    """Make one update, with the gradients times `scale`. `updates` counts this one."""
+    if type(optim) is SGD:
+        for weight, _, gradient in parameters:
+            _decay(weight, optim, lr)
+            _descend(weight, gradient, lr * scale)
+    elif type(optim) is AdamW:
+        _apply_adamw(optim, parameters, scale, lr, updates)
     else:
-        tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=rate, delta=gradient)
+        cached(_compiled_update, optim)(parameters, scale, lr, updates)
 
 
-def _bare(optim: Optim) -> Optim:
-    """Without the keys that `direction` does not read, where we know which those are."""
-    if type(optim) is AdamW:
-        return AdamW(lr=1, beta1=optim.beta1, beta2=optim.beta2, epsilon=optim.epsilon)
-    return SGD(lr=1) if type(optim) is SGD else optim
+def update_average(average: Any, weight: Any, fraction: Tensor) -> None:
+    """Move the variable `average` by this `fraction` of the way to `weight`."""
+    _descend(average, average - weight, fraction)
+
+
+def _decay(weight: Any, optim: Optim, lr: Tensor) -> None:
+    """Biases and gains are left alone."""
+    if optim.weight_decay and weight.shape.rank > 1:
+        weight.assign(weight * (1 - lr * optim.weight_decay), read_value=False)
+
+
+def _descend(weight: Any, gradient: Tensor, lr: Tensor) -> None:
+    if isinstance(gradient, tf.IndexedSlices):
+        weight.scatter_sub(tf.IndexedSlices(gradient.values * lr, gradient.indices))
+    else:
+        tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=lr, delta=gradient)
+
+
+def _apply_adamw(optim: AdamW, parameters: list[Parameter], scale: Tensor, lr: Tensor, updates: Tensor) -> None:
+    """The kernel adds its epsilon before it unbiases the square, so it is given a smaller one."""
+    beta1, beta2 = tf.constant(optim.beta1, tf.float32), tf.constant(optim.beta2, tf.float32)
+    keys = {"lr": lr, "beta1": beta1, "beta2": beta2, "beta1_power": beta1**updates, "beta2_power": beta2**updates}
+    keys["epsilon"] = tf.maximum(optim.epsilon * tf.sqrt(1 - keys["beta2_power"]), _SMALLEST_NORMAL)
+    for weight, (mean, square), gradient in parameters:
+        _decay(weight, optim, lr)
+        tf.raw_ops.ResourceApplyAdam(var=weight.handle, m=mean.handle, v=square.handle, grad=gradient * scale, **keys)
 
 
 def _compiled_update(optim: Optim) -> Any:
     """It takes the variables as arguments, so that the runs of a sweep share its code, which XLA never frees."""
 
-    def update(parts: list[Part], scale: Tensor, rate: Tensor, decay: Tensor, updates: Tensor) -> None:
-        for weight, slots, gradient in parts:
+    def update(parameters: list[Parameter], scale: Tensor, lr: Tensor, updates: Tensor) -> None:
+        for weight, slots, gradient in parameters:
             direction, values = optim.direction(gradient * scale, slots, updates)
-            kept = 1 - rate * decay if _decays(weight) else 1.0
-            weight.assign(weight * kept - rate * direction)
+            _decay(weight, optim, lr)
+            weight.assign_sub(lr * direction)
             for slot, value in zip(slots, values, strict=True):
                 slot.assign(value)
 
     return tf.function(update, jit_compile=True, autograph=False)
-
-
-@cache
-def _compiled_average() -> Any:
-    def move(pairs: list[tuple[Any, Any]], share: Tensor) -> None:
-        for weight, average in pairs:
-            average.assign(average + share * (weight - average))
-
-    return tf.function(move, jit_compile=True, autograph=False)

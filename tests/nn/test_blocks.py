@@ -12,13 +12,11 @@ from seqexp.data import Sequence
 from seqexp.data.carry import Stateful
 from seqexp.formats import saved_model, signature
 from seqexp.inference.activations import Pooled, watch
-from seqexp.inference.predictions import outputs_of
 from seqexp.nn import cells
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.blocks import Bidirectional, Plain, Residual
 from seqexp.nn.heads import Quantiles
 from seqexp.nn.settings import ModelSettings
-from seqexp.training.scoring import Scorer
 from tests import equations, models
 from tests.nn.test_model import WORDS, autodiff, gradients, text_batch
 
@@ -35,9 +33,19 @@ def gru(inputs, weights, layer):
     return np.concatenate(outputs[1:])
 
 
+def outputs_of(scorer, sequences):
+    """The head's outputs at each step of each sequence."""
+    found = [np.full((len(sequence), scorer.model.head.width), np.nan) for sequence in sequences]
+    for (window, _), unrolled in scorer.passes(scorer.batches(sequences)):
+        outputs = scorer.model.outputs(unrolled).numpy()
+        for t, lane in np.argwhere(window.valid):
+            found[window.sequence[t, lane]][window.position[t, lane]] = outputs[t, lane]
+    return found
+
+
 def assert_gives(model, hidden):
     weights = model.get_weights()
-    for sequence, outputs in zip(SERIES, outputs_of(Scorer(model, Stateful(), 4, 32), SERIES), strict=True):
+    for sequence, outputs in zip(SERIES, outputs_of(models.scorer_of(model, Stateful(), 4, 32), SERIES), strict=True):
         expected = hidden(sequence.values, weights) @ weights["head/weight"].T + weights["head/bias"]
         np.testing.assert_allclose(outputs, expected, atol=2e-5)
 
@@ -71,8 +79,9 @@ def test_a_bidirectional_block_reads_each_sequence_back_from_its_own_end(last_on
 
     model = models.model_of(cells.GRU, replace(NUMBERS, last_only=last_only), block=Bidirectional, hidden=3, layers=2)
     assert_gives(model, lambda x, w: both(both(x, w, "layer0"), w, "layer1", last_only))
-    pooled = Pooled(model, SERIES)
-    for seen in watch(Scorer(model, Stateful(), 4, 32), SERIES):
+    scorer = models.scorer_of(model, Stateful(), 4, 32)
+    pooled = Pooled(scorer, SERIES)
+    for seen in watch(scorer, SERIES):
         pooled.add(seen)
     ends = [gru(one.values[::-1], model.get_weights(), "layer0_backward")[-1] for one in SERIES]
     np.testing.assert_allclose(pooled.arrays["last/layer0_backward/hidden"], ends, atol=1e-5)
@@ -112,6 +121,8 @@ def test_a_saved_model_takes_every_part(tmp_path, cell, block):
     saved_model.write(model, tmp_path, {})
     inputs, _ = signature.sample(model, 6, 2)
     outputs, state = saved_model.read(tmp_path)(inputs, signature.initial_state(model, 2))
-    expected = outputs_of(Scorer(model, Stateful(), 4, 2), [Sequence("", lane) for lane in inputs.swapaxes(0, 1)])
+    expected = outputs_of(
+        models.scorer_of(model, Stateful(), 4, 2), [Sequence("", lane) for lane in inputs.swapaxes(0, 1)]
+    )
     np.testing.assert_allclose(outputs.swapaxes(0, 1), expected, atol=1e-5)
     assert state[-1, :, :3].all() and not state[-1, :, 3:].any()

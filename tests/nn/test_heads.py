@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics as sk
 
 from seqexp.backend.runtime import tf
-from seqexp.data.encoding_kinds import LabelEncoding
+from seqexp.data.encoding import Encoding
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
 from seqexp.nn.heads import Auto, Classes, Labels, Point, Quantiles, Tokens
@@ -20,13 +20,16 @@ RNG = np.random.default_rng(0)
 SCORED = RNG.random((30, 4)) < 0.8
 NUMBERS = replace(models.numbers("x", "ab"), target_scale=Scale(np.array([5.0, 0]), np.array([2.0, 10])))
 CLASSES = replace(models.classes("x", "abcd"), counts=(60, 30, 10, 0))
-LABELS = LabelEncoding(
-    task="classification", input_scale=Scale.identity(1), targets=("p", "q"), counts=(90, 50, 10, 50)
+LABELS = Encoding(
+    task="classification", predicts="labels", input_scale=Scale.identity(1), targets=("p", "q"), counts=(90, 50, 10, 50)
 )
 
 
 def head_of(kind, encoding, **keys):
-    return kind(inputs=1, encoding=encoding, settings=ModelSettings(), **keys).settled()
+    head = kind(inputs=1, encoding=encoding, settings=ModelSettings(), **keys)
+    head = head.resolve() if kind is Auto else head
+    head.check()
+    return head
 
 
 def metrics_of(head, outputs, targets):
@@ -62,11 +65,11 @@ def test_a_points_loss_is_the_mean_over_the_targets_that_a_step_has(loss):
 def test_quantiles_never_cross_and_are_scored_in_the_datas_units():
     head, targets, levels = head_of(Quantiles, NUMBERS, quantiles=(0.9, 0.05, 0.25)), numbers(), [0.05, 0.25, 0.5, 0.9]
     outputs = head.ordered(tf.constant(3 * RNG.standard_normal((30, 4, 8), np.float32))).numpy()
-    columns = {name: NUMBERS.decode(values) for name, values in head.columns(outputs).items()}
+    columns = {name: head.decode(values) for name, values in head.columns(outputs).items()}
     assert list(columns) == [f"q{level}" for level in levels] and (np.diff(list(columns.values()), axis=0) >= 0).all()
     np.testing.assert_array_equal(head.predict(outputs), columns["q0.5"])
     known = SCORED[..., None] & ~np.isnan(targets)
-    truth, low, *_, high = (values[known] for values in (NUMBERS.decode(targets), *columns.values()))
+    truth, low, *_, high = (values[known] for values in (head.decode(targets), *columns.values()))
     pinball = np.mean([sk.mean_pinball_loss(truth, columns[f"q{level}"][known], alpha=level) for level in levels])
     found = metrics_of(head, outputs, targets)
     assert found["pinball"] == pytest.approx(pinball, 1e-5)
@@ -107,34 +110,45 @@ def test_the_rarer_of_two_classes_has_its_precision_and_recall(counts, rare):
     assert found["recall"] == pytest.approx(sk.recall_score(*given, pos_label=rare))
 
 
-def test_the_quick_loss_over_tokens_is_exact_even_where_a_chance_underflows():
-    head, rng = head_of(Tokens, models.words(*"abc")).quickened(), np.random.default_rng(0)
+def test_the_loss_over_tokens_is_exact_even_where_a_probability_underflows():
+    head, rng = head_of(Tokens, models.words(*"abc")), np.random.default_rng(0)
     logits = rng.standard_normal((30, 4, head.width), np.float32) * np.float32([1, 1, 10, 300])[:, None]
     targets = rng.integers(head.width, size=(30, 4), dtype=np.int32)
     losses = np.logaddexp.reduce(np.float64(logits), -1) - np.take_along_axis(logits, targets[..., None], -1)[..., 0]
     logits[~SCORED] = np.nan
-    assert type(head) is not Tokens and losses[SCORED].max() > 200
+    assert losses[SCORED].max() > 200
     assert metrics_of(head, logits, targets)["loss"] == pytest.approx(losses[SCORED].mean(), rel=1e-6)
+
+
+@pytest.mark.parametrize("logits", [[0, 0, 0], [0, 1e-9, 0], [-200, 1, 0]], ids=["tied", "nearly tied", "underflow"])
+def test_the_loss_over_tokens_has_the_cross_entropys_gradient(logits):
+    logits_TBK = tf.Variable([[logits]], dtype=tf.float32)
+    with tf.GradientTape() as tape:
+        loss = head_of(Tokens, models.words(*"abc")).sums(logits_TBK, tf.constant([[0]]), tf.constant([[True]]))["loss"]
+    expected = np.exp(logits) / np.exp(logits).sum() - [1, 0, 0]
+    np.testing.assert_allclose(tape.gradient(loss, logits_TBK)[0, 0], expected, atol=1e-6)
 
 
 def test_labels_are_scored_each_for_itself():
     logits, targets = RNG.standard_normal((30, 4, 2), np.float32), RNG.integers(2, size=(30, 4, 2)).astype(np.float32)
-    head, truth, chances = (
+    head, truth, probabilities = (
         head_of(Labels, LABELS, weights="balanced", smoothing=0.2),
         targets[SCORED],
         sigmoid(logits[SCORED]),
     )
-    np.testing.assert_allclose(head.predict(logits[SCORED]), chances, 1e-5)
+    np.testing.assert_allclose(head.predict(logits[SCORED]), probabilities, 1e-5)
     wanted, weights = 0.1 + 0.8 * truth, np.where(truth, [5, 1], [5 / 9, 1])
-    shaped = -(weights * (wanted * np.log(chances) + (1 - wanted) * np.log(1 - chances))).mean()
-    plain = sk.log_loss(truth.ravel(), chances.ravel())
+    shaped = -(weights * (wanted * np.log(probabilities) + (1 - wanted) * np.log(1 - probabilities))).mean()
+    plain = sk.log_loss(truth.ravel(), probabilities.ravel())
     assert trained_on(head, logits, targets) == pytest.approx((shaped, plain), 1e-5)
-    found, balanced = metrics_of(head, logits, targets), map(sk.balanced_accuracy_score, truth.T, chances.T > 0.5)
-    assert found["accuracy"] == pytest.approx(1 - sk.hamming_loss(truth, chances > 0.5))
-    assert found["macro_f1"] == pytest.approx(sk.f1_score(truth, chances > 0.5, average="macro"))
+    found, balanced = metrics_of(head, logits, targets), map(sk.balanced_accuracy_score, truth.T, probabilities.T > 0.5)
+    assert found["accuracy"] == pytest.approx(1 - sk.hamming_loss(truth, probabilities > 0.5))
+    assert found["macro_f1"] == pytest.approx(sk.f1_score(truth, probabilities > 0.5, average="macro"))
     assert found["balanced_accuracy"] == pytest.approx(np.mean(list(balanced)))
     targets[..., 1] = np.nan
-    assert metrics_of(head, logits, targets)["loss"] == pytest.approx(sk.log_loss(truth[:, 0], chances[:, 0]), 1e-5)
+    assert metrics_of(head, logits, targets)["loss"] == pytest.approx(
+        sk.log_loss(truth[:, 0], probabilities[:, 0]), 1e-5
+    )
 
 
 def test_auto_takes_the_head_that_has_the_keys_that_are_set():
@@ -147,10 +161,10 @@ def test_auto_takes_the_head_that_has_the_keys_that_are_set():
     ("kind", "encoding", "keys", "message"),
     [
         (Auto, NUMBERS, {"weights": "balanced"}, "head.weights.*task=classification"),
-        (Auto, NUMBERS, {"loss": "mae", "quantiles": (0.1,)}, "head.loss is no key of head=quantiles"),
-        (Auto, models.words("a"), {"smoothing": 0.1}, "head.smoothing is no key of head=tokens"),
-        (Quantiles, CLASSES, {}, "head=quantiles predicts numbers.*head=auto"),
-        (Classes, CLASSES, {"weights": (1.0, 2.0)}, "needs 4 numbers.*a, b, c, d"),
+        (Auto, NUMBERS, {"loss": "mae", "quantiles": (0.1,)}, "head.loss.*head=quantiles"),
+        (Auto, models.words("a"), {"smoothing": 0.1}, "head.smoothing.*head=tokens"),
+        (Quantiles, CLASSES, {}, "head=quantiles.*head=auto"),
+        (Classes, CLASSES, {"weights": (1.0, 2.0)}, "head.weights.* 4 .*a, b, c, d"),
     ],
 )
 def test_a_head_that_does_not_suit_is_refused_with_the_cure(kind, encoding, keys, message):
@@ -160,5 +174,6 @@ def test_a_head_that_does_not_suit_is_refused_with_the_cure(kind, encoding, keys
 
 def test_an_interval_that_holds_too_little_is_warned_of():
     head = head_of(Quantiles, NUMBERS, quantiles=(0.05, 0.95))
-    assert not head.defeats({"coverage": 0.82}, {})
-    assert "The 90% interval is too narrow: it held 78%" in head.defeats({"coverage": 0.78}, {})[0]
+    assert not head.shortcomings({"coverage": 0.82}, [])
+    (warning,) = head.shortcomings({"coverage": 0.78}, [])
+    assert "90%" in warning and "78%" in warning and "head.quantiles" in warning

@@ -10,11 +10,10 @@ from seqexp.backend.runtime import tf
 from seqexp.data import Sequence, lockstep, packed
 from seqexp.data.batching.readers import Steps
 from seqexp.data.carry import Sentence, Setting, Stateful, Stateless
+from seqexp.data.window import Batch
 from seqexp.nn.cells import GRU, LSTM, DynamicGRUV2Cell
 from seqexp.nn.scan import xla as fast_scan
-from seqexp.data.window import Batch
 from seqexp.training.optim import SGD, AdamW
-from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep
 from tests import equations, models
 
@@ -61,7 +60,7 @@ def batches(windows, carry=None):
 
 
 def gradients(model, batch, step=None):
-    """What the real step takes off each weight at a rate of 1. The weights are put back."""
+    """What the real step takes off each weight at a learning rate of 1. The weights are put back."""
     before = model.get_weights()
     step = step or TrainStep(model, SGD(lr=1, clip=None))
     stepped = step(batch, model.initial_state(batch.resets.shape[1]), 0, 1.0)
@@ -86,7 +85,9 @@ def test_a_sequence_in_a_batch_is_as_it_is_alone(kind, pad, batching, size):
     model, sequences = build(kind, learned=True), series(3, 8, 21)
     expected = [alone(model, steps.inputs) for steps in sequences]
     loss, ends = 0.0, 0
-    for (window, _), unrolled in Scorer(model, Stateful(), 4, size).passes(batches(batching(sequences, size, 4, pad))):
+    for (window, _), unrolled in models.scorer_of(model, Stateful(), 4, size).passes(
+        batches(batching(sequences, size, 4, pad))
+    ):
         outputs = model.outputs(unrolled)
         loss += float(model.head.sums(outputs, window.targets, window.scored)["loss"])
         for t, lane in np.argwhere(window.valid):
@@ -118,7 +119,7 @@ def test_the_steps_gradients_are_autodiffs_whatever_the_padding(kind, scan):
 
 
 def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
-    monkeypatch.setattr(fast_scan, "thread_count", lambda: 2)
+    monkeypatch.setattr(fast_scan, "threads_per_replica", lambda: 2)
     monkeypatch.setattr(fast_scan.device, "current", lambda: fast_scan.device.Device("CPU", False))
     model, (batch,) = build(LSTM, learned=True, layers=1), batches(lockstep(series(*[3, 1, 4, 2] * 4), 16, 4))
     scanned, scan = [], fast_scan.FastScan._scan
@@ -128,7 +129,9 @@ def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
     for name, gradient in autodiff(model, batch)[0].items():
         np.testing.assert_allclose(taken[name], gradient, atol=2e-5, err_msg=name)
     np.testing.assert_allclose(
-        stepped.state["layer0/memory"], Scorer(model, Stateful(), 4, 16).unroll(batch).state["layer0/memory"], atol=1e-5
+        stepped.state["layer0/memory"],
+        models.scorer_of(model, Stateful(), 4, 16).unroll(batch).state["layer0/memory"],
+        atol=1e-5,
     )
 
 
@@ -137,7 +140,7 @@ def test_windows_change_nothing_unless_the_policy_is_stateless():
     whole = alone(model, sequence[0].inputs)[0]
 
     def in_windows_of_7(carry):
-        passes = Scorer(model, carry, 7, 1).passes(batches(lockstep(sequence, 1, 7), carry))
+        passes = models.scorer_of(model, carry, 7, 1).passes(batches(lockstep(sequence, 1, 7), carry))
         return np.concatenate([model.outputs(unrolled)[:, 0] for _, unrolled in passes])[:60]
 
     np.testing.assert_allclose(in_windows_of_7(Stateful()), whole, atol=1e-5)
@@ -174,38 +177,43 @@ def test_metrics_do_not_depend_on_the_batch_size(carry):
     errors = np.concatenate(errors)
     expected = {"targets": len(errors), "loss": np.mean(errors**2), "mae": np.mean(np.abs(errors))}
     for size in (1, 7, 200):
-        metrics = Scorer(model, carry, 6, size).score(sequences)
+        metrics = models.scorer_of(model, carry, 6, size).score(sequences)
         assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
 def test_zeros_are_real_steps():
     zeros = Sequence("z", np.zeros((4, 2)), np.zeros((4, 1)))
     model = build()
-    metrics = Scorer(model, Stateful(), 4, 1).score([zeros])
+    metrics = models.scorer_of(model, Stateful(), 4, 1).score([zeros])
     assert (metrics["targets"], metrics["loss"]) == (
         4,
         pytest.approx(np.mean(alone(model, zeros.values)[0] ** 2), 1e-5),
     )
-    assert Scorer(build(encoding=WORDS), Stateful(), 4, 1).score([Sequence("z", np.zeros(5, np.int32))])["targets"] == 4
+    assert (
+        models.scorer_of(build(encoding=WORDS), Stateful(), 4, 1).score([Sequence("z", np.zeros(5, np.int32))])[
+            "targets"
+        ]
+        == 4
+    )
 
 
 def test_perplexity_is_of_the_total_loss_over_the_total_targets():
     model, tokens = build(LSTM, WORDS), np.random.default_rng(0).integers(0, 7, 530).astype(np.int32)
     logits = alone(model, model.get_weights()["embedding"][tokens[:-1]])[0]
     losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(529), tokens[1:]]
-    metrics = Scorer(model, Stateful(), 20, 20).score([Sequence("text", tokens)])  # windows of 512 and 17
+    metrics = models.scorer_of(model, Stateful(), 20, 20).score([Sequence("text", tokens)])  # windows of 512 and 17
     assert (metrics["targets"], metrics["perplexity"]) == (529, pytest.approx(np.exp(losses.mean()), 1e-5))
 
 
 def test_equal_logits_give_the_vocabularys_size():
     model = build(encoding=WORDS)
     model.set_weights(model.get_weights() | {"head/weight": np.zeros((7, 5)), "head/bias": np.full(7, 3.0)})
-    metrics = Scorer(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])
+    metrics = models.scorer_of(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])
     assert metrics["perplexity"] == pytest.approx(7, 1e-5)
 
 
 def test_under_sentence_no_prediction_depends_on_an_earlier_sentence():
-    scorer = Scorer(build(encoding=WORDS), Sentence(), 3, 1)
+    scorer = models.scorer_of(build(encoding=WORDS), Sentence(), 3, 1)
 
     def loss(*tokens):
         return scorer.totals([Sequence("text", np.array(tokens, np.int32))]).sums["loss"]
@@ -238,19 +246,25 @@ def test_bfloat16_products_give_nearly_the_same_gradients(scan):
         assert 1e-5 < np.linalg.norm(taken[name] - gradient) / np.linalg.norm(gradient) < 0.03, name
 
 
-def test_a_chance_that_underflows_keeps_training_finite_and_evaluation_exact():
+def test_a_probability_that_underflows_keeps_training_finite_and_evaluation_exact():
     model = build(encoding=WORDS, layers=1)
     model.set_weights(model.get_weights() | {"head/weight": np.zeros((7, 5)), "head/bias": [0, 0, 0, 0, 0, 0, 300]})
     taken, stepped = gradients(model, text_batch())
     assert np.isfinite(stepped.sums["loss"])
     assert taken["head/bias"][6] == pytest.approx(13 / 2)
-    assert Scorer(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])["loss"] == 300
+    assert (
+        models.scorer_of(model, Stateful(), 4, 1).score([Sequence("text", np.arange(5, dtype=np.int32))])["loss"] == 300
+    )
 
 
-@pytest.mark.parametrize(("scan", "epsilon"), [("native", 1e-8), ("native", 1e-37), ("native", 0.01), ("xla", 0.01)])
-def test_adamw_with_clipping_and_averaging_follows_its_equations(scan, epsilon):
+class OwnAdamW(AdamW):
+    """A user's optimizer is run from its `direction`."""
+
+
+@pytest.mark.parametrize(("kind", "epsilon"), [(AdamW, 1e-8), (AdamW, 1e-37), (AdamW, 0.01), (OwnAdamW, 0.01)])
+def test_adamw_with_clipping_and_averaging_follows_its_equations(kind, epsilon):
     model, batch = build(encoding=WORDS, layers=1), text_batch()
-    step = TrainStep(model, AdamW(lr=0.1, clip=0.5, weight_decay=0.2, average=0.5, epsilon=epsilon), scan=scan)
+    step = TrainStep(model, kind(lr=0.1, clip=0.5, weight_decay=0.2, average=0.5, epsilon=epsilon))
     mean, square, history = dict.fromkeys(model.weights, 0), dict.fromkeys(model.weights, 0), []
     for t in (1, 2, 3):
         expected, raw = model.get_weights(), autodiff(model, batch)[0]
@@ -266,6 +280,24 @@ def test_adamw_with_clipping_and_averaging_follows_its_equations(scan, epsilon):
             np.testing.assert_allclose(history[-1][name], after, atol=2e-4, err_msg=name)
     for name, average in step.weights_to_score().items():
         np.testing.assert_allclose(average, np.average([h[name] for h in history], 0, [1, 2, 4]), atol=1e-6)
+
+
+def test_sgd_decays_the_matrices_and_not_the_biases():
+    model = build(encoding=WORDS, layers=1)
+    taken = gradients(model, text_batch(), TrainStep(model, SGD(lr=1, clip=None, weight_decay=0.2)))[0]
+    for name, gradient in autodiff(model, text_batch())[0].items():
+        decay = 0.2 * model.get_weights()[name] if gradient.ndim > 1 else 0
+        np.testing.assert_allclose(taken[name], gradient + decay, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("scan", ["native", "xla"])
+def test_scoring_and_a_streams_step_follow_the_equations_under_either_scan(scan):
+    model, (steps,) = build(LSTM), series(6)
+    scorer, expected = models.scorer_of(model, scan=scan), alone(model, steps.inputs)[0]
+    (batch,) = batches(lockstep([steps], 1, 6))
+    np.testing.assert_allclose(scorer.advance(batch, model.initial_state(1))[0][:, 0], expected, atol=1e-5)
+    loss = scorer.score([Sequence("", steps.inputs, steps.truth)])["loss"]
+    assert loss == pytest.approx(np.mean((expected - steps.truth) ** 2), 1e-5)
 
 
 def test_a_window_with_nothing_scored_advances_the_state_and_makes_no_update():

@@ -16,7 +16,7 @@ from seqexp.nn.products import flat, like_window
 from seqexp.nn.scan.native import kernel, operation, window
 from seqexp.nn.scan.native import scan as native
 from seqexp.nn.scan.native.operation import write_entry
-from seqexp.nn.scan.native.scan import NativeScan, obstacle
+from seqexp.nn.scan.native.scan import NativeScan, why_unsupported
 from seqexp.nn.scan.native.target import Target, host
 from seqexp.nn.scan.reference import scan
 
@@ -267,7 +267,7 @@ def test_each_function_is_right_to_float32s_last_digits(name, exact):
     ],
 )
 def test_a_step_that_cannot_be_compiled_says_why(function, named):
-    assert named in obstacle(Applying(4, function))
+    assert named in why_unsupported(Applying(4, function))
 
 
 def test_after_ctrl_c_in_the_operations_registration_a_scan_still_runs(monkeypatch):

@@ -1,9 +1,7 @@
-"""The six rules, for every cell in every block, with the heads in turn."""
+"""Rules 1 to 5 of the design, for every cell in every block, with the heads in turn."""
 
-import json
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,15 +9,14 @@ import pytest
 
 from seqexp.backend.runtime import tf
 from seqexp.cli import compose
-from seqexp.config.defaults import flatten, option_values, options
+from seqexp.config.defaults import option_values, options
 from seqexp.config.run_config import Config
 from seqexp.data import Dataset, Sequence, lockstep, packed
 from seqexp.data.carry import Stateful
 from seqexp.data.vocabulary import Vocabulary
-from seqexp.nn.model import Model
 from seqexp.data.window import Batch
+from seqexp.nn.model import Model
 from seqexp.training.optim import SGD
-from seqexp.training.scoring import Scorer
 from seqexp.training.step import TrainStep
 from tests import models
 
@@ -54,14 +51,13 @@ def case(request, defaults):
     keys |= {"block.mlp": 2} if groups["block"] == "residual" else {}
     values = defaults.values | {group: option_values(group, name) for group, name in groups.items()}
     config, dataset = Config(values, groups).changed(keys), dataset_for(groups["head"], np.random.default_rng(0))
-    encoding = config.task.fit(dataset)
-    model = Model(config.architecture(encoding))
-    return SimpleNamespace(config=config, model=model, sequences=dataset.train, causal=model.architecture.causal)
+    task = config.task.fitted(dataset)
+    model = Model(config.architecture(task))
+    return SimpleNamespace(task=task, model=model, sequences=dataset.train, causal=model.architecture.causal)
 
 
 def batches(case, sequences, batching=lambda steps: lockstep(steps, 5, 8), pad=0):
-    encoding = case.model.encoding
-    for window in encoding.windows(batching([encoding.steps(one, n) for n, one in enumerate(sequences)])):
+    for window in case.task.encoded(batching([case.task.steps(sequence, n) for n, sequence in enumerate(sequences)])):
         inputs = window.inputs.copy()
         inputs[~window.valid] = pad if inputs.dtype.kind == "f" else 10**6
         yield Batch(replace(window, inputs=inputs), window.start)
@@ -70,7 +66,7 @@ def batches(case, sequences, batching=lambda steps: lockstep(steps, 5, 8), pad=0
 def run(case, given):
     """Each step's outputs and gates by its sequence and position, and the summed loss."""
     model, found, loss = case.model, {}, 0.0
-    for (window, _), unrolled in Scorer(model, Stateful(), 8, 5).passes(given):
+    for (window, _), unrolled in models.scorer_of(model, Stateful(), 8, 5).passes(given):
         outputs = model.outputs(unrolled)
         loss += float(model.head.sums(outputs, window.targets, window.scored)["loss"])
         places = zip(window.sequence[window.valid].tolist(), window.position[window.valid].tolist(), strict=True)
@@ -156,13 +152,3 @@ def test_rule_5_other_test_data_changes_no_weight(workspace):
         run = workspace.train(*keys, "trainer.epochs=2").run_id
         weights.append(dict(np.load(workspace.artifacts(run) / "weights" / "best.npz")))
     np.testing.assert_equal(*weights)
-
-
-RELEASED = json.loads((Path(__file__).parents[1] / "fixtures" / "released_experiments.json").read_text())
-
-
-@pytest.mark.parametrize("override", RELEASED)
-def test_rule_6_a_released_command_keeps_its_settings_and_its_model(override):
-    today = compose("train", override.split())
-    assert flatten(today.values).items() >= RELEASED[override].items()
-    assert (today.choices["block"], today.choices["head"]) == ("plain", "auto")

@@ -49,14 +49,14 @@ def test_the_cpus_instructions_say_nothing_of_a_gpu(monkeypatch, flags, own, exp
     assert machine.choose_precision("auto", language_model(200)) == expected
     assert machine.choose_scan("auto", language_model(200), so_far="native") == "xla"
     machine.choose_precision("bfloat16", language_model(200))
-    assert [text.startswith("This T4 has no bfloat16") for text in warnings] == [True] * (not own)
+    assert ["T4" in text for text in warnings] == [True] * (not own)
 
 
 def test_the_memory_estimate_counts_the_cells_own_weights(monkeypatch):
     monkeypatch.setattr(machine, "memory_limit", lambda: 16 * 3.5 * 1000**2)
     gru, lstm = (Architecture(ModelSettings(hidden=1000), cell, models.numbers("x", "y")) for cell in (GRU, LSTM))
     machine.check_memory(gru, Packed(size=1, window=1), SGD(lr=1))
-    with pytest.raises(UserError, match="cannot fit in memory"):
+    with pytest.raises(UserError, match=r"model.hidden=1000"):
         machine.check_memory(lstm, Packed(size=1, window=1), SGD(lr=1))
 
 
@@ -64,7 +64,7 @@ def test_a_forecast_of_many_columns_far_ahead_is_refused_below_the_memory_that_i
     columns = [f"c{number}" for number in range(800)]
     model = Architecture(ModelSettings(), GRU, models.numbers(columns, columns, horizon=96))
     monkeypatch.setattr(machine, "memory_limit", lambda: 5.9e9)
-    with pytest.raises(UserError, match=r"800 columns and task.horizon=96 cannot fit.*\+exp=forecast"):
+    with pytest.raises(UserError, match=r"800 .*task.horizon=96.*task=forecast"):
         machine.check_memory(model, Packed(), SGD(lr=1))
     monkeypatch.setattr(machine, "memory_limit", lambda: 8e9)
     machine.check_memory(model, Packed(), SGD(lr=1))

@@ -12,10 +12,13 @@ from seqexp.backend import device
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head, Metrics, Sums
-from seqexp.nn.heads.classes import cross_entropy, softmax
+from seqexp.nn.heads.classes import softmax
 from seqexp.nn.heads.sampled_softmax import draw_words, sampled_loss
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat, like_window, matmul
+
+_UNDERFLOW = 1e-30
+"""A target with a lower probability is scored from the likeliest token's, which cannot underflow."""
 
 
 class Tokens(Head):
@@ -36,12 +39,18 @@ class Tokens(Head):
         return super().outputs(*self._untied(hidden_TBH, weights))
 
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
-        return {"loss": cross_entropy(outputs_TBK, targets, scored_TB)}
-
-    def quickened(self) -> Head:
-        if type(self) is not Tokens:  # a subclass may score in its own way
-            return self
-        return _QuickTokens(inputs=self.inputs, encoding=self.encoding, settings=self.settings)
+        """By way of `softmax`, for TensorFlow's `log_softmax` takes five times as long."""
+        targets = tf.where(scored_TB, targets, 0)
+        margin_TB = tf.reduce_max(outputs_TBK, -1) - tf.gather(outputs_TBK, targets, batch_dims=2)
+        with tf.control_dependencies([margin_TB]):  # so that the probabilities can take the logits' place
+            probabilities_TBK = tf.nn.softmax(outputs_TBK)
+        chosen_TB = tf.gather(probabilities_TBK, targets, batch_dims=2)
+        losses_TB = tf.where(
+            chosen_TB > _UNDERFLOW,
+            -tf.math.log(tf.maximum(chosen_TB, _UNDERFLOW)),
+            margin_TB - tf.math.log(tf.reduce_max(probabilities_TBK, -1)),
+        )
+        return {"loss": tf.reduce_sum(tf.where(scored_TB, losses_TB, 0.0))}
 
     def training_loss(
         self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
@@ -70,17 +79,6 @@ class Tokens(Head):
         if "projection" in weights:
             hidden_TBH = like_window(matmul(flat(hidden_TBH), weights["projection"]), hidden_TBH)
         return hidden_TBH, {"weight": weights["embedding" if self.settings.tied else "weight"], "bias": weights["bias"]}
-
-
-class _QuickTokens(Tokens):
-    """TensorFlow's `log_softmax` takes five times its `softmax`. The likeliest token's chance cannot underflow."""
-
-    def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
-        chosen_TB = tf.gather(outputs_TBK, tf.where(scored_TB, targets, 0), batch_dims=2)
-        behind_TB = tf.reduce_max(outputs_TBK, -1) - chosen_TB
-        with tf.control_dependencies([behind_TB]):  # so that the chances can take the logits' place
-            losses_TB = behind_TB - tf.math.log(tf.reduce_max(tf.nn.softmax(outputs_TBK), -1))
-        return {"loss": tf.reduce_sum(tf.where(scored_TB, losses_TB, 0.0))}
 
 
 def perplexity(loss: float) -> float:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from seqexp.backend.compile_cache import cached
 from seqexp.backend.process import threads_per_replica
 from seqexp.backend.runtime import Tensor
-from seqexp.nn.cell import Cell, State, shared
+from seqexp.nn.cell import Cell, State
 from seqexp.nn.scan.native.expressions import Unsupported
 from seqexp.nn.scan.native.tracing import TracedStep
 from seqexp.nn.scan.reference import Scanned
@@ -38,10 +39,10 @@ class NativeScan:
         from seqexp.nn.scan.native.target import host
 
         described = self.learned_initial, tuple(inputs_TBF.shape), threads_per_replica(), self.target or host()
-        return shared(kind, self.cell, *described, *more)
+        return cached(kind, self.cell, *described, *more)
 
 
-def obstacle(cell: Cell) -> str | None:
+def why_unsupported(cell: Cell) -> str | None:
     """Why this cell cannot have the native scan here, or None if it can."""
     try:
         from seqexp.nn.scan.native.operation import library
@@ -51,10 +52,10 @@ def obstacle(cell: Cell) -> str | None:
         return f"llvmlite does not load ({error})"
     except Unsupported as error:
         return str(error)
-    return shared(_obstacle_in_step, cell)
+    return cached(_why_step_is_unsupported, cell)
 
 
-def _obstacle_in_step(cell: Cell) -> str | None:
+def _why_step_is_unsupported(cell: Cell) -> str | None:
     try:
         for inference in (False, True):
             TracedStep(cell, cell.size, False, inference, inference)
