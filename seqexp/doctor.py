@@ -62,14 +62,15 @@ def doctor(invocation: Invocation) -> None:
     keys = typed(Checkup, {key: invocation.values[key] for key in ("cells", "seconds")})
     cells = {f"cell={name} passes check_cell": partial(check_cell, _cell(name)) for name in keys.cells}
     found = device.current()
-    precisions = ["float32", *["bfloat16"] * found.has_bfloat16]
+    precisions = ["float32", "bfloat16"] if found.has_bfloat16 else ["float32"]
     checks: dict[str, Callable[[], None]] = {"float32 products equal NumPy's": _check_products, **cells}
-    checks |= {f"a step in {one} has the CPU's plain gradient": partial(_check_gradient, one) for one in precisions}
+    for precision in precisions:
+        checks[f"a step in {precision} has the CPU's plain gradient"] = partial(_check_gradient, precision)
     checks["training repeats bit for bit"] = _check_repeating
     log.info(f"TensorFlow {tf.__version__} on {_described(found)}")
     failures = {name: _failure(name, check) for name, check in checks.items()}
     failed = sum(problem is not None for problem in failures.values())
-    speeds = {} if failed else {one: _speed(one, keys.seconds) for one in precisions}
+    speeds = {} if failed else {precision: _speed(precision, keys.seconds) for precision in precisions}
     invocation.write_result({"device": found.name, "failures": failures, "words_per_second": speeds})
     if failed:
         raise RunError(f"{failed} of {len(checks)} checks failed, so results on this device cannot be trusted.")
@@ -115,7 +116,7 @@ def _check_gradient(precision: str) -> None:
         unrolled = plain.unroll(plain.begin(Pass, steps, plain.initial_state(4)))
         loss = plain.sums(unrolled, tf.constant(batch.window.targets), tf.constant(batch.window.scored))["loss"] / 4
     with tf.device("CPU:0"):
-        expected = {name: tf.convert_to_tensor(one) for name, one in tape.gradient(loss, plain.weights).items()}
+        expected = {name: tf.convert_to_tensor(d) for name, d in tape.gradient(loss, plain.weights).items()}
     model = _language_model(50, 16)
     before = model.get_weights()
     TrainStep(model, SGD(lr=1, clip=None), precision=precision)(batch, model.initial_state(4), 0, 1.0)
@@ -126,7 +127,8 @@ def _check_gradient(precision: str) -> None:
 def _check_repeating() -> None:
     """With dropout, a sampled softmax and Adam, and with many repeats of each word, whose gradients are summed."""
     model, batch = _language_model(50, 16, dropout=0.2, sampled_words=20), _batch(50, 6, 4)
-    step, ends = TrainStep(model, AdamW(lr=0.01)), []
+    step = TrainStep(model, AdamW(lr=0.01))
+    ends = []
     weights, slots = model.get_weights(), step.get_slots()
     for _ in range(2):
         model.set_weights(weights)
@@ -167,9 +169,10 @@ def _batch(words: int, steps: int, lanes: int) -> Batch:
     return Batch(Window(inputs, targets, valid, valid, position == 0, position < 0, lane, position), position == 0)
 
 
-def _near(actual: Any, expected: np.ndarray, share: float, what: str) -> None:
-    if not (error := np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected)) <= share:
-        raise AssertionError(f"{what} is off by {error:.1e} of its size, and may be by {share:.0e}")
+def _near(actual: Any, expected: np.ndarray, tolerance: float, what: str) -> None:
+    error = np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected)
+    if not error <= tolerance:  # NaN fails too
+        raise AssertionError(f"{what} is off by {error:.1e} of its size, and may be by {tolerance:.0e}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from seqexp.backend.graphs import Graph
-from seqexp.backend.process import allow_tf32
+from seqexp.backend.precision import allow_tf32
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Cell, Product
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.scan.native.scan import NativeScan, why_unsupported
 from seqexp.nn.scan.reference import scan
-from seqexp.nn.scan.xla import FastScan
+from seqexp.nn.scan.xla import XlaScan
 
 Arrays = Mapping[str, np.ndarray]
 Equations = Callable[[np.ndarray, tuple[np.ndarray, ...], Arrays], tuple[Any, tuple[Any, ...], Mapping[str, Any]]]
@@ -123,12 +123,13 @@ def _check_lanes(case: _Case) -> None:
     together = _results(case.cell, case.step(inputs, case.state, case.values))
     alone = _results(case.cell, case.step(inputs[:1], tuple(part[:1] for part in case.state), case.values))
     for name, tensor in alone.items():
-        _close(tensor, together[name][:1], f"{name} depends on other lanes, or on chance")
+        _close(tensor, together[name][:1], f"{name} depends on other lanes, or is random")
 
 
 def _check_scan(case: _Case, equations: Equations | None) -> None:
     """Against one step at a time, with the masks and resets done here."""
-    scanned, state = case.plain(case.tensors()), case.state
+    scanned = case.plain(case.tensors())
+    state = case.state
     captured = {"the output": scanned.outputs} | scanned.gates
     for t, (valid, resets) in enumerate(zip(case.valid[..., None], case.resets[..., None], strict=True)):
         state = tuple(np.where(resets, *pair) for pair in zip(case.initial(case.values), state, strict=True))
@@ -141,17 +142,17 @@ def _check_scan(case: _Case, equations: Equations | None) -> None:
 
 
 def _check_gradients(case: _Case, rng: np.random.Generator) -> None:
-    pull = rng.standard_normal((_STEPS, _LANES, case.cell.size), np.float32) * case.valid[..., None]
+    d_outputs = rng.standard_normal((_STEPS, _LANES, case.cell.size), np.float32) * case.valid[..., None]
 
     def run(unroll: Callable[[Mapping[str, Tensor]], Any], values: dict[str, Tensor]) -> tuple[Any, ...]:
         with tf.GradientTape() as tape:
             tape.watch(values)
             outputs, state, *_ = unroll(values)
-            loss = tf.reduce_sum(outputs * pull)
+            loss = tf.reduce_sum(outputs * d_outputs)
         return loss, state, tape.gradient(loss, values, unconnected_gradients="zero")
 
     loss, state, plain = run(case.plain, case.tensors())
-    for kind in (FastScan,) if why_unsupported(case.cell) else (FastScan, NativeScan):
+    for kind in (XlaScan,) if why_unsupported(case.cell) else (XlaScan, NativeScan):
         traced = tf.function(partial(run, partial(case.fast, kind)), autograph=False)
         fast_loss, fast_state, derived = traced(case.tensors())
         _close(fast_loss, loss, "the training scan's outputs differ from the plain scan's", 1e-4)
@@ -165,7 +166,7 @@ def _check_gradients(case: _Case, rng: np.random.Generator) -> None:
 
         def slope(size: float, name: str = name, direction: np.ndarray = direction) -> float:
             ends = [case.values | {name: case.values[name] + s * direction} for s in (size, -size)]
-            above, below = (np.sum(outputs_of(end).numpy() * pull, dtype=np.float64) for end in ends)
+            above, below = (np.sum(outputs_of(end).numpy() * d_outputs, dtype=np.float64) for end in ends)
             return (above - below) / (2 * size)
 
         # The smaller step is for a cell with a kink, such as a ReLU's, that the larger one straddles.

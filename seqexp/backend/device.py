@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cache
 
 from seqexp.backend.runtime import start_quietly, tf
 from seqexp.base.machine import has_bfloat16
+
+_BFLOAT16_CAPABILITY = 8
+"""Tensor cores take bfloat16 from this compute capability on."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,15 @@ def current() -> Device:
 
 @cache
 def _gpu(index: int) -> Device:
-    from tensorflow.python.client.device_lib import list_local_devices
-    from tensorflow.python.eager.context import context
+    """The logical GPU of this index. A physical one may have been split into several."""
+    visible = tf.config.get_visible_devices("GPU")
+    physical = [gpu for gpu in visible for _ in tf.config.get_logical_device_configuration(gpu) or [None]]
+    details = tf.config.experimental.get_device_details(physical[index])
+    major, _ = details.get("compute_capability", (0, 0))
+    return Device(details.get("device_name", "GPU"), major >= _BFLOAT16_CAPABILITY, True, _memory(f"GPU:{index}"))
 
-    # Without the runtime's own config, this would make the devices anew, the hidden GPUs among them, and fail.
-    devices = list_local_devices(context().config)
-    found = next(one for one in devices if one.name.endswith(f"GPU:{index}") and one.device_type == "GPU")
-    return described_gpu(found.physical_device_desc, found.memory_limit)
 
-
-def described_gpu(description: str, memory: int) -> Device:
-    """From TensorFlow's description, which a logical GPU has too. Tensor cores take bfloat16 from capability 8 on."""
-    fields = dict(field.partition(": ")[::2] for field in description.split(", "))
-    major = re.match(r"\d+", fields.get("compute capability", ""))  # as in 8.6, 9.0a or 10.0f
-    return Device(fields.get("name", "GPU"), major is not None and int(major[0]) >= 8, True, memory)
+def _memory(name: str) -> int:
+    """Only a session tells a device's limit. It takes the runtime's config, and so leaves hidden GPUs alone."""
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        return next(found.memory_limit_bytes for found in session.list_devices() if found.name.endswith(f":{name}"))

@@ -1,23 +1,26 @@
-"""Call a function as a TensorFlow graph, at a tenth of what a call of a `tf.function` costs."""
+"""Call a function as a TensorFlow graph, with less overhead than a `tf.function` has.
+
+This module alone uses private parts of TensorFlow, and pyproject.toml limits its version for their sake.
+docs/performance.md has what each of them saves.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.backend.graph_key import likeness
-from seqexp.backend.process import forgetting_gradients
+from seqexp.backend.graph_key import graph_key
 from seqexp.backend.runtime import Tensor, load_tensorflow, tf
 
 MOST_SHARED = 48
-"""So many traces outlive their run, for a later one that is alike."""
-_MOST_NUMBERS = 1 << 20
-"""A trace keeps its first variables alive. A model with more numbers than this trains far longer than it traces."""
+"""So many traces outlive their run, for a later one with the same key."""
+_LARGEST_SHARED_MODEL = 1 << 20
+"""A trace keeps its first variables alive. A model with more weights than this trains far longer than it traces."""
 
 
 class _Trace(NamedTuple):
@@ -29,14 +32,14 @@ class _Trace(NamedTuple):
 
 
 _SHARED: dict[Hashable, tuple[_Trace, list[int | None]]] = {}
-"""The latest used last. With each trace, which of the likeness's variables each captured tensor is, if any."""
+"""The latest used last. With each trace, which of the key's variables each captured tensor is, if any."""
 
 
 class Graph:
     """Traces `function` once for each set of shapes. No gradient can be taken through a call.
 
     Its arguments are arrays or tensors, in tuples, lists and dictionaries that are the same at every call. So are its
-    results, and they come as tensors. A function that has the `likeness` of an earlier one takes over its trace.
+    results, and they come as tensors. A function that has the `graph_key` of an earlier one reuses its trace.
     A `serial` graph runs one operation after another, which suits one that takes less time than waking threads does.
     """
 
@@ -49,28 +52,32 @@ class Graph:
         leaves = tf.nest.flatten(arguments)
         tensors = [leaf if isinstance(leaf, tf.Tensor) else _tensor(leaf) for leaf in leaves]
         key = tuple([tuple(leaf.shape) for leaf in leaves])
-        if (trace := self.traces.get(key)) is None:
-            trace = self.traces[key] = self._shared_trace(arguments, tensors)
+        if key not in self.traces:
+            self.traces[key] = self._shared_trace(arguments, tensors)
+        trace = self.traces[key]
         with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR") if self.serial else nullcontext():
             return trace.rebuild(trace.call(*tensors, *trace.captured) or [])
 
     def _shared_trace(self, arguments: Any, tensors: list[Tensor]) -> _Trace:
-        like = likeness(self.function)
-        if not like or sum(variable.shape.num_elements() for variable in like.variables) > _MOST_NUMBERS:
+        found = graph_key(self.function)
+        if not found or sum(variable.shape.num_elements() for variable in found.variables) > _LARGEST_SHARED_MODEL:
             return self._trace(arguments, tensors)
-        key = like.key, repr(tf.nest.pack_sequence_as(arguments, [(one.dtype, one.shape) for one in tensors]))
-        handles = [variable.handle for variable in like.variables]
-        if known := _SHARED.pop(key, None):
-            trace, places = known
+        signature = tf.nest.pack_sequence_as(arguments, [(tensor.dtype, tensor.shape) for tensor in tensors])
+        key = found.key, repr(signature)
+        handles = [variable.handle for variable in found.variables]
+        if key in _SHARED:
+            trace, indices = _SHARED.pop(key)
         else:
-            trace, numbers = self._trace(arguments, tensors), {id(one): at for at, one in enumerate(handles)}
-            if any(one.dtype == tf.resource and id(one) not in numbers for one in trace.captured):
+            trace = self._trace(arguments, tensors)
+            index_of = {id(handle): index for index, handle in enumerate(handles)}
+            if any(tensor.dtype == tf.resource and id(tensor) not in index_of for tensor in trace.captured):
                 return trace
-            places = [numbers.get(id(one)) for one in trace.captured]
-        _SHARED[key] = trace, places
+            indices = [index_of.get(id(tensor)) for tensor in trace.captured]
+        _SHARED[key] = trace, indices
         for old in list(_SHARED)[:-MOST_SHARED]:
             _SHARED.pop(old, None)
-        captured = [one if at is None else handles[at] for one, at in zip(trace.captured, places, strict=True)]
+        pairs = zip(trace.captured, indices, strict=True)
+        captured = [tensor if index is None else handles[index] for tensor, index in pairs]
         return trace._replace(captured=captured)
 
     def _trace(self, arguments: Any, tensors: list[Tensor]) -> _Trace:
@@ -82,10 +89,25 @@ class Graph:
             rebuilders.append(_rebuilder(results, leaves))
             return leaves
 
-        with forgetting_gradients():
+        with _unregistering_gradients():
             function = tf.function(flat, autograph=False).get_concrete_function(*tensors)
-        # `call_flat` is the one call that matches no signature. TensorFlow does not document it: a test holds it.
+        # `call_flat` skips the matching of a signature, and takes other variables than those that were captured.
         return _Trace(function, function.inference_fn.call_flat, function.captured_inputs, rebuilders[-1])
+
+
+@contextmanager
+def _unregistering_gradients() -> Iterator[None]:
+    """TensorFlow registers each `tf.custom_gradient` of a trace for ever, and so keeps its graph and its weights."""
+    from tensorflow.python.framework import ops
+
+    registry = ops._gradient_registry._registry
+    before = set(registry)
+    try:
+        yield
+    finally:
+        for name in set(registry) - before:
+            if name.startswith("CustomGradient-"):
+                del registry[name]
 
 
 def _tensor(array: Any) -> Tensor:
@@ -105,8 +127,8 @@ def _rebuilder(results: Any, leaves: list[Tensor]) -> Callable[[list[Tensor]], A
         named = [(name, _rebuilder(value, leaves)) for name, value in results.items()]
         return lambda flat: {name: part(flat) for name, part in named}
     if isinstance(results, tuple | list):
-        parts, kind = [_rebuilder(value, leaves) for value in results], type(results)
-        make = getattr(kind, "_make", kind)
+        parts = [_rebuilder(value, leaves) for value in results]
+        make = getattr(results, "_make", type(results))
         return lambda flat: make([part(flat) for part in parts])
     if results is None:
         return lambda flat: None

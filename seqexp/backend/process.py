@@ -6,8 +6,6 @@ import ctypes
 import os
 import platform
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from seqexp.backend.runtime import tf
 from seqexp.base.machine import visible_cores
@@ -39,20 +37,6 @@ def wants_determinism() -> bool:
     return os.getenv("TF_DETERMINISTIC_OPS", "1").lower() not in ("0", "false")
 
 
-def is_deterministic() -> bool:
-    """Whether `be_deterministic`, or the user, has switched it on."""
-    from tensorflow.python.framework.config import is_op_determinism_enabled
-
-    return is_op_determinism_enabled()
-
-
-def allow_tf32(allowed: bool) -> bool:
-    """Whether a GPU may round the factors of float32 products to 10 bits, as it does by default. Returns what held."""
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(allowed)
-    return before
-
-
 def be_deterministic() -> None:
     """Make every operation repeat bit for bit. This holds for the whole process, so only training asks for it."""
     if not wants_determinism():
@@ -62,22 +46,3 @@ def be_deterministic() -> None:
         tf.random.uniform(())
     except RuntimeError:  # it now refuses to draw without a seed, which would break the caller's own code
         tf.random.set_seed(secrets.randbits(31))
-
-
-@contextmanager
-def forgetting_gradients() -> Iterator[None]:
-    """Trace in here what is never differentiated again.
-
-    TensorFlow lists each `tf.custom_gradient` of a trace for ever, and so keeps the whole graph and its weights. There
-    is no public way to that list. A test fails if it moves.
-    """
-    from tensorflow.python.framework import ops
-
-    listed = getattr(getattr(ops, "_gradient_registry", None), "_registry", {})
-    before = set(listed)
-    try:
-        yield
-    finally:
-        for name in set(listed) - before:
-            if name.startswith("CustomGradient-"):
-                del listed[name]

@@ -59,7 +59,8 @@ def as_chief(cluster: Cluster) -> Iterator[Workers]:
     )
     connection = Connection(cluster)
     machines = _machines(connection)
-    if other := next((index for index, one in enumerate(machines) if one != machines[0]), None):
+    other = next((index for index, machine in enumerate(machines) if machine != machines[0]), None)
+    if other:
         log.warning(
             f"The workers differ: the chief has {machines[0]}, and {cluster.name(other)} {machines[other]}. "
             "All wait for the slowest, and their weights may part by rounding, so a resume is not bit-exact."
@@ -67,7 +68,7 @@ def as_chief(cluster: Cluster) -> Iterator[Workers]:
     try:
         yield Workers(connection.strategy, connection)
     finally:
-        if connection.in_step:
+        if connection.in_sync:
             with suppress(WorkerLost), connection.collective():
                 connection.broadcast(None)
 
@@ -96,8 +97,12 @@ def check_lanes(workers: int, lanes: int) -> None:
 
 def training_step(config: Config, model: Model, precision: str, scan: str, workers: Workers | None) -> TrainStep:
     """The step of a run, on one device or on several `workers`."""
-    keys: dict[str, Any] = {"precision": precision, "scan": scan}
-    keys |= {"seed": config.keys.seed, "accumulate": config.trainer.accumulate}
+    keys: dict[str, Any] = {
+        "precision": precision,
+        "scan": scan,
+        "seed": config.keys.seed,
+        "accumulate": config.trainer.accumulate,
+    }
     if not workers:
         return TrainStep(model, config.optim, **keys)
     if not workers.connection:
@@ -125,15 +130,15 @@ class ChiefStep(DistributedStep):
         self._shared_state: ModelState | None = None
 
     def __call__(
-        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, rate: float
+        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, lr: float
     ) -> Stepped:
         new_state = None if state is self._shared_state else {name: part.numpy() for name, part in state.items()}
         try:
             with self._connection.collective():
                 if self._shared_state is None:  # only now has a resumed run its weights
                     self._connection.broadcast(self._build(self.model.get_weights(), self.get_slots()))
-                self._connection.broadcast((batches, new_state, step, rate))
-                stepped = super().__call__(batches, state, step, rate)
+                self._connection.broadcast((batches, new_state, step, lr))
+                stepped = super().__call__(batches, state, step, lr)
         except WorkerLost:
             with interrupts.held(False):  # a signal that ended the others, and waits here, is the true cause
                 raise
@@ -151,10 +156,10 @@ def _work_for_chief(connection: Connection) -> None:
                 model.set_weights(order.weights)
                 step.set_slots(order.slots)
                 continue
-            batches, new_state, number, rate = order
+            batches, new_state, number, lr = order
             if new_state is not None:
                 state = model.as_state(new_state)
-            state = step(batches, state, number, rate).state
+            state = step(batches, state, number, lr).state
 
 
 def _machines(connection: Connection) -> list[str]:

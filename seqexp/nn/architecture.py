@@ -38,7 +38,8 @@ class Architecture:
     untraced = ("make_cell", "make_block", "make_head", "make_inputs", "default_head", "layout")
 
     def __post_init__(self) -> None:
-        settings, sizes = self.settings, self.settings.widths
+        settings = self.settings
+        sizes = settings.widths
         self.inputs = self.make_inputs(self.encoding, settings)
         encoding = self.inputs.lane_encoding
         self.layout: dict[str, Weight] = {}
@@ -46,9 +47,11 @@ class Architecture:
         self.blocks: dict[str, Block] = {}
         self.cells: dict[str, Cell] = {}
         """By the name of its layer, and a backward one as in `layer0_backward`."""
-        self._declare("", self.inputs.weights(), width := self.inputs.width)
+        width = self.inputs.width
+        self._declare("", self.inputs.weights(), width)
         for layer, size in enumerate(sizes):
-            name, summarises = f"layer{layer}", encoding.last_only and layer == len(sizes) - 1
+            name = f"layer{layer}"
+            summarises = encoding.last_only and layer == len(sizes) - 1
             block = self.blocks[name] = self.make_block(inputs=width, size=size, summarises=summarises)
             for own in [name] if block.causal else [name, name + BACKWARD]:
                 self.cells[own] = self.make_cell(size)
@@ -82,14 +85,15 @@ class Architecture:
         hidden = self.settings.hidden
 
         def scaled(first: int) -> Architecture:
-            widths = first if isinstance(hidden, int) else [max(round(one * first / hidden[0]), 1) for one in hidden]
+            widths = first if isinstance(hidden, int) else [max(round(size * first / hidden[0]), 1) for size in hidden]
             return replace(self, settings=replace(self.settings, hidden=widths))
 
         most = 1
         while most < parameters and scaled(most).parameters < parameters:
             most *= 2
         above = bisect_left(range(most), parameters, lo=1, key=lambda first: scaled(first).parameters)
-        return min(scaled(max(above - 1, 1)), scaled(above), key=lambda one: abs(one.parameters - parameters))
+        candidates = scaled(max(above - 1, 1)), scaled(above)
+        return min(candidates, key=lambda candidate: abs(candidate.parameters - parameters))
 
     def _declare(self, prefix: str, weights: dict[str, Weight], width: int) -> None:
         for name, weight in weights.items():
@@ -98,7 +102,8 @@ class Architecture:
             self.layout[prefix + name] = weight._replace(scale=weight.scale or self.settings.init_scale or width**-0.5)
 
     def _cell_weights(self, cell: Cell, inputs: int) -> dict[str, Weight]:
-        name, own = type(cell).__name__, cell.weights(inputs)
+        name = type(cell).__name__
+        own = cell.weights(inputs)
         if type(cell).project is Cell.project and not own.keys() >= {"weight_input", "bias_input"}:
             raise UserError(f"{name}.weights must declare weight_input and bias_input, unless it has its own project.")
         if self.settings.recurrent_dropout and cell.recurrent_matrices == ():

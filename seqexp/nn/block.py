@@ -27,7 +27,7 @@ class Layer(NamedTuple):
         Returns:
             [T,B,H]. What stands on padding means nothing.
         """
-        return self.run.scan(self.name + BACKWARD * backward, inputs_TBF)
+        return self.run.scan(self.name + BACKWARD if backward else self.name, inputs_TBF)
 
     def weight(self, name: str) -> Tensor:
         """Read one of the weights that the block declared."""

@@ -33,10 +33,13 @@ class Residual(Block):
         return self.size
 
     def weights(self) -> dict[str, Weight]:
-        size, wide = self.size, max(round(self.mlp * self.size), 1)
-        entry = dense("entry", self.inputs, size) if self.inputs != size else {}
-        mlp = _norm("mlp_norm", size) | dense("mlp_in", size, wide) | dense("mlp_out", wide, size) if self.mlp else {}
-        return entry | _norm("norm", size) | dense("projection", size, size) | mlp
+        size = self.size
+        weights = dense("entry", self.inputs, size) if self.inputs != size else {}
+        weights |= _norm("norm", size) | dense("projection", size, size)
+        if self.mlp:
+            wide = max(round(self.mlp * size), 1)
+            weights |= _norm("mlp_norm", size) | dense("mlp_in", size, wide) | dense("mlp_out", wide, size)
+        return weights
 
     def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
         def norm(name: str, values_TBH: Tensor) -> Tensor:

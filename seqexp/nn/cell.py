@@ -96,7 +96,7 @@ class Cell(ABC):
     gate_names: ClassVar[tuple[str, ...]] = ()
     """What is logged and analysed beside the state."""
     keep_gate: ClassVar[str | None] = None
-    """The gate that is the share of the state kept at each step, if there is one."""
+    """The gate that is the fraction of the state kept at each step, if there is one."""
     recurrent_matrices: ClassVar[tuple[str, ...] | None] = None
     """What `model.recurrent_dropout` drops from. By default, every matrix of a product in `step`."""
 

@@ -85,21 +85,24 @@ class DynamicGRUV2(tf.Module):
     @property
     def weights(self) -> list[tf.Variable]:
         """In the vendor's order. Empty until they are made."""
-        return [weight for name in _WEIGHTS if (weight := getattr(self, name)) is not None]
+        return [getattr(self, name) for name in _WEIGHTS if getattr(self, name) is not None]
 
     trainable_weights = weights
 
     def build(self, input_shape: Sequence[int | None]) -> None:
         """Make the weights for inputs of the shape [T,B,I], unless they exist."""
-        shape, bound = tf.TensorShape(input_shape), self.hidden_size**-0.5
-        if shape.rank != 3 or (width := shape.as_list()[2]) is None:
+        shape = tf.TensorShape(input_shape)
+        width = shape.as_list()[2] if shape.rank == 3 else None
+        if width is None:
             raise UserError(f"inputs has the shape {shape}. Give [T,B,I], with I known.")
+        bound = self.hidden_size**-0.5
         declared = self._cell().weights(width)
         for name in _WEIGHTS:
             if getattr(self, name) is None:
                 draw = partial(tf.random.uniform, declared[name].shape, -bound, bound, self.dtype)
                 setattr(self, name, tf.Variable(draw, name=f"dynamicgruv2/{name}", dtype=self.dtype))
-        if (built := self.weight_input.shape[0]) != width:
+        built = self.weight_input.shape[0]
+        if built != width:
             raise UserError(f"This layer's weights read {built} numbers a step, not {width}. Make another layer.")
 
     def load_weights(self, path: str | os.PathLike[str], scope: str | None = None) -> None:
@@ -110,7 +113,8 @@ class DynamicGRUV2(tf.Module):
         if len(operators) > 1:
             raise UserError(f"{path} holds several operators: {', '.join(operators)}. Choose one with scope=.")
         (values,) = operators.values()
-        if (size := len(values["weight_hidden"])) != self.hidden_size:
+        size = len(values["weight_hidden"])
+        if size != self.hidden_size:
             raise UserError(
                 f"{path} holds {size} units, and this layer has {self.hidden_size}. Set hidden_size={size}."
             )
@@ -125,9 +129,11 @@ class DynamicGRUV2(tf.Module):
         """`inputs` is [T,B,I], `seq_length` [B] and `init_h` [B,H]. Past a row's length, its state stands still."""
         inputs_TBI = self._converted(inputs)
         self.build(inputs_TBI.shape)
-        cell, multiply = self._cell(), device_matmul if self.dtype == tf.float16 else tf.matmul
+        cell = self._cell()
+        multiply = device_matmul if self.dtype == tf.float16 else tf.matmul
         weights = {name: tf.cast(getattr(self, name), tf.float32) for name in _WEIGHTS}
-        first_BH, valid_TB = self._first_state(init_h, inputs_TBI), _valid(seq_length, inputs_TBI)
+        first_BH = self._first_state(init_h, inputs_TBI)
+        valid_TB = _valid(seq_length, inputs_TBI)
 
         def project(values_TBI: Tensor) -> Tensor:
             return multiply(flat(values_TBI), weights["weight_input"]) + weights["bias_input"]

@@ -97,10 +97,15 @@ class Columns:
         cls, encoding: Encoding, settings: ModelSettings, given: Sequence[str], left_out: Sequence[str], prefix: str
     ) -> Columns:
         """For steps that hold the features `given`. `prefix` begins the names of the embeddings."""
-        skipped, levels, widest = set(left_out), encoding.categories, settings.widths[0]
-        rows = {at: len(levels[name]) + 1 for at, name in enumerate(given) if name in levels}
-        shapes = {at: (n, settings.embedding or min(round(2 * n**0.5), widest)) for at, n in rows.items()}
-        return cls([at for at, name in enumerate(given) if name not in skipped and at not in rows], shapes, prefix)
+        numbers, categories = [], {}
+        skipped = set(left_out)
+        for index, name in enumerate(given):
+            if name in encoding.categories:
+                rows = len(encoding.categories[name]) + 1
+                categories[index] = rows, settings.embedding or min(round(2 * rows**0.5), settings.widths[0])
+            elif name not in skipped:
+                numbers.append(index)
+        return cls(numbers, categories, prefix)
 
     @property
     def width(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from seqexp.backend.process import allow_tf32
+from seqexp.backend.precision import allow_tf32
 from seqexp.backend.runtime import Tensor, start_quietly, tf
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.block import Layer
@@ -25,9 +25,10 @@ class Model:
     def __init__(self, architecture: Architecture, seed: int = 0) -> None:
         start_quietly()
         allow_tf32(False)
-        self.architecture, self.encoding, rng = architecture, architecture.encoding, np.random.default_rng(seed)
+        self.architecture, self.encoding = architecture, architecture.encoding
         self.inputs, self.cells, self.head = architecture.inputs, architecture.cells, architecture.head
-        self.weights = {name: tf.Variable(one.draw(rng), name=name) for name, one in architecture.layout.items()}
+        rng = np.random.default_rng(seed)
+        self.weights = {name: tf.Variable(weight.draw(rng), name=name) for name, weight in architecture.layout.items()}
         self.head_weights = {name.removeprefix("head/"): weight for name, weight in self.weights.items()}
         self.recurrences = {name: self._recurrence(name, cell) for name, cell in self.cells.items()}
 

@@ -22,5 +22,5 @@ def device_matmul(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _rounded(values: Tensor) -> Tensor:
-    # The gradient goes round the casts, where float16 would flush each step's small share to zero.
+    # The gradient goes round the casts, where float16 would flush each step's small contribution to zero.
     return values + tf.stop_gradient(tf.cast(tf.cast(values, tf.float16), tf.float32) - values)

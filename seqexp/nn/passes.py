@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,11 +11,10 @@ from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.cell import Cell, Product, State
-from seqexp.nn.lanes import Lanes
 from seqexp.nn.products import Multiply, flat, like_window, masked_rows, matmul
 from seqexp.nn.scan.native.scan import NativeScan
 from seqexp.nn.scan.reference import Scanned, compiled_scan, scan
-from seqexp.nn.scan.xla import FastScan
+from seqexp.nn.scan.xla import XlaScan
 from seqexp.nn.settings import ModelSettings
 
 BACKWARD = "_backward"
@@ -67,6 +66,18 @@ class Recurrence(NamedTuple):
         return tuple(tf.convert_to_tensor(self.learned.get(name, zeros)) for name in self.cell.state_names)
 
 
+class Lanes:
+    """All the lanes of a batch. A replica, which holds only some of them, has a subclass."""
+
+    def drawn(self, draw: Callable[[Any], Tensor], shape: Any, axis: int) -> Tensor:
+        """These lanes' part of what `draw` gives for the whole batch. It has this `shape`, with the lanes on `axis`."""
+        return draw(shape)
+
+    def mean(self, values_BK: Tensor) -> Tensor:
+        """The mean over every lane of the batch. It is not for differentiating."""
+        return tf.reduce_mean(values_BK, 0)
+
+
 @dataclass(kw_only=True)
 class Pass:
     """The model as it is after training. Unless it is `compiled`, T and B may be unknown, as an export needs."""
@@ -105,25 +116,27 @@ class Pass:
 
     def scan(self, name: str, inputs_TBF: Tensor) -> Tensor:
         """Run the recurrence `name` over the window. Returns its [T,B,H] outputs."""
-        own, backward = self.recurrences[name], name.endswith(BACKWARD)
-        turned: Any = partial(tf.reverse, axis=[0]) if backward else lambda values: values
-        keys = [f"{name}/{part}" for part in own.cell.state_names]
+        recurrence = self.recurrences[name]
+        backward = name.endswith(BACKWARD)
+        in_order: Any = partial(tf.reverse, axis=[0]) if backward else lambda values: values
+        keys = [f"{name}/{part}" for part in recurrence.cell.state_names]
         steps = self.steps.reversed() if backward else self.steps
-        outputs_TBH, last, gates = self._scan(own, turned(inputs_TBF), tuple(self.state[key] for key in keys), steps)
+        first = tuple(self.state[key] for key in keys)
+        outputs_TBH, last, gates = self._scan(recurrence, in_order(inputs_TBF), first, steps)
         self.state = self.state | dict(zip(keys, last, strict=True))
-        self.gates |= {f"{name}/{gate}": turned(values) for gate, values in gates.items()}
-        self.latest = turned(outputs_TBH)
+        self.gates |= {f"{name}/{gate}": in_order(values) for gate, values in gates.items()}
+        self.latest = in_order(outputs_TBH)
         return self.latest
 
-    def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
-        cell, multiply = own.cell, self.multiply
+    def _scan(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        cell, multiply = recurrence.cell, self.multiply
         if self.native:
-            run = NativeScan(cell, bool(own.learned)).for_inference(inputs_TBF)
+            run = NativeScan(cell, bool(recurrence.learned)).for_inference(inputs_TBF)
         else:
             run = cached(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
-        weights, state = tf.nest.map_structure(tf.convert_to_tensor, (own.weights, state))
+        weights, state = tf.nest.map_structure(tf.convert_to_tensor, (recurrence.weights, state))
         projected_TBG = like_window(cell.project(flat(inputs_TBF), Product(weights, multiply)), inputs_TBF)
-        return run(weights, projected_TBG, state, own.initial(), steps.valid, steps.resets)
+        return run(weights, projected_TBG, state, recurrence.initial(), steps.valid, steps.resets)
 
 
 @dataclass(kw_only=True)
@@ -154,20 +167,22 @@ class TrainingPass(Pass):
         return self.drop(rows_TBH)
 
     def drop(self, values_TBN: Tensor) -> Tensor:
-        if not (rate := self.settings.dropout):
+        rate = self.settings.dropout
+        if not rate:
             return values_TBN
         shape, axis = (values_TBN.shape, 1) if self.settings.dropout_mask == "step" else (values_TBN.shape[1:], 0)
         return values_TBN * self.lanes.drawn(partial(self._mask, rate=rate), shape, axis)
 
     def penalty(self, hidden_TBH: Tensor, counted_TB: Tensor = None) -> Tensor:
         """The penalties on the head's input and on the last cell's change, summed over the steps that count."""
-        penalty, settings, steps = tf.constant(0.0), self.settings, self.steps
+        settings, steps = self.settings, self.steps
+        penalty = tf.constant(0.0)
         counted_TB = steps.valid if counted_TB is None else counted_TB
         if settings.activation_penalty:
             penalty += settings.activation_penalty * _squares(hidden_TBH, counted_TB)
         if settings.slowness_penalty:
-            going_on_TB = counted_TB[1:] & steps.valid[:-1] & ~steps.resets[1:]
-            penalty += settings.slowness_penalty * _squares(self.latest[1:] - self.latest[:-1], going_on_TB)
+            continuing_TB = counted_TB[1:] & steps.valid[:-1] & ~steps.resets[1:]
+            penalty += settings.slowness_penalty * _squares(self.latest[1:] - self.latest[:-1], continuing_TB)
         return penalty
 
     def seed_of(self, draw: int) -> Tensor:
@@ -177,13 +192,15 @@ class TrainingPass(Pass):
     def multiplied(self, values_TBN: Tensor, matrix_NM: Tensor) -> Tensor:
         return like_window(matmul(flat(values_TBN), matrix_NM, self.precision), values_TBN)
 
-    def _scan(self, own: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
-        weights, by_xla = dict(own.weights), partial(cached, FastScan, own.cell, bool(own.learned), self.precision)
+    def _scan(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        cell, learned = recurrence.cell, bool(recurrence.learned)
+        weights = dict(recurrence.weights)
+        by_xla = partial(cached, XlaScan, cell, learned, self.precision)
         if rate := self.settings.recurrent_dropout:
-            for matrix in own.cell.recurrent_matrices or by_xla().matrices:
+            for matrix in cell.recurrent_matrices or by_xla().matrices:
                 weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)
-        run = NativeScan(own.cell, bool(own.learned), precision=self.precision) if self.native else by_xla()
-        return Scanned(*run(weights, inputs_TBF, state, own.initial(), steps.valid, steps.resets), {})
+        run = NativeScan(cell, learned, precision=self.precision) if self.native else by_xla()
+        return Scanned(*run(weights, inputs_TBF, state, recurrence.initial(), steps.valid, steps.resets), {})
 
     def _mask(self, shape: Any, rate: float) -> Tensor:
         self.draws += 1

@@ -32,6 +32,6 @@ def matmul(left: Tensor, right: Tensor, precision: str = "float32", **transposes
 
 
 def normalised(values: Tensor) -> Tensor:
-    """A layer norm without its gain and shift: along the last axis, a mean of 0 and a deviation of 1."""
+    """A layer norm without its gain and shift: along the last axis, a mean of 0 and a standard deviation of 1."""
     centred = values - tf.reduce_mean(values, -1, keepdims=True)
     return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-5)

@@ -25,8 +25,8 @@ class ModelSettings:
         tied: For text, the head shares the embedding's weights, through a projection if the widths differ.
         init_scale: Weights start uniform in ± this. null is 1/√hidden. A block's linear maps, a category's embedding
             and what a cell's paper prescribes keep their own.
-        init_bias: For text, the head's first bias: `uniform` like any weight, or `zipf`, where a token's chance falls
-            with its rank. `auto` is `zipf` with `model.sampled_words`.
+        init_bias: For text, the head's first bias: `uniform` like any weight, or `zipf`, where a token's probability
+            falls with its rank. `auto` is `zipf` with `model.sampled_words`.
         dropout: On the embedding, and on each layer's output. In a residual block, on what is added.
         dropout_mask: A new mask at each step, or one for a whole window.
         embedding_dropout: Drops whole words of the vocabulary, or levels of a category, for a window.

@@ -71,7 +71,7 @@ class Connection:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.in_step = True
+        self.in_sync = True
         """Whether all are at the same call. After an error in mid-step they are not, and any further call may hang."""
         self._keys = count(1)
         self._sum = Graph(self._sum_on_host)  # a key holds for one shape, as a trace does
@@ -98,7 +98,8 @@ class Connection:
     @contextmanager
     def collective(self) -> Iterator[None]:
         """For calls that need every worker. The loss of one is raised as `WorkerLost`."""
-        self.in_step, errors = False, tf.errors
+        errors = tf.errors
+        self.in_sync = False
         try:
             yield
         except (
@@ -110,7 +111,7 @@ class Connection:
             named = set(map(int, re.findall(r"/job:worker/replica:0/task:(\d+)", error.message)))
             who = ", ".join(map(self.cluster.name, sorted(named - {self.cluster.index}))) or "a worker"
             raise WorkerLost(f"Lost {who}: it has died, or cannot be reached. The other workers stop.") from None
-        self.in_step = True
+        self.in_sync = True
 
     def broadcast(self, value: Any = None) -> Any:
         """The chief's `value`."""
@@ -118,7 +119,8 @@ class Connection:
 
     def all_gather(self, value: Any) -> list[Any]:
         """Every worker's `value`. Each fills its own stretch of zeros, and those are summed: sizes, and then bytes."""
-        index, data = self.cluster.index, pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        index = self.cluster.index
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         sizes = np.zeros(self.cluster.count, np.int64)
         sizes[index] = len(data)
         edges = [0, *accumulate(self._sum(sizes).numpy().tolist())]

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from seqexp.backend.runtime import Tensor, start_quietly, tf
 from seqexp.errors import UserError
 from seqexp.nn.head import Sums
-from seqexp.nn.lanes import Lanes
 from seqexp.nn.model import Model
-from seqexp.nn.passes import ModelState, Steps
+from seqexp.nn.passes import Lanes, ModelState, Steps
 from seqexp.training.feed import TrainingBatch
 from seqexp.training.step import Gradients, Stepped, TrainStep
 
@@ -31,7 +30,7 @@ def local_strategy(count: int) -> Strategy:
             f"trainer.workers={count} needs as many logical CPUs. TensorFlow has started with {len(devices)} in this "
             "process, and cannot add any. Call seqexp.fit before anything else that uses TensorFlow."
         )
-    # The default all-reduce numbers its collectives anew in each strategy, so a second run would meet the first one's.
+    # The default all-reduce numbers its collectives anew in each strategy, so a second run would clash with the first.
     all_reduce = tf.distribute.NcclAllReduce() if gpus else tf.distribute.ReductionToOneDevice()
     return tf.distribute.MirroredStrategy([device.name for device in devices[:count]], all_reduce)
 
@@ -104,14 +103,14 @@ class Replica(TrainStep):
         lanes = self._take_lanes(steps)
         return lanes.all_gather(super().advance(lanes.of(steps, 1), lanes.of(state, 0), seed))
 
-    def update(self, gradients: Gradients, rate: Tensor) -> Tensor:
+    def update(self, gradients: Gradients, lr: Tensor) -> Tensor:
         """Every change waits for the norm of all sums, so a lost worker leaves the others at a whole step."""
         rows = {name: gradient for name, gradient in gradients.items() if isinstance(gradient, Rows)}
         totals = _all_reduce({name: gradient for name, gradient in gradients.items() if name not in rows})
         for name, (ids_N, values_NH) in rows.items():
             total = _all_reduce(tf.IndexedSlices(values_NH, ids_N, tf.shape(self.model.weights[name])))
             totals[name] = super()._by_rows(total.indices, total.values)
-        return super().update(totals, rate)
+        return super().update(totals, lr)
 
     def _by_rows(self, ids_N: Tensor, d_rows_NH: Tensor) -> Rows:
         return Rows(ids_N, d_rows_NH)
@@ -130,9 +129,11 @@ class DistributedStep(TrainStep):
 
     def __init__(self, strategy: Strategy, model: Model, *given: Any, **keys: Any) -> None:
         super().__init__(model, *given, **keys)
-        self.strategy, self.adds_gradients = strategy, True
+        self.strategy = strategy
+        self.adds_gradients = True
         self._ids = strategy.experimental_distribute_values_from_function(lambda at: at.replica_id_in_sync_group)
-        ids, count = strategy.experimental_local_results(self._ids), strategy.num_replicas_in_sync
+        ids = strategy.experimental_local_results(self._ids)
+        count = strategy.num_replicas_in_sync
         self.replicas: dict[int, Replica] = {}
         for index, device in zip(ids, strategy.extended.worker_devices, strict=True):
             with tf.device(device):
@@ -142,27 +143,29 @@ class DistributedStep(TrainStep):
         self.slots, self.updates = first.slots, first.updates
 
     def __call__(
-        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, rate: float
+        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, lr: float
     ) -> Stepped:
         while self._out_of_date:  # only now has a resumed run its weights
             replica = self._out_of_date.pop()
             replica.model.set_weights(self.model.get_weights())
             replica.set_slots(self.get_slots())
-        return super().__call__(batches, state, step, rate)
+        return super().__call__(batches, state, step, lr)
 
     def gradient(self, *given: Any, **options: Any) -> tuple[Any, ModelState, Sums]:
-        gradients, states, sums = zip(*self._on_replicas(lambda one: one.gradient(*given, **options)), strict=True)
+        gradients, states, sums = zip(
+            *self._on_replicas(lambda replica: replica.gradient(*given, **options)), strict=True
+        )
         return dict(zip(self.replicas, gradients, strict=True)), _first(states), _first(sums)
 
     def advance(self, steps: Steps, state: ModelState, seed: Tensor) -> ModelState:
-        return _first(self._on_replicas(lambda one: one.advance(steps, state, seed)))
+        return _first(self._on_replicas(lambda replica: replica.advance(steps, state, seed)))
 
     def add(self, total: Any, gradients: Any) -> Any:
-        totals = self._on_replicas(lambda one: one.add(total[one.index], gradients[one.index]))
+        totals = self._on_replicas(lambda replica: replica.add(total[replica.index], gradients[replica.index]))
         return dict(zip(self.replicas, totals, strict=True))
 
-    def update(self, gradients: Any, rate: Tensor) -> Tensor:
-        return _first(self._on_replicas(lambda one: one.update(gradients[one.index], rate)))
+    def update(self, gradients: Any, lr: Tensor) -> Tensor:
+        return _first(self._on_replicas(lambda replica: replica.update(gradients[replica.index], lr)))
 
     def _on_replicas(self, function: Callable[[Replica], Any]) -> tuple[Any, ...]:
         results = self.strategy.run(lambda index: function(self.replicas[index]), args=(self._ids,))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from seqexp.backend import device
+from seqexp.backend import device, precision
 from seqexp.base.machine import memory_limit
 from seqexp.base.messages import log
 from seqexp.data.batching.options import Batching
@@ -11,22 +11,9 @@ from seqexp.nn.architecture import Architecture
 from seqexp.nn.scan.native.scan import why_unsupported
 from seqexp.training.optim import Optim
 
-SMALLEST_HEAD_FOR_BFLOAT16 = 1_000_000
-"""In weights. A smaller model spends its time on small matrices, which stay in float32."""
 
-
-def choose_precision(wanted: str, model: Architecture, so_far: str | None = None) -> str:
-    """The precision of training's large products. `so_far` is that of the run that is being resumed."""
-    found = device.current()
-    if wanted == "bfloat16" and not found.has_bfloat16:
-        slower = "slower" if found.is_gpu else "100 times slower"
-        log.warning(f"This {found.name} has no bfloat16 instructions, and may train {slower} than in float32.")
-    if wanted != "auto":
-        return wanted
-    if not found.has_bfloat16:
-        return "float32"
-    head = model.head.inputs * model.head.width
-    return so_far or ("bfloat16" if head >= SMALLEST_HEAD_FOR_BFLOAT16 else "float32")
+def choose_precision(wanted: str, model: Architecture, previous: str | None = None) -> str:
+    return precision.choose_precision(wanted, model.head.inputs * model.head.width, previous)
 
 
 def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> str:
@@ -45,23 +32,26 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: dev
     # The weights, their gradient and the slots. The machine also holds the best, and a copy of everything to save.
     for_weights = 4 * model.parameters * (2 + len(optim.slots)) * (1 if gpu else 2)
     limit, place = (gpu.memory, f"the GPU ({gpu.name})") if gpu and gpu.memory else (memory_limit(), "this machine")
-    a_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
-    for_window = 4 * batching.size * batching.window * a_step
+    per_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
+    for_window = 4 * batching.size * batching.window * per_step
     encoding = model.inputs.lane_encoding
     # As measured: a forecast's targets, errors and gradients make 20 copies of its outputs, in evaluation too.
-    ahead = 20 * model.head.width * bool(encoding.horizon) + 8 * model.inputs.context_steps * len(encoding.targets)
+    ahead = 8 * model.inputs.context_steps * len(encoding.targets)
+    if encoding.horizon:
+        ahead += 20 * model.head.width
     for_leads = 4 * max(batching.size * max(batching.window, 32), 512) * ahead
-    if (total := for_weights + for_window + for_leads) > limit:
-        culprit, cure = (
-            f"A window of batching.window={batching.window} steps in batching.size={batching.size} lanes",
-            "",
-        )
-        if for_weights > max(for_window, for_leads):
-            culprit = f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
-        elif for_leads > for_window and len(encoding.targets) > 1:
-            culprit = f"A forecast of {len(encoding.targets):,} columns and task.horizon={encoding.horizon}"
-            cure = " Or forecast each column apart, as task=forecast does."
-        raise UserError(
-            f"{culprit} cannot fit in memory: training needs at least {total / 1e9:,.1f} GB, "
-            f"and {place} has {limit / 1e9:,.1f} GB. Lower one of the two.{cure}"
-        )
+    total = for_weights + for_window + for_leads
+    if total <= limit:
+        return
+    cure = "Lower one of the two."
+    if for_weights > max(for_window, for_leads):
+        culprit = f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
+    elif for_leads > for_window and len(encoding.targets) > 1:
+        culprit = f"A forecast of {len(encoding.targets):,} columns and task.horizon={encoding.horizon}"
+        cure += " Or forecast each column apart, as task=forecast does."
+    else:
+        culprit = f"A window of batching.window={batching.window} steps in batching.size={batching.size} lanes"
+    raise UserError(
+        f"{culprit} cannot fit in memory: training needs at least {total / 1e9:,.1f} GB, "
+        f"and {place} has {limit / 1e9:,.1f} GB. {cure}"
+    )

@@ -17,15 +17,15 @@ class Optim(ABC):
     Args:
         lr: The learning rate at its highest.
         clip: The gradient's largest global norm. null does not clip.
-        weight_decay: Each step shrinks the matrices by this times the rate.
-        schedule: How the rate falls. Under `cosine` it goes from the end of the warm-up to 0 along half a wave.
+        weight_decay: Each step shrinks the matrices by this times the learning rate.
+        schedule: How the learning rate falls. Under `cosine` it goes from the warm-up's end to 0 along half a wave.
         total_steps: The schedule's length. null is `trainer.max_targets` or else that of `trainer.epochs`, at the first
             start. A generator without either has no warm-up, and no linear or cosine decay.
-        warmup: The share of the steps over which the rate rises from 0, under any schedule.
-        cooldown: Under `linear`: the share of the steps, at the end, over which the rate falls to 0.
-        decay: Under `exponential` and `plateau`: the factor by which the rate falls.
-        flat_epochs: Under `exponential`: the rate falls in each epoch after this many.
-        patience: Under `plateau`: the validations with no new best that pass before the rate falls.
+        warmup: The fraction of the steps over which the learning rate rises from 0, under any schedule.
+        cooldown: Under `linear`: the fraction of the steps, at the end, over which the learning rate falls to 0.
+        decay: Under `exponential` and `plateau`: the factor by which the learning rate falls.
+        flat_epochs: Under `exponential`: the learning rate falls in each epoch after this many.
+        patience: Under `plateau`: the validations with no new best that pass before the learning rate falls.
         average: Score and keep a moving average of the weights, with this decay a step, such as 0.999.
         normalize: What the summed loss is divided by: the `lanes`, so that every target weighs the same, or the scored
             `targets`, so that every update does.
@@ -47,28 +47,28 @@ class Optim(ABC):
     slots: ClassVar[tuple[str, ...]] = ()
     """The arrays that it keeps for each weight."""
     untraced = ("lr", "schedule", "total_steps", "warmup", "cooldown", "decay", "flat_epochs", "patience")
-    """Only `rate` reads them, and a step is given its rate."""
+    """Only `rate` reads them, and a step is given its learning rate."""
 
     @abstractmethod
     def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
-        """What to take off a weight at a rate of 1, and the new slots. `updates` counts this one."""
+        """What to take off a weight at a learning rate of 1, and the new slots. `updates` counts this one."""
 
     def rate(self, step: float, epoch: int, plateaus: int, total_steps: float | None) -> float:
         """The learning rate of a step. Steps and epochs count from 0; `plateaus` is how often validation stalled."""
-        rate = self.lr
+        lr = self.lr
         if total_steps and self.warmup:
-            rate *= min((step + 1) / max(self.warmup * total_steps, 1), 1)
+            lr *= min((step + 1) / max(self.warmup * total_steps, 1), 1)
         if self.schedule == "linear" and total_steps:
             # The last step's rate is small but not 0, and it stays so if the run goes on.
-            rate *= min(max(total_steps - step, 1) / max(self.cooldown * total_steps, 1), 1)
+            lr *= min(max(total_steps - step, 1) / max(self.cooldown * total_steps, 1), 1)
         elif self.schedule == "cosine" and total_steps:
             warm = self.warmup * total_steps
-            rate *= (1 + math.cos(math.pi * max(min(step, total_steps - 1) - warm, 0) / (total_steps - warm))) / 2
+            lr *= (1 + math.cos(math.pi * max(min(step, total_steps - 1) - warm, 0) / (total_steps - warm))) / 2
         elif self.schedule == "exponential":
-            rate *= self.decay ** max(epoch + 1 - self.flat_epochs, 0)
+            lr *= self.decay ** max(epoch + 1 - self.flat_epochs, 0)
         elif self.schedule == "plateau":
-            rate *= self.decay**plateaus
-        return rate
+            lr *= self.decay**plateaus
+        return lr
 
 
 class SGD(Optim):

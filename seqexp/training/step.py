@@ -13,9 +13,8 @@ from seqexp.backend.process import be_deterministic, keep_freed_memory
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.batching.strides import StridedBatch
 from seqexp.nn.head import Sums
-from seqexp.nn.lanes import Lanes
 from seqexp.nn.model import Model
-from seqexp.nn.passes import ModelState, Steps, TrainingPass
+from seqexp.nn.passes import Lanes, ModelState, Steps, TrainingPass
 from seqexp.nn.products import flat
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.feed import TrainingBatch
@@ -62,9 +61,10 @@ class TrainStep:
         """An update's gradient is a sum of several, so the two cannot be one graph."""
         self.lanes = Lanes()
         self.updates = tf.Variable(0, dtype=tf.int64)
+        slots = (*optim.slots, "average") if optim.average else optim.slots
         self.slots = {
             f"{slot}/{name}": tf.Variable(tf.zeros_like(weight))
-            for slot in (*optim.slots, *(["average"] if optim.average else []))
+            for slot in slots
             for name, weight in model.weights.items()
         }
         # Plain SGD leaves the unused rows of an embedding as they are, so it need not touch them.
@@ -74,34 +74,38 @@ class TrainStep:
         self._graphs: dict[str, Graph] = {}
 
     def __call__(
-        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, rate: float
+        self, batches: TrainingBatch | list[TrainingBatch], state: ModelState, step: int, lr: float
     ) -> Stepped:
         """Make one update from a window, or from up to `accumulate` consecutive ones.
 
         A window with nothing scored only advances the state, and if none has a target, there is no update.
         """
-        batches, self.compiled_now = batches if isinstance(batches, list) else [batches], False
-        shared_divisor: dict[str, Any] = {"divisor": np.float32(self._divisor(batches))} if self.adds_gradients else {}
+        batches = batches if isinstance(batches, list) else [batches]
+        self.compiled_now = False
         total: Gradients = {}
         sums: dict[str, np.ndarray] = {}
         norm = 0.0
+        divisor: dict[str, Any] = {"divisor": np.float32(self._divisor(batches))} if self.adds_gradients else {}
         for index, batch in enumerate(batches):
-            window, seed = batch.window, np.array([self.seed, step * self.accumulate + index], np.int64)
-            given = _steps(batch), state, seed, window.targets, window.scored
-            options, behind = dict(shared_divisor), None
+            seed = np.array([self.seed, step * self.accumulate + index], np.int64)
+            given = _steps(batch), state, seed, batch.window.targets, batch.window.scored
+            options = dict(divisor)
+            behind = None
             if isinstance(batch, StridedBatch):  # before the update, so that it is this window's own state
-                options["new_TB"], behind = batch.new, self._run(self.advance, _steps(batch.behind), state, seed)
-            if not window.scored.any():
-                after, own = behind or self._run(self.advance, *given[:3]), {}
+                options["new_TB"] = batch.new
+                behind = self._run(self.advance, _steps(batch.behind), state, seed)
+            if not batch.window.scored.any():
+                after = behind or self._run(self.advance, _steps(batch), state, seed)
+                own = {}
             elif not self.adds_gradients:  # as one graph, which is quicker
-                after, own, norm = self._run(self._learn, given, options, np.float32(rate))
+                after, own, norm = self._run(self._learn, given, options, np.float32(lr))
             else:
                 gradients, after, own = self._run(self._gradient, given, options)
                 total = self._run(self.add, total, gradients) if total else gradients
             state = behind or after
             sums |= {name: sums.get(name, 0) + value.numpy() for name, value in own.items()}
         if total:
-            norm = self._run(self.update, total, np.float32(rate))
+            norm = self._run(self.update, total, np.float32(lr))
         return Stepped(state, sums, float(norm))
 
     def gradient(
@@ -150,7 +154,7 @@ class TrainStep:
         """The sum of two gradients."""
         return {name: total[name] + gradient for name, gradient in gradients.items()}
 
-    def update(self, gradients: Gradients, rate: Tensor) -> Tensor:
+    def update(self, gradients: Gradients, lr: Tensor) -> Tensor:
         """Clip the gradients, and change the weights by them. Returns their norm before clipping."""
         optim, weights = self.optim, self.model.weights
         norm = tf.linalg.global_norm(list(gradients.values()))
@@ -162,7 +166,7 @@ class TrainStep:
                 Parameter(weights[name], [self.slots[f"{slot}/{name}"] for slot in optim.slots], gradient)
                 for name, gradient in gradients.items()
             ]
-            apply_gradients(optim, parameters, scale, rate, updates)
+            apply_gradients(optim, parameters, scale, lr, updates)
             if optim.average:  # an exponential moving average that owes nothing to the zeros it starts from
                 fraction = (1 - optim.average) / (1 - optim.average**updates)
                 for name, weight in weights.items():
@@ -196,9 +200,9 @@ class TrainStep:
         self.compiled_now |= not graph.traces
         return graph(*given)
 
-    def _learn(self, given: Any, options: dict[str, Tensor], rate: Tensor) -> tuple[ModelState, Sums, Tensor]:
+    def _learn(self, given: Any, options: dict[str, Tensor], lr: Tensor) -> tuple[ModelState, Sums, Tensor]:
         gradients, state, sums = self.gradient(*given, **options)
-        return state, sums, self.update(gradients, rate)
+        return state, sums, self.update(gradients, lr)
 
     def _gradient(self, given: Any, options: dict[str, Tensor]) -> tuple[Gradients, ModelState, Sums]:
         return self.gradient(*given, **options)

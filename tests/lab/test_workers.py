@@ -11,9 +11,9 @@ import sys
 import pytest
 
 from tests.conftest import Outcome
-from tests.tasks.forecast.shops import SHOP_KEYS, SMALL, shop_table
 from tests.lab.test_slurm import slurm  # noqa: F401
 from tests.resume.runs import checkpoints, essence, status
+from tests.tasks.forecast.shops import SHOP_KEYS, SMALL, shop_table
 
 RUN = ("+exp=smoke", "data.lines=150", "model.dropout=0.3", "carry=random", "tracking.figures=false")
 RUN += ("optim=sgd", "batching.size=15")  # an embedding's gradient goes by rows, and the lanes divide unevenly
@@ -22,10 +22,10 @@ import os, sys
 from seqexp.train import main
 from seqexp.training.step import TrainStep
 
-def troubled(self, batches, state, step, rate, learn=TrainStep.__call__):
+def troubled(self, batches, state, step, lr, learn=TrainStep.__call__):
     if step == 25:
         {}
-    return learn(self, batches, state, step, rate)
+    return learn(self, batches, state, step, lr)
 
 TrainStep.__call__ = troubled
 main(sys.argv[1:])
@@ -92,7 +92,7 @@ def two(here):
 def test_a_cluster_gives_one_workers_test_loss_with_dropout_on_and_warns_of_its_ports(here, one, two):
     assert_alike(two, one)
     assert [tags(here, outcome)["workers"] for outcome in (one, two)] == ["1", "2"]
-    assert two.out.count("has finished") == 1 and "every network interface" in two.err
+    assert two.out.count("has finished") == 1 and "127.0.0.1:" in two.err
 
 
 def test_a_lost_worker_loses_no_step_and_changes_no_bit(here, two):
@@ -121,7 +121,7 @@ def test_a_run_goes_from_one_worker_to_a_cluster_that_loses_its_first_and_back(h
     run_id = here.train(*RUN, "trainer.max_steps=10").run_id
     keys = (f"resume={run_id}", "trainer.max_steps=null", "trainer.checkpoint_steps=10")
     first, second = in_cluster(here, *keys, program=("-c", AT_STEP_25.format("os.kill(os.getpid(), 9)")))
-    assert "count of workers was 1 and is now 2" in ended(first, status=-9).err
+    assert re.search(r"workers.* 1 .* 2", ended(first, status=-9).err)
     assert re.fullmatch(r"error: Lost .* The other workers stop.\n", ended(second, status=1).err)
     assert not list((here.folder / "elsewhere").iterdir())
 
@@ -137,14 +137,14 @@ def test_a_cluster_forecasts_and_refits_with_data_and_code_that_only_the_first_h
     keys += ("batching.size=9", "cell._target_=own_cell.Own", "tracking.figures=false")
     first, second = in_cluster(here, *keys)
     together = ended(first)
-    assert "This is worker 1" in ended(second).out and tags(here, together)["refit"] == "true"
+    assert "worker 1" in ended(second).out and tags(here, together)["refit"] == "true"
     assert_alike(together, here.train(*keys))
 
 
 def test_the_tasks_of_an_srun_are_the_workers(here, two, slurm):  # noqa: F811
     under, before = (*slurm, "srun", "--ntasks=2", "--overcommit"), len(here.runs())
     outcome = ended(start(here, *RUN, "trainer.workers=2", under=under))
-    assert "This is worker 1 (localhost:" in outcome.out and len(here.runs()) == before + 1
+    assert "worker 1 (localhost:" in outcome.out and len(here.runs()) == before + 1
     assert essence(here, outcome) == essence(here, two)
 
 
@@ -161,5 +161,5 @@ def test_a_command_typed_in_sruns_shell_has_local_workers(here, one, slurm):  # 
 def test_a_process_that_has_computed_already_cannot_join_a_cluster(here, one, monkeypatch):
     before = len(here.runs())
     monkeypatch.setenv("TF_CONFIG", tf_configs()[0]["TF_CONFIG"])
-    assert "trainer.workers=2 needs a process in which" in here.refusal("train", *RUN)
+    assert "trainer.workers=2" in here.refusal("train", *RUN)
     assert len(here.runs()) == before

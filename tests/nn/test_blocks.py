@@ -83,7 +83,7 @@ def test_a_bidirectional_block_reads_each_sequence_back_from_its_own_end(last_on
     pooled = Pooled(scorer, SERIES)
     for seen in watch(scorer, SERIES):
         pooled.add(seen)
-    ends = [gru(one.values[::-1], model.get_weights(), "layer0_backward")[-1] for one in SERIES]
+    ends = [gru(sequence.values[::-1], model.get_weights(), "layer0_backward")[-1] for sequence in SERIES]
     np.testing.assert_allclose(pooled.arrays["last/layer0_backward/hidden"], ends, atol=1e-5)
 
 

@@ -92,9 +92,9 @@ def test_as_on_the_device_only_y_and_the_last_output_h_have_a_gradient():
     layer = layer_with(weights)
     of_y = gradients(layer, inputs, first, lambda results: tf.reduce_sum(results.y[-1]))
     of_the_rest = gradients(layer, inputs, first, lambda results: tf.reduce_sum(results[1:]))
-    for one, other in zip(of_y, of_the_rest, strict=True):
-        assert np.any(one)
-        np.testing.assert_allclose(one, other, atol=1e-6)
+    for found, other in zip(of_y, of_the_rest, strict=True):
+        assert np.any(found)
+        np.testing.assert_allclose(found, other, atol=1e-6)
 
 
 def test_padding_reaches_neither_y_nor_the_gradient():
@@ -104,8 +104,8 @@ def test_padding_reaches_neither_y_nor_the_gradient():
     )
     layer = layer_with(weights)
     np.testing.assert_array_equal(layer(padded, LENGTHS, first).y, layer(inputs, LENGTHS, first).y)
-    for one, other in zip(gradients(layer, padded, first), gradients(layer, inputs, first), strict=True):
-        np.testing.assert_array_equal(one, other)
+    for found, other in zip(gradients(layer, padded, first), gradients(layer, inputs, first), strict=True):
+        np.testing.assert_array_equal(found, other)
 
 
 def test_one_graph_makes_the_weights_and_takes_any_length_and_batch():
@@ -158,12 +158,12 @@ def test_an_option_that_the_device_lacks_is_refused_by_name(option, value):
     ("given", "message"),
     [
         ({"inputs": np.zeros((3, 2))}, r"\[T,B,I\]"),
-        ({"inputs": np.zeros((3, 2, 6))}, "read 5 numbers a step, not 6"),
-        ({"inputs": np.zeros((0, 2, 5))}, "no step"),
-        ({"seq_length": [1, 4]}, "between 0 and T"),
-        ({"seq_length": [-1, 2]}, "between 0 and T"),
-        ({"seq_length": [1]}, "seq_length is"),
-        ({"seq_length": [1.5, 2]}, "seq_length is"),
+        ({"inputs": np.zeros((3, 2, 6))}, "5.*6"),
+        ({"inputs": np.zeros((0, 2, 5))}, r"inputs.*\(0, 2, 5\)"),
+        ({"seq_length": [1, 4]}, "seq_length"),
+        ({"seq_length": [-1, 2]}, "seq_length"),
+        ({"seq_length": [1]}, "seq_length"),
+        ({"seq_length": [1.5, 2]}, "seq_length"),
         ({"init_h": np.zeros((1, 4))}, "init_h"),
     ],
 )

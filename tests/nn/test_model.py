@@ -122,8 +122,8 @@ def test_lanes_that_run_side_by_side_give_the_same_gradients(monkeypatch):
     monkeypatch.setattr(fast_scan, "threads_per_replica", lambda: 2)
     monkeypatch.setattr(fast_scan.device, "current", lambda: fast_scan.device.Device("CPU", False))
     model, (batch,) = build(LSTM, learned=True, layers=1), batches(lockstep(series(*[3, 1, 4, 2] * 4), 16, 4))
-    scanned, scan = [], fast_scan.FastScan._scan
-    monkeypatch.setattr(fast_scan.FastScan, "_scan", lambda *given: scanned.append(given[2].shape[1]) or scan(*given))
+    scanned, scan = [], fast_scan.XlaScan._scan
+    monkeypatch.setattr(fast_scan.XlaScan, "_scan", lambda *given: scanned.append(given[2].shape[1]) or scan(*given))
     taken, stepped = gradients(model, batch, TrainStep(model, SGD(lr=1, clip=None), scan="xla"))
     assert scanned == [8, 8]
     for name, gradient in autodiff(model, batch)[0].items():

@@ -129,7 +129,7 @@ def test_outputs_state_and_gradients_are_the_plain_scans_with_nan_on_padding(kin
 def wide(monkeypatch):
     """Takes the paths of a wide cell, for any matrix of over 500 weights."""
     monkeypatch.setattr(window, "LARGE_MATRIX", 500)
-    monkeypatch.setattr(window, "SHARED_OUT", 500)
+    monkeypatch.setattr(window, "SHARD_COLUMNS_ABOVE", 500)
     monkeypatch.setattr(kernel, "FLOATS_IN_CACHE", 2000)
 
 
@@ -203,7 +203,7 @@ class Linear(Cell):
 @pytest.mark.parametrize(("size", "steps", "by_columns"), [(32, 1, False), (50, 4, False), (86, 3, True)])
 def test_in_bfloat16_the_loops_round_both_factors_to_the_nearest(size, steps, by_columns, threads, wide, monkeypatch):
     threads(3)
-    monkeypatch.setattr(window, "SHARED_OUT", 500 if by_columns else 10**9)
+    monkeypatch.setattr(window, "SHARD_COLUMNS_ABOVE", 500 if by_columns else 10**9)
     case = Case(Linear(size), np.random.default_rng(size), steps, 11, size, learned=False)
     found = case.results(NativeScan(case.cell, False, precision="bfloat16"), np.nan)
     expected = case.results(lambda *given: scan(case.cell, *given, multiply=rounded_product)[:2], 0)
@@ -213,7 +213,7 @@ def test_in_bfloat16_the_loops_round_both_factors_to_the_nearest(size, steps, by
 
 def test_code_in_bfloat16_is_made_only_for_a_cpu_that_has_it(wide):
     zen, skylake = ("znver4", "+avx512f,+avx512bf16"), ("skylake-avx512", "+avx512f")
-    with_it, without = (Target.of("x86_64-unknown-linux-gnu", *one) for one in (zen, skylake))
+    with_it, without = (Target.of("x86_64-unknown-linux-gnu", *cpu) for cpu in (zen, skylake))
     assert "vdpbf16ps" in assembly_for(with_it, "bfloat16")
     assert "vdpbf16ps" not in assembly_for(with_it) + assembly_for(without, "bfloat16")
 
@@ -227,7 +227,7 @@ def assembly_for(target, precision="float32"):
 
 @pytest.mark.parametrize("size", [40, 41])
 def test_the_bits_do_not_depend_on_the_threads(size, threads, monkeypatch):
-    monkeypatch.setattr(window, "SHARED_OUT", 500 if size % 2 else 10**9)
+    monkeypatch.setattr(window, "SHARD_COLUMNS_ABOVE", 500 if size % 2 else 10**9)
     case, results = Case(GRU(size), np.random.default_rng(4), 12, 13, 5), []
     for count in (1, 3):
         threads(count)

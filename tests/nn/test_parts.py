@@ -132,7 +132,7 @@ def test_rules_1_3_and_4_hold_in_training_whose_gradient_is_autodiffs(case):
 def test_rule_5_only_a_bidirectional_block_sees_the_future(case):
     first = case.sequences[0]
     other = replace(first, values=np.concatenate([first.values[:4], first.values[:3:-1]]))
-    (ours, _), (theirs, _) = (run(case, batches(case, [one])) for one in (first, other))
+    (ours, _), (theirs, _) = (run(case, batches(case, [sequence])) for sequence in (first, other))
     assert all(np.array_equal(ours[0, t], theirs[0, t]) for t in range(4)) == case.causal
     assert not all(np.array_equal(ours[0, t], theirs[0, t]) for t in range(4, 8))
 

@@ -32,7 +32,7 @@ def test_the_step_takes_the_gradient_of_a_softmax_over_the_sample_and_the_target
 
 
 def test_the_true_distribution_is_at_rest_under_the_sampled_loss():
-    """At its first step the model expects Zipf's law. At its second, a rare word has half of the chance."""
+    """At its first step the model expects Zipf's law. At its second, a rare word has half of the probability."""
     words, rng = 60, np.random.default_rng(0)
     truth = np.tile(1 / np.arange(1.0, words + 1), (2, 1))
     truth[1, 50] = truth[1].sum()
@@ -67,5 +67,5 @@ def test_a_sample_of_every_word_gives_the_whole_softmax(monkeypatch):
 
 @pytest.mark.parametrize("settings", [{"init_bias": "zipf"}, {"sampled_words": 3}])
 def test_the_heads_bias_starts_at_zipfs_law(settings):
-    chances = np.exp(build(encoding=WORDS, **settings).get_weights()["head/bias"])
-    np.testing.assert_allclose(chances[0] / chances, np.arange(1, 8), 1e-5)
+    probabilities = np.exp(build(encoding=WORDS, **settings).get_weights()["head/bias"])
+    np.testing.assert_allclose(probabilities[0] / probabilities, np.arange(1, 8), 1e-5)

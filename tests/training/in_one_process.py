@@ -24,7 +24,7 @@ class Mine(LSTM):
 
 def watched(self, *given, learn=TrainStep.__call__):
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        listening.append([one.laddr for one in process.net_connections("all") if one.status == "LISTEN"])
+        listening.append([socket.laddr for socket in process.net_connections("all") if socket.status == "LISTEN"])
     return learn(self, *given)
 
 
@@ -50,7 +50,7 @@ if __name__ == "__main__":
     TrainStep.__call__, window.WindowKernels.__init__ = watched, noted
     run.append("cell._target_=__main__.Mine")
     fits = [seqexp.fit([*run, f"trainer.workers={count}"]) for count in (1, 2)]
-    found = {"runs": [one.run_id for one in fits], "listening": [*listening], "threads": dict(threads)}
+    found = {"runs": [fit.run_id for fit in fits], "listening": [*listening], "threads": dict(threads)}
     found["resumed"] = []
     for change in ([], ["trainer.workers=3"]):
         run_id = seqexp.fit([*run, "trainer.workers=2", "trainer.max_steps=10"]).run_id

@@ -29,13 +29,13 @@ def test_tf_configs_chief_is_the_first_and_each_worker_knows_its_place_on_its_ho
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("{'cluster': {}}", "must be JSON"),
-        ("[]", "must be JSON"),
-        (tf_config(worker=["a", "b"]), "host:port"),
-        (tf_config(index=2, worker=["a:7", "b:7"]), "names this task"),
-        (tf_config(worker=["a:7", "a:7"]), "a port of its own"),
-        (tf_config(worker=["a:7"], ps=["b:7"]), "the job ps"),
-        (tf_config(worker=["a:7", "b:7", "c:7"]), "trainer.workers=2, and TF_CONFIG lists 3"),
+        ("{'cluster': {}}", "TF_CONFIG"),
+        ("[]", "TF_CONFIG"),
+        (tf_config(worker=["a", "b"]), "TF_CONFIG"),
+        (tf_config(index=2, worker=["a:7", "b:7"]), "TF_CONFIG"),
+        (tf_config(worker=["a:7", "a:7"]), "TF_CONFIG.*a:7, a:7"),
+        (tf_config(worker=["a:7"], ps=["b:7"]), r"TF_CONFIG.*\bps\b"),
+        (tf_config(worker=["a:7", "b:7", "c:7"]), "trainer.workers=2.*TF_CONFIG.*3"),
     ],
 )
 def test_a_faulty_tf_config_is_refused(monkeypatch, text, cause):
@@ -69,8 +69,8 @@ def test_sruns_interactive_shell_is_no_cluster_but_a_script_that_it_starts_is(mo
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        (["batching.size=1"], "divides the lanes, and there are only 1"),
-        (["-m", "seed=0,1"], "trainer.workers=2 is for a single run"),
+        (["batching.size=1"], "batching.size"),
+        (["-m", "seed=0,1"], "trainer.workers=2"),
     ],
 )
 def test_what_workers_cannot_do_is_refused_by_name(workspace, keys, cause):

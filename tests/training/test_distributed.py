@@ -51,7 +51,7 @@ def test_local_workers_resume_bit_for_bit_and_with_another_count(here, found):
         for run_id in (found["runs"][1], *found["resumed"])
     )
     assert without_curves(essence(here, resumed)) == without_curves(essence(here, whole))
-    expected, other = (here.client.get_run(one.run_id).data for one in (whole, by_three))
+    expected, other = (here.client.get_run(run.run_id).data for run in (whole, by_three))
     assert (other.tags["workers"], other.tags["exact"]) == ("3", "false")
     assert other.metrics["test/loss"] == pytest.approx(expected.metrics["test/loss"], rel=1e-3)
 

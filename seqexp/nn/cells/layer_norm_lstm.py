@@ -24,7 +24,8 @@ class LayerNormLSTM(LSTM):
         return normalised(product("weight_input", inputs_NF)) * weight("gain_input") + weight("bias_input")
 
     def step(self, projected_BG: Tensor, state: State, product: Product) -> Step:
-        (hidden_BH, memory_BH), weight = state, product.weight
+        hidden_BH, memory_BH = state
+        weight = product.weight
         recurrent_BG = normalised(product("weight_hidden", hidden_BH)) * weight("gain_hidden")
         memory_BH, gates = self.remember(projected_BG + recurrent_BG, memory_BH)
         hidden_BH = gates["output"] * tf.tanh(normalised(memory_BH) * weight("gain_memory") + weight("bias_memory"))

@@ -32,13 +32,14 @@ class LRU(Cell):
     recurrent_matrices = ()
 
     def weights(self, inputs: int) -> dict[str, Weight]:
-        size, least, most = self.size, self.min_radius**2, self.max_radius**2
+        size = self.size
+        least, most = self.min_radius**2, self.max_radius**2
         if least >= most:
             raise UserError(f"cell.min_radius={self.min_radius} is not below cell.max_radius. Lower it.")
         squares = least + (most - least) * (np.arange(size) + 0.5) / size
-        deviations = np.repeat([0.5, 0.5, 1.0], size) ** 0.5 * inputs**-0.5
+        stds = np.repeat([0.5, 0.5, 1.0], size) ** 0.5 * inputs**-0.5
         return {
-            "weight_input": Weight.normal((inputs, 3 * size), lambda normal: normal * deviations),
+            "weight_input": Weight.normal((inputs, 3 * size), lambda normal: normal * stds),
             "weight_output": Weight.normal((2 * size, size), lambda normal: normal * size**-0.5),
             "log_decay": Weight((size,), lambda _: np.log(-np.log(squares) / 2)),
             "log_phase": Weight((size,), lambda drawn: np.log(self.max_phase * (1 - drawn) / 2), scale=1),
@@ -50,7 +51,8 @@ class LRU(Cell):
         return product("weight_input", inputs_NF) * tf.concat([gain, gain, tf.ones_like(gain)], 0)
 
     def step(self, projected_BG: Tensor, state: State, product: Product) -> Step:
-        (real_BH, imaginary_BH), (to_real, to_imaginary, skip) = state, tf.split(projected_BG, 3, axis=-1)
+        real_BH, imaginary_BH = state
+        to_real, to_imaginary, skip = tf.split(projected_BG, 3, axis=-1)
         radius, phase = tf.exp(-tf.exp(product.weight("log_decay"))), tf.exp(product.weight("log_phase"))
         cosine, sine = radius * tf.cos(phase), radius * tf.sin(phase)
         state = cosine * real_BH - sine * imaginary_BH + to_real, sine * real_BH + cosine * imaginary_BH + to_imaginary

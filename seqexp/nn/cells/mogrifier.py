@@ -28,7 +28,8 @@ class Mogrifier(LSTM):
         return inputs_NF  # it depends on the state, so each step projects its own
 
     def step(self, projected_BG: Tensor, state: State, product: Product) -> Step:
-        inputs_BF, (hidden_BH, memory_BH) = projected_BG, state
+        inputs_BF = projected_BG
+        hidden_BH, memory_BH = state
         for turn in range(self.rounds):
             if turn % 2:
                 hidden_BH *= 2 * tf.sigmoid(product(f"round{turn}", inputs_BF))

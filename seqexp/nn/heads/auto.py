@@ -29,16 +29,16 @@ class Auto(Point):
 
     def resolve(self, first: type[Head] | None = None) -> Head:
         """The head that it stands for. The task may name the one to try `first`."""
-        keys = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
+        keys = {key.name: getattr(self, key.name) for key in fields(self) if getattr(self, key.name) != key.default}
         kinds: list[type[Head]] = [Point, Quantiles, Classes, Labels, Tokens]
         suited = [kind for kind in (first, *kinds) if kind and kind.predicts == self.encoding.predicts]
         for kind in suited:
-            if keys.keys() <= {one.name for one in fields(kind)}:
+            if keys.keys() <= {key.name for key in fields(kind)}:
                 return kind(**keys)
         nearest = max(suited, key=lambda kind: (kind is Quantiles) == ("quantiles" in keys))
-        odd = min(keys.keys() - {one.name for one in fields(nearest)})
-        instead = ", or use task=classification" if odd in ("weights", "smoothing") and Point in suited else ""
+        unknown = min(keys.keys() - {key.name for key in fields(nearest)})
+        instead = ", or use task=classification" if unknown in ("weights", "smoothing") and Point in suited else ""
         raise UserError(
-            f"head.{odd} is no key of head={nearest.__name__.lower()}, and this task ({self.encoding.task}) "
+            f"head.{unknown} is no key of head={nearest.__name__.lower()}, and this task ({self.encoding.task}) "
             f"predicts {self.encoding.predicts}. Leave it out{instead}."
         )

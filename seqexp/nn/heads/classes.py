@@ -18,7 +18,7 @@ from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat
 
 ClassWeights = Literal["balanced"] | tuple[NonNegative, ...] | None
-_NEGLECT = 0.25
+_IMBALANCE_GAP = 0.25
 """Accuracy that lies this far above the balanced one is owed to the common classes."""
 
 
@@ -29,7 +29,7 @@ class _Choice(Head):
     Args:
         weights: `balanced` gives each class the same total weight in the training data. Or a list: a weight for each
             class in sorted order or, for `labels`, for each target's yes, where a no has 1.
-        smoothing: The share of each target that is spread evenly over all classes.
+        smoothing: The fraction of each target that is spread evenly over all classes.
     """
 
     weights: ClassWeights = None
@@ -55,20 +55,23 @@ class _Choice(Head):
     ) -> tuple[Tensor, Sums]:
         outputs_TBK = self.outputs(hidden_TBH, weights)
         sums = self.sums(outputs_TBK, targets, scored_TB)
-        return self._shaped(outputs_TBK, targets, scored_TB) if self.weights or self.smoothing else sums["loss"], sums
+        if self.weights or self.smoothing:
+            return self._weighted_loss(outputs_TBK, targets, scored_TB), sums
+        return sums["loss"], sums
 
     def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
-        balanced, chance = metrics.get("balanced_accuracy", 1.0), 1 / (len(self.encoding.classes) or 2)
+        balanced = metrics.get("balanced_accuracy", 1.0)
+        chance = 1 / (len(self.encoding.classes) or 2)
         score = f"its test balanced_accuracy is {balanced:.4g}"
         if self.weights:  # it gives up accuracy on purpose, so the majority's is no measure
             return [f"The model does no better than chance: {score}."] if balanced <= chance else []
-        if metrics.get("accuracy", 0.0) - balanced > _NEGLECT:
+        if metrics.get("accuracy", 0.0) - balanced > _IMBALANCE_GAP:
             cure = "To weigh them as the others, set head.weights=balanced."
             return [*defeats, f"The model misses the rare classes: {score}. {cure}"]
         return defeats
 
     @abstractmethod
-    def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor: ...
+    def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor: ...
 
 
 class Classes(_Choice):
@@ -80,8 +83,8 @@ class Classes(_Choice):
     predicts = "classes"
 
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
-        guesses_TB = tf.argmax(outputs_TBK, -1, tf.int32)
-        right_TB = scored_TB & (guesses_TB == targets)
+        predicted_TB = tf.argmax(outputs_TBK, -1, tf.int32)
+        right_TB = scored_TB & (predicted_TB == targets)
 
         def tally(classes_TB: Tensor, counted_TB: Tensor) -> Tensor:
             return tf.reduce_sum(tf.one_hot(tf.where(counted_TB, classes_TB, -1), self.width), (0, 1))
@@ -89,25 +92,25 @@ class Classes(_Choice):
         return {
             "loss": cross_entropy(outputs_TBK, targets, scored_TB),
             "correct": tf.reduce_sum(tf.cast(right_TB, tf.float32)),
-            "tallies": tf.stack([tally(targets, right_TB), tally(targets, scored_TB), tally(guesses_TB, scored_TB)]),
+            "tallies": tf.stack([tally(targets, right_TB), tally(targets, scored_TB), tally(predicted_TB, scored_TB)]),
         }
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
         metrics = {"accuracy": float(sums["correct"]) / count}
         if "tallies" in sums:  # a checkpoint of format 1 has none
-            hits, true, guessed = np.asarray(sums["tallies"])
-            metrics |= {"balanced_accuracy": _mean(hits, true), "macro_f1": _mean(2 * hits, true + guessed)}
+            hits, true, predicted = np.asarray(sums["tallies"])
+            metrics |= {"balanced_accuracy": _mean(hits, true), "macro_f1": _mean(2 * hits, true + predicted)}
             if self.width == 2:
-                first, second = self.encoding.counts or true  # a run of format 1 has no counts
+                first, second = self.encoding.counts or true
                 rare = int(second <= first)
-                wholes = {"precision": guessed[rare], "recall": true[rare]}
-                metrics |= {name: float(hits[rare] / max(whole, 1)) for name, whole in wholes.items()}
+                totals = {"precision": predicted[rare], "recall": true[rare]}
+                metrics |= {name: float(hits[rare] / max(total, 1)) for name, total in totals.items()}
         return metrics
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         return softmax(outputs_NK)
 
-    def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+    def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
         given = _balanced(np.array(self.encoding.counts)) if self.weights == "balanced" else self.weights
         weights_K = np.ones(self.width, np.float32) if given is None else np.array(given, np.float32)
         wanted_TBK = tf.one_hot(targets, self.width) * (1 - self.smoothing) + self.smoothing / self.width
@@ -122,9 +125,11 @@ class Labels(_Choice):
 
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
         present_NK = flat(scored_TB[..., None] & ~tf.math.is_nan(targets))
-        true_NK, guessed_NK = flat(targets) > 0.5, flat(outputs_TBK) > 0
+        true_NK, predicted_NK = flat(targets) > 0.5, flat(outputs_TBK) > 0
         cases = [
-            present_NK & (true_NK == true) & (guessed_NK == guess) for true in (False, True) for guess in (False, True)
+            present_NK & (true_NK == true) & (predicted_NK == guess)
+            for true in (False, True)
+            for guess in (False, True)
         ]
         return {
             "loss": _binary_loss(outputs_TBK, targets, scored_TB, np.ones((2, self.width), np.float32), 0.0),
@@ -132,21 +137,21 @@ class Labels(_Choice):
         }
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
-        rejected, false_alarms, misses, hits = cases = np.asarray(sums["cases"])
-        right, true = np.stack([rejected, hits]), np.stack([rejected + false_alarms, hits + misses])
-        f1 = 2 * hits / np.maximum(2 * hits + false_alarms + misses, 1)
+        true_negatives, false_positives, false_negatives, true_positives = cases = np.asarray(sums["cases"])
+        right_K2 = np.stack([true_negatives, true_positives], 1)
+        true_K2 = np.stack([true_negatives + false_positives, true_positives + false_negatives], 1)
+        recalls = [_mean(right, true) for right, true in zip(right_K2, true_K2, strict=True) if true.any()]
+        f1 = 2 * true_positives / np.maximum(2 * true_positives + false_positives + false_negatives, 1)
         return {
-            "accuracy": float(right.sum() / cases.sum()),
-            "balanced_accuracy": float(
-                np.mean([_mean(*pair) for pair in zip(right.T, true.T, strict=True) if pair[1].any()])
-            ),
+            "accuracy": float(right_K2.sum() / cases.sum()),
+            "balanced_accuracy": float(np.mean(recalls)),
             "macro_f1": float(f1.mean()),
-        } | {f"f1/{name}": float(one) for name, one in zip(metric_names(self.encoding.targets), f1, strict=True)}
+        } | {f"f1/{name}": float(score) for name, score in zip(metric_names(self.encoding.targets), f1, strict=True)}
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -outputs_NK))
 
-    def _shaped(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+    def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
         weights_2K = np.ones((2, self.width), np.float32)
         if self.weights == "balanced":
             weights_2K[:] = _balanced(np.reshape(self.encoding.counts, (2, -1)))
@@ -163,8 +168,8 @@ def cross_entropy(logits_TBK: Tensor, targets_TB: Tensor, scored_TB: Tensor) -> 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     """Probabilities, along the last axis."""
-    chances = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return chances / chances.sum(axis=-1, keepdims=True)
+    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
 def _binary_loss(
@@ -172,9 +177,8 @@ def _binary_loss(
 ) -> Tensor:
     present_TBK, yes_TBK = scored_TB[..., None] & ~tf.math.is_nan(targets), targets > 0.5
     wanted_TBK = tf.where(yes_TBK, 1 - smoothing / 2, smoothing / 2)
-    losses_TBK = (tf.nn.softplus(logits_TBK) - wanted_TBK * logits_TBK) * tf.where(
-        yes_TBK, weights_2K[1], weights_2K[0]
-    )
+    weights_TBK = tf.where(yes_TBK, weights_2K[1], weights_2K[0])
+    losses_TBK = (tf.nn.softplus(logits_TBK) - wanted_TBK * logits_TBK) * weights_TBK
     count_TB = tf.maximum(tf.reduce_sum(tf.cast(present_TBK, tf.float32), -1), 1.0)
     return tf.reduce_sum(tf.reduce_sum(tf.where(present_TBK, losses_TBK, 0.0), -1) / count_TB)
 
@@ -184,6 +188,6 @@ def _balanced(counts: np.ndarray) -> np.ndarray:
     return counts.sum(0) / np.maximum(np.count_nonzero(counts, 0), 1) / np.maximum(counts, 1)
 
 
-def _mean(parts: np.ndarray, wholes: np.ndarray) -> float:
-    """The mean share, over the wholes that are not empty."""
-    return float(np.mean(parts[wholes > 0] / wholes[wholes > 0]))
+def _mean(parts: np.ndarray, totals: np.ndarray) -> float:
+    """The mean ratio, over the totals that are not empty."""
+    return float(np.mean(parts[totals > 0] / totals[totals > 0]))

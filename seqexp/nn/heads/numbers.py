@@ -27,7 +27,7 @@ class _Numbers(Head):
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
         encoding = self.encoding
-        deviation, columns = self._deviation, len(encoding.targets)
+        columns = len(encoding.targets)
         squared, absolute, present = (np.reshape(sums[n], (-1, columns)) for n in ("squared", "absolute", "present"))
         parts: dict[str, Any] = {"": np.s_[:]}
         if columns > 1:
@@ -37,12 +37,12 @@ class _Numbers(Head):
         errors = {}
         for suffix, part in parts.items():
             if count := present[part].sum():
-                errors[f"rmse{suffix}"] = math.sqrt((squared * deviation**2)[part].sum() / count)
-                errors[f"mae{suffix}"] = float((absolute * deviation)[part].sum() / count)
+                errors[f"rmse{suffix}"] = math.sqrt((squared * self._std**2)[part].sum() / count)
+                errors[f"mae{suffix}"] = float((absolute * self._std)[part].sum() / count)
         return errors
 
     @property
-    def _deviation(self) -> np.ndarray:
+    def _std(self) -> np.ndarray:
         return self.encoding.target_scale.deviation
 
 
@@ -51,7 +51,7 @@ class Point(_Numbers):
     """One number for each target. A step's loss is the mean over the targets that it has.
 
     Args:
-        loss: Of an error in deviations. `huber` is half its square up to 1, and grows as `mae` beyond.
+        loss: Of an error in standard deviations. `huber` is half its square up to 1, and grows as `mae` beyond.
     """
 
     loss: Literal["mse", "mae", "huber"] = "mse"
@@ -93,7 +93,8 @@ class Quantiles(_Numbers):
 
     def ordered(self, raw_TBK: Tensor) -> Tensor:
         """Read each target's numbers as its median and the gaps outward from that, and give the quantiles."""
-        parts, middle = tf.unstack(self._by_level(raw_TBK), axis=-1), self.levels.index(0.5)
+        parts = tf.unstack(self._by_level(raw_TBK), axis=-1)
+        middle = self.levels.index(0.5)
         for at in range(middle + 1, len(parts)):
             parts[at] = parts[at - 1] + tf.nn.softplus(parts[at])
         for at in reversed(range(middle)):
@@ -101,7 +102,8 @@ class Quantiles(_Numbers):
         return tf.reshape(tf.stack(parts, -1), tf.shape(raw_TBK))
 
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
-        present_TBK, levels_Q = scored_TB[..., None] & ~tf.math.is_nan(targets), np.array(self.levels, np.float32)
+        present_TBK = scored_TB[..., None] & ~tf.math.is_nan(targets)
+        levels_Q = np.array(self.levels, np.float32)
         errors_NKQ = _errors(self._by_level(outputs_TBK), flat(targets)[..., None], flat(present_TBK)[..., None])
         pinball_NK = tf.reduce_mean(tf.maximum(errors_NKQ * (1 - levels_Q), errors_NKQ * -levels_Q), -1)
         inside_NK = flat(present_TBK) & (errors_NKQ[..., 0] <= 0) & (errors_NKQ[..., -1] >= 0)
@@ -111,16 +113,17 @@ class Quantiles(_Numbers):
         }
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
-        pinball = np.reshape(sums["pinball"], (-1, len(self._deviation))) * self._deviation
+        pinball = np.reshape(sums["pinball"], (-1, len(self._std))) * self._std
         present = float(np.sum(sums["present"]))
         own = {"pinball": float(pinball.sum()) / present, "coverage": float(sums["covered"]) / present}
         return own | super().metrics(sums, count)
 
     def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
-        meant, held = self.levels[-1] - self.levels[0], metrics.get("coverage", 1.0)
-        if held >= meant - _TOO_NARROW:
+        nominal = self.levels[-1] - self.levels[0]
+        coverage = metrics.get("coverage", 1.0)
+        if coverage >= nominal - _TOO_NARROW:
             return defeats
-        narrow = f"The {meant:.0%} interval is too narrow: it held {held:.0%} of the test values."
+        narrow = f"The {nominal:.0%} interval is too narrow: it held {coverage:.0%} of the test values."
         return [*defeats, f"{narrow} Read it so, or widen head.quantiles."]
 
     def point(self, outputs: np.ndarray) -> np.ndarray:

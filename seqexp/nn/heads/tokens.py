@@ -57,7 +57,8 @@ class Tokens(Head):
     ) -> tuple[Tensor, Sums]:
         hidden_TBH, own = self._untied(hidden_TBH, weights)
         given = (own["weight"], own["bias"], hidden_TBH, targets, scored_TB, run.precision)
-        if (words := run.settings.sampled_words) and words < self.width:
+        words = run.settings.sampled_words
+        if words and words < self.width:
             first_BK = super().outputs(hidden_TBH[:1], own)[0]
             loss = sampled_loss(draw_words(first_BK, words, run.seed_of(-1), run.lanes), *given)
         else:
@@ -66,7 +67,8 @@ class Tokens(Head):
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
         loss = float(sums["loss"]) / count
-        metrics, vocabulary = {"perplexity": perplexity(loss)}, self.encoding.vocabulary
+        metrics = {"perplexity": perplexity(loss)}
+        vocabulary = self.encoding.vocabulary
         if vocabulary and vocabulary.level == "char":
             metrics["bits_per_character"] = loss / math.log(2)
         return metrics
@@ -87,7 +89,7 @@ def perplexity(loss: float) -> float:
 
 
 def _zipf(drawn: np.ndarray) -> np.ndarray:
-    """Logits under which a token's chance falls with its rank. The commonest tokens come first in a vocabulary."""
+    """Logits under which a token's probability falls with its rank. A vocabulary has its commonest tokens first."""
     logits = -np.log1p(np.arange(len(drawn)))
     return logits - logits.mean()
 
@@ -98,29 +100,29 @@ def _whole_loss(
     """Passes over the [N,K] logits as few times as it can. TensorFlow's own loss takes six times a softmax."""
     scored_N1 = tf.cast(tf.reshape(scored_TB, (-1, 1)), tf.float32)
     targets_N = tf.reshape(tf.where(scored_TB, targets_TB, 0), (-1,))
-    cells_N2 = tf.stack([tf.range(tf.size(targets_N)), targets_N], axis=1)
+    indices_N2 = tf.stack([tf.range(tf.size(targets_N)), targets_N], axis=1)
 
     @tf.custom_gradient
     def loss(hidden_NH: Tensor, weight_KH: Tensor, bias_K: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
         weight_KH = tf.cast(weight_KH, precision)
         logits_NK = tf.matmul(tf.cast(hidden_NH, precision), weight_KH, transpose_b=True)
-        chances_NK = tf.nn.softmax(tf.nn.bias_add(logits_NK, tf.cast(bias_K, precision)))
-        chosen_N = tf.gather_nd(chances_NK, cells_N2)
+        probabilities_NK = tf.nn.softmax(tf.nn.bias_add(logits_NK, tf.cast(bias_K, precision)))
+        chosen_N = tf.gather_nd(probabilities_NK, indices_N2)
 
         def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             # Reading `chosen_N` first lets the update happen in place. Rows are weighted on the narrow side.
             if device.current().is_gpu:  # a deterministic scatter would take all the logits to the host and back
-                d_logits_NK = chances_NK - tf.one_hot(targets_N, chances_NK.shape[1], dtype=chances_NK.dtype)
+                d_logits_NK = probabilities_NK - tf.one_hot(targets_N, bias_K.shape[0], dtype=precision)
             else:
-                d_logits_NK = tf.tensor_scatter_nd_update(chances_NK, cells_N2, chosen_N - 1)
-            share_N1 = upstream * scored_N1
+                d_logits_NK = tf.tensor_scatter_nd_update(probabilities_NK, indices_N2, chosen_N - 1)
+            scale_N1 = upstream * scored_N1
             return (
-                matmul(d_logits_NK, weight_KH, precision) * share_N1,
-                matmul(d_logits_NK, hidden_NH * share_N1, precision, transpose_a=True),
-                matmul(share_N1, d_logits_NK, precision, transpose_a=True)[0],
+                matmul(d_logits_NK, weight_KH, precision) * scale_N1,
+                matmul(d_logits_NK, hidden_NH * scale_N1, precision, transpose_a=True),
+                matmul(scale_N1, d_logits_NK, precision, transpose_a=True)[0],
             )
 
-        # The floor keeps the reported loss finite where a chance underflows. The gradient is exact even there.
+        # The floor keeps the reported loss finite where a probability underflows. The gradient is exact even there.
         floored_N = tf.maximum(tf.cast(chosen_N, tf.float32), np.finfo(np.float32).tiny)
         return -tf.reduce_sum(tf.math.log(floored_N) * scored_N1[:, 0]), gradient
 

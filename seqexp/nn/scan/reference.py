@@ -1,4 +1,4 @@
-"""Unroll a cell over a window, with masks and resets. `fast_scan` and `native` compute the same for training."""
+"""Unroll a cell over a window, with masks and resets. `xla` and `native` compute the same for training."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ def scan(
         return (step.state, output_BH), [output_BH, *gates]
 
     names = [*cell.gate_names, *cell.state_names]
-    first, steps = (tuple(state), state[0]), projected_TBG.shape[0] or tf.shape(projected_TBG)[0]
+    first = tuple(state), state[0]
+    steps = projected_TBG.shape[0] or tf.shape(projected_TBG)[0]
     (last, _), (outputs, *gates) = loop(advance, first, steps, 1 + len(names), projected_TBG.dtype)
     return Scanned(outputs, last, dict(zip(names, gates, strict=True)))
 

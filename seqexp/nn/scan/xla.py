@@ -75,7 +75,7 @@ class _Projector(Product):
         return tf.nn.bias_add(result, self.weights[bias]) if bias else result  # this one fuses with the product
 
 
-class FastScan:
+class XlaScan:
     """Like `scan` on every real step, but without gates and for a fixed T. Outputs on padding mean nothing."""
 
     def __init__(self, cell: Cell, learned_initial: bool, precision: str = "float32") -> None:
@@ -156,7 +156,8 @@ class FastScan:
         self, weights: dict[str, Tensor], projected: Tensor, initial: State, valid: Tensor, resets: Tensor, state: State
     ) -> tuple[Tensor, State, list[Tensor], list[Tensor], list[Tensor], Tensor]:
         def advance(t: Tensor, carried: tuple[State, Tensor]) -> tuple[Any, list[Tensor]]:
-            seen, state = _Recorder(weights), carried[0]
+            seen = _Recorder(weights)
+            state = carried[0]
             step = masked_step(self.cell, projected[t], state, initial, valid[t], resets[t], seen)
             saved = [step.output, *state, *seen.lefts, *seen.results]
             return (step.state, carried[1] + _touch_sigmoids()), saved
@@ -182,7 +183,7 @@ class FastScan:
         shared = ({name: weights[name] for name in self.others}, initial if self.learned_initial else ())
         same: set[int] = set()
 
-        def retreat(t: Tensor, carried: tuple[State, Any]) -> tuple[Any, list[Tensor]]:
+        def step_back(t: Tensor, carried: tuple[State, Any]) -> tuple[Any, list[Tensor]]:
             d_state, d_shared = carried
             own = (projected[t], tuple(part[t] for part in states), [result[t] for result in results])
             with tf.GradientTape() as tape:
@@ -199,7 +200,7 @@ class FastScan:
 
         first = (tuple(tf.zeros_like(part[0]) for part in states), tf.nest.map_structure(tf.zeros_like, shared))
         (_, (d_others, d_initial)), (d_projected, *d_results) = loop(
-            retreat, first, projected.shape[0], 1 + len(results), backward=True
+            step_back, first, projected.shape[0], 1 + len(results), backward=True
         )
         d_results = [None if index in same else d_result for index, d_result in enumerate(d_results)]
         return d_projected, d_results, d_initial or tuple(map(tf.zeros_like, initial)), d_others

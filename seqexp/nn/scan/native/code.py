@@ -55,12 +55,12 @@ class Code(ir.IRBuilder):
         self.branch(head)
         self.position_at_end(after)
 
-    def least(self, one: Value, other: Value) -> Value:
-        return self.select(self.icmp_signed("<", long(one), long(other)), long(one), long(other))
+    def least(self, left: Value, right: Value) -> Value:
+        return self.select(self.icmp_signed("<", long(left), long(right)), long(left), long(right))
 
-    def portion(self, count: int, share: Value, shares: int) -> tuple[Value, Value]:
-        """The range of one of so many `shares` of `count` things."""
-        start, end = (self.udiv(self.mul(at, LONG(count)), LONG(shares)) for at in (share, self.add(share, LONG(1))))
+    def portion(self, count: int, shard: Value, shards: int) -> tuple[Value, Value]:
+        """The range of one of so many `shards` of `count` things."""
+        start, end = (self.udiv(self.mul(at, LONG(count)), LONG(shards)) for at in (shard, self.add(shard, LONG(1))))
         return start, end
 
     def at(self, pointer: Value, *terms: tuple[Value, int], kind: ir.Type = FLOAT) -> Value:
@@ -87,7 +87,7 @@ class Code(ir.IRBuilder):
         zips = [[first + at // 2 + at % 2 * side for at in range(side)] for first in (0, half)]
         for _ in range(side.bit_length() - 1):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [self.shuffle_vector(*pair, ir.VectorType(INT, side)(one)) for pair in pairs for one in zips]
+            vectors = [self.shuffle_vector(*pair, ir.VectorType(INT, side)(mask)) for pair in pairs for mask in zips]
         return vectors
 
     def repeated(self, single: Value, floats: int) -> Value:
@@ -105,7 +105,7 @@ class Code(ir.IRBuilder):
 
     def external(self, name: str, returns: ir.Type, *arguments: Value) -> Value:
         """Call a function of LLVM's, of the C library or of TensorFlow."""
-        kind = ir.FunctionType(returns, [POINTER if one.type.is_pointer else one.type for one in arguments])
+        kind = ir.FunctionType(returns, [POINTER if value.type.is_pointer else value.type for value in arguments])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), arguments)
 
 

@@ -112,7 +112,8 @@ class Program:
             return node
         if node.kind == "spread":
             return self.spread(node.arguments[0], width)
-        if (key := (node, start, width)) not in self._made:
+        key = node, start, width
+        if key not in self._made:
             detail = (node.detail[0], node.detail[1] + start) if node.kind == "load" else node.detail
             arguments = tuple(self.cut(argument, start, width) for argument in node.arguments)
             self._made[key] = self.node(node.kind, width, arguments, detail)
@@ -136,7 +137,8 @@ class Program:
         """The sum of a node's units."""
         if node.width == 1:
             return node
-        self._run(store := Store(node, Buffer(1), mode="sum"))
+        store = Store(node, Buffer(1), mode="sum")
+        self._run(store)
         return self.load(store.buffer)
 
     def holding(self, row: Row) -> Buffer:
@@ -148,7 +150,8 @@ class Program:
 
     def multiply(self, row: Row, matrix: Buffer, transposed: bool = False) -> Multiplication:
         left, result = self.holding(row), Buffer(matrix.height if transposed else matrix.width)
-        self._run(product := Multiplication(result, left, matrix, transposed, row))
+        product = Multiplication(result, left, matrix, transposed, row)
+        self._run(product)
         return product
 
     def _run(self, instruction: Store | Multiplication) -> None:
@@ -158,10 +161,10 @@ class Program:
 
 def apply(kind: str, *arguments: Node | float) -> Node:
     """An operation on nodes and numbers."""
-    widest = max((one for one in arguments if isinstance(one, Node)), key=lambda node: node.width)
+    widest = max((value for value in arguments if isinstance(value, Node)), key=lambda node: node.width)
     program, width = widest.program, widest.width
-    nodes = (program.spread(one if isinstance(one, Node) else program.constant(one), width) for one in arguments)
-    return program.node(kind, width, tuple(nodes))
+    nodes = (value if isinstance(value, Node) else program.constant(value) for value in arguments)
+    return program.node(kind, width, tuple(program.spread(node, width) for node in nodes))
 
 
 def where(condition: Node, yes: Node | float, no: Node | float) -> Node:

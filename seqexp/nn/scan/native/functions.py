@@ -24,7 +24,7 @@ class Functions:
 
     def __init__(self, code: Code, floats: int) -> None:
         self.code, self.floats = code, floats
-        self.vector, self.whole = ir.VectorType(FLOAT, floats), ir.VectorType(INT, floats)
+        self.vector, self.integers = ir.VectorType(FLOAT, floats), ir.VectorType(INT, floats)
 
     def constant(self, value: float) -> Value:
         return Spelled(self.vector, f"splat ({FLOAT(value)})")
@@ -64,7 +64,8 @@ class Functions:
         return self._if(x, "<", _LOWEST, 0.0, self._if(x, ">", _HIGHEST, math.inf, self._fused(scale, excess, scale)))
 
     def sigmoid(self, x: Value) -> Value:
-        (scale, excess), one = self._exponential(self.code.fneg(x)), self.constant(1.0)
+        scale, excess = self._exponential(self.code.fneg(x))
+        one = self.constant(1.0)
         return self.divide(one, self._fused(scale, excess, self.add(scale, one)))
 
     def tanh(self, x: Value) -> Value:
@@ -79,9 +80,9 @@ class Functions:
 
     def log(self, x: Value) -> Value:
         """x is a power of two times a number between the roots of a half and of two."""
-        code, shift = self.code, self._whole(_FRACTION_BITS)
-        bits = code.bitcast(x, self.whole)
-        power = code.ashr(code.sub(bits, self._whole(_ROOT_OF_HALF_BITS)), shift)
+        code, shift = self.code, self._integers(_FRACTION_BITS)
+        bits = code.bitcast(x, self.integers)
+        power = code.ashr(code.sub(bits, self._integers(_ROOT_OF_HALF_BITS)), shift)
         rest = self.subtract(code.bitcast(code.sub(bits, code.shl(power, shift)), self.vector), self.constant(1.0))
         result = self._fused(code.sitofp(power, self.vector), self.constant(math.log(2)), self._log_of_one_plus(rest))
         return self._if(x, ">", 0.0, self._if(x, "<", math.inf, result, x), self._if(x, "==", 0.0, -math.inf, math.nan))
@@ -95,8 +96,8 @@ class Functions:
         power = code.fsub(rounded, constant(_ROUNDER))
         rest = self._fused(power, constant(_LOG_2_HEAD - math.log(2)), self._fused(power, constant(-_LOG_2_HEAD), x))
         excess = self.multiply(rest, self._polynomial(rest, [1 / math.factorial(n) for n in range(1, 8)]))
-        exponent = code.add(code.bitcast(rounded, self.whole), self._whole(_BIAS))
-        return code.bitcast(code.shl(exponent, self._whole(_FRACTION_BITS)), self.vector), excess
+        exponent = code.add(code.bitcast(rounded, self.integers), self._integers(_BIAS))
+        return code.bitcast(code.shl(exponent, self._integers(_FRACTION_BITS)), self.vector), excess
 
     def _log_of_one_plus(self, x: Value) -> Value:
         """For x from -0.3 to 1, by the series of 2 artanh(x / (x + 2))."""
@@ -113,8 +114,8 @@ class Functions:
         return self.code.multiply_add(x, y, addend)
 
     def _if(self, x: Value, relation: str, *others: Value | float) -> Value:
-        y, yes, no = (self.constant(one) if isinstance(one, float) else one for one in others)
+        y, yes, no = (self.constant(value) if isinstance(value, float) else value for value in others)
         return self.code.select(self.code.fcmp_ordered(relation, x, y), yes, no)
 
-    def _whole(self, value: int) -> Value:
-        return Spelled(self.whole, f"splat ({INT(value)})")
+    def _integers(self, value: int) -> Value:
+        return Spelled(self.integers, f"splat ({INT(value)})")

@@ -79,12 +79,13 @@ class BackwardStep:
                 back = program.multiply(self._gathered(entry.result), entry.matrix, transposed=True)
                 self._give_row(entry.row, program.load(back.result))
                 self.d_matrices.setdefault(entry.matrix, []).append(Outer(entry.left, back.left))
-        elif (d := self._of_nodes.get(entry)) is not None:
+        elif entry in self._of_nodes:
+            d = self._of_nodes[entry]
             if entry.kind == "load":
                 self._of_buffers[entry.detail[0]].append((entry.detail[1], d))
             else:
-                for argument, share in zip(entry.arguments, RULES[entry.kind](d, entry, *entry.arguments), strict=True):
-                    self._give(argument, share)
+                for argument, term in zip(entry.arguments, RULES[entry.kind](d, entry, *entry.arguments), strict=True):
+                    self._give(argument, term)
 
     def _give(self, node: Node, d: Node | None) -> None:
         if d is not None and node.kind != "constant":
@@ -96,8 +97,10 @@ class BackwardStep:
 
     def _gathered(self, buffer: Buffer) -> Row:
         """A buffer's gradient, from those of its loads, which may overlap and leave gaps."""
-        program, pieces, row = self._program, self._of_buffers.get(buffer, []), []
+        program = self._program
+        pieces = self._of_buffers.get(buffer, [])
         edges = {0, buffer.width} | {edge for at, d in pieces for edge in (at, at + d.width)}
+        row = []
         for start, end in pairwise(sorted(edges)):
             terms = [program.cut(d, start - at, end - start) for at, d in pieces if at <= start < at + d.width]
             row.append(reduce(add, terms) if terms else program.constant(0, end - start))

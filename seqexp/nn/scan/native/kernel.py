@@ -1,4 +1,4 @@
-"""Write a window's loop in LLVM, as phases whose shares of the work can run side by side."""
+"""Write a window's loop in LLVM, as phases whose shards of the work can run side by side."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ FLOATS_IN_CACHE = 100_000
 
 
 class Layout(NamedTuple):
-    """What a kernel is made for: the window, the shares into which its work is cut, and the processor."""
+    """What a kernel is made for: the window, the shards into which its work is cut, and the processor."""
 
     steps: int
     lanes: int
-    shares: int
+    shards: int
     target: Target
     by_columns: bool = False
-    """A share of a product is some of its columns, and not of its lanes. The shares then meet at each product."""
+    """A shard of a product is some of its columns, and not of its lanes. The shards then wait for each other."""
     rounded: frozenset[Buffer] = frozenset()
     """The matrices whose products may be taken in bfloat16."""
 
@@ -57,7 +57,7 @@ class Place(NamedTuple):
 
 
 class Kernel:
-    """Each phase is a function of the tensors' addresses, a share and a turn. Each share works in place, on its own.
+    """Each phase is a function of the tensors' addresses, a shard and a turn. Each shard works in place, on its own.
 
     The tensors are the `inputs`, one flat workspace for all buffers that are no tensors, and the `outputs`. An input
     may be the workspace of an earlier kernel, whose buffers are then read where they lie.
@@ -67,14 +67,14 @@ class Kernel:
         self.layout, self.inputs, self.outputs = layout, inputs, outputs
         self.module = ir.Module()
         self.phases: dict[ir.Function, int] = {}
-        """Each with the number of its turns. A turn begins when all shares of the one before are done."""
+        """Each with the number of its turns. A turn begins when all shards of the one before are done."""
         self.places: dict[Buffer, Place] = {}
         self._used = 0
-        for index, one in enumerate([*inputs, self, *outputs]):
-            if isinstance(one, Buffer):
-                self.places[one] = Place(index, 0, one.width)
-            elif one is not self:
-                own = {buffer: at for buffer, at in one.places.items() if at.tensor == len(one.inputs)}
+        for index, tensor in enumerate([*inputs, self, *outputs]):
+            if isinstance(tensor, Buffer):
+                self.places[tensor] = Place(index, 0, tensor.width)
+            elif tensor is not self:
+                own = {buffer: at for buffer, at in tensor.places.items() if at.tensor == len(tensor.inputs)}
                 self.places |= {buffer: at._replace(tensor=index) for buffer, at in own.items()}
 
     def shapes(self) -> list[tuple[int, ...]]:
@@ -93,42 +93,45 @@ class Kernel:
         Before the loop each key of `first` gets its value, or zeros. Before each step so does each key of `carried`.
         """
         layout = self.layout
-        products = {(one.matrix, one.transposed): one for one in stages if isinstance(one, Multiplication)}
-        with self._phase() as (code, share, _):
-            self._copy(code, first, 0, code.portion(layout.lanes, share, layout.shares))
-            packed = {key: self._pack(code, share, product) for key, product in products.items()}
+        products = {(stage.matrix, stage.transposed): stage for stage in stages if isinstance(stage, Multiplication)}
+        with self._phase() as (code, shard, _):
+            self._copy(code, first, 0, code.portion(layout.lanes, shard, layout.shards))
+            packed = {key: self._pack(code, shard, product) for key, product in products.items()}
         fetching = sum(matrix.height * matrix.width for matrix, _ in products) > FLOATS_IN_CACHE
-        with self._part(2) as (code, t, share):
-            self._copy(code, carried, t, code.portion(layout.lanes, share, layout.shares))
+        with self._part(2) as (code, t, shard):
+            self._copy(code, carried, t, code.portion(layout.lanes, shard, layout.shards))
         parts: list[tuple[type, ir.Function]] = [(Loop, code.function)]
-        for one in stages:
-            if isinstance(one, Loop):
-                parts.append((Loop, self._loop(one)))
+        for stage in stages:
+            if isinstance(stage, Loop):
+                parts.append((Loop, self._loop(stage)))
             else:
-                parts.append((Multiplication, self._product(one, packed[one.matrix, one.transposed], fetching)))
+                function = self._product(stage, packed[stage.matrix, stage.transposed], fetching)
+                parts.append((Multiplication, function))
 
         def run(count: Value, some: Iterable[tuple[type, ir.Function]]) -> None:
             t = code.sub(LONG(layout.steps - 1), count) if backward else count
             for _, part in some:
-                code.call(part, [code.function.args[0], t, share])
+                code.call(part, [code.function.args[0], t, shard])
 
         if not layout.by_columns:
-            with self._phase() as (code, share, _), code.loop(0, layout.steps) as count:
+            with self._phase() as (code, shard, _), code.loop(0, layout.steps) as count:
                 run(count, parts)
             return
         groups = [list(group) for _, group in groupby(parts, lambda part: part[0])]
-        with self._phase(layout.steps * len(groups)) as (code, share, turn):
+        with self._phase(layout.steps * len(groups)) as (code, shard, turn):
             for index, group in enumerate(groups):
                 with code.if_then(code.icmp_signed("==", code.urem(turn, LONG(len(groups))), LONG(index))):
                     run(code.udiv(turn, LONG(len(groups))), group)
 
     def outer_products(self, sums: Mapping[Buffer, Sequence[Outer]]) -> None:
-        """Add the phase that fills each matrix with its sum. A share has its own columns, so none is added twice."""
+        """Add the phase that fills each matrix with its sum. A shard has its own columns, so none is added twice."""
         layout, rows = self.layout, self.layout.steps * self.layout.lanes
         tiles = {matrix: Tile.best(matrix.height, matrix.width, layout.target) for matrix in sums}
-        totals = {one: _room(tile, one.height, one.width) for one, tile in tiles.items()}
-        with self._phase() as (code, share, _):
-            panels = {one: code.portion(tile.panels(one.width), share, layout.shares) for one, tile in tiles.items()}
+        totals = {matrix: _packed_buffer(tile, matrix.height, matrix.width) for matrix, tile in tiles.items()}
+        with self._phase() as (code, shard, _):
+            panels = {
+                matrix: code.portion(tile.panels(matrix.width), shard, layout.shards) for matrix, tile in tiles.items()
+            }
             with code.loop(0, rows, _ROWS_IN_CACHE) as row:
                 depth = code.least(_ROWS_IN_CACHE, code.sub(LONG(rows), row))
                 for matrix, terms in sums.items():
@@ -140,18 +143,20 @@ class Kernel:
                 tile.copy(code, self._in_rows(code, tile, matrix), total, matrix.height, panels[matrix])
 
     def _tile(self, product: Multiplication) -> tuple[Tile, int]:
-        """A product's tile, and how many of them lie above each other in a share."""
+        """A product's tile, and how many of them lie above each other in a shard."""
         layout = self.layout
-        rows = layout.lanes if layout.by_columns else ceil(layout.lanes / layout.shares)
+        rows = layout.lanes if layout.by_columns else ceil(layout.lanes / layout.shards)
         tile = Tile.best(rows, product.result.width, layout.target, FLOATS_IN_CACHE // product.left.width)
         return tile, ceil(rows / tile.rows)
 
-    def _pack(self, code: Code, share: Value, product: Multiplication) -> Buffer | None:
+    def _pack(self, code: Code, shard: Value, product: Multiplication) -> Buffer | None:
         """None for a matrix that is read only once, where it lies."""
         if self.layout.steps == 1 and not (product.transposed or self.layout.in_pairs(product)):
             return None
-        (tile, _), depth, columns = self._tile(product), product.left.width, product.result.width
-        packed, panels = _room(tile, depth, columns), code.portion(tile.panels(columns), share, self.layout.shares)
+        tile, _ = self._tile(product)
+        depth, columns = product.left.width, product.result.width
+        packed = _packed_buffer(tile, depth, columns)
+        panels = code.portion(tile.panels(columns), shard, self.layout.shards)
         to = tile.packed(self._start(code, packed)[0], depth, columns)
         if product.transposed:
             tile.transpose(code, to, Strided(*self._start(code, product.matrix), 1), depth, columns, panels)
@@ -163,31 +168,32 @@ class Kernel:
                 write_pairs(code, top, top, to.at(code, panel, depth // 2), depth // 2 * tile.panel)
         return packed
 
-    def _paired(self, code: Code, left: Strided, half: int, share: Value, lanes: Span) -> Strided:
-        """Some lanes of a left factor as pairs, in room of the share's own."""
-        room, stride = self._start(code, Buffer(half, "shared", self.layout.shares * self.layout.lanes))
-        room = code.at(room, (share, self.layout.lanes * stride))
+    def _paired(self, code: Code, left: Strided, half: int, shard: Value, lanes: Span) -> Strided:
+        """Some lanes of a left factor as pairs, in room of the shard's own."""
+        room, stride = self._start(code, Buffer(half, "shared", self.layout.shards * self.layout.lanes))
+        room = code.at(room, (shard, self.layout.lanes * stride))
         with code.loop(*lanes) as lane:
             row = code.at(left.pointer, (lane, left.across))
             write_pairs(code, code.at(room, (lane, stride)), row, code.at(row, (half, 1)), half)
         return Strided(room, stride, 1)
 
     def _product(self, product: Multiplication, packed: Buffer | None, fetching: bool) -> ir.Function:
-        layout, (tile, tiles) = self.layout, self._tile(product)
+        layout = self.layout
+        tile, tiles = self._tile(product)
         depth, columns = product.left.width, product.result.width
-        with self._part(2) as (code, t, share):
+        with self._part(2) as (code, t, shard):
             lanes, panels = (LONG(0), LONG(layout.lanes)), (LONG(0), LONG(tile.panels(columns)))
             if layout.by_columns:
-                panels = code.portion(tile.panels(columns), share, layout.shares)
+                panels = code.portion(tile.panels(columns), shard, layout.shards)
             else:
-                lanes = code.portion(layout.lanes, share, layout.shares)
+                lanes = code.portion(layout.lanes, shard, layout.shards)
             left = Strided(*self._start(code, product.left, t), 1)
-            result, right = (self._in_rows(code, tile, one, t) for one in (product.result, product.matrix))
+            result, right = (self._in_rows(code, tile, buffer, t) for buffer in (product.result, product.matrix))
             if packed:
                 right = tile.packed(self._start(code, packed)[0], depth, columns)
             pace = ceil(tile.panel / tiles)
             if paired := layout.in_pairs(product):
-                left, depth = self._paired(code, left, depth // 2, share, lanes), depth // 2
+                left, depth = self._paired(code, left, depth // 2, shard, lanes), depth // 2
             add = add_pairs if paired else Code.multiply_add
 
             def fetched(nth: Value, k: Value) -> list[Value]:
@@ -208,7 +214,7 @@ class Kernel:
     def _outer(self, term: Outer, total: Buffer, tile: Tile, onto: bool) -> ir.Function:
         height, width = term.left.width, term.right.width
         with self._part(4) as (code, row, depth, *panels):
-            starts = [self._start(code, one) for one in term]
+            starts = [self._start(code, factor) for factor in term]
             (lefts, down), rights = ((code.at(pointer, (row, stride)), stride) for pointer, stride in starts)
             left, right = Strided(lefts, 1, down), tile.in_rows(*rights, width)
             result = tile.packed(self._start(code, total)[0], height, width)
@@ -228,11 +234,12 @@ class Kernel:
     def _loop(self, loop: Loop) -> ir.Function:
         floats = self.layout.target.floats
         whole, rest = loop.width // floats * floats, loop.width % floats
-        used = dict.fromkeys([*filter(None, loop.nodes.values()), *((one.buffer, one.column) for one in loop.stores)])
+        stored = [(store.buffer, store.column) for store in loop.stores]
+        used = dict.fromkeys([*filter(None, loop.nodes.values()), *stored])
         records = [(buffer, start) for buffer, start in used if buffer.rows == "window" and buffer.width > 1]
-        with self._part(2) as (code, t, share):
+        with self._part(2) as (code, t, shard):
             starts = {buffer: self._start(code, buffer, t) for buffer, _ in used}
-            with code.loop(*code.portion(self.layout.lanes, share, self.layout.shares)) as lane:
+            with code.loop(*code.portion(self.layout.lanes, shard, self.layout.shards)) as lane:
                 rows = {
                     buffer: pointer if buffer.rows == "shared" else code.at(pointer, (lane, stride))
                     for buffer, (pointer, stride) in starts.items()
@@ -287,12 +294,12 @@ class Kernel:
 
     @contextmanager
     def _phase(self, turns: int = 1) -> Iterator[tuple[Value, ...]]:
-        with self._part(2) as (code, share, turn):
+        with self._part(2) as (code, shard, turn):
             self.phases[code.function] = turns
-            yield code, share, turn
+            yield code, shard, turn
 
 
-def _room(tile: Tile, rows: int, columns: int) -> Buffer:
+def _packed_buffer(tile: Tile, rows: int, columns: int) -> Buffer:
     """For a packed matrix."""
     return Buffer(tile.panels(columns) * tile.panel * rows, "shared")
 
@@ -327,7 +334,9 @@ class _Lane:
             code.store(reduced, self.rows[buffer])
 
     def _compute(self, width: int, column: Value, floats: int) -> dict[Node, Value]:
-        code, functions, values = self.code, Functions(self.code, floats), dict(self.singles)
+        code = self.code
+        functions = Functions(code, floats)
+        values = dict(self.singles)
         for node, kept in self.loop.nodes.items():
             if node.width != width:
                 continue

@@ -34,7 +34,8 @@ class Planner:
                 continue
             loop = stages[-1] if stages else None
             if not isinstance(loop, Loop) or loop.width != instruction.node.width or self._waits(instruction, loop):
-                stages.append(loop := Loop(instruction.node.width))
+                loop = Loop(instruction.node.width)
+                stages.append(loop)
             self._bring(instruction.node, loop)
             loop.stores.append(instruction)
             if instruction.mode == "put" and not instruction.buffer.is_tensor:
@@ -43,9 +44,11 @@ class Planner:
 
     def _waits(self, store: Store, loop: Loop) -> bool:
         """Whether the store needs a sum that the loop has yet to finish."""
-        sums, seen, pending = {one.buffer for one in loop.stores if one.mode == "sum"}, set(), [store.node]
+        sums = {earlier.buffer for earlier in loop.stores if earlier.mode == "sum"}
+        seen, pending = set(), [store.node]
         while pending:
-            if (node := pending.pop()) not in seen and node not in self._computed_in:
+            node = pending.pop()
+            if node not in seen and node not in self._computed_in:
                 seen.add(node)
                 pending += node.arguments
         return any(node.kind == "load" and node.detail[0] in sums for node in seen)

@@ -58,9 +58,12 @@ class Operation:
 
 def write_entry(kernel: Kernel) -> str:
     """Add the function that the operation calls, and return its name. It lists the tensors, and has the phases run."""
-    shapes, inputs, shares = kernel.shapes(), len(kernel.inputs), kernel.layout.shares
-    worker, code = _write_worker(kernel), Code(kernel.module, POINTER, name="compute")
-    context, status = code.function.args[0], code.external("TF_NewStatus", POINTER)
+    shapes = kernel.shapes()
+    inputs = len(kernel.inputs)
+    worker = _write_worker(kernel)
+    code = Code(kernel.module, POINTER, name="compute")
+    context = code.function.args[0]
+    status = code.external("TF_NewStatus", POINTER)
     job = code.variable(LONG, 2 + inputs + len(shapes))  # the tasks begun, those done, and the tensors' addresses
 
     def note(index: Value, tensor: Value) -> None:
@@ -84,7 +87,7 @@ def write_entry(kernel: Kernel) -> str:
     code.external("TF_DeleteStatus", VOID, status)
 
     code.clear(job, 4)
-    threads = [code.variable(POINTER) for _ in range(shares - 1)]
+    threads = [code.variable(POINTER) for _ in range(kernel.layout.shards - 1)]
     failures = _start_threads(code, threads, worker, job)
     code.call(worker, [job])
     for thread, failure in zip(threads, failures, strict=True):
@@ -97,8 +100,8 @@ def write_entry(kernel: Kernel) -> str:
 def _start_threads(code: Code, threads: list[Value], *work: Value) -> list[Value]:
     """Returns each one's error number. Linux often queues a new thread behind its maker, so it is told not to."""
     if sys.platform != "linux" or not threads:
-        return [code.external("pthread_create", INT, one, POINTER(None), *work) for one in threads]
-    size, failures = LONG(_MASK_BYTES), []
+        return [code.external("pthread_create", INT, thread, POINTER(None), *work) for thread in threads]
+    size = LONG(_MASK_BYTES)
     attributes, cores, others = (code.variable(LONG, _MASK_BYTES // 8) for _ in range(3))
     code.external("sched_getaffinity", INT, INT(0), size, cores)
     code.copy(others, cores, _MASK_BYTES // 4)
@@ -107,34 +110,36 @@ def _start_threads(code: Code, threads: list[Value], *work: Value) -> list[Value
     code.store(code.and_(code.load(byte, typ=BYTE), code.not_(code.shl(BYTE(1), bit))), byte)
     code.external("pthread_attr_init", INT, attributes)
     code.external("pthread_attr_setaffinity_np", INT, attributes, size, others)
-    for one in threads:
-        failures.append(code.external("pthread_create", INT, one, attributes, *work))
+    failures = []
+    for thread in threads:
+        failures.append(code.external("pthread_create", INT, thread, attributes, *work))
         with code.if_then(code.icmp_signed("==", failures[-1], INT(0))):  # once it is placed, it may move
-            code.external("pthread_setaffinity_np", INT, code.load(one, typ=POINTER), size, cores)
+            code.external("pthread_setaffinity_np", INT, code.load(thread, typ=POINTER), size, cores)
     code.external("pthread_attr_destroy", INT, attributes)
     return failures
 
 
 def _write_worker(kernel: Kernel) -> ir.Function:
-    """Take the next share of the next turn until none is left. However many threads start, the result is the same."""
-    code, shares = Code(kernel.module, POINTER, returns=POINTER), LONG(kernel.layout.shares)
+    """Take the next shard of the next turn until none is left. However many threads start, the result is the same."""
+    code = Code(kernel.module, POINTER, returns=POINTER)
+    shards = LONG(kernel.layout.shards)
     begun, done, tensors = (code.at(code.function.args[0], (index, 1), kind=LONG) for index in range(3))
     take, check, wait, work, end = (code.append_basic_block() for _ in range(5))
     code.branch(take)
     code.position_at_end(take)
     task = code.atomic_rmw("add", begun, LONG(1), "seq_cst")
-    turn, share = code.udiv(task, shares), code.urem(task, shares)
+    turn, shard = code.udiv(task, shards), code.urem(task, shards)
     code.cbranch(code.icmp_signed("<", turn, LONG(sum(kernel.phases.values()))), check, end)
     code.position_at_end(check)
     finished = code.load_atomic(done, "seq_cst", 8, typ=LONG)
-    code.cbranch(code.icmp_signed("<", finished, code.mul(turn, shares)), wait, work)
+    code.cbranch(code.icmp_signed("<", finished, code.mul(turn, shards)), wait, work)
     code.position_at_end(wait)
     code.external("sched_yield", INT)
     code.branch(check)
     code.position_at_end(work)
     for function, turns in kernel.phases.items():
         with code.if_then(code.icmp_unsigned("<", turn, LONG(turns))):
-            code.call(function, [tensors, share, turn])
+            code.call(function, [tensors, shard, turn])
         turn = code.sub(turn, LONG(turns))
     code.atomic_rmw("add", done, LONG(1), "seq_cst")
     code.branch(take)
@@ -145,7 +150,8 @@ def _write_worker(kernel: Kernel) -> ir.Function:
 
 def _engine(module: ir.Module, target: Target) -> Any:
     """What holds the module's machine code."""
-    if (key := (hashlib.sha256(str(module).encode()).digest(), target)) not in _ENGINES:
+    key = hashlib.sha256(str(module).encode()).digest(), target
+    if key not in _ENGINES:
         for name in module.globals:
             if name.startswith("TF_"):
                 llvm.add_symbol(name, _address(name))
@@ -158,7 +164,8 @@ def _engine(module: ir.Module, target: Target) -> Any:
 @cache
 def _register() -> str:
     """The name of the one operation, which calls its `entry`. TensorFlow copies its registry after each new one."""
-    name, module = f"SeqexpNativeScan{next(_ATTEMPTS)}", ir.Module()
+    name = f"SeqexpNativeScan{next(_ATTEMPTS)}"
+    module = ir.Module()
     create = Code(module, POINTER, returns=POINTER, name="create")
     word, entry = create.variable(LONG), create.variable(POINTER)
     create.store(ir.ArrayType(BYTE, 8)(bytearray(b"entry\0\0\0")), word)
@@ -200,6 +207,7 @@ def library() -> ctypes.CDLL:
     """TensorFlow's own, which is loaded already. Raises where this system has no way to run a kernel."""
     llvm.check_jit_execution()
     for path in sorted(Path(tf.sysconfig.get_lib()).glob("libtensorflow_cc.*")):
-        if hasattr(found := ctypes.CDLL(str(path)), "TF_NewKernelBuilder"):
+        found = ctypes.CDLL(str(path))
+        if hasattr(found, "TF_NewKernelBuilder"):
             return found
     raise Unsupported("this build of TensorFlow has no C interface for operations")

@@ -15,7 +15,7 @@ from seqexp.nn.scan.reference import Scanned
 
 
 class NativeScan:
-    """Like `FastScan`. It is compiled once for each shape, for `target` or else this CPU.
+    """Like `XlaScan`. It is compiled once for each shape, for `target` or else this CPU.
 
     `precision` is that of a wide cell's large products: in the loop too, on a CPU with AVX-512 BF16.
     """

@@ -16,7 +16,7 @@ from seqexp.nn.scan.native.expressions import Buffer, Node, Program, Row, Unsupp
 _less, _at_most, _equal = (partial(apply, kind) for kind in ("less", "at_most", "equal"))
 
 # At a tie, each `where` takes the side to which TensorFlow gives the gradient.
-UNIT_BY_UNIT: dict[str, Callable[..., Node]] = {
+ELEMENTWISE: dict[str, Callable[..., Node]] = {
     **{name: partial(apply, name.lower()) for name in ("Sigmoid", "Tanh", "Exp", "Log", "Softplus", "Sqrt")},
     "Identity": lambda x: x,
     "Cast": lambda x: x,  # of a truth to a number: `_translate` refuses any other
@@ -85,7 +85,7 @@ class TracedStep:
                 names = (tensor.name for tensor in operation.outputs)
                 self._rows |= zip(names, self._translate(operation), strict=True)
 
-        projecting = (one.inputs[1].shape for one in _leading_to([projection]) if one.type == "MatMul")
+        projecting = (op.inputs[1].shape for op in _leading_to([projection]) if op.type == "MatMul")
         self.in_projection = sum(shape.num_elements() or 0 for shape in projecting)
         """The weights in the products of the cell's `project`."""
 
@@ -122,22 +122,26 @@ class TracedStep:
 
     def _translate(self, operation: Any) -> list[Row]:
         """A row for each of the operation's outputs."""
-        program, kind, inputs = self.program, operation.type, list(operation.inputs)
+        program = self.program
+        kind, inputs = operation.type, list(operation.inputs)
         refusal = Unsupported(f"it uses the operation {kind}, on tensors of {', '.join(str(x.shape) for x in inputs)}")
         if not all(map(_is_row, operation.outputs)) or (kind == "Cast" and inputs[0].dtype != tf.bool):
             raise refusal
-        if kind in UNIT_BY_UNIT:
-            return [tuple(UNIT_BY_UNIT[kind](*nodes) for nodes in program.aligned([*map(self._row, inputs)]))]
-        if kind == "Pow" and (power := _number(inputs[1])) in (2, 3, 4):
+        if kind in ELEMENTWISE:
+            return [tuple(ELEMENTWISE[kind](*nodes) for nodes in program.aligned([*map(self._row, inputs)]))]
+        power = _number(inputs[1]) if kind == "Pow" else None
+        if power in (2, 3, 4):
             return [tuple(reduce(mul, [node] * int(power)) for node in self._row(inputs[0]))]
         if kind == "MatMul" and not (operation.get_attr("transpose_a") or operation.get_attr("transpose_b")):
             return [(program.load(program.multiply(self._row(inputs[0]), self._shared(inputs[1])).result),)]
         if kind == "ConcatV2" and _is_last_axis(inputs[-1]):
             return [tuple(node for part in inputs[:-1] for node in self._row(part))]
         if kind in ("Split", "SplitV") and _is_last_axis(inputs[0 if kind == "Split" else 2]):
-            whole, ends = self._row(inputs[kind == "Split"]), np.cumsum([part.shape[1] for part in operation.outputs])
+            whole = self._row(inputs[1 if kind == "Split" else 0])
+            ends = np.cumsum([part.shape[1] for part in operation.outputs])
             return [program.columns(whole, int(start), int(end)) for start, end in zip([0, *ends], ends, strict=False)]
-        if kind == "StridedSlice" and (start := _start_of_slice(operation)) is not None:
+        start = _start_of_slice(operation) if kind == "StridedSlice" else None
+        if start is not None:
             return [program.columns(self._row(inputs[0]), start, start + operation.outputs[0].shape[1])]
         if kind in ("Sum", "Mean") and _is_last_axis(inputs[1]):
             total = reduce(add, map(program.total, self._row(inputs[0])))
@@ -147,9 +151,11 @@ class TracedStep:
     def _row(self, tensor: Tensor) -> Row:
         if tensor.name in self._rows:
             return self._rows[tensor.name]
-        if (number := _number(tensor)) is not None:
+        number = _number(tensor)
+        if number is not None:
             return (self.program.constant(number),)
-        if (buffer := self._shared(tensor)).height > 1:
+        buffer = self._shared(tensor)
+        if buffer.height > 1:
             raise Unsupported(f"it treats a tensor of {tensor.shape} as if it had a row for each lane")
         return (self.program.load(buffer),)
 

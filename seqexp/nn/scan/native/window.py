@@ -20,12 +20,12 @@ from seqexp.nn.scan.reference import Scanned
 
 FEWEST_LANES = 4
 LEAST_WORK = 4_000_000
-"""In multiplications. A smaller share is done before a thread has started."""
+"""In multiplications. A smaller shard is done before a thread has started."""
 LARGE_MATRIX = 100_000
 """In weights. Its products that need not be in the loop are left to TensorFlow, as one for the whole window."""
-SHARED_OUT = 400_000
+SHARD_COLUMNS_ABOVE = 400_000
 """A step with more weights divides its products by columns, so that each thread reads only its part of them.
-A part is at least a quarter of this, or the threads would spend their time meeting."""
+A part is at least a quarter of this, or the threads would spend their time waiting for each other."""
 
 
 class WindowKernels:
@@ -39,26 +39,32 @@ class WindowKernels:
         self.step = step = TracedStep(cell, shape[2], learned_initial, projected=True) if self.projected else step
         self.back = back = BackwardStep(step)
         planner = Planner()
-        onward, backward = planner.plan(step.program.instructions), planner.plan(back.instructions)
-        recorded = (written(onward) | set(step.before)) & read(backward)
+        forward, backward = planner.plan(step.program.instructions), planner.plan(back.instructions)
+        recorded = (written(forward) | set(step.before)) & read(backward)
         for buffer in recorded.union(*(term for terms in back.d_matrices.values() for term in terms)):
             buffer.rows = "window"
 
-        self.large = {one: terms for one, terms in back.d_matrices.items() if one.height * one.width > LARGE_MATRIX}
+        self.large = {
+            matrix: terms for matrix, terms in back.d_matrices.items() if matrix.height * matrix.width > LARGE_MATRIX
+        }
         """TensorFlow multiplies their terms, whose factors are the last outputs of the two kernels."""
-        self.small = {one: Buffer(one.width, "shared", one.height) for one in back.d_matrices if one not in self.large}
+        self.small = {
+            matrix: Buffer(matrix.width, "shared", matrix.height)
+            for matrix in back.d_matrices
+            if matrix not in self.large
+        }
         """With the buffer of each one's gradient."""
         outside = [term for terms in self.large.values() for term in terms]
         self.lefts = [*dict.fromkeys(term.left for term in outside)]
         gradients = [back.d_inputs, *back.d_vectors.values(), *self.small.values(), *(term.right for term in outside)]
 
         rounded = frozenset(self.large if precision == "bfloat16" else ())
-        self.forward = forward_kernel(step, onward, shape, threads, target, self.lefts, rounded)
+        self.forward = forward_kernel(step, forward, shape, threads, target, self.lefts, rounded)
         given: list[Buffer | Kernel] = [*step.given, self.forward, *self.lefts, back.d_outputs]
         self.backward = Kernel(self.forward.layout, given, [*dict.fromkeys(gradients)])
         zeroed = dict.fromkeys([*back.d_before, *back.d_vectors.values()])
         self.backward.scan(backward, dict(zip(back.d_after, back.d_before, strict=True)), zeroed, backward=True)
-        self.backward.outer_products({total: back.d_matrices[one] for one, total in self.small.items()})
+        self.backward.outer_products({total: back.d_matrices[matrix] for matrix, total in self.small.items()})
 
 
 def forward_kernel(
@@ -73,10 +79,10 @@ def forward_kernel(
     """From what the step is `given` and the first state, to the outputs, the last state, any gates and `more`."""
     steps, lanes, _ = shape
     weights = sum(buffer.height * buffer.width for buffer in step.learned)
-    shares = min(threads, steps * lanes * weights // LEAST_WORK)
-    by_columns = shares > 1 and weights > SHARED_OUT
-    most = 4 * weights // SHARED_OUT if by_columns else lanes // FEWEST_LANES
-    layout = Layout(steps, lanes, max(1, min(shares, most)), target, by_columns, rounded)
+    shards = min(threads, steps * lanes * weights // LEAST_WORK)
+    by_columns = shards > 1 and weights > SHARD_COLUMNS_ABOVE
+    most = 4 * weights // SHARD_COLUMNS_ABOVE if by_columns else lanes // FEWEST_LANES
+    layout = Layout(steps, lanes, max(1, min(shards, most)), target, by_columns, rounded)
     first = {part: Buffer(part.width, is_tensor=True) for part in step.after}
     kernel = Kernel(layout, [*step.given, *first.values()], [step.outputs, *step.after, *step.gates.values(), *more])
     kernel.scan(stages, dict(zip(step.before, step.after, strict=True)), first)
@@ -102,7 +108,7 @@ class InferenceWindow:
 
 
 class CompiledWindow:
-    """Takes what `WindowKernels` takes, and is called as a `FastScan` is."""
+    """Takes what `WindowKernels` takes, and is called as a `XlaScan` is."""
 
     def __init__(self, cell: Cell, *described: Any) -> None:
         kernels = WindowKernels(cell, *described)
@@ -138,7 +144,8 @@ class CompiledWindow:
     def _terms(self, learned: Buffer, found: Mapping[Buffer, Tensor], multiply: Callable[..., Tensor]) -> list[Tensor]:
         """What adds up to the gradient of a weight."""
         terms = [
-            multiply(*(flat(found[one]) for one in term), transpose_a=True) for term in self.large.get(learned, ())
+            multiply(*(flat(found[factor]) for factor in term), transpose_a=True)
+            for term in self.large.get(learned, ())
         ]
         if learned in self.small:
             terms.append(found[self.small[learned]])

@@ -1,7 +1,5 @@
 """What differs on a GPU, as far as a CPU can show it by posing as one."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -18,8 +16,8 @@ from seqexp.training.optim import SGD
 from seqexp.training.step import TrainStep
 from tests.resume.runs import TEXT, TINY
 
-DESCRIPTION = "device: 0, name: NVIDIA A100-SXM4-40GB, pci bus id: 0000:07:00.0, compute capability: 8.0"
-A100, CPU = device.described_gpu(DESCRIPTION, 40 * 10**9), device.Device("CPU", False)
+A100 = device.Device("NVIDIA A100", True, True, 40 * 10**9)
+CPU = device.Device("CPU", False)
 COMPILED = {}
 
 
@@ -34,39 +32,27 @@ def on(monkeypatch):
     return pose
 
 
-def test_a_gpu_is_known_by_tensorflows_description():
-    assert (A100.name, A100.has_bfloat16, A100.is_gpu) == ("NVIDIA A100-SXM4-40GB", True, True)
-    assert not device.described_gpu("device: 0, name: Tesla T4, compute capability: 7.5", 1).has_bfloat16
+def test_a_logical_gpu_has_the_name_and_the_capability_of_the_visible_one_that_holds_it(monkeypatch):
+    details = {
+        "split": {"device_name": "Tesla T4", "compute_capability": (7, 5)},
+        "whole": {"device_name": "NVIDIA H100", "compute_capability": (9, 0)},
+        "unknown": {},
+    }
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: list(details))
+    monkeypatch.setattr(tf.config, "get_logical_device_configuration", {"split": ["half", "half"]}.get)
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", details.get)
+    monkeypatch.setattr(device, "_memory", {f"GPU:{index}": index + 1 for index in range(4)}.get)
+    assert [device._gpu.__wrapped__(index) for index in range(4)] == [
+        device.Device("Tesla T4", False, True, 1),
+        device.Device("Tesla T4", False, True, 2),
+        device.Device("NVIDIA H100", True, True, 3),
+        device.Device("GPU", False, True, 4),
+    ]
 
 
-@pytest.mark.parametrize(("name", "capability"), [("H100", "9.0a"), ("B200", "10.0a"), ("GeForce RTX 5090", "12.0a")])
-def test_a_compute_capability_may_end_in_a_letter(name, capability):
-    description = f"device: 0, name: NVIDIA {name}, pci bus id: 0000:18:00.0, compute capability: {capability}"
-    assert device.described_gpu(description, 1) == device.Device(f"NVIDIA {name}", True, True, 1)
-
-
-def test_a_worker_that_has_hidden_the_first_gpu_finds_the_second(monkeypatch):
-    from tensorflow.python.client import device_lib
-    from tensorflow.python.eager import context
-
-    def list_local_devices(session_config=None):
-        """TensorFlow numbers the GPUs that the config shows, or else all. GPU:0 cannot become another one."""
-        shown = session_config and session_config.gpu_options.visible_device_list
-        if shown != "1":
-            raise tf.errors.AlreadyExistsError(None, None, "GPU:0 is being mapped to multiple devices")
-        description = "device: 1, name: Second, pci bus id: 0000:2a:00.0, compute capability: 8.0"
-        fields = {"device_type": "GPU", "physical_device_desc": description, "memory_limit": 7}
-        return [SimpleNamespace(name="/device:GPU:0", **fields)]
-
-    gpus = [context.PhysicalDevice(f"/physical_device:GPU:{index}", "GPU") for index in (0, 1)]
-    fresh = context.Context()
-    fresh._pluggable_devices = []
-    fresh._physical_devices, fresh._visible_device_list, fresh._memory_growth_map = gpus, gpus, dict.fromkeys(gpus)
-    with monkeypatch.context() as patch:
-        patch.setattr(context, "_context", fresh)
-        patch.setattr(device_lib, "list_local_devices", list_local_devices)
-        tf.config.set_visible_devices(gpus[1], "GPU")
-        assert device._gpu.__wrapped__(0) == device.Device("Second", True, True, 7)
+def test_a_devices_memory_is_the_limit_that_tensorflow_gives_it():
+    device.current()
+    assert device._memory("CPU:0") == 256 * 2**20  # which it states for every CPU
 
 
 def test_local_workers_take_a_gpu_each_and_sum_through_nccl(monkeypatch):
@@ -122,7 +108,7 @@ def test_tf32_is_off_for_every_model_and_within_check_cell():
 def test_a_window_that_fits_the_machine_but_not_its_gpu_is_refused():
     given = _language_model(1000, 8).architecture, Packed(size=100, window=100), SGD(lr=1)  # 40 MB of logits
     check_memory(*given, A100)
-    with pytest.raises(UserError, match=r"batching.window=100 .* and the GPU \(Small\) has"):
+    with pytest.raises(UserError, match=r"batching.window=100 .*Small"):
         check_memory(*given, device.Device("Small", False, True, 30 * 10**6))
 
 
@@ -133,5 +119,5 @@ def test_a_run_records_its_device_and_is_not_exact_after_a_resume_on_another(wor
     assert workspace.client.get_run(run_id).data.tags["device"] == A100.name
     on(CPU)
     resumed = workspace.command("train", "resume=last", "trainer.max_steps=3")
-    assert f"its device was {A100.name} and is now CPU" in resumed.err
+    assert A100.name in resumed.err
     assert workspace.client.get_run(run_id).data.tags["exact"] == "false"

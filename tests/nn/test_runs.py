@@ -41,7 +41,7 @@ def run(space):
 def test_a_run_of_new_parts_resumes_exactly_and_evaluates_to_its_own_score(space, run):
     stopped = space.train(*NEW, "trainer.max_steps=13")
     resumed = space.train(f"resume={stopped.run_id}", "trainer.max_steps=null")
-    ours, theirs = (essence(space, one) for one in (run, resumed))
+    ours, theirs = (essence(space, outcome) for outcome in (run, resumed))
     assert all(ours[key] == theirs[key] for key in ("best", "last", "test/pinball"))
     scored = space.command("evaluate", f"run={run.run_id}").metrics
     assert scored["test/pinball"] == pytest.approx(run.metrics["test/pinball"])
@@ -111,7 +111,7 @@ def test_a_users_metric_chooses_prunes_and_ranks_in_the_direction_that_their_hea
     keys += ("model.hidden=4", "trainer.epochs=3", "search.trials=5", "search.prune_after=1", "search.sampler=random")
     keys += ("search.seed=1",)
     trials = space.train("-m", "--config-dir", "mine", *keys, "optim.lr=interval(0.001,0.1)").result["trials"]
-    curves = [[one.value for one in space.client.get_metric_history(t["run_id"], "valid/loss")] for t in trials]
+    curves = [[point.value for point in space.client.get_metric_history(t["run_id"], "valid/loss")] for t in trials]
     assert [trial["score"] for trial in trials] == pytest.approx(list(map(max, curves)))
     bar = np.percentile([curve[0] for curve in curves[:3]], 75)
     assert [trial["pruned"] for trial in trials[3:]] == [curve[0] < bar for curve in curves[3:]]

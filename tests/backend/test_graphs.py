@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqexp.backend import graphs
-from seqexp.backend.graph_key import likeness
+from seqexp.backend.graph_key import graph_key
 from seqexp.backend.graphs import Graph
 from seqexp.backend.runtime import tf
 from seqexp.data.scaling import Scale
@@ -45,7 +45,7 @@ def test_a_graph_keeps_structures_reads_variables_afresh_and_is_traced_once_for_
     assert traced == [(2,), (3,)]
 
 
-def test_a_step_that_takes_over_a_graph_has_its_own_weights_seed_and_rate(monkeypatch):
+def test_a_step_that_takes_over_a_graph_has_its_own_weights_seed_and_learning_rate(monkeypatch):
     architecture = models.model_of(GRU, WORDS, hidden=4, dropout=0.3).architecture
 
     def stepped(seed, **schedule):
@@ -68,32 +68,32 @@ def test_a_step_that_takes_over_a_graph_has_its_own_weights_seed_and_rate(monkey
         np.testing.assert_equal(learned(second), learned(stepped(1, **other)))
 
 
-def test_whatever_a_graph_may_read_tells_two_steps_apart_and_a_users_code_is_like_nothing(monkeypatch):
+def test_whatever_a_graph_may_read_tells_two_steps_apart_and_a_users_code_has_no_key(monkeypatch):
     numbers = models.numbers("ab", "y")
 
-    def like(cell=GRU, encoding=numbers, optim=AdamW(lr=1), precision="float32", scan="xla", **settings):  # noqa: B008
+    def key_of(cell=GRU, encoding=numbers, optim=AdamW(lr=1), precision="float32", scan="xla", **settings):  # noqa: B008
         model = models.model_of(cell, encoding, hidden=4, **settings)
-        return likeness(TrainStep(model, optim, precision=precision, scan=scan).gradient)
+        return graph_key(TrainStep(model, optim, precision=precision, scan=scan).gradient)
 
     keys = [
-        like(**change).key
+        key_of(**change).key
         for change in (
             *({}, {"cell": LSTM}, {"cell": lambda size: LSTM(size, 0.3)}, {"block": Residual}, {"learned": True}),
             *({"dropout": 0.1}, {"optim": AdamW(lr=1, clip=1)}, {"precision": "bfloat16"}, {"scan": "native"}),
             {"encoding": replace(numbers, target_scale=Scale(np.zeros(1), np.full(1, 2.0)))},
         )
     ]
-    assert like().key == keys[0]
+    assert key_of().key == keys[0]
     monkeypatch.setattr("seqexp.backend.graph_key.thread_count", lambda: 7)
-    keys.append(like().key)
+    keys.append(key_of().key)
     monkeypatch.setattr(GRU, "step", LSTM.step)
-    keys.append(like().key)
+    keys.append(key_of().key)
     assert len(set(keys)) == len(keys)
 
     class Own(GRU):
         pass
 
-    assert like(Own) is None
+    assert key_of(Own) is None
 
 
 def test_tensorflow_is_loaded_without_keras_which_a_user_can_still_have():
