@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from seqexp.backend import device
+from seqexp.backend.precision import choose_precision
 from seqexp.backend.process import wants_determinism
 from seqexp.base import interrupts
 from seqexp.base.messages import log
@@ -33,7 +34,7 @@ from seqexp.tracking.claim import claim
 from seqexp.tracking.provenance import provenance
 from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.store import TRAINING_TAG, Store
-from seqexp.training.machine import choose_precision, choose_scan
+from seqexp.training.machine import choose_scan
 
 
 def train(config: Config, launch: Launch) -> Result:
@@ -68,7 +69,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     config = data.config
     store = Store(config.tracking, create=True)
     store.experiment_id()
-    precision = choose_precision(config.trainer.precision, data.architecture)
+    precision = choose_precision(config.trainer.precision, data.architecture.head_size)
     tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
     loop = build_loop(config, data, precision, weights, tags["scan"], workers)
     tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
@@ -112,7 +113,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
         return ended(run, error, {})
     before = {"scan": run.record.data.tags.get("scan", "xla")}  # the only one, for a run that has no such tag
     before |= {"workers": 1} | checkpoint.record["machine"] if checkpoint else {}
-    precision = choose_precision(config.trainer.precision, data.architecture, before.get("precision"))
+    precision = choose_precision(config.trainer.precision, data.architecture.head_size, before.get("precision"))
     scan = choose_scan(config.trainer.scan, data.architecture, before["scan"])
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, workers)
     if checkpoint:

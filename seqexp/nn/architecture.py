@@ -76,6 +76,11 @@ class Architecture:
         return sum(math.prod(weight.shape) for weight in self.layout.values())
 
     @property
+    def head_size(self) -> int:
+        """The weights in the head's product, tied or not."""
+        return self.head.inputs * self.head.width
+
+    @property
     def block_name(self) -> str:
         """The block as a message names it."""
         return f"block={type(self.blocks['layer0']).__name__.lower()}"

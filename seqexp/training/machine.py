@@ -1,8 +1,8 @@
-"""Fit a run to this machine: its precision, its scan, and whether the memory holds it."""
+"""Fit a run to this machine: its scan, and whether the memory holds it."""
 
 from __future__ import annotations
 
-from seqexp.backend import device, precision
+from seqexp.backend import device
 from seqexp.base.machine import memory_limit
 from seqexp.base.messages import log
 from seqexp.data.batching.options import Batching
@@ -10,10 +10,6 @@ from seqexp.errors import UserError
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.scan.native.scan import why_unsupported
 from seqexp.training.optim import Optim
-
-
-def choose_precision(wanted: str, model: Architecture, previous: str | None = None) -> str:
-    return precision.choose_precision(wanted, model.head.inputs * model.head.width, previous)
 
 
 def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> str:

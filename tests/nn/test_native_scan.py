@@ -111,7 +111,7 @@ def threads(monkeypatch):
     """Sets the number of threads, and has even the least work shared among them."""
     monkeypatch.setattr(window, "LEAST_WORK", 1)
     monkeypatch.setattr(window, "FEWEST_LANES", 1)
-    return lambda count: monkeypatch.setattr(native, "thread_count", lambda: count)
+    return lambda count: monkeypatch.setattr(native, "threads_per_replica", lambda: count)
 
 
 @pytest.mark.parametrize("widths", [(2, 16), (16, 90)])
