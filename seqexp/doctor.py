@@ -23,9 +23,10 @@ from seqexp.backend.runtime import tf
 from seqexp.base.bounds import Positive
 from seqexp.base.machine import cpu_model
 from seqexp.base.messages import log
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
 from seqexp.config.components import component_class, typed
 from seqexp.config.defaults import option_values, options
+from seqexp.config.invocation import Invocation
 from seqexp.data.encoding import Encoding
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Batch, Window

@@ -1,4 +1,4 @@
-"""From a matplotlib figure to pixels."""
+"""Render a matplotlib figure as pixels, and shorten the labels on its axes."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from annotated_types import MinLen
 
-from seqexp.base.bounds import Count, NonNegative, Positive, Share
+from seqexp.base.bounds import Count, Fraction, NonNegative, Positive
 from seqexp.errors import UserError
 
 
@@ -44,10 +44,10 @@ class ModelSettings:
     tied: bool = False
     init_scale: Positive | None = None
     init_bias: Literal["auto", "uniform", "zipf"] = "auto"
-    dropout: Share = 0.0
+    dropout: Fraction = 0.0
     dropout_mask: Literal["step", "window"] = "step"
-    embedding_dropout: Share = 0.0
-    recurrent_dropout: Share = 0.0
+    embedding_dropout: Fraction = 0.0
+    recurrent_dropout: Fraction = 0.0
     activation_penalty: NonNegative = 0.0
     slowness_penalty: NonNegative = 0.0
     sampled_words: Count | None = None

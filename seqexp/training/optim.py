@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from seqexp.base.bounds import Count, NonNegative, Positive, Probability, Share, Whole
+from seqexp.base.bounds import Count, Fraction, NonNegative, Positive, Probability, Whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +36,12 @@ class Optim(ABC):
     weight_decay: NonNegative = 0.0
     schedule: Literal["constant", "linear", "cosine", "exponential", "plateau"] = "linear"
     total_steps: Count | None = None
-    warmup: Share = 0.0
+    warmup: Fraction = 0.0
     cooldown: Probability = 0.7
     decay: Positive = 0.5
     flat_epochs: Whole = 4
     patience: Whole = 0
-    average: Share = 0.0
+    average: Fraction = 0.0
     normalize: Literal["lanes", "targets"] = "lanes"
 
     slots: ClassVar[tuple[str, ...]] = ()
@@ -88,8 +88,8 @@ class AdamW(Optim):
         epsilon: Added to that square's root, by which the mean is divided.
     """
 
-    beta1: Share = 0.9
-    beta2: Share = 0.999
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.999
     epsilon: Positive = 1e-8
 
     slots = ("mean", "square")

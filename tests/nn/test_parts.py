@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from seqexp.backend.runtime import tf
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.defaults import option_values, options
 from seqexp.config.run_config import Config
 from seqexp.data import Dataset, Sequence, lockstep, packed

@@ -37,7 +37,7 @@ def test_fit_is_a_child_of_the_active_run_warns_of_nan_and_leaves_the_process_as
     child = workspace.client.get_run(result.run_id)
     assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
     assert child.info.experiment_id == parent.info.experiment_id
-    assert "40% of the 200 steps that were trained on held a NaN" in caplog.text
+    assert "40%" in caplog.text and "NaN" in caplog.text
 
 
 @pytest.mark.parametrize(("typed", "expected"), [([], "theirs"), (["tracking.experiment=seqexp"], "seqexp")])

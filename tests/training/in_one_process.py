@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 import seqexp
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.run_config import Config
 from seqexp.experiment.preparation import build_loop, prepared
 from seqexp.experiment.workers import workers_for

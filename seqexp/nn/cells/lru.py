@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.base.bounds import Positive, Probability, Share
+from seqexp.base.bounds import Fraction, Positive, Probability
 from seqexp.errors import UserError
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
 
@@ -22,7 +22,7 @@ class LRU(Cell):
         max_phase: The largest phase with which λ starts, in radians.
     """
 
-    min_radius: Share = 0.0
+    min_radius: Fraction = 0.0
     max_radius: Probability = 1.0
     max_phase: Positive = 6.283
 

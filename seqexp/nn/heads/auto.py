@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from seqexp.base.bounds import Share
+from seqexp.base.bounds import Fraction
 from seqexp.errors import UserError
 from seqexp.nn.head import Head
 from seqexp.nn.heads.classes import Classes, ClassWeights, Labels
@@ -25,7 +25,7 @@ class Auto(Point):
     loss: Literal["mse", "mae", "huber"] | None = None  # type: ignore[assignment]
     quantiles: Levels | None = None
     weights: ClassWeights = None
-    smoothing: Share = 0.0
+    smoothing: Fraction = 0.0
 
     def resolve(self, first: type[Head] | None = None) -> Head:
         """The head that it stands for. The task may name the one to try `first`."""

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.base.bounds import NonNegative, Share
+from seqexp.base.bounds import Fraction, NonNegative
 from seqexp.base.plain_text import metric_names
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics, Sums
@@ -33,7 +33,7 @@ class _Choice(Head):
     """
 
     weights: ClassWeights = None
-    smoothing: Share = 0.0
+    smoothing: Fraction = 0.0
 
     higher_is_better = ("accuracy", "balanced_accuracy", "macro_f1", "f1", "precision", "recall")
 
