@@ -47,7 +47,7 @@ ui: $(INSTALLED)
 	$(BIN)/python -m seqexp.ui $(ARGS)
 
 bench: $(INSTALLED) .venv/torch/installed
-	$(BIN)/python scripts/benchmark.py --torch-python .venv/torch/bin/python $(ARGS)
+	$(BIN)/python scripts/benchmarks/run.py --torch-python .venv/torch/bin/python $(ARGS)
 
 keys: $(INSTALLED)
 	$(BIN)/python scripts/write_keys.py

@@ -1,7 +1,7 @@
 """Measure what two workers gain: one grid in sequence, and under hydra/launcher=joblib.
 
-    python scripts/benchmark_launchers.py
-    python scripts/benchmark_launchers.py --repeats 3 trainer.epochs=20
+    python scripts/benchmarks/launchers.py
+    python scripts/benchmarks/launchers.py --repeats 3 trainer.epochs=20
 
 The time is the whole command's, on the wall clock, with its imports: so run it on a quiet machine. In sequence a trial
 has every core, and each worker has its share. Further arguments are overrides for the grid. The best time counts.

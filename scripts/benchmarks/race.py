@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-WORKER = Path(__file__).with_name("benchmark_worker.py")
+CONTENDER = Path(__file__).with_name("contender.py")
 # seqexp has glibc keep freed memory, so its peers get the same.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_TOP_PAD_": str(1 << 26)}
 QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "1"}
@@ -39,7 +39,7 @@ def race(contenders: dict[str, list[str]], rounds: int) -> Rates:
 
 
 def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
     if len(ratios) == 1:
         return f"{ratios[0]:.2f}"
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}\N{EN DASH}{max(ratios):.2f})"

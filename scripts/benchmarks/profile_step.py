@@ -1,8 +1,8 @@
 """Where a training step's time goes, on one thread, so that no two operations overlap.
 
-    python scripts/profile_step.py small series_lstm
+    python scripts/benchmarks/profile_step.py small series_lstm
 
-It prints each kind of work's share of the step, as TensorFlow's profiler sees it, and the rate of all its products.
+It prints each kind of work's fraction of the step, as TensorFlow's profiler sees it, and the rate of all its products.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmark_race import heading, row
-from benchmark_worker import SHAPES, seqexp_step
+from contender import SHAPES, seqexp_step
+from race import heading, row
 
 from seqexp.backend.runtime import tf
 

@@ -1,6 +1,6 @@
-"""One contender's training step. `benchmark.py` starts this file once for each contender.
+"""One contender's training step. `run.py` starts this file once for each contender.
 
-    python scripts/benchmark_worker.py NAME SHAPE
+    python scripts/benchmarks/contender.py NAME SHAPE
 
 It builds the step and prints "ready". For each line on standard input it times a slice of steps, and prints the
 steps a second. PyTorch's Python needs only torch and NumPy.
@@ -123,8 +123,8 @@ def own_cell() -> type:
 
 def torch_step(shape: Shape, variant: str) -> Callable[[], Any]:
     import torch
-    from benchmark_torch_cells import CELLS
     from torch import nn
+    from torch_cells import CELLS
 
     embed = nn.Embedding(shape.words, shape.hidden) if shape.words else nn.Identity()
     layers = CELLS[shape.cell](shape.hidden if shape.words else FEATURES, shape.hidden, shape.layers)

@@ -1,7 +1,7 @@
 """Show that memory stays flat over a long run, and over a long sweep.
 
-    python scripts/benchmark_memory.py steps       # 20,000 steps of a tiny language model
-    python scripts/benchmark_memory.py trials      # a grid of 100 tiny trials
+    python scripts/benchmarks/memory.py steps       # 20,000 steps of a tiny language model
+    python scripts/benchmarks/memory.py trials      # a grid of 100 tiny trials
 
 It runs the real command in this process, with a store of its own, and prints the resident memory along the way.
 """
@@ -15,7 +15,7 @@ import tempfile
 from typing import Any
 
 import psutil
-from benchmark_race import heading, row
+from race import heading, row
 
 from seqexp import train
 from seqexp.sweeps import job

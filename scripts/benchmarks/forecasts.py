@@ -1,7 +1,7 @@
 """Score +exp=forecast on five public sets, with only the keys that describe the data.
 
-    python scripts/benchmark_forecasts.py FOLDER
-    python scripts/benchmark_forecasts.py FOLDER --sets m4 m3 --seeds 1 --validation -- cell=lstm
+    python scripts/benchmarks/forecasts.py FOLDER
+    python scripts/benchmarks/forecasts.py FOLDER --sets m4 m3 --seeds 1 --validation -- cell=lstm
 
 FOLDER holds the files that docs/forecasts.md lists. The scores are worked out here, from the table that `predict`
 gives, and share no code with seqexp's own. --validation throws the test data away and scores the steps before it,

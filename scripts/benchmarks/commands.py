@@ -1,10 +1,11 @@
-"""The parts of `benchmark.py` that time whole commands: by themselves, and against the release."""
+"""The parts of `run.py` that time whole commands: by themselves, and against the first release."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,9 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from benchmark_race import WORKER, heading, race, ratio, row
-from compare_commit import RELEASE, ROOT, home_of
+from race import CONTENDER, heading, race, ratio, row
 
+ROOT = Path(__file__).resolve().parents[2]
+FIRST_RELEASE = "204b55a"
 RECALL_SWEEP = "-m +exp=recall cell=gru,lstm carry=stateful,stateless seed=0,1,2"
 SHORT_PTB = "+exp=ptb trainer.max_steps=20 trainer.precision=float32 trainer.eval_lanes=1 tracking.figures=false"
 
@@ -45,7 +47,7 @@ def starts(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for arguments in ("--help", "batching.window=0", "+exp=smoke"):
             times = (command(tempfile.mkdtemp(dir=folder), "train", arguments).seconds for _ in range(3))
-            print(f"train {arguments}, each time in an empty folder: {', '.join(f'{one:.2f} s' for one in times)}")
+            print(f"train {arguments}, each time in an empty folder: {', '.join(f'{taken:.2f} s' for taken in times)}")
 
 
 def batchings(options: argparse.Namespace) -> None:
@@ -65,7 +67,10 @@ def batchings(options: argparse.Namespace) -> None:
 def release(options: argparse.Namespace) -> None:
     """Each side has a store of its own, which a first run makes, and uses the runs that it trained itself."""
     with tempfile.TemporaryDirectory() as scratch:
-        trees = {ROOT: Path(scratch, "ours"), home_of(RELEASE, Path(scratch)) / "tree": Path(scratch, "theirs")}
+        archive, released = Path(scratch, "release.zip"), Path(scratch, "release")
+        subprocess.run(["git", "archive", f"--output={archive}", FIRST_RELEASE], cwd=ROOT, check=True)
+        shutil.unpack_archive(archive, released)
+        trees = {ROOT: Path(scratch, "ours"), released: Path(scratch, "theirs")}
 
         def whole(title: str, name: str, arguments: str, rounds: int = options.command_rounds) -> None:
             ours, theirs = zip(
@@ -79,7 +84,7 @@ def release(options: argparse.Namespace) -> None:
 
         def in_python(title: str, use: str) -> None:
             lines = {
-                str(tree): ["env", "-C", str(folder), f"PYTHONPATH={tree}", sys.executable, str(WORKER), use, "tiny"]
+                str(tree): ["env", "-C", str(folder), f"PYTHONPATH={tree}", sys.executable, str(CONTENDER), use, "tiny"]
                 for tree, folder in trees.items()
             }
             ours, theirs = race(lines, options.rounds).values()

@@ -1,7 +1,7 @@
 """The figures of docs/data.md and docs/generators.md that are about speed and memory.
 
-python scripts/benchmark_data.py
-python scripts/benchmark_data.py lanes memory
+python scripts/benchmarks/data.py
+python scripts/benchmarks/data.py lanes memory
 """
 
 from __future__ import annotations

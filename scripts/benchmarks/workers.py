@@ -1,9 +1,9 @@
 """Race the training step of two local workers against that of one, on the same cores or on this machine's GPUs.
 
-    python scripts/benchmark_workers.py
-    python scripts/benchmark_workers.py medium --workers 4 --lanes 80
+    python scripts/benchmarks/workers.py
+    python scripts/benchmarks/workers.py medium --workers 4 --lanes 80
 
-The contenders take turns, as in `benchmark.py`. Run it on a quiet machine.
+The contenders take turns, as in `run.py`. Run it on a quiet machine.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ import statistics
 import sys
 from functools import partial
 
-from benchmark_race import heading, race, ratio, row
-from benchmark_worker import SHAPES, Shape, seqexp_step, time_on_request
+from contender import SHAPES, Shape, seqexp_step, time_on_request
+from race import heading, race, ratio, row
 
 from seqexp.base.machine import cpu_model, usable_cores
 from seqexp.training.distributed import DistributedStep, local_strategy

@@ -1,7 +1,7 @@
-"""Race seqexp's real training step against PyTorch, and its commands against the release. It prints Markdown.
+"""Race seqexp's real training step against PyTorch, and its commands against the first release. It prints Markdown.
 
     make bench                                     # a quarter of an hour on two cores
-    python scripts/benchmark.py --torch-python PYTHON --parts steps --shapes small --peers torch keras seqexp:xla
+    python scripts/benchmarks/run.py --torch-python PYTHON --parts steps --shapes small --peers torch keras seqexp:xla
 
 Each contender is a process of its own. They take turns, so that a noisy machine slows them all alike. A ratio is the
 median over the rounds, with its range. Run it with nothing else running.
@@ -15,9 +15,9 @@ import sys
 import tempfile
 
 import numpy as np
-from benchmark_commands import batchings, release, starts
-from benchmark_race import WORKER, heading, race, ratio, row
-from benchmark_worker import SHAPES
+from commands import batchings, release, starts
+from contender import SHAPES
+from race import CONTENDER, heading, race, ratio, row
 
 from seqexp.base.machine import cpu_model, has_bfloat16, usable_cores
 
@@ -26,37 +26,42 @@ PEERS = {
     "keras": "Keras",
     "seqexp:xla": "`trainer.scan=xla`",
     "seqexp:own": "a user's GRU",
-    "product": "one square product of as many operations",
+    "product": "side square product of as many operations",
 }
 WITH_EPOCHS = ("tiny", "deep", "series_lstm", "series_gru")
 
 
 def steps(options: argparse.Namespace) -> None:
     in_bfloat16 = has_bfloat16() and "torch" in options.peers
-    further = ["The real command, against the step", *["Each in its best precision"] * in_bfloat16]
+    further = ["The real command, against the step"]
+    if in_bfloat16:
+        further.append("Each in its best precision")
     heading("Shape", "A step", *(f"Against {PEERS[name]}" for name in options.peers), *further)
     for name in options.shapes:
         shape = SHAPES[name]
         suits = {"keras": shape.cell in ("lstm", "gru"), "seqexp:own": shape.cell == "gru"}
         names = ["seqexp", *(peer for peer in options.peers if suits.get(peer, True))]
-        names += ["command"] * (name in WITH_EPOCHS)
-        names += ["seqexp:bfloat16", "torch:bfloat16"] * bool(shape.words and in_bfloat16)
+        if name in WITH_EPOCHS:
+            names.append("command")
+        if shape.words and in_bfloat16:
+            names += ["seqexp:bfloat16", "torch:bfloat16"]
         with tempfile.TemporaryDirectory() as folder:
-            pythons = {one: options.torch_python if one.startswith("torch") else sys.executable for one in names}
-            lines = {
-                one: [pythons[one], str(WORKER), one.replace("command", f"command:{folder}"), name] for one in names
-            }
+            lines = {}
+            for contender in names:
+                python = options.torch_python if contender.startswith("torch") else sys.executable
+                argument = f"command:{folder}" if contender == "command" else contender
+                lines[contender] = [python, str(CONTENDER), argument, name]
             rates = race(lines, options.rounds)
         ours = rates["seqexp"]
         cells = [ratio(ours, rates[peer]) if peer in rates else "" for peer in options.peers]
         cells.append(ratio(rates["command"], ours) if "command" in rates else "")
         if "seqexp:bfloat16" in rates:
-            cells.append(ratio(*(np.maximum(rates[one], rates[f"{one}:bfloat16"]) for one in ("seqexp", "torch"))))
+            cells.append(ratio(*(np.maximum(rates[side], rates[f"{side}:bfloat16"]) for side in ("seqexp", "torch"))))
         row(f"`{name}`", f"{1000 / statistics.median(ours):.1f} ms", *cells)
 
 
 def windows(options: argparse.Namespace) -> None:
-    commands = {str(n): [sys.executable, str(WORKER), "seqexp", "series_gru", str(n)] for n in (100, 400)}
+    commands = {str(n): [sys.executable, str(CONTENDER), "seqexp", "series_gru", str(n)] for n in (100, 400)}
     rates = race(commands, options.rounds)
     print(f"series_gru with 4 times the window takes {ratio(rates['100'], rates['400'])} times as long")
 

@@ -1,7 +1,7 @@
 """Measure how reading a table grows with its rows, beside pandas.read_csv.
 
-    python scripts/benchmark_table.py
-    python scripts/benchmark_table.py --rows 100000 1000000 --repeats 1
+    python scripts/benchmarks/table.py
+    python scripts/benchmarks/table.py --rows 100000 1000000 --repeats 1
 
 The table has 100 interleaved ids, ISO timestamps and 6 readings. seqexp also parses the times, groups, sorts and
 splits; pandas, with its defaults, only reads. Each reading is a fresh process, the two in turns, and the best counts.
