@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import seqexp
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.defaults import option_values, options
 from seqexp.config.run_config import Config
 from seqexp.experiment.preparation import prepared
