@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from seqexp.base.messages import log
+from seqexp.base.quoting import listing
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.files import where_it_lies
 from seqexp.errors import UserError
+from seqexp.runs import migrate
 
 Arrays = dict[str, np.ndarray]
 NAMES = ("weight_input", "weight_hidden", "bias_input", "bias_hidden")
@@ -34,8 +36,9 @@ _PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
 def reorder(weights: Arrays, given: str, wanted: str) -> Arrays:
     """`weights`, whose last axis holds a block for each letter of `given`, with the blocks as in `wanted`."""
+    order = [given.index(gate) for gate in wanted]
     blocks = {name: np.split(weight, len(given), axis=-1) for name, weight in weights.items()}
-    return {name: np.concatenate([own[given.index(gate)] for gate in wanted], -1) for name, own in blocks.items()}
+    return {name: np.concatenate([parts[at] for at in order], -1) for name, parts in blocks.items()}
 
 
 def names_a_file(reference: str) -> bool:
@@ -56,8 +59,8 @@ def read_model(reference: str, cell: Mapping[str, Any], layers: int) -> tuple[En
         about = json.loads(read(ABOUT).item())
         others: Arrays = {name: read(name) for name in ("embedding", "head/weight", "head/bias") if name in keys}
         if about["learned_initial"]:
-            others |= {f"layer{layer}/initial_hidden": one[0] for layer, one in enumerate(read("initial_state"))}
-        return Encoding.from_json(about["encoding"]), weights | _finite(others, reference)
+            others |= {f"layer{layer}/initial_hidden": state[0] for layer, state in enumerate(read("initial_state"))}
+        return Encoding.from_json(migrate.encoding(about["encoding"])), weights | _finite(others, reference)
 
 
 def read_layers(reference: str, cell: Mapping[str, Any], layers: int) -> Arrays:
@@ -67,7 +70,8 @@ def read_layers(reference: str, cell: Mapping[str, Any], layers: int) -> Arrays:
             f"init_from={reference}: a file gives the weights of the vendor's DynamicGRUV2, which would mean something "
             "else in this cell. Add cell=dynamic_gru_v2, or name a run."
         )
-    if (gate_order := cell.get(ORDER, "zrh")) not in ("zrh", "rzh"):
+    gate_order = cell.get(ORDER, "zrh")
+    if gate_order not in ("zrh", "rzh"):
         raise UserError(f"cell.gate_order={gate_order}: it should be 'zrh' or 'rzh'.")
     path, _, scopes = reference.rpartition(":")
     if _exists(reference) or not _exists(path):
@@ -89,7 +93,7 @@ def read_operators(path: str | os.PathLike[str], gate_order: str, scopes: Sequen
         found = _by_scope(keys)
         if not found:
             raise UserError(
-                f"{path} holds no weight whose name ends in {', '.join(NAMES)}. It has: {_some(keys) or 'nothing'}."
+                f"{path} holds no weight whose name ends in {', '.join(NAMES)}. It has: {listing(keys) or 'nothing'}."
             )
         chosen = [_choose(found, scope, path) for scope in scopes] or list(found)
         operators = {scope: {name: read(key) for name, key in found[scope].items()} for scope in chosen}
@@ -118,9 +122,11 @@ def _by_scope(keys: Iterable[str]) -> dict[str, dict[str, str]]:
 
 
 def _choose(found: Iterable[str], wanted: str, path: object) -> str:
-    matches = [scope for scope in found if scope == wanted] or [s for s in found if f"/{wanted}/" in f"/{s}/"]
+    matches = [wanted] if wanted in found else [scope for scope in found if f"/{wanted}/" in f"/{scope}/"]
     if len(matches) != 1:
-        raise UserError(f"{path} has {len(matches)} operators in the scope {wanted}. Choose from {_some(found)}.")
+        raise UserError(
+            f"{path} has {len(matches)} operators in the scope {wanted}. Choose from {listing(list(found))}."
+        )
     return matches[0]
 
 
@@ -128,8 +134,9 @@ def _checked(weights: Arrays, owner: str) -> Arrays:
     if lacking := [name for name in NAMES if name not in weights]:
         raise UserError(f"{owner} lacks {', '.join(lacking)}. Save all four weights.")
     shapes = {name: weights[name].shape for name in NAMES}
-    inputs, size = ((*shapes[name], 0)[0] for name in NAMES[:2])
-    if not inputs * size or [*shapes.values()] != [(inputs, 3 * size), (size, 3 * size), (3 * size,), (3 * size,)]:
+    inputs, size = (shapes[name][0] if shapes[name] else 0 for name in ("weight_input", "weight_hidden"))
+    expected = [(inputs, 3 * size), (size, 3 * size), (3 * size,), (3 * size,)]
+    if not inputs or not size or list(shapes.values()) != expected:
         raise UserError(
             f"{owner} has the shapes {shapes}, and the vendor's are [I,3H], [H,3H], [3H] and [3H]. "
             "Matrices from PyTorch or ONNX must be transposed."
@@ -200,8 +207,3 @@ def _locate(path: str | os.PathLike[str]) -> Path:
 
 def _exists(path: str) -> bool:
     return bool(path) and any(os.path.exists(os.path.expanduser(path) + ending) for ending in ("", ".index"))
-
-
-def _some(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(name[:80] for name in names[:12]) + (", ..." if len(names) > 12 else "")

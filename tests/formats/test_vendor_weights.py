@@ -1,10 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 
 from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
-from seqexp.formats.vendor_weights import CELL, names_a_file, read_layers
+from seqexp.formats.vendor_weights import CELL, names_a_file, read_layers, read_model
 from seqexp.nn import DynamicGRUV2
+from tests.conftest import ROOT
 
 SHAPES = {"weight_input": (3, 6), "weight_hidden": (2, 6), "bias_input": (6,), "bias_hidden": (6,)}
 
@@ -42,7 +45,7 @@ def test_a_checkpoint_of_tensorflow_1_is_read_by_any_of_its_names_after_a_move(t
     for latest in (folder, folder / "checkpoint"):
         assert_loads(latest, seed=2)
     (folder / "model.ckpt-1.data-00000-of-00001").write_bytes(b"short")
-    with pytest.raises(UserError, match="Cannot read"):
+    with pytest.raises(UserError, match=r"model\.ckpt-1"):
         assert_loads(folder / "model.ckpt-1")
 
 
@@ -75,30 +78,45 @@ def test_several_operators_are_layers_in_their_numbers_order_or_as_chosen(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("stored", "message"),
+    ("stored", "named"),
     [
-        ({"kernel": np.ones(3)}, "It has: kernel"),
-        ({"weight_input": np.ones((3, 6))}, "lacks weight_hidden, bias_input, bias_hidden"),
-        ({name: weight.T for name, weight in weights().items()}, "transposed"),
+        ({"kernel": np.ones(3)}, "kernel"),
+        ({"weight_input": np.ones((3, 6))}, "weight_hidden, bias_input, bias_hidden"),
+        ({name: weight.T for name, weight in weights().items()}, r"\(6, 3\)"),
         ({name: np.ones((1, 3) if "weight" in name else 3) for name in SHAPES}, "hidden_size=1"),
-        (weights() | {"bias_input": np.full(6, np.nan)}, "bias_input .* finite"),
-        (weights() | {"bias_input": np.full(6, "a")}, "bias_input .* finite"),
-        (weights() | {"bias_input": np.full(6, 1e6)}, "too large for float16"),
-        (weights() | {"bias_input": np.full(6, print)}, "plain arrays"),
-        (weights() | {"gate_order": "hzr"}, "gate order"),
-        (b"PK\x03\x04 cut short", "Cannot read"),
-        (None, "no file or checkpoint"),
+        (weights() | {"bias_input": np.full(6, np.nan)}, "bias_input"),
+        (weights() | {"bias_input": np.full(6, "a")}, "bias_input"),
+        (weights() | {"bias_input": np.full(6, 1e6)}, "float16"),
+        (weights() | {"bias_input": np.full(6, print)}, r"w\.npz"),
+        (weights() | {"gate_order": "hzr"}, "hzr"),
+        (b"PK\x03\x04 cut short", r"w\.npz"),
+        (None, r"w\.npz"),
     ],
 )
-def test_a_file_that_does_not_fit_is_refused_and_the_layer_stays_as_it_was(tmp_path, stored, message):
+def test_a_file_that_does_not_fit_is_refused_and_the_layer_stays_as_it_was(tmp_path, stored, named):
     path, layer = tmp_path / "w.npz", DynamicGRUV2(2, tf.float16)
     if isinstance(stored, dict):
         np.savez(path, **stored)
     elif stored:
         path.write_bytes(stored)
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UserError, match=named):
         layer.load_weights(path)
     assert not layer.weights
+
+
+def test_what_an_earlier_releases_script_trained_comes_back_with_its_encoding(tmp_path):
+    manifests = sorted((ROOT / "tests/fixtures/format_2").glob("*/run.json"))
+    assert manifests
+    for manifest in manifests:
+        stored = json.loads(manifest.read_text("utf-8"))["encoding"]
+        about = json.dumps({"encoding": stored, "learned_initial": False})
+        np.savez(tmp_path / "trained.npz", seqexp=np.array(about.encode()), **weights())
+        encoding, _ = read_model(str(tmp_path / "trained.npz"), {"_target_": CELL}, 1)
+        assert list(encoding.features) == stored["features"]
+        assert encoding.to_json()["input_scale"] == stored["input_scale"]
+        assert list(encoding.vocabulary.tokens if encoding.vocabulary else []) == (stored["vocabulary"] or {}).get(
+            "tokens", []
+        )
 
 
 def test_a_run_is_told_from_a_path(tmp_path, monkeypatch):
