@@ -121,11 +121,8 @@ def _composed(
     overrides: Sequence[str] | str, config_dir: str | None, to_train: bool = False, **splits: Any
 ) -> tuple[Config, lifecycle.Launch]:
     written = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
-    if (
-        isinstance(overrides, Mapping)
-        or in_memory.is_frame(overrides)
-        or not all(isinstance(one, str) for one in written)
-    ):
+    all_text = all(isinstance(override, str) for override in written)
+    if not all_text or isinstance(overrides, Mapping) or in_memory.is_frame(overrides):
         raise UserError('The first argument is a list of overrides, and data goes by name: (["cell=gru"], train=data).')
     given = {name: data for name, data in splits.items() if data is not None}
     implied = _source_for(given, written, config_dir) if given else []
@@ -135,7 +132,7 @@ def _composed(
     config = repeated(config, invocation.overrides)
     if given:
         config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
-    shown = retyped((one for one in invocation.overrides if not one.startswith("hydra.")), invocation.code_folders)
+    shown = retyped((text for text in invocation.overrides if not text.startswith("hydra.")), invocation.code_folders)
     return config, lifecycle.Launch(
         overrides=shown, code_folders=invocation.code_folders, data=given, cluster=cluster, repeats=repeated_run(config)
     )
@@ -148,7 +145,8 @@ def _source_for(given: in_memory.Given, written: list[str], config_dir: str | No
         return []
     of_tables = {f"data.{key}" for key in option_values("data", "table").keys() - option_values("data", "npy").keys()}
     kind = in_memory.kind_of(given, tabular=any(override.partition("=")[0] in of_tables for override in written))
-    if kind in ("table", "text") and (exp := [override for override in written if override.startswith("+exp=")]):
+    exp = [override for override in written if override.startswith("+exp=")]
+    if exp and kind in ("table", "text"):
         alone = compose("train", exp, config_dir)
         if isinstance(Config(alone.values, alone.choices).source, in_memory.SOURCES[kind]):
             return []

@@ -20,12 +20,11 @@ from seqexp.cli import Invocation, run_command
 from seqexp.experiment.display import show_metrics
 from seqexp.inference.evaluation import Evaluation, score_again
 from seqexp.inference.outputs import check_outputs
+from seqexp.runs.saved import open_run
 from seqexp.training.metrics import prefixed
 
 
 def evaluate(invocation: Invocation) -> None:
-    from seqexp.runs.saved import open_run
-
     saved, request = open_run(Evaluation, invocation.values)
     assert invocation.output
     check_outputs([invocation.output / "result.json"], saved)
@@ -35,7 +34,8 @@ def evaluate(invocation: Invocation) -> None:
     if not logged_as:
         return
     with saved.run.adding("The score", logged_as):
-        step, logged = saved.last_step(), prefixed(logged_as, metrics)
+        step = saved.last_step()
+        logged = prefixed(logged_as, metrics)
         saved.run.skip_logged(logged, step)
         saved.run.log_metrics(logged, step)
 

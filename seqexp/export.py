@@ -18,11 +18,10 @@ from seqexp.base.messages import log
 from seqexp.cli import Invocation, run_command
 from seqexp.formats.exporting import Export, export_run
 from seqexp.inference.outputs import check_outputs
+from seqexp.runs.saved import open_run
 
 
 def export(invocation: Invocation) -> None:
-    from seqexp.runs.saved import open_run
-
     saved, request = open_run(Export, invocation.values)
     assert invocation.output
     check_outputs([invocation.output / "result.json"], saved)

@@ -67,8 +67,8 @@ def _print_text(model: TrainedModel, vocabulary: Vocabulary, request: Generation
     _refuse(request, ("input", "output"), "text", "prompt=")
     text = continue_text(model.scorer, vocabulary, request.prompt, request)
     invocation.write_result({"run_id": model.saved.run.id, "text": text})
-    whole = request.prompt + (" " if vocabulary.level == "word" and request.prompt[-1:].strip() else "") + text
-    print("".join(one if one.isspace() else printable(one) for one in whole))
+    space = " " if vocabulary.level == "word" and request.prompt[-1:].strip() else ""
+    print("".join(char if char.isspace() else printable(char) for char in request.prompt + space + text))
 
 
 def _refuse(request: Generation, keys: tuple[str, ...], kind: str, instead: str) -> None:

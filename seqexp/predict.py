@@ -5,7 +5,7 @@
     python -m seqexp.predict run=last input=sales.csv origins=last
 
 The input is in any format that the run's source reads, and may lack the targets. Where the truth is known, `score`
-is the error in units of the usual validation error, and the most surprising values are listed (surprises=10).
+is an anomaly score: the error in units of the validation residuals' scale. The highest are listed (surprises=10).
 origins=last gives only each series' forecast from its last known target, and draws it in forecast.png.
 """
 
@@ -23,8 +23,6 @@ from seqexp.cli import Invocation, run_command
 from seqexp.errors import UserError
 from seqexp.runs.saved import RunRequest, open_run
 
-_DRAWN = 24
-
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(RunRequest):
@@ -35,7 +33,7 @@ class Prediction(RunRequest):
             `file.py:function`.
         output: The CSV file to write. null is `predictions.csv` in the output folder.
         origins: `last` gives only each series' forecast from its last known target, and draws `forecast.png`.
-        surprises: How many of the highest scores to list.
+        surprises: How many of the highest anomaly scores to list.
         cold_steps: Forecasts made at a sequence's first so many steps are scored, but not listed. A model that reads
             its history also leaves out those from the steps that it does not train on.
     """
@@ -48,7 +46,7 @@ class Prediction(RunRequest):
 
 
 def predict(invocation: Invocation) -> None:
-    """Write the predictions, and list the most surprising values."""
+    """Write the predictions, and list the highest anomaly scores."""
     from seqexp.base.plots import rgb_image
     from seqexp.inference.anomalies import TopAnomalies
     from seqexp.inference.outputs import check_outputs, csv_path
@@ -59,37 +57,36 @@ def predict(invocation: Invocation) -> None:
     assert invocation.output
     saved, request = open_run(Prediction, invocation.values)
     path = csv_path(request.output, invocation.output / "predictions.csv")
-    check_outputs([path, invocation.output / "result.json", invocation.output / "forecast.png"], saved, request.input)
+    figure_path = invocation.output / "forecast.png"
+    check_outputs([path, invocation.output / "result.json", figure_path], saved, request.input)
     model = TrainedModel(saved)
     sequences = model.inputs.file(request.input)
-    cold = {one.id: max(request.cold_steps, model.task.cold_steps(one)) for one in sequences}
-    surprises = TopAnomalies(sequences, request.surprises, cold)
-    rows = write_csv(path, map(surprises.note, model.tables(sequences, request.origins)))
-    invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": surprises.found})
-    if surprises.found:
-        first = (
-            f"cold_steps={request.cold_steps}"
-            if (most := max(cold.values())) == request.cold_steps
-            else f"{most} steps"
-        )
-        but = f", but for forecasts from the first {first}" if surprises.forecasts else ""
-        log.info(f"\nThe most surprising values{but}:\n{_listing(surprises.found)}\n")
+    cold_steps = {sequence.id: max(request.cold_steps, model.task.cold_steps(sequence)) for sequence in sequences}
+    anomalies = TopAnomalies(sequences, request.surprises, cold_steps)
+    rows = write_csv(path, map(anomalies.add, model.tables(sequences, request.origins)))
+    invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": anomalies.found})
+    if anomalies.found:
+        title = "The highest anomaly scores"
+        if saved.encoding.horizon:
+            title += f", but for forecasts from the first {counted(max(cold_steps.values()), 'step')} (see cold_steps)"
+        log.info(f"\n{title}:\n{_listing(anomalies.found)}\n")
     log.info(f"Wrote {counted(rows, 'prediction')} for {counted(len(sequences), 'sequence')} to {path}.")
     if request.origins != "last":
         return
     if figure := model.task.origins_figure(ModelPredictor(model.scorer), sequences, model.task.last_origins(sequences)):
         from matplotlib.image import imsave
 
-        with atomic.writing(invocation.output / "forecast.png", UserError) as file:
+        with atomic.writing(figure_path, UserError) as file:
             imsave(file, rgb_image(figure), format="png")
-        log.info(f"Drew {len(figure.axes)} series in {invocation.output / 'forecast.png'}.")
+        log.info(f"Drew {len(figure.axes)} series in {figure_path}.")
 
 
 def _listing(records: list[dict[str, Any]]) -> str:
     def shown(name: str, value: Any) -> str:
         return plain_text.number(value) if isinstance(value, float) and name != "time" else str(value)
 
-    return "\n".join(aligned([list(records[0]), *([shown(*item) for item in one.items()] for one in records)]))
+    rows = [[shown(name, value) for name, value in record.items()] for record in records]
+    return "\n".join(aligned([list(records[0]), *rows]))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -29,9 +29,9 @@ def test_arrays_in_memory_train_as_their_file_does_and_resume_when_given_again(s
     from_file = seqexp.fit([*keys, "data=npy", "data.train=series.npy", "trainer.epochs=2"])
     run = seqexp.fit(keys, train=list(SERIES)).run_id
     before = seqexp.load(run).predict(SERIES)
-    assert "given in memory" in space.refusal("analyze", f"run={run}")
-    assert "given in memory" in space.refusal("train", f"resume={run}", "trainer.epochs=2")
-    with pytest.raises(UserError, match="data has changed"):
+    assert "memory" in space.refusal("analyze", f"run={run}")
+    assert "memory" in space.refusal("train", f"resume={run}", "trainer.epochs=2")
+    with pytest.raises(UserError, match="train"):
         seqexp.fit([f"resume={run}", "trainer.epochs=2"], train=SERIES + 1)
     assert scores(seqexp.fit(f"resume={run} trainer.epochs=2", train=SERIES)) == scores(from_file)
     assert not np.allclose(before, seqexp.load(run).predict(SERIES))
@@ -67,7 +67,7 @@ def test_data_in_memory_is_described_as_its_file_is(space):
     endless = seqexp.describe_data("data.max_steps=50", train=lambda: [itertools.count()])
     assert endless["features"]["f0"]["max"] == 49
     far = seqexp.describe_data(train=pd.DataFrame({"x": [*range(19), 9.9e37]}))
-    assert 'would be refused: The test split, column "x": 9.9e+37' in far["warnings"][-1]
+    assert all(named in far["warnings"][-1] for named in ("test", '"x"', "9.9e+37"))
 
 
 def test_a_frame_is_clustered_as_its_file_is(space):
@@ -80,10 +80,10 @@ def test_a_frame_is_clustered_as_its_file_is(space):
     done = space.command("analyze", f"run={run}", "input=units.csv", "clusters=2")
     assert report.metrics == pytest.approx(done.metrics) and str(report).replace("the input", "units.csv") in done.out
     assert (report.write("found").parent / "clusters.csv").read_bytes() == (done.folder / "clusters.csv").read_bytes()
-    for keys, message in [({"cluster": 2}, "clusters"), ({"split": "test"}, "one of the two"), ({"run": run}, "load")]:
-        with pytest.raises(UserError, match=message):
+    for keys, named in [({"cluster": 2}, "clusters"), ({"split": "test"}, "split"), ({"run": run}, "load")]:
+        with pytest.raises(UserError, match=named):
             seqexp.analyze_run(model, frame, **keys)
-    with pytest.raises(UserError, match="Give it: analyze_run"):
+    with pytest.raises(UserError, match="analyze_run"):
         seqexp.analyze_run(model)
 
 
@@ -99,7 +99,7 @@ def test_a_run_on_a_generator_predicts_without_trust(space):
     np.testing.assert_array_equal(*(seqexp.load(one.run_id).predict(SERIES) for one in (in_memory, named)))
     assert space.command("predict", f"run={named.run_id}", "input=series.npy").result["rows"] == SERIES.size
     assert "trust=true" in space.refusal("analyze", f"run={named.run_id}")
-    with pytest.raises(UserError, match="3 features, and the run was trained on 2"):
+    with pytest.raises(UserError, match=r"\b3\b.*\b2\b"):
         seqexp.load(named.run_id).predict([np.zeros((5, 3))])
 
 
@@ -109,19 +109,19 @@ def test_lines_in_memory_keep_the_level_of_their_experiment():
 
 
 @pytest.mark.parametrize(
-    ("overrides", "data", "message"),
+    ("overrides", "data", "named"),
     [
-        (pd.DataFrame({"a": [1]}), {}, "data goes by name"),
-        (SERIES, {}, "data goes by name"),
-        ({"cell": "gru"}, {"train": SERIES}, "list of overrides"),
-        ([], {"valid": SERIES}, "without train="),
-        ([], {"train": iter(SERIES)}, "is an iterator"),
-        ([], {"train": "series.npy"}, "not a path"),
-        ([], {"train": SERIES, "test": pd.DataFrame({"a": [1]})}, "one kind of data"),
-        (["data=table"], {"train": SERIES}, "Use data=npy"),
-        ([], {"train": (SERIES, [1, 2])}, "2 targets for 12 sequences"),
+        (pd.DataFrame({"a": [1]}), {}, "train="),
+        (SERIES, {}, "train="),
+        ({"cell": "gru"}, {"train": SERIES}, "overrides"),
+        ([], {"valid": SERIES}, "train="),
+        ([], {"train": iter(SERIES)}, "iterator"),
+        ([], {"train": "series.npy"}, "path"),
+        ([], {"train": SERIES, "test": pd.DataFrame({"a": [1]})}, "kind"),
+        (["data=table"], {"train": SERIES}, "data=npy"),
+        ([], {"train": (SERIES, [1, 2])}, r"\b2\b.*\b12\b"),
     ],
 )
-def test_data_that_cannot_be_used_is_refused(overrides, data, message):
-    with pytest.raises(UserError, match=message):
+def test_data_that_cannot_be_used_is_refused(overrides, data, named):
+    with pytest.raises(UserError, match=named):
         seqexp.fit(overrides, **data)

@@ -32,7 +32,8 @@ def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
 def read(folder: Path) -> Exported:
     """The script's plain path, once it has passed on the sample."""
     script = runpy.run_path(str(folder / SCRIPT))
-    weights, plain = script["load"](folder / EXPORTED), script["plain_equations"]
+    weights = script["load"](folder / EXPORTED)
+    plain = script["plain_equations"]
     differences = script["differences"](weights, script["load"](folder / SAMPLE), plain)
     if not all(difference <= script["TOLERANCE"]["float32"] for difference in differences.values()):
         raise RunError(f"The export failed its check, and nothing was written: its sample differs by {differences}.")
@@ -44,13 +45,14 @@ def _write_weights(model: Model, path: Path, gate_order: str) -> None:
     arrays: dict[str, Any] = {ORDER: np.array(gate_order), "initial_state": initial_state(model, 1)}
     arrays |= {name: weight for name, weight in trained.items() if not name.startswith("layer")}
     for layer, cell in model.cells.items():
-        own = reorder({name: trained[f"{layer}/{name}"] for name in NAMES}, vars(cell)["gate_order"], gate_order)
-        arrays |= {f"{layer}/{SCOPE}/{name}": weight for name, weight in own.items()}
+        reordered = reorder({name: trained[f"{layer}/{name}"] for name in NAMES}, vars(cell)["gate_order"], gate_order)
+        arrays |= {f"{layer}/{SCOPE}/{name}": weight for name, weight in reordered.items()}
     np.savez(path, **arrays)
 
 
 def _write_sample(model: Model, path: Path) -> None:
-    given, lengths = sample(model, max(_LENGTHS), len(_LENGTHS)), np.array(_LENGTHS, np.int32)
+    given = sample(model, max(_LENGTHS), len(_LENGTHS))
+    lengths = np.array(_LENGTHS, np.int32)
     valid = np.arange(max(_LENGTHS))[:, None] < lengths
     outputs, next_state = (result.numpy() for result in forward(model, *given, valid))
     np.savez(path, inputs=given.inputs, state=given.state, seq_length=lengths, outputs=outputs, next_state=next_state)

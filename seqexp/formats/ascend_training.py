@@ -28,7 +28,7 @@ from seqexp.training.step import TrainStep, count_targets
 
 WINDOWS, SETTINGS, SCRIPT = FILES = ("windows.npy", "training.json", "train_on_ascend.py")
 _COMPARED_STEPS = 5
-"""Few, for at a high rate rounding alone can part two sound trainings by 1e-4 within 15 steps."""
+"""Few, for at a high learning rate rounding alone can part two sound trainings by 1e-4 within 15 steps."""
 _OPTIMIZERS = {SGD: "sgd", AdamW: "adamw"}
 
 
@@ -55,20 +55,22 @@ def check_supported(saved: Saved) -> None:
 
 def write(saved: Saved, folder: Path, steps: int) -> None:
     """Write the first `steps` that `init_from` this run would take, under a schedule of that length."""
-    config, model = saved.config, Model(saved.model.architecture)
+    config = saved.config
+    model = Model(saved.model.architecture)
     model.set_weights(saved.weights)
     step = TrainStep(model, config.optim, config.keys.seed)
     state, losses = {}, []
     with (folder / WINDOWS).open("wb") as file, closing(_batches(saved)) as batches:
         for number, (epoch, batch) in enumerate(tracked(islice(batches, steps), "Writing windows", steps)):
-            record = _record(batch, rate := config.optim.rate(number, epoch, 0, steps))
+            learning_rate = config.optim.rate(number, epoch, 0, steps)
+            record = _record(batch, learning_rate)
             if not number:
                 state = model.initial_state(batch.window.valid.shape[1])
                 header = {"descr": record.dtype.descr, "fortran_order": False, "shape": (steps,)}
                 np.lib.format.write_array_header_1_0(file, header)
             file.write(record.tobytes())
             if number < _COMPARED_STEPS:
-                state, sums, _ = step(batch, state, number, rate)
+                state, sums, _ = step(batch, state, number, learning_rate)
                 losses.append(float(sums.get("loss", 0)) / max(count_targets([batch]), 1))
     settings = {
         "seed": config.keys.seed,
@@ -108,7 +110,7 @@ def _batches(saved: Saved) -> Generator[tuple[int, TrainingBatch]]:
             dataset.stream.close()
 
 
-def _record(batch: TrainingBatch, rate: float) -> np.ndarray:
+def _record(batch: TrainingBatch, learning_rate: float) -> np.ndarray:
     """One step's arrays, with zeros for the inputs on padding and for the targets that are not scored."""
     window = batch.window
     arrays: dict[str, Any] = {"valid": window.valid, "scored": window.scored, "resets": batch.resets}
@@ -116,9 +118,11 @@ def _record(batch: TrainingBatch, rate: float) -> np.ndarray:
         values = getattr(window, name)
         kind = np.float32 if values.dtype.kind == "f" else np.int32
         arrays[name] = np.where(mask if values.ndim == 2 else mask[..., None], values, 0).astype(kind)
-    arrays["rate"] = np.float32(rate)
-    return np.array(tuple(arrays.values()), [(name, one.dtype, one.shape) for name, one in arrays.items()])
+    arrays["rate"] = np.float32(learning_rate)
+    return np.array(tuple(arrays.values()), [(name, array.dtype, array.shape) for name, array in arrays.items()])
 
 
 def _loss(head: Head) -> str:
-    return head.loss if isinstance(head, Point) else "labels" if isinstance(head, Labels) else "cross_entropy"
+    if isinstance(head, Point):
+        return head.loss
+    return "labels" if isinstance(head, Labels) else "cross_entropy"

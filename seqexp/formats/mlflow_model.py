@@ -44,7 +44,8 @@ def write_model(run: Run, config: Config, scorer: Scorer, dataset: Dataset, othe
     import mlflow
     from mlflow.models import Model
 
-    if run.fetch(f"{FOLDER}/MLmodel") and (versions := versions_of(run)):
+    versions = versions_of(run) if run.fetch(f"{FOLDER}/MLmodel") else []
+    if versions:
         log.warning(
             f"The run's model was registered as {versions[0]} while it trained on, and stays as it was. "
             f"For a model of the new weights, in a new run: resume={run.id}"
@@ -56,16 +57,17 @@ def write_model(run: Run, config: Config, scorer: Scorer, dataset: Dataset, othe
     wheel, content = own_wheel()
     with run.writing(f"{FOLDER}/wheels/{wheel}") as file:
         file.write(content)
-    python, needs = platform.python_version(), [f"./wheels/{wheel}", f"mlflow=={mlflow.__version__}"]
+    python = platform.python_version()
+    requirements = [f"./wheels/{wheel}", f"mlflow=={mlflow.__version__}"]
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
-    conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": needs}]}
+    conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": requirements}]}
     requests = _requests(scorer, config)
     if table_settings(config) and _has_several_series(dataset):
         requests.required_ids = requests.table.listed("id")
-    model = Model(artifact_path=FOLDER, run_id=run.id, signature=_signature(requests))
+    model = Model(artifact_path=FOLDER, run_id=run.id, signature=requests.signature())
     mlflow.pyfunc.add_to_model(model, __name__, data=DATA, conda_env="conda.yaml", python_env="python_env.yaml")
     files = {
-        "requirements.txt": "\n".join(needs) + "\n",
+        "requirements.txt": "\n".join(requirements) + "\n",
         "python_env.yaml": yaml.safe_dump(environment),
         "conda.yaml": yaml.safe_dump(conda),
         "serving_input_example.json": json.dumps({"dataframe_records": requests.example()}),
@@ -77,28 +79,48 @@ def write_model(run: Run, config: Config, scorer: Scorer, dataset: Dataset, othe
 
 def _has_several_series(dataset: Dataset) -> bool:
     """The pieces of a series that has long gaps are called ID, ID#2, ID#3 and so on."""
-    return len({re.sub(r"#\d+#*$", "", one.id) for split in dataset.splits.values() for one in split}) > 1
+    ids = {re.sub(r"#\d+#*$", "", sequence.id) for split in dataset.splits.values() for sequence in split}
+    return len(ids) > 1
 
 
 class _RowRequests:
     """A row for each step. MLflow matches columns by name, so one that was given by its place gets a name."""
 
     def __init__(self, scorer: Scorer, config: Config) -> None:
-        encoding: Any = scorer.task.encoding
-        self.answer, self.truth_type = scorer.task.column_types(scorer.model.head), scorer.task.truth_type
+        self.task, self.encoding = scorer.task, scorer.task.encoding
+        self.column_types = self.task.column_types(scorer.model.head)
         table = table_settings(config) or Table()
-        ids: Any
-        times: Any
-        ids, times = ([f"f{n}" if n.isdecimal() else n for n in table.listed(key)] for key in ("id", "time"))
-        taken = "id" in (name.casefold() for name in (*encoding.features, *encoding.targets, *times))
+        ids, times = _named(table.listed("id")), _named(table.listed("time"))
+        id_is_taken = "id" in (name.casefold() for name in (*self.encoding.features, *self.encoding.targets, *times))
+        self.table = replace(table, id=ids or (None if id_is_taken else "id"), time=times or None)
         self.trained_ids: list[str] = ids
         self.required_ids: Iterable[str] = ()
-        self.encoding, self.table = encoding, replace(table, id=ids or (None if taken else "id"), time=times or None)
 
-    def columns(self) -> tuple[dict[str, str], dict[str, str]]:
+    def signature(self) -> Any:
+        from mlflow.models import ModelSignature
+        from mlflow.types.schema import ColSpec, ParamSchema, ParamSpec, Schema
+
+        def schema(required: dict[str, str], optional: dict[str, str]) -> Any:
+            specs = [ColSpec(kind, name) for name, kind in required.items()]
+            specs += [ColSpec(kind, name, required=False) for name, kind in optional.items() if name not in required]
+            return Schema(list(specs))
+
+        params = ParamSchema([ParamSpec("origins", "string", "all")]) if self.encoding.horizon else None
+        return ModelSignature(schema(*self.input_columns()), schema(*self.output_columns()), params)
+
+    def output_columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The types of an answer's columns: those that it always has, and the others."""
+        predicted, actual = self.column_types
+        times = {"time": "string"} if self.table.time else {}
+        if times and "lead" in predicted:
+            times["target_time"] = "string"
+        return {"id": "string", "position": "long"} | predicted, times | actual
+
+    def input_columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The types of a request's columns: the required ones, and the optional ones."""
         # MLflow's AnyType would suit ids and times better, but with it the server refuses CSV.
         optional = dict.fromkeys([*self.table.listed("id"), *self.table.listed("time")], "string")
-        optional |= dict.fromkeys(self.encoding.targets, self.truth_type)
+        optional |= dict.fromkeys(self.encoding.targets, self.task.truth_type)
         required = dict.fromkeys(self.encoding.features, "double") | dict.fromkeys(self.encoding.categories, "string")
         required |= dict.fromkeys(self.required_ids, "string")
         return {name: kind for name, kind in required.items() if name not in LEVELS}, optional
@@ -139,14 +161,19 @@ class _RowRequests:
 class _TextRequests(_RowRequests):
     """A row for each text."""
 
-    def columns(self) -> tuple[dict[str, str], dict[str, str]]:
+    def input_columns(self) -> tuple[dict[str, str], dict[str, str]]:
         return {"text": "string"}, {}
 
     def example(self) -> list[dict[str, Any]]:
+        assert self.encoding.vocabulary
         return [{"text": self.encoding.vocabulary.tokens[0]}]
 
     def read(self, frame: DataFrame, inputs: Any) -> list[Sequence]:
         return inputs.read(frame["text"])
+
+
+def _named(columns: Iterable[str]) -> Any:
+    return [f"f{name}" if name.isdecimal() else name for name in columns]
 
 
 def _requests(scorer: Scorer, config: Config) -> _RowRequests:
@@ -157,7 +184,8 @@ class Served:
     """What MLflow's server calls."""
 
     def __init__(self, model: TrainedModel) -> None:
-        self.model, self.requests = model, _requests(model.scorer, model.saved.config)
+        self.model = model
+        self.requests = _requests(model.scorer, model.saved.config)
 
     def predict(self, frame: DataFrame, params: dict[str, Any] | None = None) -> DataFrame:
         """Answer a request with the table of `predict`."""
@@ -167,7 +195,7 @@ class Served:
             table = self.model.table(self.requests.read(frame, self.model.inputs), **params or {})
         except UserError as error:  # of any other error, the server shows only a traceback
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        always, sometimes = _answers(self.requests)
+        always, sometimes = self.requests.output_columns()
         for name in table.columns:
             if (always | sometimes).get(name) == "string":
                 table[name] = table[name].map(str, na_action="ignore")
@@ -182,20 +210,3 @@ def _load_pyfunc(path: str) -> Served:
         return Served(TrainedModel(Saved.in_folder(Path(path), trust)).ready())
     except UserError as error:
         raise UserError(str(error).replace("add trust=true", f"set {TRUST_VARIABLE}=true")) from None
-
-
-def _answers(requests: _RowRequests) -> tuple[dict[str, str], dict[str, str]]:
-    always, sometimes = requests.answer
-    times = ["time", *["target_time"] * ("lead" in always)] if requests.table.time else []
-    return {"id": "string", "position": "long"} | always, dict.fromkeys(times, "string") | sometimes
-
-
-def _signature(requests: _RowRequests) -> Any:
-    from mlflow.models import ModelSignature
-    from mlflow.types.schema import ColSpec, ParamSchema, ParamSpec, Schema
-
-    def schema(always: dict[str, str], sometimes: dict[str, str]) -> Any:
-        return Schema([ColSpec(kind, name, name in always) for name, kind in (always | sometimes | always).items()])
-
-    params = ParamSchema([ParamSpec("origins", "string", "all")]) if requests.encoding.horizon else None
-    return ModelSignature(schema(*requests.columns()), schema(*_answers(requests)), params)

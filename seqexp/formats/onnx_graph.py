@@ -46,28 +46,30 @@ def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
         raise UserError(
             f"{model.architecture.parameters:,} parameters do not fit in ONNX's 2 GB. Use format=saved_model."
         )
-    make, (nodes, constants), given = onnx.helper, _nodes(model, onnx.helper.make_node), sample(model, 1, 1)
+    helper = onnx.helper
+    nodes, constants = _nodes(model, helper.make_node)
+    given = sample(model, 1, 1)
     state = (onnx.TensorProto.FLOAT, [len(given.state), "batch", given.state.shape[2]])
-    read = (make.np_dtype_to_tensor_dtype(given.inputs.dtype), ["steps", "batch", *given.inputs.shape[2:]])
+    inputs = (helper.np_dtype_to_tensor_dtype(given.inputs.dtype), ["steps", "batch", *given.inputs.shape[2:]])
     outputs = (onnx.TensorProto.FLOAT, ["steps", "batch", model.head.width])
-    graph = make.make_graph(
+    graph = helper.make_graph(
         nodes,
         "seqexp",
-        [make.make_tensor_value_info("inputs", *read), make.make_tensor_value_info("state", *state)],
-        [make.make_tensor_value_info("outputs", *outputs), make.make_tensor_value_info("next_state", *state)],
+        [helper.make_tensor_value_info("inputs", *inputs), helper.make_tensor_value_info("state", *state)],
+        [helper.make_tensor_value_info("outputs", *outputs), helper.make_tensor_value_info("next_state", *state)],
         [onnx.numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
-    whole = make.make_model(
+    proto = helper.make_model(
         graph,
-        opset_imports=[make.make_opsetid("", _OPSET)],
+        opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="seqexp",
         producer_version=__version__,
         doc_string=" ".join(description["warnings"]),
     )
-    make.set_model_props(whole, {"seqexp": json.dumps(description)})
-    onnx.checker.check_model(whole, full_check=True)
-    (folder / FILES[0]).write_bytes(whole.SerializeToString())
+    helper.set_model_props(proto, {"seqexp": json.dumps(description)})
+    onnx.checker.check_model(proto, full_check=True)
+    (folder / FILES[0]).write_bytes(proto.SerializeToString())
 
 
 def read(folder: Path) -> Exported:
@@ -95,9 +97,9 @@ class _GraphPass(Pass):
 
     def scan(self, name: str, inputs_TBF: str) -> str:
         cell, weights, _ = self.recurrences[name]
-        kind, attributes, own = _as_node(cell, {key: weight.numpy() for key, weight in weights.items()})
-        biases = np.concatenate([own["bias_input"], own["bias_hidden"]])
-        given = {f"{name}/W": own["weight_input"].T, f"{name}/R": own["weight_hidden"].T, f"{name}/B": biases}
+        kind, attributes, arrays = _as_node(cell, {key: weight.numpy() for key, weight in weights.items()})
+        biases = np.concatenate([arrays["bias_input"], arrays["bias_hidden"]])
+        given = {f"{name}/W": arrays["weight_input"].T, f"{name}/R": arrays["weight_hidden"].T, f"{name}/B": biases}
         self.constants |= {key: value[None] for key, value in given.items()}
         state = [f"{name}/{part}" for part in cell.state_names]
         results = [f"{name}/Y", *(f"next/{part}" for part in state)]

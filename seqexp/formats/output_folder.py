@@ -15,7 +15,7 @@ from seqexp.base import interrupts
 from seqexp.errors import RunError, UserError
 
 DESCRIPTION = "model.json"
-_SUMS = "checksums"
+_CHECKSUMS = "checksums"
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def staged(output: Path, names: Sequence[str], description: dict[str, Any]) -> I
             yield new
             written = [name for name in names if (new / name).exists()]
             sums = {name: _checksum(new / name) for name in written} | {DESCRIPTION: _text_checksum(description)}
-            (new / DESCRIPTION).write_text(json.dumps(description | {_SUMS: sums}, indent=1) + "\n")
+            (new / DESCRIPTION).write_text(json.dumps(description | {_CHECKSUMS: sums}, indent=1) + "\n")
             # The description leaves first and comes last, so a folder that has one is whole.
             moves = [(output / name, old / name) for name in _replaced(output, names)]
             moves += [(new / name, output / name) for name in (*written, DESCRIPTION)]
@@ -54,7 +54,7 @@ def _replaced(output: Path, names: Sequence[str]) -> list[str]:
     taken = [name for name in (DESCRIPTION, *names) if os.path.lexists(output / name)]
     try:
         description = json.loads((output / DESCRIPTION).read_bytes())
-        sums = dict(description.pop(_SUMS))
+        sums = dict(description.pop(_CHECKSUMS))
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         description, sums = None, {}
     for name in taken:

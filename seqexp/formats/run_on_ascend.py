@@ -54,17 +54,17 @@ def _of_npu_device(fixed: dict[str, Any]) -> Any:
     npu_device.open().as_default()
 
     def operator(seq_length: Any, gate_order: str, **given: Any) -> Any:
-        names, common = (*NAMES, "x", "init_h"), {"seq_length": seq_length, "gate_order": gate_order}
+        names = (*NAMES, "x", "init_h")
 
         @tf.custom_gradient
         def layer(*tensors: Any) -> Any:
-            own = dict(zip(names, tensors), **common)
-            y, *others = npu_device.gen_npu_ops.dynamic_gru_v2(**own, **fixed)
+            arguments = dict(zip(names, tensors), seq_length=seq_length, gate_order=gate_order)
+            y, *others = npu_device.gen_npu_ops.dynamic_gru_v2(**arguments, **fixed)
 
             def gradient(dy: Any) -> Any:
-                known = {name: one for name, one in own.items() if not name.startswith("bias")}
+                known = {name: value for name, value in arguments.items() if not name.startswith("bias")}
                 known.update(zip(("h", "update", "reset", "new", "hidden_new"), others), direction=fixed["direction"])
-                dy, dh = tf.convert_to_tensor(dy), tf.zeros_like(own["init_h"])
+                dy, dh = tf.convert_to_tensor(dy), tf.zeros_like(arguments["init_h"])
                 return list(npu_device.gen_npu_ops.dynamic_gru_v2_grad(y=y, dy=dy, dh=dh, **known))  # as `names`
 
             return y, gradient
@@ -81,7 +81,7 @@ def compiler(operator: Any) -> Any:
         def as_function(function: Any) -> Any:
             graph = tf.function(function, autograph=False)
             return lambda **arrays: tf.nest.map_structure(
-                lambda result: result.numpy(), graph(**{name: tf.constant(one) for name, one in arrays.items()})
+                lambda result: result.numpy(), graph(**{name: tf.constant(value) for name, value in arrays.items()})
             )
 
         return as_function
@@ -94,9 +94,11 @@ def compiler(operator: Any) -> Any:
 
         def call(**arrays: Any) -> Any:
             if not results:
-                places.update({name: tf.compat.v1.placeholder(one.dtype, one.shape) for name, one in arrays.items()})
+                places.update(
+                    {name: tf.compat.v1.placeholder(value.dtype, value.shape) for name, value in arrays.items()}
+                )
                 results.append(function(**places))
-            return session.run(results[0], {places[name]: one for name, one in arrays.items()})
+            return session.run(results[0], {places[name]: value for name, value in arrays.items()})
 
         return call
 
@@ -124,7 +126,8 @@ def run(weights: Any, inputs: Any, state: Any, operator: Any, seq_length: Any = 
     """
     hidden = weights["embedding"][inputs] if "embedding" in weights else inputs
     lengths = np.full(hidden.shape[1], len(hidden)) if seq_length is None else seq_length
-    layer_of, next_state = partial(operator, gate_order=str(weights["gate_order"])), []
+    layer_of = partial(operator, gate_order=str(weights["gate_order"]))
+    next_state = []
     for layer, init_h in enumerate(state):
         arrays = {name: weights[f"layer{layer}/dynamicgruv2/{name}"] for name in NAMES}
         given = {name: array.astype(dtype) for name, array in dict(arrays, x=hidden, init_h=init_h).items()}
@@ -137,7 +140,7 @@ def run(weights: Any, inputs: Any, state: Any, operator: Any, seq_length: Any = 
 
 
 def differences(weights: Any, sample: Any, operator: Any, dtype: str = "float32") -> dict[str, float]:
-    """Each result's largest difference, as a share of its largest expected number, or of 1 if that is larger."""
+    """Each result's largest difference, as a fraction of its largest expected number, or of 1 if that is larger."""
     outputs, next_state = run(weights, sample["inputs"], sample["state"], operator, sample["seq_length"], dtype)
     results = {"outputs": outputs, "next_state": next_state}
     return {key: float(abs(got - sample[key]).max() / max(abs(sample[key]).max(), 1)) for key, got in results.items()}
@@ -176,12 +179,13 @@ def chosen_operator(options: argparse.Namespace, training: bool = False) -> Any:
 
 def main() -> int:
     options = parse(argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter))
-    operator, folder, tolerance = chosen_operator(options), Path(__file__).resolve().parent, options.tolerance
+    operator = chosen_operator(options)
+    folder = Path(__file__).resolve().parent
     found = differences(load(folder / "weights.npz"), load(folder / "sample.npz"), operator, options.dtype)
     for name, difference in found.items():
         print(f"  {name}: largest relative difference {difference:.2g}")
-    passed = all(difference <= tolerance for difference in found.values())
-    print(f"{'Within' if passed else 'BEYOND'} the tolerance of {tolerance:g}.")
+    passed = all(difference <= options.tolerance for difference in found.values())
+    print(f"{'Within' if passed else 'BEYOND'} the tolerance of {options.tolerance:g}.")
     return 0 if passed else 1
 
 

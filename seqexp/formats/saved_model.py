@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.formats.signature import Exported, forward, sample, sample_future
+from seqexp.formats.signature import RESULTS, Exported, forward, sample, sample_future
 from seqexp.nn.model import Model
 
 FILES = ("assets", "variables", "fingerprint.pb", "saved_model.pb")
@@ -18,15 +18,16 @@ def write(model: Model, folder: Path, description: dict[str, Any]) -> None:
     """Write the SavedModel."""
 
     def serve(inputs: Tensor, state: Tensor, *known: Tensor) -> dict[str, Tensor]:
-        results = forward(model, inputs, state, future=known and known[0])
-        return dict(zip(("outputs", "next_state"), results, strict=True))
+        results = forward(model, inputs, state, future=known[0] if known else ())
+        return dict(zip(RESULTS, results, strict=True))
 
     inputs, state = sample(model, 1, 1)
     specs = [
         tf.TensorSpec((None, None, *inputs.shape[2:]), inputs.dtype, name="inputs"),
         tf.TensorSpec((len(state), None, state.shape[2]), state.dtype, name="state"),
-        *(tf.TensorSpec((None, None, *one.shape[2:]), name=name) for name, one in sample_future(model, 1, 1).items()),
     ]
+    for name, future in sample_future(model, 1, 1).items():
+        specs.append(tf.TensorSpec((None, None, *future.shape[2:]), name=name))
     module = tf.Module()
     module.weights = dict(model.weights)
     module.__call__ = tf.function(serve, input_signature=specs, autograph=False)

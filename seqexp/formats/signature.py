@@ -16,8 +16,9 @@ from seqexp.nn.products import Multiply, matmul
 
 Exported = Callable[..., tuple[np.ndarray, np.ndarray]]
 """An export, read back from its files."""
+RESULTS = ("outputs", "next_state")
 TOLERANCE = 1e-4
-"""As a share of the largest expected number, or of 1 if that is larger."""
+"""As a fraction of the largest expected number, or of 1 if that is larger."""
 
 
 class Sample(NamedTuple):
@@ -36,8 +37,8 @@ def state_names(model: Model) -> list[str]:
 
 def initial_state(model: Model, lanes: int) -> np.ndarray:
     """[S,B,H]: what a reset gives."""
-    own = model.initial_state(lanes * len(model.inputs.lane_columns))
-    return _stacked([tf.reshape(part, (lanes, -1)) for part in own.values()]).numpy()
+    state = model.initial_state(lanes * len(model.inputs.lane_columns))
+    return _stacked([tf.reshape(part, (lanes, -1)) for part in state.values()]).numpy()
 
 
 def _stacked(parts: list[Tensor]) -> Tensor:
@@ -54,7 +55,8 @@ def forward(
     future: Tensor = (),
 ) -> tuple[Tensor, Tensor]:
     """The trained model, with no resets and its state in one tensor. Targets forecast apart share a lane."""
-    encoding, count, inputs = model.encoding, len(model.inputs.lane_columns), tf.convert_to_tensor(inputs)
+    count = len(model.inputs.lane_columns)
+    inputs = tf.convert_to_tensor(inputs)
     if count > 1:
         numbers_TBK = tf.zeros_like(inputs[..., :1]) + np.arange(1, count + 1, dtype=np.float32)
         inputs = tf.gather(tf.concat([inputs, numbers_TBK], -1), model.inputs.lane_columns, axis=-1)
@@ -66,29 +68,29 @@ def forward(
     state = {name: tf.reshape(part[:, : count * width], (-1, width)) for (name, width), part in parts}
     steps = Steps(inputs, valid_TB, tf.zeros_like(valid_TB), future=future)
     unrolled = model.unroll(model.begin(Pass, steps, state, multiply=multiply))
-    outputs_TBK, steps_count = model.outputs(unrolled), tf.shape(inputs)[0]
+    outputs_TBK = model.outputs(unrolled)
     if count > 1:
-        by_lead = tf.reshape(
-            outputs_TBK, (steps_count, -1, count, encoding.horizon, model.head.width // encoding.horizon)
-        )
-        outputs_TBK = tf.reshape(tf.transpose(by_lead, (0, 1, 3, 2, 4)), (steps_count, -1, count * model.head.width))
+        length, horizon = tf.shape(inputs)[0], model.encoding.horizon
+        by_lead = tf.reshape(outputs_TBK, (length, -1, count, horizon, model.head.width // horizon))
+        outputs_TBK = tf.reshape(tf.transpose(by_lead, (0, 1, 3, 2, 4)), (length, -1, count * model.head.width))
     after = [tf.reshape(unrolled.state[name], (-1, count * width)) for name, width in widths.items()]
     return outputs_TBK, _stacked(after)
 
 
 def sample(model: Model, steps: int, lanes: int) -> Sample:
     """Seeded noise, so that an export needs none of the run's data and gives none away. Lane 0 starts afresh."""
-    rng, state = np.random.default_rng([steps, lanes]), initial_state(model, lanes)
+    rng = np.random.default_rng([steps, lanes])
+    state = initial_state(model, lanes)
     state[:, 1:] = rng.uniform(-1, 1, state[:, 1:].shape)
     return Sample(_noise(model.encoding, rng, steps, lanes), state)
 
 
 def sample_future(model: Model, steps: int, lanes: int) -> dict[str, np.ndarray]:
     """The further argument of a forecaster with known inputs: `future`, their [T,B,horizon,N] values at each lead."""
-    if not (columns := model.encoding.known_features):
+    if not model.encoding.known:
         return {}
     noise = _noise(model.encoding, np.random.default_rng([steps, lanes, 1]), steps, lanes, model.encoding.horizon)
-    return {"future": noise[..., columns]}
+    return {"future": noise[..., model.encoding.known_features]}
 
 
 def _noise(encoding: Encoding, rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -107,9 +109,8 @@ def check(model: Model, exported: Exported) -> float:
     for steps, lanes in ((1, 1), (12, 3), (5, 8)):
         given = sample(model, steps, lanes)
         known: dict[str, Any] = sample_future(model, steps, lanes)
-        for name, got, expected in zip(
-            ("outputs", "next_state"), exported(*given, **known), forward(model, *given, **known), strict=True
-        ):
+        results = exported(*given, **known)
+        for name, got, expected in zip(RESULTS, results, forward(model, *given, **known), strict=True):
             expected = expected.numpy()
             difference = float(abs(got - expected).max()) if got.shape == expected.shape else np.inf
             if not difference <= TOLERANCE * max(abs(expected).max(), 1):

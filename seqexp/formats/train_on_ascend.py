@@ -52,20 +52,22 @@ def in_pieces(window: Any, rows: int) -> dict[str, np.ndarray]:
 
 
 def arrays_of(window: Any, step: int, rows: int, settings: Any) -> dict[str, np.ndarray]:
-    """All that a step is given. A mask becomes each target's share of the loss, and no NaN reaches the device."""
+    """All that a step is given. A mask becomes each target's weight in the loss, and no NaN reaches the device."""
     valid, scored, targets = window["valid"], window["scored"], window["targets"]
-    shares = scored
+    loss_weights = scored
     if settings["loss"] != "cross_entropy":
         present = scored[..., None] & ~np.isnan(targets)
-        targets, shares = np.where(present, targets, 0), present / np.maximum(present.sum(-1, keepdims=True), 1)
+        targets = np.where(present, targets, 0)
+        loss_weights = present / np.maximum(present.sum(-1, keepdims=True), 1)
     numbers = {
-        "shares": shares,
+        "loss_weights": loss_weights,
         "valid": valid,
-        "going_on": valid[1:] & valid[:-1] & ~window["resets"][1:],
+        "continues": valid[1:] & valid[:-1] & ~window["resets"][1:],
         "per_lane": valid.shape[1] / max(scored.sum(), 1) if settings["optim"]["normalize"] == "targets" else 1,
     }
     given = {"inputs": window["inputs"], "targets": targets, "seed": np.array([settings["seed"], step * DRAWS])}
-    return {**given, **in_pieces(window, rows), **{key: np.asarray(one, np.float32) for key, one in numbers.items()}}
+    given.update({key: np.asarray(value, np.float32) for key, value in numbers.items()})
+    return {**given, **in_pieces(window, rows)}
 
 
 class Trainer:
@@ -73,8 +75,9 @@ class Trainer:
 
     def __init__(self, exported: Any, settings: Any, lanes: int, operator: Any, dtype: str) -> None:
         self.settings, self.operator, self.dtype = settings, operator, dtype
-        self.gate_order, self.draws = str(exported["gate_order"]), 0
-        self.weights = {name: tf.Variable(one) for name, one in exported.items() if name != "gate_order"}
+        self.gate_order = str(exported["gate_order"])
+        self.draws = 0
+        self.weights = {name: tf.Variable(array) for name, array in exported.items() if name != "gate_order"}
         self.learned = [name for name in self.weights if name != "initial_state" or settings["learned_initial"]]
         self.slots = {
             name: [tf.Variable(np.zeros_like(exported[name])) for _ in range(2)]
@@ -83,7 +86,7 @@ class Trainer:
         }
         self.state = tf.Variable(exported["initial_state"].repeat(lanes, axis=1))
 
-    def learn(self, rate: Any, unbias: Any, **given: Any) -> Any:
+    def learn(self, learning_rate: Any, bias_correction: Any, **given: Any) -> Any:
         """One update. Returns the summed loss and the gradient's norm."""
         weights, optim = self.read(), self.settings["optim"]
         loss, penalty, state = self._unroll(weights, given)
@@ -100,9 +103,9 @@ class Trainer:
                     mean, square = self.slots[name]
                     mean = mean.assign(optim["beta1"] * mean + (1 - optim["beta1"]) * direction)
                     square = square.assign(optim["beta2"] * square + (1 - optim["beta2"]) * direction * direction)
-                    direction = mean * unbias[0] / (tf.sqrt(square * unbias[1]) + optim["epsilon"])
-                kept = 1 - rate * optim["weight_decay"] if len(gradient.shape) == 2 else 1.0
-                changes.append(self.weights[name].assign(weights[name] * kept - rate * direction))
+                    direction = mean * bias_correction[0] / (tf.sqrt(square * bias_correction[1]) + optim["epsilon"])
+                kept = 1 - learning_rate * optim["weight_decay"] if len(gradient.shape) == 2 else 1.0
+                changes.append(self.weights[name].assign(weights[name] * kept - learning_rate * direction))
         with tf.control_dependencies(changes):
             return tf.identity(loss), tf.identity(norm)
 
@@ -116,7 +119,9 @@ class Trainer:
 
     def _unroll(self, weights: Any, given: Any) -> Any:
         """The summed loss, the summed penalties, and the state after the window."""
-        model, hidden, states, self.draws = self.settings["model"], given["inputs"], [], 0
+        model = self.settings["model"]
+        hidden, states = given["inputs"], []
+        self.draws = 0
         if "embedding" in weights:
             kept = self._mask([weights["embedding"].shape[0], 1], model["embedding_dropout"], given)
             hidden = self._drop(tf.gather(weights["embedding"], hidden) * tf.gather(kept, hidden), given)
@@ -128,23 +133,24 @@ class Trainer:
         if model["activation_penalty"]:
             penalty += model["activation_penalty"] * squares(hidden, given["valid"])
         if model["slowness_penalty"]:
-            penalty += model["slowness_penalty"] * squares(outputs_TBH[1:] - outputs_TBH[:-1], given["going_on"])
+            penalty += model["slowness_penalty"] * squares(outputs_TBH[1:] - outputs_TBH[:-1], given["continues"])
         head = weights["head/weight" if "head/weight" in weights else "embedding"]
         outputs_NK = tf.matmul(flat(hidden), head, transpose_b=True) + weights["head/bias"]
         losses = losses_of(self.settings["loss"], outputs_NK, flat(given["targets"]))
-        return tf.reduce_sum(losses * flat(given["shares"])), penalty, tf.stack(states)
+        return tf.reduce_sum(losses * flat(given["loss_weights"])), penalty, tf.stack(states)
 
     def _scan(self, weights: Any, layer: int, inputs_TBF: Any, state_BH: Any, given: Any) -> Any:
-        own = {name: weights[f"layer{layer}/dynamicgruv2/{name}"] for name in ascend.NAMES}
+        arguments = {name: weights[f"layer{layer}/dynamicgruv2/{name}"] for name in ascend.NAMES}
         rate = self.settings["model"]["recurrent_dropout"]
         if rate:
-            blocks = tf.split(self._mask(own["weight_hidden"].shape, rate, given), 3, axis=1)
-            own["weight_hidden"] *= tf.concat([blocks[self.settings["drawn_as"].index(g)] for g in self.gate_order], 1)
-        own["x"] = tf.gather(flat(inputs_TBF), given["to_rows"])
-        own["init_h"] = tf.gather(tf.concat([state_BH, weights["initial_state"][layer]], 0), given["first_state"])
-        steps, rows = own["x"].shape.as_list()[:2]
-        own = {name: tf.cast(one, self.dtype) for name, one in own.items()}
-        y_TRH = self.operator(seq_length=tf.constant([steps] * rows), gate_order=self.gate_order, **own)
+            blocks = tf.split(self._mask(arguments["weight_hidden"].shape, rate, given), 3, axis=1)
+            in_order = [blocks[self.settings["drawn_as"].index(gate)] for gate in self.gate_order]
+            arguments["weight_hidden"] *= tf.concat(in_order, 1)
+        arguments["x"] = tf.gather(flat(inputs_TBF), given["to_rows"])
+        arguments["init_h"] = tf.gather(tf.concat([state_BH, weights["initial_state"][layer]], 0), given["first_state"])
+        steps, rows = arguments["x"].shape.as_list()[:2]
+        arguments = {name: tf.cast(tensor, self.dtype) for name, tensor in arguments.items()}
+        y_TRH = self.operator(seq_length=tf.constant([steps] * rows), gate_order=self.gate_order, **arguments)
         y_NH = flat(tf.cast(y_TRH, tf.float32))
         return tf.gather(y_NH, given["to_lanes"]), tf.gather(tf.concat([y_NH, state_BH], 0), given["last_state"])
 
@@ -156,7 +162,8 @@ class Trainer:
     def _mask(self, shape: Any, rate: float, given: Any) -> Any:
         if not rate:
             return tf.ones(shape)
-        seed, self.draws = given["seed"] + np.array([0, self.draws]), self.draws + 1
+        seed = given["seed"] + np.array([0, self.draws])
+        self.draws += 1
         return tf.cast(tf.random.stateless_uniform(shape, seed) >= rate, tf.float32) / (1 - rate)
 
 
@@ -182,17 +189,20 @@ def losses_of(kind: str, outputs_NK: Any, targets: Any) -> Any:
 
 def train(settings: Any, windows: np.ndarray, operator: Any, dtype: str) -> Any:
     """After each step, yields its mean loss (0 without a target), and a function that gives what `save` takes."""
-    exported, optim, updates = ascend.load(FOLDER / "weights.npz"), settings["optim"], 0
+    exported = ascend.load(FOLDER / "weights.npz")
     trainer = Trainer(exported, settings, windows["valid"].shape[2], operator, dtype)
     rows = max(beginnings(window).sum() for window in windows)  # one shape, for the device compiles each anew
     compiled = ascend.compiler(operator)
     learn, advance, read = compiled(trainer.learn), compiled(trainer.advance), compiled(trainer.read)
+    betas = np.array([settings["optim"].get(beta, 0) for beta in ("beta1", "beta2")])
+    updates = 0
     for step, window in enumerate(windows):
-        given, targets, loss = arrays_of(window, step, rows, settings), window["scored"].sum(), 0.0
+        given = arrays_of(window, step, rows, settings)
+        loss, targets = 0.0, window["scored"].sum()
         if targets:
             updates += 1
-            unbias = np.array([1 / (1 - optim.get(beta, 0) ** updates) for beta in ("beta1", "beta2")], np.float32)
-            loss, norm = learn(rate=window["rate"], unbias=unbias, **given)
+            bias_correction = (1 / (1 - betas**updates)).astype(np.float32)
+            loss, norm = learn(learning_rate=window["rate"], bias_correction=bias_correction, **given)
             if not np.isfinite(loss + norm):
                 raise FloatingPointError(
                     f"Training diverged at step {step + 1}: the loss or its gradient is not finite"
@@ -212,8 +222,8 @@ def save(path: Path, weights: Any, settings: Any, losses: list[float]) -> None:
 
 
 def follows(losses: list[float], expected: list[float], tolerance: float) -> bool:
-    """Compare with seqexp's losses, each as a share of the expected one, or of 1 if that is larger."""
-    difference = max(abs(got - one) / max(one, 1) for got, one in zip(losses, expected))
+    """Compare with seqexp's losses, each as a fraction of the expected one, or of 1 if that is larger."""
+    difference = max(abs(got - loss) / max(loss, 1) for got, loss in zip(losses, expected))
     verdict = "within" if difference <= tolerance else "BEYOND"
     print(f"The first {len(losses)} losses differ from seqexp's by {difference:.2g}: {verdict} {tolerance:g}.")
     return difference <= tolerance

@@ -75,7 +75,7 @@ def _project() -> tuple[str, list[str], str]:
         project = tomllib.loads((_ROOT / "pyproject.toml").read_text("utf-8"))["project"]
         return project["requires-python"], project["dependencies"], (_ROOT / "LICENSE").read_text("utf-8")
     installed = metadata.distribution("seqexp")
-    requirements = [one for one in installed.requires or [] if "extra ==" not in one]
+    requirements = [line for line in installed.requires or [] if "extra ==" not in line]
     return installed.metadata["Requires-Python"], requirements, installed.read_text("licenses/LICENSE") or ""
 
 

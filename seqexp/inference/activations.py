@@ -50,7 +50,8 @@ def unlabelled(sequences: list[Sequence]) -> list[Sequence]:
 def watch(scorer: Scorer, sequences: list[Sequence], shape: tuple[int, ...] | None = None) -> Iterator[Activations]:
     """Run the model over the sequences. They are packed into any [T,B] `shape`: a compiled one saves a second."""
     own_from = np.array([sequence.first + sequence.warmup for sequence in sequences])
-    for batch, unrolled in scorer.passes(_packed(scorer, sequences, *shape)) if shape else _passes(scorer, sequences):
+    passes = scorer.passes(_packed(scorer, sequences, *shape)) if shape else _passes(scorer, sequences)
+    for batch, unrolled in passes:
         own = batch.window.valid & (batch.window.position >= own_from[batch.window.sequence])
         yield Activations(batch.window, unrolled, gates_of(batch, unrolled), own)
 
@@ -68,18 +69,23 @@ def collect(
     """
     sequences = scorer.task.per_lane(sequences)
     spans = spans or [range(scorer.task.length(sequence))[-(tail or 0) :] for sequence in sequences]
-    steps, cure = sum(map(len, spans)), "Give less data at a time or, for a forecast, use origins=last."
+    steps = sum(map(len, spans))
     collected: list[Arrays] = [{} for _ in sequences]
     for batch, unrolled in _passes(scorer, unlabelled(sequences)):
         window, arrays = batch.window, read(batch, unrolled)
-        check_fits(2 * steps * sum(array[0, 0].nbytes for array in arrays.values()), "The outputs", cure)
+        step_bytes = sum(array[0, 0].nbytes for array in arrays.values())
+        check_fits(2 * steps * step_bytes, "The outputs", "Give less data, or forecast with origins=last.")
         for lane, count in enumerate(window.valid.sum(axis=0).tolist()):
             number = int(window.sequence[0, lane])
-            at, size = int(window.position[0, lane]) - sequences[number].first - spans[number].start, len(spans[number])
-            for name, array in arrays.items() if count and -count < at < size else ():
+            size = len(spans[number])
+            at = int(window.position[0, lane]) - sequences[number].first - spans[number].start  # within the span
+            start, stop = max(at, 0), min(at + count, size)
+            if start >= stop:
+                continue
+            for name, array in arrays.items():
                 if name not in collected[number]:
                     collected[number][name] = np.empty((size, *array.shape[2:]), array.dtype)
-                collected[number][name][max(at, 0) : at + count] = array[max(-at, 0) : min(count, size - at), lane]
+                collected[number][name][start:stop] = array[start - at : stop - at, lane]
     return collected
 
 
@@ -89,7 +95,8 @@ def _passes(scorer: Scorer, sequences: list[Sequence]) -> Iterator[tuple[Batch, 
 
 
 def _packed(scorer: Scorer, sequences: list[Sequence], length: int, size: int) -> Iterator[Batch]:
-    task, setting = scorer.task, scorer.task.carry_setting(scorer.window)
+    task = scorer.task
+    setting = task.carry_setting(scorer.window)
     steps = (task.steps(sequence, number) for number, sequence in enumerate(sequences))
     for window in task.encoded(packed(steps, size, length, horizon=task.encoding.horizon)):
         yield Batch(window, scorer.carry.resets(window, setting))
@@ -100,7 +107,7 @@ class Pooled:
 
     def __init__(self, scorer: Scorer, sequences: list[Sequence]) -> None:
         self.ids = np.array([sequence.id for sequence in sequences], str)
-        self.lengths = np.array([scorer.task.length(one) - one.warmup for one in sequences], np.int64)
+        self.lengths = np.array([scorer.task.length(sequence) - sequence.warmup for sequence in sequences], np.int64)
         self._last = {
             name: np.zeros((len(sequences), size), np.float32) for name, size in captured_widths(scorer.model).items()
         }
@@ -111,18 +118,18 @@ class Pooled:
         """What each sequence adds to the file."""
         return 2 * 4 * sum(captured_widths(model).values())
 
-    def add(self, seen: Activations) -> None:
+    def add(self, activations: Activations) -> None:
         """Count in one window."""
-        window = seen.window
-        lanes, steps = np.nonzero(seen.own.T)  # lane by lane, so that a sequence's steps lie together
-        owners = window.sequence[steps, lanes]
-        heads = np.flatnonzero(np.diff(owners, prepend=-1))
-        for name, gate_TBH in seen.gates.items():
+        window = activations.window
+        lanes, steps = np.nonzero(activations.own.T)  # lane by lane, so that a sequence's steps lie together
+        numbers = window.sequence[steps, lanes]
+        firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        for name, gate_TBH in activations.gates.items():
             rows_NH = gate_TBH[steps, lanes]
             # A backward cell ends at the first step. Its sequences are whole in one window.
-            ends = heads if name.partition("/")[0].endswith(BACKWARD) else window.end[steps, lanes]
-            self._last[name][owners[ends]] = rows_NH[ends]
-            self._sums[name][owners[heads]] += np.add.reduceat(rows_NH, heads)
+            ends = firsts if name.partition("/")[0].endswith(BACKWARD) else window.end[steps, lanes]
+            self._last[name][numbers[ends]] = rows_NH[ends]
+            self._sums[name][numbers[firsts]] += np.add.reduceat(rows_NH, firsts)
 
     @cached_property
     def arrays(self) -> Arrays:

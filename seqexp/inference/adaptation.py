@@ -26,12 +26,14 @@ from seqexp.training.step import TrainStep
 
 CACHE_SIZE = 2_000
 SHARPNESSES = np.geomspace(0.03, 2, 10)
-FADINGS = np.array([0, 0.6])
+"""The factor on the similarity of two hidden states: the paper's theta."""
+DECAYS = np.array([0, 0.6])
 """A cached step's weight falls with this power of its age, once it is older than about a sentence."""
 SENTENCE = 30
-CACHE_SHARES = np.linspace(0, 0.5, 26)
+CACHE_WEIGHTS = np.linspace(0, 0.5, 26)
+"""The cache's weight in the mixture: the paper's lambda."""
 DYNAMIC_WINDOW = 20
-DYNAMIC_RATES = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3)
+DYNAMIC_LEARNING_RATES = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3)
 DYNAMIC_TUNING_TOKENS = 20_000
 
 
@@ -53,69 +55,68 @@ def adapted_metrics(method: str, scorer: Scorer, valid: Sequence, text: Sequence
 def neural_cache(scorer: Scorer, valid: Sequence, text: Sequence) -> Adapted:
     """Mix in the tokens that followed similar hidden states a short while ago (Grave et al., 2017)."""
 
-    def losses(sequence: Sequence, sharpnesses: np.ndarray, fadings: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        total = np.zeros((len(sharpnesses), len(shares)))
-        for own_N, cached_SN in cache_chances(scorer, sequence, sharpnesses, fadings):
-            mixed = (1 - shares[:, None]) * own_N + shares[:, None] * cached_SN[:, None]
+    def losses(sequence: Sequence, sharpnesses: np.ndarray, decays: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(sharpnesses), len(weights)))
+        for model_N, cached_SN in cache_probabilities(scorer, sequence, sharpnesses, decays):
+            mixed = (1 - weights[:, None]) * model_N + weights[:, None] * cached_SN[:, None]
             total -= np.log(np.maximum(mixed, np.finfo(float).tiny)).sum(-1)
         return total / (len(sequence) - 1)
 
-    sharpnesses, fadings = (axis.ravel() for axis in np.meshgrid(SHARPNESSES, FADINGS))
-    tuning = losses(valid, sharpnesses, fadings, CACHE_SHARES)
+    sharpnesses, decays = (axis.ravel() for axis in np.meshgrid(SHARPNESSES, DECAYS))
+    tuning = losses(valid, sharpnesses, decays, CACHE_WEIGHTS)
     row, column = np.unravel_index(tuning.argmin(), tuning.shape)
-    chosen = {"sharpness": sharpnesses[[row]], "fading": fadings[[row]], "share": CACHE_SHARES[[column]]}
+    chosen = {"sharpness": sharpnesses[[row]], "decay": decays[[row]], "weight": CACHE_WEIGHTS[[column]]}
     return Adapted(losses(text, *chosen.values()).item(), {name: value.item() for name, value in chosen.items()})
 
 
-def cache_chances(
-    scorer: Scorer, text: Sequence, sharpnesses: np.ndarray, fadings: np.ndarray | float = 0.0
+def cache_probabilities(
+    scorer: Scorer, text: Sequence, sharpnesses: np.ndarray, decays: np.ndarray | float = 0.0
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Window by window: each target's chance under the model, and under the cache at each sharpness and its fading."""
-    settings = np.array(np.broadcast_arrays(sharpnesses, fadings), np.float32).T
-    model, scorer = scorer.model, replace(scorer, size=1, lanes=1)
+    """By window: each target's probability under the model, and under the cache at each sharpness and its decay."""
+    settings = np.array(np.broadcast_arrays(sharpnesses, decays), np.float32).T
+    scorer = replace(scorer, size=1, lanes=1)
+    model = scorer.model
     keys, tokens = np.zeros((0, model.head.inputs), np.float32), np.zeros(0, np.int32)
     for (window, _), unrolled in scorer.passes(scorer.batches([text])):
         assert window.targets is not None
         hidden, targets = unrolled.hidden.numpy()[window.valid], window.targets[window.valid]
-        log_chances = tf.nn.log_softmax(model.outputs(unrolled)).numpy()[: len(targets), 0]
-        own = np.exp(log_chances[np.arange(len(targets)), targets].astype(float))
+        log_probabilities = tf.nn.log_softmax(model.outputs(unrolled)).numpy()[: len(targets), 0]
+        model_N = np.exp(log_probabilities[np.arange(len(targets)), targets].astype(float))
         keys, tokens = np.vstack([keys[-CACHE_SIZE:], hidden]), np.hstack([tokens[-CACHE_SIZE:], targets])
         age = np.arange(len(keys) - len(hidden), len(keys))[:, None] - np.arange(len(keys))
-        likeness = np.where((age > 0) & (age <= CACHE_SIZE), hidden @ keys.T, np.float32(-1e30))
-        likeness -= likeness.max(1, keepdims=True)
+        similarity = np.where((age > 0) & (age <= CACHE_SIZE), hidden @ keys.T, np.float32(-1e30))
+        similarity -= similarity.max(1, keepdims=True)
         same = (targets[:, None] == tokens).astype(np.float32)
-        oldness = np.log1p(np.maximum(age, 0) / SENTENCE, dtype=np.float32)
-        weights = (np.exp(sharpness * likeness - fading * oldness) for sharpness, fading in settings)
+        log_age = np.log1p(np.maximum(age, 0) / SENTENCE, dtype=np.float32)
+        weights = (np.exp(sharpness * similarity - decay * log_age) for sharpness, decay in settings)
         cached = np.array([np.einsum("nk,nk->n", weight, same) / weight.sum(1) for weight in weights])
-        yield own, np.where(age[:, 0] > 0, cached, own)  # the first token has nothing to recall
+        yield model_N, np.where(age[:, 0] > 0, cached, model_N)  # the first token has nothing to recall
 
 
 def dynamic_evaluation(scorer: Scorer, valid: Sequence, text: Sequence) -> Adapted:
     """Take a step of SGD on each window after scoring it (Mikolov et al., 2010)."""
-    loss, tuning = dynamic_loss(scorer), valid.values[: DYNAMIC_TUNING_TOKENS + 1]
-    best, rate = math.inf, 0.0
-    for candidate in DYNAMIC_RATES:
-        found = loss(tuning, candidate)
-        if not found < best:  # the loss falls with the rate, and then rises
+    loss = dynamic_loss(scorer)
+    best_loss, best_rate = math.inf, 0.0
+    for learning_rate in DYNAMIC_LEARNING_RATES:
+        tuning_loss = loss(valid.values[: DYNAMIC_TUNING_TOKENS + 1], learning_rate)
+        if not tuning_loss < best_loss:  # the loss falls with the learning rate, and then rises
             break
-        best, rate = found, candidate
-    return Adapted(loss(text.values, rate), {"rate": rate})
+        best_loss, best_rate = tuning_loss, learning_rate
+    return Adapted(loss(text.values, best_rate), {"learning rate": best_rate})
 
 
 def dynamic_loss(scorer: Scorer) -> Callable[[np.ndarray, float], float]:
-    """(tokens, rate) → the mean loss. It learns on a copy without dropout, which starts afresh at each call."""
+    """(tokens, learning rate) → the mean loss. It learns on a copy without dropout, made afresh at each call."""
     trained, task = scorer.model, scorer.task
     model = Model(trained.architecture)
-    step, setting = (
-        TrainStep(model, SGD(lr=1.0, clip=None), settings=ModelSettings()),
-        task.carry_setting(scorer.window),
-    )
+    step = TrainStep(model, SGD(lr=1.0, clip=None), settings=ModelSettings())
+    setting = task.carry_setting(scorer.window)
 
-    def loss(tokens: np.ndarray, rate: float) -> float:
+    def loss(tokens: np.ndarray, learning_rate: float) -> float:
         model.set_weights(trained.get_weights())
         state, total = model.initial_state(1), 0.0
         for window in task.encoded(lockstep([task.steps(Sequence("", tokens), 0)], 1, DYNAMIC_WINDOW)):
-            state, sums, _ = step(Batch(window, scorer.carry.resets(window, setting)), state, 0, rate)
+            state, sums, _ = step(Batch(window, scorer.carry.resets(window, setting)), state, 0, learning_rate)
             total += float(sums["loss"])
         return total / (len(tokens) - 1)
 

@@ -16,22 +16,26 @@ class TopAnomalies:
     """The values with the highest scores, each at its own position and time: not those of the input before it."""
 
     def __init__(self, sequences: list[Sequence], count: int, cold_steps: dict[str, int]) -> None:
-        self.sequences, self.count = {sequence.id: sequence for sequence in sequences}, count
-        self.forecasts, self.cold_steps = False, cold_steps
-        """Forecasts that are made at a sequence's first steps would fill the list, for the state knows nothing yet."""
+        self.sequences = {sequence.id: sequence for sequence in sequences}
+        self.count = count
+        self.cold_steps = cold_steps
+        """By id: the first steps, whose forecasts would fill the list because the state knows nothing yet."""
         self.found: list[dict[str, Any]] = []
 
-    def note(self, table: DataFrame) -> DataFrame:
+    def add(self, table: DataFrame) -> DataFrame:
         """Look through a part of the table, and hand it on."""
-        if "score" in table:
-            self.forecasts = "lead" in table
-            leads = int(table["lead"].max()) if self.forecasts else 1
-            warm = table[table["position"] >= table["id"].map(self.cold_steps)] if self.forecasts else table
-            rows = warm.dropna(subset="score").nlargest(self.count * leads, "score").to_dict("records")
-            distinct: dict[tuple[Any, ...], dict[str, Any]] = {}
-            for one in sorted([*self.found, *map(self._at_its_step, rows)], key=lambda one: -one["score"]):
-                distinct.setdefault((one["id"], one["position"], one["target"]), one)
-            self.found = list(distinct.values())[: self.count]
+        if "score" not in table:
+            return table
+        scored = table.dropna(subset="score")
+        leads = 1
+        if "lead" in table:
+            scored = scored[scored["position"] >= scored["id"].map(self.cold_steps)]
+            leads = int(table["lead"].max())  # so often a value may be among the highest
+        rows = [self._at_its_step(row) for row in scored.nlargest(self.count * leads, "score").to_dict("records")]
+        distinct: dict[tuple[Any, ...], dict[str, Any]] = {}
+        for row in sorted(self.found + rows, key=lambda row: -row["score"]):
+            distinct.setdefault((row["id"], row["position"], row.get("target")), row)
+        self.found = list(distinct.values())[: self.count]
         return table
 
     def _at_its_step(self, row: dict[Any, Any]) -> dict[str, Any]:

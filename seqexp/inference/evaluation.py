@@ -30,6 +30,14 @@ class _DataKeys:
     min_length: int | None = None
     max_length: int | None = None
 
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {key: value for key, value in vars(self).items() if isinstance(value, int)}
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {key: value for key, value in vars(self).items() if isinstance(value, str)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(RunRequest):
@@ -68,7 +76,7 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
 
     Other data than the run's has no prefix: the store may be shared, and that data private.
     """
-    request = _follow_move(saved, request)
+    data = _follow_move(saved, typed(_DataKeys, request.data, "data"), request.split)
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
     config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
@@ -76,28 +84,26 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     config.check_trust("cell")
     if request.adapt and not (saved.encoding.predicts == "tokens" and request.arithmetic == "float32"):
         raise UserError(f"adapt={request.adapt} is for a language model, in float32. Leave it out.")
-    sequences = _sequences(saved, request)
+    sequences = _sequences(saved, data, request.split)
     if request.split == "valid" and saved.run.record.data.tags.get("refit"):
         log.warning(f"{saved.name} was refitted on its validation data too. Its valid/* metrics are the honest ones.")
     tuning = saved.splits("valid")["valid"] if request.adapt else []
     scorer = saved.scorer(config)
     if request.arithmetic == "device":
-        scorer, changes["arithmetic"] = (
-            replace(scorer, multiply=device_multiply(scorer.model.cells["layer0"])),
-            "device",
-        )
+        scorer = replace(scorer, multiply=device_multiply(scorer.model.cells["layer0"]))
+        changes["arithmetic"] = "device"
     metrics = scorer.score(sequences)
     if not metrics:
-        raise UserError(f"{request.data.get('test') or request.split} holds no target to score. Give data with labels.")
+        raise UserError(f"{data.test or request.split} holds no target to score. Give data with labels.")
     if request.adapt:
         metrics |= adapted_metrics(request.adapt, scorer, tuning[0], sequences[0])
-    changed = [f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items()]
-    changed += [f"{key}_{length}" for key, length in _lengths(request).items()]
-    changed += [f"carry_{carry_name}"] if carry_name else []
-    if request.data.get("test") and checksum(sequences) != saved.manifest.checksums.get("test"):
+    if data.test and checksum(sequences) != saved.manifest.checksums.get("test"):
         return prefixed(request.split, metrics), None
-    prefix = metric_names(("-".join(["evaluate", *changed]),))[0]
-    return prefixed(request.split, metrics), prefix
+    changes |= data.lengths
+    if carry_name:
+        changes["carry"] = carry_name
+    name = "-".join(["evaluate", *(f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items())])
+    return prefixed(request.split, metrics), metric_names((name,))[0]
 
 
 def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
@@ -107,59 +113,52 @@ def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
     return config.changed({"carry": carry | {"initial": config.values["carry"].get("initial")}}).trusting("carry")
 
 
-def _follow_move(saved: Saved, request: Evaluation) -> Evaluation:
-    """Have the run read its own data where that lies now. Returns what is left of the request."""
-    given = {key: path for key, path in vars(typed(_DataKeys, request.data, "data")).items() if isinstance(path, str)}
-    if not (moved := given.keys() - {"test", "test_labels"}):
-        return request
+def _follow_move(saved: Saved, data: _DataKeys, split: str) -> _DataKeys:
+    """Have the run read its own data where that lies now. Returns the keys that are left to apply."""
+    moved = data.paths.keys() - {"test", "test_labels"}
+    if not moved:
+        return data
     stored = saved.config.values["data"]
-    if absent := sorted(moved - stored.keys()):
-        raise UserError(f"The source of {saved.name} has no key data.{absent[0]}. Leave it out.")
-    moved |= {key for key in given if stored.get(key)}
-    saved.config = saved.config.changed({f"data.{key}": given[key] for key in moved})
-    now, then = {name: checksum(split) for name, split in saved.splits().items()}, saved.manifest.checksums
-    if changed := [
-        name for name in SPLITS if now.get(name) != then.get(name) and (name != "test" or name not in given)
-    ]:
+    if absent := moved - stored.keys():
+        raise UserError(f"The source of {saved.name} has no key data.{min(absent)}. Leave it out.")
+    moved |= {key for key in data.paths if stored.get(key)}
+    saved.config = saved.config.changed({f"data.{key}": data.paths[key] for key in moved})
+    checksums = {name: checksum(sequences) for name, sequences in saved.splits().items()}
+    compared = [name for name in SPLITS if name != "test" or not data.test]
+    if changed := [name for name in compared if checksums.get(name) != saved.manifest.checksums.get(name)]:
         raise UserError(
             f"This is not the data of {saved.name}: the checksum differs for {', '.join(changed)}. "
             "Name the files that it was trained on. To score other data, give that as data.test."
         )
-    if request.split == "test":
-        return request
-    return replace(request, data={key: value for key, value in request.data.items() if key not in moved})
+    return data if split == "test" else replace(data, **dict.fromkeys(moved))
 
 
-def _lengths(request: Evaluation) -> dict[str, int]:
-    keys = vars(typed(_DataKeys, request.data, "data"))
-    return {key: keys[key] for key in ("min_length", "max_length") if keys[key] is not None}
+def _sequences(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:
+    if data.lengths:
+        return _at_other_lengths(saved, data, split)
+    takes_labels = "test_labels" in saved.config.values["data"]
+    if data.test_labels and not (data.test and takes_labels):
+        raise UserError("data.test_labels names the targets of data.test, for a run on arrays. Give both, or neither.")
+    if not data.test:
+        return saved.splits(split)[split]
+    if split != "test":
+        raise UserError(f"data.test names test data, and split={split} asks for another. Give one of the two.")
+    # The run's own test labels belong to other sequences.
+    labels = {"data.test_labels": data.test_labels} if takes_labels else {}
+    return saved.config.changed(labels).source.read_split(data.test, saved.encoding)
 
 
-def _made_anew(saved: Saved, request: Evaluation) -> list[Sequence]:
-    """The split of a synthetic task, at other lengths."""
-    lengths = {f"data.{key}": length for key, length in _lengths(request).items()}
+def _at_other_lengths(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:
+    """Make the split of a synthetic task anew."""
+    lengths = {f"data.{key}": length for key, length in data.lengths.items()}
     config = saved.config.changed(lengths)
-    files = request.data.get("test"), request.data.get("test_labels"), config.values["data"].get(request.split)
-    if any(files) or not isinstance(saved.config.source, Synthetic):
+    from_file = data.test or data.test_labels or config.values["data"].get(split)
+    if from_file or not isinstance(saved.config.source, Synthetic):
         raise UserError(
             f"{' and '.join(lengths)} can change only the sequences that data=synthetic and the tests of memory make, "
             "and these come from elsewhere. To score others, give them as data.test alone."
         )
-    if request.split not in (splits := config.read(encoding=saved.encoding).splits):
-        raise UserError(f"{saved.name} has no {request.split} split. Choose from {', '.join(splits)}.")
-    return splits[request.split]
-
-
-def _sequences(saved: Saved, request: Evaluation) -> list[Sequence]:
-    if _lengths(request):
-        return _made_anew(saved, request)
-    labels = request.data.get("test_labels")
-    if labels and not (request.data.get("test") and "test_labels" in saved.config.values["data"]):
-        raise UserError("data.test_labels names the targets of data.test, for a run on arrays. Give both, or neither.")
-    if not (path := request.data.get("test")):
-        return saved.splits(request.split)[request.split]
-    if request.split != "test":
-        raise UserError(f"data.test names test data, and split={request.split} asks for another. Give one of the two.")
-    # The run's own test labels belong to other sequences.
-    own = {"data.test_labels": labels} if "test_labels" in saved.config.values["data"] else {}
-    return saved.config.changed(own).source.read_split(path, saved.encoding)
+    splits = config.read(encoding=saved.encoding).splits
+    if split not in splits:
+        raise UserError(f"{saved.name} has no {split} split. Choose from {', '.join(splits)}.")
+    return splits[split]

@@ -41,7 +41,7 @@ class NewData(ABC):
     def chunk(self, chunk: Any, first: bool) -> Sequence:
         """The steps of what a stream is fed. `first`: it has had none yet."""
 
-    def followed(self, chunk: Any, future: Any) -> Sequence:
+    def with_future(self, chunk: Any, future: Any) -> Sequence:
         """The steps of a stream's chunk, and after them those that give the known inputs' future."""
         raise UserError("future= is for a forecast with data.known. Leave it out.")
 
@@ -53,7 +53,7 @@ class NewData(ABC):
         return self.config.changed({f"data.{name}": None for name in SPLITS}).source
 
     @cached_property
-    def known_source(self) -> Source | None:
+    def trusted_source(self) -> Source | None:
         """None for a user's own source that is not trusted: data in memory can do without it."""
         with suppress(UserError):
             return self.source
@@ -88,18 +88,18 @@ class NewText(NewData):
         tokens = tokenize(chunk, vocabulary.level) if isinstance(chunk, str) else chunk
         if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) for token in tokens):
             raise UserError("This run reads text. Feed it a string, or a list of tokens.")
-        ids = [vocabulary.end_of_sentence] * first + [*vocabulary.encode(list(tokens))]
-        return Sequence("0", np.array(ids, np.int32))
+        start = [vocabulary.end_of_sentence] if first else []
+        return Sequence("0", np.array([*start, *vocabulary.encode(list(tokens))], np.int32))
 
 
 class NewColumns(NewData):
     """A sequence for each array, or for each id of a DataFrame or a file. A string is a path."""
 
     def chunk(self, chunk: Any, first: bool) -> Sequence:
-        if getattr(chunk, "shape", ())[:1] == (0,) or (isinstance(chunk, list | tuple) and not chunk):
+        if _has_no_rows(chunk) or (isinstance(chunk, list | tuple) and not chunk):
             return Sequence("0", np.zeros(0))
         flat = np.ndim(np.array(chunk, object) if isinstance(chunk, list | tuple) else chunk) == 1
-        steps = [chunk] if flat and len(self.encoding.features) > 1 else chunk
+        steps = [chunk] if flat and len(self.encoding.features) > 1 else chunk  # one step of several features
         sequences = self.read(chunk) if is_frame(chunk) else self._arrays([steps])
         if len(sequences) > 1:
             raise UserError(
@@ -107,7 +107,7 @@ class NewColumns(NewData):
             )
         return sequences[0]
 
-    def followed(self, chunk: Any, future: Any) -> Sequence:
+    def with_future(self, chunk: Any, future: Any) -> Sequence:
         if is_frame(chunk):
             import pandas as pd
 
@@ -120,12 +120,13 @@ class NewColumns(NewData):
         if isinstance(data, os.PathLike | str):
             return self.file(os.fspath(data))
         if is_frame(data):
-            source = self.known_source
+            source = self.trusted_source
             table = source if isinstance(source, Table) else table_settings(self.config)
             named = "id" in data and "id" not in self.encoding.features
             return self.frame(data, table or Table(id="id" if named else None))
-        data, axes = list(data) if isinstance(data, Iterator) else data, getattr(self.known_source, "axes", None)
-        return self._arrays(like_training(data, axes))
+        if isinstance(data, Iterator):
+            data = list(data)
+        return self._arrays(like_training(data, getattr(self.trusted_source, "axes", None)))
 
     def frame(self, frame: Any, table: Table) -> list[Sequence]:
         """The sequences of a DataFrame, with the columns that `table` names."""
@@ -140,24 +141,29 @@ class NewColumns(NewData):
         frame = frame[list(self.encoding.features)]
         if not self.encoding.categories or not len(frame):
             return frame
-        own = table_settings(self.config) or Table()
-        return Table(missing=own.missing, decimal=own.decimal).read_input(frame, self.encoding)[0].values
+        table = table_settings(self.config) or Table()
+        return Table(missing=table.missing, decimal=table.decimal).read_input(frame, self.encoding)[0].values
 
     def _arrays(self, data: Any) -> list[Sequence]:
         features = self.encoding.features
-        if isinstance(data, list | tuple) and all(hasattr(one, "shape") and one.shape[:1] == (0,) for one in data):
-            return [Sequence(str(number), np.zeros((0, len(features)))) for number in range(len(data))]
         if isinstance(data, list | tuple):
-            data = [self._coded(one) if is_frame(one) and set(features) <= set(one) else one for one in data]
+            if all(map(_has_no_rows, data)):
+                return [Sequence(str(number), np.zeros((0, len(features)))) for number in range(len(data))]
+            data = [self._coded(item) if is_frame(item) and set(features) <= set(item) else item for item in data]
         sequences = [Sequence(str(number), values) for number, values in enumerate(lay_out(data, "The input").values)]
-        if isinstance(self.known_source, Numeric):
-            return self.known_source.as_trained(sequences, self.encoding, "The input", scored=False)
-        if (width := sequences[0].values.shape[1]) != len(features):
+        if isinstance(self.trusted_source, Numeric):
+            return self.trusted_source.as_trained(sequences, self.encoding, "The input", scored=False)
+        width = sequences[0].values.shape[1]
+        if width != len(features):
             raise UserError(
                 f"The input has {width} features, and the run was trained on {len(features)}. "
                 f"Give these columns, in this order: {', '.join(features)}."
             )
         return sequences
+
+
+def _has_no_rows(data: Any) -> bool:
+    return getattr(data, "shape", ())[:1] == (0,)
 
 
 def table_settings(config: Config) -> Table | None:

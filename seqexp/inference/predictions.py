@@ -54,7 +54,8 @@ class ModelPredictor:
         The [leads, targets] `residual_scale` is asked for only if the table has anomaly scores.
         """
         task = self.scorer.task
-        actual = task.encoding.target_features is not None or any(one.labels is not None for one in sequences)
+        labelled = any(sequence.labels is not None for sequence in sequences)
+        actual = labelled or task.encoding.target_features is not None
         scale_LK = residual_scale() if actual and "score" in task.column_types(self.head).actual else None
         if origins is None:
             lengths = map(task.length, sequences)
@@ -63,7 +64,8 @@ class ModelPredictor:
             spans = [range(origin, origin + 1) for origin in origins]
         found = zip(sequences, spans, self._collect(sequences, spans, task.table_outputs), strict=True)
         for sequence, span, outputs in tracked(found, "making the table", len(sequences)):
-            steps, stride = np.arange(span.start, span.stop), max(_ROWS // max(outputs[:1].size, 1), 1)
+            steps = np.arange(span.start, span.stop)
+            stride = max(_ROWS // max(outputs[:1].size, 1), 1)
             units_LK = None if scale_LK is None else scale_LK * task.error_units([sequence]).reshape(-1)
             for at in range(0, len(steps), stride):
                 rows = task.rows(self.head, sequence, steps[at : at + stride], outputs[at : at + stride], actual)
@@ -78,9 +80,10 @@ class ModelPredictor:
         def read(batch: Batch, unrolled: Unrolled) -> Columns:
             return {"outputs": keep(self.scorer.model.outputs(unrolled), batch.window)}
 
-        lanes, nothing = self.scorer.task.lanes, np.zeros((0, self.head.width), np.float32)
+        lanes = self.scorer.task.lanes
+        no_steps = np.zeros((0, self.head.width), np.float32)
         found = collect(self.scorer, sequences, read, spans=[span for span in spans for _ in range(lanes)])
-        of_lanes = (one.pop("outputs", nothing) for one in found)
+        of_lanes = (arrays.pop("outputs", no_steps) for arrays in found)
         return [np.hstack(list(islice(of_lanes, lanes))) for _ in sequences]
 
 

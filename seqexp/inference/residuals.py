@@ -24,41 +24,45 @@ class ResidualScale:
 
     def __init__(self, scorer: Scorer, sequences: list[Sequence]) -> None:
         task, lane = scorer.task, scorer.task.lane_encoding
-        self.model, self.units_NK = scorer.model, task.error_units(sequences)
-        self.columns_N = np.array([one.column or 0 for one in task.per_lane(sequences)])
-        self.squared, self.present = np.zeros((2, task.lanes, max(lane.horizon, 1), len(lane.targets)))
+        self.model = scorer.model
+        self.units_NK = task.error_units(sequences)
+        self.lanes_N = np.array([sequence.column or 0 for sequence in task.per_lane(sequences)])
+        self.squares, self.counts = np.zeros((2, task.lanes, max(lane.horizon, 1), len(lane.targets)))
 
     def add(self, window: Window, unrolled: Unrolled) -> None:
         """Count in one window."""
-        if not len(numbers := window.sequence[window.scored]):
+        numbers = window.sequence[window.scored]
+        if not len(numbers):
             return
         errors_NK = (self.model.head.point(self.model.outputs(unrolled).numpy()) - window.targets)[window.scored]
-        errors_NLK = errors_NK.reshape(-1, *self.squared.shape[1:]) / self.units_NK[numbers, None]
-        for lane in np.unique(lanes := self.columns_N[numbers]):
-            self.squared[lane] += np.nansum(np.square(errors_NLK[lanes == lane]), axis=0)
-            self.present[lane] += np.sum(~np.isnan(errors_NLK[lanes == lane]), axis=0)
+        errors_NLK = errors_NK.reshape(-1, *self.squares.shape[1:]) / self.units_NK[numbers, None]
+        lanes = self.lanes_N[numbers]
+        for lane in np.unique(lanes):
+            self.squares[lane] += np.nansum(np.square(errors_NLK[lanes == lane]), axis=0)
+            self.counts[lane] += np.sum(~np.isnan(errors_NLK[lanes == lane]), axis=0)
 
     def to_text(self, split: str) -> str:
         """As errors.json holds them. `split` is where they were measured."""
-        scale = self.model.encoding.target_scale
-        squared_LK, present_LK = np.hstack(list(self.squared)), np.hstack(list(self.present))
+        squares_LK, counts_LK = np.hstack(list(self.squares)), np.hstack(list(self.counts))
         floor_K = _FLOOR / np.nan_to_num(np.median(self.units_NK), posinf=1)
-        spread = np.maximum(np.sqrt(squared_LK / np.maximum(present_LK, 1)), floor_K) * scale.deviation
-        known = (present_LK > 0) & np.isfinite(spread)
-        return json.dumps({"split": split, "spread": np.where(known, spread, np.array(None)).tolist()})
+        standardised_LK = np.maximum(np.sqrt(squares_LK / np.maximum(counts_LK, 1)), floor_K)
+        scale_LK = standardised_LK * self.model.encoding.target_scale.deviation
+        known = (counts_LK > 0) & np.isfinite(scale_LK)
+        return json.dumps({"split": split, "spread": np.where(known, scale_LK, np.array(None)).tolist()})
 
 
 def read_residual_scale(saved: Saved) -> np.ndarray:
     """A run's residual scale, as [leads, columns], with NaN where one is not known."""
     shape = (max(saved.encoding.horizon, 1), len(saved.encoding.targets))
-    if not saved.finished or (path := saved.fetch(FILE)) is None:
+    path = saved.fetch(FILE) if saved.finished else None
+    if path is None:
         log.warning(f"{saved.name} has not measured its validation errors yet, so `score` is empty. Let it finish.")
         return np.full(shape, np.nan)
     try:
         record = json.loads(path.read_text("utf-8"))
-        spread, split = np.array(record["spread"], float).reshape(shape), record["split"]
+        scale_LK, split = np.array(record["spread"], float).reshape(shape), record["split"]
     except (ValueError, TypeError, KeyError):
         raise UserError(f"{saved.name} is damaged: {FILE} was altered. Resuming the run writes it again.") from None
     if split != "valid":
         log.warning(f"{saved.name} had no validation data. `score` rests on its training errors, and so is too high.")
-    return spread
+    return scale_LK

@@ -30,7 +30,8 @@ class Lanes:
         self.width = scorer.model.head.width * self.task.lanes
         """The outputs of a sequence's step, as `Task.predict` takes them."""
         lanes = count * self.task.lanes
-        self.state, self.position = scorer.model.initial_state(lanes), np.zeros(lanes, np.int64)
+        self.state = scorer.model.initial_state(lanes)
+        self.position = np.zeros(lanes, np.int64)
         self.filled = np.zeros((lanes, len(self.task.lane_encoding.features)), np.float32)
         """The last standardised inputs, which stand in for a missing one."""
 
@@ -39,9 +40,11 @@ class Lanes:
 
         A chunk's last `ahead` rows only give the known inputs' future.
         """
-        task, setting = self.task, self.task.carry_setting(self.scorer.window)
-        fed = [one for chunk in chunks for one in task.stream_steps(chunk, ahead)]
-        length = next((length for length in _WINDOWS if 4 * length > max(map(len, chunks)) - ahead), _WINDOWS[-1])
+        task = self.task
+        setting = task.carry_setting(self.scorer.window)
+        fed = [steps for chunk in chunks for steps in task.stream_steps(chunk, ahead)]
+        longest = max(map(len, chunks)) - ahead
+        length = next((length for length in _WINDOWS if 4 * length > longest), _WINDOWS[-1])
         for raw in self._windows(fed, length):
             window = task.encode(raw, self.filled)
             batch = Batch(window, self.scorer.carry.resets(window, setting))
@@ -65,28 +68,31 @@ class Lanes:
     def _windows(self, fed: list[Steps], length: int) -> Iterator[Window]:
         """A sequence starts only once, and never ends."""
         lanes = len(self.position)
-        if len(fed) == lanes and all(len(one.inputs) == 1 and one.truth is None for one in fed):
+        if len(fed) == lanes and all(len(steps.inputs) == 1 and steps.truth is None for steps in fed):
             # Batching one step would cost as much as computing it.
-            inputs, at, yes = np.array([[one.inputs[0] for one in fed]]), self.position[None], np.ones((1, lanes), bool)
-            yield Window(inputs, None, yes, yes, at == 0, ~yes, np.arange(lanes)[None], at)
+            inputs = np.array([[steps.inputs[0] for steps in fed]])
+            position = self.position[None]
+            valid = np.ones((1, lanes), bool)
+            yield Window(inputs, None, valid, valid, position == 0, ~valid, np.arange(lanes)[None], position)
             return
-        steps = [one._replace(number=lane, first=int(self.position[lane])) for lane, one in enumerate(fed)]
-        for raw in lockstep(steps, lanes, length, horizon=self.task.encoding.horizon):
-            yield replace(raw, start=raw.position == 0, end=raw.end & False)
+        placed = [steps._replace(number=lane, first=int(self.position[lane])) for lane, steps in enumerate(fed)]
+        for raw in lockstep(placed, lanes, length, horizon=self.task.encoding.horizon):
+            yield replace(raw, start=raw.position == 0, end=np.zeros_like(raw.end))
 
 
 class Stream:
     """Feeds one sequence to a model in chunks, as they come. `TrainedModel.stream` makes one."""
 
     def __init__(self, scorer: Scorer, inputs: NewData, state: Mapping[str, Any] | None = None) -> None:
-        if not (architecture := scorer.model.architecture).causal:
+        architecture = scorer.model.architecture
+        if not architecture.causal:
             raise UserError(
                 f"{architecture.block_name} needs a sequence's later steps, so it has no stream. Use predict."
             )
         self._lanes, self._inputs, self._model = Lanes(scorer, 1), inputs, scorer.model
-        self._digest = 0
+        self._checksum = 0
         for _, weight in sorted(scorer.model.get_weights().items()):
-            self._digest = zlib.crc32(weight.tobytes(), self._digest)
+            self._checksum = zlib.crc32(weight.tobytes(), self._checksum)
         if state is not None:
             self._restore(state)
 
@@ -97,7 +103,7 @@ class Stream:
         return {name: part.numpy().flatten() for name, part in lanes.state.items()} | {
             "position": np.array(lanes.position[0]),
             "filled": lanes.filled.flatten(),
-            "weights_checksum": np.array(self._digest, np.int64),
+            "weights_checksum": np.array(self._checksum, np.int64),
         }
 
     def feed(self, chunk: Any, future: Any = None) -> np.ndarray:
@@ -112,10 +118,10 @@ class Stream:
             A row for each step, shaped as by `TrainedModel.predict`. A text's first feed has one more, for its start.
         """
         first = not self._lanes.position[0]
-        steps = whole = self._inputs.chunk(chunk, first)
+        steps = self._inputs.chunk(chunk, first)
         rows = [np.zeros((0, self._lanes.width), np.float32)]
         if len(steps):
-            whole = steps if future is None else self._inputs.followed(chunk, future)
+            whole = steps if future is None else self._inputs.with_future(chunk, future)
             if absent := self._lanes.task.missing_future([whole], [len(steps) - 1]):
                 raise UserError(f"{absent} Give those rows as feed(chunk, future=rows).")
             fed = self._lanes.advance([whole], len(whole) - len(steps))
@@ -123,17 +129,19 @@ class Stream:
         return self._lanes.task.predict(self._model.head, np.concatenate(rows))
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        fresh, cure = self.state, "Give the `state` of a stream of this run, or start anew without one."
+        cure = "Give the `state` of a stream of this run, or start anew without one."
         arrays = {}
-        for name, like in fresh.items():
+        for name, like in self.state.items():
             try:
                 arrays[name] = np.array(state[name], like.dtype)
             except (KeyError, IndexError, TypeError, ValueError):
                 raise UserError(f"The state lacks the numbers of {name}. {cure}") from None
             if arrays[name].shape != like.shape or not np.isfinite(arrays[name]).all():
                 raise UserError(f"The state's {name} should be finite numbers of shape {like.shape}. {cure}")
-        if arrays["weights_checksum"] != self._digest:
+        if arrays["weights_checksum"] != self._checksum:
             raise UserError(f"The state was made with other weights, and means nothing to these. {cure}")
-        lanes, count = self._lanes, len(self._lanes.position)
+        lanes = self._lanes
+        count = len(lanes.position)
         lanes.state = self._model.as_state({name: arrays[name].reshape(count, -1) for name in lanes.state})
-        lanes.position, lanes.filled = arrays["position"].repeat(count), arrays["filled"].reshape(lanes.filled.shape)
+        lanes.position = arrays["position"].repeat(count)
+        lanes.filled = arrays["filled"].reshape(lanes.filled.shape)

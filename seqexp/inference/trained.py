@@ -71,8 +71,9 @@ class TrainedModel:
             For each sequence, [T,K] numbers in the data's units ([T,horizon,K] above 1), or probabilities.
         """
         read = self.inputs.read(sequences)
-        self._origins([one for one in read if len(one)], "all")
-        predictor, spans = ModelPredictor(self.scorer), [range(self.task.length(one)) for one in read]
+        self._origins([sequence for sequence in read if len(sequence)], "all")
+        predictor = ModelPredictor(self.scorer)
+        spans = [range(self.task.length(sequence)) for sequence in read]
         return [self.task.predict(predictor.head, outputs) for outputs in predictor.outputs(read, spans)]
 
     def predict_table(self, sequences: Any, origins: Origins = "all") -> DataFrame:
@@ -90,7 +91,7 @@ class TrainedModel:
         Under `task.channels=apart`, each sequence gives an entry for each of its targets in turn.
         """
         nothing = {name: np.zeros((0, size), np.float32) for name, size in captured_widths(self.scorer.model).items()}
-        return [nothing | one for one in collect(self.scorer, self.inputs.read(sequences), gates_of)]
+        return [nothing | gates for gates in collect(self.scorer, self.inputs.read(sequences), gates_of)]
 
     def stream(self, state: Mapping[str, Any] | None = None) -> Stream:
         """Start to feed a new sequence step by step, or with an earlier stream's `state`, the rest of that one."""
@@ -127,7 +128,8 @@ class TrainedModel:
         """As `tables`, but whole."""
         import pandas as pd
 
-        if not (parts := list(self.tables(sequences, origins))):
+        parts = list(self.tables(sequences, origins))
+        if not parts:
             raise UserError("The input holds no step. Give data that does.")
         return pd.concat(parts, ignore_index=True)
 
@@ -135,15 +137,17 @@ class TrainedModel:
         """The step of each sequence to predict from, or None for all."""
         if origins not in get_args(Origins):
             raise UserError(f"origins={origins}: it should be all or last.")
-        steps = self.task.last_origins(sequences) if origins == "last" else [len(one) - 1 for one in sequences]
-        if absent := self.task.missing_future(sequences, steps):
-            if origins == "last":
-                raise UserError(
-                    f"{absent} Fill it in for every step, in rows at the series' end whose target is empty. "
-                    "An empty cell there is not taken for 0 or no."
-                )
-            log.warning(f"{absent} Past the input's end, the training mean stands in.")
-        return steps if origins == "last" else None
+        if origins == "all":
+            if missing := self.task.missing_future(sequences, [len(sequence) - 1 for sequence in sequences]):
+                log.warning(f"{missing} Past the input's end, the training mean stands in.")
+            return None
+        steps = self.task.last_origins(sequences)
+        if missing := self.task.missing_future(sequences, steps):
+            raise UserError(
+                f"{missing} Fill it in for every step, in rows at the series' end whose target is empty. "
+                "An empty cell there is not taken for 0 or no."
+            )
+        return steps
 
     @cached_property
     def _residual_scale(self) -> np.ndarray:

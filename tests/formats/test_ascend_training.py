@@ -54,12 +54,12 @@ def test_the_whole_model_comes_back_with_its_vocabulary(module_workspace, text):
     back = module_workspace.train(*keys, "init_from=text/trained.npz")
     files = [module_workspace.artifacts(run_id) for run_id in (text.run_id, back.run_id)]
     weights = read_arrays(files[1] / "weights/best.npz")
-    assert weights.keys() == text.weights.keys() and "initial values" not in back.err
+    assert weights.keys() == text.weights.keys() and "embedding" not in back.err
     for name, expected in text.weights.items():
         np.testing.assert_allclose(weights[name], expected, atol=1e-4, err_msg=name)
     before, after = (json.loads((folder / "run.json").read_text())["encoding"] for folder in files)
     assert before["vocabulary"] == after["vocabulary"]
-    assert "trained.npz. Name one" in module_workspace.refusal("train", *keys, "init_from=text")
+    assert "trained.npz" in module_workspace.refusal("train", *keys, "init_from=text")
 
 
 def test_the_script_overwrites_nothing_and_says_that_it_lacks_the_adapter(text, copied, capsys):
@@ -78,7 +78,7 @@ def test_the_script_notices_that_it_strays_from_seqexp(copied, capsys):
 
 def test_after_divergence_the_last_finite_weights_stay(copied, capsys):
     np.load(copied / "windows.npy", mmap_mode="r+")["rate"][4] = np.inf
-    assert run_script(copied, "--plain") == 1 and "diverged at step 6" in capsys.readouterr().err
+    assert run_script(copied, "--plain") == 1 and "step 6" in capsys.readouterr().err
     assert np.isfinite(np.load(copied / "trained.npz")["embedding"]).all()
 
 

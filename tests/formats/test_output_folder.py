@@ -38,21 +38,23 @@ def test_a_file_of_the_users_in_the_way_is_never_replaced(tmp_path, name, earlie
     path.parent.mkdir(exist_ok=True)
     path.write_text(path.read_text().replace("first", "edited") if path.exists() else "[1]")
     before = contents(tmp_path)
-    with pytest.raises(UserError, match="in the way"):
+    with pytest.raises(UserError, match=name.partition("/")[0]):
         export(tmp_path, "second")
     assert contents(tmp_path) == before
 
 
 def test_a_file_that_appears_meanwhile_stays_too(tmp_path):
-    with pytest.raises(UserError, match="in the way"):
+    with pytest.raises(UserError, match="graph"):
         export(tmp_path, "first", then=lambda: (tmp_path / "graph").write_text("mine"))
     assert contents(tmp_path) == {"graph": "mine"}
 
 
 def test_an_export_in_another_format_stays(tmp_path):
     export(tmp_path, "first")
-    with pytest.raises(UserError, match="another format"):
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="output="):
         export(tmp_path, "second", ("weights", "samples"))
+    assert contents(tmp_path) == before
 
 
 def test_an_interrupt_leaves_the_earlier_export(tmp_path):

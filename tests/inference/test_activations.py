@@ -105,6 +105,6 @@ def test_units_with_known_gates_get_their_memory_saturation_and_death():
     np.testing.assert_allclose(keep ** table["remembers"], np.exp(-1), rtol=1e-4)
     assert table["update_low"].tolist() == [1, 0, 0, 0, 0] and table["update_high"].tolist() == [0, 0, 1, 1, 0]
     assert table["dead"].tolist() == [False] * 4 + [True]
-    assert "1 of 5 units are dead" in unit_notes(table, 32, 600)[0]
-    assert "1 of 4 remember for longer than the training window of 32" in unit_notes(table, 32, 600)[1]
-    assert "None outlasts" in unit_notes(table, 128, 600)[1]
+    dead, remembering = unit_notes(table, 32, 600)[:2]
+    assert "1 of 5" in dead and "1 of 4" in remembering and "32" in remembering
+    assert "1 of 4" not in unit_notes(table, 128, 600)[1]

@@ -33,4 +33,4 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
 def test_a_name_that_promises_another_format_is_warned_of(tmp_path, capsys, name, warned):
     log_to_terminal()
     assert csv_path(str(tmp_path / name), tmp_path / "t.csv") == tmp_path / name
-    assert ("is written as CSV" in capsys.readouterr().err) == warned
+    assert (name in capsys.readouterr().err) == warned

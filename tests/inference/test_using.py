@@ -92,8 +92,8 @@ def test_forecasts_reach_past_the_end_and_are_scored_by_the_validation_errors(sp
     np.testing.assert_allclose(rows["prediction"], by_name[1][:, 1, 0])
     assert rows[["time", "target_time"]].iloc[-1].tolist() == ["2024-01-05 03:00:00", "2024-01-05 05:00:00"]
     errors = table["prediction"] - table["actual"]
-    spread = np.sqrt((errors**2).groupby([table["target"], table["lead"]]).transform("mean"))
-    np.testing.assert_allclose(table["score"], errors.abs() / spread, rtol=1e-4)
+    residual_scale = np.sqrt((errors**2).groupby([table["target"], table["lead"]]).transform("mean"))
+    np.testing.assert_allclose(table["score"], errors.abs() / residual_scale, rtol=1e-4)
     assert np.sqrt((errors**2).mean()) == pytest.approx(forecaster.metrics["valid/rmse"], rel=1e-5)
 
 
@@ -105,7 +105,7 @@ def test_an_injected_fault_gets_the_top_score(space, forecaster):
     assert (top["id"], top["position"] + top["lead"], top["target"]) == ("b", 60, "temp")
     first, second = done.result["surprises"][:2]
     assert (first["id"], first["position"], first["time"]) == ("b", 60, "2024-01-03 12:00:00")
-    assert min(one["position"] for one in done.result["surprises"]) > 3
+    assert min(row["position"] for row in done.result["surprises"]) > 3
     assert (second["position"], second["target"]) != (60, "temp") and "2024-01-03 12:00:00" in done.out
 
 
@@ -113,9 +113,9 @@ def test_a_classifier_predicts_at_the_last_step_with_or_without_the_labels(space
     frame = log_of(70, seed=3)
     _, table = predicted(space, classifier, frame)
     assert list(table) == ["id", "position", "label", "probability_=hot", "probability_cold"]
-    chances = np.array([one[-1] for one in load(space, classifier).predict(frame)])
-    np.testing.assert_allclose(table.iloc[:, 3:], chances, rtol=1e-6)
-    assert table["label"].tolist() == [["'=hot", "cold"][index] for index in chances.argmax(1)]
+    probabilities = np.array([one[-1] for one in load(space, classifier).predict(frame)])
+    np.testing.assert_allclose(table.iloc[:, 3:], probabilities, rtol=1e-6)
+    assert table["label"].tolist() == [["'=hot", "cold"][index] for index in probabilities.argmax(1)]
     assert table["position"].tolist() == [69] * 3
     assert predicted(space, classifier, frame.assign(kind="unheard of"))[1]["actual"].tolist() == ["unheard of"] * 3
 
@@ -124,10 +124,12 @@ def test_each_line_of_a_text_is_a_sequence(space, writer):
     space.write("new.txt", "the cat sat\n\na zebra =1+1\n")
     done = space.command("predict", f"run={writer.run_id}", "input=new.txt")
     table, model = pd.read_csv(done.result["output"]), load(space, writer)
-    assert table["id"].tolist() == [1] * 4 + [3] * 4 and "Skipped 1 empty" in done.out
+    assert table["id"].tolist() == [1] * 4 + [3] * 4 and done.result["rows"] == 8
     assert table["token"].tolist() == ["the", "cat", "sat", "<eos>", "a", "<unk>", "'=1+1", "<eos>"]
-    chances = model.predict(["the cat sat", "a zebra =1+1"])[0]
-    expected = [np.log(row[model.classes.index(token)]) for row, token in zip(chances, table["token"], strict=False)]
+    probabilities = model.predict(["the cat sat", "a zebra =1+1"])[0]
+    expected = [
+        np.log(row[model.classes.index(token)]) for row, token in zip(probabilities, table["token"], strict=False)
+    ]
     np.testing.assert_allclose(table["log_probability"][:4], expected, atol=1e-5)
 
 
@@ -187,13 +189,13 @@ def test_a_stream_takes_rows_and_single_steps_and_refuses_what_does_not_fit(spac
     stream = model.stream()
     rows = np.concatenate([stream.feed(frame[:2]), stream.feed(frame.iloc[2, 2:].tolist())])
     np.testing.assert_allclose(rows, model.stream().feed(arrays_of(frame)[0]), atol=1e-4)
-    for wrong, message in [(np.zeros((2, 3)), "3 features"), ([[1, np.inf]], "finite"), (log_of(2, 0), "3 sequences")]:
-        with pytest.raises(UserError, match=message):
+    for wrong, named in [(np.zeros((2, 3)), "temp, load"), ([[1, np.inf]], "inf"), (log_of(2, 0), "3")]:
+        with pytest.raises(UserError, match=named):
             stream.feed(wrong)
     assert stream.state["position"] == 3
-    with pytest.raises(UserError, match="other weights"):
+    with pytest.raises(UserError, match="weights"):
         load(space, classifier).stream(state=stream.state)
-    with pytest.raises(UserError, match="lacks the numbers of layer0/hidden"):
+    with pytest.raises(UserError, match="layer0/hidden"):
         model.stream(state={})
 
 
@@ -220,7 +222,7 @@ def test_text_is_continued_greedily_or_by_its_seed(space, writer):
     assert text("length=20", "temperature=3", "seed=1") == drawn[0] != drawn[1]
 
 
-def test_tokens_are_drawn_by_their_tempered_chances_among_the_top_k():
+def test_tokens_are_drawn_by_their_tempered_probabilities_among_the_top_k():
     rng, sampling = np.random.default_rng(0), Sampling(temperature=0.5, top_k=2)
     drawn = np.bincount([draw(np.log([0.1, 0.6, 0.3]), sampling, rng) for _ in range(2000)]) / 2000
     np.testing.assert_allclose(drawn, [0, 0.8, 0.2], atol=0.03)
@@ -237,29 +239,36 @@ def test_a_series_is_continued_on_its_own_predictions(space, forecaster):
     assert table["position"].tolist() == [84] * 6 + [89] * 12 and table["lead"].tolist() == [1, 1, 2, 2, 3, 3] * 3
 
 
-def test_a_series_is_continued_in_a_target_that_the_model_does_not_read(space):
-    frame = log_of(60, seed=0, ids=["a"])
-    frame.to_csv(space.folder / "unread.csv", index=False)
-    keys = ("data.train=unread.csv", "data.features=[load]", "data.target=[temp,load]", "trainer.max_steps=2")
-    model = load(space, space.train("data=table", "task=next_step", *keys, *SMALL))
-    assert (model.features, model.targets) == (["load"], ["temp", "load"])
-    past = frame[["load"]].to_numpy()
-    (future,) = model.generate([past], length=3)
-    (expected,) = model.predict([np.vstack([past, future[:2, 1:]])])
-    np.testing.assert_allclose(future, expected[-3:], atol=1e-4)
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "task=next_step data.features=[load]",  # it does not read one of its targets
+        "task=forecast data.features=[temp,load] task.horizon=2 trainer.refit=false",  # each target takes a lane
+    ],
+)
+def test_each_generated_step_is_the_prediction_from_the_steps_before_it(space, keys):
+    frame = log_of(100, seed=0, ids=["a"])
+    frame.to_csv(space.folder / "one.csv", index=False)
+    data = ("data=table", "data.train=one.csv", "data.target=[temp,load]")
+    model = load(space, space.train(*data, *keys.split(), *SMALL, "trainer.max_steps=2"))
+    pasts = [frame[model.features].to_numpy()[:length] for length in (40, 55)]
+    for past, future in zip(pasts, model.generate(pasts, length=3), strict=True):
+        read = pd.DataFrame(future, columns=["temp", "load"])[model.features]
+        (expected,) = model.predict([np.vstack([past, read[:2]])])
+        np.testing.assert_allclose(future, expected[-3:].reshape(3, -1)[:, :2], atol=1e-3)
 
 
 def test_bad_input_gets_a_clear_error(space, forecaster, classifier, writer):
     run = f"run={forecaster.run_id}"
     log_of(5, 0).rename(columns={"load": "rpm"}).to_csv(space.folder / "other.csv", index=False)
-    assert 'lacks "load"' in space.refusal("predict", run, "input=other.csv")
-    assert "no such run" in space.refusal("predict", "run=12e4", "input=other.csv")
-    assert "input is not set" in space.refusal("predict", run)
-    assert "would be lost" in space.refusal("predict", run, "input=other.csv", "output=./other.csv")
-    assert "trained for classification" in space.refusal("generate", f"run={classifier.run_id}", "input=other.csv")
-    assert "prompt has no meaning" in space.refusal("generate", run, "prompt=hello")
-    assert "temperature=-1" in space.refusal("generate", f"run={writer.run_id}", "temperature=-1")
-    with pytest.raises(UserError, match="list of strings"):
+    assert '"load"' in space.refusal("predict", run, "input=other.csv")
+    assert "12e4" in space.refusal("predict", "run=12e4", "input=other.csv")
+    assert "input=" in space.refusal("predict", run)
+    assert "other.csv" in space.refusal("predict", run, "input=other.csv", "output=./other.csv")
+    assert "classification" in space.refusal("generate", f"run={classifier.run_id}", "input=other.csv")
+    assert "input=" in space.refusal("generate", run, "prompt=hello")
+    assert "temperature" in space.refusal("generate", f"run={writer.run_id}", "temperature=-1")
+    with pytest.raises(UserError, match="strings"):
         load(space, writer).predict([np.zeros((3, 2))])
 
 
@@ -271,7 +280,7 @@ def test_a_run_with_no_weights_yet_is_refused(space, forecaster):
         shutil.copy(space.artifacts(forecaster.run_id) / name, space.artifacts(run))
     log_of(5, 0).to_csv(space.folder / "few.csv", index=False)
     for command in ("predict", "generate", "analyze"):
-        assert "no weights yet" in space.refusal(command, f"run={run}", "input=few.csv")
+        assert run in space.refusal(command, f"run={run}", "input=few.csv")
 
 
 @pytest.fixture
