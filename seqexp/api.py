@@ -11,8 +11,9 @@ from typing import Any
 from seqexp.analysis.findings import Analysis, analyse
 from seqexp.analysis.report import Report
 from seqexp.base.passwords import forgetting_password
-from seqexp.cli import compose
-from seqexp.config.components import find_modules_in, typed
+from seqexp.base.user_code.finding import find_modules_in
+from seqexp.config.components import typed
+from seqexp.config.composing import compose
 from seqexp.config.defaults import option_values
 from seqexp.config.overrides import retyped
 from seqexp.config.run_config import Config

@@ -16,7 +16,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
+from seqexp.config.invocation import Invocation
 from seqexp.experiment.display import show_metrics
 from seqexp.inference.evaluation import Evaluation, score_again
 from seqexp.inference.outputs import check_outputs

@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seqexp.base.messages import log
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
+from seqexp.config.invocation import Invocation
 from seqexp.formats.exporting import Export, export_run
 from seqexp.inference.outputs import check_outputs
 from seqexp.runs.saved import open_run

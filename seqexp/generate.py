@@ -14,7 +14,8 @@ from dataclasses import dataclass
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import printable
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
+from seqexp.config.invocation import Invocation
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 from seqexp.inference.generation import Sampling, continuation_tables, continue_text

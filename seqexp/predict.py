@@ -19,7 +19,8 @@ from seqexp.base import atomic, plain_text
 from seqexp.base.bounds import Whole
 from seqexp.base.messages import log
 from seqexp.base.plain_text import aligned, counted
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
+from seqexp.config.invocation import Invocation
 from seqexp.errors import UserError
 from seqexp.runs.saved import RunRequest, open_run
 
