@@ -21,7 +21,7 @@ class Setting:
     """The run's `batching.window`. After training, the windows at hand may have any length."""
     end_of_sentence: int | None
     rng: np.random.Generator | None = None
-    """Set in training only, and seeded by the run's seed and the window's place."""
+    """Set in training only, and seeded by the run's seed and the epoch. A checkpoint holds its state."""
     overlap: int = 0
     """In training, the steps that `batching.stride` runs again. A policy sees only the new ones, as its window."""
 
@@ -44,6 +44,8 @@ class Carry(ABC):
     @abstractmethod
     def cuts(self, window: Window, setting: Setting) -> np.ndarray:
         """Choose the steps before which the state is reset, beside each sequence's first.
+
+        The choice must follow from the arguments alone: a resumed run does not call it again for earlier windows.
 
         Args:
             window: T steps of B lanes.
@@ -107,10 +109,10 @@ class Sentence(Carry):
 
 @dataclass(frozen=True, kw_only=True)
 class Random(Carry):
-    """Also resets lanes by chance at a window's first step, in training only.
+    """Also resets lanes at random at a window's first step, in training only.
 
     Args:
-        probability: A lane's chance of a reset at each window.
+        probability: The probability that a lane is reset, at each window.
     """
 
     probability: Probability = 0.1

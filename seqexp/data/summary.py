@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,23 +23,25 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
     summary: dict[str, Any] = {
         "task": encoding and encoding.task,
         "splits": {name: _sizes(split) for name, split in dataset.splits.items()},
-        "features": _columns((one.values[one.warmup :] for one in sequences), dataset.features),
+        "features": _columns((sequence.values[sequence.warmup :] for sequence in sequences), dataset.features),
     }
     for name, levels in dataset.categories.items():
         column = dataset.features.index(name)
-        codes = np.concatenate([one.values[one.warmup :, column] for one in sequences])
+        codes = np.concatenate([sequence.values[sequence.warmup :, column] for sequence in sequences])
         unseen, *counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(levels) + 1).tolist()
         found = {"levels": dict(zip(levels, counts, strict=True)), "unseen": unseen}
         summary.setdefault("categories", {})[name] = found | {"missing": summary["features"].pop(name)["missing"]}
-    labels = [
-        one.labels[one.warmup :] if len(one.labels) > 1 else one.labels for one in sequences if one.labels is not None
-    ]
-    floats = all(label.dtype.kind == "f" for label in labels)
-    if labels and (floats if encoding is None or encoding.target_features else encoding.predicts == "numbers"):
+    labels = [_own_labels(sequence) for sequence in sequences if sequence.labels is not None]
+    if encoding is None or encoding.target_features:  # no task says what the labels are
+        are_numbers = all(label.dtype.kind == "f" for label in labels)
+    else:
+        are_numbers = encoding.predicts == "numbers"
+    if labels and are_numbers:
         summary["targets"] = _columns(labels, dataset.label_names)
     elif labels and len(dataset.label_names) == 1:
         summary["classes"] = dict(count_classes(labels).most_common())
-    lengths = [len(sequence) - bool(dataset.vocabulary) for sequence in dataset.train]
+    no_input = 1 if dataset.vocabulary else 0  # a text's last token is only a target
+    lengths = [len(sequence) - no_input for sequence in dataset.train]
     return summary | {
         "padding": _padding(lengths, batching),
         "notes": dataset.notes,
@@ -59,6 +62,11 @@ def window_warnings(dataset: Dataset, encoding: Encoding, window: int) -> list[s
     ]
 
 
+def _own_labels(sequence: Sequence) -> np.ndarray:
+    assert sequence.labels is not None
+    return sequence.labels[sequence.warmup :] if len(sequence.labels) > 1 else sequence.labels
+
+
 def _sizes(split: list[Sequence]) -> dict[str, Any]:
     lengths = [len(sequence) - sequence.warmup for sequence in split]
     spread = {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)}
@@ -67,13 +75,15 @@ def _sizes(split: list[Sequence]) -> dict[str, Any]:
 
 @np.errstate(invalid="ignore")
 def _columns(arrays: Iterable[np.ndarray], names: tuple[str, ...]) -> dict[str, dict[str, Any]]:
-    total, present, rows = np.zeros(len(names)), np.zeros(len(names), int), 0
+    rows = 0
+    total, present = np.zeros(len(names)), np.zeros(len(names), int)
     low, high = np.full(len(names), np.nan), np.full(len(names), np.nan)
     for block in blocks(arrays if names else ()):
         columns = np.ascontiguousarray(block.T, np.float64)
         total += np.nansum(columns, axis=1)
         present += np.sum(~np.isnan(columns), axis=1)
-        low, high = np.fmin(low, np.fmin.reduce(columns, axis=1)), np.fmax(high, np.fmax.reduce(columns, axis=1))
+        low = np.fmin(low, np.fmin.reduce(columns, axis=1))
+        high = np.fmax(high, np.fmax.reduce(columns, axis=1))
         rows += len(block)
     statistics = {"mean": total / np.maximum(present, 1), "min": low, "max": high}
     return {
@@ -84,12 +94,11 @@ def _columns(arrays: Iterable[np.ndarray], names: tuple[str, ...]) -> dict[str, 
 
 
 def _padding(lengths: list[int], batching: Batching) -> dict[str, dict[str, Any]]:
-    """For each batching that suits the training data: an epoch's windows, and the share of them that is padding."""
-    if batching.shuffle:
-        lengths = np.random.default_rng(0).permutation(lengths).tolist()
+    """For each batching that suits the training data: an epoch's windows, and the fraction of them that is padding."""
     found = {}
-    for kind in (Contiguous, Lockstep, Packed)[len(lengths) > 1 :]:
-        windows = kind(size=batching.size, window=batching.window).count(lengths)
+    for kind in (Contiguous, Lockstep, Packed) if len(lengths) == 1 else (Lockstep, Packed):
+        option = kind(size=batching.size, window=batching.window, shuffle=batching.shuffle)
+        windows = math.ceil(option.layout(np.array(lengths), np.random.default_rng(0)).rows / batching.window)
         cells = windows * batching.size * batching.window
         found[kind.name] = {"windows": windows, "share": 1 - sum(lengths) / cells if cells else 0.0}
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,11 @@ class Window:
         """[N,...]: the targets of the scored steps."""
         assert self.targets is not None
         return self.targets[self.scored]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields that are not None, by name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array for name, array in values.items() if array is not None}
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,7 +115,7 @@ def _note_size(architecture: Architecture, dataset: Dataset) -> None:
 def _whole(config: Config, dataset: Dataset, block: str) -> Batching:
     if type(config.carry) is not Stateful:
         raise UserError(f"{block} reads each sequence whole, so there is no state to reset. Use carry=stateful.")
-    return config.batching.whole(dataset, block)
+    return config.batching.uncut(dataset, block)
 
 
 def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Task:

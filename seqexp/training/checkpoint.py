@@ -23,7 +23,7 @@ class Checkpoint:
     """A run at one step: its arrays, and a record of plain values."""
 
     arrays: dict[str, Arrays]
-    """By group: weights, slots, state and best."""
+    """By group: weights, slots, state, best, and the feed's cursor and held steps."""
     record: dict[str, Any]
 
     def write(self, file: IO[bytes]) -> None:

@@ -2,39 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqexp.data.batching.lanes import lockstep
-from seqexp.data.batching.options import Batching, Contiguous, Even, Lockstep, Packed
-from seqexp.data.batching.strides import Span, StridedBatch, count_windows, cut_anew, overlapped, padded, sliced, spans
+from seqexp.data.batching.layout import Layout
+from seqexp.data.batching.options import Batching
+from seqexp.data.batching.strides import Span, StridedBatch, cut_anew, overlapped, padded, sliced, spans, window_rows
 from seqexp.data.carry import Carry, ages
-from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.dataset import Dataset, Sequence, Stream
 from seqexp.data.window import Batch, SeriesWindow, Window
 from seqexp.errors import UserError
 from seqexp.tasks.task import Task
 
 _ORDER, _RESETS, _LENGTHS = 1, 2, 3  # keep the uses of one seed apart
 _NUMBERS_AT_ONCE = 1 << 17
+_WINDOWS_AT_ONCE = 32
 
 
 TrainingBatch = Batch | StridedBatch
 
 
+class Cursor(NamedTuple):
+    """A place between two windows of an epoch, with all that the later windows take from the earlier ones."""
+
+    windows: int = 0
+    """The windows before it."""
+    rng: Mapping[str, Any] | None = None
+    """The state of the carry policy's random numbers."""
+    ages: np.ndarray = np.array(0)
+    """[B]: each lane's steps since its last reset, for the burn-in."""
+    last_inputs: np.ndarray = np.array(0.0)
+    """The last row of encoded inputs, from which missing values are filled."""
+    held: Mapping[str, np.ndarray] = {}
+    """Under a stride, the steps that the next window runs again."""
+
+
 class TrainingFeed:
-    """Gives training its batches. They are a function of the seed and the epoch, so a resumed run replays them."""
+    """Gives training its batches, which are a function of the seed and the epoch."""
 
     def __init__(self, dataset: Dataset, task: Task, batching: Batching, carry: Carry, seed: int) -> None:
-        self.task, self.carry, self.seed, self.stream = task, carry, seed, dataset.stream
+        self.task, self.carry, self.seed = task, carry, seed
+        self.stream = dataset.stream
         train = [_without_cold_steps(task, sequence) for sequence in task.per_lane(dataset.train)]
-        self.batching = batching.settle(replace(dataset, train=train))
+        self.batching = batching.resolve(replace(dataset, train=train))
         self.setting = replace(task.carry_setting(batching.window), overlap=batching.window - batching.new_steps)
         self.steps = [task.steps(sequence, number) for number, sequence in enumerate(train)]
+        self._lengths = np.array([len(steps.inputs) for steps in self.steps])
+        self._layouts: dict[int, Layout] = {}
         self.batching.check()
         carry.check(self.setting)
         if task.encoding.last_only and self.batching.cuts_sequences:
@@ -61,87 +81,99 @@ class TrainingFeed:
 
     def count(self, epoch: int) -> int | None:
         """The windows in an epoch. A generator's are not known."""
-        if self.stream:
-            return None
-        lengths = [len(steps.inputs) for steps in self._ordered(epoch)]
-        if self.batching.jitter:
-            return count_windows(self.batching.stretches(lengths), self._spans(epoch))
-        return self.batching.by_stride().count(lengths)
+        return None if self.stream else sum(1 for _ in self._window_rows(epoch))
 
     def epoch(self, epoch: int) -> Generator[TrainingBatch]:
         """The batches of one epoch, counted from 0."""
-        with ExitStack() as stack:
-            sequences: Iterable[Any]
-            if self.stream:
-                live = self.stream.sequences(epoch, self.batching.size)
-                stack.callback(getattr(live, "close", lambda: None))
-                sequences = (self.task.live_steps(steps, number) for number, steps in enumerate(live))
-            else:
-                sequences = self._ordered(epoch)
-            batching, horizon = self.batching, self.task.encoding.horizon
-            length, several = batching.new_steps, self._windows_at_once()
-            long = replace(batching.by_stride(), window=several * length)
-            windows = self.task.encoded(long.windows(sequences, horizon))
-            if several > 1:
-                windows = sliced(windows, length)
-            if self.task.context_steps and not self.stream:
-                windows = chain(map(self._going_on, islice(windows, 1)), windows)
-            if batching.jitter:
-                windows = cut_anew(windows, self._spans(epoch), batching.in_groups)
-            batches = self._with_resets(windows, epoch)
-            if self.setting.overlap:
-                yield from overlapped(batches, self._spans(epoch), batching)
-            else:
-                yield from (padded(batch, batching.window) for batch in batches) if batching.jitter else batches
+        with closing(self.seek(epoch, Cursor())) as batches:
+            for batch, _ in batches:
+                yield batch
+
+    def seek(self, epoch: int, cursor: Cursor) -> Generator[tuple[TrainingBatch, Cursor]]:
+        """An epoch's batches from `cursor` on, each with the cursor after it. A generator starts only at its head."""
+        rng = np.random.default_rng([self.seed, _RESETS, epoch])
+        if cursor.rng:
+            rng.bit_generator.state = cursor.rng
+        setting = replace(self.setting, rng=rng)
+        next_spans = islice(self._spans(epoch), cursor.windows + 1, None)
+        age, held = cursor.ages, cursor.held
+        windows = self._live_windows(self.stream, epoch) if self.stream else self._stored_windows(epoch, cursor)
+        with closing(windows):
+            for count, window in enumerate(windows, cursor.windows + 1):
+                resets = self.carry.resets(window, setting)
+                if self.carry.burn_in:
+                    ages_TB = ages(window.valid, resets, age)
+                    window = replace(window, scored=window.scored & (ages_TB > self.carry.burn_in))
+                    age = ages_TB[-1]
+                batch: TrainingBatch
+                if setting.overlap:
+                    batch, held = overlapped(Batch(window, resets), held, next(next_spans).again, self.batching)
+                else:
+                    batch = padded(Batch(window, resets), self.batching.window)
+                yield batch, Cursor(count, rng.bit_generator.state, age, window.inputs[-1], held)
 
     def past(self, first: Window) -> Window | None:
         """The steps before an epoch's `first` window, if a lane begins there in mid-series and the model looks back."""
-        if not (reach := self.task.context_steps) or self.stream or not any(ends := self._steps_before(first)):
+        context = self.task.context_steps
+        if not context or self.stream:
+            return None
+        ends = self._steps_before(first)
+        if not any(ends):
             return None
         lanes = [  # a lane with no past gets any one step, which its fresh start then clears
-            self.steps[number].part(max(end - reach, 0), max(end, 1), 1)
+            self.steps[number].part(max(end - context, 0), max(end, 1), 1)
             for number, end in zip(first.sequence[0].tolist(), ends, strict=True)
         ]
-        return self.task.encode(next(lockstep(lanes, len(lanes), reach, horizon=1)))
+        return self.task.encode(next(lockstep(lanes, len(lanes), context, horizon=1)))
 
-    def _windows_at_once(self) -> int:
-        """A small window costs as much to make as a step on it. Our batchings' windows can be cut from longer ones."""
-        batching, encoding = self.batching, self.task.lane_encoding
-        if self.stream or type(batching) not in (Contiguous, Even, Lockstep, Packed):
-            return 1
-        numbers = batching.size * batching.new_steps * max(len(encoding.features), 1) * (1 + encoding.horizon)
-        return min(max(_NUMBERS_AT_ONCE // numbers, 1), 16)
+    def _live_windows(self, stream: Stream, epoch: int) -> Generator[Window]:
+        with ExitStack() as stack:
+            live = stream.sequences(epoch, self.batching.size)
+            stack.callback(getattr(live, "close", lambda: None))
+            sequences = (self.task.live_steps(steps, number) for number, steps in enumerate(live))
+            windows = self.task.encoded(self.batching.live_windows(sequences, self.task.encoding.horizon))
+            if self.batching.jitter:
+                windows = cut_anew(windows, self._spans(epoch), self.batching.in_groups)
+            yield from windows
+
+    def _stored_windows(self, epoch: int, cursor: Cursor) -> Generator[Window]:
+        """Small windows are gathered and encoded several at once, for each would cost as much as a step on it."""
+        layout, encoding = self._layout(epoch), self.task.lane_encoding
+        numbers = self.batching.size * self.batching.new_steps * max(len(encoding.features), 1) * (1 + encoding.horizon)
+        at_once = min(max(_NUMBERS_AT_ONCE // numbers, 1), _WINDOWS_AT_ONCE)
+        remaining = islice(self._window_rows(epoch), cursor.windows, None)
+        before = cursor.last_inputs
+        while several := list(islice(remaining, at_once)):
+            start, stop = several[0].start, several[-1].stop
+            block = self.task.encode(layout.gather(self.steps, start, stop, self.task.encoding.horizon), before)
+            before = block.inputs[-1]
+            if start == 0 and self.task.context_steps:
+                block = self._keeping_history(block)
+            yield from sliced(block, [slice(rows.start - start, rows.stop - start) for rows in several])
 
     def _steps_before(self, window: Window) -> list[int]:
         places = zip(window.sequence[0].tolist(), window.position[0].tolist(), strict=True)
         return [max(position - self.steps[number].first, 0) for number, position in places]
 
-    def _going_on(self, first: Window) -> Window:
+    def _keeping_history(self, first: Window) -> Window:
         """Only the cells begin anew where a lane begins in mid-series."""
         assert isinstance(first, SeriesWindow)
         fresh = first.start.copy()
         fresh[0] &= np.equal(self._steps_before(first), 0)
         return replace(first, fresh=fresh)
 
-    def _with_resets(self, windows: Iterable[Window], epoch: int) -> Iterator[Batch]:
-        setting = replace(self.setting, rng=np.random.default_rng([self.seed, _RESETS, epoch]))
-        age = np.zeros((1, self.batching.size), int)
-        for window in windows:
-            resets = self.carry.resets(window, setting)
-            if self.carry.burn_in:
-                age = ages(window.valid, resets, age[-1])
-                window = replace(window, scored=window.scored & (age > self.carry.burn_in))
-            yield Batch(window, resets)
+    def _layout(self, epoch: int) -> Layout:
+        """Only the latest is kept."""
+        if epoch not in self._layouts:
+            rng = np.random.default_rng([self.seed, _ORDER, epoch])
+            self._layouts = {epoch: self.batching.layout(self._lengths, rng)}
+        return self._layouts[epoch]
+
+    def _window_rows(self, epoch: int) -> Iterator[range]:
+        return window_rows(self._layout(epoch).groups, self._spans(epoch), trim=self.batching.jitter > 0)
 
     def _spans(self, epoch: int) -> Iterator[Span]:
         return spans(self.batching, np.random.default_rng([self.seed, _LENGTHS, epoch]))
-
-    def _ordered(self, epoch: int) -> list[Any]:
-        if not self.batching.shuffle:
-            return self.steps
-        return self.batching.shuffled(
-            self.steps, np.random.default_rng([self.seed, _ORDER, epoch]), self.task.encoding.horizon
-        )
 
 
 def _without_cold_steps(task: Task, sequence: Sequence) -> Sequence:

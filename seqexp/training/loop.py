@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,13 @@ from seqexp.data.dataset import Dataset
 from seqexp.errors import Diverged, RunError
 from seqexp.nn.passes import Steps
 from seqexp.training.checkpoint import Arrays, Checkpoint
-from seqexp.training.feed import TrainingBatch, TrainingFeed
+from seqexp.training.feed import Cursor, TrainingBatch, TrainingFeed
 from seqexp.training.metrics import Metrics, Objective, Totals, overall, prefixed
 from seqexp.training.progress import Progress
 from seqexp.training.scoring import Scorer
 from seqexp.training.settings import TrainerSettings
 from seqexp.training.step import TrainStep, count_targets
+from seqexp.training.validation import ValidationSchedule, spread_validations
 
 POINT_STEPS = 100
 SPEED = "speed/targets_per_second"
@@ -38,7 +40,7 @@ class Report:
     """Points for the curves, at the current step."""
     valid: Metrics = field(default_factory=dict)
     ends_stage: bool = False
-    """An epoch is over or, under `trainer.validations`, one of their stretches: time for a line and a checkpoint."""
+    """An epoch is over or, under `trainer.validations`, one of them: time for a line and a checkpoint."""
 
 
 class Loop:
@@ -47,8 +49,10 @@ class Loop:
     def __init__(
         self, step: TrainStep, feed: TrainingFeed, scorer: Scorer, dataset: Dataset, settings: TrainerSettings
     ) -> None:
-        self.step, self.feed, self.scorer, self.valid, self.settings = step, feed, scorer, dataset.valid, settings
-        self.model, self.objective = step.model, Objective.of(scorer.task, step.model.head, settings.objective)
+        self.step, self.feed, self.scorer, self.settings = step, feed, scorer, settings
+        self.model = step.model
+        self.valid = dataset.valid
+        self.objective = Objective.of(scorer.task, self.model.head, settings.objective)
         self.count = feed.count(0)
         """The windows of this epoch, if they are known."""
         if settings.max_targets and not step.optim.total_steps:
@@ -56,9 +60,8 @@ class Loop:
         else:
             by_epochs = self.count and self._steps_of(self.count) * settings.epochs
             self.progress = Progress(total_steps=step.optim.total_steps or by_epochs)
-        if settings.validations and not settings.validate_steps and (last := self._planned_steps()):
-            windows = sum(map(len, scorer.task.per_lane(self.valid))) // (feed.batching.size * scorer.window)
-            self.progress.stages = _stages(last, settings.validations, windows // 2)
+        self.cursor: Cursor | None = None
+        """The feed's place after the last step. Without one, the epoch is replayed up to there."""
         self.state = self.model.initial_state(feed.batching.size)
         self.best_weights: Arrays = {}
         self.probe = next(scorer.batches(dataset.valid or dataset.train))
@@ -71,75 +74,92 @@ class Loop:
 
     def reports(self) -> Generator[Report]:
         """Train to the end, with a report after each step, validation and epoch."""
+        if self.progress.step == 0:
+            self.progress.stages = self._plan_validations()
+        yield from self._validate_if_due()  # a checkpoint may lie between a step and its validation
         while not self._finished():
             with closing(self._rest_of_epoch()) as epoch:
-                while True:
-                    if self._validation_due():
-                        yield self._validate()
+                for batches, cursor in self._updates(epoch):
+                    yield self._learn(batches, cursor)
+                    yield from self._validate_if_due()
                     if self._finished():
                         return
-                    with interrupts.held(False):
-                        batches = list(islice(epoch, self.settings.accumulate))
-                    if not batches:
-                        break
-                    yield self._learn(batches)
             yield self._end_epoch()
 
     def last_step(self) -> int | None:
         """Where the limits will end the run, as far as that can be told by now."""
         at, limits = self.progress, self.settings
-        epoch_began = at.step - self._steps_of(at.windows)
-        by_epochs = self.count and epoch_began + self._steps_of(self.count) * (limits.epochs - at.epoch)
-        by_targets = limits.max_targets and at.targets and math.ceil(at.step * limits.max_targets / at.targets)
-        return min(filter(None, [by_epochs, by_targets, limits.max_steps]), default=None)
+        ends = [limits.max_steps] if limits.max_steps else []
+        if self.count:
+            epoch_began = at.step - self._steps_of(at.windows)
+            ends.append(epoch_began + self._steps_of(self.count) * (limits.epochs - at.epoch))
+        if limits.max_targets and at.targets:
+            ends.append(math.ceil(at.step * limits.max_targets / at.targets))
+        return min(ends, default=None)
 
-    def _planned_steps(self) -> int | None:
-        """As `last_step`, before there is any step by which to tell how long a budget lasts."""
-        last, budget = self.last_step(), self.settings.max_targets
-        if not (last and budget and self.count):
-            return last
-        an_epoch = sum(count_targets([batch]) for batch in self.feed.epoch(0))
-        return min(last, math.ceil(self._steps_of(self.count) * budget / an_epoch))
+    def _plan_validations(self) -> list[int]:
+        """The steps of `trainer.validations`. Between two of them, training takes at least as long as one does."""
+        limits, last = self.settings, self.last_step()
+        if limits.validate_steps or not limits.validations or not last:
+            return []
+        if limits.max_targets and self.count:
+            epoch_targets = sum(count_targets([batch]) for batch in self.feed.epoch(0))
+            last = min(last, math.ceil(self._steps_of(self.count) * limits.max_targets / epoch_targets))
+        valid_steps = sum(map(len, self.scorer.task.per_lane(self.valid)))
+        valid_windows = valid_steps // (self.feed.batching.size * self.scorer.window)
+        return spread_validations(last, limits.validations, least_distance=valid_windows // 2)
 
     def _steps_of(self, windows: int) -> int:
-        return -(-windows // self.settings.accumulate)
+        return math.ceil(windows / self.settings.accumulate)
 
     def _finished(self) -> bool:
         at, limits = self.progress, self.settings
-        spent = at.step >= (limits.max_steps or math.inf) or at.targets >= (limits.max_targets or math.inf)
-        spent &= at.windows != self.count  # or the epoch is closed first
-        over = spent or at.epoch >= limits.epochs or at.stale >= (limits.patience or math.inf)
-        return over and not self._validation_due()
+        if at.epoch >= limits.epochs or at.stale >= (limits.patience or math.inf):
+            return True
+        if at.windows == self.count:  # the epoch is closed first
+            return False
+        return at.step >= (limits.max_steps or math.inf) or at.targets >= (limits.max_targets or math.inf)
 
-    def _validation_due(self) -> bool:
-        at, every = self.progress, self.settings.validate_steps if self.valid else None
-        if at.stages:  # a run that is extended goes on at the last distance
-            beyond, every = at.step - at.stages[-1], at.stages[-1] - [0, *at.stages][-2]
-            due = beyond % every == 0 if beyond > 0 else at.step in at.stages
-        else:
-            due = bool(every and at.step % every == 0)
-        return due and at.step != at.validated_step
-
-    def _rest_of_epoch(self) -> Generator[TrainingBatch]:
-        """Replay the epoch up to where the run stands, and go on from there."""
+    def _rest_of_epoch(self) -> Generator[tuple[TrainingBatch, Cursor]]:
+        """Go on from where the run stands. A generator is replayed up to there."""
         at = self.progress
         self.count = self.feed.count(at.epoch)
-        with closing(self.feed.epoch(at.epoch)) as batches:
-            if reduce(_digest, islice(batches, at.windows), 0) == at.digest:
-                yield from batches
+        if self.cursor:
+            yield from self.feed.seek(at.epoch, self.cursor)
+            return
+        with closing(self.feed.seek(at.epoch, Cursor())) as epoch:
+            replayed = (batch for batch, _ in islice(epoch, at.windows))
+            if reduce(_digest, replayed, 0) == at.digest:
+                yield from epoch
                 return
-        self.replay_failed, at.windows, at.digest = True, 0, 0
-        yield from self.feed.epoch(at.epoch)
+        self.replay_failed = True
+        at.windows = at.digest = 0
+        yield from self.feed.seek(at.epoch, Cursor())
 
-    def _learn(self, batches: list[TrainingBatch]) -> Report:
-        at, began, targets = self.progress, time.perf_counter(), count_targets(batches)
-        rate = self._rate(targets)
-        if not at.windows and (past := self.feed.past(batches[0].window)):
+    def _updates(self, epoch: Iterator[tuple[TrainingBatch, Cursor]]) -> Iterator[tuple[list[TrainingBatch], Cursor]]:
+        """The batches of each update, and the cursor after them."""
+        while True:
+            with interrupts.held(False):
+                taken = list(islice(epoch, self.settings.accumulate))
+            if not taken:
+                return
+            yield [batch for batch, _ in taken], taken[-1][1]
+
+    def _learn(self, batches: list[TrainingBatch], cursor: Cursor) -> Report:
+        at = self.progress
+        began = time.perf_counter()
+        targets = count_targets(batches)
+        learning_rate = self._learning_rate(targets)
+        past = self.feed.past(batches[0].window) if at.windows == 0 else None
+        if past:
             self.state = self.state | self.model.inputs.remembered(Steps.of(past, past.start))
-        state, sums, norm = self.step(batches, self.state, at.step, rate)
+        state, sums, norm = self.step(batches, self.state, at.step, learning_rate)
         if not math.isfinite(norm + sums.get("loss", 0.0)):
             raise self.diverged("the loss or its gradient", at.step + 1)
-        self.state, at.rate, at.digest = state, rate, reduce(_digest, batches, at.digest)
+        self.state = state
+        self.cursor = None if self.feed.stream else cursor
+        at.rate = learning_rate
+        at.digest = reduce(_digest, batches, at.digest)
         at.step += 1
         at.windows += len(batches)
         at.targets += targets
@@ -152,38 +172,53 @@ class Loop:
         self._clock = now
         if at.step % POINT_STEPS:
             return Report()
-        curves, at.point_totals = self.point(), Totals()
+        curves = self.point()
+        at.point_totals = Totals()
         return Report(curves)
 
-    def _rate(self, targets: int) -> float:
+    def _learning_rate(self, targets: int) -> float:
         """Under a budget, the schedule is measured in steps of as many targets as this one has."""
-        at, size = self.progress, max(targets, 1)
-        done, total = (at.targets / size, at.total_targets / size) if at.total_targets else (at.step, at.total_steps)
-        return self.step.optim.rate(done, at.epoch, at.plateaus, total)
+        at, optim = self.progress, self.step.optim
+        if at.total_targets:
+            size = max(targets, 1)
+            return optim.rate(at.targets / size, at.epoch, at.plateaus, at.total_targets / size)
+        return optim.rate(at.step, at.epoch, at.plateaus, at.total_steps)
 
-    def _validate(self) -> Report:
+    def _validate_if_due(self, ends_epoch: bool = False) -> list[Report]:
         at = self.progress
-        if not self.valid:
-            at.validated_step = at.step
-            return Report(ends_stage=True)
-        metrics, weights = self.score_now()
+        schedule = ValidationSchedule.of(at.stages, self.settings.validate_steps)
+        if at.step == at.validated_step or not schedule.is_due(at.step, ends_epoch):
+            return []
+        metrics = self._validate() if self.valid else {}
         at.validated_step = at.step
+        shown = overall(metrics) | {name: value for name, value in metrics.items() if name == self.objective.name}
+        return [Report(prefixed("valid", shown), metrics, ends_stage=bool(at.stages))]
+
+    def _validate(self) -> Metrics:
+        at = self.progress
+        metrics, weights = self.score_now()
         if self.objective.is_better(metrics, at.best):
-            at.best, at.best_step, at.stale, self.best_weights = metrics, at.step, 0, weights
+            self.best_weights = weights
+            at.best = metrics
+            at.best_step = at.step
+            at.stale = 0
         else:
             at.stale += 1
-            at.plateaus += at.stale % (self.step.optim.patience + 1) == 0
-        curves = prefixed("valid", overall(metrics) | {self.objective.name: metrics[self.objective.name]})
-        return Report(curves, metrics, ends_stage=bool(at.stages))
+            if at.stale % (self.step.optim.patience + 1) == 0:
+                at.plateaus += 1
+        return metrics
 
     def _end_epoch(self) -> Report:
         at = self.progress
         if not at.epoch_totals.targets:
             raise RunError(f"Epoch {at.epoch + 1}: {self.feed.nothing_scored()}")
-        report = self._validate() if self.valid and not (self.settings.validate_steps or at.stages) else Report()
-        at.last_epoch, at.epoch_totals = at.epoch_totals.metrics(self.model.head), Totals()
-        at.epoch, at.windows, at.digest, self._clock = at.epoch + 1, 0, 0, None
-        return Report(report.curves, report.valid, ends_stage=not at.stages)
+        (report,) = self._validate_if_due(ends_epoch=True) or [Report()]
+        at.last_epoch = at.epoch_totals.metrics(self.model.head)
+        at.epoch_totals = Totals()
+        at.epoch += 1
+        at.windows = at.digest = 0
+        self.cursor = self._clock = None
+        return replace(report, ends_stage=not at.stages)
 
     def point(self) -> Metrics:
         """The curves' values, for the steps since their last point."""
@@ -194,7 +229,8 @@ class Loop:
             curves["train/gradient_norm"] = float(totals.sums["norm"] / totals.sums["updates"])
         curves |= prefixed("gates", self.scorer.gate_means(self.probe))
         if not self._probed:  # that may have compiled
-            self._probed, self._clock = True, None
+            self._probed = True
+            self._clock = None
         return curves
 
     def speed(self) -> Metrics:
@@ -237,7 +273,13 @@ class Loop:
         }
         for group in arrays.values():
             self._refuse_not_finite(group)
-        return Checkpoint(arrays | {"best": self.best_weights}, {"progress": self.progress.to_json()})
+        arrays["best"] = self.best_weights
+        record: dict[str, Any] = {"progress": self.progress.to_json()}
+        if self.cursor:
+            arrays["cursor"] = {"ages": self.cursor.ages, "last_inputs": self.cursor.last_inputs}
+            arrays["held"] = dict(self.cursor.held)
+            record["cursor"] = {"windows": self.cursor.windows, "rng": self.cursor.rng}
+        return Checkpoint(arrays, record)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go on from a checkpoint."""
@@ -247,6 +289,9 @@ class Loop:
         self.best_weights = checkpoint.arrays.get("best", {})
         self.progress = Progress.from_json(checkpoint.record["progress"])
         self.count = self.feed.count(self.progress.epoch)
+        if "cursor" in checkpoint.record:
+            held = checkpoint.arrays.get("held", {})
+            self.cursor = Cursor(**checkpoint.record["cursor"], **checkpoint.arrays["cursor"], held=held)
 
     def diverged(self, what: str, step: int) -> Diverged:
         """The error for a number that is not finite, with what to try."""
@@ -260,18 +305,6 @@ class Loop:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise self.diverged(name, self.progress.step)
-
-
-def _stages(last: int, count: int, least: int) -> list[int]:
-    """Up to `count` steps that end at `last`, closer at first, where small data is already learned by heart.
-
-    They are at least `least` apart: so many training steps take about as long as one validation.
-    """
-    stages = [last]
-    for step in (math.ceil(last * (stage / count) ** 2) for stage in range(count - 1, 0, -1)):
-        if min(step, stages[0] - step) > max(least - 1, 0):
-            stages.insert(0, step)
-    return stages
 
 
 def _digest(digest: int, batch: TrainingBatch) -> int:

@@ -1,3 +1,4 @@
+import math
 from itertools import count, islice
 
 import numpy as np
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqexp.data import lockstep, packed
-from seqexp.data.batching.options import Contiguous, Lockstep, Packed
+from seqexp.data.batching.options import Contiguous, Even, Lockstep, Packed
 from seqexp.data.batching.readers import Steps
 
 inf = np.inf
@@ -16,6 +17,18 @@ quick = settings(max_examples=60, derandomize=True, deadline=None, database=None
 
 def counters(*lengths):
     return [(step for step in range(length)) for length in lengths]
+
+
+def planned(batching, sequences, horizon=0, seed=0):
+    """The windows of a batching's layout."""
+    layout = batching.layout(np.array([len(steps.inputs) for steps in sequences]), np.random.default_rng(seed))
+    starts = range(0, layout.rows, batching.window)
+    return [layout.gather(sequences, start, start + batching.window, horizon) for start in starts]
+
+
+def lanes(windows, *names):
+    """[B, all steps] of each field."""
+    return [np.concatenate([getattr(window, name) for window in windows]).swapaxes(0, 1) for name in names]
 
 
 def test_the_five_windows_of_lockstep():
@@ -40,15 +53,15 @@ def test_packed_gives_the_next_sequence_to_the_earliest_free_lane_and_the_lowest
 
 
 @quick
-@given(
-    LENGTHS, st.integers(1, 4), st.integers(1, 6), st.sampled_from([Lockstep, Packed]), st.booleans(), st.integers(0, 3)
-)
-def test_every_step_comes_once_in_order_in_one_lane_with_its_own_targets(lengths, size, window, kind, lazy, horizon):
+@given(LENGTHS, st.integers(1, 4), st.integers(1, 6), st.sampled_from([Lockstep, Packed]), st.integers(0, 3))
+def test_every_step_comes_once_in_order_in_one_lane_with_its_own_targets(lengths, size, window, kind, horizon):
     arrays = [100.0 * number + np.arange(length) for number, length in enumerate(lengths)]
-    sequences = [zip(a, a, strict=True) if lazy else Steps(a, a, number) for number, a in enumerate(arrays)]
-    batching = kind(size=size, window=window)
-    windows = list(batching.windows(sequences, horizon))
-    assert len(windows) == batching.count(lengths)
+    stored = [Steps(array, array, number) for number, array in enumerate(arrays)]
+    batching = kind(size=size, window=window, shuffle=False)
+    windows = planned(batching, stored, horizon)
+    for sequences in (stored, [zip(array, array, strict=True) for array in arrays]):
+        live = batching.live_windows(sequences, horizon)
+        np.testing.assert_equal([w.arrays() for w in live], [w.arrays() for w in windows])
     assert all(w.valid.shape == (window, size) and w.valid.any() for w in windows)
     if not windows:
         return
@@ -73,14 +86,25 @@ def test_every_step_comes_once_in_order_in_one_lane_with_its_own_targets(lengths
 @given(st.integers(2, 60), st.integers(1, 9), st.integers(1, 9))
 def test_contiguous_scores_each_of_n_minus_1_targets_in_runs_that_differ_by_at_most_1(tokens, size, window):
     text, batching = np.arange(tokens), Contiguous(size=size, window=window)
-    windows = list(batching.windows([Steps(text[:-1], text[1:])]))
-    assert len(windows) == batching.count([tokens - 1])
-    inputs, targets, scored, start = (
-        np.concatenate([getattr(w, name) for w in windows]).T for name in ("inputs", "targets", "scored", "start")
-    )
+    windows = planned(batching, [Steps(text[:-1], text[1:])])
+    assert len(windows) == math.ceil((tokens - 1) / (size * window))
+    inputs, targets, scored, start = lanes(windows, "inputs", "targets", "scored", "start")
     assert inputs[scored].tolist() == text[:-1].tolist() and targets[scored].tolist() == text[1:].tolist()
     assert np.ptp(scored.sum(1)) <= 1
     assert (start[:, 0] == scored[:, 0]).all() and not start[:, 1:].any()
+
+
+@quick
+@given(LENGTHS, st.integers(1, 6), st.integers(1, 5), st.booleans(), st.integers(0, 99))
+def test_even_lanes_differ_by_a_step_at_most_and_hold_each_target_once(lengths, size, window, shuffle, seed):
+    lengths = [*lengths, 2]
+    sequences = [Steps(np.arange(n), np.arange(n) + 100.0 * number, number) for number, n in enumerate(lengths)]
+    windows = planned(Even(size=size, window=window, shuffle=shuffle), sequences, 1, seed)
+    assert len(windows) == math.ceil(sum(lengths) / (size * window))
+    valid, scored, start, targets, position = lanes(windows, "valid", "scored", "start", "targets", "position")
+    assert valid.sum() == sum(lengths) and np.ptp(valid.sum(1)) <= 1
+    assert sorted(targets[scored].ravel()) == [100 * at + step for at, n in enumerate(lengths) for step in range(1, n)]
+    assert (start[:, 0] == valid[:, 0]).all() and (start[:, 1:] == (position[:, 1:] == 0)).all()
 
 
 @pytest.mark.parametrize("batching", [lockstep, packed])

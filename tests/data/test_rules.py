@@ -5,12 +5,11 @@ import subprocess
 import sys
 import types
 from collections import Counter
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from seqexp.data.tasks import Auto, Classification, Forecast, Regression
 
 from seqexp.backend.runtime import tf
 from seqexp.data.batching.options import Contiguous, Even, Lockstep, Packed
@@ -21,16 +20,21 @@ from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.synthetic import Synthetic
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.ts import Ts
+from seqexp.data.window import Batch
 from seqexp.nn.cells import GRU, LSTM
 from seqexp.nn.passes import Pass, Steps
-from seqexp.training.feed import TrainingFeed, evaluation_batches
+from seqexp.tasks.auto import Auto
+from seqexp.tasks.classification import Classification
+from seqexp.tasks.next_step import NextStep
+from seqexp.tasks.regression import Regression
+from seqexp.training.feed import TrainingFeed
 from seqexp.training.optim import SGD
 from seqexp.training.step import TrainStep
 from tests import models
 
 TASKS = {
-    "forecast": Forecast(),
-    "horizon": Forecast(horizon=3),
+    "next_step": NextStep(),
+    "horizon": NextStep(horizon=3),
     "regression-every": Regression(scored="every"),
     "regression-last": Regression(scored="last"),
     "classification-every": Classification(scored="every"),
@@ -57,12 +61,15 @@ def make_source(kind, task, folder):
     if kind == "generator":
         return Generator(train="rules_module:steps", valid="rules_module:steps", fit_lanes=3)
     if kind == "synthetic":
-        target = "f0" if task.name == "forecast" else None
+        target = "f0" if task.name == "next_step" else None
         source = Synthetic(kind="recall", cues=2, sequences=12, min_length=2, max_length=13, target=target)
         if task.name != "regression":
             return source
         made = source.training([])  # its labels are letters, so a regression learns one of its columns
-        np.save(folder / "x.npy", np.fromiter((np.c_[one.values, one.values[::-1, 0]] for one in made), object))
+        np.save(
+            folder / "x.npy",
+            np.fromiter((np.c_[sequence.values, sequence.values[::-1, 0]] for sequence in made), object),
+        )
         return Npy(train=str(folder / "x.npy"), target="f2")
     if kind == "ts":
         lines = [
@@ -75,7 +82,7 @@ def make_source(kind, task, folder):
         parts = [(np.full(n, id), np.arange(n), *draw(rng, n)) for id, n in enumerate(rng.integers(1, 14, 12))]
         rows = pd.DataFrame(np.vstack([np.column_stack(part) for part in parts]), columns=["id", "t", "a", "b", "y"])
         rows.to_csv(folder / "x.csv", index=False)
-        target = None if task.name == "forecast" else "y"
+        target = None if task.name == "next_step" else "y"
         return Table(train=str(folder / "x.csv"), id="id", time="t", features=["a", "b"], target=target)
     if kind in ("dense", "single"):
         arrays = draw(rng, 12, 7) if kind == "dense" else draw(rng, 70)
@@ -90,15 +97,20 @@ def make_source(kind, task, folder):
 def case(request, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "rules_module", types.SimpleNamespace(steps=steps))
     kind, task = request.param[0], TASKS[request.param[1]]
-    source = make_source(kind, task, tmp_path)
+    source = replace(make_source(kind, task, tmp_path), target_role=task.target_role)
     dataset = source.read(task.name)
-    yield types.SimpleNamespace(source=source, task=task, dataset=dataset, encoding=task.fit(dataset))
+    fitted = task.fitted(dataset)
+    yield types.SimpleNamespace(source=source, task=fitted, dataset=dataset, encoding=fitted.encoding)
     if dataset.stream:
         dataset.stream.close()
 
 
 def epoch(case, batching, seed=0):
-    return TrainingFeed(case.dataset, case.encoding, batching, Stateful(), seed).epoch(0)
+    return TrainingFeed(case.dataset, case.task, batching, Stateful(), seed).epoch(0)
+
+
+def scoring(task, sequences, size):
+    return (Batch(window, window.start) for window in task.scoring_windows(sequences, size))
 
 
 @pytest.mark.parametrize("kind", [Lockstep, Packed, Even])
@@ -114,20 +126,24 @@ def test_windows_that_are_cut_from_longer_ones_are_those_made_one_by_one(case, k
 def expected_targets(sequences, encoding):
     """By the definition of each task: {(sequence, position): its target}."""
     found = {}
-    for number, one in enumerate(sequences):
-        for step in range(len(one)):
+    for number, sequence in enumerate(sequences):
+        for step in range(len(sequence)):
             if encoding.horizon:
                 columns = [encoding.features.index(name) for name in encoding.targets]
                 later = range(step + 1, step + 1 + encoding.horizon)
-                target = [one.values[t, c] if one.warmup <= t < len(one) else np.nan for t in later for c in columns]
-            elif step < one.warmup or (encoding.last_only and step < len(one) - 1):
+                target = [
+                    sequence.values[t, c] if sequence.warmup <= t < len(sequence) else np.nan
+                    for t in later
+                    for c in columns
+                ]
+            elif step < sequence.warmup or (encoding.last_only and step < len(sequence) - 1):
                 continue
             else:
-                (label,) = one.labels[step % len(one.labels)].tolist()
+                (label,) = sequence.labels[step % len(sequence.labels)].tolist()
                 known = label in encoding.classes
                 target = [(encoding.classes.index(label) if known else np.nan) if encoding.classes else label]
             if not np.isnan(target).all():
-                found[number, one.first + step] = target
+                found[number, sequence.first + step] = target
     return found
 
 
@@ -135,9 +151,12 @@ def assert_scores_each_target_once(batches, sequences, encoding):
     expected, places, targets = expected_targets(sequences, encoding), [], []
     for window, _ in batches:
         places += zip(window.sequence[window.scored].tolist(), window.position[window.scored].tolist(), strict=True)
-        targets += [encoding.decode(target).ravel() for target in window.targets[window.scored]]
+        found = window.targets[window.scored]
+        if not encoding.classes:
+            found = encoding.target_scale.undo(found.reshape(-1, len(encoding.targets)))
+        targets += found.ravel().tolist()
     assert Counter(places) == Counter(expected.keys())
-    np.testing.assert_allclose(targets, [expected[place] for place in places], atol=1e-4)
+    np.testing.assert_allclose(targets, np.ravel([expected[place] for place in places]), atol=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +203,7 @@ def test_rules_1_and_3_neither_padding_nor_another_pass_changes_a_sequence(case,
     for scan in (None, "native", "xla"):
         running = unroll(epoch(case, Packed(size=3, window=7)), case.encoding, np.nan, scan)
         next(running)
-        list(unroll(evaluation_batches(case.dataset.valid, case.encoding, Stateful(), 7, 16), case.encoding))
+        list(unroll(scoring(case.task, case.dataset.valid, 16), case.encoding))
         assert_same(list(running)[-1], alone)
 
 
@@ -195,13 +214,13 @@ def test_rule_2_every_target_is_scored_exactly_once(case):
             batches = epoch(case, kind(size=size, window=window))
             assert_scores_each_target_once(batches, case.dataset.train, case.encoding)
     for split in case.dataset.splits.values():
-        assert_scores_each_target_once(evaluation_batches(split, case.encoding, Stateful(), 4, 3), split, case.encoding)
+        assert_scores_each_target_once(scoring(case.task, split, 3), split, case.encoding)
 
 
 def test_rule_4_the_batches_are_a_function_of_the_config_and_the_data(case):
     def read(seed):
         case.dataset = case.source.read(case.task.name)
-        case.encoding = case.task.fit(case.dataset)
+        case.task = case.task.fitted(case.dataset)
         batches = epoch(case, Packed(size=3, window=4), seed)
         windows = [(window.inputs.tobytes(), window.targets.tobytes(), resets.tobytes()) for window, resets in batches]
         return windows, [checksum(split) for split in case.dataset.splits.values()]
@@ -213,11 +232,11 @@ def test_rule_4_the_batches_are_a_function_of_the_config_and_the_data(case):
 
 def test_nothing_has_to_divide_by_the_batch_size():
     dataset = Synthetic(sequences=744, min_length=2, max_length=9, valid_share=125 / 744, test_share=0).read("auto")
-    encoding = Auto().fit(dataset)
+    task = Auto().fitted(dataset)
     for count, batches in [
-        (619, TrainingFeed(dataset, encoding, Lockstep(size=32), Stateful(), 0).epoch(0)),
-        (619, TrainingFeed(dataset, encoding, Packed(size=32), Stateful(), 0).epoch(0)),
-        (125, evaluation_batches(dataset.valid, encoding, Stateful(), 32, 32)),
+        (619, TrainingFeed(dataset, task, Lockstep(size=32), Stateful(), 0).epoch(0)),
+        (619, TrainingFeed(dataset, task, Packed(size=32), Stateful(), 0).epoch(0)),
+        (125, scoring(task, dataset.valid, 32)),
     ]:
         assert sorted(n for window, _ in batches for n in window.sequence[window.scored]) == list(range(count))
 
@@ -227,10 +246,10 @@ def test_the_step_is_traced_once_for_500_different_lengths(tmp_path, monkeypatch
     monkeypatch.setattr(TrainStep, "gradient", lambda *given: traces.append(1) or gradient(*given))
     np.save(tmp_path / "x.npy", np.fromiter((np.sin(np.arange(length)) for length in range(2, 502)), object))
     dataset = Npy(train=str(tmp_path / "x.npy"), valid_share=0, test_share=0).read("auto")
-    encoding = Auto().fit(dataset)
-    model = models.model_of(GRU, encoding, hidden=2)
+    task = Auto().fitted(dataset)
+    model = models.model_of(GRU, task.encoding, hidden=2)
     step, state, scored = TrainStep(model, SGD(lr=0.01)), model.initial_state(128), 0
-    for index, batch in enumerate(TrainingFeed(dataset, encoding, Lockstep(size=128), Stateful(), 0).epoch(0)):
+    for index, batch in enumerate(TrainingFeed(dataset, task, Lockstep(size=128), Stateful(), 0).epoch(0)):
         state, sums, _ = step(batch, state, index, 0.01)
         scored += sums["present"].item()
     assert scored == sum(range(1, 501))

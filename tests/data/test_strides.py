@@ -6,13 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from seqexp.data.tasks import Forecast, NextToken
 
 from seqexp.data.batching.options import Auto, Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Random, Sentence, Stateful, Stateless
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
+from seqexp.tasks.language.task import NextToken
+from seqexp.tasks.next_step import NextStep
 from seqexp.training.feed import TrainingFeed
 
 BATCHINGS = [Contiguous, Even, Lockstep, Packed]
@@ -24,7 +25,7 @@ def feed(kind, carry=None, seed=0, **keys):
     lengths = [150] if kind is Contiguous else [9, 17, 2, *rng.integers(2, 30, 10)]
     texts = [Sequence(str(at), rng.integers(4, size=length, dtype=np.int32)) for at, length in enumerate(lengths)]
     dataset = Dataset(texts, vocabulary=Vocabulary(("a", "<eos>", "b", "<unk>"), "word"))
-    return TrainingFeed(dataset, NextToken().fit(dataset), kind(size=3, window=8, **keys), carry or Stateful(), seed)
+    return TrainingFeed(dataset, NextToken().fitted(dataset), kind(size=3, window=8, **keys), carry or Stateful(), seed)
 
 
 def steps(batch, mask, lane=slice(None)):
@@ -67,7 +68,7 @@ def test_a_window_holds_its_stride_of_new_steps_behind_the_latest_old_ones():
     assert seen[:4] == [[0, 1, 2, *[-1] * 5], [*range(6), -1, -1], [*range(1, 9)], [*range(4, 12)]]
 
 
-def test_lengths_are_drawn_down_to_the_share_by_the_seed_and_the_epoch():
+def test_lengths_are_drawn_down_to_the_fraction_by_the_seed_and_the_epoch():
     def lengths(epoch, seed=0):
         batches = list(feed(Packed, Stateless(), seed, jitter=0.3, shuffle=False).epoch(epoch))[:-1]
         assert all((batch.resets[0] == batch.window.valid[0]).all() for batch in batches)
@@ -86,7 +87,9 @@ def test_a_gap_is_filled_from_the_step_before_wherever_the_window_ends(keys):
     values = np.arange(60.0)[:, None]
     values[np.arange(60) % 7 > 1] = np.nan
     dataset = Dataset([Sequence("0", values)], scale=False)
-    batches = TrainingFeed(dataset, Forecast().fit(dataset), Packed(size=1, window=8, **keys), Stateful(), 0).epoch(0)
+    batches = TrainingFeed(dataset, NextStep().fitted(dataset), Packed(size=1, window=8, **keys), Stateful(), 0).epoch(
+        0
+    )
     for window, *_ in batches:
         position = window.position[window.valid]
         np.testing.assert_array_equal(window.inputs[window.valid][:, 0], position // 7 * 7 + (position % 7 > 0))
@@ -95,10 +98,10 @@ def test_a_gap_is_filled_from_the_step_before_wherever_the_window_ends(keys):
 def test_what_has_no_meaning_is_refused_by_name():
     with pytest.raises(UserError, match=r"carry=stateless.*batching\.stride=4"):
         feed(Packed, Stateless(), stride=4)
-    with pytest.raises(UserError, match=r"batching\.stride=9 is above batching\.window=8"):
+    with pytest.raises(UserError, match=r"batching\.stride=9.*batching\.window=8"):
         feed(Packed, stride=9)
     dataset, whole = Dataset([Sequence("0", np.zeros((5, 1)))]), Auto(window=8, stride=8)
     for key, value in {"stride": 4, "jitter": 0.5}.items():
         with pytest.raises(UserError, match=f"block=bidirectional.*batching.{key}={value}"):
-            replace(whole, **{key: value}).whole(dataset, "block=bidirectional")
-    assert whole.whole(dataset, "block=bidirectional").window == 5 and feed(Packed, Stateless(), stride=8).count(0)
+            replace(whole, **{key: value}).uncut(dataset, "block=bidirectional")
+    assert whole.uncut(dataset, "block=bidirectional").window == 5 and feed(Packed, Stateless(), stride=8).count(0)

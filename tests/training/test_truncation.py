@@ -14,7 +14,6 @@ from seqexp.training.feed import TrainingFeed
 from seqexp.training.loop import Loop
 from seqexp.training.optim import SGD
 from seqexp.training.progress import Progress
-from seqexp.training.scoring import Scorer
 from seqexp.training.settings import TrainerSettings
 from seqexp.training.step import TrainStep
 from tests import models
@@ -32,8 +31,8 @@ def loop_of(optim, window=4, stride=None, **trainer):
     model = models.model_of(GRU, encoding, hidden=UNITS, init_scale=0.9, activation_penalty=PENALTY)
     batching = Lockstep(size=LANES, window=window, stride=stride, shuffle=False)
     step = TrainStep(model, optim, accumulate=settings.accumulate)
-    feed = TrainingFeed(dataset, encoding, batching, Stateful(), 0)
-    return Loop(step, feed, Scorer(model, Stateful(), window, LANES), dataset, settings)
+    feed = TrainingFeed(dataset, models.task_of(encoding), batching, Stateful(), 0)
+    return Loop(step, feed, models.scorer_of(model, window=window, size=LANES), dataset, settings)
 
 
 def plainly_trained(first_weights, window, stride, accumulate, normalize):
@@ -91,6 +90,56 @@ def test_validations_are_spread_over_a_budget():
     assert [loop.progress.step for report in loop.reports() if report.ends_stage] == [1, 2, 5, 8]  # 8·(k/4)²
 
 
+@pytest.mark.parametrize(
+    ("keys", "steps"),
+    [
+        ({}, [4, 8, 12]),
+        ({"validate_steps": 5}, [5, 10]),
+        ({"validate_steps": 4, "validations": 2}, [4, 8, 12]),
+        ({"validations": 3}, [2, 6, 12]),  # 12·(k/3)²
+    ],
+    ids=str,
+)
+def test_the_keys_set_when_a_run_validates(keys, steps):
+    loop = loop_of(SGD(lr=RATE), epochs=3, **keys)
+    loop.valid = [Sequence("valid", INPUTS[:, 0], TARGETS[:, 0])]
+    assert [loop.progress.step for report in loop.reports() if report.valid] == steps
+
+
+def test_an_extended_run_validates_at_its_last_distance():
+    loop = loop_of(SGD(lr=RATE), epochs=3, validations=3)
+    list(loop.reports())
+    longer = loop_of(SGD(lr=RATE), epochs=7, validations=3)
+    longer.restore(loop.checkpoint())
+    assert [longer.progress.step for report in longer.reports() if report.ends_stage] == [18, 24]
+
+
+@pytest.mark.parametrize(("has_cursor", "first_encoded"), [(True, 10), (False, 0)])
+def test_resuming_encodes_no_earlier_step_unless_the_checkpoint_has_no_cursor(has_cursor, first_encoded, monkeypatch):
+    keys = {"stride": 2, "epochs": 1, "validations": 2, "max_targets": 99}
+    straight = loop_of(SGD(lr=RATE), **keys)
+    reports = straight.reports()
+    while straight.progress.step < 5:
+        next(reports)
+    checkpoint = straight.checkpoint()
+    list(reports)
+    if not has_cursor:
+        del checkpoint.record["cursor"]
+    resumed = loop_of(SGD(lr=RATE), **keys)
+    resumed.restore(checkpoint)
+    positions = []
+    encode = type(resumed.feed.task).encode
+
+    def watched(task, window, before):
+        positions.extend(window.position[window.valid])
+        return encode(task, window, before)
+
+    monkeypatch.setattr(type(resumed.feed.task), "encode", watched)
+    list(resumed.reports())
+    assert min(positions) == first_encoded and not resumed.replay_failed
+    np.testing.assert_equal(resumed.model.get_weights(), straight.model.get_weights())
+
+
 def test_a_checkpoint_without_a_count_of_targets_gets_it_from_its_epochs():
     record = Progress(epoch=2, last_epoch={"targets": 24}).to_json() | {"epoch_totals": {"targets": 8}}
     del record["targets"]
@@ -125,8 +174,8 @@ def test_a_run_resumes_exactly_in_mid_epoch_and_spends_its_budget(here, keys):
     assert without_curves(essence(here, resumed)) == without_curves(essence(here, straight)) and not resumed.err
     spent = here.client.get_run(resumed.run_id).data.metrics["train/total_targets"]
     assert 600 <= spent == resumed.metrics["train/total_targets"] < 600 + 2 * 4 * 3
-    assert "only be raised" in here.refusal("train", f"resume={stopped.run_id}", "trainer.max_targets=500")
+    assert stopped.run_id in here.refusal("train", f"resume={stopped.run_id}", "trainer.max_targets=500")
 
 
 def test_a_run_whose_epochs_end_before_its_budget_says_so(here):
-    assert "raise trainer.epochs" in here.train(*TINY, "trainer.epochs=1", "trainer.max_targets=1e4").err
+    assert "trainer.epochs=1" in here.train(*TINY, "trainer.epochs=1", "trainer.max_targets=1e4").err

@@ -1,1 +1,5 @@
-"""From sequences to windows: the `options` of `batching`, and the `lanes` and `strides` behind them."""
+"""From sequences to windows.
+
+The `options` of `batching` plan a `layout` of stored data, from which any window can be gathered. `lanes` batches
+sequences as they come, which a generator needs. `strides` has the windows of drawn lengths and those that overlap.
+"""

@@ -1,11 +1,11 @@
-"""Lay sequences into lanes, and cut the lanes into windows."""
+"""Lay sequences into lanes (the rows of a batch) as they come, and cut the lanes into windows (BPTT segments)."""
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,10 +100,12 @@ def scoring_windows(steps: list[Steps], horizon: int, size: int, cuts: int, whol
         rows: A window has about so many steps in all its lanes.
     """
     if len(steps) == 1 and cuts > 1 and not whole:
-        steps, size = runs(steps[0], cuts, horizon), cuts
+        edges = run_edges(len(steps[0].inputs), cuts).tolist()
+        steps = [steps[0].part(begin, end, horizon) for begin, end in pairwise(edges)]
+        size = cuts
     if not steps:
         return
-    steps = sorted(steps, key=lambda one: -len(one.inputs))  # neighbours of like length waste little on padding
+    steps = sorted(steps, key=lambda sequence: -len(sequence.inputs))  # similar lengths need little padding
     size = min(size, _power_of_two(len(steps)))
     length = min(_power_of_two(len(steps[0].inputs)), max(rows // size, 32))  # few shapes, so few compilations
     for at in range(0, len(steps), size):
@@ -115,11 +117,11 @@ def _power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def runs(steps: Steps, size: int, horizon: int = 0) -> list[Steps]:
-    """Cut one sequence into `size` runs whose lengths differ by at most 1. No target is lost at a cut."""
-    short, extra = divmod(len(steps.inputs), size)
-    cuts = [lane * short + min(lane, extra) for lane in range(size + 1)]
-    return [steps.part(a, b, horizon) for a, b in pairwise(cuts)]
+def run_edges(steps: int, count: int) -> np.ndarray:
+    """[count + 1]: where to cut so many `steps` into runs whose lengths differ by at most 1."""
+    short, extra = divmod(steps, count)
+    runs = np.arange(count + 1)
+    return runs * short + np.minimum(runs, extra)
 
 
 def _check_shape(size: int, window: int) -> None:
@@ -134,19 +136,19 @@ def _readers(sequences: Iterable[Iterable[Any]], horizon: int) -> Iterator[Reade
 def _take(readers: Iterator[Reader], count: int) -> list[Reader]:
     """The next sequences that have a step. All are opened before any is waited for, so live ones start together."""
     taken: list[Reader] = []
-    while len(taken) < count and (opened := list(islice(readers, count - len(taken)))):
+    while opened := list(islice(readers, count - len(taken))):
         taken += [reader for reader in opened if not reader.is_empty()]
     return taken
 
 
 class _Draft:
-    """Collects a window's pieces, to place them all with a few array operations however many they are."""
+    """Collects a window's pieces from their readers."""
 
     def __init__(self, size: int, horizon: int) -> None:
         self.size, self.horizon = size, horizon
         self.inputs: list[np.ndarray] = []
         self.truth: list[np.ndarray] = []
-        self.places: list[int] = []
+        self.places: list[tuple[int, ...]] = []
 
     def add(self, reader: Reader, lane: int, at: int, room: int) -> tuple[int, bool]:
         """Read up to `room` steps into `lane` from step `at`. Returns their count, and whether the sequence ended."""
@@ -155,50 +157,77 @@ class _Draft:
         self.inputs.append(inputs)
         if truth is not None:
             self.truth.append(truth)
-        self.places += (at * self.size + lane, count, reader.number, reader.position, reader.fresh, ended)
+        self.places.append((at, lane, count, reader.number, reader.position, reader.fresh, ended))
         reader.position += count
         reader.fresh = False
         return count, ended
 
     def finish(self, length: int, pad: float) -> Window:
-        corner, count, number, position, fresh, ended = np.array(self.places).reshape(-1, 6).T
-        piece = np.repeat(np.arange(len(count)), count)
-        within = np.arange(len(piece)) - (np.cumsum(count) - count)[piece]
-        # For each cell of the window, its row among the pieces' rows. Padding gets -1: a row added at the end.
-        rows = np.full((length, self.size), -1)
-        rows.reshape(-1)[corner[piece] + within * self.size] = np.arange(len(piece))
+        places = Places(*np.array(self.places).T)
+        return assemble(self.inputs, self.truth, places, (length, self.size), self.horizon, pad)
 
-        def spread(parts: list[np.ndarray], fill: float) -> np.ndarray:
-            return _with_last_row(parts, fill).take(rows, axis=0)
 
-        def marks(cells: np.ndarray) -> np.ndarray:
-            marked = np.zeros(rows.shape, bool)
-            marked.reshape(-1)[cells] = True
-            return marked
+class Places(NamedTuple):
+    """Where a window's N pieces lie, each some consecutive steps of one sequence. Every field is [N]."""
 
-        valid = rows >= 0
-        targets, scored = None, valid
-        if self.truth and len(self.truth) != len(self.inputs):
-            raise ValueError("Some sequences have targets and some have none.")
-        if self.truth and self.horizon:
-            held = np.array([len(truth) for truth in self.truth])
-            ahead = within[:, None] + np.arange(1, self.horizon + 1)
-            ahead = np.where(ahead < held[piece, None], ahead + (np.cumsum(held) - held)[piece, None], -1)
-            targets = _with_last_row(self.truth, np.nan).take(spread([ahead], -1), axis=0)
-        elif self.truth:
-            targets = spread(self.truth, pad)
-        if targets is not None and targets.dtype.kind == "f":
-            scored = valid & any_present(targets)
-        return Window(
-            inputs=spread(self.inputs, pad),
-            targets=targets,
-            valid=valid,
-            scored=scored,
-            start=marks(corner[fresh > 0]),
-            end=marks((corner + (count - 1) * self.size)[ended > 0]),
-            sequence=spread([number[piece]], -1),
-            position=spread([position[piece] + within], -1),
-        )
+    row: np.ndarray
+    lane: np.ndarray
+    length: np.ndarray
+    sequence: np.ndarray
+    position: np.ndarray
+    starts: np.ndarray
+    """Whether the piece starts its sequence in this lane."""
+    ends: np.ndarray
+
+
+def assemble(
+    inputs: list[np.ndarray],
+    truth: list[np.ndarray],
+    places: Places,
+    shape: tuple[int, int],
+    horizon: int,
+    pad: float = 0,
+) -> Window:
+    """Put pieces into a window of `shape` [T,B], with a few array operations however many they are."""
+    if truth and len(truth) != len(inputs):
+        raise ValueError("Some sequences have targets and some have none.")
+
+    def each_step(of_pieces: np.ndarray) -> np.ndarray:
+        return np.repeat(of_pieces, places.length)
+
+    steps = np.arange(places.length.sum())
+    within = steps - each_step(np.cumsum(places.length) - places.length)
+    # For each cell of the window, its index among the pieces' steps. Padding gets -1: a row added at the end.
+    index = np.full(shape, -1)
+    index.reshape(-1)[each_step(places.row * shape[1] + places.lane) + within * shape[1]] = steps
+
+    def spread(parts: list[np.ndarray], fill: float) -> np.ndarray:
+        return _with_last_row(parts, fill).take(index, axis=0)
+
+    valid = index >= 0
+    start = np.zeros(shape, bool)
+    start[places.row, places.lane] = places.starts
+    end = np.zeros(shape, bool)
+    end[places.row + places.length - 1, places.lane] = places.ends
+    targets = None
+    if truth and horizon:
+        available = np.array([len(rows) for rows in truth])
+        offsets = np.cumsum(available) - available
+        ahead = within[:, None] + np.arange(1, horizon + 1)
+        ahead = np.where(ahead < each_step(available)[:, None], ahead + each_step(offsets)[:, None], -1)
+        targets = _with_last_row(truth, np.nan).take(spread([ahead], -1), axis=0)
+    elif truth:
+        targets = spread(truth, pad)
+    return Window(
+        inputs=spread(inputs, pad),
+        targets=targets,
+        valid=valid,
+        scored=valid & any_present(targets) if targets is not None and targets.dtype.kind == "f" else valid,
+        start=start,
+        end=end,
+        sequence=spread([each_step(places.sequence)], -1),
+        position=spread([each_step(places.position) + within], -1),
+    )
 
 
 def any_present(targets: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The options of `batching`: which layout of lanes training takes, and how many windows that gives."""
+"""The options of `batching`: how training lays its sequences into lanes."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from seqexp.base.bounds import Count, Share
-from seqexp.data.batching.lanes import lockstep, packed, runs
-from seqexp.data.batching.readers import Steps
+from seqexp.data.batching.lanes import lockstep, packed, run_edges
+from seqexp.data.batching.layout import Layout
 from seqexp.data.dataset import Dataset
 from seqexp.data.window import Window
 from seqexp.errors import UserError
@@ -21,7 +21,7 @@ from seqexp.errors import UserError
 
 @dataclass(frozen=True, kw_only=True)
 class Batching(ABC):
-    """Lays the training sequences into lanes, and cuts the lanes into windows. Subclass it for another layout.
+    """Lays the training sequences into lanes, and cuts the lanes into windows.
 
     Each field is a config key under `batching.`.
 
@@ -30,7 +30,7 @@ class Batching(ABC):
         window: The steps in a window, which is how far back the gradient reaches.
         shuffle: Take whole sequences in a new order in each epoch.
         stride: The new steps in each window, which alone are scored. null is all. See docs/truncation.md#the-family.
-        jitter: Each window's length is drawn evenly, down to this share below `batching.window`.
+        jitter: Each window's length is drawn uniformly, down to this fraction below `batching.window`.
     """
 
     size: Count = 32
@@ -40,8 +40,8 @@ class Batching(ABC):
     jitter: Share = 0.0
 
     name: ClassVar[str]
-    in_groups: ClassVar[bool] = False
-    """Once all lanes have ended, the next sequences wait for a new window. See `stretches`."""
+    in_groups: ClassVar[bool] = True
+    """In `live_windows`, once all lanes have ended, the next sequences wait for a new window."""
     cuts_sequences: ClassVar[bool] = False
     """A sequence's parts may go to different lanes."""
 
@@ -67,25 +67,14 @@ class Batching(ABC):
         """Another kind of batching, with these settings."""
         return kind(**{field.name: getattr(self, field.name) for field in fields(Batching)})
 
-    def shuffled(self, sequences: list[Steps], rng: np.random.Generator, horizon: int) -> list[Steps]:
-        """An epoch's sequences, in the order that `rng` draws."""
-        return [sequences[index] for index in rng.permutation(len(sequences)).tolist()]
-
-    def by_stride(self) -> Batching:
-        """The batching whose windows are this one's new steps."""
-        return replace(self, window=self.stride, stride=None) if self.stride else self
-
-    def stretches(self, lengths: list[int]) -> list[int]:
-        """The steps that an epoch of such sequences takes: as one number or, `in_groups`, one for each group."""
-        return [replace(self, window=1).count(lengths)]
-
-    def settle(self, dataset: Dataset) -> Batching:
+    def resolve(self, dataset: Dataset) -> Batching:
         """Choose the batching that suits `dataset`, or raise a UserError. By default it is this one."""
         return self
 
-    def whole(self, dataset: Dataset, needs: str) -> Batching:
-        """The batching that starts each sequence with a window and holds it whole, for the part that `needs` that."""
-        longest, cause = max(map(len, dataset.train)), f"{needs} needs each sequence whole in one window"
+    def uncut(self, dataset: Dataset, block: str) -> Batching:
+        """The batching that holds each sequence whole in one window, for a `block` that needs that."""
+        longest = max(map(len, dataset.train))
+        cause = f"{block} needs each sequence whole in one window"
         if dataset.stream:
             raise UserError(
                 f"{cause}, and a generator's steps come one by one. Use block=plain, or save them to a file."
@@ -102,54 +91,67 @@ class Batching(ABC):
         return self
 
     @abstractmethod
-    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
-        """Cut one epoch into windows of [T,B] steps.
+    def layout(self, lengths: np.ndarray, rng: np.random.Generator) -> Layout:
+        """Plan an epoch of stored sequences that have these `lengths`. Under `shuffle`, `rng` draws their order."""
 
-        Args:
-            sequences: In the epoch's order, and as `lockstep` and `packed` take them.
-            horizon: How many later steps' targets each step gets. 0 is for its own.
-        """
+    def live_windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
+        """Cut a generator's sequences, whose lengths are not known, into windows of `new_steps`."""
+        return lockstep(sequences, self.size, self.new_steps, horizon=horizon)
 
-    @abstractmethod
-    def count(self, lengths: list[int]) -> int:
-        """Count the windows that sequences of these `lengths` give in this order, for schedules and progress."""
+    def _order(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(count) if self.shuffle else np.arange(count)
 
 
 class Lockstep(Batching):
     """Sequences start in groups, and each group waits for its longest."""
 
     name = "lockstep"
-    in_groups = True
 
-    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
-        """Cut an epoch with `lockstep`."""
-        return lockstep(sequences, self.size, self.window, horizon=horizon)
-
-    def count(self, lengths: list[int]) -> int:
-        """Count the windows of each group's longest sequence."""
-        return sum(-(-longest // self.window) for longest in self.stretches(lengths))
-
-    def stretches(self, lengths: list[int]) -> list[int]:
-        """Each group takes as long as its longest sequence."""
-        lengths = [length for length in lengths if length]
-        return [max(lengths[at : at + self.size]) for at in range(0, len(lengths), self.size)]
+    def layout(self, lengths: np.ndarray, rng: np.random.Generator) -> Layout:
+        """Give each group the whole windows that its longest sequence needs."""
+        order = self._order(len(lengths), rng)
+        order = order[lengths[order] > 0]
+        group, lane = np.divmod(np.arange(len(order)), self.size)
+        longest = np.maximum.reduceat(lengths[order], np.flatnonzero(lane == 0))
+        rows = -(-longest // self.new_steps) * self.new_steps
+        starts = np.cumsum(rows) - rows
+        return Layout(
+            size=self.size,
+            sequence=order,
+            offset=np.zeros_like(order),
+            length=lengths[order],
+            lane=lane,
+            row=starts[group],
+            groups=list(map(range, starts.tolist(), (starts + longest).tolist())),
+        )
 
 
 class Packed(Batching):
     """A lane takes the next sequence as soon as its own ends."""
 
     name = "packed"
+    in_groups = False
 
-    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
-        """Cut an epoch with `packed`."""
-        return packed(sequences, self.size, self.window, horizon=horizon)
+    def layout(self, lengths: np.ndarray, rng: np.random.Generator) -> Layout:
+        """Give each sequence to the earliest free lane, and to the lowest on a tie."""
+        order = self._order(len(lengths), rng)
+        order = order[lengths[order] > 0]
+        free = list(range(self.size))  # a heap of each lane's first free cell, counted row by row
+        cells = [heapq.heapreplace(free, free[0] + length * self.size) for length in lengths[order].tolist()]
+        row, lane = np.divmod(np.array(cells, int), self.size)
+        return Layout(
+            size=self.size,
+            sequence=order,
+            offset=np.zeros_like(order),
+            length=lengths[order],
+            lane=lane,
+            row=row,
+            groups=[range(max(free) // self.size)],
+        )
 
-    def count(self, lengths: list[int]) -> int:
-        """Count the windows of the lane that ends last."""
-        ends = [0] * min(self.size, len(lengths))
-        for length in lengths:
-            heapq.heapreplace(ends, ends[0] + length)
-        return -(-max(ends, default=0) // self.window)
+    def live_windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
+        """Cut them with `packed`."""
+        return packed(sequences, self.size, self.new_steps, horizon=horizon)
 
 
 class Contiguous(Batching):
@@ -158,7 +160,7 @@ class Contiguous(Batching):
     name = "contiguous"
     cuts_sequences = True
 
-    def settle(self, dataset: Dataset) -> Batching:
+    def resolve(self, dataset: Dataset) -> Batching:
         """Refuse data that is not one sequence in memory."""
         if dataset.stream or len(dataset.train) > 1:
             has = "is a generator" if dataset.stream else f"has {len(dataset.train):,} sequences"
@@ -168,14 +170,29 @@ class Contiguous(Batching):
             )
         return self
 
-    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
-        """Cut the sequence into runs, and those into windows."""
-        (steps,) = sequences
-        return lockstep(runs(steps, self.size, horizon), self.size, self.window, horizon=horizon)
+    def layout(self, lengths: np.ndarray, rng: np.random.Generator) -> Layout:
+        """Put the sequences end to end, and cut them wherever a lane's run ends."""
+        sequence, offset, length = self._parts(lengths, rng)
+        ends = np.cumsum(length)
+        runs = run_edges(int(ends[-1]), self.size)
+        edges = np.union1d(ends, runs)
+        starts = edges[:-1]
+        part = np.searchsorted(ends, starts, "right")
+        lane = np.searchsorted(runs, starts, "right") - 1
+        return Layout(
+            size=self.size,
+            sequence=sequence[part],
+            offset=offset[part] + starts - (ends - length)[part],
+            length=np.diff(edges),
+            lane=lane,
+            row=starts - runs[lane],
+            groups=[range(runs[1])],
+        )
 
-    def count(self, lengths: list[int]) -> int:
-        """Count the windows of the longest run."""
-        return -(-sum(lengths) // (self.size * self.window))
+    def _parts(self, lengths: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sequence, the offset and the length of each part that is put end to end."""
+        order = self._order(len(lengths), rng)
+        return order, np.zeros_like(order), lengths[order]
 
 
 class Even(Contiguous):
@@ -183,31 +200,20 @@ class Even(Contiguous):
 
     name = "even"
 
-    def settle(self, dataset: Dataset) -> Batching:
+    def resolve(self, dataset: Dataset) -> Batching:
         """Take no more lanes than the data fills for a window. A generator cannot be cut, and goes in lockstep."""
         if dataset.stream:
             return self.as_kind(Lockstep)
-        return replace(self, size=min(self.size, -(-sum(map(len, dataset.train)) // self.window)))
+        steps = sum(map(len, dataset.train))
+        return replace(self, size=min(self.size, math.ceil(steps / self.window)))
 
-    def shuffled(self, sequences: list[Steps], rng: np.random.Generator, horizon: int) -> list[Steps]:
+    def _parts(self, lengths: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Begin anywhere in the first one. With the same cuts in each epoch, a cell would learn to count from them."""
-        first, *others = super().shuffled(sequences, rng, horizon)
-        cut = int(rng.integers(len(first.inputs) or 1))
-        return [first.part(cut, len(first.inputs), horizon), *others, first.part(0, cut, horizon)]
-
-    def windows(self, sequences: Iterable[Any], horizon: int = 0) -> Iterator[Window]:
-        """Hand `packed` the runs' parts, in the order in which their lanes come free."""
-        sequences = list(sequences)
-        short, extra = divmod(sum(len(steps.inputs) for steps in sequences), self.size)
-        parts, lane, filled = [], 0, 0
-        for steps in sequences:
-            at = 0
-            while count := min(len(steps.inputs) - at, short + (lane < extra) - filled):
-                parts.append((filled, lane, steps.part(at, at + count, horizon)))
-                at, filled = at + count, filled + count
-                if filled == short + (lane < extra):
-                    lane, filled = lane + 1, 0
-        return packed((part for *_, part in sorted(parts)), self.size, self.window, horizon=horizon)
+        sequence, offset, length = super()._parts(lengths, rng)
+        cut = rng.integers(length[0] or 1) if self.shuffle else 0
+        offset[0] += cut
+        length[0] -= cut
+        return np.append(sequence, sequence[0]), np.append(offset, 0), np.append(length, cut)
 
 
 class Auto(Packed):
@@ -215,6 +221,8 @@ class Auto(Packed):
 
     name = "auto"
 
-    def settle(self, dataset: Dataset) -> Batching:
+    def resolve(self, dataset: Dataset) -> Batching:
         """Choose by the kind of data, and keep the settings."""
-        return self.as_kind(Lockstep if dataset.stream else Contiguous if len(dataset.train) == 1 else Packed)
+        if dataset.stream:
+            return self.as_kind(Lockstep)
+        return self.as_kind(Contiguous if len(dataset.train) == 1 else Packed)

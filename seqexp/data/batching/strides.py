@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,56 +38,65 @@ def spans(batching: Batching, rng: np.random.Generator) -> Iterator[Span]:
             yield Span(length - new, new)
 
 
-def count_windows(stretches: Iterable[int], drawn: Iterator[Span]) -> int:
-    """Count the windows that `cut_anew` makes of stretches of so many steps."""
-    count = 0
-    for left in stretches:
-        while left > 0:
-            count, left = count + 1, left - next(drawn).new
-    return count
+def window_rows(groups: Iterable[range], drawn: Iterator[Span], trim: bool) -> Iterator[range]:
+    """The rows of a layout that are new in each window. With `trim`, a group's last window ends with the group."""
+    for group in groups:
+        start = group.start
+        while start < group.stop:
+            stop = start + next(drawn).new
+            yield range(start, min(stop, group.stop) if trim else stop)
+            start = stop
 
 
 def cut_anew(windows: Iterable[Window], drawn: Iterator[Span], in_groups: bool) -> Iterator[Window]:
-    """The same steps, in windows as long as the spans' new parts. With `in_groups`, a group still begins a window."""
-    held, length = None, next(drawn).new
+    """A generator's windows, cut to the spans' new parts. With `in_groups`, a group still begins a window."""
+    held = None
+    length = next(drawn).new
     for window in windows:
-        ends_stretch = in_groups and (window.end | ~window.valid)[-1].all()
+        ends_group = in_groups and (window.end | ~window.valid)[-1].all()
         window = part(window, np.flatnonzero(window.valid.any(1)))
         held = window if held is None else joined(held, window)
-        while len(held.valid) >= (1 if ends_stretch else length):
+        while len(held.valid) >= (1 if ends_group else length):
             yield part(held, slice(length))
-            held, length = part(held, slice(length, None)), next(drawn).new
+            held = part(held, slice(length, None))
+            length = next(drawn).new
     if held is not None and len(held.valid):
         yield held
 
 
-def sliced(windows: Iterable[Window], length: int) -> Iterator[Window]:
-    """Each window in parts of `length` steps, without those that are all padding."""
-    for window in windows:
-        kind, arrays = type(window), [getattr(window, field.name) for field in fields(window)]
-        for at in range(0, np.flatnonzero(window.valid.any(1))[-1] + 1, length):
-            yield kind(*[array if array is None else array[at : at + length] for array in arrays])  # type: ignore[arg-type]
+def overlapped(
+    batch: Batch, held: Mapping[str, np.ndarray], again: int, batching: Batching
+) -> tuple[StridedBatch, dict[str, np.ndarray]]:
+    """Put the `held` steps before a batch of new ones, with the resets that they had.
 
-
-def overlapped(batches: Iterable[Batch], drawn: Iterator[Span], batching: Batching) -> Iterator[StridedBatch]:
-    """Put before each batch of new steps those that it runs again, with the resets that they had."""
+    Also returns the last `again` steps, which the next window runs again: their window's arrays, and their `resets`.
+    """
+    arrays = batch.window.arrays() | {"resets": batch.resets}
+    new = batch.window.valid
+    if held:
+        neither = np.zeros_like(held["valid"])
+        held = {**held, "scored": neither}
+        arrays = {name: np.concatenate([held[name], array]) for name, array in arrays.items()}
+        new = np.concatenate([neither, new])
+    cut = max(len(new) - again, 0)
+    held = {name: array[cut:] for name, array in arrays.items()}
+    resets = arrays.pop("resets")
+    window = replace(batch.window, **arrays)
     most_behind = min(batching.new_steps + batching.window - batching.shortest, batching.window)
-    held = None
-    for (window, resets), (_, following) in zip(batches, pairwise(drawn), strict=False):
-        new = window.valid
-        if held:
-            again = np.zeros_like(held.resets)
-            window, resets = joined(replace(held.window, scored=again), window), np.concatenate([held.resets, resets])
-            new = np.concatenate([again, new])
-        cut = max(len(resets) - following.again, 0)
-        behind, held = (Batch(part(window, rows), resets[rows]) for rows in (slice(cut), slice(cut, None)))
-        whole = padded(Batch(window, resets), batching.window)
-        yield StridedBatch(*whole, _padded(new, batching.window), padded(behind, most_behind))
+    behind = padded(Batch(part(window, slice(cut)), resets[:cut]), most_behind)
+    return StridedBatch(*padded(Batch(window, resets), batching.window), _padded(new, batching.window), behind), held
+
+
+def sliced(window: Window, slices: Iterable[slice]) -> Iterator[Window]:
+    """The `part` of each slice. For small windows this is several times quicker."""
+    arrays: list[Any] = [getattr(window, field.name) for field in fields(window)]
+    for steps in slices:
+        yield type(window)(*[array if array is None else array[steps] for array in arrays])
 
 
 def part(window: Window, steps: slice | np.ndarray | tuple[slice, list[int]]) -> Window:
     """Some steps of every lane, or of some lanes."""
-    return each_field(lambda _, array: array[steps], window)
+    return replace(window, **{name: array[steps] for name, array in window.arrays().items()})
 
 
 def joined(*windows: Window) -> Window:
@@ -111,5 +119,5 @@ def _padded(array: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
 
 def each_field(function: Callable[..., np.ndarray], *windows: Window) -> Window:
     """The window whose every array is `function(name, *arrays)` of those that `windows` have under that name."""
-    names = [field.name for field in fields(windows[0]) if getattr(windows[0], field.name) is not None]
-    return replace(windows[0], **{name: function(name, *(getattr(one, name) for one in windows)) for name in names})
+    arrays = {name: function(name, *(getattr(window, name) for window in windows)) for name in windows[0].arrays()}
+    return replace(windows[0], **arrays)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields
 from itertools import chain
 from typing import Any
 
@@ -33,19 +32,15 @@ def to_tf_dataset(make_windows: Callable[[], Iterable[Window]]) -> Any:
     if first is None:
         raise UserError("to_tf_dataset got no window. Give at least one sequence that has a step.")
     begun = [chain([first], windows)]  # the first pass goes on from here, so a live source loses nothing
-    model = _arrays(first)
+    example = first.arrays()
 
     def one_pass() -> Iterator[dict[str, np.ndarray]]:
         for window in begun.pop() if begun else make_windows():
             # TensorFlow would cut floats to integers without a word.
             yield {
-                name: array.astype(model[name].dtype, casting="same_kind", copy=False)
-                for name, array in _arrays(window).items()
+                name: array.astype(example[name].dtype, casting="same_kind", copy=False)
+                for name, array in window.arrays().items()
             }
 
-    signature = {name: tf.TensorSpec((None, None, *array.shape[2:]), array.dtype) for name, array in model.items()}
+    signature = {name: tf.TensorSpec((None, None, *array.shape[2:]), array.dtype) for name, array in example.items()}
     return tf.data.Dataset.from_generator(one_pass, output_signature=signature)
-
-
-def _arrays(window: Window) -> dict[str, np.ndarray]:
-    return {field.name: array for field in fields(window) if (array := getattr(window, field.name)) is not None}

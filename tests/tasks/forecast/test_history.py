@@ -6,7 +6,6 @@ import pytest
 from seqexp.backend.runtime import tf
 from seqexp.data import Dataset, Sequence
 from seqexp.data.batching.options import Even, Lockstep, Packed
-from seqexp.data.batching.readers import Steps as Laid
 from seqexp.data.carry import Stateful, Stateless
 from seqexp.nn.cells import GRU
 from seqexp.nn.passes import Pass, Steps
@@ -51,17 +50,3 @@ def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, 
             np.testing.assert_allclose(found[step, lane, : len(expected)], expected, atol=1e-3)
             seen += 1
     assert seen == 71
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_even_lanes_differ_by_a_step_at_most_and_hold_each_target_once(seed):
-    rng = np.random.default_rng(seed)
-    lengths = [*rng.integers(0, rng.choice([4, 40]), rng.integers(1, 9)).tolist(), 1]
-    batching = Even(size=int(rng.integers(1, 7)), window=int(rng.integers(1, 6)))
-    laid = [Laid(np.arange(n), np.arange(n) + 100.0 * at, at) for at, n in enumerate(lengths)]
-    windows = list(batching.windows(laid, horizon=1))
-    assert len(windows) == batching.count(lengths)
-    assert np.ptp(sum(window.valid.sum(0) for window in windows)) <= 1
-    targets = np.concatenate([window.targets[window.scored].ravel() for window in windows])
-    assert sorted(targets) == sorted(np.concatenate([one.truth[1:] for one in laid]))
-    assert not any((window.start & (window.position > 0)).any() for window in windows[1:])
