@@ -74,7 +74,7 @@ def load_libraries() -> None:
     os.environ.update(dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
     os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
     from seqexp.backend.runtime import load_tensorflow
-    from seqexp.tracking.library import using_mlflow
+    from seqexp.tracking.client import using_mlflow
 
     load_tensorflow()
     with using_mlflow():
@@ -136,7 +136,7 @@ def write_results(folder: Path) -> None:
     """All that must not differ."""
     import numpy as np
 
-    from seqexp.tracking.library import using_mlflow
+    from seqexp.tracking.client import using_mlflow
 
     with using_mlflow() as mlflow:
         client = mlflow.MlflowClient(f"sqlite:///{folder / 'mlflow.db'}")

@@ -13,8 +13,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from seqexp.base.messages import log
-from seqexp.base.plain_text import MAX_ROWS as MAX_ROWS
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
+from seqexp.config.invocation import Invocation
 
 
 def describe(invocation: Invocation) -> None:

@@ -20,8 +20,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from seqexp.base import garbage
-from seqexp.cli import Invocation, run_command, write_result
+from seqexp.cli.command import run_command
 from seqexp.config.defaults import CONF, options
+from seqexp.config.invocation import Invocation, write_result
 from seqexp.config.overrides import retyped
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.errors import RunError

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import seqexp
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.run_config import Config
 from seqexp.errors import UserError
 from seqexp.experiment.preparation import prepared

@@ -28,10 +28,10 @@ from seqexp.formats.mlflow_model import write_model
 from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
 from seqexp.tracking.faults import DiskFull, StoreFailed
+from seqexp.tracking.provenance import uncommitted
 from seqexp.tracking.records import Record
 from seqexp.tracking.run import Run
 from seqexp.tracking.store import Store
-from seqexp.tracking.uncommitted import uncommitted
 from seqexp.training.cluster import Cluster
 from seqexp.training.loop import Loop
 from seqexp.training.metrics import Metrics, overall, prefixed

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.base.messages import log
-from seqexp.base.quoting import listing
+from seqexp.base.plain_text import listing
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.files import where_it_lies
 from seqexp.errors import UserError

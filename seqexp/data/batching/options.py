@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from seqexp.base.bounds import Count, Share
+from seqexp.base.bounds import Count, Fraction
 from seqexp.data.batching.lanes import lockstep, packed, run_edges
 from seqexp.data.batching.layout import Layout
 from seqexp.data.dataset import Dataset
@@ -37,7 +37,7 @@ class Batching(ABC):
     window: Count = 32
     shuffle: bool = True
     stride: Count | None = None
-    jitter: Share = 0.0
+    jitter: Fraction = 0.0
 
     name: ClassVar[str]
     in_groups: ClassVar[bool] = True
