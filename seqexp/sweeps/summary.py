@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import pickle
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from omegaconf import OmegaConf
 
 from seqexp.base import atomic
 from seqexp.base.messages import log
 from seqexp.base.quoting import uninterpolated
 from seqexp.comparison import ranking
 from seqexp.comparison.comparison import Comparison, compare
-from seqexp.config.defaults import options
-from seqexp.config.run_config import GROUPS
+from seqexp.config.defaults import flatten, options
+from seqexp.config.run_config import GROUPS, Config
 from seqexp.errors import RunError, UserError
+from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.sweeper import Sweep
 from seqexp.sweeps.trial import Trial
 from seqexp.tracking.records import Record, how_to_see
@@ -64,44 +68,58 @@ def _entry(sweep: Sweep, trial: Trial) -> dict[str, Any]:
 
 
 def _write_winner(sweep: Sweep, trial: Trial, record: Record) -> str:
-    """Returns the command that runs it. Hydra takes one --config-dir, so the user's own options are written too."""
-    config, folder = trial.config, sweep.multirun.output
-    values = {key: value for key, value in config.to_store().items() if key != "tracking"}
-    choices = {group: config.choices[group] for group in GROUPS if group in config.choices}
-    ours = {group: option for group, option in choices.items() if option in options(group)}
-    files = {f"{group}/{choices[group]}.yaml": _yaml(values.pop(group)) for group in choices.keys() - ours.keys()}
-    usual = sweep.multirun.compose([f"{group}={option}" for group, option in ours.items()])[0].values
-    # Only what differs, so that a group can still be switched under it.
-    body = {"defaults": [{f"override /{group}": option} for group, option in choices.items()]} | _changes(values, usual)
-    about = " ".join(f"The winner of sweep {sweep.name}: run {record.id}.".split())
-    files["exp/winner.yaml"] = f"# @package _global_\n# {about}\n{_yaml(body)}"
-    for name, text in files.items():
+    """Returns the command that trains it."""
+    folder = sweep.multirun.output
+    comment = f"The winner of sweep {sweep.name}: run {record.id}."
+    for name, text in winner_files(sweep.multirun, trial.config, comment).items():
         atomic.write_text(folder / name, text)
-    theirs = sweep.multirun.code_folders[1:] if config.names_foreign_code() else ()
-    modules = "".join(f"PYTHONPATH={shlex.quote(path)} " for path in theirs)
+    user_folders = sweep.multirun.code_folders[1:] if trial.config.names_foreign_code() else ()
+    modules = "".join(f"PYTHONPATH={shlex.quote(path)} " for path in user_folders)
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     return f"{modules}python -m seqexp.train --config-dir {shlex.quote(str(shown))} +exp=winner{sweep.store.override}"
 
 
-def _changes(values: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+def winner_files(multirun: Multirun, config: Config, comment: str) -> dict[str, str]:
+    """`config` as `+exp=winner`, by file name. Hydra takes one --config-dir, so the user's own options are included."""
+    values = {key: value for key, value in config.to_store().items() if key != "tracking"}
+    choices = {group: config.choices[group] for group in GROUPS if group in config.choices}
+    built_in = {group: option for group, option in choices.items() if option in options(group)}
+    # Only what differs from the defaults, so that a group can still be switched under it.
+    changes = _changes(values, _defaults(multirun, built_in, flatten(values)))
+    files = {}
+    for group in choices.keys() - built_in.keys():
+        files[f"{group}/{choices[group]}.yaml"] = _yaml(values[group])
+        changes.pop(group, None)
+    body = {"defaults": [{f"override /{group}": option} for group, option in choices.items()]} | changes
+    return files | {"exp/winner.yaml": f"# @package _global_\n# {' '.join(comment.split())}\n{_yaml(body)}"}
+
+
+def _defaults(multirun: Multirun, choices: Mapping[str, str], winner: Mapping[str, Any]) -> dict[str, Any]:
+    """What the winner's file gives if it sets no key. A default such as ${batching.size} follows `winner`."""
+    config, composed = multirun.compose([f"{group}={option}" for group, option in choices.items()])
+    unresolved: Any = OmegaConf.to_container(pickle.loads(composed))
+    links = {f"${{{key}}}": value for key, value in winner.items()}
+    linked = {key: links[text] for key, text in flatten(unresolved).items() if isinstance(text, str) and text in links}
+    return config.changed(linked).values
+
+
+def _changes(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     changes = {}
     for key, value in values.items():
-        if key not in usual or value != usual[key]:
-            both = isinstance(value, dict) and isinstance(usual.get(key), dict)
-            changes[key] = _changes(value, usual[key]) if both else value
+        if key not in defaults or value != defaults[key]:
+            nested = isinstance(value, dict) and isinstance(defaults.get(key), dict)
+            changes[key] = _changes(value, defaults[key]) if nested else value
     return changes
 
 
 def _yaml(values: Any) -> str:
-    from omegaconf import OmegaConf
-
-    return OmegaConf.to_yaml(_as_text(values))
+    return OmegaConf.to_yaml(_escaped(values))
 
 
-def _as_text(value: Any) -> Any:
-    """With no interpolation."""
+def _escaped(value: Any) -> Any:
+    """So that OmegaConf finds no interpolation in it."""
     if isinstance(value, dict):
-        return {key: _as_text(item) for key, item in value.items()}
+        return {key: _escaped(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_text(item) for item in value]
+        return [_escaped(item) for item in value]
     return uninterpolated(value) if isinstance(value, str) else value
