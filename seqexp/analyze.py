@@ -26,7 +26,8 @@ def analyze(invocation: Invocation) -> None:
     from seqexp.runs.saved import open_run
 
     saved, request = open_run(Analysis, invocation.values)
-    model, output = TrainedModel(saved), invocation.output
+    model = TrainedModel(saved)
+    output = invocation.output
     assert output
     check_outputs([output / "result.json"], saved)
     findings = analyse(model, request)

@@ -35,7 +35,7 @@ class Request:
         runs: In its place, runs: `runs=[3f2a,9c41]`.
         metric: What to rank by. null is the validation objective. `valid/*` is a run's best point, and ties go to the
             lower validation loss.
-        baseline: The group to hold the others against, by its settings: `baseline='cell=lstm carry=stateful'`.
+        baseline: The group to compare the others with, by its settings: `baseline='cell=lstm carry=stateful'`.
         tune: Keys of which each group gets its own best value. null is the sweep's `search.tune`, or else the keys that
             `baseline` leaves open. `tune=[]` shows every group.
     """
@@ -64,23 +64,24 @@ def compare(invocation: Invocation) -> None:
     tune = None if request.tune is None else key_list(request.tune)
     compared = comparison.compare(records, request.metric, request.baseline, tune)
     assert invocation.output
-    page, *for_a_paper = (invocation.output / name for name in ("report.html", "table.csv", "table.tex", "curves.pdf"))
+    files = [invocation.output / name for name in ("report.html", "table.csv", "table.tex", "curves.pdf")]
+    page, csv, tex, pdf = files
     data = {place for record in records for place in places_in(record.parameters)}
-    refuse_overwriting([page, *for_a_paper, invocation.output / "result.json"], data)
+    refuse_overwriting([*files, invocation.output / "result.json"], data)
     invocation.write_result({"sweep": sweep} | compared.to_json())
     ranking.show(compared)
     if command := ranking.export_command(compared):
         log.info(f"To export the leader's best run: {command}{store.override}")
-    curves, run = figures.read_curves(compared), compared.best.run
-    atomic.write_text(
-        page, report.page(compared, curves, f"Sweep {sweep}" if sweep else f"{len(records)} runs compared")
-    )
-    tables.write_csv_table(for_a_paper[0], compared)
-    atomic.write_text(for_a_paper[1], tables.latex(compared))
-    figures.write_pdf(for_a_paper[2], curves, ranking.setting_keys(compared))
-    log.info(f"Report: {page}\nBeside it, for a paper: {', '.join(path.name for path in for_a_paper)}")
+    curves = figures.read_curves(compared)
+    title = f"Sweep {sweep}" if sweep else f"{len(records)} runs compared"
+    atomic.write_text(page, report.page(compared, curves, title))
+    tables.write_csv_table(csv, compared)
+    atomic.write_text(tex, tables.latex(compared))
+    figures.write_pdf(pdf, curves, ranking.setting_keys(compared))
+    log.info(f"Report: {page}\nBeside it, for a paper: {csv.name}, {tex.name}, {pdf.name}")
+    run = compared.best.run
     try:
-        for path in (page, *for_a_paper):
+        for path in files:
             run.add_file(path.name, path)
         run.send(wait=True)
         log.info(f"They are in MLflow too, among the artifacts of the best single run of any group, {run.id}.")
@@ -89,23 +90,22 @@ def compare(invocation: Invocation) -> None:
 
 
 def _sweep(store: Store, name: str) -> list[Record]:
-
     latest = next(iter(latest_sweeps(store)), name) if name == "last" else name
-    if not (records := sweep_records(store, latest)):
+    records = sweep_records(store, latest)
+    if not records:
         known = latest_sweeps(store)[:8]
         cure = f"The latest are {', '.join(known)}." if known else "Run one with train -m, or check tracking.uri."
         raise UserError(f"sweep={name}: there is no such sweep in {store.uri}. {cure}")
     if len({record.experiment_id for record in records}) == 1:
         return records
-    own = store.client.get_experiment_by_name(store.settings.experiment) if name != "last" else None
-    chosen = [record for record in records if own and record.experiment_id == own.experiment_id]
+    experiment = store.client.get_experiment_by_name(store.settings.experiment) if name != "last" else None
+    chosen = [record for record in records if experiment and record.experiment_id == experiment.experiment_id]
     which = f"that of tracking.experiment={store.settings.experiment}" if chosen else "the latest"
     log.warning(f"Several experiments have a sweep {latest}. This is {which}.")
     return chosen or [record for record in records if record.experiment_id == records[-1].experiment_id]
 
 
 def _runs(store: Store, references: list[str] | str) -> list[Record]:
-
     named = references.split(",") if isinstance(references, str) else references
     runs = [store.find(reference.strip(), "runs") for reference in named]
     return list({run.id: Record(run) for run in runs}.values())

@@ -15,7 +15,7 @@ from seqexp.data.window import Batch
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.scoring import Scorer
 
-_PIECE = 32
+_CHUNK = 32
 """The state is kept at every so many steps, so an excerpt is at most so much longer than was asked."""
 
 
@@ -33,30 +33,32 @@ def sample(scorer: Scorer, sequences: list[Sequence], count: int, steps: int, se
     total = sum(int(batch.window.scored.sum()) for batch in scorer.batches(sequences))
     chosen = np.sort(np.random.default_rng(seed).choice(total, min(count, total), replace=False))
     recent: deque[Excerpts] = deque()
-    state, age_TB = None, np.zeros((1, 1), int)
-    for piece in _pieces(scorer, sequences):
+    state = None
+    age_TB = np.zeros((1, 1), int)
+    for chunk in _chunks(scorer, sequences):
         if not len(chosen):
             return
-        state = state or scorer.model.initial_state(piece.resets.shape[1])
-        age_TB = ages(piece.window.valid, piece.resets, age_TB[-1])
-        recent.append(Excerpts(piece, {name: values.numpy() for name, values in state.items()}, age_TB[-1]))
-        while sum(len(one.batch.resets) for one in list(recent)[1:-1]) >= steps:
+        state = state or scorer.model.initial_state(chunk.resets.shape[1])
+        age_TB = ages(chunk.window.valid, chunk.resets, age_TB[-1])
+        recent.append(Excerpts(chunk, {name: values.numpy() for name, values in state.items()}, age_TB[-1]))
+        while sum(len(kept.batch.resets) for kept in list(recent)[1:-1]) >= steps:
             recent.popleft()
-        places = np.argwhere(piece.window.scored)
-        here, chosen = places[chosen[chosen < len(places)]], chosen[chosen >= len(places)] - len(places)
+        targets = np.argwhere(chunk.window.scored)
+        here = targets[chosen[chosen < len(targets)]]
+        chosen = chosen[chosen >= len(targets)] - len(targets)
         if len(here):
-            window = joined(*(one.batch.window for one in recent))
-            resets = np.concatenate([one.batch.resets for one in recent])
+            window = joined(*(kept.batch.window for kept in recent))
+            resets = np.concatenate([kept.batch.resets for kept in recent])
         for step, lane in here.tolist():
-            own = np.s_[: len(resets) - len(piece.resets) + step + 1, [lane]]
+            span = np.s_[: len(resets) - len(chunk.resets) + step + 1, [lane]]
             before = {name: values[[lane]] for name, values in recent[0].state.items()}
-            yield Excerpts(Batch(part(window, own), resets[own]), before, age_TB[step, [lane]])
-        state = scorer.unroll(piece, state).state
+            yield Excerpts(Batch(part(window, span), resets[span]), before, age_TB[step, [lane]])
+        state = scorer.unroll(chunk, state).state
 
 
-def side_by_side(excerpts: list[Excerpts], lanes: int) -> Excerpts:
+def stack(excerpts: list[Excerpts], lanes: int) -> Excerpts:
     """As one batch of so many `lanes`, with padding in front, so that every target is at its last step."""
-    length = max(len(one.batch.resets) for one in excerpts)
+    length = max(len(excerpt.batch.resets) for excerpt in excerpts)
 
     def aligned(*arrays: np.ndarray) -> np.ndarray:
         whole = np.zeros((length, lanes, *arrays[0].shape[2:]), arrays[0].dtype)
@@ -64,14 +66,14 @@ def side_by_side(excerpts: list[Excerpts], lanes: int) -> Excerpts:
             whole[-len(array) :, lane] = array[:, 0]
         return whole
 
-    window = each_field(lambda _, *arrays: aligned(*arrays), *(one.batch.window for one in excerpts))
-    states = [one.state for one in excerpts] + [excerpts[0].state] * (lanes - len(excerpts))
-    state = {name: np.concatenate([one[name] for one in states]) for name in states[0]}
-    age_B = aligned(*(one.ages[None] for one in excerpts))[-1]
-    return Excerpts(Batch(window, aligned(*(one.batch.resets for one in excerpts))), state, age_B)
+    window = each_field(lambda _, *arrays: aligned(*arrays), *(excerpt.batch.window for excerpt in excerpts))
+    states = [excerpt.state for excerpt in excerpts] + [excerpts[0].state] * (lanes - len(excerpts))
+    state = {name: np.concatenate([lane_state[name] for lane_state in states]) for name in states[0]}
+    age_B = aligned(*(excerpt.ages[None] for excerpt in excerpts))[-1]
+    return Excerpts(Batch(window, aligned(*(excerpt.batch.resets for excerpt in excerpts))), state, age_B)
 
 
-def _pieces(scorer: Scorer, sequences: list[Sequence]) -> Iterator[Batch]:
+def _chunks(scorer: Scorer, sequences: list[Sequence]) -> Iterator[Batch]:
     for window, resets in scorer.batches(sequences):
-        for at in range(0, len(resets), _PIECE):
-            yield Batch(part(window, slice(at, at + _PIECE)), resets[at : at + _PIECE])
+        for start in range(0, len(resets), _CHUNK):
+            yield Batch(part(window, slice(start, start + _CHUNK)), resets[start : start + _CHUNK])

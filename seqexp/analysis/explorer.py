@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.analysis.clustering import are_classes, map_of
+from seqexp.analysis.clustering import are_classes, pca_projection
 from seqexp.analysis.findings import Findings, gradient_window
 from seqexp.analysis.units import SATURATED
+from seqexp.base.plain_text import counted
 from seqexp.data.dataset import Sequence
 from seqexp.data.labels import plain_label
 from seqexp.data.window import Batch
@@ -22,10 +23,10 @@ from seqexp.nn.model import Unrolled
 from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Arrays
 
-MOST_VALUES = 4_000_000
+MAX_VALUES = 4_000_000
 """Of gates and inputs. At two bytes each, in base64, the page is about 11 MB."""
-MOST_POINTS, MOST_UNITS, MOST_STEPS, MOST_FEATURES = 3_000, 128, 1_000, 16
-_MOST_LABELS = 3
+MAX_POINTS, MAX_UNITS, MAX_STEPS, MAX_FEATURES = 3_000, 128, 1_000, 16
+_MAX_LABELS = 3
 _WANTED_SEQUENCES = 30
 """Long sequences are cut so that about this many fit."""
 _PAGE = Path(__file__).with_name("page")
@@ -44,24 +45,27 @@ def explorer_page(model: TrainedModel, findings: Findings) -> str:
 
 
 def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
-    config, encoding, cell = model.saved.config, model.encoding, model.scorer.model.cells[findings.layer]
+    config = model.saved.config
+    encoding = model.encoding
+    cell = model.scorer.model.cells[findings.layer]
     units = _shown_units(findings)
-    order = _fair_order(findings.members)
+    order = _round_robin(findings.assignments)
     traces, sampling = _traces(model, findings, order, units)
     others = np.random.default_rng(0).permutation(order[len(traces) :])
-    on_map = np.sort(np.concatenate([order[: len(traces)], others])[:MOST_POINTS]).tolist()
-    places, shares = map_of(findings.points[on_map])
+    on_map = np.sort(np.concatenate([order[: len(traces)], others])[:MAX_POINTS]).tolist()
+    places, variances = pca_projection(findings.points[on_map])
     if len(on_map) < len(order):
         sampling.insert(0, f"The map shows {len(on_map):,} of the {len(order):,} sequences.")
-    if (widest := max(config.model.widths)) > MOST_UNITS:
-        sampling.append(f"Of each layer's {widest:,} units, the {MOST_UNITS} that vary most are shown.")
-    if len(encoding.features) > MOST_FEATURES:
-        sampling.append(f"The first {MOST_FEATURES} of {len(encoding.features):,} inputs are shown.")
+    widest = max(config.model.widths)
+    if widest > MAX_UNITS:
+        sampling.append(f"Of each layer's {widest:,} units, the {MAX_UNITS} that vary most are shown.")
+    if len(encoding.features) > MAX_FEATURES:
+        sampling.append(f"The first {MAX_FEATURES} of {len(encoding.features):,} inputs are shown.")
     sequences = [
         {
             "id": findings.sequences[index].id,
             "length": int(findings.pooled.lengths[index]),
-            "cluster": int(findings.members[index]),
+            "cluster": int(findings.assignments[index]),
             "label": findings.labels[index],
             "place": place,
             "trace": traces.get(index),
@@ -75,19 +79,19 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
             f"{_shape(config.model.widths)} {config.choices.get('cell', '')}",
             encoding.task.replace("_", " "),
             f"carry {config.choices.get('carry', '')}",
-            f"{Path(findings.data).name}: {len(order):,} sequence{'s' * (len(order) != 1)}",
+            f"{Path(findings.data).name}: {counted(len(order), 'sequence')}",
         ],
         "window": gradient_window(model, findings.sequences),
         "level": encoding.vocabulary.level if encoding.vocabulary else None,
-        "features": encoding.features[:MOST_FEATURES],
-        "targets": encoding.targets[:_MOST_LABELS],
+        "features": encoding.features[:MAX_FEATURES],
+        "targets": encoding.targets[:_MAX_LABELS],
         "gates": [*cell.gate_names, *cell.state_names],
         "ranges": findings.ranges,
         "saturated": {gate: SATURATED[bounds] for gate, bounds in findings.ranges.items()},
-        "sizes": np.bincount(findings.members).tolist(),
+        "sizes": np.bincount(findings.assignments).tolist(),
         "keepGate": cell.keep_gate,
         "units": units,
-        "clustered": {"pool": findings.pool, "layer": findings.layer, "gates": findings.gates, "shares": shares},
+        "clustered": {"pool": findings.pool, "layer": findings.layer, "gates": findings.gates, "variances": variances},
         "classes": are_classes(findings.labels, encoding),
         "metrics": findings.metrics,
         "notes": findings.notes,
@@ -104,36 +108,38 @@ def _shown_units(findings: Findings) -> dict[str, list[dict[Any, Any]]]:
     """Each layer's rows of the heat maps: the longest memory first."""
     shown = {}
     for layer, rows in findings.units.groupby("layer"):
-        rows = rows.nlargest(MOST_UNITS, "deviation")
+        rows = rows.nlargest(MAX_UNITS, "deviation")
         rows = rows.sort_values(["dead", "remembers" if "remembers" in rows else "deviation"], ascending=[True, False])
         shown[f"layer{layer}"] = json.loads(rows.drop(columns="layer").to_json(orient="records", double_precision=4))
     return shown
 
 
-def _fair_order(members: np.ndarray) -> np.ndarray:
-    """A random order in which the clusters take turns, so that any head of it holds them all."""
-    rng, turns = np.random.default_rng(0), np.empty(len(members))
-    for cluster in np.unique(members):
-        turns[members == cluster] = rng.permutation(np.count_nonzero(members == cluster))
-    return np.lexsort((members, turns))
+def _round_robin(assignments: np.ndarray) -> np.ndarray:
+    """A random order in which the clusters take turns, so that any prefix of it holds them all."""
+    rng = np.random.default_rng(0)
+    turns = np.empty(len(assignments))
+    for cluster in np.unique(assignments):
+        turns[assignments == cluster] = rng.permutation(np.count_nonzero(assignments == cluster))
+    return np.lexsort((assignments, turns))
 
 
 def _traces(
     model: TrainedModel, findings: Findings, order: np.ndarray, units: dict[str, list[dict[Any, Any]]]
 ) -> tuple[dict[int, dict[str, Any]], list[str]]:
-    """The steps of as many sequences as fit, from the head of `order`; and what was left out."""
+    """The steps of as many sequences as fit, from the start of `order`; and what was left out."""
     rows = {layer: [row["unit"] for row in shown] for layer, shown in units.items()}
-    width = sum(len(rows[name.partition("/")[0]]) for name in captured_widths(model.scorer.model)) + MOST_FEATURES
-    tail = int(np.clip(MOST_VALUES // (width * min(len(order), _WANTED_SEQUENCES)), 100, MOST_STEPS))
+    width = sum(len(rows[name.partition("/")[0]]) for name in captured_widths(model.scorer.model)) + MAX_FEATURES
+    tail = int(np.clip(MAX_VALUES // (width * min(len(order), _WANTED_SEQUENCES)), 100, MAX_STEPS))
     lengths = findings.pooled.lengths[order]
-    fitting = np.searchsorted(np.cumsum(np.minimum(lengths, tail)) * width, MOST_VALUES, side="right")
-    chosen = order[: np.clip(fitting, 1, MOST_POINTS)].tolist()
+    fitting = np.searchsorted(np.cumsum(np.minimum(lengths, tail)) * width, MAX_VALUES, side="right")
+    chosen = order[: np.clip(fitting, 1, MAX_POINTS)].tolist()
 
     def read(batch: Batch, unrolled: Unrolled) -> Arrays:
         gates = {name: gate[..., rows[name.partition("/")[0]]] for name, gate in gates_of(batch, unrolled).items()}
         return gates | {"resets": batch.resets}
 
-    sequences, traces = [findings.sequences[index] for index in chosen], {}
+    sequences = [findings.sequences[index] for index in chosen]
+    traces = {}
     for index, sequence, found in zip(chosen, sequences, collect(model.scorer, sequences, read, tail), strict=True):
         steps = min(int(findings.pooled.lengths[index]), tail)
         traces[index] = _trace(sequence, {name: array[-steps:] for name, array in found.items()}, model.task)
@@ -146,28 +152,30 @@ def _traces(
 
 
 def _trace(sequence: Sequence, found: Arrays, task: Task) -> dict[str, Any]:
-    resets, end = found.pop("resets"), task.length(sequence)
+    resets = found.pop("resets")
+    end = task.length(sequence)
     begin = end - len(resets)
     trace = {
         "first": sequence.first + begin,
         "steps": len(resets),
         "resets": np.flatnonzero(resets).tolist(),
-        "gates": {name: _packed(gate) for name, gate in found.items()},
+        "gates": {name: _quantized(gate) for name, gate in found.items()},
         "times": None if sequence.times is None else sequence.shown_times(np.arange(len(sequence))[begin:end]).tolist(),
     }
-    if (labels := sequence.labels) is not None and len(labels) == len(sequence) > 1:
-        columns = labels[begin:end].reshape(len(resets), -1).T[:_MOST_LABELS]
+    labels = sequence.labels
+    if labels is not None and len(labels) == len(sequence) > 1:
+        columns = labels[begin:end].reshape(len(resets), -1).T[:_MAX_LABELS]
         trace["labels"] = [list(map(plain_label, column)) for column in columns]
     if vocabulary := task.encoding.vocabulary:
         return trace | {"tokens": vocabulary.names(sequence.values[begin:end])}
-    return trace | {"inputs": [_packed(column) for column in sequence.values[begin:end, :MOST_FEATURES].T]}
+    return trace | {"inputs": [_quantized(column) for column in sequence.values[begin:end, :MAX_FEATURES].T]}
 
 
-def _packed(values: np.ndarray) -> list[Any]:
-    """The least value, the size of a level, and 16-bit levels in base64. The highest level stands for NaN."""
+def _quantized(values: np.ndarray) -> list[Any]:
+    """The minimum, the step size, and 16-bit levels in base64. The highest level stands for NaN."""
     values = values.astype(np.float64)
     known = np.isfinite(values)
-    least, most = (values[known].min(), values[known].max()) if known.any() else (0, 0)
-    size = (most - least) / 65534 or 1.0
-    levels = np.where(known, np.rint((values - least) / size), 65535).astype("<u2")
-    return [float(least), float(size), base64.b64encode(levels.tobytes()).decode()]
+    low, high = (values[known].min(), values[known].max()) if known.any() else (0, 0)
+    size = (high - low) / 65534 or 1.0
+    levels = np.where(known, np.rint((values - low) / size), 65535).astype("<u2")
+    return [float(low), float(size), base64.b64encode(levels.tobytes()).decode()]

@@ -23,8 +23,10 @@ class GateFigure:
     """
 
     def __init__(self, model: Model, batch: Batch) -> None:
-        window, cells = batch.window, model.cells.items()
-        self.valid, self.steps = window.valid, min(int(window.valid[:, 0].sum()), STEPS)
+        window = batch.window
+        self.valid = window.valid
+        self.steps = min(int(window.valid[:, 0].sum()), STEPS)
+        cells = model.cells.items()
         names = [f"{layer}/{gate}" for layer, cell in cells for gate in cell.gate_names or cell.state_names]
         height = _TOP + _ROW * len(names) + _BOTTOM
         figure = Figure(figsize=(11, height), dpi=100)
@@ -36,8 +38,8 @@ class GateFigure:
         heat = self.rows[names[-1]].heat
         if vocabulary := model.encoding.vocabulary:
             tokens = [token.replace("\n", "¶")[:14] for token in vocabulary.names(window.inputs[: self.steps, 0])]
-            turn = 90 if vocabulary.level == "word" else 0
-            heat.set_xticks(range(self.steps), tokens, rotation=turn, size=8, parse_math=False)
+            rotation = 90 if vocabulary.level == "word" else 0
+            heat.set_xticks(range(self.steps), tokens, rotation=rotation, size=8, parse_math=False)
         else:
             heat.set_xticks(range(0, self.steps, 5))
             heat.set_xlabel("step")
@@ -58,10 +60,10 @@ class GateFigure:
 
 
 class _Row:
-    def __init__(self, figure: Figure, name: str, bottom: float, tall: float, resets_TB: np.ndarray) -> None:
-        self.heat = heat = figure.add_axes((0.1, bottom, 0.74, tall), xticks=[], yticks=[])
+    def __init__(self, figure: Figure, name: str, bottom: float, height: float, resets_TB: np.ndarray) -> None:
+        self.heat = heat = figure.add_axes((0.1, bottom, 0.74, height), xticks=[], yticks=[])
         self.bars = bars = figure.add_axes(
-            (0.86, bottom, 0.12, tall), xlim=(0, 1), ylim=(0, 1.05), xticks=[], yticks=[]
+            (0.86, bottom, 0.12, height), xlim=(0, 1), ylim=(0, 1.05), xticks=[], yticks=[]
         )
         heat.set_ylabel(name.replace("/", "\n"), rotation=0, ha="right", va="center", size=9)
         edges = (-0.5, len(resets_TB) - 0.5, 1, 0)
@@ -70,15 +72,15 @@ class _Row:
         self.counts = bars.vlines([], 0, [], linewidth=3.2)
         self.limits = [bars.text(side, -0.03, "", size=7, ha="center", va="top") for side in (0, 1)]
 
-    def show(self, some_TH: np.ndarray, everything: np.ndarray) -> list[Any]:
+    def show(self, shown_TH: np.ndarray, values: np.ndarray) -> list[Any]:
         """Take the values. Returns what has to be drawn again."""
-        reach = max(float(np.abs(everything).max()), 1.0)
-        low, colours = (0.0, "viridis") if everything.min() >= 0 else (-reach, "RdBu_r")
-        self.map.set(data=some_TH.T, cmap=colours, clim=(low, reach))
+        high = max(float(np.abs(values).max()), 1.0)
+        low, colours = (0.0, "viridis") if values.min() >= 0 else (-high, "RdBu_r")
+        self.map.set(data=shown_TH.T, cmap=colours, clim=(low, high))
         # The bars take the heat map's colours, and so serve as its legend.
-        counts, edges = np.histogram(everything, BINS, (low, reach))
+        counts, edges = np.histogram(values, BINS, (low, high))
         tops = zip((np.arange(BINS) + 0.5) / BINS, counts / counts.max(), strict=True)
         self.counts.set(segments=[[(x, 0), (x, top)] for x, top in tops], color=self.map.to_rgba(edges[1:]))
-        for label, limit in zip(self.limits, (low, reach), strict=True):
+        for label, limit in zip(self.limits, (low, high), strict=True):
             label.set_text(f"{limit:.3g}")
         return [self.map, self.lines, self.counts, *self.limits, *self.heat.spines.values()]

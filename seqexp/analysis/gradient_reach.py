@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.analysis.excerpts import Excerpts, sample, side_by_side
+from seqexp.analysis.excerpts import Excerpts, sample, stack
 from seqexp.backend.graphs import Graph
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.batching.strides import part
@@ -27,8 +27,8 @@ from seqexp.training.metrics import Totals
 from seqexp.training.scoring import Scorer
 
 TARGETS = 1024
-_MOST_LANES, _MOST_NUMBERS = 512, 1 << 24  # that are held at once
-_HUGE = float(np.finfo(np.float32).max)
+_MAX_LANES, _MAX_NUMBERS = 512, 1 << 24  # that are held at once
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -48,37 +48,41 @@ class Curves:
         return self.sums / self.counts
 
     def beyond(self, window: int) -> float:
-        """The share of the summed norms that lies at states which no window of this length can change."""
+        """The fraction of the summed norms that lies at states which no window of this length can change."""
         return float(self.sums[window - 1 :].sum() / self.sums.sum()) if self.sums.any() else 0.0
 
 
 def measure(scorer: Scorer, sequences: list[Sequence], lags: int, seed: int = 0) -> Curves | None:
     """Measure up to `lags` steps back, for a causal model. Without any target there is nothing to measure."""
-    model, scorer = scorer.model, replace(scorer, lanes=1)  # never one sequence cut into lanes
+    model = scorer.model
+    scorer = replace(scorer, lanes=1)  # never one sequence cut into lanes
     lags = min(lags, max(map(scorer.task.length, sequences)))
     lengths = {size for power in range(lags.bit_length()) for size in (1 << power, 3 << power)} | {scorer.window, lags}
     contexts = sorted(size for size in lengths if size <= lags)
     width = sum(values.shape[1] for values in model.initial_state(1).values()) + len(model.encoding.features)
     width += model.encoding.horizon * len(scorer.task.lane_encoding.features)
-    most = min(max(_MOST_NUMBERS // (lags * width), 1), _MOST_LANES)
+    max_lanes = min(max(_MAX_NUMBERS // (lags * width), 1), _MAX_LANES)
 
-    drawn, stepper, lanes, longest = sample(scorer, sequences, TARGETS, lags, seed), _Stepper(model), 0, 0
+    drawn = sample(scorer, sequences, TARGETS, lags, seed)
+    stepper = _Stepper(model)
+    lanes = longest = 0
     sums, counts = np.zeros(lags), np.zeros(lags, int)
     scores = {size: _Score(Totals(), scorer.task.evaluator(model.head, sequences)) for size in (*contexts, None)}
-    while group := list(islice(drawn, most)):
+    while group := list(islice(drawn, max_lanes)):
         lanes = lanes or len(group)
-        excerpts = side_by_side(group, lanes)
-        walk, age_B = _Walk(stepper, excerpts), excerpts.ages
+        excerpts = stack(group, lanes)
+        trajectory = _Trajectory(stepper, excerpts)
+        age_B = excerpts.ages
         longest = max(longest, int(age_B.max()))
-        for lag, norms_B in enumerate(walk.norms(min(lags, int(age_B.max()) - 1)), 1):
+        for lag, norms_B in enumerate(trajectory.norms(min(lags, int(age_B.max()) - 1)), 1):
             sums[lag - 1] += norms_B[age_B > lag].sum()
             counts[lag - 1] += (age_B > lag).sum()
         for context, score in scores.items():
-            score.add(walk.last, *walk.scored(context))
+            score.add(trajectory.last, *trajectory.scored(context))
     if not longest:
         return None
     kept = {size: scores[size] for size in contexts if size < longest} | {longest: scores[None]}
-    return Curves(sums[counts > 0], counts[counts > 0], {size: one.metrics(model) for size, one in kept.items()})
+    return Curves(sums[counts > 0], counts[counts > 0], {size: score.metrics(model) for size, score in kept.items()})
 
 
 class _Score(NamedTuple):
@@ -143,39 +147,42 @@ class _Stepper:
         return [state[name] for name in self.recurrent]
 
 
-class _Walk:
+class _Trajectory:
     """Excerpts, with the state before each of their steps. Lanes do not mix, so each has its own target's gradient."""
 
     def __init__(self, stepper: _Stepper, excerpts: Excerpts) -> None:
-        (window, resets), self.stepper = excerpts.batch, stepper
-        ones = [(part(window, slice(at, at + 1)), resets[at : at + 1]) for at in range(len(resets))]
-        self.steps = _tensors([Steps.of(*one) for one in ones])
-        self.last = ones[-1][0]
-        self.truth = _tensors((self.last.targets, self.last.scored))
+        window, resets = excerpts.batch
+        self.stepper = stepper
+        spans = [slice(step, step + 1) for step in range(len(resets))]
+        self.steps = _tensors([Steps.of(part(window, span), resets[span]) for span in spans])
+        self.last = part(window, spans[-1])
+        self.targets = _tensors((self.last.targets, self.last.scored))
         self.states = [_tensors(excerpts.state)]
         for steps in self.steps[:-1]:
             self.states.append(stepper.advance(steps, self.states[-1]))
 
     def norms(self, lags: int) -> list[np.ndarray]:
         """[B] for each lag from 1: the norm of the gradient with respect to the state so many steps back."""
-        d_state, norms = self.stepper.loss_gradient(self.steps[-1], self.states[-1], *self.truth), []
+        d_state = self.stepper.loss_gradient(self.steps[-1], self.states[-1], *self.targets)
+        norms = []
         for lag in range(1, lags + 1):
             if lag > 1:
                 d_state = self.stepper.back(self.steps[-lag], self.states[-lag], d_state)
             with np.errstate(invalid="ignore"):
                 norms_B = np.linalg.norm(np.hstack(d_state).astype(np.float64), axis=1)
-            norms.append(np.nan_to_num(norms_B, nan=_HUGE, posinf=_HUGE))  # it has exploded
+            norms.append(np.nan_to_num(norms_B, nan=_FLOAT32_MAX, posinf=_FLOAT32_MAX))  # it has exploded
         return norms
 
     def scored(self, context: int | None) -> tuple[Sums, Tensor]:
         """The head's sums and outputs at the targets, with the state reset before the last `context` steps."""
         if context is None or context > len(self.steps):
-            return self.stepper.score(self.steps[-1], self.states[-1], *self.truth)
+            return self.stepper.score(self.steps[-1], self.states[-1], *self.targets)
         first, *others = self.steps[-context:]
-        state, steps = self.states[-context], [first._replace(resets=first.valid), *others]
+        state = self.states[-context]
+        steps = [first._replace(resets=first.valid), *others]
         for step in steps[:-1]:
             state = self.stepper.advance(step, state)
-        return self.stepper.score(steps[-1], state, *self.truth)
+        return self.stepper.score(steps[-1], state, *self.targets)
 
 
 def _tensors(arrays: Any) -> Any:

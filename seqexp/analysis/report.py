@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import numpy as np
+from pandas import DataFrame
 
 from seqexp.analysis.explorer import explorer_page
 from seqexp.analysis.findings import Findings
@@ -16,9 +18,6 @@ from seqexp.inference.spreadsheet import write_csv
 from seqexp.inference.trained import TrainedModel
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.metrics import Metrics
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 FILES = ("activations.npz", "clusters.csv", "units.csv", "explorer.html")
 WINDOW_FILES = ("reach.csv", "context.csv", "truncation.png")
@@ -42,7 +41,12 @@ class Report:
 
     @property
     def clusters(self) -> DataFrame:
-        return self.findings.clusters_table()
+        """A row for each sequence, as clusters.csv holds it."""
+        findings = self.findings
+        columns = {"id": findings.pooled.ids, "length": findings.pooled.lengths, "cluster": findings.assignments}
+        if any(label is not None for label in findings.labels):
+            columns["label"] = np.array(findings.labels, object)
+        return DataFrame(columns)
 
     @property
     def units(self) -> DataFrame:
@@ -51,12 +55,12 @@ class Report:
     @property
     def reach(self) -> DataFrame | None:
         """The gradient's norm by `lag`. If there is none, the last of the `notes` says why."""
-        return self.findings.truncation.reach_table() if self.findings.truncation else None
+        return DataFrame(self.findings.truncation.reach_columns) if self.findings.truncation else None
 
     @property
     def context(self) -> DataFrame | None:
         """The run's objective by `context`, or None as for `reach`."""
-        return self.findings.truncation.context_table() if self.findings.truncation else None
+        return DataFrame(self.findings.truncation.context_columns) if self.findings.truncation else None
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -86,28 +90,33 @@ class Report:
         return explorer
 
     def __repr__(self) -> str:
-        found = self.findings
-        gates = f"{found.pool}/{found.layer}/{'+'.join(found.gates)}"
-        lines = [f"{printable(found.data)}: {len(found.sequences):,} sequences, by {gates}:"]
+        findings = self.findings
+        gates = f"{findings.pool}/{findings.layer}/{'+'.join(findings.gates)}"
+        lines = [f"{printable(findings.data)}: {len(findings.sequences):,} sequences, by {gates}:"]
         width = max(32, *map(len, self.metrics))
         lines += [f"  {name:<{width}}{number(round(value, 3)):>10}" for name, value in self.metrics.items()]
-        return "\n".join([*lines, "", *self._members(), "", *self.notes])
+        return "\n".join([*lines, "", *self._cluster_lines(), "", *self.notes])
 
     def _write_truncation(self, folder: Path) -> None:
-        if found := self.findings.truncation:
+        if truncation := self.findings.truncation:
             from matplotlib.image import imsave
 
             from seqexp.analysis.truncation_figure import truncation_figure
 
             reach, context, figure = (folder / name for name in WINDOW_FILES)
-            write_csv(reach, [found.reach_table()])
-            write_csv(context, [found.context_table()])
-            imsave(figure, truncation_figure(found))
+            write_csv(reach, [DataFrame(truncation.reach_columns)])
+            write_csv(context, [DataFrame(truncation.context_columns)])
+            imsave(figure, truncation_figure(truncation))
 
-    def _members(self) -> list[str]:
+    def _cluster_lines(self) -> list[str]:
         groups = [ids.tolist() for _, ids in self.clusters.groupby("cluster")["id"]]
-        sizes = [[str(cluster), f"{len(ids):,}"] for cluster, ids in enumerate(groups[:_SHOWN_CLUSTERS])]
-        heads = [", ".join(one[:30] for one in ids[:_SHOWN_IDS]) + ", ..." * (len(ids) > _SHOWN_IDS) for ids in groups]
-        rows = zip(aligned([["cluster", "sequences"], *sizes]), ["ids", *heads], strict=False)
-        more = [f"and {len(groups) - len(sizes):,} more"] * (len(groups) > len(sizes))
-        return [f"{size}  {printable(ids)}" for size, ids in rows] + more
+        sizes = [["cluster", "sequences"]]
+        examples = ["ids"]
+        for cluster, ids in enumerate(groups[:_SHOWN_CLUSTERS]):
+            sizes.append([str(cluster), f"{len(ids):,}"])
+            more = ", ..." if len(ids) > _SHOWN_IDS else ""
+            examples.append(", ".join(name[:30] for name in ids[:_SHOWN_IDS]) + more)
+        lines = [f"{size}  {printable(ids)}" for size, ids in zip(aligned(sizes), examples, strict=True)]
+        if len(groups) > _SHOWN_CLUSTERS:
+            lines.append(f"and {len(groups) - _SHOWN_CLUSTERS:,} more")
+        return lines

@@ -1,9 +1,9 @@
-"""Is the window long enough? The curves of `reach.py` as tables, metrics and one sentence."""
+"""Is the window long enough? The curves of `gradient_reach.py` as metrics and one sentence."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from seqexp.analysis.gradient_reach import Curves, measure
 from seqexp.data.carry import Stateless
@@ -12,14 +12,11 @@ from seqexp.errors import UserError
 from seqexp.inference.trained import TrainedModel
 from seqexp.training.metrics import Metrics, Objective
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-ENOUGH = 0.95
-"""The share of the loss's fall, from one step of context to all, that counts as the whole of it."""
-NO_USE = 0.02
-"""A model whose loss falls by less than this share makes little or no use of its state."""
-_LEAST_LAGS, _WINDOWS = 128, 4
+USED_FRACTION = 0.95
+"""The fraction of the loss's fall, from one step of context to all, that counts as the whole of it."""
+MIN_GAIN = 0.02
+"""A model whose loss falls by less than this fraction makes little or no use of its state."""
+_MIN_LAGS, _WINDOWS = 128, 4
 
 
 @dataclass(frozen=True)
@@ -43,27 +40,25 @@ class Truncation:
         """The least context from which on the loss is as good as with all. It is steadier than an accuracy."""
         losses = {size: scores["loss"] for size, scores in self.curves.scores.items()}
         fall = losses[1] - losses[self.longest]
-        if not fall > NO_USE * abs(losses[1]):
+        if not fall > MIN_GAIN * abs(losses[1]):
             return 1
-        lacking = max(size for size, loss in losses.items() if not losses[1] - loss >= ENOUGH * fall)
+        lacking = max(size for size, loss in losses.items() if not losses[1] - loss >= USED_FRACTION * fall)
         return min(size for size in losses if size > lacking)
 
     @property
     def metrics(self) -> Metrics:
         return {"reach/beyond_window": self.curves.beyond(self.window), "context/used": self.used}
 
-    def reach_table(self) -> DataFrame:
-        """As reach.csv holds it."""
-        import pandas as pd
+    @property
+    def reach_columns(self) -> dict[str, Any]:
+        """The columns of reach.csv."""
+        return {"lag": range(1, len(self.curves.sums) + 1), "gradient": self.curves.gradients}
 
-        return pd.DataFrame({"lag": range(1, len(self.curves.sums) + 1), "gradient": self.curves.gradients})
-
-    def context_table(self) -> DataFrame:
-        """As context.csv holds it."""
-        import pandas as pd
-
+    @property
+    def context_columns(self) -> dict[str, Any]:
+        """The columns of context.csv."""
         scores = self.curves.scores
-        return pd.DataFrame({"context": list(scores), self.objective: [one[self.objective] for one in scores.values()]})
+        return {"context": list(scores), self.objective: [metrics[self.objective] for metrics in scores.values()]}
 
     def verdict(self) -> str:
         """The answer, in one sentence."""
@@ -71,19 +66,24 @@ class Truncation:
         return f"{self._verdict().removesuffix('.')}{aside}." if self.history else self._verdict()
 
     def _verdict(self) -> str:
-        window, used, scores = f"The window of {self.window:,}", self.used, self.curves.scores
+        window = f"The window of {self.window:,}"
+        used = self.used
+        scores = self.curves.scores
         measured = max(size for size in scores if size < used) if used > 1 else 0
         steps = f"more than {measured:,}" if used > 2 * measured > 0 else f"about {used:,}"
         if self.stateless and self.longest == self.window:
-            return f"{window} cannot be judged, for carry=stateless forgets all before it: train with carry=stateful."
+            return (
+                f"{window} cannot be judged, because carry=stateless forgets all before it: train with carry=stateful."
+            )
         if self.longest <= self.window:
             return f"{window} is long enough: no target here has more than {self.longest:,} steps since a reset."
         alone, whole = (scores[size][self.objective] for size in (1, self.longest))
         if used == 1:
+            longer = min(_WINDOWS * self.window, self.longest)
             return (
-                f"{window} taught the model little or no use of its state, which lowers the loss by under {NO_USE:.0%} "
-                f"({self.objective} {alone:.4g} with 1 step of context, and {whole:.4g} with all): train longer or, if "
-                f"the task needs memory, try batching.window={min(_WINDOWS * self.window, self.longest)}."
+                f"{window} taught the model little or no use of its state, which lowers the loss by under "
+                f"{MIN_GAIN:.0%} ({self.objective} {alone:.4g} with 1 step of context, and {whole:.4g} with all): "
+                f"train longer or, if the task needs memory, try batching.window={longer}."
             )
         beyond = f"{self.curves.beyond(self.window):.0%} of the gradient lies beyond the window"
         if used <= self.window:
@@ -98,16 +98,17 @@ class Truncation:
         )
 
 
-def judge_window(
+def measure_truncation(
     model: TrainedModel, sequences: list[Sequence], lags: int | None, seed: int
 ) -> tuple[Truncation | None, str]:
     """Measure a run on `sequences`. Returns the verdict too, or only the reason why there is none."""
-    scorer, none = model.scorer, "There is no reach or context"
+    scorer = model.scorer
+    none = "There is no reach or context"
     if not scorer.model.architecture.causal:
         block = model.saved.config.values["block"]["_target_"].rpartition(".")[2].lower()
         return None, f"{none}: block={block} reads whole sequences, and no window cuts them."
     try:
-        curves = measure(scorer, sequences, lags or max(_WINDOWS * scorer.window, _LEAST_LAGS), seed)
+        curves = measure(scorer, sequences, lags or max(_WINDOWS * scorer.window, _MIN_LAGS), seed)
     except UserError as error:  # new data may hold a class that the model lacks, and still has gates
         return None, f"{none}. {error}"
     if curves is None:

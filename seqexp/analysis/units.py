@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from pandas import DataFrame, concat
 
 from seqexp.backend.runtime import tf
 from seqexp.inference.activations import Activations
@@ -13,18 +14,16 @@ from seqexp.nn.cell import Product
 from seqexp.nn.model import Model
 from seqexp.training.metrics import Metrics
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 DEAD = 1e-3
-"""A unit is dead if the deviation of its state over all steps is below this."""
-LONGEST = 1e6
+"""A unit is dead if the standard deviation of its state over all steps is below this."""
+MAX_MEMORY = 1e6
 SATURATED = {(0, 1): (0.1, 0.9), (-1, 1): (-0.9, 0.9)}
 
 
 def gate_ranges(model: Model) -> dict[str, tuple[int, int]]:
     """The gates that stay within (0, 1) or (-1, 1). A cell does not declare that, so it is fed huge numbers."""
-    rng, cell = np.random.default_rng(0), model.cells["layer0"]
+    rng = np.random.default_rng(0)
+    cell = model.cells["layer0"]
     product = Product(model.recurrences["layer0"].weights)
 
     def huge(width: int) -> Any:
@@ -33,25 +32,27 @@ def gate_ranges(model: Model) -> dict[str, tuple[int, int]]:
     projected = cell.project(huge(model.architecture.blocks["layer0"].cell_inputs), product)
     gates = cell.step(huge(projected.shape[1]), tuple(huge(cell.size) for _ in cell.state_names), product).gates
     extremes = {name: (np.min(gates[name]), np.max(np.abs(gates[name]))) for name in cell.gate_names}
-    return {name: (0 if least >= 0 else -1, 1) for name, (least, most) in extremes.items() if most <= 1 + 1e-5}
+    return {name: (0 if low >= 0 else -1, 1) for name, (low, high) in extremes.items() if high <= 1 + 1e-5}
 
 
 class Units:
     """Sums over the steps, for each layer and unit."""
 
     def __init__(self, model: Model) -> None:
-        self.cells, self.ranges = model.cells, gate_ranges(model)
+        self.cells = model.cells
+        self.ranges = gate_ranges(model)
         self.steps = 0
         self.sums: dict[tuple[str, str], Any] = defaultdict(float)
 
     def add(self, seen: Activations) -> None:
-        """Count in one window."""
+        """Add one window to the sums."""
         self.steps += int(seen.own.sum())
         for layer, cell in self.cells.items():
             hidden_NH = seen.gates[f"{layer}/{cell.state_names[0]}"][seen.own].astype(np.float64)
             terms = {"hidden": hidden_NH, "square": hidden_NH**2}
             for gate, bounds in self.ranges.items():
-                gate_NH, (low, high) = seen.gates[f"{layer}/{gate}"][seen.own], SATURATED[bounds]
+                gate_NH = seen.gates[f"{layer}/{gate}"][seen.own]
+                low, high = SATURATED[bounds]
                 terms |= {f"{gate}_low": gate_NH < low, f"{gate}_high": gate_NH > high}
             if cell.keep_gate:
                 terms["decay"] = -np.log(np.clip(seen.gates[f"{layer}/{cell.keep_gate}"][seen.own], 1e-30, 1))
@@ -60,38 +61,39 @@ class Units:
 
     def table(self) -> DataFrame:
         """A row for each unit. `remembers` is the steps after which, at its mean decay, 1/e of its state is left."""
-        import pandas as pd
-
         frames = []
         numbered = all(layer.removeprefix("layer").isdecimal() for layer in self.cells)
         for layer, cell in self.cells.items():
-            index = (int if numbered else str)(layer.removeprefix("layer"))
+            suffix = layer.removeprefix("layer")
+            index = int(suffix) if numbered else suffix
             means = {name: sums / max(self.steps, 1) for (owner, name), sums in self.sums.items() if owner == layer}
-            deviation = np.sqrt(np.maximum(means.pop("square") - means.pop("hidden") ** 2, 0))
-            row = {"layer": index, "unit": np.arange(cell.size), "dead": deviation < DEAD, "deviation": deviation}
+            std = np.sqrt(np.maximum(means.pop("square") - means.pop("hidden") ** 2, 0))
+            row = {"layer": index, "unit": np.arange(cell.size), "dead": std < DEAD, "deviation": std}
             if cell.keep_gate:
-                row["remembers"] = 1 / np.maximum(means.pop("decay"), 1 / LONGEST)
-            frames.append(pd.DataFrame(row | means))
-        return pd.concat(frames, ignore_index=True)
+                row["remembers"] = 1 / np.maximum(means.pop("decay"), 1 / MAX_MEMORY)
+            frames.append(DataFrame(row | means))
+        return concat(frames, ignore_index=True)
 
 
 def unit_metrics(units: DataFrame, window: int) -> Metrics:
     """Each layer's dead units, and how long the others remember."""
     metrics: Metrics = {}
     for layer, rows in units.groupby("layer"):
-        own = {"dead": float(rows["dead"].sum())}
-        if "remembers" in rows and len(steps := rows["remembers"][~rows["dead"]]):
-            own |= {"remembers_median": steps.median(), "remembers_max": steps.max()}
-            own["beyond_window"] = (steps > window).sum()
-        metrics |= {f"units/layer{layer}/{name}": float(value) for name, value in own.items()}
+        prefix = f"units/layer{layer}"
+        metrics[f"{prefix}/dead"] = float(rows["dead"].sum())
+        if "remembers" in rows and not rows["dead"].all():
+            steps = rows["remembers"][~rows["dead"]]
+            metrics[f"{prefix}/remembers_median"] = float(steps.median())
+            metrics[f"{prefix}/remembers_max"] = float(steps.max())
+            metrics[f"{prefix}/beyond_window"] = float((steps > window).sum())
     return metrics
 
 
 def unit_notes(units: DataFrame, window: int, longest_sequence: int) -> list[str]:
     """Dead units, and how the memory of the others compares with the training window."""
     living = units[~units["dead"]]
-    notes = [f"{len(units) - len(living):,} of {len(units):,} units are dead: their state never moves."]
-    notes = notes if len(living) < len(units) else []
+    dead = len(units) - len(living)
+    notes = [f"{dead:,} of {len(units):,} units are dead: their state never moves."] if dead else []
     if "remembers" not in units:
         return [*notes, "The cell names no keep_gate, so how long its units remember is not known."]
     if living.empty:
@@ -103,5 +105,5 @@ def unit_notes(units: DataFrame, window: int, longest_sequence: int) -> list[str
         verdict = f"{beyond:,} of {len(living):,} remember for longer than the training window of {window}."
     else:
         verdict = f"None outlasts the training window of {window}."
-    usual, longest = steps.median(), steps.max()
-    return [*notes, f"By its gate, the median unit remembers {usual:,.1f} steps, the longest {longest:,.1f}. {verdict}"]
+    memory = f"By its gate, the median unit remembers {steps.median():,.1f} steps, the longest {steps.max():,.1f}."
+    return [*notes, f"{memory} {verdict}"]

@@ -1,8 +1,7 @@
-"""Rank groups of runs, and hold each against the next and against a baseline."""
+"""Rank groups of runs, and compare each with the next and with a baseline."""
 
 from __future__ import annotations
 
-import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from seqexp.comparison import fairness
 from seqexp.comparison.directions import direction
 from seqexp.comparison.groups import Group, cost, group_runs
 from seqexp.comparison.intervals import Difference, welch
-from seqexp.comparison.selection import Baseline, at_their_best, tuned_keys, validation_runs
+from seqexp.comparison.selection import Baseline, best_tuned, tuned_keys, validation_runs
 from seqexp.config.components import unknown_key
 from seqexp.errors import UserError
 from seqexp.tracking.records import Record
@@ -36,11 +35,23 @@ class Comparison:
     """The keys of which each group has its own best value."""
 
     @property
+    def all_groups(self) -> list[Group]:
+        """The table's rows: the ranked groups, and then the rest."""
+        return self.groups + self.unranked
+
+    @property
+    def metric_name(self) -> str:
+        """The metric without its split. For a metric of no split, such as clusters/ari, it is the objective."""
+        split, _, name = self.metric.partition("/")
+        return name if split in ("train", "valid", "best", "test") else self.best.objective.partition("/")[2]
+
+    @property
     def test_metric(self) -> str:
         """The metric on the test split, or else the objective there."""
-        scored = re.match("(train|valid|best|test)/", self.metric)
-        own = f"test/{self.metric.partition('/')[2]}"
-        return own if scored and self.best.score(own) is not None else self.best.objective.replace("valid/", "test/")
+        name = self.metric_name
+        if self.best.score(f"test/{name}") is None:
+            name = self.best.objective.partition("/")[2]
+        return f"test/{name}"
 
     @property
     def sign(self) -> int:
@@ -49,11 +60,10 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         """The comparison as `result.json` holds it."""
-        groups, unranked = ([self._entry(group) for group in part] for part in (self.groups, self.unranked))
         return {
             "metric": self.metric,
-            "groups": groups,
-            "unranked": unranked,
+            "groups": [self._entry(group) for group in self.groups],
+            "unranked": [self._entry(group) for group in self.unranked],
             "best": self.best.id,
             "warnings": self.warnings,
             "baseline": self.baseline and self.baseline.settings,
@@ -94,20 +104,21 @@ def compare(
     if all(record.score(metric) is None for record in complete):
         known = {key for record in complete for key in record.run.record.data.metrics}
         raise UserError(str(unknown_key(metric, known)).replace("There is no key", "No finished run has the metric", 1))
-    groups, named = group_runs(records, metric), Baseline(baseline) if baseline else None
-    if tuned := tuned_keys(groups, tune, named):
-        groups = at_their_best(groups, tuned)
+    groups = group_runs(records, metric)
+    named = Baseline(baseline) if baseline else None
+    tuned = tuned_keys(groups, tune, named)
+    if tuned:
+        groups = best_tuned(groups, tuned)
     ranked = sorted((group for group in groups if group.scored), key=lambda group: cost(group.scored, metric))
     sign = direction(metric, complete)
     for ahead, behind in pairwise(ranked):
         lead = welch([-sign * value for value in ahead.by_seed()], [-sign * value for value in behind.by_seed()])
         ahead.lead = None if lead.low is None else lead
-    if base := named.one_of(ranked) if named else None:
+    base = named.one_of(ranked) if named else None
+    if base:
         for group in ranked:
-            own = group is base
-            group.against_baseline = (
-                Difference(0.0, 0.0, 0.0) if own else welch(group.by_seed(), base.by_seed(), len(ranked) - 1)
-            )
+            group.against_baseline = welch(group.by_seed(), base.by_seed(), max(len(ranked) - 1, 1))
+        base.against_baseline = Difference(0.0, 0.0, 0.0)
     return Comparison(
         metric=metric,
         groups=ranked,

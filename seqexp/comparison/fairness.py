@@ -13,7 +13,7 @@ BUDGET_RATIO = 1.1
 
 
 def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iterator[str]:
-    """One sentence or two for each way in which the groups were not given the same chance."""
+    """One sentence or two for each way in which the groups were not treated equally."""
     ranked = [group for group in groups if group.scored]
     scored = [run for group in ranked for run in group.scored]
     if metric.startswith("test/"):
@@ -30,20 +30,22 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
             f"The runs differ in task.season, which is also the scale of {metric}: a wrong season scores better. "
             "Rank by pinball or smape, with trainer.objective in a sweep."
         )
-    if sizes := _span(ranked, "model/parameters", SIZE_RATIO):
+    if sizes := _range_if_wide(ranked, "model/parameters", SIZE_RATIO):
         yield f"The models differ much in size, {sizes} parameters. A lead may come from size alone."
-    if budgets := _span(ranked, "train/total_targets", BUDGET_RATIO):
+    if budgets := _range_if_wide(ranked, "train/total_targets", BUDGET_RATIO):
         yield (
             f"The budgets differ: the runs saw {budgets} targets. A lead may come from that alone. "
             "trainer.max_targets gives all the same."
         )
-    if len(precisions := sorted({run.tags["precision"] for run in scored if "precision" in run.tags})) > 1:
+    precisions = sorted({run.tags["precision"] for run in scored if "precision" in run.tags})
+    if len(precisions) > 1:
         yield f"The precisions differ: {' and '.join(precisions)}. trainer.precision=float32 gives all the same."
     if any(len(group.by_seed()) < len(group.scored) for group in ranked):
         yield "Some runs have the same settings and the same seed. In the intervals, each seed counts once."
     if any(group.ids("FAILED") for group in ranked):
-        yield "Some settings failed on some seeds. Their means leave those out, and so flatter them."
-    if len(tries := {len(group.tried) for group in ranked}) > 1:
+        yield "Some settings failed on some seeds. Their means leave those out, and so are too optimistic."
+    tries = {len(group.tried) for group in ranked}
+    if len(tries) > 1:
         yield f"The budgets for tuning differ: from {min(tries)} to {max(tries)} settings were tried for each group."
     for key in tuned:
         for side, end in (("below", min), ("above", max)):
@@ -51,7 +53,7 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
                 yield f"A better {key} may lie {side} those tried: the best is at an end for {'; '.join(edges)}."
 
 
-def _span(groups: Sequence[Group], metric: str, ratio: float) -> str | None:
+def _range_if_wide(groups: Sequence[Group], metric: str, ratio: float) -> str | None:
     means = [mean for group in groups if (mean := group.mean(metric))]
     return f"from {min(means):,.0f} to {max(means):,.0f}" if means and max(means) > ratio * min(means) else None
 

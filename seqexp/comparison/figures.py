@@ -1,4 +1,4 @@
-"""A comparison's figures. A group is told by its label, its marker and its dashes, so that none needs its colour."""
+"""A comparison's figures. Each group has a label, a marker and dashes, so they can be read without colour."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from seqexp.comparison.groups import Group
 from seqexp.config.settings import format_value
 from seqexp.tracking.records import Record
 
-MOST_CURVES = 20
-_MOST_POINTS = 400
+MAX_CURVES = 20
+_MAX_POINTS = 400
 _LEGEND_WIDTH = 115
 """In characters."""
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#1d2329", "#e69f00", "#56b4e9")  # Okabe and Ito's
@@ -50,7 +50,7 @@ Band = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Key:
+class LegendEntry:
     """How a group is drawn."""
 
     group: Group
@@ -66,46 +66,55 @@ class Plot(NamedTuple):
     """What a panel of learning curves has on its axes."""
 
     metric: str
-    along: str
+    x_label: str
 
 
-Curves = dict[Plot, list[tuple[Key, Band]]]
+Curves = dict[Plot, list[tuple[LegendEntry, Band]]]
 
 
-def keys(comparison: Comparison) -> list[Key]:
+def legend_entries(comparison: Comparison) -> list[LegendEntry]:
     """One for each row of the table."""
-    found = []
-    for place, group in enumerate(comparison.groups + comparison.unranked):
-        turn, colour = divmod(place, len(_COLOURS))
-        ranked = (_COLOURS[colour], _MARKERS[place % len(_MARKERS)], _DASHES[turn % len(_DASHES)])
-        label, look = (f"{place + 1}", ranked) if group.scored else (f"({place + 1})", (_GREY, "x", ":"))
-        found.append(Key(group, label, ranking.name(comparison, group), *look))
-    return found
+    entries = []
+    for index, group in enumerate(comparison.all_groups):
+        name = ranking.name(comparison, group)
+        if group.scored:
+            cycle, colour = divmod(index, len(_COLOURS))
+            style = _COLOURS[colour], _MARKERS[index % len(_MARKERS)], _DASHES[cycle % len(_DASHES)]
+            entries.append(LegendEntry(group, f"{index + 1}", name, *style))
+        else:
+            entries.append(LegendEntry(group, f"({index + 1})", name, _GREY, "x", ":"))
+    return entries
+
+
+def drawn_entries(curves: Curves) -> list[LegendEntry]:
+    """Those that have a curve."""
+    return list(dict.fromkeys(entry for bands in curves.values() for entry, _ in bands))
 
 
 def read_curves(comparison: Comparison) -> Curves:
     """The validation and training curves of the first groups that have any."""
-    split, _, name = comparison.metric.partition("/")
-    name = name if split in ("train", "valid", "best", "test") else comparison.best.objective.partition("/")[2]
-    drawn = [key for key in keys(comparison) if key.group.scored or key.group.ids("PRUNED")][:MOST_CURVES]
-    runs = [key.group.scored or [record for record in key.group.records if record.pruned] for key in drawn]
-    paces = _unequal_paces(runs)
+    name = comparison.metric_name
+    drawn = [entry for entry in legend_entries(comparison) if entry.group.scored or entry.group.ids("PRUNED")][
+        :MAX_CURVES
+    ]
+    runs = [entry.group.scored or [record for record in entry.group.records if record.pruned] for entry in drawn]
+    step_sizes = _targets_per_step(runs)
     curves: Curves = {}
     for metric, placed in ((f"valid/{name}", dict), (f"train/{name}", centred)):
-        plot = Plot(metric, "targets seen" if paces else "step")
-        for key, records, pace in zip(drawn, runs, paces or [1.0] * len(runs), strict=True):
-            points = (placed(record.curve(metric)).items() for record in records)
-            finite = ({at * pace: value for at, value in curve if np.isfinite(value)} for curve in points)
-            if own := [curve for curve in finite if curve]:
-                curves.setdefault(plot, []).append((key, band(own)))
+        plot = Plot(metric, "targets seen" if step_sizes else "step")
+        for entry, records, step_size in zip(drawn, runs, step_sizes or [1.0] * len(runs), strict=True):
+            points = [placed(record.curve(metric)).items() for record in records]
+            finite = [{step * step_size: value for step, value in curve if np.isfinite(value)} for curve in points]
+            if any(finite):
+                curves.setdefault(plot, []).append((entry, band([curve for curve in finite if curve])))
     return curves
 
 
-def _unequal_paces(groups: Sequence[Sequence[Record]]) -> list[float]:
+def _targets_per_step(groups: Sequence[Sequence[Record]]) -> list[float]:
     """Each group's targets in a step, if all are known and they differ. By step, a longer window would seem ahead."""
     totals = [records[0].curve("train/total_targets").items() for records in groups]
-    paces = [next((total / step for step, total in reversed(own) if step), 0.0) for own in totals]
-    return paces if paces and 0 < BUDGET_RATIO * min(paces) < max(paces) else []
+    step_sizes = [next((total / step for step, total in reversed(curve) if step), 0.0) for curve in totals]
+    return step_sizes if step_sizes and 0 < BUDGET_RATIO * min(step_sizes) < max(step_sizes) else []
 
 
 def centred(curve: dict[int, float]) -> dict[float, float]:
@@ -116,14 +125,14 @@ def centred(curve: dict[int, float]) -> dict[float, float]:
 def band(curves: Sequence[dict[Any, float]]) -> Band:
     """Steps, and the mean, lowest and highest there of the runs that have come so far. Their steps need not agree."""
     steps = np.unique([step for curve in curves for step in curve])
-    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MOST_POINTS).round().astype(int))]
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MAX_POINTS).round().astype(int))]
     values = np.array([np.interp(steps, list(c), list(c.values()), left=np.nan, right=np.nan) for c in curves])
     return steps, np.nanmean(values, axis=0), np.nanmin(values, axis=0), np.nanmax(values, axis=0)
 
 
-def curves_svg(plot: Plot, bands: Sequence[tuple[Key, Band]]) -> str:
+def curves_svg(plot: Plot, bands: Sequence[tuple[LegendEntry, Band]]) -> str:
     """One metric's learning curves."""
-    with _styled():
+    with _style():
         figure = Figure(figsize=(4.8, 3.7), layout="constrained")
         _draw_curves(figure.subplots(), plot, bands)
         return _svg(figure)
@@ -131,108 +140,117 @@ def curves_svg(plot: Plot, bands: Sequence[tuple[Key, Band]]) -> str:
 
 def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
     """The learning curves side by side. The legend names the `settings` once, and gives each group's values."""
-    with _styled(), atomic.writing(path) as file:
-        named = {key.label: key for bands in curves.values() for key, _ in bands}.values()
-        texts = [
-            _line(f"{key.label}:  ", (format_value(key.group.settings.get(at, "-")) for at in settings))
-            for key in named
-        ]
+    with _style(), atomic.writing(path) as file:
+        entries = drawn_entries(curves)
+        values = {entry.label: [entry.group.settings.get(setting, "-") for setting in settings] for entry in entries}
+        texts = [_legend_line(f"{label}:  ", map(format_value, row)) for label, row in values.items()]
         columns = min(max(_LEGEND_WIDTH // (max(map(len, texts), default=0) + 10), 1), 4)
         figure = Figure(figsize=(8.6, 4 + 0.2 * len(texts) / columns), layout="constrained")
         panels = figure.subplots(1, len(curves) or 1, squeeze=False)[0]
         for axes, (plot, bands) in zip(panels, curves.items(), strict=False):
             _draw_curves(axes, plot, bands)
-        if samples := [panels[0].plot([], [], **_look(key))[0] for key in named]:
-            look: dict[str, Any] = {"fontsize": 9, "title_fontsize": 9, "frameon": False, "handlelength": 3}
-            figure.legend(samples, texts, title=_line("", settings), loc="outside lower center", ncols=columns, **look)
+        if samples := [panels[0].plot([], [], **_line_style(entry))[0] for entry in entries]:
+            style: dict[str, Any] = {"fontsize": 9, "title_fontsize": 9, "frameon": False, "handlelength": 3}
+            title = _legend_line("", settings)
+            figure.legend(samples, texts, title=title, loc="outside lower center", ncols=columns, **style)
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})
 
 
 def against_svg(comparison: Comparison, setting: str) -> str | None:
     """The metric of each run against one setting. For a tuned one, the validation score of each value tried."""
-    tuned, points = setting in comparison.tuned, []
-    for key in keys(comparison):
-        own = tuning_scores(key.group).items() if tuned else [(key.group, value) for value in key.group.values()]
-        points += [(key, group.settings[setting], score) for group, score in own if setting in group.settings]
+    tuned = setting in comparison.tuned
+    points = []
+    for entry in legend_entries(comparison):
+        group = entry.group
+        scores = tuning_scores(group).items() if tuned else [(group, value) for value in group.values()]
+        points += [(entry, tried.settings[setting], score) for tried, score in scores if setting in tried.settings]
     if not points:
         return None
-    with _styled():
+    with _style():
         figure = Figure(figsize=(3.9, 3.2), layout="constrained")
         axes = figure.subplots()
-        places = _places(axes, [value for _, value, _ in points], aside=not tuned)
-        for key in {key.label: key for key, _, _ in points}.values():
-            line = sorted((place, point[2]) for place, point in zip(places, points, strict=True) if point[0] is key)
+        xs = _x_positions(axes, [value for _, value, _ in points], jitter=not tuned)
+        for entry in dict.fromkeys(entry for entry, _, _ in points):
+            line = sorted((x, point[2]) for x, point in zip(xs, points, strict=True) if point[0] is entry)
             joined: dict[str, Any] = {} if tuned and len(comparison.tuned) == 1 else {"linestyle": ""}
-            axes.plot(*zip(*line, strict=True), **_look(key) | joined, alpha=0.8)
+            axes.plot(*zip(*line, strict=True), **_line_style(entry) | joined, alpha=0.8)
         axes.set(xlabel=setting, ylabel=comparison.best.objective if tuned else comparison.metric)
-        _scale(axes.yaxis, [score for _, _, score in points])
+        _log_scale_if_wide(axes.yaxis, [score for _, _, score in points])
         return _svg(figure)
 
 
 @cache
 def sample_svg(colour: str, marker: str, dashes: str) -> str:
     """A short stretch of a group's line, for the table."""
-    with _styled():
+    with _style():
         figure = Figure(figsize=(0.42, 0.14), frameon=False)
         figure.add_artist(Line2D([0, 0.5, 1], [0.5] * 3, color=colour, marker=marker, ls=dashes, markevery=[1]))
         return _svg(figure)
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def _style() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), catch_warnings():
         filterwarnings("ignore", r"(?s)Glyph .* missing|Matplotlib currently does not support")  # a name in any script
         yield
 
 
-def _line(start: str, parts: Iterable[str]) -> str:
+def _legend_line(start: str, parts: Iterable[str]) -> str:
     text = start + printable(", ".join(parts))
-    return text[:_LEGEND_WIDTH] + "…" * (len(text) > _LEGEND_WIDTH)
+    return text if len(text) <= _LEGEND_WIDTH else f"{text[:_LEGEND_WIDTH]}…"
 
 
-def _look(key: Key) -> dict[str, Any]:
-    return {"color": key.colour, "marker": key.marker, "linestyle": key.dashes, "markersize": 4.5, "linewidth": 1.3}
+def _line_style(entry: LegendEntry) -> dict[str, Any]:
+    return {
+        "color": entry.colour,
+        "marker": entry.marker,
+        "linestyle": entry.dashes,
+        "markersize": 4.5,
+        "linewidth": 1.3,
+    }
 
 
-def _draw_curves(axes: Any, plot: Plot, bands: Sequence[tuple[Key, Band]]) -> None:
-    for key, (steps, mean, low, high) in reversed(bands):  # the best on top
-        axes.fill_between(steps, low, high, color=key.colour, alpha=0.15, linewidth=0)
-        axes.vlines(steps[-1], low[-1], high[-1], color=key.colour, linewidth=1)  # a band of one point has no area
-        axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_look(key))
-    axes.set(xlabel=plot.along, ylabel=plot.metric, xlim=(0, None))
-    axes.xaxis.set_major_formatter(lambda at, _: EngFormatter(sep="")(at) if at >= 1000 else f"{at:g}")
-    _scale(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])
-    _label_ends(axes, [(key, steps[-1], mean[-1]) for key, (steps, mean, _, _) in bands])
+def _draw_curves(axes: Any, plot: Plot, bands: Sequence[tuple[LegendEntry, Band]]) -> None:
+    for entry, (steps, mean, low, high) in reversed(bands):  # the best on top
+        axes.fill_between(steps, low, high, color=entry.colour, alpha=0.15, linewidth=0)
+        axes.vlines(steps[-1], low[-1], high[-1], color=entry.colour, linewidth=1)  # a band of one point has no area
+        axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_line_style(entry))
+    axes.set(xlabel=plot.x_label, ylabel=plot.metric, xlim=(0, None))
+    axes.xaxis.set_major_formatter(lambda x, _: EngFormatter(sep="")(x) if x >= 1000 else f"{x:g}")
+    _log_scale_if_wide(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])
+    _label_ends(axes, [(entry, steps[-1], mean[-1]) for entry, (steps, mean, _, _) in bands])
 
 
-def _label_ends(axes: Any, ends: Sequence[tuple[Key, float, float]]) -> None:
+def _label_ends(axes: Any, ends: Sequence[tuple[LegendEntry, float, float]]) -> None:
     """Each curve's label stands right of the axes, as near to its last value as the others allow."""
     axes.autoscale_view()
     ends = sorted(ends, key=lambda end: end[2])
     wanted = (axes.transData + axes.transAxes.inverted()).transform([end[1:] for end in ends])[:, 1]
-    room = np.arange(len(ends)) / MOST_CURVES
-    heights = np.minimum(np.maximum.accumulate(wanted - room), 1 - room[-1]) + room
+    spacing = np.arange(len(ends)) / MAX_CURVES
+    heights = np.minimum(np.maximum.accumulate(wanted - spacing), 1 - spacing[-1]) + spacing
     line = {"arrowstyle": "-", "color": "#aab0b8", "linewidth": 0.5, "relpos": (0, 0.5), "shrinkA": 1}
-    for (key, *end), height in zip(ends, heights, strict=True):
-        axes.annotate(key.label, end, (1.05, height), textcoords="axes fraction", va="center", size=9, arrowprops=line)
+    for (entry, *end), height in zip(ends, heights, strict=True):
+        axes.annotate(
+            entry.label, end, (1.05, height), textcoords="axes fraction", va="center", size=9, arrowprops=line
+        )
 
 
-def _places(axes: Any, values: Sequence[Any], aside: bool) -> list[float]:
+def _x_positions(axes: Any, values: Sequence[Any], jitter: bool) -> list[float]:
     """Where the values of a setting go on the x axis: by size, or as a few categories."""
     numeric = all(type(value) in (int, float) for value in values)
     if numeric and len(set(values)) > 6:
-        _scale(axes.xaxis, values)
+        _log_scale_if_wide(axes.xaxis, values)
         return list(values)
     labels = list(map(format_value, sorted(set(values)))) if numeric else sorted(set(map(format_value, values)))
     short = [label if len(label) <= 20 else f"…{label[-19:]}" for label in labels]
     slanted = {"rotation": 35, "ha": "right"} if max(map(len, short)) * len(short) > 36 else {}
     axes.set_xticks(range(len(labels)), short, **slanted)
     axes.set_xlim(-0.6, len(labels) - 0.4)
-    shifts = np.linspace(-0.2, 0.2, len(values)) * aside
+    shifts = np.linspace(-0.2, 0.2, len(values)) if jitter else np.zeros(len(values))
     return [labels.index(format_value(value)) + shift for value, shift in zip(values, shifts, strict=True)]
 
 
-def _scale(axis: Any, values: Sequence[float]) -> None:
+def _log_scale_if_wide(axis: Any, values: Sequence[float]) -> None:
     """Logarithmic where the values span much. Its usual labels are mathtext, which is off."""
     if len(values) and min(values) > 0 and max(values) > 20 * min(values):
         axis.axes.set(**{f"{axis.axis_name}scale": "log"})

@@ -25,7 +25,7 @@ from seqexp.tracking.records import Record
 
 Parameters = dict[str, str]
 
-EDITS = ("code", "data.checksum")
+DIGEST_KEYS = ("code", "data.checksum")
 """The settings that tell apart the runs before and after an edit."""
 
 
@@ -49,19 +49,23 @@ class Group:
 
     def values(self, metric: str | None = None) -> list[float]:
         """Each scored run's value of `metric`, by default the one that ranks."""
-        return [value for record in self.scored if (value := record.score(metric or self.metric)) is not None]
+        scores = (record.score(metric or self.metric) for record in self.scored)
+        return [score for score in scores if score is not None]
 
     def mean(self, metric: str | None = None) -> float | None:
         """The mean of `values`, if there are any."""
-        return statistics.mean(values) if (values := self.values(metric)) else None
+        values = self.values(metric)
+        return statistics.mean(values) if values else None
 
     def std(self, metric: str | None = None) -> float | None:
         """The standard deviation of `values`, if there are two or more."""
-        return statistics.stdev(values) if len(values := self.values(metric)) > 1 else None
+        values = self.values(metric)
+        return statistics.stdev(values) if len(values) > 1 else None
 
     def by_seed(self) -> list[float]:
-        """A run is a function of its seed, so the same seed twice is no more evidence."""
-        return list(dict(zip((r.parameters.get("seed") for r in self.scored), self.values(), strict=True)).values())
+        """One value for each seed. A run is a function of its seed, so the same seed twice is no more evidence."""
+        seeds = [record.parameters.get("seed") for record in self.scored]
+        return list(dict(zip(seeds, self.values(), strict=True)).values())
 
     def ids(self, *statuses: str) -> list[str]:
         """The ids of the runs with one of these statuses, or PRUNED."""
@@ -70,7 +74,7 @@ class Group:
     @property
     def width(self) -> int | None:
         """The width that `model.parameters` chose, if it was set."""
-        widths = (record.parameters.get("model.hidden", "") for record in self.scored if _is_sized(record))
+        widths = (record.parameters.get("model.hidden", "") for record in self.scored if _has_parameter_budget(record))
         return next((int(width) for width in widths if width.isdecimal()), None)
 
 
@@ -84,20 +88,22 @@ def cost(runs: Sequence[Record], metric: str) -> tuple[float, ...]:
 
 def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
     """The groups, in the order of their first runs."""
-    parameters, paths = [_parameters(record) for record in records], dict[tuple[Any, ...], Parameters]()
-    for record, own in zip(records, parameters, strict=True):  # the same data is one setting, wherever it lay
-        if any(checksums := tuple(record.tags.get(f"data.checksum.{split}") for split in SPLITS)):
-            given = {key: own[key] for split in SPLITS if (key := f"data.{split}") in own}
-            own |= paths.setdefault((*checksums, *given), given)
+    parameters = [_parameters(record) for record in records]
+    first_paths: dict[tuple[Any, ...], Parameters] = {}
+    for record, params in zip(records, parameters, strict=True):  # the same data is one setting, wherever it lay
+        checksums = [record.checksums.get(split) for split in SPLITS]
+        if any(checksums):
+            paths = {f"data.{split}": params[f"data.{split}"] for split in SPLITS if f"data.{split}" in params}
+            params |= first_paths.setdefault((*checksums, *paths), paths)
     if _data_was_edited(records, parameters):
-        for record, own in zip(records, parameters, strict=True):
+        for record, params in zip(records, parameters, strict=True):
             if record.checksums:
-                own["data.checksum"] = _data_digest(record)
+                params["data.checksum"] = _data_digest(record)
     shown = _varying(parameters, _typed_keys(records))
     groups: dict[frozenset[tuple[str, str]], Group] = {}
-    for record, own in zip(records, parameters, strict=True):
-        settings = {key: _value(key, own[key]) for key in shown if key in own}
-        groups.setdefault(frozenset(own.items()), Group(settings, own, [], [], metric)).records.append(record)
+    for record, params in zip(records, parameters, strict=True):
+        settings = {key: _value(key, params[key]) for key in shown if key in params}
+        groups.setdefault(frozenset(params.items()), Group(settings, params, [], [], metric)).records.append(record)
     for group in groups.values():
         scored = (record for record in group.records if record.complete and record.score(metric) is not None)
         group.scored = sorted(scored, key=lambda run: cost([run], metric))
@@ -107,15 +113,15 @@ def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
 def _data_was_edited(records: Sequence[Record], parameters: Sequence[Parameters]) -> bool:
     """Whether two runs read their data in the same way, and got other values."""
     digests: dict[frozenset[tuple[str, Any]], str] = {}
-    for record, own in zip(records, parameters, strict=True):
+    for record, params in zip(records, parameters, strict=True):
         if not record.checksums:
             continue
-        if any(key.startswith("data.args") for key in own):
+        if any(key.startswith("data.args") for key in params):
             # A generator may give each seed's run other data. A sweep repeats a whole trial only after an edit.
-            reading = own | {"seed": record.parameters.get("seed", "")}
+            reading = params | {"seed": record.parameters.get("seed", "")}
         else:
-            bearing = ("data", "task", "head", "init_from", "code")
-            reading = {key: value for key, value in own.items() if key.startswith("data.") or key in bearing}
+            relevant = ("data", "task", "head", "init_from", "code")
+            reading = {key: value for key, value in params.items() if key.startswith("data.") or key in relevant}
         if digests.setdefault(frozenset(reading.items()), _data_digest(record)) != _data_digest(record):
             return True
     return False
@@ -130,8 +136,8 @@ def _parameters(record: Record) -> Parameters:
     parameters = dict(record.parameters)
     if record.tags.get("extended"):
         parameters |= {key: value for key, value in stored_values(record).items() if key in RESUMABLE}
-    apart = ("seed", "model.hidden") if _is_sized(record) else ("seed",)
-    return {key: value for key, value in comparable(parameters).items() if key not in apart}
+    ignored = ("seed", "model.hidden") if _has_parameter_budget(record) else ("seed",)
+    return {key: value for key, value in comparable(parameters).items() if key not in ignored}
 
 
 def stored_values(record: Record) -> dict[str, Any]:
@@ -142,7 +148,7 @@ def stored_values(record: Record) -> dict[str, Any]:
     return {}
 
 
-def _is_sized(record: Record) -> bool:
+def _has_parameter_budget(record: Record) -> bool:
     """Then its width is no setting: it follows from `model.parameters`."""
     return record.parameters.get("model.parameters", "None") != "None"
 
@@ -151,9 +157,8 @@ def _typed_keys(records: Sequence[Record]) -> list[str]:
     keys = []
     for record in records:
         with suppress(ValueError):  # a command that was too long for its tag
-            keys += [
-                bare_key(word.partition("=")[0]) for word in shlex.split(record.tags.get("command", "")) if "=" in word
-            ]
+            words = shlex.split(record.tags.get("command", ""))
+            keys += [bare_key(word.partition("=")[0]) for word in words if "=" in word]
     return list(dict.fromkeys(keys))
 
 
@@ -181,8 +186,9 @@ def _varying(runs: Sequence[Parameters], typed: Sequence[str]) -> list[str]:
 
 def _value(key: str, text: str) -> Any:
     """A parameter is the `str` of its value."""
-    if key not in (*GROUPS, "exp", "init_from", *EDITS):
+    if key not in (*GROUPS, "exp", "init_from", *DIGEST_KEYS):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            if str(value := ast.literal_eval(text)) == text and isinstance(value, int | float | list | None):
+            value = ast.literal_eval(text)
+            if str(value) == text and isinstance(value, int | float | list | None):
                 return value
     return text

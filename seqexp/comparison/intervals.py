@@ -1,4 +1,4 @@
-"""Tell a difference between two groups of seeds from noise."""
+"""Confidence intervals for the difference between two groups of seeds."""
 
 from __future__ import annotations
 
@@ -7,34 +7,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from warnings import catch_warnings
 
-FEWEST_SEEDS = 3
+MIN_SEEDS = 3
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Of two means, with its interval. That is None with too few seeds."""
+    """A difference of two means, with its confidence interval. With too few seeds, `low` and `high` are None."""
 
     difference: float
     low: float | None = None
     high: float | None = None
 
     @property
-    def is_real(self) -> bool:
+    def significant(self) -> bool:
         """Whether the whole interval lies on one side of zero."""
         return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
     def to_json(self) -> dict[str, float | bool | None]:
         """As `result.json` holds it."""
-        return vars(self) | {"more_than_noise": self.is_real}
+        return vars(self) | {"more_than_noise": self.significant}
 
 
 def welch(first: Sequence[float], second: Sequence[float], comparisons: int = 1) -> Difference:
-    """The first mean less the second, with no assumption that the two spread alike.
+    """The first mean less the second, with Welch's interval, which does not assume equal variances.
 
-    The intervals of so many `comparisons` all hold together with a chance of at least 95% (Bonferroni).
+    The intervals of so many `comparisons` all hold together with a probability of at least 95% (Bonferroni).
     """
     difference = statistics.mean(first) - statistics.mean(second)
-    if min(len(first), len(second)) < FEWEST_SEEDS:
+    if min(len(first), len(second)) < MIN_SEEDS:
         return Difference(difference)
     if len(set(first)) == len(set(second)) == 1:
         return Difference(difference, difference, difference)

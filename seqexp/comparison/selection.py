@@ -1,4 +1,4 @@
-"""Choose among groups: the baseline that the user names, and each rival's best value of the tuned keys."""
+"""Choose among groups: the baseline that the user names, and each group's best value of the tuned keys."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from seqexp.comparison.groups import EDITS, Group, cost
+from seqexp.comparison.groups import DIGEST_KEYS, Group, cost
 from seqexp.config.components import unknown_key
 from seqexp.config.settings import bare_key, format_settings, format_value
 from seqexp.errors import UserError
@@ -22,7 +22,8 @@ class Baseline:
         before, *parts = re.split(r"(?:^|[\s,]+)(\+*[A-Za-z_][\w./]*)=", text.strip())
         if before or not parts:
             raise UserError(f"baseline={text}: name it by its settings, as in baseline='cell=lstm'.")
-        self.text, self.wanted = text, dict(zip(map(bare_key, parts[::2]), parts[1::2], strict=True))
+        self.text = text
+        self.wanted = dict(zip(map(bare_key, parts[::2]), parts[1::2], strict=True))
 
     def among(self, groups: Sequence[Group]) -> list[Group]:
         """The groups that have these settings."""
@@ -30,13 +31,14 @@ class Baseline:
 
     def one_of(self, ranked: Sequence[Group]) -> Group:
         """The baseline itself."""
-        if len(found := self.among(ranked)) == 1:
+        found = self.among(ranked)
+        if len(found) == 1:
             return found[0]
         problem = f"{len(found)} groups have these settings" if found else "no ranked group has these settings"
         names = [format_settings(group.settings) or "the only one" for group in found or ranked]
-        raise UserError(
-            f"baseline={self.text}: {problem}. Choose from {'; '.join(names[:12])}{'; …' * (len(names) > 12)}."
-        )
+        if len(names) > 12:
+            names[12:] = ["…"]
+        raise UserError(f"baseline={self.text}: {problem}. Choose from {'; '.join(names)}.")
 
 
 def tuned_keys(groups: Sequence[Group], given: Sequence[str] | None, baseline: Baseline | None) -> list[str]:
@@ -50,19 +52,18 @@ def tuned_keys(groups: Sequence[Group], given: Sequence[str] | None, baseline: B
         if not given and baseline:
             named = baseline.among(groups)
             given = [key for key in varying if len({format_value(group.settings.get(key)) for group in named}) > 1]
-            given = [key for key in given if key not in EDITS]  # an edit is no setting
+            given = [key for key in given if key not in DIGEST_KEYS]  # an edit is no setting
     return [key for key in varying if key in given]
 
 
-def at_their_best(groups: Sequence[Group], tuned: Sequence[str]) -> list[Group]:
+def best_tuned(groups: Sequence[Group], tuned: Sequence[str]) -> list[Group]:
     """Of the groups that differ only in the `tuned` keys, the one with the best validation objective."""
-    rivals: dict[str, list[Group]] = {}
+    candidates: dict[str, list[Group]] = {}
     for group in groups:
-        rivals.setdefault(format_settings({k: v for k, v in group.settings.items() if k not in tuned}), []).append(
-            group
-        )
+        untuned = {key: value for key, value in group.settings.items() if key not in tuned}
+        candidates.setdefault(format_settings(untuned), []).append(group)
     chosen = []
-    for tried in rivals.values():
+    for tried in candidates.values():
         if runs := validation_runs(tried):
             best = min(runs, key=lambda group: cost(runs[group], runs[group][0].objective))
             chosen.append(replace(best, tried=tried))
@@ -76,13 +77,16 @@ def at_their_best(groups: Sequence[Group], tuned: Sequence[str]) -> list[Group]:
 def validation_runs(tried: Sequence[Group]) -> dict[Group, list[Record]]:
     """The runs on which each setting is judged: those of the seeds that all have, if there are any.
 
-    A best setting that was repeated has more seeds than the rest, and its mean over those is no fair match for theirs.
+    A best setting that was repeated has more seeds than the rest, so its overall mean is not comparable with theirs.
     """
     runs = {group: [run for run in group.scored if run.score(run.objective) is not None] for group in tried}
-    runs = {group: own for group, own in runs.items() if own}
-    seeds = [{run.parameters.get("seed") for run in own} for own in runs.values()]
+    runs = {group: scored for group, scored in runs.items() if scored}
+    seeds = [{run.parameters.get("seed") for run in scored} for scored in runs.values()]
     shared = set.intersection(*seeds) if seeds else set()
-    return {group: [run for run in own if run.parameters.get("seed") in shared] or own for group, own in runs.items()}
+    return {
+        group: [run for run in scored if run.parameters.get("seed") in shared] or scored
+        for group, scored in runs.items()
+    }
 
 
 def _tagged(record: Record) -> list[str]:
@@ -92,14 +96,12 @@ def _tagged(record: Record) -> list[str]:
 
 
 def _has(group: Group, key: str, text: str) -> bool:
-    """However the value is spelled: 1e-2 for 0.01, true for True, [8,4] for [8, 4]."""
-    if (own := group.parameters.get(key)) is None:
+    """However the value is written: 1e-2 for 0.01, true for True, [8,4] for [8, 4]."""
+    logged = group.parameters.get(key)
+    if logged is None:
         return False
     with suppress(ValueError):
-        return float(own) == float(text)
-    spellings = {
-        own,
-        format_value(group.settings.get(key, own)),
-        {"None": "null", "True": "true", "False": "false"}.get(own),
-    }
-    return text in spellings or text.strip("'\"") in spellings
+        return float(logged) == float(text)
+    in_yaml = {"None": "null", "True": "true", "False": "false"}.get(logged)
+    forms = {logged, in_yaml, format_value(group.settings.get(key, logged))}
+    return text in forms or text.strip("'\"") in forms

@@ -12,10 +12,10 @@ from seqexp.comparison.comparison import Comparison
 from seqexp.inference.spreadsheet import write_csv
 
 _DIFFERENCE = "difference (95%)"
-_LONGEST = 120  # TeX refuses a line that is several metres wide
-_SIGNS = {
-    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
-    **{sign: f"${sign}$" for sign in "<>|"},
+_MAX_LENGTH = 120  # TeX refuses a line that is several metres wide
+_ESCAPES = {
+    **{char: f"\\{char}" for char in "#$%&_{}"},
+    **{char: f"${char}$" for char in "<>|"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"},
     **{"[": "{[}", "*": "{*}", "`": "{}`", "-": "-{}"},  # they would join the \\ before them, or make a ligature
     **{"±": r"$\pm$", "−": "$-$", "°": r"$^\circ$", "µ": r"$\mu$", "…": r"\dots{}", "ß": r"\ss{}", "ø": r"\o{}"},
@@ -27,10 +27,12 @@ _ACCENTS = dict(
 
 def write_csv_table(path: Path, comparison: Comparison) -> None:
     """A row for each group, the best first, with one unrounded number in a cell."""
-    rows, test, names = [], comparison.test_metric, ranking.settings(comparison)
-    for place, group in enumerate(comparison.groups + comparison.unranked):
-        row: dict[str, object] = {"rank": place + 1 if group.scored else None}
-        row |= {key: column[place] for key, column in names.items()}
+    test = comparison.test_metric
+    names = ranking.settings(comparison)
+    rows = []
+    for index, group in enumerate(comparison.all_groups):
+        row: dict[str, object] = {"rank": index + 1 if group.scored else None}
+        row |= {key: column[index] for key, column in names.items()}
         row |= {"metric": comparison.metric, "mean": group.mean(), "std": group.std(), "runs": len(group.scored)}
         if comparison.baseline:
             gap = vars(group.against_baseline) if group.against_baseline else {}
@@ -43,14 +45,18 @@ def write_csv_table(path: Path, comparison: Comparison) -> None:
 
 def latex(comparison: Comparison) -> str:
     """The ranked groups as a `tabular` in small type, in ASCII and with no need of any package."""
-    names, found, groups = ranking.settings(comparison), ranking.results(comparison), comparison.groups
+    names = ranking.settings(comparison)
+    results = ranking.results(comparison)
+    groups = comparison.groups
     counts = sorted({len(group.scored) for group in groups})
     caption = f"{ranking.heading(comparison)} Runs in a row: {' or '.join(map(str, counts))}."
     if comparison.baseline:
-        found[_DIFFERENCE] = [ranking.difference(comparison, group) for group in groups]
+        results[_DIFFERENCE] = [ranking.difference(comparison, group) for group in groups]
         caption += f" The difference is in {comparison.metric}."
-    wanted = [comparison.metric, _DIFFERENCE, *["runs"] * (len(counts) > 1), comparison.test_metric, "parameters"]
-    numbers = {head.replace("/", " ").replace("_", " "): found[head] for head in wanted if head in found}
+    if len(counts) == 1:  # the caption has it
+        del results["runs"]
+    wanted = [comparison.metric, _DIFFERENCE, "runs", comparison.test_metric, "parameters"]
+    numbers = {head.replace("/", " ").replace("_", " "): results[head] for head in wanted if head in results}
     numbers = {head: [cell.replace("-", "−") for cell in column] for head, column in numbers.items()}
     columns = [[head, *column[: len(groups)]] for head, column in (*names.items(), *numbers.items())]
     header, *rows = (" & ".join(map(as_latex, row)) + r" \\" for row in zip(*columns, strict=True))
@@ -59,16 +65,16 @@ def latex(comparison: Comparison) -> str:
     return "\n".join([*notes, opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}", ""])
 
 
-def as_latex(text: str, longest: int | None = _LONGEST) -> str:
-    """Any text, so that it is printed and not obeyed. A letter that LaTeX's own fonts lack is shown by its code."""
+def as_latex(text: str, max_length: int | None = _MAX_LENGTH) -> str:
+    """Escape any text. A character that LaTeX's own fonts lack is shown by its code."""
     text = unicodedata.normalize("NFC", text)
-    return "".join(map(_letter, f"{text[:longest]}…" if longest and len(text) > longest else text))
+    return "".join(map(_escape, f"{text[:max_length]}…" if max_length and len(text) > max_length else text))
 
 
-def _letter(letter: str) -> str:
-    if letter in _SIGNS or " " <= letter <= "~":
-        return _SIGNS.get(letter, letter)
-    base, *marks = list(unicodedata.normalize("NFD", letter))
+def _escape(char: str) -> str:
+    if char in _ESCAPES or " " <= char <= "~":
+        return _ESCAPES.get(char, char)
+    base, *marks = list(unicodedata.normalize("NFD", char))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
-    return " " if letter.isspace() else f"{{[U+{ord(letter):04X}]}}"
+    return " " if char.isspace() else f"{{[U+{ord(char):04X}]}}"

@@ -25,15 +25,17 @@ GRID_AT_ONCE = 256
 
 def start_workers(multirun: Multirun, store: Store, total: int | None, searching: bool) -> Workers:
     """The workers of the command's launcher, for a sweep of `total` trials."""
-    launcher, folders = multirun.launcher, multirun.code_folders
+    launcher = multirun.launcher
+    folders = multirun.code_folders
     at_once = multirun.max_batch_size or (SEARCH_AT_ONCE if searching else GRID_AT_ONCE)
     at_once = min(at_once, total or at_once)
     match launcher["_target_"].rpartition(".")[2]:
         case "BasicLauncher":
             return InProcess()
         case "JoblibLauncher":
-            most = min(filter(None, (total, multirun.max_batch_size)), default=None)
-            return Processes(typed(_Joblib, {"n_jobs": launcher["n_jobs"]}, "hydra.launcher").n_jobs, folders, most)
+            n_jobs = typed(_Joblib, {"n_jobs": launcher["n_jobs"]}, "hydra.launcher").n_jobs
+            limits = [limit for limit in (total, multirun.max_batch_size) if limit]
+            return Processes(n_jobs, folders, min(limits, default=None))
         case "RayLauncher":
             return Cluster(launcher["ray"]["init"] or {}, launcher["ray"]["remote"] or {}, store, folders)
         case "LocalLauncher" if "submitit_folder" in launcher:
@@ -58,7 +60,8 @@ class Batches(Workers):
     checks_elsewhere = True
 
     def __init__(self, multirun: Multirun, size: int) -> None:
-        self.multirun, self.size = multirun, size
+        self.multirun = multirun
+        self.size = size
         self.batch: dict[Future[Any], HydraJob] = {}
 
     def count(self) -> int:

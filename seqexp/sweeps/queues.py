@@ -29,11 +29,11 @@ from seqexp.base.machine import usable_cores
 from seqexp.base.messages import log
 from seqexp.errors import RunError, UserError
 from seqexp.sweeps.hydra_job import HydraJob
-from seqexp.sweeps.workers import Workers, call_remotely, packed
+from seqexp.sweeps.workers import Workers, call_remotely, pickle_call
 from seqexp.tracking.store import Store
 
 _SQUEUE_SECONDS = 10
-_LONGEST_PAUSE_SECONDS = 300
+_MAX_BACKOFF_SECONDS = 300
 _QUEUE_IS_FULL = re.compile("(Max|Grp)SubmitJob|Resource temporarily unavailable")
 """sbatch's words for the limits of a user, an account or a QOS, and for the cluster's MaxJobCount."""
 _UNNAMED_LIMIT = "job submit limit"
@@ -57,22 +57,27 @@ class Queue(Workers):
 
         if launcher["nodes"] * launcher["tasks_per_node"] != 1:
             raise UserError("A trial is one task. Leave hydra.launcher.nodes and hydra.launcher.tasks_per_node at 1.")
-        common, unused = BaseQueueConf.__annotations__, ("_target_", "submitit_folder", "max_num_timeout")
-        own = {k if k in common else f"{cluster}_{k}": v for k, v in launcher.items() if k not in unused}
+        parameters = {
+            key if key in BaseQueueConf.__annotations__ else f"{cluster}_{key}": value
+            for key, value in launcher.items()
+            if key not in ("_target_", "submitit_folder", "max_num_timeout")
+        }
         try:
             self.executor = submitit.AutoExecutor(launcher["submitit_folder"], cluster)
-            self.executor.update_parameters(**own)
+            self.executor.update_parameters(**parameters)
         except (RuntimeError, ValueError, NameError, AssertionError) as error:
             raise UserError(f"Cannot use hydra/launcher=submitit_{cluster}: {error}") from None
-        self.folders, self.size, self.threads = tuple(folders), size, launcher["cpus_per_task"] or 1
+        self.folders = tuple(folders)
+        self.size = size
+        self.threads = launcher["cpus_per_task"] or 1
         self.jobs: dict[Future[Any], Any] = {}
         self.unsent: deque[tuple[Future[Any], HydraJob]] = deque()
         """The jobs for which the queue has had no room yet."""
-        self.pause = self.next_try = 0.0
+        self.backoff = self.next_try = 0.0
         self.has_submitted = self.was_full = False
 
     @abstractmethod
-    def _gone(self) -> list[Any]:
+    def _ended(self) -> list[Any]:
         """Those of the jobs that neither run nor wait any longer."""
 
     @abstractmethod
@@ -89,15 +94,15 @@ class Queue(Workers):
         return future
 
     def wait(self, futures: Collection[Future[Any]]) -> Collection[Future[Any]]:
-        while not (done := [future for future in futures if future.done()]):
+        while not any(future.done() for future in futures):
             time.sleep(0.5)
-            gone = self._gone()
+            ended = self._ended()
             for future, job in list(self.jobs.items()):
-                if job in gone or job.paths.result_pickle.exists():
-                    _hand_over(self.jobs.pop(future), future)
-                    self.pause = self.next_try = 0.0
+                if job in ended or job.paths.result_pickle.exists():
+                    _set_result(self.jobs.pop(future), future)
+                    self.backoff = self.next_try = 0.0
             self._send()
-        return done
+        return [future for future in futures if future.done()]
 
     def interrupt(self) -> None:
         while self.unsent:
@@ -122,13 +127,11 @@ class Queue(Workers):
                 self._note_refusal(" ".join(str(error).split()))
             else:
                 self.has_submitted = True
-                log.info(
-                    f"Job {self.jobs[future].job_id} runs {job.job.trial.name}, "
-                    f"with its log in {self.jobs[future].paths.folder}."
-                )
+                queued = self.jobs[future]
+                log.info(f"Job {queued.job_id} runs {job.job.trial.name}, with its log in {queued.paths.folder}.")
 
     def _submit(self, job: HydraJob) -> Any:
-        return self.executor.submit(_in_a_job, self.threads, self.folders, packed(job))
+        return self.executor.submit(_in_a_job, self.threads, self.folders, pickle_call(job))
 
     def _note_refusal(self, reason: str) -> None:
         if not (_QUEUE_IS_FULL.search(reason) or (_UNNAMED_LIMIT in reason and self.has_submitted)):
@@ -136,18 +139,18 @@ class Queue(Workers):
         if not self.was_full:
             log.warning(f"The queue takes no more jobs for now, so the other trials wait for room. {reason}")
         self.was_full = True
-        self.pause = min(max(2 * self.pause, 1), _LONGEST_PAUSE_SECONDS)
-        self.next_try = time.monotonic() + self.pause
+        self.backoff = min(max(2 * self.backoff, 1), _MAX_BACKOFF_SECONDS)
+        self.next_try = time.monotonic() + self.backoff
 
 
 class LocalQueue(Queue):
     """hydra/launcher=submitit_local: as many processes as fit this machine's cores."""
 
     def __init__(self, launcher: Mapping[str, Any], folders: Sequence[str], size: int) -> None:
-        room = max(usable_cores() // (launcher["cpus_per_task"] or 1), 1)
-        super().__init__("local", launcher, folders, min(size, room))
+        slots = max(usable_cores() // (launcher["cpus_per_task"] or 1), 1)
+        super().__init__("local", launcher, folders, min(size, slots))
 
-    def _gone(self) -> list[Any]:
+    def _ended(self) -> list[Any]:
         return [job for job in self.jobs.values() if job.done()]
 
     def _cancel(self) -> None:
@@ -161,19 +164,19 @@ class SlurmQueue(Queue):
 
     def __init__(self, launcher: Mapping[str, Any], folders: Sequence[str], size: int, store: Store) -> None:
         super().__init__("slurm", launcher, folders, min(size, launcher["array_parallelism"]))
-        self.asked = time.monotonic()
+        self.last_poll = time.monotonic()
         if store.file:
             log.warning(
                 f"SQLite's locks are not safe on most network disks, and jobs on several nodes could damage "
                 f"{store.file}. For those, start `mlflow server` and give its address as tracking.uri."
             )
 
-    def _gone(self) -> list[Any]:
+    def _ended(self) -> list[Any]:
         """submitit would ask `sacct`, which needs accounting, and as seldom as every ten minutes."""
-        if time.monotonic() - self.asked < _SQUEUE_SECONDS:
+        if time.monotonic() - self.last_poll < _SQUEUE_SECONDS:
             return []
         listed = _run_unfiltered("squeue", "--me", "--all", "-h", "-o", "%A")
-        self.asked = time.monotonic()
+        self.last_poll = time.monotonic()
         queued = listed.stdout.split()
         return [] if listed.returncode else [job for job in self.jobs.values() if job.job_id not in queued]
 
@@ -199,7 +202,7 @@ def _run_unfiltered(*command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
-def _hand_over(job: Any, future: Future[Any]) -> None:
+def _set_result(job: Any, future: Future[Any]) -> None:
     from submitit.core.utils import pickle_load
 
     outcome, result = pickle_load(job.paths.result_pickle) if job.paths.result_pickle.exists() else ("lost", None)
@@ -213,7 +216,7 @@ def _in_a_job(threads: int, folders: Sequence[str], call: bytes) -> str | None:
     from submitit import JobEnvironment
 
     with suppress(KeyboardInterrupt), interrupts.from_a_scheduler(signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]):
-        problem, mistake = call_remotely({}, threads, folders, call, logging.INFO)
+        problem, user_error = call_remotely({}, threads, folders, call, logging.INFO)
         if not interrupts.received():  # the signal may have failed the trial, by ending a process that it had started
-            return str(mistake) if mistake else problem
+            return str(user_error) if user_error else problem
     sys.exit(128 + signal.SIGTERM)

@@ -15,11 +15,11 @@ from seqexp.config.settings import bare_key, key_list
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
 
-MOST_TRIALS = 10_000
+MAX_TRIALS = 10_000
 USUAL_TRIALS = 20
 
 Point = dict[str, str]
-"""A value for each key that varies, both as an override spells them."""
+"""A value for each key that varies, both as they are written in an override."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class SearchSettings:
         startup: The trials that TPE draws at random first.
         prune: Stop bad trials early.
         prune_after: The first validation at which a trial can be pruned.
-        keep: A trial goes on while it is within this best share of the complete trials. 0.5 is the median rule.
+        keep: A trial goes on while it is within this best fraction of the complete trials. 0.5 is the median rule.
         space: In a search's file: overrides, both those that vary and fixed ones. The command line replaces them key by
             key.
         tune: In a grid: a key, or a list of them, whose best value alone gets the further seeds. See
@@ -64,7 +64,7 @@ class Choices:
 
     values: tuple[str, ...]
     ordered: bool = False
-    """They came from `range`, so neighbours are alike."""
+    """They came from `range`, so adjacent values are alike."""
 
     def samples(self) -> Sequence[str]:
         """The values to check before the sweep starts."""
@@ -73,7 +73,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Interval:
-    """Of whole numbers if its ends are."""
+    """A continuous axis, or one of integers if both its ends are integers."""
 
     low: float
     high: float
@@ -97,9 +97,10 @@ class Space:
         """A key on the command line replaces the same key `from_file`, which is flat."""
         from hydra.core.override_parser.overrides_parser import OverridesParser
 
-        lines = [protect(f"{key}={_spelled(value)}", keys, True) for key, value in from_file.items()]
+        lines = [protect(f"{key}={_override_value(value)}", keys, True) for key, value in from_file.items()]
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*lines, *overrides])
-        fixed, axes = [], {}
+        fixed = []
+        axes = {}
         for name, override in {bare_key(override.get_key_element()): override for override in parsed}.items():
             if override.is_sweep_override():
                 if name.split(".")[0] in ("search", "tracking", "resume", "trust", "hydra"):
@@ -122,9 +123,10 @@ class Space:
     def grid(self) -> Iterator[Point]:
         """Every combination of the axes' values."""
         columns = [axis.values for axis in self.axes.values() if isinstance(axis, Choices)]
-        if (size := math.prod(map(len, columns))) > MOST_TRIALS:
+        size = math.prod(map(len, columns))
+        if size > MAX_TRIALS:
             raise UserError(
-                f"The grid has {size:,} trials, and the limit is {MOST_TRIALS:,}. Search it with search.trials=100."
+                f"The grid has {size:,} trials, and the limit is {MAX_TRIALS:,}. Search it with search.trials=100."
             )
         return (dict(zip(self.axes, values, strict=True)) for values in itertools.product(*columns))
 
@@ -135,9 +137,11 @@ class Space:
         yield from (first | {key: value} for key, axis in self.axes.items() for value in axis.samples()[1:])
 
 
-def _spelled(value: Any) -> str:
+def _override_value(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(f"[{_spelled(item)}]" if isinstance(item, list) else _spelled(item) for item in value)
+        return ",".join(
+            f"[{_override_value(item)}]" if isinstance(item, list) else _override_value(item) for item in value
+        )
     return "null" if value is None else str(value)
 
 
@@ -151,7 +155,7 @@ def _axis(override: Any) -> Choices | Interval:
         if sweep.tags and sweep.start <= 0:
             raise UserError(f"{override.input_line}: a log scale must start above 0.")
         return Interval(sweep.start, sweep.end, bool(sweep.tags))
-    values = tuple(itertools.islice(override.sweep_string_iterator(), MOST_TRIALS + 1))
-    if not 0 < len(values) <= MOST_TRIALS:
-        raise UserError(f"{override.input_line}: give from 1 to {MOST_TRIALS:,} values, or an interval(LOW, HIGH).")
+    values = tuple(itertools.islice(override.sweep_string_iterator(), MAX_TRIALS + 1))
+    if not 0 < len(values) <= MAX_TRIALS:
+        raise UserError(f"{override.input_line}: give from 1 to {MAX_TRIALS:,} values, or an interval(LOW, HIGH).")
     return Choices(tuple(dict.fromkeys(values)), override.is_range_sweep())

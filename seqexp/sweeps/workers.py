@@ -88,14 +88,15 @@ class InProcess(Workers):
 class Processes(Workers):
     """A pool of one process for each worker, so that each has its own environment, and dies alone."""
 
-    def __init__(self, n_jobs: int, folders: Sequence[str], most: int | None) -> None:
+    def __init__(self, n_jobs: int, folders: Sequence[str], max_workers: int | None) -> None:
         from multiprocessing import Pipe
 
-        cores, gpus = usable_cores(), usable_gpus()
+        cores = usable_cores()
+        gpus = usable_gpus()
         wanted = n_jobs if n_jobs > 0 else max((len(gpus) or cores) + 1 + n_jobs, 1)
-        self.environments = shares(min(wanted, most or wanted), cores, gpus)
+        self.environments = worker_environments(min(wanted, max_workers or wanted), cores, gpus)
         self.folders = tuple(folders)
-        self.watched, self.lifeline = Pipe(duplex=False)
+        self.worker_end, self.driver_end = Pipe(duplex=False)
         self.pools: dict[int, Any] = {}
         self.calls: dict[int, Future[Any]] = {}
 
@@ -110,22 +111,24 @@ class Processes(Workers):
             with suppress(BrokenProcessPool):
                 self.calls[free] = self.pools[free].submit(_call, function, *arguments)
                 return self.calls[free]
-        given = (self.watched, self.folders, os.getpid())
-        self.pools[free] = ProcessPoolExecutor(1, initializer=_settle_in, initargs=given, env=self.environments[free])
+        initargs = (self.worker_end, self.folders, os.getpid())
+        self.pools[free] = ProcessPoolExecutor(
+            1, initializer=_init_worker, initargs=initargs, env=self.environments[free]
+        )
         self.calls[free] = self.pools[free].submit(_call, function, *arguments)
         return self.calls[free]
 
     def interrupt(self) -> None:
-        self.lifeline.close()
+        self.driver_end.close()
 
     def close(self) -> None:
         for pool in self.pools.values():  # a worker holds nothing by now, and TensorFlow is slow to unload
             pool.shutdown(kill_workers=True)
-        self.lifeline.close()
-        self.watched.close()
+        self.driver_end.close()
+        self.worker_end.close()
 
 
-def shares(workers: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]]:
+def worker_environments(workers: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]]:
     """Each worker's environment. All get the same number of threads, so that a trial's result is the same on any."""
     threads = {name: os.environ.get(name) or str(max(cores // workers, 1)) for name in _THREAD_VARIABLES}
     return [threads | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}) for index in range(workers)]
@@ -133,17 +136,19 @@ def shares(workers: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]
 
 def usable_gpus() -> list[str]:
     """The ids of the visible GPUs that TensorFlow can use. Without CUDA's libraries, as by default, it can use none."""
-    if not (gpus := visible_gpus()):
+    gpus = visible_gpus()
+    if not gpus:
         return []
     # In a process of its own, so that the driver holds neither TensorFlow nor a GPU.
     code = "import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))"
-    asked = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
-    return [] if asked.returncode else gpus[: int(asked.stdout.split()[-1])]
+    probe = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    return [] if probe.returncode else gpus[: int(probe.stdout.split()[-1])]
 
 
 def visible_gpus() -> list[str]:
     """The ids of this machine's GPUs, or of those that the user has chosen."""
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is not None:
         return [name.strip() for name in chosen.split(",") if name.strip() not in ("", "-1")]
     with suppress(OSError, subprocess.SubprocessError):
         command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
@@ -154,16 +159,16 @@ def visible_gpus() -> list[str]:
 _busy = threading.Event()
 
 
-def _settle_in(lifeline: Any, folders: Sequence[str], driver: int) -> None:
+def _init_worker(pipe: Any, folders: Sequence[str], driver: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches idle workers too
     find_modules_in(folders)
-    threading.Thread(target=_watch, args=(lifeline, psutil.Process(driver)), daemon=True).start()
+    threading.Thread(target=_watch, args=(pipe, psutil.Process(driver)), daemon=True).start()
 
 
-def _watch(lifeline: Any, driver: psutil.Process) -> None:
-    """The line closes when the driver is interrupted, or dies. Then stop the trial, and do not outlive the driver."""
+def _watch(pipe: Any, driver: psutil.Process) -> None:
+    """The pipe closes when the driver is interrupted, or dies. Then stop the trial, and do not outlive the driver."""
     with suppress(EOFError, OSError):
-        lifeline.recv()
+        pipe.recv()
     while _busy.is_set() or (driver.is_running() and os.getppid() == driver.pid):
         time.sleep(0.2)
         if _busy.is_set() and not interrupts.received():  # a second signal would not let it save
@@ -190,15 +195,16 @@ class Cluster(Workers):
         self, init: Mapping[str, Any], remote: Mapping[str, Any], store: Store, folders: Sequence[str]
     ) -> None:
         if (init.get("address") or os.environ.get("RAY_ADDRESS", "local")) != "local" and not store.is_server:
-            raise _out_of_reach(store)
+            raise _unreachable_store(store)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray
 
-        self.ray, self.needs = ray, {"CPU": remote.get("num_cpus", 1), "GPU": remote.get("num_gpus", 0)}
-        self.ours = not ray.is_initialized()
+        self.ray = ray
+        self.needs = {"CPU": remote.get("num_cpus", 1), "GPU": remote.get("num_gpus", 0)}
+        self.started_ray = not ray.is_initialized()
         handler = signal.getsignal(signal.SIGTERM)
         try:
-            if self.ours:
+            if self.started_ray:
                 ray.init(**{"logging_level": logging.ERROR, **init})
             self.remote = ray.remote(**remote)(call_remotely) if remote else ray.remote(call_remotely)
         except (ConnectionError, ValueError, TypeError, RuntimeError) as error:
@@ -207,23 +213,23 @@ class Cluster(Workers):
             signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once
         if len(ray.nodes()) > 1 and not store.is_server:  # given no address, Ray joins a cluster that runs here
             self.close()
-            raise _out_of_reach(store)
+            raise _unreachable_store(store)
         # In the call, and not in Ray's runtime_env, which Ray writes to its logs.
         self.credentials = {name: os.environ[name] for name in _CREDENTIALS if name in os.environ}
         self.folders = () if (init.get("runtime_env") or {}).get("working_dir") else tuple(folders)
         self.calls: dict[Future[Any], Any] = {}
 
     def count(self) -> int:
-        def room(resources: Mapping[str, float]) -> int:
+        def slots(resources: Mapping[str, float]) -> int:
             return int(min((resources.get(kind, 0) / need for kind, need in self.needs.items() if need), default=1))
 
-        return max(sum(room(node["Resources"]) for node in self.ray.nodes() if node["Alive"]), 1)
+        return max(sum(slots(node["Resources"]) for node in self.ray.nodes() if node["Alive"]), 1)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         threads = max(int(self.needs["CPU"]), 1)
-        reference = self.remote.remote(self.credentials, threads, self.folders, packed(function, *arguments))
+        reference = self.remote.remote(self.credentials, threads, self.folders, pickle_call(function, *arguments))
         future: Future[Any] = Future()
-        reference.future().add_done_callback(lambda done: _unwrap(done, future))
+        reference.future().add_done_callback(lambda done: _set_result(done, future))
         self.calls = {call: held for call, held in self.calls.items() if not call.done()} | {future: reference}
         return future
 
@@ -232,18 +238,18 @@ class Cluster(Workers):
             self.ray.cancel(reference)
 
     def close(self) -> None:
-        if self.ours:
+        if self.started_ray:
             self.ray.shutdown()
 
 
-def _out_of_reach(store: Store) -> UserError:
+def _unreachable_store(store: Store) -> UserError:
     return UserError(
         f"The workers of a Ray cluster cannot reach {store.uri}. Start `mlflow server` where they can, and give its "
         "address as tracking.uri."
     )
 
 
-def packed(function: Callable[..., Any], *arguments: Any) -> bytes:
+def pickle_call(function: Callable[..., Any], *arguments: Any) -> bytes:
     """A call for `call_remotely`, which unpacks it once the user's modules can be found."""
     return cloudpickle.dumps((function, *arguments))
 
@@ -251,7 +257,7 @@ def packed(function: Callable[..., Any], *arguments: Any) -> bytes:
 def call_remotely(
     credentials: Mapping[str, str], threads: int, folders: Sequence[str], call: bytes, level: int = logging.WARNING
 ) -> tuple[Any, UserError | None]:
-    """Make the call in a process that has nothing of the driver's. Returns its result, or the user's mistake."""
+    """Make the call in a process that has nothing of the driver's. Returns its result, or a UserError."""
     os.environ.update({name: os.environ.get(name) or str(threads) for name in _THREAD_VARIABLES} | dict(credentials))
     if folders and os.path.isdir(folders[0]):  # the driver's working folder, where this node has it too
         os.chdir(folders[0])
@@ -262,10 +268,10 @@ def call_remotely(
         return None, error
 
 
-def _unwrap(done: Future[Any], future: Future[Any]) -> None:
+def _set_result(done: Future[Any], future: Future[Any]) -> None:
     if error := done.exception():
         future.set_exception(RunError(str(error)))
-    elif mistake := done.result()[1]:
-        future.set_exception(mistake)
+    elif user_error := done.result()[1]:
+        future.set_exception(user_error)
     else:
         future.set_result(done.result()[0])

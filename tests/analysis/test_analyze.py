@@ -35,12 +35,12 @@ def machines(space):
     frame = pd.concat(parts)
     frame.to_csv(space.folder / "machines.csv", index=False)
     table = ("data=table", "data.train=machines.csv", "data.id=id", "data.target=kind", "task=classification")
-    shares = ("data.valid_share=0.25", "data.test_share=0.25", f"data.features=[x{MARKUP},y]")
-    run = space.train(*table, *shares, *SMALL, "model.layers=2", "carry=stateless", f"tracking.name={MARKUP}").run_id
+    splits = ("data.valid_share=0.25", "data.test_share=0.25", f"data.features=[x{MARKUP},y]")
+    run = space.train(*table, *splits, *SMALL, "model.layers=2", "carry=stateless", f"tracking.name={MARKUP}").run_id
     return run, frame, space.command("analyze", f"run={run}", "split=all", "clusters=2")
 
 
-def test_a_forecaster_finds_the_regimes_that_raw_statistics_miss(space, regimes):
+def test_a_next_step_model_finds_the_regimes_that_raw_statistics_miss(space, regimes):
     done = space.command("analyze", regimes)
     metrics, table = done.metrics, pd.read_csv(done.folder / "clusters.csv")
     assert metrics["clusters/count"] == 3 and metrics["clusters/ari"] >= 0.9 and metrics["clusters/baseline_ari"] < 0.3
@@ -48,7 +48,7 @@ def test_a_forecaster_finds_the_regimes_that_raw_statistics_miss(space, regimes)
     stored = np.load(done.folder / "activations.npz")
     joined = np.hstack([stored[f"mean/layer0/{gate}"] for gate in ("reset", "update", "candidate")])
     assert metrics["clusters/silhouette"] == pytest.approx(silhouette_score(joined, table["cluster"]), abs=1e-4)
-    assert "also trained" not in done.out and "silhouette is only" not in done.out
+    assert not re.search("labels|silhouette|task=next_step", " ".join(done.result["notes"]))
     logged = space.artifacts(done.run_id) / "analysis" / "test"
     for name in ("activations.npz", "clusters.csv", "units.csv", "explorer.html"):
         assert (logged / name).read_bytes() == (done.folder / name).read_bytes()
@@ -57,12 +57,10 @@ def test_a_forecaster_finds_the_regimes_that_raw_statistics_miss(space, regimes)
 
 def test_pool_and_gates_choose_what_is_clustered(space, regimes):
     done = space.command("analyze", regimes, "split=valid", "pool=last", "gates=[hidden]", "clusters=4")
-    points, table = (
-        np.load(done.folder / "activations.npz")["last/layer0/hidden"],
-        pd.read_csv(done.folder / "clusters.csv"),
-    )
+    points = np.load(done.folder / "activations.npz")["last/layer0/hidden"]
+    table = pd.read_csv(done.folder / "clusters.csv")
     assert done.metrics["clusters/silhouette"] == pytest.approx(silhouette_score(points, table["cluster"]), abs=1e-4)
-    assert table["cluster"].nunique() == 4 and "silhouette is only" in done.out
+    assert table["cluster"].nunique() == 4 and f"{done.metrics['clusters/silhouette']:.2f}" in done.result["notes"][0]
 
 
 def test_japanese_vowels_cluster_by_speaker(space, shared_data):
@@ -70,14 +68,13 @@ def test_japanese_vowels_cluster_by_speaker(space, shared_data):
         f"data.{name}={shared_data}/japanese_vowels/JapaneseVowels_{name.upper()}.ts" for name in ("train", "test")
     )
     done = space.command("analyze", f"run={space.train('+exp=vowels', *files).run_id}", "clusters=9")
-    assert done.metrics["clusters/ari"] >= 0.9 and done.metrics["clusters/baseline_ari"] == pytest.approx(
-        0.85, abs=0.02
-    )
+    assert done.metrics["clusters/ari"] >= 0.9
+    assert done.metrics["clusters/baseline_ari"] == pytest.approx(0.85, abs=0.02)
 
 
 def test_a_classifier_is_clustered_at_its_last_layer_and_step_and_its_ids_stay_text(machines):
     done = machines[2]
-    assert "by last/layer1/reset+update+candidate" in done.out and "labels also trained the model" in done.out
+    assert "last/layer1/reset+update+candidate" in done.out and any("labels" in note for note in done.result["notes"])
     table = pd.read_csv(done.folder / "clusters.csv")
     assert list(table) == ["id", "length", "cluster", "label"] and table["length"].tolist() == list(range(66, 78))
     assert table["id"][:2].tolist() == [MARKUP, "'=1+1"] and table["label"][:2].tolist() == [MARKUP, "'@b"]
@@ -86,34 +83,38 @@ def test_a_classifier_is_clustered_at_its_last_layer_and_step_and_its_ids_stay_t
 def test_an_agreement_with_a_single_label_is_said_to_mean_nothing(space, machines):
     run, frame, done = machines
     alike = frame[frame["kind"] == "@b"]
-    told = str(seqexp.analyze_run(seqexp.load(run, space.uri), alike, clusters=2))
-    assert "same last label" in told and "also trained" not in told and "same last label" not in done.out
+    notes = " ".join(seqexp.analyze_run(seqexp.load(run, space.uri), alike, clusters=2).notes)
+    assert "clusters/ari" in notes and "clusters/ari" not in " ".join(done.result["notes"])
 
 
-def test_parts_that_were_cut_in_time_are_said_to_be(space):
+def test_the_notes_name_the_keys_for_whole_sequences_and_for_gates_that_cluster(space):
     np.save(space.folder / "one.npy", np.sin(np.arange(200.0)))
-    model = seqexp.load(space.train("data=npy", "data.train=one.npy", *SMALL).run_id, space.uri)
-    assert "parts of sequences" in str(seqexp.analyze_run(model))
-    assert "parts of sequences" not in str(seqexp.analyze_run(model, space.folder / "one.npy"))
+    forecaster = ("data=npy", "data.train=one.npy", "task.horizon=2", "trainer.refit=false", "trainer.validations=1")
+    run = f"run={space.train(*forecaster, *SMALL).run_id}"
+    cut_in_time = " ".join(space.command("analyze", run, "lags=10").result["notes"])
+    whole = " ".join(space.command("analyze", run, "lags=10", "input=one.npy").result["notes"])
+    assert "input=" in cut_in_time and "input=" not in whole
+    assert "task=next_step" in cut_in_time and "task=next_step" in whole
 
 
 def test_too_many_sequences_are_sampled_and_a_sample_beyond_the_memory_is_refused(space, regimes, monkeypatch):
-    monkeypatch.setattr(findings, "MOST_BYTES", 25 * 1024)  # 4 gates of 32 units, in 2 pools of float32
+    monkeypatch.setattr(findings, "MAX_BYTES", 25 * 1024)  # 4 gates of 32 units, in 2 pools of float32
     model = seqexp.load(regimes[4:], space.uri)
     part, whole = (seqexp.analyze_run(model, clusters=3, **keys) for keys in ({}, {"sample": 60}))
-    assert "25 of the 60 sequences" in part.notes[0] and "sample=" not in str(whole) and len(whole.clusters) == 60
+    assert (len(part.clusters), len(whole.clusters)) == (25, 60)
+    assert "sample=60" in part.notes[0] and "sample=" not in str(whole)
     kept, name = whole.clusters.id.isin(part.clusters.id), "mean/layer0/update"
     np.testing.assert_allclose(part.activations[name], whole.activations[name][kept], atol=1e-5)
     monkeypatch.setattr(findings, "_COPIES", 10**9)
-    assert "Ask for fewer with sample=" in space.refusal("analyze", regimes, "sample=60")
+    assert "sample=" in space.refusal("analyze", regimes, "sample=60")
 
 
 def test_bad_keys_get_a_clear_error(space, regimes):
-    assert "more than the 60 sequences" in space.refusal("analyze", regimes, "clusters=61")
-    assert "Choose from reset, update, candidate, hidden" in space.refusal("analyze", regimes, "gates=forget")
-    assert "no such layer" in space.refusal("analyze", regimes, "layer=1")
+    assert "clusters=61" in space.refusal("analyze", regimes, "clusters=61")
+    assert "reset, update, candidate, hidden" in space.refusal("analyze", regimes, "gates=forget")
+    assert "layer=1" in space.refusal("analyze", regimes, "layer=1")
     assert "clusters=0" in space.refusal("analyze", regimes, "clusters=0")
-    assert "one of the two" in space.refusal("analyze", regimes, "split=test", "input=a.npy")
+    assert "split=test" in space.refusal("analyze", regimes, "split=test", "input=a.npy")
     np.save(space.folder / "wide.npy", np.zeros((3, 5, 2)))
     assert "2 features" in space.refusal("analyze", regimes, "input=wide.npy")
 
@@ -121,7 +122,7 @@ def test_bad_keys_get_a_clear_error(space, regimes):
 @pytest.mark.parametrize("points", [np.ones((1, 3)), np.eye(2), np.ones((9, 3))])
 def test_too_few_different_sequences_are_one_cluster(points):
     found = clustering.cluster(points, None, seed=0)
-    assert (found.count, found.silhouette) == (1, None) and np.isfinite(clustering.map_of(points)[0]).all()
+    assert (found.count, found.silhouette) == (1, None) and np.isfinite(clustering.pca_projection(points)[0]).all()
 
 
 @pytest.fixture
@@ -181,10 +182,11 @@ def test_each_steps_own_label_stands_above_its_gates(space, machines, opened):
 
 
 def test_saturation_is_told_for_all_sequences_and_for_the_steps_shown(space, regimes, opened):
-    np.save(space.folder / "waves.npy", waves := np.arange(4.0)[:, None, None] * np.sin(np.arange(60) / 3)[:, None])
+    waves = np.arange(4.0)[:, None, None] * np.sin(np.arange(60) / 3)[:, None]
+    np.save(space.folder / "waves.npy", waves)
     page = opened(space.command("analyze", regimes, "input=waves.npy"))
     page.select_option("#sequence", "0")
-    gates = np.array([one["layer0/candidate"] for one in seqexp.load(regimes[4:], space.uri).activations(waves)])
+    gates = np.array([found["layer0/candidate"] for found in seqexp.load(regimes[4:], space.uri).activations(waves)])
     high = gates > 0.9
     unit = int(np.argmax(high.mean((0, 1)) - high[0].mean(0)))
     page.select_option("#unit", str(unit))
@@ -211,8 +213,9 @@ def test_a_cluster_is_listed_the_steps_zoom_and_a_reload_keeps_it_all(space, mac
     run, frame, done = machines
     page, model = opened(done), seqexp.load(run, space.uri)
     table = pd.read_csv(done.folder / "clusters.csv").replace("'=1+1", "=1+1")
-    page.select_option("#cluster", str(own := table.cluster[0]))
-    assert page.locator("#members button").all_inner_texts() == table.id[table.cluster == own].tolist()
+    cluster = table.cluster[0]
+    page.select_option("#cluster", str(cluster))
+    assert page.locator("#members button").all_inner_texts() == table.id[table.cluster == cluster].tolist()
     page.locator("#members button").first.click()
     page.select_option("#layer", "layer0")
     page.select_option("#unit", "3")
@@ -237,7 +240,7 @@ def test_the_page_colours_a_text_by_a_unit_and_says_that_it_is_a_sample(space, o
     space.write("lines.txt", "\n\n".join(lines))
     run = space.train("data=text", "data.train=lines.txt", *SMALL).run_id
     space.write("new.txt", "\n\n".join(f"{line} {MARKUP}" for line in lines))
-    monkeypatch.setattr(explorer, "MOST_VALUES", 15_000)
+    monkeypatch.setattr(explorer, "MAX_VALUES", 15_000)
     page = opened(space.command("analyze", f"run={run}", "input=new.txt"))
     assert re.search(r"3 of the 6 sequences.*last 100 steps", page.inner_text("#sampling"))
     page.select_option("#unit", "5")

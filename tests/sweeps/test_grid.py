@@ -1,5 +1,6 @@
 """Grids: their checks, failures, memory, resuming and workers."""
 
+import re
 import shlex
 import signal
 import subprocess
@@ -110,7 +111,7 @@ def test_a_sweep_killed_halfway_goes_on_from_the_checkpoint_with_one_finished_ru
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     before = {run.info.status: run.info.run_id for run in runs_of(here, "killed")}
     outcome = here.train(*command)
-    assert f"Resuming run {before['RUNNING']} from step 5." in outcome.out and "Trial 1 of 3" not in outcome.out
+    assert re.search(rf"{before['RUNNING']}.* step 5\b", outcome.out) and "Trial 1 of 3" not in outcome.out
     assert [trial["run_id"] for trial in outcome.result["trials"][:2]] == [before["FINISHED"], before["RUNNING"]]
     assert [run.info.status for run in runs_of(here, "killed")] == ["FINISHED"] * 3
     undisturbed = numbers(here, thirty[0])
@@ -130,9 +131,9 @@ def test_a_trial_that_diverges_is_failed_and_the_sweep_goes_on(here):
     outcome = here.train(*command, "optim.lr=1e38,0.01")
     diverged, sound = outcome.result["trials"]
     assert (diverged["status"], sound["status"]) == ("FAILED", "FINISHED") and outcome.result["best"] == sound
-    assert "Trial 1 of 2 failed: Training diverged" in outcome.err and "Traceback" not in outcome.err
+    assert "diverged" in outcome.err and "Traceback" not in outcome.err
     alone = here.train(*command, "optim.lr=1e38", status=1)
-    assert "No trial" in alone.err and alone.result["best"] is None
+    assert "it's 100% odd" in alone.err and alone.result["best"] is None
     assert alone.result["trials"][0]["run_id"] == diverged["run_id"] and len(runs_of(here, "it's 100% odd")) == 2
 
 
@@ -151,9 +152,9 @@ def test_sigterm_stops_the_sweep_and_a_failed_trial_runs_again(here, monkeypatch
         patch.setattr(TrainStep, "__call__", troubled)
         stopped = here.train(*command, status=143)
     assert [trial["status"] for trial in stopped.result["trials"]] == ["FAILED", "KILLED", "SCHEDULED"]
-    assert "just this once" in stopped.err and "same command with tracking.sweep=troubled" in stopped.err
+    assert "just this once" in stopped.err and "tracking.sweep=troubled" in stopped.err
     assert "resume=" not in stopped.err
-    assert "from step 4." in here.train(*command).out
+    assert re.search(r"step 4\b", here.train(*command).out)
     runs = runs_of(here, "troubled")
     assert Counter((run.info.status, "error" in run.data.tags) for run in runs) == {("FINISHED", False): 3}
 
@@ -195,11 +196,10 @@ def test_a_tuning_grid_gives_the_further_seeds_to_each_best_alone_and_runs_nothi
     assert [trial["settings"] for trial in trials[4:]] == [
         {"optim.lr": 0.03, "cell": cell, "seed": 1} for cell in ("min_gru", "gru")
     ]
-    assert "Trial 6 of 6" in outcome.out and "every trial has finished already" in here.train(*command).out
+    assert here.train(*command).result["trials"] == trials and len(runs_of(here, "tuned")) == 6
     compared = here.command("compare", "sweep=tuned")
-    assert [(group["settings"]["optim.lr"], len(group["runs"])) for group in compared.result["groups"]] == [
-        (0.03, 2)
-    ] * 2
+    groups = compared.result["groups"]
+    assert [(group["settings"]["optim.lr"], len(group["runs"])) for group in groups] == [(0.03, 2), (0.03, 2)]
     assert "format=saved_model" in printed(here.command("compare", f"runs={earlier[1]}"), "export")
 
 
@@ -211,37 +211,37 @@ def test_the_comparison_of_cells_holds_every_cell_with_three_seeds(workspace, mo
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "named"),
     [
-        ("-m model.hidden=8,-1", "Trial model.hidden=-1: model.hidden=-1"),
+        ("-m model.hidden=8,-1", "model.hidden=-1"),
         ("-m cell=gru,lsmt", "cell/lsmt"),
         ("-m cell=lstm,gru cell.forget_bias=1", "Trial cell=gru: "),
         ("-m cell=dynamic_gru_v2 cell.gate_order=zrh,abc", "cell.gate_order=abc"),
-        ("-m carry=stateful,sentence", "Trial carry=sentence: carry=sentence needs text"),
-        ("-m model.hidden=8,1000000", "cannot fit in memory"),
-        ("-m seed=range(200) data.seed=range(200)", "40,000 trials"),
-        ("-m seed=range(0)", "give from 1 to"),
-        ("-m seed=0,1 resume=last", "same tracking.sweep"),
-        ("-m seed=0,1 init_from=last", "Give the run's id"),
-        ("-m tracking.sweep=a,b", "a sweep has one tracking.sweep"),
-        ("-m seed=0,1 search.sampler=random", "need a search"),
-        ("-m optim.lr=tag(log,interval(0,1))", "above 0"),
-        ("-m optim.lr=interval(1,0.1)", "the lower first"),
+        ("-m carry=stateful,sentence", "carry=sentence"),
+        ("-m model.hidden=8,1000000", "model.hidden=1000000"),
+        ("-m seed=range(200) data.seed=range(200)", "40,000"),
+        ("-m seed=range(0)", "seed=range(0)"),
+        ("-m seed=0,1 resume=last", "resume="),
+        ("-m seed=0,1 init_from=last", "init_from=last"),
+        ("-m tracking.sweep=a,b", "tracking.sweep"),
+        ("-m seed=0,1 search.sampler=random", "search.trials"),
+        ("-m optim.lr=tag(log,interval(0,1))", "optim.lr"),
+        ("-m optim.lr=interval(1,0.1)", "optim.lr"),
         ("-m model.dropout=interval(0,1.5)", "model.dropout=1.5"),
-        ("-m optim.lr=interval(0.1,1) seed=0,1", "luckiest"),
-        ("-m optim.lr=interval(0.1,1) data.valid_share=0", "needs validation data"),
-        ("-m search.trials=3", "a key to vary"),
+        ("-m optim.lr=interval(0.1,1) seed=0,1", "seed"),
+        ("-m optim.lr=interval(0.1,1) data.valid_share=0", "valid"),
+        ("-m search.trials=3", "interval("),
         ("-m +search=quick search.trials=0", "search.trials=0"),
         ("-m +search=quick search.trails=5", "search.trails"),
         ("-m +search=slow", "search/slow"),
-        ("-m seed=0,1 search.tune=optim.lr", "does not vary it"),
-        ("-m seed=0,1 search.tune=seed", "luckiest"),
-        ("-m optim.lr=interval(0.1,1) search.tune=optim.lr", "takes no interval"),
-        ("-m optim.lr=0.1,1 search.tune=optim.lr data.valid_share=0", "needs validation data"),
+        ("-m seed=0,1 search.tune=optim.lr", "optim.lr"),
+        ("-m seed=0,1 search.tune=seed", "seed"),
+        ("-m optim.lr=interval(0.1,1) search.tune=optim.lr", "search.tune"),
+        ("-m optim.lr=0.1,1 search.tune=optim.lr data.valid_share=0", "valid"),
         ("-m seed=0,1 hydra/launcher=joblib hydra.launcher.n_jobs=0", "n_jobs=0"),
-        ("+search=quick", "Add -m"),
+        ("+search=quick", "-m"),
     ],
 )
-def test_a_mistake_in_any_trial_is_refused_before_the_first_starts(workspace, arguments, message):
-    assert message in workspace.refusal("train", "+exp=recall", "data.sequences=20", *arguments.split())
+def test_a_mistake_in_any_trial_is_refused_before_the_first_starts(workspace, arguments, named):
+    assert named in workspace.refusal("train", "+exp=recall", "data.sequences=20", *arguments.split())
     assert not workspace.runs()

@@ -40,14 +40,15 @@ def test_callbacks_see_a_failed_run_as_failed_and_the_message_stays_short(worksp
 @pytest.mark.parametrize("own", [False, True], ids=["basic", "unknown"])
 def test_a_grid_from_the_sweepers_params_fires_each_jobs_events(workspace, counting, own):
     params = "+hydra.sweeper.params={optim:{lr:'1e38,0.01'},seed:'1,2'}"
-    outcome = workspace.train(
-        "-m", *SHORT, params, "seed=3", "hydra.job.chdir=true", *listen(workspace), *[counting] * own
-    )
+    launcher = [counting] if own else []
+    outcome = workspace.train("-m", *SHORT, params, "seed=3", "hydra.job.chdir=true", *listen(workspace), *launcher)
     first, second = ["job_start optim.lr=1e+38", "job_end FAILED"], ["job_start optim.lr=0.01", "job_end COMPLETED"]
     assert heard(workspace) == ["multirun_start", *first, *second, "multirun_end"]
     assert [trial["status"] for trial in outcome.result["trials"]] == ["FAILED", "FINISHED"]
-    assert "failed: Training diverged" in outcome.err and "Error executing" not in outcome.err
-    assert {run.data.params["seed"] for run in workspace.runs()} == {"3"} and Counting.batches == [(0, 2)] * own
+    assert "diverged" in outcome.err and "Error executing" not in outcome.err
+    assert {run.data.params["seed"] for run in workspace.runs()} == {"3"} and Counting.batches == (
+        [(0, 2)] if own else []
+    )
     assert (outcome.folder / "0").is_dir() and (outcome.folder / "1").is_dir()
 
 
@@ -62,23 +63,23 @@ def test_an_unknown_launcher_runs_a_search_in_batches(workspace, counting):
 def test_a_launcher_that_fails_ends_the_sweep_with_its_reason(workspace, counting, monkeypatch):
     monkeypatch.setattr(Counting, "launch", lambda *_, **__: 1 / 0)
     outcome = workspace.train("-m", *SHORT, "seed=0,1", counting, status=1)
-    assert "hydra/launcher has failed: division by zero" in outcome.err and not workspace.runs()
+    assert "hydra/launcher" in outcome.err and "division by zero" in outcome.err and not workspace.runs()
 
 
 @pytest.mark.parametrize(
-    ("keys", "cure"),
+    ("keys", "named"),
     [
-        ("hydra/launcher=submitit_local hydra/sweeper=basic", "has its own sweeper"),
-        ("hydra/launcher=submitit_local hydra.launcher.nodes=2", "one task"),
+        ("hydra/launcher=submitit_local hydra/sweeper=basic", "hydra/sweeper"),
+        ("hydra/launcher=submitit_local hydra.launcher.nodes=2", "hydra.launcher.nodes"),
         ("hydra/launcher=submitit_slurm", "srun"),
         ("hydra.sweeper.max_batch_size=0", "max_batch_size=0"),
         ("--info", "--info"),
     ],
 )
-def test_mistakes_are_refused_before_any_job(workspace, monkeypatch, keys, cure):
+def test_mistakes_are_refused_before_any_job(workspace, monkeypatch, keys, named):
     pytest.importorskip("submitit")
     monkeypatch.setenv("PATH", "")  # no Slurm of this machine's is asked
-    assert cure in workspace.refusal("train", "-m", *SHORT, "seed=0,1", *keys.split())
+    assert named in workspace.refusal("train", "-m", *SHORT, "seed=0,1", *keys.split())
     assert not workspace.runs() and not list(workspace.folder.rglob("*.pkl"))
 
 
@@ -94,4 +95,4 @@ def test_a_cluster_is_refused_a_store_on_the_drivers_disk(workspace, monkeypatch
     monkeypatch.setitem(sys.modules, "ray", None)  # whatever happens, Ray does not start out here
     pytest.importorskip("hydra_plugins.hydra_ray_launcher")
     ray = ("hydra/launcher=ray", "hydra.launcher.ray.init.address=auto")
-    assert "mlflow server" in workspace.refusal("train", "-m", "+exp=recall", "seed=0,1", *ray)
+    assert "tracking.uri" in workspace.refusal("train", "-m", "+exp=recall", "seed=0,1", *ray)

@@ -12,7 +12,7 @@ from seqexp.tracking.store import Store
 from seqexp.training.settings import TrainerSettings
 from tests.sweeps.trials import TINY
 
-RATE = "optim.lr=tag(log,interval(0.0001,0.1))"
+LEARNING_RATE = "optim.lr=tag(log,interval(0.0001,0.1))"
 
 
 def drawn(axes, score, trials, objective="valid/rmse", **settings):
@@ -52,14 +52,14 @@ def test_random_draws_keep_to_their_kinds_and_spread_over_a_log_scale():
 
 
 def test_a_resumed_search_draws_what_an_undisturbed_one_does(workspace):
-    command = ("-m", *TINY, RATE, "search.startup=2")
+    command = ("-m", *TINY, LEARNING_RATE, "search.startup=2")
     straight = workspace.train(*command, "search.trials=3").result["trials"]
     first = workspace.train(*command, "search.minutes=0.0001", "tracking.sweep=s").result["trials"]
     assert workspace.train(*command, "search.minutes=0.0001", "tracking.sweep=s").result["trials"] == first
     resumed = workspace.train(*command, "search.trials=3", "tracking.sweep=s").result["trials"]
     assert resumed[:1] == first and len(workspace.runs()) == 6
     assert [(t["settings"], t["score"]) for t in resumed] == [(t["settings"], t["score"]) for t in straight]
-    assert "another search" in workspace.refusal("train", *command, "seed=1", "tracking.sweep=s")
+    assert "tracking.sweep" in workspace.refusal("train", *command, "seed=1", "tracking.sweep=s")
 
 
 def test_a_trial_with_many_validations_in_few_epochs_can_be_pruned_until_its_last(workspace):

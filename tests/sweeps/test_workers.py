@@ -9,19 +9,18 @@ import psutil
 import pytest
 
 from seqexp.errors import Interrupted
-from seqexp.sweeps.workers import Processes, shares, visible_gpus
+from seqexp.sweeps.workers import Processes, visible_gpus, worker_environments
 
 
 def test_cores_and_gpus_are_divided_unless_the_user_has_chosen(monkeypatch):
     monkeypatch.delenv("TF_NUM_INTRAOP_THREADS")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2, 5")
-    divided = shares(3, 16, visible_gpus())
-    assert [(one["TF_NUM_INTRAOP_THREADS"], one["CUDA_VISIBLE_DEVICES"]) for one in divided] == [
-        ("5", g) for g in "252"
-    ]
-    assert shares(4, 2, [])[0]["TF_NUM_INTRAOP_THREADS"] == "1"
+    divided = worker_environments(3, 16, visible_gpus())
+    assert [environment["TF_NUM_INTRAOP_THREADS"] for environment in divided] == ["5", "5", "5"]
+    assert [environment["CUDA_VISIBLE_DEVICES"] for environment in divided] == ["2", "5", "2"]
+    assert worker_environments(4, 2, [])[0]["TF_NUM_INTRAOP_THREADS"] == "1"
     monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "3")
-    assert shares(2, 16, [])[1]["TF_NUM_INTRAOP_THREADS"] == "3"
+    assert worker_environments(2, 16, [])[1]["TF_NUM_INTRAOP_THREADS"] == "3"
 
 
 def test_a_worker_dies_alone_and_an_interrupted_one_gets_a_single_signal(tmp_path):
@@ -68,4 +67,4 @@ def test_each_gpu_of_the_machine_gets_a_worker_if_tensorflow_lists_it(tmp_path, 
     for name in ("PATH", "PYTHONPATH"):
         monkeypatch.setenv(name, str(tmp_path))
     with closing(Processes(-1, (), None)) as workers:
-        assert [one.get("CUDA_VISIBLE_DEVICES") for one in workers.environments] == given
+        assert [environment.get("CUDA_VISIBLE_DEVICES") for environment in workers.environments] == given

@@ -37,9 +37,9 @@ function drawHeader() {
   byId("notes").append(...data.notes.map((note) => make("li", {}, note)));
   byId("sampling").hidden = !data.sampling.length;
   byId("sampling").textContent = data.sampling.length ? `Sampled: ${data.sampling.join(" ")}` : "";
-  const { pool, layer, gates, shares } = data.clustered;
+  const { pool, layer, gates, variances } = data.clustered;
   byId("map-caption").textContent = `By ${layer}'s ${gates.join(", ")}, ${pool === "last" ? "at the last step" : "averaged over the steps"}.`
-    + ` Two principal components, with ${Math.round(100 * (shares[0] + shares[1]))}% of the variance.`;
+    + ` Two principal components, with ${Math.round(100 * (variances[0] + variances[1]))}% of the variance.`;
 }
 
 function drawControls() {
@@ -241,7 +241,7 @@ function drawMemory() {
   const all = units(), key = "remembers" in all[0] ? "remembers" : "deviation", timed = key === "remembers";
   const top = Math.log1p(Math.max(extent(all.map((unit) => unit[key]))[1], timed ? data.window : 1e-9));
   const y = (value) => 112 - (96 * Math.log1p(value)) / top, width = 380 / all.length;
-  const value = (unit) => (timed ? `remembers ${unit.remembers.toFixed(1)} steps` : `has a deviation of ${unit.deviation}`);
+  const value = (unit) => (timed ? `remembers ${unit.remembers.toFixed(1)} steps` : `has a standard deviation of ${unit.deviation}`);
   byId("memory-title").textContent = timed ? "How long each unit remembers" : "How much each unit varies";
   byId("bars").replaceChildren(...all.map((unit, row) => {
     const kind = row === chosen.row ? "chosen" : unit.dead ? "dead" : "", from = Math.min(y(unit[key]), 109);

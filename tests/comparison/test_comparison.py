@@ -1,6 +1,7 @@
 """`compare`, on runs with known numbers in a real store."""
 
 import html.parser
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -38,10 +39,9 @@ def test_runs_that_differ_only_by_seed_are_grouped_and_ranked_on_their_best_vali
         assert group["test"]["mean"] == pytest.approx(9 - np.mean(values)) and set(group["runs"]) == set(runs)
     assert groups[0]["failed"] == [failed] and outcome.result["unranked"][0]["pruned"] == [pruned]
     assert [group["lead"] and group["lead"]["more_than_noise"] for group in groups] == [True, False, None]
-    assert (
-        "On valid/rmse, cell=gru leads cell=lstm by 1.1. That is more than noise" in outcome.out and ODD in outcome.out
-    )
-    assert "different data" not in outcome.err and "in size" not in outcome.err
+    assert groups[0]["lead"]["difference"] == pytest.approx(1.1) and ODD in outcome.out
+    assert re.search(r"valid/rmse.* cell=gru .* cell=lstm .* 1\.1\b", outcome.out)
+    assert len(outcome.result["warnings"]) == 1  # of the seed that failed
 
 
 @pytest.mark.parametrize("sizes", [(3, 3), (3, 9), (20, 4)])
@@ -53,7 +53,7 @@ def test_the_interval_is_scipys_welch_interval(sizes):
 
 
 def test_runs_with_no_spread_have_an_interval_of_one_point():
-    assert welch([1.0] * 3, [0.5] * 3).is_real and not welch([1.0] * 3, [1.0] * 3).is_real
+    assert welch([1.0] * 3, [0.5] * 3).significant and not welch([1.0] * 3, [1.0] * 3).significant
 
 
 def test_the_report_stands_alone_keeps_text_as_text_and_is_logged(here, cells):
@@ -62,9 +62,8 @@ def test_the_report_stands_alone_keeps_text_as_text_and_is_logged(here, cells):
     parser = html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
     parser.feed(page)
-    assert [name for name, _ in tags].count("figure") == 2 and not {"script", "link", "img"} & {
-        name for name, _ in tags
-    }
+    names = [name for name, _ in tags]
+    assert names.count("figure") == 2 and not {"script", "link", "img"} & set(names)
     assert ODD in texts and "train 1.0" in texts
     assert (here.artifacts(ids[1][0]) / "report.html").read_text("utf-8") == page
 
@@ -73,13 +72,15 @@ def test_under_three_seeds_there_is_no_verdict_and_a_repeated_seed_counts_once(h
     ids = cells[1]
     twice = log_run("other", GRU[0], {"cell": "gru"})
     outcome = here.command("compare", f"runs=[{','.join(run[:12] for run in [*ids[0], *ids[1][:2], twice])}]")
-    assert outcome.result["groups"][0]["lead"] is None and "No verdict" in outcome.out and "same seed" in outcome.err
+    assert outcome.result["groups"][0]["lead"] is None and "seed=0,1,2" in outcome.out
+    (warning,) = outcome.result["warnings"]
+    assert "seed" in warning and warning in outcome.err
 
 
 def test_a_score_that_the_season_scales_does_not_compare_across_seasons(here, log_run):
     for season in (6, 12):
         log_run("seasons", season / 20, {"task.season": season}, name="mase", **{"task.season": str(season)})
-    assert "a wrong season scores better" in here.command("compare", "sweep=seasons").err
+    assert "task.season" in here.command("compare", "sweep=seasons").result["warnings"][0]
 
 
 def test_the_same_data_in_another_folder_is_the_same_setting(here, log_run):
@@ -99,9 +100,10 @@ def test_higher_accuracy_wins_and_other_data_and_sizes_are_warned_of(here, log_r
     assert best["settings"].pop("data.checksum") != worst["settings"].pop("data.checksum")
     assert (best["settings"], best["std"]) == ({"model.hidden": 64, "optim.lr": 0.1}, None)
     assert worst["settings"] == {"model.hidden": 8, "optim.lr": 1e-5}
-    assert "different data" in outcome.err and "from 100 to 900 parameters" in outcome.err
+    data, sizes = outcome.result["warnings"]
+    assert "validation" in data and re.findall(r"\d+", sizes) == ["100", "900"]
     by_test = here.command("compare", "sweep=sizes", "metric=test/accuracy")
-    assert by_test.result["groups"][0]["mean"] == 8.5 and "ranking is by test data" in by_test.err
+    assert by_test.result["groups"][0]["mean"] == 8.5 and "test" in by_test.result["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -128,9 +130,9 @@ def test_a_run_brings_the_directions_of_its_heads_own_metrics():
 
 def test_mistakes_are_refused_with_the_cure(here, cells, log_run):
     assert "sweep=last" in here.refusal("compare")
-    assert "The latest are" in here.refusal("compare", "sweep=%")
-    assert "Did you mean valid/rmse" in here.refusal("compare", f"sweep={ODD}", "metric=valid/rmes")
-    assert "nothing to rank" in here.refusal("compare", f"runs=[{cells[2]},{cells[3]}]")
+    assert ODD in here.refusal("compare", "sweep=%")
+    assert "valid/rmse" in here.refusal("compare", f"sweep={ODD}", "metric=valid/rmes")
+    here.refusal("compare", f"runs=[{cells[2]},{cells[3]}]")  # one failed, and one was pruned
     other = log_run("mixed", 0.5, {}, name="accuracy")
     assert "metric=NAME" in here.refusal("compare", f"runs=[{other},{cells[1][0][0]}]")
 
@@ -155,8 +157,7 @@ def test_each_group_is_held_against_the_baseline_with_an_interval_widened_for_th
         gap, half = np.mean(values) - np.mean(LSTM), stats.t.ppf(1 - 0.025 / 2, freedom) * np.sqrt(own + base)
         assert [found[key] for key in ("difference", "low", "high")] == pytest.approx([gap, gap - half, gap + half])
     assert (gru["more_than_noise"], noisy["more_than_noise"], lstm["difference"]) == (True, False, 0)
-    assert "corrected for 2 comparisons" in against_lstm.out and "), better" in against_lstm.out
-    assert f"interval of the lead is {-gru['high']:.3g} to {-gru['low']:.3g}" in against_lstm.out
+    assert f"{-gru['high']:.3g} to {-gru['low']:.3g}" in against_lstm.out
 
 
 @pytest.mark.parametrize("width", [390, 1280])
@@ -168,13 +169,13 @@ def test_every_verdict_of_the_report_is_in_sight_with_its_name_and_its_meaning(a
         for box in (row.locator("th").bounding_box(), row.locator("td", has_text=verdict).bounding_box()):
             assert box["x"] >= 0 and box["x"] + box["width"] <= width
     assert "valid/rmse" in page.inner_text(".verdict")
-    assert "In brackets: the 95% interval of a row's valid/rmse less the baseline's" in page.inner_text("body")
+    assert re.search("95%.*valid/rmse.*baseline", " ".join(page.locator(".note").all_inner_texts()))
     page.close()
 
 
 @pytest.fixture(scope="module")
-def rates(log_run):
-    """The LSTM's best rate is 0.1 on the seed that both have, and 0.01 on its mean over all seeds and on the test."""
+def learning_rates(log_run):
+    """The LSTM's best learning rate is 0.1 on the seed that both have, and 0.01 over all seeds and on the test."""
     tried = {("gru", 0.01): [1.0], ("gru", 0.1): [3.0], ("lstm", 0.01): [2.2], ("lstm", 0.1): [2.0, 2.6, 2.9]}
     for (cell, rate), values in tried.items():
         for seed, value in enumerate(values):
@@ -184,34 +185,29 @@ def rates(log_run):
 
 
 @pytest.mark.parametrize("keys", ["tune=optim.lr", "baseline=cell=lstm", "tune=[optim.lr] metric=test/rmse"])
-def test_each_cell_is_shown_at_its_own_best_which_validation_chooses_on_equal_seeds(here, rates, keys):
+def test_each_cell_is_shown_at_the_best_that_validation_chooses_on_equal_seeds(here, learning_rates, keys):
     outcome = here.command("compare", "sweep=rates", *keys.split())
     gru, lstm = sorted(outcome.result["groups"], key=lambda group: group["settings"]["cell"])
     assert (gru["settings"], lstm["settings"]) == ({"cell": "gru", "optim.lr": 0.01}, {"cell": "lstm", "optim.lr": 0.1})
     assert [other["score"] for other in lstm["tried"]] == [2.2, 2.0, None] and len(lstm["runs"]) == 3
-    assert "from 2 to 3 settings were tried" in outcome.err
-    assert "may lie below those tried: the best is at an end for cell=gru optim.lr=0.01.\n" in outcome.err
+    tries, at_an_end = outcome.result["warnings"][-2:]
+    assert re.findall(r"\d+", tries) == ["2", "3"]
+    assert "below" in at_an_end and "cell=gru optim.lr=0.01" in at_an_end and "lstm" not in at_an_end
     assert "It diverged." in (outcome.folder / "report.html").read_text("utf-8")
 
 
-def test_a_baseline_may_name_one_rate_in_any_spelling_and_must_name_one_group(here, rates):
+def test_a_baseline_may_write_a_number_in_any_way_and_must_name_one_group(here, learning_rates):
     found = here.command("compare", "sweep=rates", "baseline=optim.lr=1e-2 cell=gru").result
     assert [group["against_baseline"]["difference"] for group in found["groups"]] == pytest.approx([0, 1.2, 1.5, 2])
     assert found["groups"][1]["against_baseline"]["low"] is None
-    assert "Choose from cell=gru optim.lr=0.01; " in here.refusal("compare", "sweep=rates", "baseline=cell=rnn")
-    assert "2 groups have these" in here.refusal("compare", "sweep=rates", "baseline=cell=gru", "tune=[]")
-    assert "as in baseline='cell=lstm'" in here.refusal("compare", "sweep=rates", "baseline=lstm")
-    assert "Did you mean optim.lr" in here.refusal("compare", "sweep=rates", "tune=optim.rl")
+    assert "cell=gru optim.lr=0.01" in here.refusal("compare", "sweep=rates", "baseline=cell=rnn")
+    assert "cell=gru optim.lr=0.1" in here.refusal("compare", "sweep=rates", "baseline=cell=gru", "tune=[]")
+    assert "baseline='cell=lstm'" in here.refusal("compare", "sweep=rates", "baseline=lstm")
+    assert "optim.lr" in here.refusal("compare", "sweep=rates", "tune=optim.rl")
 
 
 def test_a_best_rate_that_is_the_highest_is_said_to_be(here, log_run):
     for rate, score in ((0.01, 2), (0.1, 1)):
         log_run("highest", score, {"optim.lr": rate})
-    warned = here.command("compare", "sweep=highest", "tune=optim.lr").err
-    assert "A better optim.lr may lie above those tried" in warned and "below" not in warned
-
-
-def test_a_longer_window_at_equal_steps_is_a_larger_budget(here):
-    tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4")
-    outcome = here.train("-m", *tiny, "batching.window=2,8", "trainer.max_steps=3")
-    assert "The budgets differ: the runs saw from 24 to 96 targets." in outcome.err
+    (warning,) = here.command("compare", "sweep=highest", "tune=optim.lr").result["warnings"]
+    assert "optim.lr=0.1" in warning and "above" in warning

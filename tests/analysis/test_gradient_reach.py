@@ -16,7 +16,6 @@ from seqexp.data.dataset import Sequence
 from seqexp.nn.cell import Cell, Step, Weight
 from seqexp.nn.cells import LSTM
 from seqexp.nn.passes import Pass, Steps
-from seqexp.training.scoring import Scorer
 from tests import models
 
 KEEP, LAGS = np.float32([0.97, 0.8, -0.5]), 12
@@ -42,23 +41,23 @@ def linear():
 def errors(model, context, reset_every):
     """Each target's error after its last `context` steps, as a sum of powers, and its steps since a reset."""
     w, found = model.get_weights(), []
-    for one in SERIES:
-        projected = one.values @ w["layer0/weight_input"] + w["layer0/bias_input"]
-        for t in np.flatnonzero(~np.isnan(one.labels[:, 0])):
+    for sequence in SERIES:
+        projected = sequence.values @ w["layer0/weight_input"] + w["layer0/bias_input"]
+        for t in np.flatnonzero(~np.isnan(sequence.labels[:, 0])):
             age = t % reset_every + 1
             hidden = sum(KEEP**back * projected[t - back] for back in range(min(context, age)))
-            found.append((hidden @ w["head/weight"][0] + w["head/bias"][0] - one.labels[t, 0], age))
+            found.append((hidden @ w["head/weight"][0] + w["head/bias"][0] - sequence.labels[t, 0], age))
     return np.transpose(found)
 
 
 @pytest.mark.parametrize(("carry", "reset_every", "longest"), [(Stateful(), 999, 110), (Stateless(), 7, 7)], ids=repr)
 def test_on_a_linear_cell_both_curves_are_the_closed_form(linear, carry, reset_every, longest, monkeypatch):
-    monkeypatch.setattr(reach, "_MOST_LANES", 100)  # two groups, and the second not full
-    curves = reach.measure(Scorer(linear, carry, window=7, size=2), SERIES, LAGS)
+    monkeypatch.setattr(reach, "_MAX_LANES", 100)  # two groups, and the second not full
+    curves = reach.measure(models.scorer_of(linear, carry, window=7, size=2), SERIES, LAGS)
     (error, age), head = errors(linear, 999, reset_every), linear.get_weights()["head/weight"][0]
     lags = range(1, min(LAGS + 1, longest))
     norms = [2 * np.abs(error[age > lag]) * np.linalg.norm(head * KEEP**lag) for lag in lags]
-    np.testing.assert_allclose(curves.gradients, [one.mean() for one in norms], rtol=1e-4)
+    np.testing.assert_allclose(curves.gradients, [at_lag.mean() for at_lag in norms], rtol=1e-4)
     assert curves.beyond(5) == pytest.approx(sum(map(np.sum, norms[4:])) / sum(map(np.sum, norms)), rel=1e-4)
     assert list(curves.scores) == [size for size in (1, 2, 3, 4, 6, 7, 8, 12, 110) if size <= longest]
     for size, scores in curves.scores.items():
@@ -68,7 +67,7 @@ def test_on_a_linear_cell_both_curves_are_the_closed_form(linear, carry, reset_e
 def test_reach_is_the_gradient_by_every_layers_whole_state():
     model = models.model_of(LSTM, models.numbers("ab", "y"), hidden=3, layers=2, init_scale=0.9)
     values, labels = np.float32(SERIES[1].values), np.array([[np.nan]] * 4 + [[0.5]])
-    curves = reach.measure(Scorer(model, Stateful(), 2, 1), [Sequence("0", values, labels)], LAGS)
+    curves = reach.measure(models.scorer_of(model, Stateful(), 2, 1), [Sequence("0", values, labels)], LAGS)
 
     def unroll(inputs, state):
         valid = tf.ones((len(inputs), 1), bool)
@@ -85,28 +84,30 @@ def test_reach_is_the_gradient_by_every_layers_whole_state():
 
 def test_a_sample_is_spread_over_all_targets_and_follows_the_seed(linear):
     def drawn(seed):
-        found = reach.sample(Scorer(linear, Stateful(), 7, 2), SERIES, 40, LAGS, seed)
-        return {(int(one.batch.window.sequence[-1, 0]), int(one.batch.window.position[-1, 0])) for one in found}
+        found = reach.sample(models.scorer_of(linear, Stateful(), 7, 2), SERIES, 40, LAGS, seed)
+        return {(int(window.sequence[-1, 0]), int(window.position[-1, 0])) for (window, _), _, _ in found}
 
     assert len(drawn(0)) == 40 and drawn(0) == drawn(0) != drawn(1)
     assert {(number, position // 60) for number, position in drawn(0)} >= {(0, 0), (0, 1), (2, 0)}
 
 
 @pytest.mark.parametrize(
-    ("losses", "stateless", "said"),
+    ("losses", "stateless", "used", "advice"),
     [
-        ({1: 1, 4: 0.9, 6: 0.5, 8: 0.1, 99: 0.09}, False, r"too short.*about 8 steps.*0.9 with 4.* 40% .*window=8\.$"),
-        ({1: 1, 4: 1, 8: 1, 99: 0.1}, False, r"too short.*more than 8 steps.*window=16\.$"),
-        ({1: 1, 2: 0.1, 4: 0.6, 6: 0.1, 99: 0.1}, False, "too short.*about 6 steps"),
-        ({1: 1, 2: 0.2, 3: 0.11, 4: 0.1, 99: 0.1}, False, "covers what this model has learned.*about 3 steps"),
-        ({1: 1, 4: 1.2, 99: 0.99}, False, r"no use of its state.*1 with 1 step.*0.99 with all.*window=16\.$"),
-        ({1: 1, 3: 0.1}, True, "is long enough"),
-        ({1: 1, 4: 0.1}, True, "cannot be judged, for carry=stateless"),
+        ({1: 1, 4: 0.9, 6: 0.5, 8: 0.1, 99: 0.09}, False, 8, ["batching.window=8"]),
+        ({1: 1, 4: 1, 8: 1, 99: 0.1}, False, 99, ["batching.window=16"]),
+        ({1: 1, 2: 0.1, 4: 0.6, 6: 0.1, 99: 0.1}, False, 6, ["batching.window=6"]),
+        ({1: 1, 2: 0.2, 3: 0.11, 4: 0.1, 99: 0.1}, False, 3, []),
+        ({1: 1, 4: 1.2, 99: 0.99}, False, 1, ["batching.window=16"]),
+        ({1: 1, 3: 0.1}, True, 3, []),
+        ({1: 1, 4: 0.1}, True, 4, ["carry=stateless", "carry=stateful"]),
     ],
 )
-def test_the_verdict_follows_the_context_that_lowers_the_loss(losses, stateless, said):
+def test_the_verdict_follows_the_context_that_lowers_the_loss(losses, stateless, used, advice):
     curves = reach.Curves(np.ones(5), np.ones(5), {size: {"loss": loss} for size, loss in losses.items()})
-    assert re.search(said, Truncation(curves, 4, "loss", stateless).verdict())
+    truncation = Truncation(curves, 4, "loss", stateless)
+    assert truncation.metrics == {"context/used": used, "reach/beyond_window": 0.4}
+    assert re.findall(r"[\w.]+=\w+", truncation.verdict()) == advice
 
 
 def test_the_command_measures_a_text_across_its_lines_and_logs_the_curves(workspace):
@@ -120,17 +121,17 @@ def test_the_command_measures_a_text_across_its_lines_and_logs_the_curves(worksp
     assert context["perplexity"].iloc[-1] == pytest.approx(trained.metrics["test/perplexity"], rel=1e-4)
     assert gradients["lag"].tolist() == list(range(1, 21)) and (gradients["gradient"] > 0).all()
     # Only the last four tokens tell that "a and <eos> then" goes on with "a". A reset state needs a few more.
-    assert 4 <= done.metrics["context/used"] <= 8 and "The window of 8 covers" in done.out
+    assert 4 <= done.metrics["context/used"] <= 8 and "batching.window=" not in done.result["notes"][-1]
     logged = workspace.artifacts(done.run_id) / "analysis" / "test-lags_20"
     assert imread(logged / "truncation.png").std() > 0 and (logged / "reach.csv").exists()
-    assert "lags=1 ends within batching.window=8" in workspace.refusal("analyze", "run=last", "lags=1")
+    assert "batching.window=8" in workspace.refusal("analyze", "run=last", "lags=1")
 
 
 def test_where_there_is_nothing_to_measure_the_gates_are_still_analysed_and_a_note_says_why(workspace):
     keys = "+exp=parity", "data.sequences=40", "model.hidden=4", "trainer.max_steps=1"
     both_ways = seqexp.analyze_run(seqexp.load(workspace.train(*keys, "block=bidirectional").run_id, workspace.uri))
-    assert both_ways.reach is None and "block=bidirectional reads whole sequences" in both_ways.notes[-1]
+    assert both_ways.reach is None and "block=bidirectional" in both_ways.notes[-1]
     unlabelled = seqexp.analyze_run(seqexp.load(workspace.train(*keys).run_id, workspace.uri), [np.ones((5, 1))])
-    assert unlabelled.context is None and "this data has none" in unlabelled.notes[-1]
+    assert unlabelled.context is None and "targets" in unlabelled.notes[-1]
     unlabelled.write(workspace.folder / "report")
     assert {path.name for path in (workspace.folder / "report").iterdir()} == set(unlabelled.files)

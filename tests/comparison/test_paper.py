@@ -1,6 +1,7 @@
 """The tables and curves that `compare` writes for a paper."""
 
 import csv
+import re
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from seqexp.comparison.figures import band, centred
-from seqexp.comparison.ranking import _spread
+from seqexp.comparison.ranking import _mean_and_std
 from seqexp.comparison.tables import as_latex
 
 
@@ -47,7 +48,7 @@ def odd_names(here, log_run):
 
 
 def test_unequal_precisions_are_warned_of(odd_names):
-    assert "The precisions differ: bfloat16 and float32." in odd_names.err
+    assert any("trainer.precision" in warning and "bfloat16" in warning for warning in odd_names.result["warnings"])
 
 
 def test_the_csv_has_whole_numbers_and_no_formula(odd_names):
@@ -60,11 +61,11 @@ def test_the_csv_has_whole_numbers_and_no_formula(odd_names):
 @pytest.mark.parametrize(
     ("mean", "std", "shown"), [(104.472, 6.54, "104.5 ± 6.5"), (0.37975, 0.027, "0.380 ± 0.027"), (2, 0.0, "2 ± 0")]
 )
-def test_a_mean_has_as_many_places_as_its_deviation(mean, std, shown):
-    assert _spread(SimpleNamespace(mean=lambda _: mean, std=lambda _: std), "rmse", []) == shown
+def test_a_mean_has_as_many_decimals_as_its_standard_deviation(mean, std, shown):
+    assert _mean_and_std(SimpleNamespace(mean=lambda _: mean, std=lambda _: std), "rmse", []) == shown
 
 
-def test_the_papers_column_has_one_count_of_places_unless_a_deviation_would_vanish(here, log_run):
+def test_the_papers_column_has_one_count_of_decimals_unless_a_standard_deviation_would_vanish(here, log_run):
     for cell, mean, std in (("a", 160, 0.7), ("b", 170, 1.2), ("c", 180, 0.5), ("d", 190, 0.002), ("e", 900, 40)):
         for seed in range(3):
             log_run("places", mean + (seed - 1) * std, {"cell": cell, "seed": seed})
@@ -73,7 +74,7 @@ def test_the_papers_column_has_one_count_of_places_unless_a_deviation_would_vani
     assert [row[1] for row in rows] == [
         *("160.00 ± 0.70", "170.00 ± 1.20", "180.00 ± 0.50", "190.000 ± 0.002", "900.00 ± 40.00")
     ]
-    assert header[1:3] == ["valid rmse", r"difference (95\%)"] and "The difference is in valid/rmse." in lines[0]
+    assert header[1:3] == ["valid rmse", r"difference (95\%)"] and "valid/rmse" in lines[0]
     low, high = stats.ttest_ind([168.8, 170, 171.2], [159.3, 160, 160.7], equal_var=False).confidence_interval(
         1 - 0.05 / 4
     )
@@ -107,9 +108,8 @@ def typeset(folder, body):
 def test_a_table_of_cells_fits_the_width_of_an_article(here, log_run):
     for cell, rate, best in (("lstm", 0.01, 160.4), ("mogrifier", 0.005, 174.4)):
         for seed in range(3):
-            log_run(
-                "wide", best + seed, {"cell": cell, "optim.lr": rate, "seed": seed}, name="perplexity", size=499_297
-            )
+            settings = {"cell": cell, "optim.lr": rate, "seed": seed}
+            log_run("wide", best + seed, settings, name="perplexity", size=499_297)
     compared = here.command("compare", "sweep=wide", "baseline=cell=lstm")
     assert "Overfull" not in typeset(compared.folder, r"\noindent\input{table.tex}")
 
@@ -142,10 +142,12 @@ def test_the_papers_legend_names_the_settings_once_and_gives_each_groups_values(
 @pytest.mark.parametrize(
     ("varied", "along", "ends"), [("batching.window=2,8", "targets seen", [24, 96]), ("cell=gru,lstm", "step", [3, 3])]
 )
-def test_curves_run_along_the_targets_seen_where_steps_differ_in_size(here, saved_figures, varied, along, ends):
+def test_larger_steps_are_a_larger_budget_and_are_drawn_by_targets(here, saved_figures, varied, along, ends):
     tiny = ("+exp=regimes", "data.sequences=30", "model.hidden=8", "batching.size=4", "trainer.max_steps=3")
     here.train("-m", *tiny, varied, f"tracking.sweep={along}")
-    here.command("compare", f"sweep={along}")
+    warnings = here.command("compare", f"sweep={along}").result["warnings"]
+    budgets = [re.findall(r"\d+", warning) for warning in warnings if "trainer.max_targets" in warning]
+    assert budgets == ([] if along == "step" else [["24", "96"]])
     (valid,) = (figure.axes[0] for figure in saved_figures if figure.legends)
     assert valid.get_xlabel() == along
     assert sorted(x for line in valid.lines for x in line.get_xdata()[-1:]) == ends
