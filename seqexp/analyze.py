@@ -16,7 +16,8 @@ from collections.abc import Sequence
 
 from seqexp.analysis.findings import Analysis, analyse
 from seqexp.base.messages import log
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
+from seqexp.config.invocation import Invocation
 
 
 def analyze(invocation: Invocation) -> None:

@@ -17,8 +17,9 @@ from dataclasses import dataclass, replace
 from seqexp.base import atomic
 from seqexp.base.messages import log
 from seqexp.base.overwriting import places_in, refuse_overwriting
-from seqexp.cli import Invocation, run_command
+from seqexp.cli.command import run_command
 from seqexp.config.components import typed
+from seqexp.config.invocation import Invocation
 from seqexp.config.settings import key_list
 from seqexp.errors import RunError, UserError
 from seqexp.tracking.records import Record, latest_sweeps, sweep_records

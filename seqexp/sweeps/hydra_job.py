@@ -13,7 +13,7 @@ from hydra import version
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobRuntime, run_job, setup_globals
 
-from seqexp.config.components import find_modules_in
+from seqexp.base.user_code.finding import find_modules_in
 from seqexp.errors import RunError
 from seqexp.sweeps import job as jobs
 

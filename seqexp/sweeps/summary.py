@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 from seqexp.base import atomic
 from seqexp.base.messages import log
-from seqexp.base.quoting import uninterpolated
+from seqexp.base.plain_text import uninterpolated
 from seqexp.comparison import ranking
 from seqexp.comparison.comparison import Comparison, compare
 from seqexp.config.defaults import flatten, options

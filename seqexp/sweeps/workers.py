@@ -28,7 +28,7 @@ from seqexp.base import interrupts
 from seqexp.base.machine import usable_cores
 from seqexp.base.messages import log, log_to_terminal
 from seqexp.base.passwords import PASSWORD_VARIABLE
-from seqexp.config.components import find_modules_in
+from seqexp.base.user_code.finding import find_modules_in
 from seqexp.errors import RunError, UserError
 from seqexp.tracking.store import Store
 
