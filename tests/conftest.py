@@ -34,7 +34,7 @@ with contextlib.redirect_stderr(sys.__stderr__):
 ROOT = Path(__file__).parent.parent
 LONGEST_FILES = """
     lab/test_slurm lab/test_workers test_docs sweeps/test_grid resume/test_faults forecasts/test_shops
-    analysis/test_analyze forecasts/test_recipe lab/test_team_server test_formats test_models inference/test_using
+    analysis/test_analyze forecasts/test_recipe lab/test_team_server test_formats nn/test_runs inference/test_using
     formats/test_export data/test_rules nn/test_parts resume/test_code test_train
     nn/test_blocks test_api nn/test_cells sweeps/test_search
 """.split()  # noqa: SIM905
@@ -56,14 +56,6 @@ def _only_its_own_garbage():
     if not any(one is earlier for one in gc.get_objects(2)):  # a sweep thaws them, and counting them takes long
         gc.collect()
     gc.freeze()
-
-
-@contextlib.contextmanager
-def own_graphs():
-    """Inside, no graph is taken over from before, and none is left for later: as in a process of its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("seqexp.backend.graphs._SHARED", {})
-        yield patch
 
 
 @dataclass
@@ -98,16 +90,11 @@ class Workspace:
         output = self.folder / "out" / str(next(self.numbers))
         return [f"hydra.run.dir={output}", f"hydra.sweep.dir={output}", *map(str, arguments)], output
 
-    def command(self, name, *arguments, status=0, sharing=False):
-        """Run `seqexp NAME ARGUMENTS` in this process, and check its exit status unless that is None.
-
-        A resumed or repeated run makes its own graphs, as a new process would, unless it is `sharing`.
-        """
+    def command(self, name, *arguments, status=0):
+        """Run `seqexp NAME ARGUMENTS` in this process, and check its exit status unless that is None."""
         arguments, output = self.arguments(arguments)
-        repeats = any(argument.startswith(("resume=", "rerun=")) for argument in arguments)
         out, err = io.StringIO(), io.StringIO()
         with (
-            own_graphs() if repeats and not sharing else contextlib.nullcontext(),
             contextlib.chdir(self.folder),
             contextlib.redirect_stdout(out),
             contextlib.redirect_stderr(err),
@@ -165,13 +152,6 @@ def empty_store(tmp_path_factory):
     path = tmp_path_factory.mktemp("store") / "mlflow.db"
     Store(TrackingSettings(uri=str(path)), create=True)
     return path
-
-
-@pytest.fixture
-def monkeypatch():
-    """pytest's. A graph would not show what a test replaces, or would still show it afterwards."""
-    with own_graphs() as patch:
-        yield patch
 
 
 @pytest.fixture

@@ -182,12 +182,12 @@ def test_a_colleagues_run_goes_on_exactly_in_a_new_run(space):
         theirs = space.train(*TINY, "trainer.max_steps=10", "tracking.sweep=hers").run_id
         before = contents(space.artifacts(theirs)), space.client.get_run(theirs).to_dictionary()
         patch.setenv("LOGNAME", "bob")
-        mine = space.train(f"resume={theirs}", "trainer.max_steps=20", sharing=True)
+        mine = space.train(f"resume={theirs}", "trainer.max_steps=20")
         assert (contents(space.artifacts(theirs)), space.client.get_run(theirs).to_dictionary()) == before
         tags = space.client.get_run(mine.run_id).data.tags
         assert (tags["resumed_from"], tags["mlflow.user"], tags.get("sweep")) == (theirs, "bob", None)
         patch.setenv("LOGNAME", "ada")
-        in_place = space.train("resume=last", "trainer.max_steps=20", sharing=True)
+        in_place = space.train("resume=last", "trainer.max_steps=20")
     assert in_place.run_id == theirs and essence(space, mine) == essence(space, in_place)
 
 
@@ -208,7 +208,7 @@ def test_a_registered_version_is_not_changed_by_resuming(space, when):
             register()
         else:
             patch.setattr(Experiment, "run_to_the_end", lambda experiment: register() or train(experiment))
-        resumed = space.train(f"resume={first}", "trainer.max_steps=20", sharing=True)
+        resumed = space.train(f"resume={first}", "trainer.max_steps=20")
     assert contents(model) == files and (resumed.run_id != first) == (when == "before")
     np.testing.assert_array_equal(seqexp.load(f"models:/{name}/1", space.uri).predict(["the cat"]), predictions)
     assert not np.array_equal(seqexp.load(resumed.run_id, space.uri).predict(["the cat"]), predictions)

@@ -6,7 +6,7 @@ docs/performance.md has what each of them saves.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from operator import itemgetter
@@ -14,13 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.backend.graph_key import graph_key
 from seqexp.backend.runtime import Tensor, load_tensorflow, tf
-
-MOST_SHARED = 48
-"""So many traces outlive their run, for a later one with the same key."""
-_LARGEST_SHARED_MODEL = 1 << 20
-"""A trace keeps its first variables alive. A model with more weights than this trains far longer than it traces."""
 
 
 class _Trace(NamedTuple):
@@ -31,15 +25,11 @@ class _Trace(NamedTuple):
     rebuild: Callable[[list[Tensor]], Any]
 
 
-_SHARED: dict[Hashable, tuple[_Trace, list[int | None]]] = {}
-"""The latest used last. With each trace, which of the key's variables each captured tensor is, if any."""
-
-
 class Graph:
     """Traces `function` once for each set of shapes. No gradient can be taken through a call.
 
     Its arguments are arrays or tensors, in tuples, lists and dictionaries that are the same at every call. So are its
-    results, and they come as tensors. A function that has the `graph_key` of an earlier one reuses its trace.
+    results, and they come as tensors.
     A `serial` graph runs one operation after another, which suits one that takes less time than waking threads does.
     """
 
@@ -53,32 +43,10 @@ class Graph:
         tensors = [leaf if isinstance(leaf, tf.Tensor) else _tensor(leaf) for leaf in leaves]
         key = tuple([tuple(leaf.shape) for leaf in leaves])
         if key not in self.traces:
-            self.traces[key] = self._shared_trace(arguments, tensors)
+            self.traces[key] = self._trace(arguments, tensors)
         trace = self.traces[key]
         with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR") if self.serial else nullcontext():
             return trace.rebuild(trace.call(*tensors, *trace.captured) or [])
-
-    def _shared_trace(self, arguments: Any, tensors: list[Tensor]) -> _Trace:
-        found = graph_key(self.function)
-        if not found or sum(variable.shape.num_elements() for variable in found.variables) > _LARGEST_SHARED_MODEL:
-            return self._trace(arguments, tensors)
-        signature = tf.nest.pack_sequence_as(arguments, [(tensor.dtype, tensor.shape) for tensor in tensors])
-        key = found.key, repr(signature)
-        handles = [variable.handle for variable in found.variables]
-        if key in _SHARED:
-            trace, indices = _SHARED.pop(key)
-        else:
-            trace = self._trace(arguments, tensors)
-            index_of = {id(handle): index for index, handle in enumerate(handles)}
-            if any(tensor.dtype == tf.resource and id(tensor) not in index_of for tensor in trace.captured):
-                return trace
-            indices = [index_of.get(id(tensor)) for tensor in trace.captured]
-        _SHARED[key] = trace, indices
-        for old in list(_SHARED)[:-MOST_SHARED]:
-            _SHARED.pop(old, None)
-        pairs = zip(trace.captured, indices, strict=True)
-        captured = [tensor if index is None else handles[index] for tensor, index in pairs]
-        return trace._replace(captured=captured)
 
     def _trace(self, arguments: Any, tensors: list[Tensor]) -> _Trace:
         rebuilders = []
@@ -91,7 +59,7 @@ class Graph:
 
         with _unregistering_gradients():
             function = tf.function(flat, autograph=False).get_concrete_function(*tensors)
-        # `call_flat` skips the matching of a signature, and takes other variables than those that were captured.
+        # `call_flat` skips the matching of a signature, which takes about 0.3 ms a call.
         return _Trace(function, function.inference_fn.call_flat, function.captured_inputs, rebuilders[-1])
 
 

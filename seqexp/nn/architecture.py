@@ -35,8 +35,6 @@ class Architecture:
     default_head: type[Head] | None = None
     """What `head=auto` tries first."""
 
-    untraced = ("make_cell", "make_block", "make_head", "make_inputs", "default_head", "layout")
-
     def __post_init__(self) -> None:
         settings = self.settings
         sizes = settings.widths

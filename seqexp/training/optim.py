@@ -46,8 +46,6 @@ class Optim(ABC):
 
     slots: ClassVar[tuple[str, ...]] = ()
     """The arrays that it keeps for each weight."""
-    untraced = ("lr", "schedule", "total_steps", "warmup", "cooldown", "decay", "flat_epochs", "patience")
-    """Only `rate` reads them, and a step is given its learning rate."""
 
     @abstractmethod
     def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:

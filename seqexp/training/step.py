@@ -37,8 +37,6 @@ class Stepped(NamedTuple):
 class TrainStep:
     """Owns what the optimizer keeps. It is traced once, for every window of a run has one shape."""
 
-    untraced = ("seed", "compiled_now", "_graphs")
-
     def __init__(
         self,
         model: Model,

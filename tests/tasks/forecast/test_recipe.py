@@ -71,7 +71,7 @@ def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(works
     assert first.metrics["valid/mase"] == second.metrics["valid/mase"]
     np.testing.assert_equal(weights(workspace, first), weights(workspace, second))
     for again, warning in (("resume", "step 8"), ("rerun", "optim.total_steps=9")):
-        assert warning in workspace.train(f"{again}={second.run_id}", "trainer.max_steps=9", sharing=True).err
+        assert warning in workspace.train(f"{again}={second.run_id}", "trainer.max_steps=9").err
 
 
 def test_a_refit_is_a_fresh_run_on_both_splits_and_keeps_the_validation_from_before(workspace):
