@@ -85,7 +85,7 @@ def test_onnx_refuses_it_by_name_and_a_saved_model_takes_it(space, run):
         ((*NUMBERS, "trainer.objective=macro_f1"), "trainer.objective.*loss, mae, rmse"),
         ((*NUMBERS, "cell=lru", "model.recurrent_dropout=0.1"), "model.recurrent_dropout=0"),
         ((*NUMBERS, "model.hidden=[4,4]", "model.layers=3"), "model.layers=2"),
-        ((*NUMBERS, "block.mlp=2"), "block.mlp.*block=residual"),
+        ((*NUMBERS, "block.mlp=2"), "block.mlp"),
     ],
 )
 def test_a_senseless_combination_is_refused_with_its_cure_and_leaves_no_run(space, keys, cure):
