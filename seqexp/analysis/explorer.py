@@ -19,7 +19,7 @@ from seqexp.data.labels import plain_label
 from seqexp.data.window import Batch
 from seqexp.inference.activations import captured_widths, collect, gates_of
 from seqexp.inference.trained import TrainedModel
-from seqexp.nn.model import Unrolled
+from seqexp.nn.readout import Unrolled
 from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Arrays
 

@@ -19,8 +19,9 @@ from seqexp.data.dataset import Sequence
 from seqexp.data.window import Window
 from seqexp.nn.cell import Product, State
 from seqexp.nn.head import Metrics, Sums
-from seqexp.nn.model import Model, Unrolled
+from seqexp.nn.model import Model
 from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps
+from seqexp.nn.readout import Unrolled
 from seqexp.nn.scan.reference import Scanned, masked_step
 from seqexp.tasks.task import Evaluator
 from seqexp.training.metrics import Totals
@@ -112,8 +113,6 @@ class _OneStep(Pass):
 
 class _Stepper:
     """One step of a model and its gradient, each traced once."""
-
-    untraced = ("advance", "back", "score", "loss_gradient")
 
     def __init__(self, model: Model) -> None:
         self.model = model

@@ -13,8 +13,9 @@ from seqexp.data.batching.lanes import packed
 from seqexp.data.dataset import Sequence
 from seqexp.data.limits import check_fits
 from seqexp.data.window import Batch, Window
-from seqexp.nn.model import Model, Unrolled
+from seqexp.nn.model import Model
 from seqexp.nn.passes import BACKWARD
+from seqexp.nn.readout import Unrolled
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.scoring import Scorer
 

@@ -10,7 +10,7 @@ from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence
 from seqexp.data.window import Window
 from seqexp.errors import UserError
-from seqexp.nn.model import Unrolled
+from seqexp.nn.readout import Unrolled
 from seqexp.runs.saved import Saved
 from seqexp.training.scoring import Scorer
 

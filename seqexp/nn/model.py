@@ -14,7 +14,7 @@ from seqexp.nn.block import Layer
 from seqexp.nn.cell import Cell
 from seqexp.nn.head import Sums
 from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps, TrainingPass
-from seqexp.nn.readout import Unrolled as Unrolled
+from seqexp.nn.readout import Unrolled
 
 AnyPass = TypeVar("AnyPass", bound=Pass)
 

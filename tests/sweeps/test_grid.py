@@ -11,11 +11,9 @@ import psutil
 import pytest
 import yaml
 
-from seqexp.backend import graphs
 from seqexp.config.defaults import options
 from seqexp.sweeps import job
 from seqexp.training.step import TrainStep
-from tests.conftest import own_graphs
 from tests.sweeps.trials import TINY, heard, listen
 
 KILLED_AT_THE_EIGHTH_STEP_OF_SEED_28 = """
@@ -54,8 +52,7 @@ def thirty(here):
         after.append((psutil.Process().memory_info().rss, len(context.context().list_function_names())))
         return problem
 
-    with own_graphs() as patch:
-        patch.setattr(graphs, "MOST_SHARED", 1)  # so each job makes graphs of its own, as when no two are alike
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "run", watched)
         return here.train("-m", *TINY, "seed=range(30)", "tracking.sweep=thirty"), after
 
