@@ -15,7 +15,6 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from seqexp.base.environment_text import revealed
-from seqexp.base.user_code.finding import find_modules_in as find_modules_in
 from seqexp.config.defaults import option_values, options
 from seqexp.errors import UserError
 

@@ -154,5 +154,3 @@ class Client:
             yield
         finally:
             self.seconds = before
-
-    hurried = retry_for
