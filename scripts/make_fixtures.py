@@ -1,8 +1,10 @@
-"""Store tiny runs in the current format, under tests/fixtures/. A run that is there already is never made again.
+"""Store tiny runs and sweeps under tests/fixtures/. One that is there already is never made again.
 
-    python scripts/make_fixtures.py
+    python scripts/make_fixtures.py FORMAT [NAME ...]
 
-Each is stopped in mid-epoch. `expected.json` holds its scores then, and those of the same run had it gone on.
+Run it with the release that writes FORMAT. Each run is stopped in mid-epoch: `expected.json` holds its score then, and
+that of the same run had it gone on. A sweep's `sweep.json` holds its command, and what MLflow knows of each trial.
+The run `own` is made of `parts.py` in the format's folder, which you write first.
 """
 
 from __future__ import annotations
@@ -11,13 +13,13 @@ import json
 import math
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-import seqexp
-from seqexp.runs.format import CONFIG, FORMAT, MANIFEST, UNCOMMITTED
-
-FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / f"format_{FORMAT}"
+FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 TINY = ["model.hidden=4", "batching.size=2", "batching.window=4", "optim.lr=0.03", "tracking.figures=false"]
 FORECAST = ["+exp=forecast", "task.horizon=2", "optim.total_steps=30", "trainer.validate_steps=5"]
 PUMPS = ["data.train=table.csv", "data.id=pump", "data.time=hour"]
@@ -28,6 +30,16 @@ RUNS = {
     "forecast": [*FORECAST, *PUMPS, "data.known=[load]", "block=residual", "cell=min_gru"],
     "promotion": [*FORECAST, *SHOPS, "data.target=sold", "data.known=[promo]", "cell._target_=own.Doubled"],
     "classifier": ["data=table", *SHOPS, "task=classification", "data.target=promo", "head.weights=balanced"],
+    "own": [
+        *("data=table", *PUMPS, "data.target=flow", "task._target_=parts.UnscaledTargets"),
+        *("carry._target_=parts.Periodic", "optim=sgd", "optim._target_=parts.Momentum"),
+        *("head=point", "head._target_=parts.Demanding"),
+    ],
+}
+SWEPT = ["data=table", *PUMPS, "data.target=flow", "trainer.max_steps=4", "tracking.figures=false"]
+SWEEPS = {
+    "grid": [*SWEPT, "model.hidden=4", "cell=gru,lstm"],
+    "search": [*SWEPT, "model.hidden=4", "task=forecast", "optim.lr=interval(0.001,0.1)", "search.trials=2"],
 }
 OWN_CELL = """from seqexp.nn.cells import GRU
 
@@ -53,29 +65,59 @@ def data_files() -> dict[str, str]:
     }
 
 
-def store(name: str) -> None:
-    stopped, longer = (seqexp.fit([*TINY, *RUNS[name], f"trainer.max_steps={steps}"]) for steps in (15, 30))
-    copy = shutil.copytree(Path("mlartifacts", stopped.run_id, "artifacts"), FIXTURES / name)
-    (copy / UNCOMMITTED).unlink(missing_ok=True)
-    for path in (*copy.rglob(CONFIG), *copy.rglob(MANIFEST)):  # relative, to hold wherever the tests run
-        path.write_text(path.read_text().replace(os.getcwd(), "."))
-    expected = {"stopped": stopped.metrics["test/loss"], "longer": longer.metrics["test/loss"]}
-    (copy / "expected.json").write_text(json.dumps(expected) + "\n")
+def train(arguments: list[str]) -> dict[str, Any]:
+    """The command's result."""
+    command = [sys.executable, "-m", "seqexp.train", *arguments, "hydra.run.dir=out", "hydra.sweep.dir=out"]
+    subprocess.run(command, check=True)
+    return json.loads(Path("out", "result.json").read_text())
 
 
-def main() -> None:
-    FIXTURES.mkdir(exist_ok=True)
+def relative(text: str) -> str:
+    """With paths that hold wherever the tests run."""
+    return text.replace(os.getcwd(), ".")
+
+
+def store_run(name: str, folder: Path) -> None:
+    stopped, longer = (train([*TINY, *RUNS[name], f"trainer.max_steps={steps}"]) for steps in (15, 30))
+    left_out = shutil.ignore_patterns("uncommitted.patch", "*.whl")
+    shutil.copytree(Path("mlartifacts", stopped["run_id"], "artifacts"), folder, ignore=left_out)
+    for path in (*folder.rglob("config.yaml"), *folder.rglob("run.json")):
+        path.write_text(relative(path.read_text()))
+    expected = {"stopped": stopped["metrics"]["test/loss"], "longer": longer["metrics"]["test/loss"]}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def store_sweep(name: str, folder: Path) -> None:
+    import mlflow
+
+    arguments, trials = ["-m", *SWEEPS[name], f"tracking.sweep={name}"], []
+    for number, trial in enumerate(train(arguments)["trials"]):
+        run = mlflow.MlflowClient("sqlite:///mlflow.db").get_run(trial["run_id"]).data
+        tags = {key: value for key, value in run.tags.items() if not key.startswith(("mlflow.", "host", "user", "git"))}
+        trials.append({"parameters": run.params, "tags": tags, "metrics": run.metrics})
+        (folder / str(number)).mkdir(parents=True)
+        for file in ("config.yaml", "run.json"):
+            stored = Path("mlartifacts", trial["run_id"], "artifacts", file)
+            (folder / str(number) / file).write_text(relative(stored.read_text()))
+    (folder / "sweep.json").write_text(relative(json.dumps({"arguments": arguments, "trials": trials})) + "\n")
+
+
+def main(version: str, *names: str) -> None:
+    fixtures = FIXTURES / f"format_{version}"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         Path("own.py").write_text(OWN_CELL)
         for name, text in data_files().items():
-            if not (FIXTURES / name).exists():
-                (FIXTURES / name).write_text(text)
-            shutil.copy(FIXTURES / name, name)
-        for name in RUNS:
-            if not (FIXTURES / name).exists():
-                store(name)
+            Path(name).write_text(text)
+        for name in names or (*RUNS, *SWEEPS):
+            if name == "own":
+                shutil.copy(fixtures / "parts.py", ".")
+            if not (fixtures / name).exists():
+                (store_run if name in RUNS else store_sweep)(name, fixtures / name)
+        for name in data_files():
+            if not names:
+                shutil.copy(name, fixtures)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
-from seqexp.config.composing import compose
+from seqexp.cli import compose
 from seqexp.config.defaults import option_values, options
 from seqexp.config.run_config import GROUPS
+from seqexp.runs.format import FORMAT
+from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 
@@ -17,9 +20,20 @@ RUNS = [
     ("text", "text.txt", 1),
     ("table", "table.csv", 1),
     ("forecast", "table.csv", 2),
-    ("promotion", "shops.csv", 2),  # with a steady effect, a category, and a cell that only the run still holds
+    ("promotion", "shops.csv", 2),  # with a covariate effect, a category, and a cell that only the run still holds
     ("classifier", "shops.csv", 2),
+    ("own", "table.csv", 2),  # a carry policy, a task, an optimizer and a head that import names which have moved
 ]
+
+
+def restore(workspace, version, name, data):
+    """Put a stored run into the workspace's store, and its data into its folder."""
+    folder = FIXTURES / f"format_{version}"
+    run = Store(TrackingSettings(uri=workspace.uri)).start(name, {TRAINING_TAG: str(version)})
+    run.set_status("FINISHED")
+    shutil.copytree(folder / name, run.folder, dirs_exist_ok=True)
+    shutil.copy(folder / data, workspace.folder)
+    return run
 
 
 @pytest.mark.parametrize(
@@ -31,10 +45,7 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, monkeypatch, version
 
     folder = FIXTURES / f"format_{version}"
     expected = json.loads((folder / name / "expected.json").read_text())
-    run = Store(TrackingSettings(uri=workspace.uri)).start(name, {TRAINING_TAG: str(version)})
-    run.set_status("FINISHED")
-    shutil.copytree(folder / name, run.folder, dirs_exist_ok=True)
-    shutil.copy(folder / data, workspace.folder)
+    run = restore(workspace, version, name, data)
     trust = ["trust=true"] * (folder / name / "code").exists()
     monkeypatch.setenv("SEQEXP_TRUST", str(bool(trust)).lower())
 
@@ -52,18 +63,50 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, monkeypatch, version
     column = {"text": "log_probability", "classifier": "probability_yes"}.get(name, "prediction")
     assert served[column].tolist() == pytest.approx(written[column].tolist(), abs=1e-4)
 
+    workspace.command("export", "run=last", "format=saved_model", "output=exported", *trust)
+    assert list((workspace.folder / "exported").rglob("saved_model.pb"))
+
     resumed = workspace.command("train", "resume=last", "trainer.max_steps=30", "model.init_bias=auto", *trust)
     assert "from step 15" in resumed.out
     assert resumed.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)  # another CPU rounds otherwise
+    assert ("never content" in resumed.err) == (name == "own")
+    again = Saved.in_folder(run.folder, bool(trust))
+    assert again.manifest.format == FORMAT and again.config.check()
 
 
-def test_a_first_format_run_whose_table_now_reads_otherwise_is_told_why_it_cannot_resume(workspace):
-    run = Store(TrackingSettings(uri=workspace.uri)).start("table", {TRAINING_TAG: "1"})
-    run.set_status("FINISHED")
-    shutil.copytree(FIXTURES / "format_1" / "table", run.folder, dirs_exist_ok=True)
-    header, _, *rows = (FIXTURES / "format_1" / "table.csv").read_text().splitlines(keepends=True)
-    workspace.write("table.csv", "".join([header, *rows]))
-    assert "that stored this run misread it" in workspace.refusal("train", "resume=last", "trainer.max_steps=30")
+def test_an_old_run_whose_table_may_have_been_misread_resumes_and_is_not_exact(workspace):
+    run = restore(workspace, 1, "table", "table.csv")
+    header, _, *rows = (workspace.folder / "table.csv").read_text().splitlines(keepends=True)
+    workspace.write("table.csv", "".join([header, *rows[:29], *rows[30:59], *rows[60:]]))
+    workspace.command("train", "resume=last", "trainer.max_steps=16", "trainer.scan=xla")
+    assert workspace.client.get_run(run.id).data.tags["exact"] == "false"
+    shutil.copy(FIXTURES / "format_1" / "table.csv", workspace.folder)  # from now on, a change is one
+    assert "data.train" in workspace.refusal("train", "resume=last", "trainer.max_steps=17")
+
+
+@pytest.mark.parametrize(("version", "name"), [(1, "table"), (2, "forecast")])
+def test_an_old_config_trains_the_same_run_through_config_path(workspace, version, name):
+    folder = FIXTURES / f"format_{version}"
+    shutil.copy(folder / "table.csv", workspace.folder)
+    shutil.copy(folder / name / "config.yaml", workspace.folder)
+    trained = workspace.command("train", f"--config-path={workspace.folder}", "--config-name=config")
+    expected = json.loads((folder / name / "expected.json").read_text())
+    assert trained.metrics["test/loss"] == pytest.approx(expected["stopped"], 1e-3)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("format_*/*/run.json")), ids=lambda path: "/".join(path.parts[-3:-1])
+)
+def test_a_migrated_config_has_every_key_of_today(path):
+    """Else it would take today's default."""
+    config = Saved.in_folder(path.parent).config
+    today = compose("train", [f"{group}={config.choices[group]}" for group in GROUPS]).values
+    stored = yaml.safe_load(path.with_name("config.yaml").read_text())
+    for section, values in today.items():
+        if not isinstance(values, dict):
+            assert section in config.values
+        elif stored.get(section, {}).get("_target_", "seqexp.").startswith("seqexp."):
+            assert config.values[section].keys() == values.keys(), section
 
 
 @pytest.mark.parametrize("group", GROUPS)

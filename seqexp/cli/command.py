@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
@@ -89,7 +90,7 @@ def _run_hydra(
         if any(re.match(r"\+*search[.=]", override) for override in invocation.overrides):
             raise UserError("A search is a sweep. Add -m.")
         refuse_overwriting([output / "result.json"], places_in(flatten(invocation.values)))
-        main(from_own_file(invocation, arguments.primary) if arguments.primary else invocation)
+        main(_from_file(invocation, arguments.primary) if arguments.primary else invocation)
 
     def whole_sweep(config: Any, context: Any = None) -> None:
         """Our sweeper calls it once, with Hydra's context. Any other would call it for each job, without."""
@@ -175,3 +176,14 @@ def _register_sweeper() -> None:
 def _is_key_of_group(override: str) -> bool:
     group, dot, _ = override.partition("=")[0].lstrip("+~").partition(".")
     return bool(dot) and group not in ("hydra", "search", "tracking")
+
+
+def _from_file(invocation: Invocation, flags: dict[str, str]) -> Invocation:
+    """The invocation of a config that --config-path named. One without a defaults list may be an earlier release's."""
+    from seqexp.runs import migrate
+
+    named = from_own_file(invocation, flags)
+    if invocation.choices:
+        return named
+    values, choices = migrate.config_file(named.values, named.choices)
+    return replace(named, values=values, choices=choices)

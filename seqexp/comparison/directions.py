@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from seqexp.analysis import findings
-from seqexp.nn.heads import Classes
+from seqexp.runs import migrate
 from seqexp.tracking.records import DIRECTIONS_TAG, Record
 from seqexp.training import loop
 
@@ -15,8 +15,8 @@ from seqexp.training import loop
 def direction(metric: str, runs: Iterable[Record]) -> int:
     """1 if less of `metric` is better in these runs, and -1 if more is."""
     higher = {*loop.HIGHER_IS_BETTER, *findings.HIGHER_IS_BETTER, "baseline/majority"}
-    for run in runs:  # one of format 1 has no tag, and of its heads only one had such a metric
-        higher.update(json.loads(run.tags[DIRECTIONS_TAG]) if DIRECTIONS_TAG in run.tags else Classes.higher_is_better)
+    for run in runs:
+        higher.update(json.loads(migrate.tags(run.tags, run.format).get(DIRECTIONS_TAG, "[]")))
     # What follows a head's metric is a column or a lead, whose name may be anything.
     if found := re.search(r"(?:^|/)(?:train|valid|best|test)/((?:baseline/)?[^/]+)", metric):
         metric = found[1]

@@ -20,6 +20,7 @@ from seqexp.config.identity import RESUMABLE, comparable
 from seqexp.config.run_config import GROUPS
 from seqexp.config.settings import bare_key
 from seqexp.data.dataset import SPLITS
+from seqexp.runs import migrate
 from seqexp.runs.format import CONFIG
 from seqexp.tracking.records import Record
 
@@ -133,7 +134,7 @@ def _data_digest(record: Record) -> str:
 
 def _parameters(record: Record) -> Parameters:
     """Those that make a group. MLflow cannot change one, so the limits of an extended run are in its config alone."""
-    parameters = dict(record.parameters)
+    parameters = migrate.parameters(record.parameters, record.tags, record.format)
     if record.tags.get("extended"):
         parameters |= {key: value for key, value in stored_values(record).items() if key in RESUMABLE}
     ignored = ("seed", "model.hidden") if _has_parameter_budget(record) else ("seed",)

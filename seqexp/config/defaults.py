@@ -48,12 +48,6 @@ def default_option(group: str) -> str:
     return next(entry[group] for entry in _read("train")["defaults"] if isinstance(entry, dict) and group in entry)
 
 
-def default_values(choices: Mapping[str, Any]) -> dict[str, Any]:
-    """The flat keys that `train` has with these options of its groups. A user's own option adds none."""
-    values = {key: value for key, value in _read("train").items() if key not in ("defaults", "search")}
-    return flatten(values | {g: option_values(g, name) for g, name in choices.items() if name in options(g)})
-
-
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as one level of dotted keys."""
     flat: dict[str, Any] = {}

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from seqexp.base.messages import log
 from seqexp.config.components import unknown_key
-from seqexp.config.defaults import default_values, flatten
+from seqexp.config.defaults import flatten
 from seqexp.config.identity import RESUMABLE, has_effect
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.data.sources.generator import Generator
-from seqexp.data.sources.table import Table
 from seqexp.errors import OtherData, UserError
-from seqexp.experiment.preparation import Prepared
 from seqexp.experiment.rerun import with_code_of
+from seqexp.runs import migrate
+from seqexp.runs.checksums import Checksums
 from seqexp.runs.format import CHECKPOINTS
 from seqexp.runs.saved import Saved, checkpoints
 from seqexp.tracking.run import Run
@@ -27,8 +26,7 @@ from seqexp.training.progress import Progress
 def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> Config:
     """The stored config, with the keys that the user has typed now. `config` holds their values."""
     stored, changes = saved.config, {}
-    old = default_values({group: stored.choices.get(group) for group in GROUPS}) | flatten(stored.values)
-    new = flatten(config.values)
+    old, new = flatten(stored.values), flatten(config.values)
     # Data may move: its checksums show whether it is the same.
     places = {f"data.{key}" for key in stored.source.path_keys}
     for key in typed_keys:
@@ -40,9 +38,10 @@ def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> C
         elif has_effect(key):
             for name in sorted(name for name in old.keys() | new.keys() if f"{name}.".startswith(f"{key}.")):
                 if old.get(name) != new.get(name):
-                    section, own_key, *_ = *name.split("."), ""
+                    section, _, inner = name.partition(".")
+                    own_key = inner.partition(".")[0]
                     if section in GROUPS and own_key not in stored.values[section] and name not in old:
-                        raise unknown_key(name, (one for one in old if not one.endswith("._target_")))
+                        raise unknown_key(name, (known for known in old if not known.endswith("._target_")))
                     raise _another(name, old.get(name), new.get(name))
     keep = {name: getattr(stored.tracking, name) for name in ("experiment", "name", "sweep")}
     if "tracking.figures" not in typed_keys:
@@ -62,31 +61,20 @@ def code_differs(saved: Saved, config: Config) -> bool:
     return bool(saved.config.code.stored) and saved.config.code.digest != config.code.digest
 
 
-def data_is_the_same(saved: Saved, data: Prepared) -> bool:
-    """Refuses changed files. A generator that gives other data is let by, and the run is then no longer exact."""
-    old, new = saved.manifest.checksums, data.checksums
-    changed = [name for name in sorted(old.keys() | new.keys()) if old.get(name) != new.get(name)]
-    if changed and not data.dataset.stream:
-        raise OtherData(
-            f"The data has changed since the run began: the checksum differs for {', '.join(changed)} (data.train is "
-            f"{saved.config.source.train}). Restore it, or start a new run with init_from={saved.run.id}."
-        )
-    return not changed
-
-
-@contextmanager
-def explaining_misreads(saved: Saved) -> Iterator[None]:
-    """Add to a refusal of a run's table that it need not have changed: format 1's reader got some tables wrong."""
-    try:
-        yield
-    except OtherData as error:
-        if saved.manifest.format > 1 or not isinstance(saved.config.source, Table):
-            raise
-        raise UserError(
-            f"{error}\nIf the file is as it was, the earlier seqexp that stored this run misread it, as it did some "
-            "calendars, clock changes, headers and last rows. This one reads other steps from it, so the run cannot "
-            "go on exactly. It still predicts, and describe shows what is read."
-        ) from None
+def why_data_differs(saved: Saved, checksums: Checksums, is_stream: bool) -> str | None:
+    """Why a run that goes on with this data is no longer exact, if it is not. Files that have changed are refused."""
+    manifest = saved.manifest
+    changed = Checksums(manifest.checksums, manifest.index_checksums).changed_in(checksums)
+    if not changed:
+        return None
+    if is_stream:
+        return "the generator does not give the same data again"
+    if migrate.may_have_misread(manifest.format, saved.config.values):
+        return "its data has changed, or the earlier seqexp that stored it misread the data"
+    raise OtherData(
+        f"The data has changed since the run began: the checksum differs for {', '.join(changed)} (data.train is "
+        f"{saved.config.source.train}). Restore it, or start a new run with init_from={saved.run.id}."
+    )
 
 
 def last_checkpoint(run: Run) -> tuple[Checkpoint | None, list[str]]:

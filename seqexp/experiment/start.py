@@ -21,13 +21,13 @@ from seqexp.experiment.rerun import typed_keys
 from seqexp.experiment.resume import (
     check_limits,
     code_differs,
-    data_is_the_same,
-    explaining_misreads,
     last_checkpoint,
     resumed_config,
     rewind,
+    why_data_differs,
 )
 from seqexp.experiment.workers import Workers, as_chief, workers_for
+from seqexp.runs.checksums import Checksums
 from seqexp.runs.format import FORMAT, Manifest
 from seqexp.runs.saved import Saved
 from seqexp.tracking.claim import claim
@@ -66,13 +66,14 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
         run = Store(config.tracking, create=True).start(config.run_name, tags)
         run.log_parameters(config.parameters())
         return ended(run, error, {})
-    config = data.config
+    unresolved = {"model.hidden": config.model.hidden} if config.model.parameters else {}
+    config, checksums = data.config, Checksums.of(data.dataset, data.checksums)
     store = Store(config.tracking, create=True)
     store.experiment_id()
     precision = choose_precision(config.trainer.precision, data.architecture.head_size)
     tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
     loop = build_loop(config, data, precision, weights, tags["scan"], workers)
-    tags |= {f"data.checksum.{name}": digest for name, digest in data.checksums.items()}
+    tags |= checksums.to_tags()
     tags |= {"task": data.task.encoding.task, "objective": f"valid/{loop.objective.name}"}
     tags |= data.task.choices
     tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)
@@ -86,7 +87,9 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     manifest = Manifest(
         encoding=data.task.encoding.to_json(),
         choices=config.choices,
-        checksums=data.checksums,
+        checksums=checksums.values,
+        index_checksums=checksums.index,
+        unresolved=unresolved,
         code_folders=list(launch.code_folders),
     )
     return Experiment(config, launch, data, loop, store, run, manifest, precision, workers)
@@ -97,30 +100,34 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     run_id = store.find(typed.keys.resume, "resume").id  # a registered version alone has no checkpoints
     saved = Saved.of(store.find(run_id), typed.keys.trust)
     keys = typed_keys(launch.overrides)
-    config, run = (typed if launch.own_config else resumed_config(saved, typed, keys)).check(), saved.run
-    if not (fork_reason := reason_to_fork(store, run)):
+    config = typed if launch.own_config else resumed_config(saved, typed, keys)
+    config.check()
+    run = saved.run
+    fork_reason = reason_to_fork(store, run)
+    if not fork_reason:
         stack.enter_context(claim(run))
     checkpoint, kept = last_checkpoint(run)
     config, workers = workers_for(config, workers)
     try:
         config = config.changed({"model.hidden": saved.config.model.hidden})
-        with explaining_misreads(saved):
-            data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
-            same_data = data_is_the_same(saved, data)
+        data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
     except SourceFailed as error:
         if saved.finished or fork_reason:  # it is as whole as it was
             raise
         return ended(run, error, {})
-    before = {"scan": run.record.data.tags.get("scan", "xla")}  # the only one, for a run that has no such tag
-    before |= {"workers": 1} | checkpoint.record["machine"] if checkpoint else {}
+    checksums = Checksums.of(data.dataset, data.checksums)
+    data_differs = why_data_differs(saved, checksums, bool(data.dataset.stream))
+    before = checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture.head_size, before.get("precision"))
-    scan = choose_scan(config.trainer.scan, data.architecture, before["scan"])
+    scan = choose_scan(config.trainer.scan, data.architecture)
     loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, workers)
     if checkpoint:
         loop.restore(checkpoint)
     check_limits(saved, config, loop.progress)
     stack.enter_context(interrupts.held())
     manifest = saved.manifest
+    if not data.dataset.stream:  # the same as before, unless an earlier seqexp read the data otherwise
+        manifest = replace(manifest, checksums=checksums.values, index_checksums=checksums.index)
     if fork_reason:
         run, config = fork(run, loop.progress.step, config, typed, launch)
         log.info(f"Run {run_id} {fork_reason}, so it stays as it is. The new run {run.id} goes on from it.")
@@ -130,16 +137,14 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     rewind(run, saved, config, checkpoint, kept)
     experiment = Experiment(config, launch, data, loop, store, run, manifest, precision, workers)
     experiment.kept = kept
-    if not same_data:
-        experiment.no_longer_exact("the generator does not give the same data again")
+    if data_differs:
+        experiment.no_longer_exact(data_differs)
     if code_differs(saved, config):
         experiment.no_longer_exact("its code has been edited")
     if device.current().is_gpu and not wants_determinism():
         experiment.no_longer_exact("TF_DETERMINISTIC_OPS is off")
     for key, now in experiment.machine.items():
         if before.get(key, now) != now:
-            experiment.no_longer_exact(
-                f"its {'count of ' * (key == 'workers')}{key} was {before[key]} and is now {now}"
-            )
+            experiment.no_longer_exact(f"it ran with {key}={before[key]}, and now has {key}={now}")
     log.info(f"Resuming run {run.id} from step {loop.progress.step:,}.")
     return experiment

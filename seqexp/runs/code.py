@@ -14,7 +14,8 @@ from seqexp.base.user_code import Code, File
 from seqexp.base.user_code.finding import find, is_script
 from seqexp.base.user_code.private import marking_private
 from seqexp.errors import RunError, UserError
-from seqexp.runs.format import CODE, Listing
+from seqexp.runs.format import CODE, FORMAT, Listing
+from seqexp.runs.migrate_code import translator
 from seqexp.tracking.run import Run
 
 
@@ -22,19 +23,17 @@ def write_code(run: Run, code: Code, before: Listing) -> Listing:
     """Store each module. One that differs from what the run had `before` gets another name, so both are kept."""
     listing: Listing = {}
     for name, file in code.files.items():
-        inner = (
-            Path(file.path).name if is_script(name) else name.replace(".", "/") + "/__init__" * file.is_package + ".py"
-        )
+        inner = _file_name(name, file)
         digest = hashlib.sha256(file.source).hexdigest()
         is_stored = any(entry["sha256"] == digest and "private" not in entry for entry in before.values())
         private = None if is_stored else file.private
         if private:
             inner += ".txt"
         others = {entry["file"]: entry["sha256"] for entry in (*before.values(), *listing.values())}
-        stored = (
-            f"{CODE}/{inner}" if others.get(f"{CODE}/{inner}", digest) == digest else f"{CODE}/{digest[:12]}/{inner}"
-        )
-        listing[name] = {"file": stored, "path": file.path, "sha256": digest}
+        stored = f"{CODE}/{inner}"
+        if others.get(stored, digest) != digest:
+            stored = f"{CODE}/{digest[:12]}/{inner}"
+        listing[name] = {"file": stored, "path": file.path, "sha256": digest, "format": file.format or FORMAT}
         if private:
             listing[name]["private"] = private
             _keep_locally(file.source, digest)
@@ -43,20 +42,29 @@ def write_code(run: Run, code: Code, before: Listing) -> Listing:
     return listing
 
 
+def _file_name(name: str, file: File) -> str:
+    if is_script(name):
+        return Path(file.path).name
+    return name.replace(".", "/") + ("/__init__.py" if file.is_package else ".py")
+
+
 def read_code(fetch: Callable[[str], Path | None], listing: Listing, owner: str) -> Code:
     """The modules that `write_code` stored. Reading them runs nothing."""
     files = {}
     for name, entry in listing.items():
-        if "private" in entry:
-            files[name] = _private_file(name, entry, owner)
-            continue
-        parts = PurePosixPath(entry["file"]).parts
-        path = fetch(entry["file"]) if parts[:1] == (CODE,) and ".." not in parts else None
-        if not path or hashlib.sha256(source := path.read_bytes()).hexdigest() != entry["sha256"]:
-            raise UserError(f"{owner} is damaged: its copy of your code, {entry['file']}, is missing or altered.")
-        files[name] = File(entry["path"], source)
-    # An earlier seqexp stored every module. A rerun must not pass the private ones on.
+        file = _private_file(name, entry, owner) if "private" in entry else _stored_file(fetch, entry, owner)
+        files[name] = replace(file, format=entry["format"], translator=translator(entry["format"]))
+    # What counts as private may have changed since, and a rerun must not pass such a module on.
     return Code(marking_private(files), stored=True)
+
+
+def _stored_file(fetch: Callable[[str], Path | None], entry: dict[str, str], owner: str) -> File:
+    parts = PurePosixPath(entry["file"]).parts
+    path = fetch(entry["file"]) if parts[:1] == (CODE,) and ".." not in parts else None
+    source = path.read_bytes() if path else None
+    if source is None or hashlib.sha256(source).hexdigest() != entry["sha256"]:
+        raise UserError(f"{owner} is damaged: its copy of your code, {entry['file']}, is missing or altered.")
+    return File(entry["path"], source)
 
 
 def _private_file(name: str, entry: dict[str, str], owner: str) -> File:
@@ -67,7 +75,8 @@ def _private_file(name: str, entry: dict[str, str], owner: str) -> File:
         paths.append(Path(found.path))
     for path in paths:
         with suppress(OSError):
-            if hashlib.sha256(source := path.read_bytes()).hexdigest() == entry["sha256"]:
+            source = path.read_bytes()
+            if hashlib.sha256(source).hexdigest() == entry["sha256"]:
                 return replace(lacking, source=source, missing=None)
     return lacking
 

@@ -8,8 +8,8 @@ CONFIG, MANIFEST = "config.yaml", "run.json"
 BEST, LAST = "weights/best.npz", "weights/last.npz"
 CHECKPOINTS, CODE, UNCOMMITTED = "checkpoints", "code", "uncommitted.patch"
 
-Listing = dict[str, dict[str, str]]
-"""For each of the user's modules: the run's `file`, the `path` where it was found, and its `sha256`.
+Listing = dict[str, dict[str, Any]]
+"""For each of the user's modules: the run's `file`, the `path` where it was found, its `sha256` and its `format`.
 
 One that stayed on its machine has the reason in `private`, and its `file` is a note that says so.
 """
@@ -23,7 +23,11 @@ class Manifest:
     encoding: dict[str, Any]
     choices: dict[str, str]
     checksums: dict[str, str]
-    """Of each split of the data."""
+    """Of each split's values and labels."""
+    index_checksums: dict[str, str] = field(default_factory=dict)
+    """Of each split's ids and times."""
+    unresolved: dict[str, Any] = field(default_factory=dict)
+    """By dotted key: what the command gave, where config.yaml has what that resolved to."""
     code_folders: list[str] = field(default_factory=list)
     """Where the user's own modules were found."""
     code: Listing = field(default_factory=dict)

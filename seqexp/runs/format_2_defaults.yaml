@@ -35,7 +35,7 @@ sections:
     eval_lanes: 1
     objective: null
     refit: false
-  # Every option of these groups has these keys, a user's too.
+  # Every option of these groups has these keys.
   batching: {size: 32, window: 32, shuffle: true, stride: null, jitter: 0.0}
   carry: {initial: zeros, burn_in: 0}
   task: {horizon: 1, scored: auto, season: auto, context: null, scale: global, transform: none, channels: together}
@@ -111,3 +111,65 @@ classes:
   seqexp.nn.heads.Point: {loss: mse}
   seqexp.nn.heads.Quantiles: {quantiles: [0.1, 0.5, 0.9]}
   seqexp.training.optim.AdamW: {beta1: 0.9, beta2: 0.999, epsilon: 1.0e-08}
+# Each option's class. The first of a group was its default.
+options:
+  data:
+    ptb: seqexp.data.sources.ptb.PennTreebank
+    adding: seqexp.data.sources.synthetic.Synthetic
+    associative: seqexp.data.sources.synthetic.Synthetic
+    characters: seqexp.data.sources.text.Text
+    copy: seqexp.data.sources.synthetic.Synthetic
+    generator: seqexp.data.sources.generator.Generator
+    npy: seqexp.data.sources.npy.Npy
+    parity: seqexp.data.sources.synthetic.Synthetic
+    ptb_sample: seqexp.data.sources.ptb.PennTreebank
+    ragged: seqexp.examples.ragged.Ragged
+    recall: seqexp.data.sources.synthetic.Synthetic
+    regimes: seqexp.data.sources.synthetic.Synthetic
+    sensors: seqexp.examples.sensors.Sensors
+    springs: seqexp.data.sources.generator.Generator
+    synthetic: seqexp.data.sources.synthetic.Synthetic
+    table: seqexp.data.sources.table.Table
+    text: seqexp.data.sources.text.Text
+    ts: seqexp.data.sources.ts.Ts
+    turbofan: seqexp.data.sources.table.Table
+  task:
+    auto: seqexp.data.tasks.Auto
+    classification: seqexp.data.tasks.Classification
+    forecast: seqexp.data.tasks.Forecast
+    next_token: seqexp.data.tasks.NextToken
+    regression: seqexp.data.tasks.Regression
+  batching:
+    auto: seqexp.data.batching.Auto
+    contiguous: seqexp.data.batching.Contiguous
+    even: seqexp.data.batching.Even
+    lockstep: seqexp.data.batching.Lockstep
+    packed: seqexp.data.batching.Packed
+  carry:
+    stateful: seqexp.data.carry.Stateful
+    random: seqexp.data.carry.Random
+    sentence: seqexp.data.carry.Sentence
+    stateless: seqexp.data.carry.Stateless
+  cell:
+    gru: seqexp.nn.cells.GRU
+    dynamic_gru_v2: seqexp.nn.cells.DynamicGRUV2Cell
+    layer_norm_lstm: seqexp.nn.cells.LayerNormLSTM
+    lru: seqexp.nn.cells.LRU
+    lstm: seqexp.nn.cells.LSTM
+    min_gru: seqexp.nn.cells.MinGRU
+    mogrifier: seqexp.nn.cells.Mogrifier
+    slstm: seqexp.nn.cells.SLSTM
+  block:
+    plain: seqexp.nn.blocks.Plain
+    bidirectional: seqexp.nn.blocks.Bidirectional
+    residual: seqexp.nn.blocks.Residual
+  head:
+    auto: seqexp.nn.heads.Auto
+    classes: seqexp.nn.heads.Classes
+    labels: seqexp.nn.heads.Labels
+    point: seqexp.nn.heads.Point
+    quantiles: seqexp.nn.heads.Quantiles
+    tokens: seqexp.nn.heads.Tokens
+  optim:
+    adamw: seqexp.training.optim.AdamW
+    sgd: seqexp.training.optim.SGD

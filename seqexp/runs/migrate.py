@@ -5,31 +5,49 @@ To change what a run stores, extend the step to the newest format:
 | What changed | Where |
 |---|---|
 | A class or a module has moved | `MOVED` |
-| A method that a user's part overrides has another name | `RENAMED_METHODS` |
+| A method that a user's part overrides is renamed | `RENAMED_METHODS`; with other arguments, migrate_code.py |
 | A config key is new, gone or means something else | `_config_to_3`. Write the value that gives the old behaviour |
 | The encoding in run.json | `_encoding_to_3` |
 | A checkpoint's record | `checkpoint_record` |
 | A tag | `tags` |
+| A source reads rightly what it misread | `may_have_misread` |
 
 Nothing here reads conf/, whose defaults may change.
 """
 
 from __future__ import annotations
 
+import ast
 import copy
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from seqexp.config.defaults import flatten
 from seqexp.runs.format import FORMAT
+from seqexp.tracking.records import DIRECTIONS_TAG
 
 Values = dict[str, Any]
 
 MOVED = {
+    "seqexp.data.arrays.layouts": "seqexp.data.sources.arrays.layouts",
     "seqexp.data.batching": "seqexp.data.batching.options",
+    "seqexp.data.calendar_inputs": "seqexp.data.time.calendar",
+    "seqexp.data.clock": "seqexp.data.time.clock",
+    "seqexp.data.cutting": "seqexp.data.batching.lanes",
+    "seqexp.data.files": "seqexp.data.sources.files",
+    "seqexp.data.intervals": "seqexp.data.time.intervals",
+    "seqexp.data.readers": "seqexp.data.batching.readers",
+    "seqexp.data.tf_dataset": "seqexp.data.batching.tf_dataset",
+    "seqexp.nn.device": "seqexp.backend.device",
+    "seqexp.nn.fast_scan": "seqexp.nn.scan.xla",
+    "seqexp.nn.runtime": "seqexp.backend.runtime",
+    "seqexp.nn.scan": "seqexp.nn.scan.reference",
     "seqexp.data.tasks.Auto": "seqexp.tasks.auto.Auto",
     "seqexp.data.tasks.Classification": "seqexp.tasks.classification.Classification",
     "seqexp.data.tasks.NextToken": "seqexp.tasks.language.task.NextToken",
@@ -37,14 +55,11 @@ MOVED = {
 }
 """Where each module, or name in a module, of formats 1 and 2 is today. A name's entry wins over its module's."""
 
-RENAMED_METHODS = {
-    "seqexp.nn.head.Head": {"settled": "check", "defeats": "shortcomings"},
-}
+RENAMED_METHODS: dict[str, dict[str, str]] = {}
 """By today's base class: each method's name in formats 1 and 2, and its name today."""
 
 _FORECASTS = {"forecast": "seqexp.tasks.forecast.task.Forecast", "next_step": "seqexp.tasks.next_step.NextStep"}
 _SERIES_KEYS = ("season", "context", "scale", "transform", "channels")
-_TABLE = "seqexp.data.sources.table.Table"
 _TS = "seqexp.data.sources.ts.Ts"
 
 
@@ -55,7 +70,8 @@ def run(manifest: Values, values: Values) -> tuple[Values, Values]:
     values, choices = config(values, manifest["choices"], version, fitted["task"])
     if version < 3 and values["data"]["_target_"] == _TS:
         values["data"]["dimensions"] = _dimensions_with_empty_last(fitted)
-    return manifest | {"encoding": fitted, "choices": choices}, values
+    code = {name: {"format": version} | entry for name, entry in manifest.get("code", {}).items()}
+    return manifest | {"encoding": fitted, "choices": choices, "code": code}, values
 
 
 def config(values: Values, choices: Mapping[str, str], version: int, task: str | None = None) -> tuple[Values, Values]:
@@ -68,26 +84,70 @@ def config(values: Values, choices: Mapping[str, str], version: int, task: str |
     return values, choices
 
 
+def config_file(values: Values, choices: Mapping[str, str]) -> tuple[Values, Values]:
+    """A run's config.yaml that came without its run.json. Its classes show its format."""
+    targets = [section.get("_target_") for section in values.values() if isinstance(section, dict)]
+    if not any(isinstance(target, str) and target != moved(target) for target in targets):
+        return values, dict(choices)
+    return config(values, choices, 2 if "block" in values else 1)
+
+
+def parameters(stored: Mapping[str, str], stored_tags: Mapping[str, str], version: int) -> dict[str, str]:
+    """The MLflow parameters of a run that began in format `version`. They are its config, flat and as text."""
+    if version == FORMAT:
+        return dict(stored)
+    options = defaults_of_2()["options"]
+    choices = {group: stored.get(group, next(iter(names))) for group, names in options.items()}
+    values: Values = {group: {"_target_": options[group].get(name, "")} for group, name in choices.items()}
+    for key, text in stored.items():
+        section, _, name = key.partition(".")
+        if name:
+            values.setdefault(section, {})[name] = _parsed(text)
+        elif key not in options:
+            values[key] = text
+    values, choices = config(values, choices, version, tags(stored_tags, version).get("task"))
+    flat = flatten(values)
+    return choices | {key: str(value) for key, value in flat.items() if not key.endswith("._target_")}
+
+
 def encoding(record: Values) -> Values:
     """An encoding's JSON, of any format. Its fields show which."""
-    return record if "predicts" in record else _encoding_to_3({"categories": {}, "counts": [], "habits": {}} | record)
+    if "predicts" in record:
+        return record
+    return _encoding_to_3({"categories": {}, "counts": [], "habits": {}} | record)
 
 
-def checkpoint_record(record: Values) -> Values:
-    """The `record` of a checkpoint."""
+def checkpoint_record(record: Values, arrays: Mapping[str, Mapping[str, Any]]) -> Values:
+    """The `record` of a checkpoint that has these `arrays`."""
     record = copy.deepcopy(record)
     version = record.get("format", FORMAT)
     if version < 2:
-        record["machine"] |= {"scan": "xla", "workers": 1}
+        _checkpoint_to_2(record, outputs=len(arrays["weights"]["head/bias"]))
     return record
 
 
 def tags(stored: Mapping[str, str], version: int) -> dict[str, str]:
     """The MLflow tags of a run that began in format `version`."""
     migrated = dict(stored)
+    if version < 2:
+        migrated = {"scan": "xla", DIRECTIONS_TAG: json.dumps(["accuracy"])} | migrated
     if version < 3 and migrated.get("task") == "forecast" and "task.context" not in migrated:
         migrated["task"] = "next_step"
     return migrated
+
+
+def may_have_misread(version: int, values: Values) -> bool:
+    """Whether the release that stored a run may have read its data wrongly, so that the same file has other checksums.
+
+    Format 1's reader of tables got some calendars, clock changes, headers and last rows wrong.
+    """
+    return version < 2 and "time_format" in values["data"]
+
+
+@cache
+def defaults_of_2() -> Values:
+    """The defaults and the options of the release that wrote format 2."""
+    return yaml.safe_load(Path(__file__).with_name("format_2_defaults.yaml").read_text("utf-8"))
 
 
 def moved(name: str) -> str:
@@ -103,6 +163,19 @@ def _config_to_2(values: Values, choices: Values) -> None:
     """Format 1 had plain layers and the task's own head. The keys that it lacked had format 2's defaults."""
     values |= {"block": {"_target_": "seqexp.nn.blocks.Plain"}, "head": {"_target_": "seqexp.nn.heads.Auto"}}
     choices |= {"block": "plain", "head": "auto"}
+    if "time_format" in values["data"]:  # a user's subclass of the table too
+        values["data"].setdefault("history", False)
+
+
+def _checkpoint_to_2(record: Values, outputs: int) -> None:
+    record["machine"] |= {"scan": "xla", "workers": 1}
+    progress = record["progress"]
+    # It kept no count of all targets. Each of its epochs had as many as the last.
+    in_an_epoch = int(progress["last_epoch"].get("targets", 0))
+    progress["targets"] = progress["epoch"] * in_an_epoch + progress["epoch_totals"]["targets"]
+    for totals in (progress["epoch_totals"], progress["point_totals"]):
+        if "correct" in totals["sums"]:  # the tallies by class begin here
+            totals["sums"]["tallies"] = [[0.0] * outputs for _ in range(3)]
 
 
 # Format 2 to format 3
@@ -118,10 +191,10 @@ def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
 
 
 def _source_to_3(data: Values, choices: Values) -> None:
-    if "time_format" not in data:  # only a table has a history
+    if "time_format" not in data and _is_ours(data):  # only a table has a history
         data.pop("history", None)
-    elif data["history"] and not _as_list(data["time"]):  # without times, the ids alone decided
-        data["history"] = "ids"
+    elif "time_format" in data and data.get("history") and not _as_list(data.get("time")):
+        data["history"] = "ids"  # without times, the ids alone decided
     if data["_target_"] == "seqexp.data.sources.ptb.PennTreebank" and data["train"]:  # it then read that file
         data["_target_"] = "seqexp.data.sources.text.Text"
         del data["lines"]
@@ -155,33 +228,27 @@ def _encoding_to_3(record: Values) -> Values:
     return record
 
 
-@cache
-def _defaults_of_2() -> Values:
-    return yaml.safe_load(Path(__file__).with_name("format_2_defaults.yaml").read_text("utf-8"))
-
-
 def _write_defaults(values: Values) -> None:
-    defaults = copy.deepcopy(_defaults_of_2())
+    """A user's class may have defaults of its own. It gets those of its base class from migrate_code.py."""
+    defaults = copy.deepcopy(defaults_of_2())
     for key, value in defaults["run"].items():
         values.setdefault(key, value)
-    for name, section in values.items():
-        if isinstance(section, dict):
-            # A user's subclass of the table shows in its keys.
-            kind = _TABLE if name == "data" and "time_format" in section else section.get("_target_")
-            for key, value in (defaults["sections"].get(name, {}) | defaults["classes"].get(kind, {})).items():
-                section.setdefault(key, value)
+    for name in ("tracking", "model", "trainer"):
+        values[name] = defaults["sections"][name] | values.get(name, {})
+    for group in defaults["options"]:
+        if _is_ours(values[group]):
+            own = defaults["classes"].get(values[group]["_target_"], {})
+            for key, value in (defaults["sections"].get(group, {}) | own).items():
+                values[group].setdefault(key, value)
 
 
 def _split_tasks(values: Values, choices: Values, fitted: str | None) -> None:
     """All tasks had the same keys, and `forecast` was either of today's `next_step` and `forecast`."""
     task, data, head = values["task"], values["data"], values["head"]
-    module, _, kind = task["_target_"].rpartition(".")
-    is_ours = module == "seqexp.data.tasks"
-    name = fitted or (_forecast_named_by(values) if is_ours else None)
-    if name == "forecast":
-        task["context"] = task["context"] or ("auto" if task["scale"] == "rolling" else 1)
-        if head.get("quantiles") and not values["trainer"]["objective"]:
-            values["trainer"]["objective"] = "pinball"
+    kind = task["_target_"].rpartition(".")[2]
+    name = fitted or (_forecast_named_by(values) if _is_ours(task) else None)
+    if name == "forecast" and head.get("quantiles") and not values["trainer"]["objective"]:
+        values["trainer"]["objective"] = "pinball"
     if head["_target_"] == "seqexp.nn.heads.Auto" and head["loss"] == "mse":
         # The default loss chose no head. Today a loss chooses the point head, which a forecast would not try first.
         head["loss"] = "mse" if name == "forecast" and not head["quantiles"] else None
@@ -189,16 +256,21 @@ def _split_tasks(values: Values, choices: Values, fitted: str | None) -> None:
         features, targets = _as_list(data["features"]), _as_list(data.get("target"))
         if missing := [target for target in targets if target not in features]:
             data["features"] = features + missing
-    if not is_ours:
+    if not _is_ours(task):
         return
+    if name == "forecast":
+        task["context"] = task["context"] or ("auto" if task["scale"] == "rolling" else 1)
     if name in _FORECASTS:
         kept = ("horizon", *_SERIES_KEYS) if name == "forecast" else ("horizon", "season")
         values["task"] = {"_target_": _FORECASTS[name]} | {key: task[key] for key in kept}
         choices["task"] = name
     elif kind == "Auto":
         task |= dict.fromkeys(("horizon", "context", "scale", "transform", "channels"))
+    elif kind == "NextToken":
+        values["task"] = {"_target_": task["_target_"]}
+        choices["task"] = "next_token"
     else:
-        values["task"] = {"_target_": task["_target_"]} | ({} if kind == "NextToken" else {"scored": task["scored"]})
+        values["task"] = {"_target_": task["_target_"], "scored": task["scored"]}
 
 
 def _forecast_named_by(values: Values) -> str | None:
@@ -208,12 +280,25 @@ def _forecast_named_by(values: Values) -> str | None:
     is_for_classes = values["head"]["_target_"] in ("seqexp.nn.heads.Classes", "seqexp.nn.heads.Labels")
     if kind != "Forecast" and (kind != "Auto" or is_for_classes):
         return None
-    defaults = _defaults_of_2()["sections"]["task"]
+    defaults = defaults_of_2()["sections"]["task"]
     if data.get("known") or data.get("calendar") or any(task[key] != defaults[key] for key in _SERIES_KEYS):
         return "forecast"
     if kind == "Forecast" or task["horizon"] != 1 or _as_list(data.get("target")):
         return "next_step"
     return None
+
+
+def _is_ours(section: Values) -> bool:
+    return section["_target_"].startswith("seqexp.")
+
+
+def _parsed(text: str) -> Any:
+    """The value whose `str` a parameter is."""
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+        value = ast.literal_eval(text)
+        if str(value) == text and not isinstance(value, dict):
+            return value
+    return text
 
 
 def _as_list(columns: Any) -> list[Any]:

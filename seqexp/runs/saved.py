@@ -38,7 +38,7 @@ def checkpoints(run: Run) -> Iterator[tuple[str, Checkpoint]]:
         try:
             if path := run.fetch(name):
                 checkpoint = Checkpoint.read(path)
-                yield name, replace(checkpoint, record=migrate.checkpoint_record(checkpoint.record))
+                yield name, replace(checkpoint, record=migrate.checkpoint_record(checkpoint.record, checkpoint.arrays))
         except Damaged as damage:
             log.warning(f"The checkpoint {damage}. Falling back to the one before it.")
 

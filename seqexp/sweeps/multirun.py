@@ -19,6 +19,7 @@ from seqexp.config.defaults import flatten
 from seqexp.config.implied_task import implied_overrides
 from seqexp.config.run_config import Config
 from seqexp.config.text_keys import TextKeys
+from seqexp.runs import migrate
 from seqexp.sweeps.space import SearchSettings, Space
 
 
@@ -52,6 +53,8 @@ class Multirun:
                 invocation = invocation_of(config, config.hydra, self.code_folders)
             finally:
                 HydraConfig.instance().cfg = before
+        if not invocation.choices:  # it has no defaults list, as a run's config.yaml
+            return Config(*migrate.config_file(invocation.values, {})), composed
         return Config(invocation.values, invocation.choices), composed
 
 

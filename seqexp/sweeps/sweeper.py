@@ -8,10 +8,11 @@ import math
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from seqexp.base import plain_text
@@ -22,14 +23,16 @@ from seqexp.base.passwords import stash_password
 from seqexp.base.user_code import Code
 from seqexp.config.defaults import flatten
 from seqexp.config.overrides import retyped
+from seqexp.config.run_config import Config
 from seqexp.config.settings import bare_key, format_settings
 from seqexp.errors import RunError, SourceFailed, UserError
 from seqexp.experiment.rerun import repeated
 from seqexp.runs.format import CHECKPOINTS, FORMAT
 from seqexp.sweeps import job as jobs
-from seqexp.sweeps.data_versions import DataVersions
+from seqexp.sweeps.earlier import EarlierRuns, by_key
 from seqexp.sweeps.grid import Grid
 from seqexp.sweeps.hydra_job import HydraJob
+from seqexp.sweeps.inheritance import inherited
 from seqexp.sweeps.launchers import start_workers
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.queues import JobLost
@@ -53,7 +56,14 @@ class Sweep:
         """The user's modules as they were at the start, which every trial runs whatever is edited meanwhile."""
         self.search = _budgeted(multirun.search, self.space)
         self.grid = Grid(self.space, multirun.search.tuned)
-        self.samples = [self._trial(point) for point in (self.space.samples() if self.search else self.grid.first())]
+        points = list(self.space.samples() if self.search else self.grid.first())
+        self._compose_again = cache(lambda overrides: multirun.compose(overrides)[0])
+        with jobs.blaming(_name(points[0])):
+            first = self._compose_again(self._overrides(points[0]))
+        self.earlier = EarlierRuns(multirun.name or first.tracking.sweep, first)
+        self.kept: dict[str, Any] = {}
+        """The settings that come from earlier runs, and would be otherwise in a new sweep."""
+        self.samples = [self._trial(point) for point in points]
         read = {place for trial in self.samples for place in places_in(flatten(trial.config.values))}
         refuse_overwriting([multirun.output / "result.json"], read)
         self.tracking = self.samples[0].config.tracking
@@ -69,7 +79,7 @@ class Sweep:
         self.records: dict[str, Record] = {}
         """By the trial's key."""
         self.tags: dict[str, str] = {}
-        """By the trial's key: the TRIAL_TAG under which an earlier seqexp ran it."""
+        """By the trial's key: the TRIAL_TAG of its earlier run, where that is not the key."""
         self.outdated: frozenset[str] = frozenset()
         """The ids of the earlier runs whose data has since changed."""
         self.running: dict[Future[Any], Trial] = {}
@@ -87,9 +97,12 @@ class Sweep:
         self.store = Store(self.tracking, create=True)
         self.experiment_id = self.store.experiment_id()
         with closing(start_workers(self.multirun, self.store, self.total, bool(self.search))) as pool:
-            self.data_versions = DataVersions(self._look_up(), pool)
+            self.pool = pool
+            self._look_up()
             waiting = self._resume_search() if self.search else self._add(self.samples) or self._repeats()
             self._note_code()
+            if self.kept:
+                log.info(f"The sweep keeps the settings that it began with: {format_settings(self.kept)}.")
             earlier_runs = [self.records[trial.key] for trial in self.trials if trial.key in self.records]
             self.clock = time.monotonic() - max((float(r.tags.get(ELAPSED_TAG, 0)) for r in earlier_runs), default=0)
             if not waiting and not self._budget_left():
@@ -121,10 +134,11 @@ class Sweep:
             if trial := drawn.get(tag):
                 self.trials.append(trial)
                 self.tags[trial.key] = tag
+        self.records |= {key: self.records[tag] for key, tag in self.tags.items()}
         return [trial for trial in self.trials if self.status(trial) != "FINISHED"]
 
     def _drop_outdated(self, trials: Iterable[Trial]) -> None:
-        if outdated := self.data_versions.outdated(trials) - self.outdated:
+        if outdated := self.earlier.on_other_data(trials, self.pool) - self.outdated:
             log.info(
                 f"{len(outdated)} earlier runs of this sweep had other data. They are kept, and do not count as trials."
             )
@@ -149,9 +163,11 @@ class Sweep:
         new = [trial for trial in trials if known.setdefault(trial.key, trial) is trial]
         self.trials += new
         self._drop_outdated(new)
-        for tag in self.records.keys() - known.keys() - set(self.tags.values()):
-            self.tags |= {t.key: tag for t in new if t.key not in self.records and t.ran_as(self.records[tag])}
-        self.records |= {trial.key: self.records[self.tags[trial.key]] for trial in new if trial.key in self.tags}
+        for trial in new:
+            runs = [record for record in self.earlier.of(trial) if record.id not in self.outdated]
+            if runs and trial.key not in self.records:
+                self.tags[trial.key] = runs[-1].tags[TRIAL_TAG]
+                self.records[trial.key] = runs[-1]
         for record in (self.records[trial.key] for trial in new if trial.key in self.records):
             if self.grid.tuned and TUNED_TAG not in record.tags:  # it ran in a plain grid
                 record.run.set_tag(TUNED_TAG, json.dumps(self.grid.tuned))
@@ -179,7 +195,7 @@ class Sweep:
                     log.info(f"{self._label(trial)} is queued again. {lost}")
                     waiting.insert(0, trial)
                 else:
-                    self._settle(trial, future)
+                    self._record_outcome(trial, future)
 
     def _at_once(self, pool: Workers) -> int:
         return min(pool.count(), self.multirun.max_batch_size or pool.count())
@@ -192,7 +208,7 @@ class Sweep:
         self.lost[place] += 1
         return self.status(trial) != "FINISHED" and self.lost[place] < _TRIES
 
-    def _settle(self, trial: Trial, future: Future[Any]) -> None:
+    def _record_outcome(self, trial: Trial, future: Future[Any]) -> None:
         """Say how the trial ended, and see that the store says the same."""
         death = future.exception()
         interrupted = isinstance(death, KeyboardInterrupt)
@@ -248,13 +264,17 @@ class Sweep:
         self.records |= {keys.get(tag, tag): record for record in found if (tag := record.tags.get(TRIAL_TAG))}
         return found
 
+    def _overrides(self, point: Point) -> tuple[str, ...]:
+        return (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
+
     def _trial(self, point: Point) -> Trial:
-        overrides = (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
-        with jobs.blaming(format_settings({bare_key(key): value for key, value in point.items()})):
+        overrides = self._overrides(point)
+        arguments = retyped(overrides, self.multirun.code_folders)
+        with jobs.blaming(_name(point)):
             config, composed = self.multirun.compose(overrides)
             if config.keys.rerun == "last":
                 raise UserError("rerun=last would name another run for each trial. Give the run's id.")
-            config = repeated(config, overrides)
+            config = repeated(config, overrides) if config.keys.rerun else self._inherit(config, overrides, arguments)
             if not config.code.stored:
                 config = config.using(self.codes.setdefault(tuple(config.user_modules()), config.code))
             config.check()
@@ -264,7 +284,20 @@ class Sweep:
             raise UserError("init_from=last would name another run for each trial. Give the run's id.")
         # A worker may have another working folder, and none of our environment.
         config = config.changed({"tracking.uri": stash_password(resolve_uri(config.tracking.uri))})
-        return Trial(point, retyped(overrides, self.multirun.code_folders), config, composed)
+        return Trial(point, arguments, config, composed)
+
+    def _inherit(self, today: Config, overrides: Sequence[str], arguments: Sequence[str]) -> Config:
+        """The trial's config, with the settings of the sweep's earlier runs for what its command leaves out."""
+        run = self.earlier.nearest(arguments)
+        if run is None:
+            return today
+        unchanged = {key for key, _ in by_key(arguments).items() & run.overrides.items()}
+        config = inherited(today, overrides, run.config, unchanged, self._compose_again)
+        usual = today.choices | flatten(today.values)
+        for key, value in (config.choices | flatten(config.values)).items():
+            if usual.get(key, value) != value and not key.endswith("_target_"):
+                self.kept[key] = value
+        return config
 
     def _job(self, trial: Trial) -> jobs.Job:
         tag, folders = self.tags.get(trial.key, trial.key), self.multirun.code_folders
@@ -307,7 +340,8 @@ class Sweep:
                 trial = self._trial(point)
                 if record.parameters.get("code") not in (None, trial.config.code.digest):
                     return None
-                if trial.ran_as(record) or not record.parameters:  # it may have been killed before it sent any
+                is_its_run = any(run.id == record.id for run in self.earlier.of(trial))
+                if is_its_run or not record.parameters:  # it may have been killed before it sent any
                     return trial
         raise UserError(
             f"Sweep {self.name} began as another search: its run {record.id} does not fit this command. A search may "
@@ -321,10 +355,14 @@ class Sweep:
     def _announce(self, pool: Workers, finished: int) -> None:
         minutes = self.search and self.search.minutes
         limits = {"trial": self.total, "minute": minutes}
-        budget = " or ".join(f"{count:g} {unit}{'s' * (count != 1)}" for unit, count in limits.items() if count)
+        budget = " or ".join(f"{count:g} {unit}{'' if count == 1 else 's'}" for unit, count in limits.items() if count)
         line = f"Sweep {self.name}: a {'search' if self.search else 'grid'} of {budget}"
         line += f", {finished} finished already" if finished else ""
         log.info(line + (f", {self._at_once(pool)} at a time.\n" if self._at_once(pool) > 1 else ".\n"))
+
+
+def _name(point: Point) -> str:
+    return format_settings({bare_key(key): value for key, value in point.items()})
 
 
 def _budgeted(search: SearchSettings, space: Space) -> SearchSettings | None:

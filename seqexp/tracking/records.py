@@ -10,7 +10,7 @@ from typing import Any
 from seqexp.tracking.charts import charts_link
 from seqexp.tracking.run import Run, metric_key
 from seqexp.tracking.server import HOST, USUAL_PORT
-from seqexp.tracking.store import Store
+from seqexp.tracking.store import TRAINING_TAG, Store
 
 TRIAL_TAG = "seqexp.trial"
 """A digest of the trial's config."""
@@ -50,6 +50,11 @@ class Record:
     def tags(self) -> dict[str, str]:
         """The run's tags."""
         return self.run.tags
+
+    @property
+    def format(self) -> int:
+        """The format in which it began, and so that of its parameters and tags."""
+        return int(self.tags[TRAINING_TAG])
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -101,7 +106,11 @@ def sweep_records(store: Store, sweep: str, trial: str | None = None, experiment
     """The sweep's runs, the earliest first. `trial` is a value of TRIAL_TAG."""
     condition = _named(sweep) + (f" and tags.`{TRIAL_TAG}` = '{trial}'" if trial else "")
     records = [_record(store, found) for found in store.search(condition)]
-    return [r for r in records[::-1] if r.tags["sweep"] == sweep and experiment_id in (None, r.experiment_id)]
+    return [
+        record
+        for record in reversed(records)
+        if record.tags["sweep"] == sweep and experiment_id in (None, record.experiment_id)
+    ]
 
 
 def latest_sweeps(store: Store) -> list[str]:

@@ -12,9 +12,9 @@ from seqexp.nn.scan.native.scan import why_unsupported
 from seqexp.training.optim import Optim
 
 
-def choose_scan(wanted: str, model: Architecture, so_far: str | None = None) -> str:
-    """`native` or `xla`, for the cells' loops. `so_far` is the one that a stored run has had."""
-    if wanted == "xla" or (wanted == "auto" and (so_far == "xla" or device.current().is_gpu)):
+def choose_scan(wanted: str, model: Architecture) -> str:
+    """`native` or `xla`, for the cells' loops."""
+    if wanted == "xla" or (wanted == "auto" and device.current().is_gpu):
         return "xla"
     if reason := next(filter(None, map(why_unsupported, model.cells.values())), None):
         say = log.info if wanted == "auto" else log.warning

@@ -1,8 +1,5 @@
 """A run is a trial of a sweep only while its data is as it was."""
 
-import sqlite3
-from contextlib import closing
-
 import numpy as np
 import pytest
 
@@ -29,15 +26,12 @@ def groups(workspace):
     return workspace.command("compare", "sweep=s").result["groups"]
 
 
-@pytest.mark.parametrize("kind", ["grid", "search", "format 1"])
+@pytest.mark.parametrize("kind", ["grid", "search"])
 def test_an_edit_makes_new_trials_and_undoing_it_brings_back_the_old(workspace, kind):
     axes = ["optim.lr=interval(0.001,0.1)", "search.trials=2"] if kind == "search" else ["seed=0,1"]
     keys = ("data=npy", "data.train=data.npy", *axes)
     write_data(workspace, 0)
     first = sweep(workspace, *keys)
-    if kind == "format 1":
-        with closing(sqlite3.connect(workspace.folder / "mlflow.db")) as store, store:
-            store.execute("UPDATE tags SET value = substr(run_uuid, 1, 20) WHERE key = 'seqexp.trial'")
     write_data(workspace, 1)
     second = sweep(workspace, *keys)
     assert len({*first, *second}) == 4 and sweep(workspace, *keys) == second
@@ -57,3 +51,17 @@ def test_a_generators_other_data_is_an_edit_unless_it_differs_at_every_call(work
         write_data(workspace, seed)
         sweep(workspace, *keys)
     assert [len(group["runs"]) for group in groups(workspace)] == sizes
+
+
+def test_other_times_or_ids_are_an_edit_too(workspace):
+    def write_table(first_hour, names):
+        rows = [f"{name},{first_hour + hour},{hour % 7}" for name in names for hour in range(20)]
+        workspace.write("data.csv", "\n".join(["id,hour,y", *rows]))
+
+    keys = ("data=table", "data.train=data.csv", "data.id=id", "data.time=hour", "data.split=time")
+    for first_hour, names in [(0, "ab"), (100, "ab"), (0, "ac"), (0, "ab")]:
+        write_table(first_hour, names)
+        last = sweep(workspace, *keys)
+    assert len(workspace.runs()) == 3
+    write_table(100, "ab")
+    assert "data.train" in workspace.refusal("train", f"resume={last[0]}", "trainer.max_steps=3")

@@ -22,7 +22,9 @@ def drawn(axes, score, trials, objective="valid/rmse", **settings):
         point = next(proposals(Space((), axes), SearchSettings(**settings), history))
         value = score(point)
         status = "FAILED" if value is None else "FINISHED"
-        record = SimpleNamespace(status=status, pruned=False, objective=objective, tags={}, score=lambda _, v=value: v)
+        record = SimpleNamespace(
+            status=status, pruned=False, objective=objective, tags={}, format=1, score=lambda _, v=value: v
+        )
         history.append((point, record))
     return [point for point, _ in history]
 

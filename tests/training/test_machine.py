@@ -31,9 +31,9 @@ def test_a_forecast_of_many_columns_far_ahead_is_refused_below_the_memory_that_i
     machine.check_memory(model, Packed(), SGD(lr=1))
 
 
-def test_auto_takes_the_native_scan_for_a_wide_cell_too_unless_its_run_began_under_xla():
+def test_auto_takes_the_native_scan_for_a_wide_cell_too():
     wide = Architecture(ModelSettings(hidden=650), LSTM, WORDS)
-    assert [machine.choose_scan("auto", wide), machine.choose_scan("auto", wide, "xla")] == ["native", "xla"]
+    assert machine.choose_scan("auto", wide) == "native"
 
 
 def test_auto_takes_the_xla_scan_on_a_gpu(monkeypatch):

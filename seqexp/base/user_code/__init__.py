@@ -95,7 +95,8 @@ class Code:
                 conceal_from_now(secret)
         found = {name: find(file.path if is_script(name) else name) for name, file in self.files.items()}
         same = {name: file for name, file in found.items() if file and file.source == self.files[name].source}
-        if (lasting and self.stored) or len(same) < len(self.files):
+        translated = any(file.translator for file in self.files.values())
+        if translated or (lasting and self.stored) or len(same) < len(self.files):
             return import_apart(module_name(place), self.files)
         return import_current(place, same)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import hashlib
 import importlib
 import linecache
 import os
 import sys
-from functools import cache
+from functools import cache, partial
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
@@ -16,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from seqexp.base.messages import log
-from seqexp.base.user_code.finding import File, Files, find, is_script, lineage
+from seqexp.base.user_code.finding import File, Files, Translator, find, is_script, lineage
 from seqexp.errors import UserError
 
 
@@ -69,10 +70,23 @@ class _Version(MetaPathFinder, Loader):
                 raise UserError(file.missing)
             shown = f"{file.path} (stored copy {self.package[-6:]})"
             linecache.cache[shown] = (len(file.source), None, decode_source(file.source).splitlines(True), shown)
-            vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
-            exec(compile(file.source, shown, "exec", dont_inherit=True), vars(module))
+            vars(module)["__builtins__"] = vars(builtins) | {"__import__": partial(self._import, file.translator)}
+            tree = ast.parse(file.source, shown)
+            if file.translator:
+                file.translator.rewrite(tree)
+            exec(compile(tree, shown, "exec", dont_inherit=True), vars(module))
 
-    def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def _import(
+        self,
+        translator: Translator | None,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Any = (),
+        level: int = 0,
+    ) -> Any:
+        if translator and not level and name.partition(".")[0] == "seqexp":
+            return translator.module(name if fromlist else "seqexp")
         own = name if level else self._own(name)
         module = builtins.__import__(own, globals, locals, fromlist, level)
         if own != name and not fromlist:

@@ -8,6 +8,7 @@ import os
 import sys
 import sysconfig
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,10 +16,23 @@ from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
+from types import ModuleType
 
 _SCRIPT = "seqexp_script_"
 _NEVER_RUN = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 _added: list[str] = []
+
+
+class Translator(ABC):
+    """Lets a stored module that was written for an earlier seqexp run on this one."""
+
+    @abstractmethod
+    def module(self, name: str) -> ModuleType:
+        """What it gets when it imports this module of ours."""
+
+    @abstractmethod
+    def rewrite(self, tree: ast.Module) -> None:
+        """Change its syntax tree, before that is compiled."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,9 @@ class File:
     """Why it stays on the user's machine, if it does."""
     missing: str | None = None
     """For a stored run's private module that this machine lacks: what to tell the user. Its `source` is empty."""
+    format: int | None = field(default=None, compare=False)
+    """For a stored module: the format of the run that first stored it."""
+    translator: Translator | None = None
 
     @property
     def is_package(self) -> bool:

@@ -97,14 +97,13 @@ class Classes(_Choice):
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
         metrics = {"accuracy": float(sums["correct"]) / count}
-        if "tallies" in sums:  # a checkpoint of format 1 has none
-            hits, true, predicted = np.asarray(sums["tallies"])
-            metrics |= {"balanced_accuracy": _mean(hits, true), "macro_f1": _mean(2 * hits, true + predicted)}
-            if self.width == 2:
-                first, second = self.encoding.counts or true
-                rare = int(second <= first)
-                totals = {"precision": predicted[rare], "recall": true[rare]}
-                metrics |= {name: float(hits[rare] / max(total, 1)) for name, total in totals.items()}
+        hits, true, predicted = np.asarray(sums["tallies"])
+        metrics |= {"balanced_accuracy": _mean(hits, true), "macro_f1": _mean(2 * hits, true + predicted)}
+        if self.width == 2:
+            first, second = self.encoding.counts or true  # a task need not count its classes
+            rare = int(second <= first)
+            totals = {"precision": predicted[rare], "recall": true[rare]}
+            metrics |= {name: float(hits[rare] / max(total, 1)) for name, total in totals.items()}
         return metrics
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
