@@ -26,12 +26,12 @@ class TopAnomalies:
         """Look through a part of the table, and hand it on."""
         if "score" not in table:
             return table
-        scored = table.dropna(subset="score")
-        leads = 1
+        warm, leads = table, 1
         if "lead" in table:
-            scored = scored[scored["position"] >= scored["id"].map(self.cold_steps)]
+            warm = table[table["position"] >= table["id"].map(self.cold_steps)]
             leads = int(table["lead"].max())  # so often a value may be among the highest
-        rows = [self._at_its_step(row) for row in scored.nlargest(self.count * leads, "score").to_dict("records")]
+        highest = warm.dropna(subset="score").nlargest(self.count * leads, "score")
+        rows = [self._at_its_step(row) for row in highest.to_dict("records")]
         distinct: dict[tuple[Any, ...], dict[str, Any]] = {}
         for row in sorted(self.found + rows, key=lambda row: -row["score"]):
             distinct.setdefault((row["id"], row["position"], row.get("target")), row)

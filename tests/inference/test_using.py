@@ -109,6 +109,12 @@ def test_an_injected_fault_gets_the_top_score(space, forecaster):
     assert (second["position"], second["target"]) != (60, "temp") and "2024-01-03 12:00:00" in done.out
 
 
+def test_forecasts_from_the_last_step_have_no_anomaly_score(space, forecaster):
+    done, table = predicted(space, forecaster, log_of(20, seed=5), "origins=last")
+    assert table["position"].tolist() == [19] * 12 and table["score"].isna().all()
+    assert done.result["surprises"] == [] and (done.folder / "forecast.png").is_file()
+
+
 def test_a_classifier_predicts_at_the_last_step_with_or_without_the_labels(space, classifier):
     frame = log_of(70, seed=3)
     _, table = predicted(space, classifier, frame)
