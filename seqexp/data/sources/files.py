@@ -8,13 +8,11 @@ import os
 import zlib
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from seqexp.data.limits import check_fits
 from seqexp.errors import UserError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
-"""Those that need no `data.encoding`. Of several that fit a file, the earliest is taken."""
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+"""Those that need no `data.encoding`. Among all encodings, a detector misreads a third of short legacy files."""
 _BINARY = {
     b"PK\x03\x04": "a zip archive or a workbook",
     b"\xd0\xcf\x11\xe0": "an old Office document",
@@ -45,8 +43,12 @@ def where_it_lies(path: str | os.PathLike[str], key: str = "") -> str:
     """Advice on a path that leads nowhere. A stored run's are absolute, and its user may never have typed them."""
     if not os.path.isabs(os.path.expanduser(path)):
         return f"Check the path; it starts from {os.getcwd()}."
-    copy = f" If it is a stored run's, give train or evaluate your copy as {key}=PATH, and analyze as input=PATH."
-    return "Check the path." + copy * key.startswith("data.")
+    if not key.startswith("data."):
+        return "Check the path."
+    return (
+        f"Check the path. If it is a stored run's, give train or evaluate your copy as {key}=PATH, "
+        "and analyze as input=PATH."
+    )
 
 
 def check_size(size: float, what: str, cure: str = "Use a part of it, or a machine with more memory.") -> None:
@@ -57,31 +59,37 @@ def check_size(size: float, what: str, cure: str = "Use a part of it, or a machi
 def read_text(file: Path, encoding: str | None, notes: list[str]) -> str:
     """The file's text, with no byte-order mark and with \\n for every line end.
 
-    Without an `encoding` it is detected, and `notes` is told of any but UTF-8.
+    Without an `encoding` it is detected, and `notes` is told which it is.
     """
     return read_utf8(file, encoding, notes).decode()
 
 
 def read_utf8(file: Path, encoding: str | None, notes: list[str]) -> bytes:
     """The file's text as UTF-8 bytes, for a parser that takes those. Otherwise as `read_text`."""
-    raw = _expanded(file)
+    raw = _decompressed(file)
     for magic, kind in _BINARY.items():
         if raw.startswith(magic):
-            raise UserError(
-                f"{file} is a binary file ({kind}), not text. "
-                "Unpack it, export it as text or CSV, or choose its source with data=."
-            )
-    raw = _recode(file, raw, encoding, notes).removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+            raise UserError(f"{file} is {kind}, not text. Export it as text or CSV, or choose its source with data=.")
+    if not encoding:
+        import chardet
+
+        # A file with many control characters gets None. Decoding it then names the line that is at fault.
+        encoding = chardet.detect(raw, max_bytes=len(raw) or 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+        name = "The text" if encoding in ("ascii", "utf-8") else file.name  # once for a folder of ordinary files
+        note = f"{name} was read as {encoding}. data.encoding sets another encoding."
+        if note not in notes:
+            notes.append(note)
+    raw = _as_utf8(file, raw, encoding).removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
     for line_end in (b"\r\n", b"\r\n", b"\r"):  # twice, for Python's csv module writes \r\r\n on Windows
         if b"\r" in raw:
             raw = raw.replace(line_end, b"\n")
-    if (at := raw.find(b"\0")) >= 0:
-        line = raw.count(b"\n", 0, at) + 1
+    if b"\0" in raw:
+        line = raw.count(b"\n", 0, raw.index(b"\0")) + 1
         raise UserError(f"{file}, line {line}: a NUL byte, as in a binary file. Remove it, or set data.encoding.")
     return raw
 
 
-def _expanded(file: Path) -> bytes:
+def _decompressed(file: Path) -> bytes:
     check_size(file.stat().st_size, f"Reading {file}")
     raw = file.read_bytes()
     if not raw.startswith(b"\x1f\x8b"):
@@ -97,21 +105,14 @@ def _expanded(file: Path) -> bytes:
         raise UserError(f"{file} is a damaged gzip file ({error}). Copy or compress it again.") from None
 
 
-def _recode(file: Path, raw: bytes, encoding: str | None, notes: list[str]) -> bytes:
-    # The library is not asked about UTF-8: it takes a file that is full of symbols, such as "?,?,?", for UTF-16.
-    if not encoding and b"\0" not in raw and (raw.isascii() or raw.decode(errors="ignore").encode() == raw):
-        return raw
-    matches = () if encoding else from_bytes(raw, cp_isolation=_ENCODINGS)
-    codec = encoding or min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
-    if not encoding and codec != "utf_8":
-        notes.append(f"{file.name} is not UTF-8, and was read as {codec}. data.encoding sets another.")
+def _as_utf8(file: Path, raw: bytes, encoding: str) -> bytes:
     try:
-        return raw.decode(codec).encode()
+        return raw.decode(encoding).encode()
     except LookupError:
-        raise UserError(f"data.encoding={codec} is not a known encoding. Try utf-8, utf-16 or cp1252.") from None
+        raise UserError(f"data.encoding={encoding} is not a known encoding. Try utf-8, utf-16 or cp1252.") from None
     except UnicodeError as error:
-        line = raw[: getattr(error, "start", 0)].decode(codec, "replace").count("\n") + 1
+        line = raw[: getattr(error, "start", 0)].decode(encoding, "replace").count("\n") + 1
         raise UserError(
-            f"{file}, line {line}: this is not valid {encoding or 'UTF-8'} text. Unless it is a binary file, correct "
-            "it, or name its encoding with data.encoding, such as cp1252, cp1251, gbk or shift_jis."
+            f"{file}, line {line}: this is not valid {encoding} text. Unless it is a binary file, correct it, or "
+            "name its encoding with data.encoding, such as cp1252, cp1251, gbk or shift_jis."
         ) from None

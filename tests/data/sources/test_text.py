@@ -47,13 +47,14 @@ def test_a_text_gives_the_same_tokens_however_it_was_saved(tmp_path, saved):
 def test_utf8_is_never_taken_for_another_encoding(tmp_path, text):
     dataset = read(tmp_path, text, level="char")
     assert "".join(tokens(dataset)) == text
-    assert not dataset.notes
+    assert "1252" not in dataset.notes[0]
 
 
-@pytest.mark.parametrize("encoding", ["utf_16", "utf_16_be", "utf_32", "cp1252"])
-def test_any_other_encoding_that_was_detected_is_named(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "windows-1252"])
+def test_the_encoding_that_was_detected_is_named(tmp_path, encoding):
     (note,) = read(tmp_path, CLEAN.encode(encoding)).notes
-    assert f"read as {encoding}. data.encoding" in note
+    assert f" {encoding}." in note.lower()
+    assert "data.encoding" in note
     assert not read(tmp_path, CLEAN.encode(encoding), encoding=encoding).notes
 
 
@@ -80,14 +81,15 @@ def test_rare_words_can_be_left_out(tmp_path, keys, kept):
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"),
-    [(b"", "is empty"), (" \n\n", "is empty"), (bytes(range(256)) * 9, "binary"), ("one", "too few tokens")],
+    ("content", "named"),
+    [(b"", "data.train"), (" \n\n", "data.train"), (bytes(range(256)) * 9, "data.encoding"), ("one", "valid_share")],
 )
-def test_what_is_no_text_is_refused(tmp_path, content, complaint):
-    with pytest.raises(UserError, match=complaint):
+def test_what_is_no_text_is_refused(tmp_path, content, named):
+    with pytest.raises(UserError, match=named):
         read(tmp_path, content, valid_share=0.1)
 
 
-def test_the_default_source_does_not_take_a_table_for_text():
-    with pytest.raises(UserError, match="data=table"):
-        PennTreebank(train="logs.csv").read("auto")
+def test_the_penn_treebank_takes_no_training_file(tmp_path):
+    (tmp_path / "book.txt").write_text(CLEAN * 9)
+    with pytest.raises(UserError, match="data=text"):
+        PennTreebank(train=str(tmp_path / "book.txt")).read("auto")

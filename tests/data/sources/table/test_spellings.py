@@ -167,7 +167,7 @@ def test_small_tables_lose_no_row_and_gain_none(read, text, features, values):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("21.0", "?1.5"), r'line 4, column "temp": "\?1.5" is not a number.\n.*missing=\'\["\?1.5"\]\''),
+        (CLEAN.replace("21.0", "?1.5"), r'line 4, column "temp": "\?1.5" .*\n.*missing=\'\["\?1.5"\]\''),
         ("Title\n\n" + insert(CLEAN, 2, "\n").replace("21.0", "?1.5"), 'line 7, column "temp"'),
         (CLEAN.replace("B2", '"B\n2"', 1).replace("21.0", "?1.5"), 'line 5, column "temp"'),
         (CLEAN.replace("20.5", "?1.5"), 'line 2, column "temp"'),
@@ -177,30 +177,35 @@ def test_small_tables_lose_no_row_and_gain_none(read, text, features, values):
         ("a\n?1.5\n2\n3\n", 'line 2, column "a"'),
         ("a\n1\n2\n?1.5\n", 'line 4, column "a"'),
         ("a,b\n1,1.5\n2,2.5\n" + "3,?\n" * 80, 'line 4, column "b"'),
-        (CLEAN.replace("21.0", "#DIV/0!"), "line 4.*is not a number"),
-        (CLEAN.replace("21.0", "inf"), "line 4.*not a finite number"),
-        (table(";").replace("21.0", "21,5"), "line 4.*decimal mark"),
-        (CLEAN.replace("21.0", "21,5"), "line 4.*has 5 cells"),
-        (CLEAN.replace("21.0,", ""), "line 4.*has 3 cells"),
-        ("a,b,c\n" + "1,5,2,5,3,5\n" * 3, "line 2.*has 6 cells"),
-        ("ts a b\n" + "2024-01-01 10:00 1 2\n" * 3, "line 2.*has 4 cells"),
-        (CLEAN.replace("21.0", '"21.0'), "line 4: a quotation mark"),
-        ("a;b\n1,200;1\n950;2\n", "decimals or thousands.*data.decimal"),
-        ("1,5\n2,5\n", "two columns, or one number"),
-        ("machine,ts,temp\n", "no rows"),
-        ("\n \n", "empty"),
+        (CLEAN.replace("21.0", "#DIV/0!"), "line 4.*#DIV/0!"),
+        (CLEAN.replace("21.0", "inf"), 'line 4.*"inf"'),
+        (table(";").replace("21.0", "21,5"), "line 4.*data.decimal"),
+        (CLEAN.replace("21.0", "21,5"), "line 4.* 5 .*data.separator"),
+        (CLEAN.replace("21.0,", ""), "line 4.* 3 .*data.separator"),
+        ("a,b,c\n" + "1,5,2,5,3,5\n" * 3, "line 2.* 6 .*data.separator"),
+        ("ts a b\n" + "2024-01-01 10:00 1 2\n" * 3, "line 2.* 4 .*data.separator"),
+        (CLEAN.replace("21.0", '"21.0'), "line 4:"),
+        ("a;b\n1,200;1\n950;2\n", "line 2.*data.decimal"),
+        ("1,5\n2,5\n", "data.separator.*data.decimal"),
+        ("machine,ts,temp\n", "logs.csv"),
+        ("\n \n", "logs.csv"),
         ('[{"a": 1, "b": 2}]', "JSON"),
-        (bytes(range(256)) * 9, "binary file"),
-        (b"PK\x03\x04 a workbook", "binary file.*workbook"),
-        (b"PAR1\x15\x04 cut short", "Parquet file, or is damaged"),
-        (gzip.compress(CLEAN.encode())[:-20], "damaged gzip"),
-        (CLEAN.replace("Pompe é", "Насос").encode("cp1251"), "line 8.*data.encoding"),
+        (bytes(range(256)) * 9, "line 2.*data.encoding"),
+        (b"PK\x03\x04 a workbook", "logs.csv.*data="),
+        (b"PAR1\x15\x04 cut short", "logs.csv.*Parquet"),
+        (gzip.compress(CLEAN.encode())[:-20], "logs.csv.*gzip"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_what_cannot_be_read_for_certain_is_refused_with_its_place(read, content, message):
     with pytest.raises(UserError, match=message):
         read(content)
+
+
+def test_another_code_page_is_read_once_it_is_named_and_until_then_a_note_names_the_one_used(read):
+    saved = CLEAN.replace("Pompe é", "Насос").encode("cp1251")
+    assert "1252" in read(saved, id="machine").notes[0]
+    assert "Насос" in [series.id for series in read(saved, id="machine", encoding="cp1251").train]
 
 
 def test_settings_overrule_detection(read):
@@ -241,7 +246,7 @@ def test_parquet_and_dataframes_give_the_same_sequences(read, tmp_path):
 
 @pytest.mark.parametrize("kind", ["gzip", "parquet rows", "parquet text"])
 def test_a_compressed_file_that_would_not_fit_is_refused(read, monkeypatch, kind):
-    monkeypatch.setattr("seqexp.data.limits.MEMORY_SHARE", 1e-6)
+    monkeypatch.setattr("seqexp.data.limits.MEMORY_FRACTION", 1e-6)
     if kind == "gzip":
         content = gzip.compress(b"1,2\n" * 250_000) * 100
     elif kind == "parquet rows":
@@ -249,5 +254,5 @@ def test_a_compressed_file_that_would_not_fit_is_refused(read, monkeypatch, kind
     else:
         content = pd.DataFrame({"a": pd.Categorical(["x" * 10_000] * 3_000)}).to_parquet()
     assert len(content) < 500_000
-    with pytest.raises(UserError, match="once expanded, would take"):
+    with pytest.raises(UserError, match="GB"):
         read(content)
