@@ -53,7 +53,8 @@ class Sequence:
         """The times of [S] steps, counted from 0. Past the sequence's end, they go on as its own times did."""
         assert self.times is not None
         leads = steps - (len(self.times) - 1)
-        if (furthest := leads.max(initial=0)) == 0:
+        furthest = leads.max(initial=0)
+        if furthest == 0:
             return self.times[steps]
         later = (self.clock or Clock.of(self.times)).after(self.times, np.arange(1, furthest + 1))
         return np.where(leads > 0, later[np.maximum(leads - 1, 0)], self.times.take(steps, mode="clip"))

@@ -12,12 +12,12 @@ from seqexp.errors import UserError
 
 FARTHEST_INPUT = float(np.finfo(np.float32).max)
 FARTHEST_TARGET = 1e18
-"""In deviations from the mean. A target's error is squared, and that must fit in float32 too."""
+"""In standard deviations from the mean. A target's error is squared, and that must fit in float32 too."""
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Each column's mean and deviation."""
+    """Each column's mean and standard deviation."""
 
     mean: np.ndarray
     deviation: np.ndarray
@@ -37,18 +37,20 @@ class Scale:
     def fit(cls, arrays: Iterable[np.ndarray], width: int) -> Scale:
         """Measure the columns of [T,F] arrays, in one pass that skips NaN (Chan's update).
 
-        A constant or empty column gets a deviation of 1, or more where the rounding of its mean would exceed that.
+        A constant or empty column gets a standard deviation of 1, or the rounding error of its mean if that is larger.
         """
         count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
         for block in blocks(arrays):
             columns = np.ascontiguousarray(block.T, np.float64)
             added = np.sum(~np.isnan(columns), axis=1)
-            its_mean = np.nansum(columns, axis=1) / np.maximum(added, 1)
-            shift, weight = its_mean - mean, added / np.maximum(count + added, 1)
-            squares += np.nansum((columns - its_mean[:, None]) ** 2, axis=1) + shift**2 * count * weight
+            block_mean = np.nansum(columns, axis=1) / np.maximum(added, 1)
+            shift = block_mean - mean
+            weight = added / np.maximum(count + added, 1)
+            squares += np.nansum((columns - block_mean[:, None]) ** 2, axis=1) + shift**2 * count * weight
             mean += shift * weight
             count += added
-        deviation, rounding = np.sqrt(squares / np.maximum(count, 1)), 1e-13 * np.abs(mean)
+        deviation = np.sqrt(squares / np.maximum(count, 1))
+        rounding = 1e-13 * np.abs(mean)
         return cls(mean, np.where(deviation > rounding, deviation, np.maximum(rounding, 1.0)))
 
     def select(self, columns: list[int]) -> Scale:
@@ -61,13 +63,14 @@ class Scale:
         return ((values - self.mean) / self.deviation).astype(np.float32)
 
     def check(self, values: np.ndarray, names: tuple[str, ...], owner: str, limit: np.ndarray | float) -> None:
-        """Refuse [...,F] values that lie more than `limit` deviations from the mean."""
-        if (far := np.abs(self.apply(values)) > limit).any():
+        """Refuse [...,F] values that lie more than `limit` standard deviations from the mean."""
+        far = np.abs(self.apply(values)) > limit
+        if far.any():
             place = tuple(np.argwhere(far)[0])
             mean, deviation = self.mean[place[-1]], self.deviation[place[-1]]
             raise UserError(
                 f'{owner}, column "{names[place[-1]]}": {float(values[place]):.6g} is too far from the training data '
-                f"(mean {mean:.3g}, deviation {deviation:.3g}) to compute with in float32. "
+                f"(mean {mean:.3g}, standard deviation {deviation:.3g}) to compute with in float32. "
                 "Correct it, or mark it as missing: with data.missing in a table, and elsewhere as NaN."
             )
 

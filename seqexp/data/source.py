@@ -33,8 +33,8 @@ class Source(ABC):
         valid: The validation data. Without it, some of the training data is held out.
         test: The test data. Without it, some of the training data is held out.
         seed: Decides the splits and made-up data. The run's `seed` does not, so all its values share a test set.
-        valid_share: The share of the training data to hold out for validation. 0 is for none.
-        test_share: The share of the training data to hold out for the test. 0 is for none.
+        valid_share: The fraction of the training data to hold out for validation. 0 is for none.
+        test_share: The fraction of the training data to hold out for the test. 0 is for none.
 
     Attributes:
         target_role: What the task needs of `data.target`. The task sets it, and it is no config key.

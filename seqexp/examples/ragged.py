@@ -37,7 +37,8 @@ class Ragged(Npy):
         if self.train:
             return super().read(task)
         with tempfile.TemporaryDirectory() as folder:
-            write(file := Path(folder, "ragged.npy"), self.seed)
+            file = Path(folder, "ragged.npy")
+            write(file, self.seed)
             return replace(self, train=str(file)).read(task)
 
 

@@ -29,10 +29,10 @@ def sensor_log(machines: int = 12, days: int = 60, seed: int = 0) -> DataFrame:
     logs = []
     for machine in range(machines):
         on_shift = (hours - rng.integers(5, 9)) % 24 < rng.choice([8, 12, 16])
-        drift = _fading(rng.normal(0, 2.5, len(hours)), 0.95)
+        drift = _autoregressive(rng.normal(0, 2.5, len(hours)), 0.95)
         load = 30 + 45 * on_shift + drift
         outside = 15 + 4 * np.sin(2 * np.pi * (hours - 9) / 24)
-        heat = _fading(np.append(30.0, 0.3 * (outside + 0.6 * load)[:-1]), 0.7)
+        heat = _autoregressive(np.append(30.0, 0.3 * (outside + 0.6 * load)[:-1]), 0.7)
         readings = {
             "load": load + rng.normal(0, 2, len(hours)),
             "temperature": heat + rng.normal(0, 0.5, len(hours)),
@@ -47,8 +47,8 @@ def sensor_log(machines: int = 12, days: int = 60, seed: int = 0) -> DataFrame:
     return pd.concat(logs).sort_values("ts", kind="stable", ignore_index=True)
 
 
-def _fading(pushes: np.ndarray, kept: float) -> np.ndarray:
-    return np.array(list(accumulate(pushes.tolist(), lambda level, push: kept * level + push)))
+def _autoregressive(shocks: np.ndarray, decay: float) -> np.ndarray:
+    return np.array(list(accumulate(shocks.tolist(), lambda level, shock: decay * level + shock)))
 
 
 @dataclass(frozen=True, kw_only=True)

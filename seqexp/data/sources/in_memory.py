@@ -106,6 +106,7 @@ class _Lines(Text):
     given: Given
 
     def _text(self, path: str | None, key: str, notes: list[str]) -> str:
-        if (lines := self.given.get(key.removeprefix("data."))) is None:
+        lines = self.given.get(key.removeprefix("data."))
+        if lines is None:
             return super()._text(path, key, notes)
         return "".join(line.removesuffix("\n") + "\n" for line in lines)

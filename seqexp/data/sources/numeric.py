@@ -32,8 +32,12 @@ class Columns:
             return sequences
         features, labels = _index(self.features), _index(self.labels)
         return [
-            replace(one, values=one.values[:, features], labels=one.values[:, labels] if self.labels else one.labels)
-            for one in sequences
+            replace(
+                series,
+                values=series.values[:, features],
+                labels=series.values[:, labels] if self.labels else series.labels,
+            )
+            for series in sequences
         ]
 
     def naming(self) -> dict[str, Any]:

@@ -39,7 +39,9 @@ def fits(text: str) -> bool:
 
 def sequences(lines: Iterator[str], numbers: Callable[[list[str]], list[float]], notes: list[str]) -> list[Sequence]:
     """Each is named by its first attribute; by all but the date, where that repeats; or else by its index."""
-    header, found, names = _header(lines, notes), list[Sequence](), []
+    header = _header(lines, notes)
+    found: list[Sequence] = []
+    names = []
     for line in lines:
         # The format writes a time of day with hyphens, but people write colons.
         *attributes, values = re.sub(r"(\d-\d\d[ T]\d\d?):(\d\d):(\d\d)(?=:)", r"\1-\2-\3", line).split(":")

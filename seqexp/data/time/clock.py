@@ -68,7 +68,8 @@ class Clock:
         """The clock of one series whose source gave it none."""
         if times.dtype.kind not in "mMiuf":
             return cls()
-        distances = np.diff(ticks(times := _fine(times)))
+        times = _in_microseconds(times)
+        distances = np.diff(ticks(times))
         return cls(usual_interval(times, _ONE_SERIES, distances[distances > 0]))
 
     def local(self, times: np.ndarray) -> np.ndarray:
@@ -77,16 +78,19 @@ class Clock:
 
     def after(self, times: np.ndarray, leads: np.ndarray) -> np.ndarray:
         """The times that lie `leads` steps after the last of `times`. With no interval, they are NaT or NaN."""
-        interval, times = self.interval, _fine(times[-48:])
+        interval, times = self.interval, _in_microseconds(times[-48:])
         if interval is None:
             return np.full(len(leads), "NaT", times.dtype) if times.dtype.kind in "mM" else np.full(len(leads), np.nan)
-        local, counts = self.local(times) if self.wall else times, leads * interval.count
+        local = self.local(times) if self.wall else times
+        counts = leads * interval.count
         if interval.unit in ("bd", "mo"):
             anchor = month_anchors(local, _ONE_SERIES)[0] if interval.unit == "mo" else 1
             later = interval.dated(interval.counted(local[-1:]) + counts, anchor)
             later = later + (local[-1] - local[-1].astype("M8[D]"))
-        elif (later := local[-1] + (counts.astype("m8[us]") if interval.unit else counts)).dtype.kind == "f":
-            later = np.array([float(f"{time:.15g}") for time in later])  # 0.3, not 0.30000000000000004
+        else:
+            later = local[-1] + (counts.astype("m8[us]") if interval.unit else counts)
+            if later.dtype.kind == "f":
+                later = np.array([float(f"{time:.15g}") for time in later])  # 0.3, not 0.30000000000000004
         return in_utc(later, self.zone) if self.wall and self.zone else later
 
     def shown(self, times: np.ndarray) -> np.ndarray:
@@ -101,11 +105,14 @@ class Clock:
             texts = np.array([text.replace("T", " ") for text in written.tolist()], object)
         if self.zone is not None:
             minutes, which = np.unique(ticks(self.zone.offsets(times).astype("m8[m]")), return_inverse=True)
-            marks = [f"{'-' if one < 0 else '+'}{abs(one) // 60:02}:{abs(one) % 60:02}" for one in minutes.tolist()]
+            marks = [
+                f"{'-' if offset < 0 else '+'}{abs(offset) // 60:02}:{abs(offset) % 60:02}"
+                for offset in minutes.tolist()
+            ]
             texts += np.array(marks, object)[which]
         texts[np.isnat(times)] = None
         return texts
 
 
-def _fine(times: np.ndarray) -> np.ndarray:
+def _in_microseconds(times: np.ndarray) -> np.ndarray:
     return times.astype(f"{times.dtype.kind}8[us]", copy=False) if times.dtype.kind in "mM" else times

@@ -52,7 +52,8 @@ class Interval:
             return cls(int(amount) if amount % 1 == 0 else amount, "")
         units = _UNITS if times.dtype.kind == "M" else {"us": _UNITS["us"]}
         for unit, sizes in units.items():
-            count = amount * (sizes.get(word) or sizes.get(_WORDS.get(one := word.removesuffix("s"), one), 0))
+            singular = word.removesuffix("s")
+            count = amount * (sizes.get(word) or sizes.get(_WORDS.get(singular, singular), 0))
             if count >= 1 and count * _LENGTHS[unit] < 1e18 and (unit == "us" or count % 1 == 0):
                 return cls(round(count), unit)
         words = ", ".join(word for sizes in units.values() for word in reversed(sizes))
@@ -61,8 +62,9 @@ class Interval:
     def __str__(self) -> str:
         if not self.unit:
             return str(self.setting)
-        word, size = next(one for one in _UNITS[self.unit].items() if self.count % one[1] == 0 and one[0] != "w")
-        return f"{int(self.count // size)}{word}"
+        sizes = _UNITS[self.unit]
+        word = next(word for word, size in sizes.items() if self.count % size == 0 and word != "w")
+        return f"{int(self.count // sizes[word])}{word}"
 
     @property
     def setting(self) -> str | float:
@@ -153,9 +155,9 @@ def usual_interval(times: np.ndarray, starts: np.ndarray, distances: np.ndarray)
             return Interval(1, "bd")
     dated = times.dtype.kind in "mM"
     if exact > 0.5:
-        return Interval(middle if isinstance(middle, int) else float(f"{middle:.6g}"), "us" * dated)
+        return Interval(middle if isinstance(middle, int) else float(f"{middle:.6g}"), "us" if dated else "")
     mean = float(near.mean())
     sizes = _UNITS["us"].values() if dated else 10.0 ** (np.floor(np.log10(mean)) - np.arange(3))
     rounded = [round(mean / size) * size for size in sizes]
-    count = next((one for one in rounded if abs(one - mean) <= 0.03 * mean), rounded[-1])
+    count = next((candidate for candidate in rounded if abs(candidate - mean) <= 0.03 * mean), rounded[-1])
     return Interval(count, "us") if dated else Interval.parse(f"{count:.6g}", times)

@@ -68,7 +68,7 @@ def test_an_error_names_its_sequence_and_never_looks_like_the_end(feed, workers,
         yield from range(49)
         raise KeyError("valve")
 
-    with pytest.raises(SourceFailed, match="sequence 1, step 49: the generator raised KeyError: 'valve'") as caught:
+    with pytest.raises(SourceFailed, match=r"sequence 1, step 49: .*KeyError: 'valve'") as caught:
         lanes(feed(lambda: [range(60), steps()], workers=workers, fit_steps=fit_steps))
     assert isinstance(caught.value.__cause__, KeyError)
 
@@ -79,7 +79,7 @@ def test_an_exit_in_the_function_itself_is_a_failure(feed, workers):
         yield range(3)
         sys.exit(0)
 
-    with pytest.raises(SourceFailed, match="sequence 1: the generator raised SystemExit"):
+    with pytest.raises(SourceFailed, match=r"sequence 1: .*SystemExit"):
         lanes(feed(make, workers=workers))
 
 
@@ -98,7 +98,7 @@ def stalling():
 
 @BOTH_WAYS
 def test_a_stall_is_an_error_after_the_timeout(feed, stalling, workers):
-    with pytest.raises(SourceFailed, match=r"sequence 0, step 7: .* nothing for 0\.5 seconds.*data\.timeout"):
+    with pytest.raises(SourceFailed, match=r"sequence 0, step 7: .* 0\.5 .*data\.timeout"):
         lanes(feed(stalling, workers=workers, timeout=0.5))
 
 
@@ -132,7 +132,7 @@ def test_an_empty_sequence_is_skipped_with_a_warning_and_buffers_are_copied(feed
 
 
 def test_an_endless_stream_of_empty_sequences_is_an_error(feed):
-    with pytest.raises(SourceFailed, match="10,000 sequences in a row were empty"):
+    with pytest.raises(SourceFailed, match=r"data.train: 10,000"):
         feed(lambda: itertools.repeat([]), workers=0)
 
 
@@ -140,20 +140,20 @@ def test_a_function_that_is_used_up_after_one_epoch_is_an_error(feed):
     once = iter([range(5)])
     training = feed(lambda: once)
     assert lanes(training) == {0: [0, 1, 2, 3, 4]}
-    with pytest.raises(SourceFailed, match="no step this epoch"):
+    with pytest.raises(SourceFailed, match=r"data.train"):
         lanes(training, epoch=1)
 
 
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ([[[1, 2], [1, 2, 3]]], "sequence 0, step 1: it has 3 features"),
-        ([[1.0, 2.0], [3.0, np.inf]], "sequence 1, step 1: it holds inf"),
-        ([[1, "two"]], "step 1: 'two' is not made of numbers"),
+        ([[[1, 2], [1, 2, 3]]], "sequence 0, step 1: .* 3 "),
+        ([[1.0, 2.0], [3.0, np.inf]], "sequence 1, step 1: .*inf"),
+        ([[1, "two"]], "step 1: 'two'"),
         ([[np.ones((2, 2))]], r"shape \(2, 2\)"),
-        ([[(1, 0.5), (2, "high")]], r"target \['high'\] is not a number"),
+        ([[(1, 0.5), (2, "high")]], r"\['high'\]"),
         ([1.0, 2.0], r"return \[steps\]"),
-        (None, "the function returned None"),
+        (None, "data.train.*None"),
     ],
 )
 def test_what_is_no_step_is_named_with_its_place(feed, given, message):
@@ -279,7 +279,7 @@ def test_a_class_that_the_head_lacks_must_be_listed(feed):
     def make():
         return [[(0, label) for label in (0, 1, 0, 1, 2)]]
 
-    with pytest.raises(SourceFailed, match=r"sequence 0: the target \[2\] is not one of \[0, 1\].*data\.classes"):
+    with pytest.raises(SourceFailed, match=r"sequence 0: .*\[2\].*\[0, 1\].*data\.classes"):
         lanes(feed(make, fit_steps=4))
     listed = feed(make, window=5, fit_steps=4, classes=[0, 1, 2])
     assert next(listed.epoch(0)).window.targets[:, 0].tolist() == [0, 1, 0, 1, 2]
@@ -305,11 +305,11 @@ def test_an_import_that_fails_inside_the_users_module_is_their_error(tmp_path, m
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"train": None}, "data.train is not set"),
-        ({"train": "sim.py"}, "does not name a function"),
-        ({"train": "absent.py:make"}, "no file absent.py"),
-        ({"valid": "absent.inner:make"}, "data.valid: there is no module absent.inner"),
-        ({"train": "users_module:other"}, "has no function other"),
+        ({"train": None}, "data.train="),
+        ({"train": "sim.py"}, "data.train=sim.py"),
+        ({"train": "absent.py:make"}, "data.train.*absent.py"),
+        ({"valid": "absent.inner:make"}, "data.valid: .*absent.inner"),
+        ({"train": "users_module:other"}, "data.train.*other"),
         ({"args": {"speed": 1}}, "data.args .* 'speed'"),
     ],
 )

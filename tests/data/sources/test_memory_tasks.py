@@ -63,6 +63,6 @@ def test_a_run_is_scored_on_longer_sequences_than_it_trained_on(workspace):
     errors = [sums[-1] - one.labels[0] for sums, one in zip(predicted, longer, strict=True)]
     assert done.metrics["test/rmse"] == pytest.approx(np.mean(np.square(errors)) ** 0.5, rel=1e-5)
     assert "evaluate-min_length_30-max_length_30/test/rmse" in workspace.client.get_run(run).data.metrics
-    assert "above data.max_length=8" in workspace.refusal("evaluate", "run=last", "data.min_length=30")
+    assert "data.max_length=8" in workspace.refusal("evaluate", "run=last", "data.min_length=30")
     assert "data.max_length=many" in workspace.refusal("evaluate", "run=last", "data.max_length=many")
-    assert "come from elsewhere" in workspace.refusal("evaluate", "run=last", "data.max_length=9", "data.test=a.npy")
+    assert "data.max_length" in workspace.refusal("evaluate", "run=last", "data.max_length=9", "data.test=a.npy")

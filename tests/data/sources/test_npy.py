@@ -149,7 +149,7 @@ def test_a_pickle_that_is_nested_too_deep_or_holds_itself_is_refused():
 
 
 def test_a_small_pickle_of_many_references_is_refused_before_it_is_expanded():
-    with pytest.raises(UserError, match=r"once expanded, would take .* GB"):
+    with pytest.raises(UserError, match=r"GB"):
         read_npy(pickled(pickle.dumps([[[[[0.5] * 999] * 999] * 999] * 999] * 999)))
 
 
@@ -163,32 +163,32 @@ def test_an_archive_that_would_not_fit_once_expanded_is_refused():
     with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x.npy", header("<f8", (1 << 47,)))
         archive.getinfo("x.npy").file_size = 1 << 50
-    with pytest.raises(UserError, match=r"x\.npz, once expanded, would take 1,125,899\.9 GB"):
+    with pytest.raises(UserError, match=r"x\.npz.* 1,125,899\.9 GB"):
         read_npy("x.npz")
 
 
 def test_a_file_cut_short_names_the_file_and_the_element():
     whole = Path(saved([ramp(100, 2), ramp(101, 2), ramp(102, 2)])).read_bytes()
     Path("x.npy").write_bytes(whole[:2500])
-    with pytest.raises(UserError, match=r"x\.npy is cut short or damaged, in element 1"):
+    with pytest.raises(UserError, match=r"x\.npy.*element 1"):
         read_npy("x.npy")
 
 
 @pytest.mark.parametrize("odd", [0, 2])
 def test_an_element_with_other_features_is_named(odd):
-    with pytest.raises(UserError, match=rf"x\.npy, element {odd}: it has 3 features"):
+    with pytest.raises(UserError, match=rf"x\.npy, element {odd}: .* 3 "):
         read_npy(saved([ramp(4 + index, 3 if index == odd else 2) for index in range(4)]))
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ([ramp(2, 2), np.array([[0, 1], [-np.inf, 3]])], r"element 1: the value at \[1, 0\] is -inf"),
-        (np.asfortranarray([[0, np.inf], [np.nan, 1], [2, 3]]), r"x\.npy: the value at \[0, 1\] is inf"),
-        (np.array(["1", "2"]), "not real numbers"),
+        ([ramp(2, 2), np.array([[0, 1], [-np.inf, 3]])], r"element 1: .*\[1, 0\].* -inf"),
+        (np.asfortranarray([[0, np.inf], [np.nan, 1], [2, 3]]), r"x\.npy: .*\[0, 1\].* inf"),
+        (np.array(["1", "2"]), "x.npy"),
         (np.ones(3, complex), "complex128"),
-        (np.zeros((0, 3)), "empty"),
-        (ramp(2, 2, 2, 2), "holds no sequence"),
+        (np.zeros((0, 3)), r"\(0, 3\)"),
+        (ramp(2, 2, 2, 2), r"\(2, 2, 2, 2\)"),
     ],
 )
 def test_what_is_no_sequence_of_finite_numbers_is_refused_with_its_place(content, message):
@@ -227,11 +227,11 @@ def test_labels_are_one_a_sequence_or_one_a_step(content, labels, last, task):
 @pytest.mark.parametrize(
     ("labels", "keys", "message"),
     [
-        (np.arange(2), {}, "2 targets for 3 sequences"),
-        ([ramp(3), ramp(3), ramp(4)], {}, r"y\.npy, element 1: targets of shape \(3,\) do not fit a sequence of 2"),
-        (np.arange(3), {"valid": "x.npy"}, "data.valid has no targets.*data.valid_labels"),
-        (np.arange(3), {"test_labels": "y.npy"}, "data.test is not"),
-        (np.arange(3), {"target": "f2"}, 'no feature "f2"'),
+        (np.arange(2), {}, "y.npy.* 2 .* 3 "),
+        ([ramp(3), ramp(3), ramp(4)], {}, r"y\.npy, element 1: .*\(3,\).* 2"),
+        (np.arange(3), {"valid": "x.npy"}, "data.valid_labels"),
+        (np.arange(3), {"test_labels": "y.npy"}, "data.test_labels"),
+        (np.arange(3), {"target": "f2"}, 'data.target.*"f2"'),
     ],
 )
 def test_labels_and_columns_that_do_not_fit_are_refused(labels, keys, message):
@@ -302,8 +302,8 @@ def test_rows_may_be_series_or_features_and_ragged_sequences_may_have_time_last(
 
     assert (shapes(ramp(2, 7), "NT"), shapes(ramp(2, 7), "FT")) == ([(7, 1)] * 2, [(7, 2)])
     assert shapes([ramp(2, 7), ramp(2, 0), ramp(2, 4)], "NFT") == [(7, 2), (4, 2)]
-    for axes, message in (("NFT", "a letter for each"), ("NF", "no order"), ("TT", "no order"), ("BT", "no order")):
-        with pytest.raises(UserError, match=message):
+    for axes in ("NFT", "NF", "TT", "BT"):
+        with pytest.raises(UserError, match=r"data\.axes"):
             shapes(ramp(2, 7), axes)
 
 

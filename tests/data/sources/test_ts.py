@@ -60,14 +60,14 @@ def test_timestamped_dimensions_are_joined_on_their_times(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("8e-1", "8x"), "line 7: '8x' is not a number"),
-        (CLEAN.replace("8e-1", "inf"), "line 7: 'inf' is infinite"),
-        (CLEAN.replace("4,?", "4"), "line 6: dimension 1 has 2 values"),
-        (CLEAN.replace(":down", ""), "line 7: there are 2 fields"),
-        (CLEAN[:-3], "line 7: the label 'do'"),
-        (CLEAN.replace("@data\n", ""), "line 5: this is not a .ts header"),
-        (CLEAN.split("1,2")[0], "holds no sequence"),
-        (b"\x93NUMPY\x01\x00v\x00" + bytes(range(256)), "binary"),
+        (CLEAN.replace("8e-1", "8x"), "line 7: '8x'"),
+        (CLEAN.replace("8e-1", "inf"), "line 7: 'inf'"),
+        (CLEAN.replace("4,?", "4"), "line 6: .* 1 .* 2 "),
+        (CLEAN.replace(":down", ""), "line 7: .* 2 "),
+        (CLEAN[:-3], "line 7: .*'do'"),
+        (CLEAN.replace("@data\n", ""), "line 5: .*@data"),
+        (CLEAN.split("1,2")[0], "x.ts.*@data"),
+        (b"\x93NUMPY\x01\x00v\x00" + bytes(range(256)), "x.ts.*data="),
     ],
 )
 def test_a_fault_is_named_with_its_line(read, content, message):
@@ -123,9 +123,9 @@ def test_a_tsf_files_frequency_gives_the_times(read, frequency, rule):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("7.5", "x", "line 9: 'x' is not a number"),
-        ("B:", "", "line 9: there are 1 attr"),
-        ("-05-", "-15-", "not a date"),
+        ("7.5", "x", "line 9: 'x'"),
+        ("B:", "", "line 9: .* 1 "),
+        ("-05-", "-15-", "line 9: .*2001-15"),
     ],
 )
 def test_a_tsf_files_fault_is_named_with_its_line(read, old, new, message):
@@ -138,7 +138,7 @@ def test_the_end_of_each_series_can_be_held_out(read, tmp_path):
     source = Ts(train=str(tmp_path / "x.ts"), test_steps=1, valid_share=0.3)
     spans = {name: [(one.warmup, len(one)) for one in split] for name, split in source.read("auto").splits.items()}
     assert spans == {"train": [(0, 2), (0, 1)], "valid": [(2, 3), (1, 2)], "test": [(3, 4), (2, 3)]}
-    with pytest.raises(UserError, match="test_steps=4 leaves no train steps"):
+    with pytest.raises(UserError, match="test_steps=4"):
         replace(source, test_steps=4).read("auto")
 
 

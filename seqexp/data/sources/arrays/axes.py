@@ -14,7 +14,8 @@ def in_order(content: Any, axes: str | None, name: str) -> Any:
     """A view of an array with these `axes` as [N,T,F], or of each of its elements as [T,F] or [T,B,F]."""
     if axes is None:
         return content
-    if "T" not in (axes := axes.upper()) or len(set(axes) & set("NTF")) < len(axes):
+    axes = axes.upper()
+    if "T" not in axes or len(set(axes) & set("NTF")) < len(axes):
         raise UserError(
             f"data.axes={axes} is no order of axes. Give N (series), T (steps) and F (features), as in NFT."
         )
@@ -45,19 +46,20 @@ def labels_in_order(labels: Any, content: Any, axes: str | None) -> Any:
     """Labels for each step may have the `axes` of their dense `content`, with their columns where it has features."""
     if not (axes and isinstance(labels, np.ndarray) and isinstance(content, np.ndarray) and content.ndim == len(axes)):
         return labels
-    sizes = dict(zip(axes := axes.upper(), content.shape, strict=True))
+    axes = axes.upper()
+    sizes = dict(zip(axes, content.shape, strict=True))
     own = axes if labels.ndim == len(axes) else axes.replace("F", "")
     fits = labels.ndim == len(own) and all(
-        one == "F" or sizes[one] == size for one, size in zip(own, labels.shape, strict=True)
+        axis == "F" or sizes[axis] == size for axis, size in zip(own, labels.shape, strict=True)
     )
-    return labels.transpose([own.index(one) for one in "NTF" if one in own]) if fits else labels
+    return labels.transpose([own.index(axis) for axis in "NTF" if axis in own]) if fits else labels
 
 
 def _transposed(array: np.ndarray, axes: str, order: str, name: str) -> np.ndarray:
     if array.ndim != len(axes):
         raise UserError(f"{name} has the shape {array.shape}, not the axes {axes}. Give data.axes a letter for each.")
-    axes += "".join(one for one in order if one not in axes)
-    return array[(..., *[None] * (len(axes) - array.ndim))].transpose([axes.index(one) for one in order])
+    axes += "".join(axis for axis in order if axis not in axes)
+    return array[(..., *[None] * (len(axes) - array.ndim))].transpose([axes.index(axis) for axis in order])
 
 
 def sideways_warnings(sequences: list[Sequence], name: str) -> list[str]:

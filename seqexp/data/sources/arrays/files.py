@@ -45,7 +45,7 @@ def load(path: str | os.PathLike[str] | None, key: str) -> Any:
         content = content.item()
     if isinstance(content, dict):
         chosen = _choose(list(content), member, name, key)
-        return content[chosen] if isinstance(chosen, str) else [content[one] for one in chosen]
+        return content[chosen] if isinstance(chosen, str) else [content[entry] for entry in chosen]
     if member:
         raise UserError(f"{key}: {name} holds one array, with no name. Leave out :{member}.")
     return content
@@ -103,10 +103,12 @@ def _read(content: bytes | mmap.mmap, name: str) -> Any:
         return read_pickle(stream, name)
     if dtype.kind not in "biufUS" or not dtype.itemsize:
         raise UserError(f"{name} holds values of type {str(dtype)[:80]}. Save a plain array of real numbers.")
-    count, held = math.prod(shape), len(content) - stream.tell()
+    count = math.prod(shape)
+    held = len(content) - stream.tell()
     if not count:
         raise UserError(f"{name} holds an empty array, of shape {shape}. Name a file that holds data.")
-    if (claimed := count * dtype.itemsize) > held:
+    claimed = count * dtype.itemsize
+    if claimed > held:
         place = f", so it ends in element {held // (claimed // shape[0])}" if shape and not fortran else ""
         raise UserError(
             f"{name} is cut short: its header claims {claimed:,} bytes for shape {shape}, "

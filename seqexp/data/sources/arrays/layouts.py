@@ -52,7 +52,8 @@ def to_sequences(
     content: Any, name: str, notes: list[str], labels: Any = None, labels_name: str = "labels", axes: str | None = None
 ) -> list[Sequence]:
     """An array or list as sequences, each with its index for an id. The names are for messages."""
-    layout, labels = lay_out(in_order(content, axes, name), name), labels_in_order(labels, content, axes)
+    layout = lay_out(in_order(content, axes, name), name)
+    labels = labels_in_order(labels, content, axes)
     notes.append(f"{name} was read as {layout.meaning}.")
     matched = [None] * len(layout.values) if labels is None else _match(labels, layout, labels_name)
     pairs = enumerate(zip(layout.values, matched, strict=True))
@@ -220,7 +221,9 @@ def _match(content: Any, layout: Layout, name: str) -> list[Any]:
             continue
         fits = item.size and (steps[index] or item.shape[:-1] == (1,) or not item.ndim or not stepwise)
         label = item.reshape(len(item) if stepwise and item.ndim else 1, -1) if fits else None
-        if label is None or label.shape[1] != (width := width or label.shape[1]):
+        if label is not None and not width:
+            width = label.shape[1]
+        if label is None or label.shape[1] != width:
             raise UserError(
                 f"{name}, element {index}: targets of shape {item.shape} do not fit a sequence of {length:,} steps. "
                 "Give every sequence one target, or one for each step, with the same number of columns."

@@ -129,7 +129,8 @@ def _add(container: Any, items: list[Any]) -> None:
 
 
 def _allowed(parts: list[str], name: str) -> _Call:
-    if (dotted := ".".join(parts)) not in _ALLOWED:
+    dotted = ".".join(parts)
+    if dotted not in _ALLOWED:
         raise _refusal(name, ascii(dotted[:100]))
     return _Call(_ALLOWED[dotted])
 

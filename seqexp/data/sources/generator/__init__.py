@@ -20,8 +20,8 @@ from seqexp.base.messages import log
 from seqexp.data.dataset import SPLITS, Dataset, Sequence, Stream
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.generator.functions import SHIPPED, anchored, load_function
-from seqexp.data.sources.generator.prefetch import Puller
-from seqexp.data.sources.generator.steps import Form
+from seqexp.data.sources.generator.prefetch import Prefetcher
+from seqexp.data.sources.generator.steps import Widths
 from seqexp.data.sources.generator.stream import GeneratorStream, Pass
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.numeric import Numeric, check_alike
@@ -68,10 +68,12 @@ class Generator(Numeric):
 
     def read(self, task: str) -> Dataset:
         """Read the held-out splits and the first training steps, and leave the rest as a stream."""
-        functions, form, notes = self.functions(), Form(), list[str]()
+        functions = self.functions()
+        widths = Widths()
+        notes: list[str] = []
         for name, function in functions.items():
             self._call(function, name, 0)  # a mistake in data.args is found before anything runs
-        begin = partial(self._begin, functions["train"], "train", form)
+        begin = partial(self._begin, functions["train"], "train", widths)
         with ExitStack() as on_error:
             # The held-out splits come first, so that no thread of training's runs beside theirs.
             held = {name: self._sample(functions[name], name, notes) for name in SPLITS[1:] if name in functions}
@@ -98,11 +100,11 @@ class Generator(Numeric):
 
     def anchors(self) -> dict[str, Any]:
         """Name each split's function so that it is found from any folder."""
-        return {key: anchored(name) for key in SPLITS if (name := getattr(self, key))}
+        return {key: anchored(name) for key, name in named_splits(self).items() if name}
 
     def foreign_code(self) -> list[str]:
         """Name the functions that do not ship with seqexp."""
-        return sorted({name for key in SPLITS if (name := getattr(self, key))} - SHIPPED)
+        return sorted({name for name in named_splits(self).values() if name} - SHIPPED)
 
     def _new(self, path: str, key: str, encoding: Encoding) -> list[Sequence]:
         """From another function, or from an array file."""
@@ -137,9 +139,9 @@ class Generator(Numeric):
         labels = head[0].labels
         discrete = labels is not None and labels.dtype.kind != "f"
         classes = self.target_role == "class" or (self.target_role == "auto" and discrete)
-        if not self.fit_steps and ((labels is None and first.form.paired) or (classes and not self.classes)):
+        if not self.fit_steps and ((labels is None and first.widths.paired) or (classes and not self.classes)):
             head = first.sample(LONG, self.fit_lanes)
-        if head[0].labels is None and first.form.paired and self.target is None:
+        if head[0].labels is None and first.widths.paired and self.target is None:
             raise UserError(
                 f"data.train: each of the first {first.steps:,} steps has the target None, so the kind of target is "
                 "not known. Raise data.fit_steps, or yield the target at every step and set task.scored=last."
@@ -148,20 +150,20 @@ class Generator(Numeric):
 
     def _sample(self, function: Function, split: str, notes: list[str]) -> list[Sequence]:
         """In lanes that no batch size changes: few enough for long sequences to end, and enough for variety."""
-        with closing(self._begin(function, split, Form(), 0)) as one:
-            sequences = one.sample(self.max_steps, lanes=min(max(self.max_steps // LONG, 8), 64))
-        if one.steps == self.max_steps:
+        with closing(self._begin(function, split, Widths(), 0)) as reading:
+            sequences = reading.sample(self.max_steps, lanes=min(max(self.max_steps // LONG, 8), 64))
+        if reading.steps == self.max_steps:
             notes.append(
-                f"{one.owner} was read as far as data.max_steps={self.max_steps:,}, "
+                f"{reading.owner} was read as far as data.max_steps={self.max_steps:,}, "
                 f"where {sum(sequence.unfinished for sequence in sequences):,} of its sequences were unfinished."
             )
-        if one.empty:
-            notes.append(f"Skipped {one.empty:,} empty sequences of {one.owner}.")
+        if reading.empty:
+            notes.append(f"Skipped {reading.empty:,} empty sequences of {reading.owner}.")
         return sequences
 
-    def _begin(self, function: Function, split: str, form: Form, epoch: int) -> Pass:
+    def _begin(self, function: Function, split: str, widths: Widths, epoch: int) -> Pass:
         call = self._call(function, split, epoch)
-        return Pass(call, f"data.{split}", Puller(self.workers, self.timeout), self.buffer, form)
+        return Pass(call, f"data.{split}", Prefetcher(self.workers, self.timeout), self.buffer, widths)
 
     def _call(self, function: Function, split: str, epoch: int) -> Callable[[], Any]:
         arguments = copy.deepcopy(self.args or {})
@@ -192,6 +194,6 @@ class _Surveyed(Stream):
         """Nothing is running."""
 
 
-def _same_start(one: Sequence, other: Sequence) -> bool:
-    shared = one.values[: len(other)]
+def _same_start(first: Sequence, other: Sequence) -> bool:
+    shared = first.values[: len(other)]
     return len(shared) >= 8 and len(np.unique(shared)) >= 8 and np.array_equal(shared, other.values[: len(shared)])

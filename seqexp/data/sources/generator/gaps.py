@@ -10,7 +10,7 @@ from seqexp.base.messages import log
 
 LONG_RUN = 10_000
 """So many steps in a row with a missing value get a warning at once, for the run may go on for hours."""
-NOTABLE_SHARE = 0.01
+NOTABLE_FRACTION = 0.01
 
 
 class Gaps:
@@ -23,14 +23,16 @@ class Gaps:
     def add(self, inputs: np.ndarray, labels: np.ndarray | None) -> None:
         """Count one step. A target of None is absent on purpose."""
         missing = _has_nan(inputs) or (labels is not None and _has_nan(labels))
-        self.steps, self.missing, self.in_a_row = self.steps + 1, self.missing + missing, (self.in_a_row + 1) * missing
+        self.steps += 1
+        self.missing += missing
+        self.in_a_row = self.in_a_row + 1 if missing else 0
         if self.in_a_row == LONG_RUN and not self.warned:
             self.warned = True
             log.warning(f"data.train: each of the last {LONG_RUN:,} steps held a NaN. Has the simulation blown up?")
 
     def report(self) -> None:
-        """Warn of the share so far, and start afresh."""
-        if self.missing > NOTABLE_SHARE * self.steps:
+        """Warn of the fraction so far, and start afresh."""
+        if self.missing > NOTABLE_FRACTION * self.steps:
             log.warning(
                 f"data.train: {self.missing / self.steps:.0%} of the {self.steps:,} steps that were trained on held a "
                 "NaN, which counts as a missing value. If that is not meant, look for where the generator blows up."

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from seqexp.errors import SourceFailed
 
 _END = object()
-_PATIENCE = 0.5
+_JOIN_SECONDS = 0.5
 """Seconds that closing waits for threads, so that a generator's `finally` can run."""
 
 
-class Unfit(Exception):
+class InvalidItem(Exception):
     """Something that was yielded is no step, or no sequence. The message says why, and what to do."""
 
 
@@ -31,14 +31,15 @@ class Job(NamedTuple):
     """Names an item by its index."""
 
     def items(self) -> Generator[Any]:
-        """Yield the converted items. Any fault becomes a SourceFailed that names its place."""
+        """Yield the converted items. Any failure becomes a SourceFailed that names its place."""
         index, iterator = 0, None
         try:
-            for item in (iterator := iter(self.start())):
+            iterator = iter(self.start())
+            for item in iterator:
                 yield self.convert(item)
                 index += 1
-        except Unfit as fault:
-            raise SourceFailed(f"{self.place(index)}: {fault}") from None
+        except InvalidItem as error:
+            raise SourceFailed(f"{self.place(index)}: {error}") from None
         except (Exception, SystemExit) as error:
             raise SourceFailed(f"{self.place(index)}: the generator raised {type(error).__name__}: {error}") from error
         finally:
@@ -46,7 +47,7 @@ class Job(NamedTuple):
                 getattr(iterator, "close", lambda: None)()
 
 
-class Puller:
+class Prefetcher:
     """The lanes of one pass over a generator. What it hands on never depends on timing."""
 
     def __init__(self, workers: int | None, timeout: float) -> None:
@@ -70,11 +71,11 @@ class Puller:
     def close(self) -> None:
         """Stop every thread, and wait briefly for each."""
         self.closed = True
-        _stop_ringing(self)
+        _remove_alarm(self)
         running = self.running.copy()
         for allowed in running.values():
             allowed.put(1)
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _JOIN_SECONDS
         for thread in running.keys() - {threading.current_thread()}:
             thread.join(max(deadline - time.monotonic(), 0))
 
@@ -118,10 +119,13 @@ class Puller:
         raise self._stall(job, index)
 
     def _in_turn(self, job: Job) -> Generator[Any]:
-        items, index, alarm = job.items(), 0, _can_ring(self)
+        items = job.items()
+        index = 0
+        alarm = _install_alarm(self)
         while True:
             try:
-                if alarm := alarm and not self.closed:
+                alarm = alarm and not self.closed
+                if alarm:
                     signal.setitimer(signal.ITIMER_REAL, self.timeout)
                 try:
                     item = next(items, _END)
@@ -146,27 +150,31 @@ class _Stalled(BaseException):
     """Not an Exception, which the generator might catch."""
 
 
-def _ring(*_: Any) -> None:
+def _on_alarm(*_: Any) -> None:
     raise _Stalled
 
 
-_ringing: set[Puller] = set()
+_alarm_users: set[Prefetcher] = set()
 """Those that need the handler."""
 
 
-def _can_ring(puller: Puller) -> bool:
-    """Only a signal can interrupt the calling thread."""
-    if puller.closed or not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+def _install_alarm(prefetcher: Prefetcher) -> bool:
+    """Install the handler of SIGALRM, if that is possible. Only a signal can interrupt the calling thread."""
+    if (
+        prefetcher.closed
+        or not hasattr(signal, "setitimer")
+        or threading.current_thread() is not threading.main_thread()
+    ):
         return False
-    if signal.getsignal(signal.SIGALRM) not in (signal.SIG_DFL, _ring):
+    if signal.getsignal(signal.SIGALRM) not in (signal.SIG_DFL, _on_alarm):
         return False
-    signal.signal(signal.SIGALRM, _ring)
-    _ringing.add(puller)
+    signal.signal(signal.SIGALRM, _on_alarm)
+    _alarm_users.add(prefetcher)
     return True
 
 
-def _stop_ringing(puller: Puller) -> None:
-    last = _ringing == {puller} and threading.current_thread() is threading.main_thread()
-    _ringing.discard(puller)
-    if last and signal.getsignal(signal.SIGALRM) is _ring:
+def _remove_alarm(prefetcher: Prefetcher) -> None:
+    last = _alarm_users == {prefetcher} and threading.current_thread() is threading.main_thread()
+    _alarm_users.discard(prefetcher)
+    if last and signal.getsignal(signal.SIGALRM) is _on_alarm:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)

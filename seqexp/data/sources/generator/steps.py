@@ -11,13 +11,13 @@ import numpy as np
 from seqexp.data.dataset import Sequence
 from seqexp.data.limits import LARGEST
 from seqexp.data.sources.arrays.layouts import common_labels, label_array
-from seqexp.data.sources.generator.prefetch import Unfit
+from seqexp.data.sources.generator.prefetch import InvalidItem
 
 Step = tuple[np.ndarray, np.ndarray | None, bool]
 """[F] inputs, [K] labels if the step has a target, and whether it was a tuple, as (input, None) is."""
 
 _LARGEST = float(LARGEST)
-_FORMS = "A step is a number, a vector or an (input, target) tuple, and the function returns sequences of steps."
+_VALID_STEPS = "A step is a number, a vector or an (input, target) tuple, and the function returns sequences of steps."
 
 
 def to_step(item: Any) -> Step:
@@ -27,14 +27,16 @@ def to_step(item: Any) -> Step:
     values = _vector(inputs)
     if values.dtype.kind not in "biuf":
         if not all(value is None or isinstance(value, int | float | np.number) for value in values.tolist()):
-            raise Unfit(f"{reprlib.repr(inputs)} is not made of numbers. {_FORMS}")
+            raise InvalidItem(f"{reprlib.repr(inputs)} is not made of numbers. {_VALID_STEPS}")
         values = _vector([math.nan if value is None else float(value) for value in values])
     labels = None if target is None else _vector(target)
     if labels is not None and labels.dtype == object:
         try:
             labels = label_array(labels, "the target")
         except ValueError:
-            raise Unfit(f"the target {reprlib.repr(target)} is not a finite number or a string. {_FORMS}") from None
+            raise InvalidItem(
+                f"the target {reprlib.repr(target)} is not a finite number or a string. {_VALID_STEPS}"
+            ) from None
     return values.astype(np.float64, copy=False), labels, paired
 
 
@@ -42,19 +44,21 @@ def _vector(value: Any) -> np.ndarray:
     try:
         array = np.array(value, ndmin=1)
     except ValueError:
-        raise Unfit(f"{reprlib.repr(value)} is not a number or a vector. {_FORMS}") from None
+        raise InvalidItem(f"{reprlib.repr(value)} is not a number or a vector. {_VALID_STEPS}") from None
     if array.ndim > 1 or not array.size or array.dtype.kind in "cmMV":
-        raise Unfit(f"it is {array.dtype} of shape {array.shape}, not a real number or a vector of them. {_FORMS}")
+        raise InvalidItem(
+            f"it is {array.dtype} of shape {array.shape}, not a real number or a vector of them. {_VALID_STEPS}"
+        )
     if array.dtype.kind == "f":
         # On a few numbers, plain Python is several times quicker than NumPy.
         few = len(array) < 32
         for number in array.tolist() if few else array[np.abs(array) > LARGEST].tolist():
             if abs(number) > _LARGEST:
-                raise Unfit(f"it holds {number}. Yield finite numbers, or NaN where a value is missing.")
+                raise InvalidItem(f"it holds {number}. Yield finite numbers, or NaN where a value is missing.")
     return array
 
 
-class Form:
+class Widths:
     """The widths of a split's steps, which its first input and its first target set."""
 
     def __init__(self) -> None:
@@ -67,23 +71,25 @@ class Form:
         self.paired |= paired
         self.features = self.features or len(inputs)
         if len(inputs) != self.features:
-            raise Unfit(f"it has {len(inputs)} features, and the first step had {self.features}. {_FORMS}")
+            raise InvalidItem(f"it has {len(inputs)} features, and the first step had {self.features}. {_VALID_STEPS}")
         if labels is not None:
             self.labels = self.labels or len(labels)
             if len(labels) != self.labels:
-                raise Unfit(f"it has {len(labels)} targets, and the first had {self.labels}. Yield the same number.")
+                raise InvalidItem(
+                    f"it has {len(labels)} targets, and the first had {self.labels}. Yield the same number."
+                )
 
 
-def gather(taken: dict[int, list[Step]], form: Form, unfinished: set[int]) -> list[Sequence]:
+def gather(taken: dict[int, list[Step]], widths: Widths, unfinished: set[int]) -> list[Sequence]:
     """The steps of each sequence that has any, under its number."""
     sequences = [
         Sequence(str(number), np.array([inputs for inputs, _, _ in steps]), unfinished=number in unfinished)
         for number, steps in sorted(taken.items())
         if steps
     ]
-    if form.labels:
-        blank = [None] * form.labels
-        rows = ([blank if row is None else row.tolist() for _, row, _ in taken[int(one.id)]] for one in sequences)
+    if widths.labels:
+        blank = [None] * widths.labels
+        rows = ([blank if row is None else row.tolist() for _, row, _ in taken[int(series.id)]] for series in sequences)
         for sequence, labels in zip(sequences, common_labels([label_array(r, "a target") for r in rows]), strict=True):
             sequence.labels = labels
     return sequences

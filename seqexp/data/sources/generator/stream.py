@@ -14,8 +14,8 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence, Stream
 from seqexp.data.sources.generator.gaps import Gaps
-from seqexp.data.sources.generator.prefetch import Job, Puller, Unfit
-from seqexp.data.sources.generator.steps import Form, Step, gather, to_step
+from seqexp.data.sources.generator.prefetch import InvalidItem, Job, Prefetcher
+from seqexp.data.sources.generator.steps import Step, Widths, gather, to_step
 from seqexp.data.sources.numeric import Columns
 from seqexp.errors import SourceFailed
 
@@ -26,14 +26,16 @@ MAX_EMPTY = 10_000
 class Pass:
     """One call of the function. Whatever `sample` has read, `replay` yields again before it reads on."""
 
-    def __init__(self, call: Callable[[], Any], owner: str, puller: Puller, buffer: int, form: Form) -> None:
-        self.owner, self.puller, self.buffer, self.form = owner, puller, buffer, form
+    def __init__(
+        self, call: Callable[[], Any], owner: str, prefetcher: Prefetcher, buffer: int, widths: Widths
+    ) -> None:
+        self.owner, self.prefetcher, self.buffer, self.widths = owner, prefetcher, buffer, widths
         self.steps = self.opened = self.empty = self._empty_in_a_row = 0
         self.taken: dict[int, list[Step]] = {}
         self.open: deque[tuple[int, Iterator[Step]]] = deque()
         # The next sequence is asked for only when a lane needs it: making one may touch state that others share.
         job = Job(lambda: _iterable(call(), "the function returned"), _sequence, lambda n: f"{owner}, sequence {n}")
-        self.sequences = ((n, self._lane(n, one)) for n, one in enumerate(puller.open(job, ahead=0)))
+        self.sequences = ((n, self._lane(n, steps)) for n, steps in enumerate(prefetcher.open(job, ahead=0)))
 
     def sample(self, total: int, lanes: int) -> list[Sequence]:
         """The first `total` steps: a step from each of `lanes` sequences in turn, so that no endless one takes all."""
@@ -44,10 +46,11 @@ class Pass:
                 break
             number, lane = self.open.popleft()
             steps = self.taken.setdefault(number, [])
-            if (step := next(lane, None)) is not None:
+            step = next(lane, None)
+            if step is not None:
                 steps.append(step)
                 self.open.append((number, lane))
-        return gather(self.taken, self.form, {number for number, _ in self.open})
+        return gather(self.taken, self.widths, {number for number, _ in self.open})
 
     def replay(self) -> Iterator[Iterator[Step]]:
         """Yield every sequence from its first step."""
@@ -61,7 +64,7 @@ class Pass:
 
     def close(self) -> None:
         """Stop pulling from the function."""
-        self.puller.close()
+        self.prefetcher.close()
         self.open.clear()
         self.sequences.close()
 
@@ -70,16 +73,16 @@ class Pass:
         job = Job(lambda: sequence, to_step, lambda step: f"{self.owner}, sequence {number}, step {step}")
         if isinstance(sequence, np.ndarray | list | tuple):  # already in memory, so a thread would gain nothing
             return self._checked(job, job.items(), number)
-        return self._checked(job, self.puller.open(job, self.buffer), number)
+        return self._checked(job, self.prefetcher.open(job, self.buffer), number)
 
     def _checked(self, job: Job, steps: Iterator[Step], number: int) -> Iterator[Step]:
         """This runs as the steps are used, and so in an order that does not depend on timing."""
         index = -1
         for index, step in enumerate(steps):
             try:
-                self.form.check(step)
-            except Unfit as fault:
-                raise SourceFailed(f"{job.place(index)}: {fault}") from None
+                self.widths.check(step)
+            except InvalidItem as error:
+                raise SourceFailed(f"{job.place(index)}: {error}") from None
             self.steps += 1
             yield step
         self._empty_in_a_row = self._empty_in_a_row + 1 if index < 0 else 0
@@ -92,7 +95,7 @@ class Pass:
 
 def _iterable(item: Any, how: str) -> Any:
     if isinstance(item, str | bytes | dict) or not (isinstance(item, Iterable) or hasattr(type(item), "__getitem__")):
-        raise Unfit(
+        raise InvalidItem(
             f"{how} {reprlib.repr(item)}. It must return an iterable of sequences, each an iterable of steps. "
             "For a single sequence, return [steps]."
         )
@@ -131,7 +134,7 @@ class GeneratorStream(Stream):
         self.gaps.report()
 
     def _picked(self, steps: Iterator[Step]) -> Iterator[Any]:
-        columns, blank = self.columns, np.full(self.current.form.labels, np.nan)
+        columns, blank = self.columns, np.full(self.current.widths.labels, np.nan)
         features = slice(None) if columns.features == list(range(columns.width)) else columns.features
         used = slice(None) if isinstance(features, slice) else [*columns.features, *(columns.labels or ())]
         for inputs, labels, _ in steps:

@@ -26,12 +26,16 @@ from seqexp.errors import UserError
 
 def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels) -> Dataset:
     """`places` holds each split's path, DataFrame or None. `earlier` are the levels of an earlier run."""
-    findings, roles = Findings(), ("features", "target", "categories", "known")
-    forecast, classes = not source.reads_labels, source.target_role == "class"
+    findings = Findings()
+    roles = ("features", "target", "categories", "known")
+    forecast = not source.reads_labels
+    classes = source.target_role == "class"
     if not forecast and not source.listed("target"):
         raise UserError("This task needs a column to predict. Name it with data.target.")
     sheet = read_sheet(places["train"], "data.train", source, source.listed(*roles), findings)
-    steps, numbers, keys = group(sheet), Numbers(sheet), sheet.named("id", "time")
+    steps = group(sheet)
+    numbers = Numbers(sheet)
+    keys = sheet.named("id", "time")
     features, targets, categories, known = map(sheet.named, roles)
     categories += [
         name for name in known if numbers.kind(name, np.arange(len(sheet))) == "text" and name not in targets
@@ -41,7 +45,8 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
             raise UserError(f"{quoted(both[0])} is the data.target, and data.{key} is for inputs. Take it out there.")
     if forecast and source.layout == "wide" and set(targets) - {"value"}:
         raise UserError("data.target is a label of each series. Use task=classification or task=regression.")
-    if not forecast and (both := [name for name in targets if name in features]):
+    both = [name for name in targets if name in features]
+    if both and not forecast:
         raise UserError(
             f"{quoted(both[0])} is in data.features and is the data.target, so the model would be shown the answer. "
             "Take it out of data.features, or predict its later values with task=forecast."
@@ -49,7 +54,8 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
     if features and source.target_role == "series":
         features = sheet.named("features", "target")
     labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
-    labels, ends = _labels(steps, numbers, labelled, classes), steps.bounds[1:]
+    labels = _labels(steps, numbers, labelled, classes)
+    ends = steps.bounds[1:]
     if forecast and (source.history or known or source.calendar or source.has_cut("valid", "test")):
         inputs = known + categories
         ends = _ends(steps, targets or [name for name in features if name not in inputs], keys + inputs)
@@ -62,11 +68,14 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
     training = steps.before(spans["train"][1])
     rows = steps.rows(training)
     if not features:
-        features, facts["left_out"] = default_features(numbers, keys + labelled, rows, targets * forecast + known)
+        required = targets + known if forecast else known
+        features, facts["left_out"] = default_features(numbers, keys + labelled, rows, required)
     features = list(dict.fromkeys(features + categories + known))
     levels = {name: earlier.get(name) or read_levels(sheet, name, rows) for name in features if name in categories}
     calendar = _calendar(steps, training, earlier) if source.calendar else {}
-    features, known, levels = [*features, *calendar], [*known, *calendar], levels | calendar
+    features = [*features, *calendar]
+    known = [*known, *calendar]
+    levels |= calendar
     if forecast and (levels or known) and not targets:
         targets = [name for name in features if name not in [*levels, *known]]
         if not targets:
@@ -81,11 +90,12 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
     if not sheet.has_header:
         findings.dialect["columns"] = str(len(sheet.columns))
     for name, place in given.items():
-        key, past = f"data.{name}", [sequence for before in splits.values() for sequence in before]
+        key = f"data.{name}"
+        past = [sequence for before in splits.values() for sequence in before]
         later = read_sheet(place, key, source, _columns(features) + labelled, findings)
         split = _read_like(later, key, features, levels, labelled, classes)
         splits[name] = with_history(split, past, source, key, findings) if forecast and source.history else split
-        if name == "valid" and "test" in splits and any(one.warmup for one in splits[name]):
+        if name == "valid" and "test" in splits and any(series.warmup for series in splits[name]):
             raise UserError(
                 "data.valid continues data.train, from which the test is held out: validation, and a refit, would "
                 "see the test steps. Give later steps as data.test, or go without a test: data.test_share=0."
@@ -114,13 +124,15 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
 
 def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, needs_labels: bool) -> list[Sequence]:
     """A table for a trained run, as one split."""
-    findings, features = Findings(dialect=dict(encoding.dialect)), list(encoding.features)
+    findings = Findings(dialect=dict(encoding.dialect))
+    features = list(encoding.features)
     labelled = list(encoding.targets) if encoding.target_features is None else []
     sheet = read_sheet(place, key, source, _columns(features) + labelled, findings)
     labelled = labelled if needs_labels or any(map(sheet.lookup, labelled)) else []
     sequences = _read_like(sheet, key, features, encoding.categories, labelled, encoding.predicts != "numbers")
     if needs_labels and encoding.horizon and source.history:
-        places, whole = {"train": source.train, "valid": source.valid}, replace(source, valid_share=0, test_share=0)
+        places = {"train": source.train, "valid": source.valid}
+        whole = replace(source, valid_share=0, test_share=0)
         try:
             past = read_dataset(whole, places, encoding.categories)
             check_inputs(encoding, past)
@@ -143,7 +155,9 @@ def _read_like(
     sheet: Sheet, key: str, features: list[str], levels: Levels, labelled: list[str], classes: bool
 ) -> list[Sequence]:
     """A table that has the training data's columns, in any order."""
-    steps, numbers, findings = group(sheet), Numbers(sheet), sheet.findings
+    steps = group(sheet)
+    numbers = Numbers(sheet)
+    findings = sheet.findings
     if _columns(features) != features and not steps.dated:
         raise UserError(f"{key}: this run reads the calendar, and {sheet.name} has no dates. Give each row its time.")
     if absent := [name for name in _columns(features) + labelled if not sheet.lookup(name)]:
@@ -168,7 +182,8 @@ def _read_like(
 def _values(steps: Grouping, numbers: Numbers, names: list[str], levels: Levels) -> np.ndarray:
     values = np.empty((steps.bounds[-1], len(names)), order="F")  # it is filled column by column
     for name, column in zip(names, values.T, strict=True):
-        if (own := steps.sheet.lookup(name)) is None:
+        own = steps.sheet.lookup(name)
+        if own is None:
             column[:] = calendar_values(steps.local, [name])[:, 0]
         elif name in levels:
             column[:] = steps.last(read_categories(steps.sheet, own, levels[name]))
@@ -203,7 +218,9 @@ def _calendar(steps: Grouping, training: np.ndarray, earlier: Levels) -> Levels:
 
 def _ends(steps: Grouping, targets: list[str], others: list[str]) -> np.ndarray:
     """The step after each id's last target. By default, any column of numbers but the `others` is a target."""
-    numbers, rows, ends = Numbers(steps.sheet), np.arange(len(steps.sheet)), steps.bounds[:-1]
+    numbers = Numbers(steps.sheet)
+    rows = np.arange(len(steps.sheet))
+    ends = steps.bounds[:-1]
     rest = (name for name in steps.sheet.columns if name not in others and numbers.kind(name, rows) == "numbers")
     for name in targets or rest:
         present = ~np.isnan(steps.last(numbers.collect(name), np.nan))
@@ -218,7 +235,8 @@ def _warn_of_marks(steps: Grouping, training: np.ndarray, columns: dict[str, np.
     if columns:  # on a grid, a step may have no row
         training = training & ~np.isnan(steps.last(np.zeros(len(steps.sheet)), np.nan))
     for name, column in columns.items():
-        if np.isnan(own := column[training]).any() and np.fmin.reduce(own) == np.fmax.reduce(own):
+        own = column[training]
+        if np.isnan(own).any() and np.fmin.reduce(own) == np.fmax.reduce(own):
             steps.sheet.findings.warnings.append(
                 f"{quoted(name)} has one value in the training rows, and empty cells, which are read as missing. "
                 "If an empty cell means no, write No or 0 there."
@@ -237,7 +255,8 @@ def _fills(steps: Grouping, values: np.ndarray) -> dict[str, int]:
     if steps.sheet.source.listed("known"):  # an empty end is the future that those are given for
         holes = [_before_a_value(at, steps.bounds[1:]) for at in holes]
     runs = (np.cumsum((np.diff(at, prepend=-2) > 1) | np.isin(at, steps.breaks)) for at in holes if len(at))
-    count, longest = sum(map(len, holes)), max((int(np.bincount(run).max()) for run in runs), default=0)
+    count = sum(map(len, holes))
+    longest = max((int(np.bincount(run).max()) for run in runs), default=0)
     if count:
         steps.sheet.findings.notes.append(
             f"{steps.sheet.name}: {count:,} missing values are filled from the step before, "

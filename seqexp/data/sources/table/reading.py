@@ -30,7 +30,8 @@ _MOST_NOTES = 5
 
 def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], findings: Findings) -> Sheet:
     """All the steps of `place`, which the setting `key` gave. `wanted` are names that a header should hold."""
-    split, wanted = key.removeprefix("data."), source.listed("id", "time") + wanted
+    split = key.removeprefix("data.")
+    wanted = source.listed("id", "time") + wanted
     capped = [(remarks, len(remarks) + _MOST_NOTES) for remarks in (findings.notes, findings.warnings)]
 
     def blank(name: str | Path) -> Sheet:
@@ -65,7 +66,8 @@ def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], f
 
 
 def _files(place: Any, key: str, findings: Findings) -> list[Path]:
-    if os.path.isdir(path := os.path.expanduser(place or "")):
+    path = os.path.expanduser(place or "")
+    if os.path.isdir(path):
         entries = [entry for entry in Path(path).iterdir() if not entry.name.startswith((".", "~$"))]
         suffixes = {e: Path(e.name.lower().removesuffix(".gz")).suffix for e in entries if e.is_file()}
         files = [file for file in suffixes if suffixes[file] in _SUFFIXES]
@@ -78,21 +80,27 @@ def _files(place: Any, key: str, findings: Findings) -> list[Path]:
         problem = f"no file matches {place}. {where_it_lies(path, key)}"
     else:
         return [existing_file(place, key)]
-    if not (files := [existing_file(file, key) for file in sorted(files, key=lambda file: natural(str(file)))]):
+    files = [existing_file(file, key) for file in sorted(files, key=lambda file: natural(str(file)))]
+    if not files:
         raise UserError(f"{key}: {problem}")
     check_size(sum(file.stat().st_size for file in files), f"Reading {place}")
     return files
 
 
 def _read_file(file: Path, wanted: list[str], blank: Sheet) -> Sheet:
+    name, source = blank.name, blank.source
+    suffix = file.suffix.lower()
     with file.open("rb") as opened:
-        name, source, magic, suffix = blank.name, blank.source, opened.read(5), file.suffix.lower()
+        magic = opened.read(5)
     if suffix in (".parquet", ".pq") or (magic.startswith(b"PAR1") and magic[4:] < b" "):
         return read_parquet(file, blank)
     if suffix in workbook.SUFFIXES and magic.startswith(b"PK"):
-        (name, raw), source = workbook.as_text(file, source, blank.findings), replace(source, separator=",")
-    elif json_lines.fits(file, raw := read_utf8(file, source.encoding, blank.findings.notes)):
-        return json_lines.read(raw, blank)
+        name, raw = workbook.as_text(file, source, blank.findings)
+        source = replace(source, separator=",")
+    else:
+        raw = read_utf8(file, source.encoding, blank.findings.notes)
+        if json_lines.fits(file, raw):
+            return json_lines.read(raw, blank)
     lines = first_lines(name, raw, source)
     if any(map(_SERIES_TAG.match, lines)):
         raise UserError(f"{name} is a .ts or .tsf file, and no table. To read its series, set data=ts.")
@@ -103,7 +111,8 @@ def _read_file(file: Path, wanted: list[str], blank: Sheet) -> Sheet:
 
 def _joined(name: str, sheets: list[Sheet]) -> Sheet:
     """One file after another, their columns matched by name."""
-    first, titles, findings = sheets[0], list(sheets[0].columns), sheets[0].findings
+    first = sheets[0]
+    titles = list(first.columns)
     for sheet in sheets[1:]:
         if sheet.has_header != first.has_header or not (first.has_header or len(sheet.columns) == len(titles)):
             raise UserError(
@@ -119,6 +128,9 @@ def _joined(name: str, sheets: list[Sheet]) -> Sheet:
         parts = [(s.columns[own] if alike else s.text(own)) if own else pa.nulls(len(s)) for s, own in found]
         columns[title] = pa.concat_tables([pa.table([part], [""]) for part in parts], promote_options="default")[0]
         if lacking := [sheet.name for sheet, own in found if own is None]:
-            findings.warnings.append(f"The column {quoted(title)} is absent from {listing(lacking, 3)}: it is empty.")
-    starts, lines = np.cumsum([0, *map(len, sheets[:-1])]), np.concatenate([sheet.lines for sheet in sheets])
+            first.findings.warnings.append(
+                f"The column {quoted(title)} is absent from {listing(lacking, 3)}: it is empty."
+            )
+    starts = np.cumsum([0, *map(len, sheets[:-1])])
+    lines = np.concatenate([sheet.lines for sheet in sheets])
     return replace(first, name=name, columns=columns, lines=lines, files=[s.files[0] for s in sheets], starts=starts)

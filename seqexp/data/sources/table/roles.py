@@ -14,7 +14,7 @@ from seqexp.data.sources.table.cells.times import PERIOD
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, fold
 from seqexp.errors import UserError
 
-_GLANCE = 100_000
+_SAMPLE_ROWS = 100_000
 _MONTH = r"(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ](\d\d?, )?(\d\d){1,2}"
 _DATE = r"(?i)(\d+[-/.]\d+[-/.]\d|\d\d?:\d\d).*|\d{4}-\d\d.*|\d\d?/\d{4}|" + f"{_MONTH}|{PERIOD}"
 _PARTS = {"year": "year|yr", "quarter": "quarter|qtr", "month": "month|mo|mnth", "week": "week|wk", "day": "day"}
@@ -64,7 +64,7 @@ def _advise_keys(sheet: Sheet, free: list[str]) -> list[str]:
     ids = [] if source.listed("id") else _likely_id(sheet, free, time)
     for key, likely, fate in (("time", time, "keep the file's order"), ("id", ids, "of a file are one sequence")):
         cure = f"set {override(key, likely if likely[1:] else ''.join(likely))}."
-        if likely and not source.listed(key) and not any(one.endswith(cure) for one in warnings):
+        if likely and not source.listed(key) and not any(warning.endswith(cure) for warning in warnings):
             warnings.append(
                 f"{listing(likely)} looks like the {key}, but data.{key} is not set: the rows {fate}. If it is, {cure}"
             )
@@ -98,7 +98,7 @@ def _likely_id(sheet: Sheet, names: list[str], time: list[str]) -> list[str]:
     """Among `names`: a column that tells apart the rows of one `time`, or else one that is called an id."""
     names = [name for name in names if name not in time]
     called = [name for name in names if re.search(r"(?i:(\b|_)id)$|[a-z](Id|ID)$", name) and _repeats(sheet, name)]
-    if time and 3 * (times := _different(sheet, time)) < 2 * (rows := min(len(sheet), _GLANCE)):
+    if time and 3 * (times := _different(sheet, time)) < 2 * (rows := min(len(sheet), _SAMPLE_ROWS)):
         for name in called + names[:50]:
             few = _repeats(sheet, name) and _different(sheet, [name]) * times < 4 * rows  # a reading has many values
             if few and _different(sheet, [name, *time]) >= 0.99 * rows:
@@ -125,7 +125,7 @@ def _counts_rows(cells: Cells) -> bool:
 
 def _repeats(sheet: Sheet, name: str) -> bool:
     """Whether the column has several values, and at most half as many as rows."""
-    cells = sheet.columns[name][:_GLANCE]
+    cells = sheet.columns[name][:_SAMPLE_ROWS]
     return not pa.types.is_nested(cells.type) and 1 < len(cells.unique()) <= len(cells) / 2
 
 
@@ -135,4 +135,6 @@ def _holds_dates(cells: Cells) -> bool:
 
 
 def _different(sheet: Sheet, names: list[str]) -> int:
-    return len(pa.table({name: sheet.columns[name][:_GLANCE] for name in names}).group_by(names, False).aggregate([]))
+    return len(
+        pa.table({name: sheet.columns[name][:_SAMPLE_ROWS] for name in names}).group_by(names, False).aggregate([])
+    )

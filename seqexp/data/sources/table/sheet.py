@@ -51,14 +51,16 @@ class Sheet:
 
     def holding(self, titles: list[str], full: list[str], cells: list[Cells]) -> Sheet:
         """With a file's columns. `titles` are one row of its header, and `full` the names that all its rows give."""
-        names, short, rows = _distinct_names(full), _distinct_names(titles), len(cells[0]) if cells else 0
+        names, short = _distinct_names(full), _distinct_names(titles)
+        rows = len(cells[0]) if cells else 0
         nameless = [_NAMELESS.fullmatch(tidy(title)) for title in full]
         kept = [at for at, column in enumerate(cells) if column.null_count < rows or not nameless[at]]
         if not rows or not kept:
             raise UserError(f"{self.name} has no rows of data. Name a table that has some.")
         kept = kept if any(titles) else list(range(kept[-1] + 1))
-        aliases = {fold(old): names[at] for at in kept for old in (f"f{at}", short[at])} if names != short else {}
-        columns, unnamed = {names[at]: cells[at] for at in kept}, frozenset(names[at] for at in kept if nameless[at])
+        aliases = {fold(alias): names[at] for at in kept for alias in (f"f{at}", short[at])} if names != short else {}
+        columns = {names[at]: cells[at] for at in kept}
+        unnamed = frozenset(names[at] for at in kept if nameless[at])
         lines = self.lines if len(self.lines) else np.arange(1, rows + 1)
         return replace(self, columns=columns, lines=lines, unnamed=unnamed, aliases=aliases)
 
@@ -80,7 +82,8 @@ class Sheet:
         """Less the rows that pass the `test` in each of these columns."""
         rows = np.ones(len(self), bool)
         for name in names:
-            if not (rows := rows & mask(test(name))).any():
+            rows &= mask(test(name))
+            if not rows.any():
                 return self
         self.findings.notes.append(f"{self.name}: skipped {rows.sum():,} {what}.")
         return self.keep(~rows)
@@ -128,7 +131,10 @@ def full_names(titles: list[str], header: list[list[str]]) -> list[str]:
     """The `titles`, of which each that repeats is joined with the rows of the `header` that tell its columns apart."""
     counts = Counter(titles)
     telling = [row for row in header if row is titles or len(set(zip(titles, row, strict=True))) > len(counts)]
-    return [" ".join(row[at] for row in telling) if one and counts[one] > 1 else one for at, one in enumerate(titles)]
+    return [
+        " ".join(row[at] for row in telling) if title and counts[title] > 1 else title
+        for at, title in enumerate(titles)
+    ]
 
 
 def _distinct_names(titles: list[str]) -> list[str]:

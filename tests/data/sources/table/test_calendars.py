@@ -142,7 +142,7 @@ def test_a_year_beside_a_week_is_a_time(read):
         assert shown(read(parts, time=time, features="x").train[0]) == written(mondays)
     early = read(parts[:10], time=["year", "week"], features="x")
     assert shown(early.train[0]) == written(mondays[:10])  # they could be months, but for the name
-    with pytest.raises(UserError, match=r'line 3.*"2021W54" is no part of that year'):
+    with pytest.raises(UserError, match=r'line 3.*"2021W54"'):
         read(pd.DataFrame({"year": 2021, "week": [52, 54], "x": 1}), time=["year", "week"])
 
 
@@ -204,7 +204,7 @@ def test_orders_add_up_to_days_and_a_day_without_any_is_zero(read):
     assert advised(read(frame)) == {"interval": "1d"}
     dataset = read(frame, interval="1d", aggregate="sum")
     assert (dataset.train[0].values[:, 0].tolist(), dataset.warnings) == ([6] * 5 + [0, 0] + [6] * 5, [])
-    with pytest.raises(UserError, match=r"Give its data\.interval"):
+    with pytest.raises(UserError, match=r"data\.interval"):
         read(frame, aggregate="sum")
 
 

@@ -61,7 +61,7 @@ def test_a_table_may_have_no_numeric_feature_and_its_id_may_be_a_category(table)
     dataset = replace(source, target_role="class").read("classification")
     assert dataset.features == ("word", "s")
     assert [one.values.tolist() for one in dataset.train] == [[[3, 1], [2, 1]], [[1, 2]]]
-    with pytest.raises(UserError, match="cannot be forecast"):
+    with pytest.raises(UserError, match=r"data\.target"):
         replace(source, target=None).read("auto")
 
 

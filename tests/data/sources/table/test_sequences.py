@@ -79,7 +79,7 @@ def test_a_guess_that_keeps_the_order_is_warned_of_and_never_makes_a_grid():
 def test_an_interval_of_months_settles_which_part_is_the_month(rows):
     dataset = read(f"ts,x|{rows}", time="ts", interval="1mo")
     assert dataset.train[0].times.astype("M8[D]").astype(str).tolist() == ["2024-02-01", "2024-03-01", "2024-04-01"]
-    with pytest.raises(UserError, match="may be"):
+    with pytest.raises(UserError, match=r"data.time_format"):
         read(f"ts,x|{rows}", time="ts", interval="1day")
 
 
@@ -106,18 +106,18 @@ def test_times_come_from_several_columns_counts_and_zones(rows, settings):
     ("rows", "settings", "message"),
     [
         ("t,x|2024-01-30,1|2024-02-30,2|2024-03-01,3", {}, 'line 3, column "t": "2024-02-30"'),
-        ("t,x|2024-01-30,1|,2|2024-03-01,3", {}, "line 3.*time is missing"),
-        ("t,x|2024-01-30 10:00,1|2024-01-30 11:00Z,2", {}, "line 3.*time zone"),
+        ("t,x|2024-01-30,1|,2|2024-03-01,3", {}, 'line 3, column "t"'),
+        ("t,x|2024-01-30 10:00,1|2024-01-30 11:00Z,2", {}, "line 3.*11:00Z"),
         ("t,x|13/01/2024,1|14/01/2024,1|01/15/2024,2", {}, "line 4"),
         ("t,x|28/02/24,1|30/02/24,2|01/03/24,3", {}, "data.time_format"),
-        ("t,x|23:00,1|00:00,2|01:00,3", {}, "line 3.*no date"),
-        ("t,x|1,1|2,2", {"interval": "1h"}, "plain numbers"),
-        ("t,x|2024-01-30,1|2024-01-31,2", {"interval": "1m"}, "not a span of time"),
-        ("t,x|2024-01-30,1|2124-01-31,2", {"interval": "1ms"}, "would take.*data.max_gap"),
-        ("t,m,x|1,a,1|2,,2|3,a,3", {"id": "m"}, "line 3.*id is missing"),
-        ("t,temp|1,1|2,2", {"target": "tmp"}, 'Did you mean "temp"'),
+        ("t,x|23:00,1|00:00,2|01:00,3", {}, "line 3.*data.time="),
+        ("t,x|1,1|2,2", {"interval": "1h"}, "data.interval=1h"),
+        ("t,x|2024-01-30,1|2024-01-31,2", {"interval": "1m"}, "data.interval=1m"),
+        ("t,x|2024-01-30,1|2124-01-31,2", {"interval": "1ms"}, "GB.*data.max_gap"),
+        ("t,m,x|1,a,1|2,,2|3,a,3", {"id": "m"}, 'line 3, column "m"'),
+        ("t,temp|1,1|2,2", {"target": "tmp"}, 'data.target.*"tmp".*"temp"'),
         ("t,x,s|1,1,on|2,2,off", {"target": "s"}, "task=classification"),
-        ("t,x,y|1,1,1|2,2,2", {"role": "number", "target": "y", "features": ["x", "y"]}, "shown the answer"),
+        ("t,x,y|1,1,1|2,2,2", {"role": "number", "target": "y", "features": ["x", "y"]}, "data.features.*data.target"),
         ("t,x|1,1|2,2", {"role": "number"}, "data.target"),
     ],
 )
@@ -294,9 +294,9 @@ def test_a_new_file_is_read_by_the_runs_names_and_may_lack_the_target():
     assert (sequence.id, sequence.values.tolist(), sequence.labels) == ("q", [[7, 8]], None)
     (sequence,) = source.read_input(pd.DataFrame({"y": [9], "z": [8], "x": [7], "m": ["q"]}), encoding)
     assert (sequence.values.tolist(), sequence.labels.tolist()) == ([[7, 8]], [[9]])
-    with pytest.raises(UserError, match='lacks "y"'):
+    with pytest.raises(UserError, match='"y"'):
         source.read_split("new.csv", encoding)
-    with pytest.raises(UserError, match='lacks "z"'):
+    with pytest.raises(UserError, match='"z"'):
         source.read_input(write("m,x,w|a,1,2", "new.csv"), encoding)
 
 

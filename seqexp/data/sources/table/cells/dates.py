@@ -37,7 +37,8 @@ def is_an_order(pattern: str) -> bool:
 
 def by_shape(sheet: Sheet, name: str, cells: Cells) -> tuple[np.ndarray, bool]:
     """The local times, and whether a zone follows them. Each date and each time of day is read only once."""
-    pattern, (texts, codes) = sheet.source.time_format, distinct(cells)
+    pattern = sheet.source.time_format
+    texts, codes = distinct(cells)
     parts = pc.extract_regex(pc.replace_substring_regex(texts, r"[\pZ\s]+", " "), _DATE_AND_CLOCK)
     (dates, date_codes), (clocks, clock_codes) = (distinct(pa.chunked_array([part])) for part in parts.flatten())
     date_codes, clock_codes = date_codes[codes], clock_codes[codes]
@@ -86,7 +87,8 @@ def _choose(readings: dict[str, np.ndarray], codes: np.ndarray, sheet: Sheet, na
         day = readings[trained_order][code]
         findings.notes.append(f"{sheet.name}: {quoted(text)} was read as {day}, as the training data has it.")
         return trained_order
-    day, other, mark = readings[best][code], rivals[0][code], next((one for one in text if one in "-/. "), "/")
+    day, other = readings[best][code], rivals[0][code]
+    mark = next((char for char in text if char in "-/. "), "/")
     formats = " or ".join(f"data.time_format='{order.replace('-', mark)}'" for order in {best: 0} | readings)
     if source.needs_dates or any(not np.array_equal(days.argsort(), readings[best].argsort()) for days in rivals):
         raise sheet.fault(row, name, f"{quoted(text)} may be {day} or {other}. Say which, with {formats}.")
@@ -105,7 +107,8 @@ def _in_bursts(days: np.ndarray) -> bool:
 
 def _clock(text: str) -> tuple[int, bool] | None:
     """The microseconds after midnight, and whether a zone follows."""
-    if not (match := _CLOCK.fullmatch(text or "0")):
+    match = _CLOCK.fullmatch(text or "0")
+    if not match:
         return None
     hour, minute, second = int(match[1]), int(match[2] or match[4] or 0), int(match[3] or match[5] or 0)
     fraction, half, zone = match.groups()[5:]
@@ -124,8 +127,8 @@ def _dashed(date: str) -> str:
 def _readings(texts: list[str], given: str) -> dict[str, np.ndarray]:
     """The dates under each order of day, month and year that fits them all; or under the one that fits most."""
     dashed = [_dashed(text).lower().replace("sept-", "sep-") for text in texts]
-    glance = dashed[:: len(dashed) // 20 + 1]
-    orders = [order for order in _ORDERS if any(_day(text, order) for text in glance)]
+    sample = dashed[:: len(dashed) // 20 + 1]
+    orders = [order for order in _ORDERS if any(_day(text, order) for text in sample)]
     orders = [given] if given in _ORDERS else orders or _ORDERS[:1]
     readings = {order: np.array([_day(text, order) for text in dashed], "M8[D]") for order in orders}
     whole = {order: days for order, days in readings.items() if not np.isnat(days).any()}

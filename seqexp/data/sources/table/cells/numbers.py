@@ -19,7 +19,7 @@ from seqexp.errors import UserError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "nat"})
 _LARGEST, _BAD = 1e100, 1e200  # the squares of larger numbers would overflow in scaling
-_GLANCE, _MOST_MARKERS = 1000, 50
+_SAMPLE_ROWS, _MOST_MARKERS = 1000, 50
 _UNCLEAR = r"^\s*[-+−(]?[1-9]\d{0,2}[.,]\d{3}[-)]?\s*$"
 _NUMERAL = r"^[-+−–(]?[.,]?\p{Nd}[\p{Nd}\p{Zs}.,'’]*([eEdD][-+]?\d+)?[-)]?$|^(?i:true|false)$"
 _SPELLING = r"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{1} '’]\d{{3}})+|(?=[{0}]\d))(?:[{0}]\d*)?(?:[eEdD][-+]?\d+)?"
@@ -29,9 +29,10 @@ _SPELLINGS = {marks[0]: re.compile(_SPELLING.format(*marks), re.ASCII) for marks
 def parse_number(text: str, mark: str) -> float | None:
     """The number that `text` spells with this decimal mark, if any."""
     if not text.isascii():
-        digits = (unicodedata.normalize("NFKC", one) if one.isspace() or one >= "\uff00" else one for one in text)
+        digits = (unicodedata.normalize("NFKC", char) if char.isspace() or char >= "\uff00" else char for char in text)
         text = "".join(digits).replace("−", "-").replace("–", "-")
-    if (text := text.strip().lower()) in ("true", "false"):
+    text = text.strip().lower()
+    if text in ("true", "false"):
         return float(text == "true")
     if text[:1] + text[-1:] == "()" or text.endswith("-"):  # as accountants write a negative number
         text = "-" + text[:-1].removeprefix("(")
@@ -57,11 +58,12 @@ class Numbers:
 
     def kind(self, name: str, rows: np.ndarray) -> str:
         """What the column holds in these rows: "numbers", "nothing", "text", or "text and numbers"."""
-        if is_typed_number(cells := self.sheet.columns[name]):
+        cells = self.sheet.columns[name]
+        if is_typed_number(cells):
             return "nothing" if np.isnan(self._floats(name)[rows]).all() else "numbers"
         if cells.type != pa.string():
             return "text"
-        for chosen in (rows[:_GLANCE], rows):  # a glance settles a column of numbers
+        for chosen in (rows[:_SAMPLE_ROWS], rows):  # a sample settles a column of numbers
             texts, counts = pc.value_counts(cells[: chosen[-1] + 1].take(chosen).drop_null()).flatten()
             texts, counts = pc.utf8_trim_whitespace(texts), counts.to_numpy()
             present = ~mask(pc.is_in(pc.utf8_lower(texts), pa.array(self.markers)))
@@ -128,11 +130,12 @@ class Numbers:
 
     def _floats(self, name: str) -> np.ndarray:
         """The values: NaN for a marker, and `_BAD` for any other cell that is no number."""
-        cells, grouped = self.sheet.columns[name], list[str]()
+        cells = self.sheet.columns[name]
+        grouped: list[str] = []
         mark = self._mark(name) if cells.type == pa.string() else "."
         values = np.concatenate([self._chunk(chunk, mark, grouped) for chunk in cells.chunks])
         for marker in (marker.removeprefix(f"{name}=").strip() for marker in self.source.listed("missing")):
-            spelled = [parse_number(marker, one) for one in ".,"[: 1 + ("," in marker)]]
+            spelled = [parse_number(marker, decimal) for decimal in (".," if "," in marker else ".")]
             for value in [float(marker)] if re.fullmatch(r"[-+]?inf(inity)?", marker, re.I) else spelled:
                 single = cells.type == pa.float32() and value is not None and abs(value) < 3e38
                 values[values == (float(np.float32(value)) if single else value)] = np.nan
@@ -161,12 +164,16 @@ class Numbers:
         cells, sheet = self.sheet.columns[name], self.sheet
         if self.source.decimal:
             return self.source.decimal
-        if mark := self._shown_mark(cells[:_GLANCE]) or self._shown_mark(cells):
+        if mark := self._shown_mark(cells[:_SAMPLE_ROWS]) or self._shown_mark(cells):
             self.findings.dialect.setdefault("decimal", mark)
             return mark
-        if not _marked(cells).any() or not (unclear := matches(cells, _UNCLEAR)).any():
+        if not _marked(cells).any():
             return "."
-        text = cells[row := int(unclear.argmax())].as_py().strip()
+        unclear = matches(cells, _UNCLEAR)
+        if not unclear.any():
+            return "."
+        row = int(unclear.argmax())
+        text = cells[row].as_py().strip()
         seen = "," if "," in text else "."
         mark = self._sheet_mark or self.findings.dialect.get("decimal")
         if mark or (seen == "." and sheet.separator in (",", None)):
@@ -181,11 +188,14 @@ class Numbers:
     def _doubt(self, name: str, text: str, mark: str, why: str) -> None:
         read = f"{quoted(text)} was read as {parse_number(text, mark):g}, {why}"
         warning = f"{self.sheet.name}, column {quoted(name)}: {read}. data.decimal confirms or corrects that."
-        self.findings.warnings += [warning] * (warning not in self.findings.warnings)
+        if warning not in self.findings.warnings:
+            self.findings.warnings.append(warning)
 
     @cached_property
     def _sheet_mark(self) -> str | None:
-        marks = {self._shown_mark(cells[:_GLANCE]) for cells in self.sheet.columns.values() if cells.type == "string"}
+        marks = {
+            self._shown_mark(cells[:_SAMPLE_ROWS]) for cells in self.sheet.columns.values() if cells.type == "string"
+        }
         return (marks - {None}).pop() if len(marks - {None}) == 1 else None
 
     def _shown_mark(self, cells: Cells) -> str | None:

@@ -39,10 +39,12 @@ class Times(NamedTuple):
 
 def read_times(sheet: Sheet, names: list[str]) -> Times:
     """The time of each row, from one column or from several that are joined by spaces."""
-    cells, name, pattern = sheet.columns[names[0]], names[0], sheet.source.time_format or ""
-    for one in names:
-        if sheet.columns[one].null_count:
-            raise sheet.fault(int(sheet.columns[one].is_null().to_numpy().argmax()), one, _MISSING)
+    name = names[0]
+    cells = sheet.columns[name]
+    pattern = sheet.source.time_format or ""
+    for column in names:
+        if sheet.columns[column].null_count:
+            raise sheet.fault(int(sheet.columns[column].is_null().to_numpy().argmax()), column, _MISSING)
     if pattern and pattern not in _COUNTED and "%" not in pattern:
         raise UserError(f"data.time_format={pattern} is no format. Give one like %d/%m/%Y, or {', '.join(_COUNTED)}.")
     if len(names) > 1:
@@ -75,7 +77,7 @@ def read_times(sheet: Sheet, names: list[str]) -> Times:
 
 def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
     """Several columns as one text. Beside a year, a column's name or its range tells quarters and weeks from months."""
-    texts = [pc.utf8_trim_whitespace(sheet.text(one)) for one in names]
+    texts = [pc.utf8_trim_whitespace(sheet.text(column)) for column in names]
     texts[0] = pc.replace_substring_regex(texts[0], r"[ T]00:00(:00(\.0+)?)?$", "")
     for year, other in ((0, 1), (1, 0)) if len(names) == 2 and not pattern else ():
         if all_match(texts[year], r"\d{4}") and all_match(texts[other], r"\d\d?"):
@@ -98,15 +100,17 @@ def _periods(sheet: Sheet, name: str, cells: Cells) -> np.ndarray:
         weeks = [np.busday_offset(years + np.timedelta64(3, "D"), number - 1, "backward", on) for on in ("Mon", "Sun")]
         days = next((days for days in weeks if all((days + 3).astype("M8[Y]") == years)), weeks[0])
     wrong = ((days + 3).astype("M8[Y]") != years) | (kind != kind[0]).to_numpy(bool, na_value=True)
-    if (wrong := wrong[codes]).any():
+    if wrong.any():
+        row = int(wrong[codes].argmax())
         cure = "Correct it. Weeks that count from 0 need their format, as in data.time_format='%Y %W'."
-        raise sheet.fault(row := int(wrong.argmax()), name, f"{quoted(cells[row])} is no part of that year. {cure}")
+        raise sheet.fault(row, name, f"{quoted(cells[row])} is no part of that year. {cure}")
     return days.astype("M8[us]")[codes]
 
 
 def _holds_counts(sheet: Sheet, name: str) -> bool:
     """Whether the times are plain numbers, and not dates such as 20240131."""
-    numeric = is_typed_number(cells := sheet.columns[name])
+    cells = sheet.columns[name]
+    numeric = is_typed_number(cells)
     numeric = numeric or Numbers(sheet).kind(name, np.arange(min(len(sheet), 200))) == "numbers"
     return numeric and not all_match(cells, _COMPACT)
 
@@ -116,22 +120,27 @@ def _counted(sheet: Sheet, name: str) -> np.ndarray:
     counts = Numbers(replace(sheet, source=replace(sheet.source, missing=None))).read(name)
     if np.isnan(counts).any():
         raise sheet.fault(int(np.isnan(counts).argmax()), name, _MISSING)
-    if not np.any(counts % 1) and (largest := np.abs(counts).max()) <= 4e18:
+    largest = np.abs(counts).max()
+    if not np.any(counts % 1) and largest <= 4e18:
         counts = counts.astype(np.int64)
         with suppress(pa.ArrowInvalid):  # floats cannot hold nanoseconds since 1970
             counts = sheet.columns[name].cast(pa.int64()).to_numpy() if largest > 2**53 else counts
 
     def micros(counts: np.ndarray, unit: str) -> np.ndarray:
-        return (counts - _EXCEL_DAYS * (unit == "excel")) * float(_COUNTED[unit])
+        epoch = _EXCEL_DAYS if unit == "excel" else 0
+        return (counts - epoch) * float(_COUNTED[unit])
 
     if unit := sheet.source.time_format:
-        if (far := np.abs(micros(counts, unit)) > 400 * 365 * DAY).any():
+        far = np.abs(micros(counts, unit)) > 400 * 365 * DAY
+        if far.any():
             row = int(far.argmax())
             raise sheet.fault(row, name, f"{counts[row]} is no likely date in data.time_format={unit}. Choose another.")
         return micros(counts, unit).round(-3 if unit == "excel" else 0).astype(np.int64).view("M8[us]")
     years = {unit: micros(np.array([counts.min(), counts.max()]), unit) / (365 * DAY) for unit in _COUNTED}
     likely = [unit for unit, (first, last) in years.items() if first > 20 and last < 80]
-    for unit in likely + ["%Y%m"] * all_match(sheet.columns[name], _YEAR + _MONTH):
+    if all_match(sheet.columns[name], _YEAR + _MONTH):
+        likely.append("%Y%m")
+    for unit in likely:
         read = f"{sheet.name}: the times in {quoted(name)} were read as plain numbers"
         sheet.findings.notes.append(f"{read}. If they are dates, set data.time_format={unit}.")
     return counts
@@ -150,12 +159,13 @@ def _offsets(cells: Cells) -> np.ndarray:
     """The offsets from UTC that the cells end in, perhaps before a year. Z and GMT are 0."""
     texts, codes = distinct(cells.cast(pa.string()))
     found = (re.search(r"([-+])(\d\d):?(\d\d)?(?: \d{4})?$", text) for text in texts.to_pylist())
-    minutes = [int(one[1] + "1") * (60 * int(one[2]) + int(one[3] or 0)) if one else 0 for one in found]
+    minutes = [int(match[1] + "1") * (60 * int(match[2]) + int(match[3] or 0)) if match else 0 for match in found]
     return np.array(minutes, "m8[m]").astype("m8[us]")[codes]
 
 
 def _by_format(sheet: Sheet, name: str, cells: Cells, pattern: str) -> Times:
-    texts, codes = distinct(trimmed := pc.utf8_trim_whitespace(cells))
+    trimmed = pc.utf8_trim_whitespace(cells)
+    texts, codes = distinct(trimmed)
     weekly = re.search("%[UVW]", pattern) and not re.search("%[aAuw]", pattern)  # a week is dated by its first day
     day, field = (" Sun" if "%U" in pattern else " Mon", " %a") if weekly else ("", "")
     try:
@@ -166,7 +176,8 @@ def _by_format(sheet: Sheet, name: str, cells: Cells, pattern: str) -> Times:
     if not np.isnat(times).any():
         return Times(times, _offsets(trimmed) if "%z" in pattern.lower() else None)
     # A run's format must not bar a later file whose dates leave no doubt.
-    if np.isnat(times).all() and (plain := _iso(cells)):
+    plain = _iso(cells) if np.isnat(times).all() else None
+    if plain:
         return plain
     row = int(np.isnat(times).argmax())
     raise sheet.fault(row, name, f"{quoted(cells[row])} does not fit data.time_format={pattern}. Correct one of them.")

@@ -77,14 +77,16 @@ def read_classes(sheet: Sheet, name: str) -> np.ndarray:
     words, codes = _words(sheet, name)
     answers = _YES_OR_NO if len(sheet.source.listed("target")) > 1 else {}
     classes = [word and answers.get(word.lower(), _meaning(word)) for word in words]
-    _warn_of_twins(sorted({one for one in classes if isinstance(one, str)}), "classes", sheet)
+    _warn_of_twins(sorted({label for label in classes if isinstance(label, str)}), "classes", sheet)
     return np.array(classes, object)[codes]
 
 
 def read_levels(sheet: Sheet, name: str, training: np.ndarray) -> tuple[str, ...]:
     """The different values of a column of categories in the `training` rows, sorted."""
     words, codes = _words(sheet, name)
-    if not (levels := sorted({word for code in np.unique(codes[training]) if (word := words[code])})):
+    seen = {words[code] for code in np.unique(codes[training])}
+    levels = sorted(word for word in seen if word)
+    if not levels:
         raise UserError(f"data.categories: {quoted(name)} has no value in the training rows. Leave it out.")
     _warn_of_twins(levels, "categories", sheet)
     return tuple(levels)

@@ -33,7 +33,8 @@ def first_lines(name: str, raw: bytes, source: TableSettings) -> list[str]:
 
 def read_delimited(raw: bytes, layout: Layout, sheet: Sheet) -> Sheet:
     """The blank `sheet`, filled with the table in the UTF-8 text `raw`."""
-    name, header, above = sheet.name, layout.header, list(enumerate(layout.lines[: layout.first_line], 1))
+    name, header = sheet.name, layout.header
+    above = list(enumerate(layout.lines[: layout.first_line], 1))
     if layout.source.header and header is None:
         raise UserError(f"data.header={layout.source.header}: that line of {name} is empty, or absent. 0 is for none.")
     skipped = [(number, line) for number, line in above if not (header and header.first < number <= header.end)]
@@ -46,7 +47,8 @@ def read_delimited(raw: bytes, layout: Layout, sheet: Sheet) -> Sheet:
         raw = raw[begin:end].replace(b"\t", b" ")
         while b"  " in raw:
             raw = raw.replace(b"  ", b" ")
-        begin, end = 0, len(raw := raw.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" "))
+        raw = raw.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
+        begin, end = 0, len(raw)
     cells, lines = _even_rows(raw, begin, end, layout) or _uneven_rows(raw[begin:end], layout, sheet)
     sheet = replace(sheet, lines=lines, separator=layout.separator).holding(*layout.titles(), cells)
     titles = [title for title in sheet.columns if title not in sheet.unnamed and not is_value(title)]
@@ -71,11 +73,15 @@ def _note_skipped(sheet: Sheet, where: str, lines: list[tuple[int, str]], layout
 
 def _end_of_data(raw: bytes, begin: int, layout: Layout, sheet: Sheet) -> int:
     """The end of the last row, before any empty rows, remarks and totals."""
-    end, empty, skipped = len(raw), 0, list[tuple[int, str]]()
+    end = len(raw)
+    empty = 0
+    skipped: list[tuple[int, str]] = []
     while end > begin and len(skipped) < _TAIL:
         start = max(raw.rfind(b"\n", begin, end) + 1, begin)
-        if (line := raw[start:end].decode()).strip(f' \t"{layout.separator}'):
-            if not (rows := parse([line], layout.separator)) or line.count('"') % 2 or start == begin:
+        line = raw[start:end].decode()
+        if line.strip(f' \t"{layout.separator}'):
+            rows = parse([line], layout.separator)
+            if not rows or line.count('"') % 2 or start == begin:
                 break
             # A label that an earlier row has too is an id, even if it is Max or Total.
             label = next(filter(None, rows[0].cells), "")
@@ -108,14 +114,18 @@ def _divided(body: pa.Buffer, count: int, separator: str, quotes: bool, skip_emp
 
 def _even_rows(raw: bytes, begin: int, end: int, layout: Layout) -> tuple[list[Cells], np.ndarray] | None:
     """The columns and each row's line, if every line is one row of the usual length."""
-    quotes, body, width = raw.find(b'"', begin, end) >= 0, pa.py_buffer(raw)[min(begin, end) : end], layout.width
+    quotes = raw.find(b'"', begin, end) >= 0
+    body = pa.py_buffer(raw)[min(begin, end) : end]
+    width = layout.width
     if layout.length < layout.least or (quotes and raw.find(f'{layout.separator} "'.encode(), begin, end) >= 0):
         return None
     try:  # in a single column, an empty line is an empty cell
         cells = _divided(body, layout.length, layout.separator, quotes, skip_empty=width > 1)
     except pa.ArrowInvalid:
         return None
-    count, text, first = len(cells[0]), np.frombuffer(body, np.uint8), layout.first_line + 1
+    count = len(cells[0])
+    text = np.frombuffer(body, np.uint8)
+    first = layout.first_line + 1
     blocks = np.array_split(text, len(text) // 2**18 + 1)  # several times faster than bytes.count
     lines = np.arange(first, first + 1 + sum(np.count_nonzero(block == ord("\n")) for block in blocks))
     if len(lines) != count:
@@ -127,10 +137,14 @@ def _even_rows(raw: bytes, begin: int, end: int, layout: Layout) -> tuple[list[C
 
 def _uneven_rows(body: bytes, layout: Layout, sheet: Sheet) -> tuple[list[Cells], np.ndarray]:
     """Pad the rows that may be short, skip the comments, and refuse any other row of a wrong length."""
-    separator, width, least, line = layout.separator, layout.width, layout.least, layout.first_line + 1
-    text, even = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="\n"), io.StringIO()
-    reader, writer = csv.reader(text, delimiter=separator, skipinitialspace=True), csv.writer(even)
-    lines, remarks = list[int](), list[tuple[int, str]]()
+    separator, width, least = layout.separator, layout.width, layout.least
+    line = layout.first_line + 1
+    text = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="\n")
+    even = io.StringIO()
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    writer = csv.writer(even)
+    lines: list[int] = []
+    remarks: list[tuple[int, str]] = []
     try:
         for cells in reader:
             following = layout.first_line + reader.line_num + 1
@@ -142,12 +156,12 @@ def _uneven_rows(body: bytes, layout: Layout, sheet: Sheet) -> tuple[list[Cells]
             elif len(cells) == width or width == 1 or any(map(str.strip, cells)):
                 if 0 < len(cells) < least or any(map(str.strip, cells[width:])):
                     other = f"the header in line {layout.header.first + 1} has" if layout.header else "other rows have"
+                    may_be_wide = width > 8 and not layout.source.time
+                    hint = " If each row is a series, set data.layout=wide." if may_be_wide else ""
                     raise UserError(
                         f"{sheet.name}, line {line}: {quoted(separator.join(cells))} has {len(cells)} cells, separated "
                         f"by {quoted(separator)}, and {other} {width}. Correct the line, put quotation marks around a "
-                        "cell that holds the separator, or set data.separator or data.header."
-                        + " If each row is a series, set data.layout=wide."
-                        * (width > 8 and not layout.source.time)
+                        f"cell that holds the separator, or set data.separator or data.header.{hint}"
                     )
                 writer.writerow(cells[:width] + [""] * (width - len(cells)))
                 lines.append(line)

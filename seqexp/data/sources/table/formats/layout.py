@@ -86,7 +86,7 @@ class Layout:
         self.length = max(counts, key=lambda length: (counts[length] * min(length, 3), length), default=1)
         self.usual = [row for row in self.sample if len(row.cells) == self.length]
         columns = enumerate(zip(*(row.cells for row in self.usual), strict=True))
-        counted = ((at, sum(map(is_value, one)), sum(map(self.is_word, one))) for at, one in columns)
+        counted = ((at, sum(map(is_value, cells)), sum(map(self.is_word, cells))) for at, cells in columns)
         self.value_columns = [at for at, values, words in counted if values >= max(words, 1)]
         self.data = next((at for at, row in enumerate(self.rows) if self._is_data(row)), min(1, len(self.rows)))
 
@@ -111,13 +111,13 @@ class Layout:
         found = not self.wanted or any(self.hits(row) == len(self.wanted) for row in above)
         named = [] if found else [self.bare(row) for row in self.rows[data:] if self.hits(row)]
         if fitting := [row for row in above + named if self._fits_as_header(row)]:
-            return max(fitting, key=self._merit_as_header)
+            return max(fitting, key=self._header_score)
         if data < len(self.rows) and self._is_numbered_header(data):
             return self.rows[data]
         # A header of the wrong length must not pass for a title. Taken as the header, it gets its error.
-        misfits = [row for row in self.rows[:data] if not row.is_comment and not any(map(is_value, row.cells))]
+        candidates = [row for row in self.rows[:data] if not row.is_comment and not any(map(is_value, row.cells))]
         slack = 1 if self.separator == SPACES else self.length / 2
-        close = (r for r in misfits[::-1] if r.used > 1 and (self.hits(r) or abs(r.used - self.length) <= slack))
+        close = (r for r in candidates[::-1] if r.used > 1 and (self.hits(r) or abs(r.used - self.length) <= slack))
         row = next(close, None)
         return row._replace(cells=["", *row.cells]) if row and self._lacks_row_names(row) else row
 
@@ -154,7 +154,8 @@ class Layout:
 
     def titles(self) -> tuple[list[str], list[str]]:
         """The header's cells; and the columns' full names, where it has several rows."""
-        if (header := self.header) is None:
+        header = self.header
+        if header is None:
             return [""] * self.width, [""] * self.width
         rows = [r for r in self.rows if r.end <= self.first_line and len(r.cells) == self.width and r.used > 1]
         rows = sorted([header, *(row for row in rows if row.first != header.first and row is not self.index_row)])
@@ -168,14 +169,14 @@ class Layout:
         index = self.index_row.cells[: self.index_row.used] if self.index_row else []
         return header.cells, (index + names[len(index) :])[: self.width]
 
-    def merit(self) -> tuple[bool, bool, float]:
+    def score(self) -> tuple[bool, bool, float]:
         """How well the separator explains the text: it fits the header and the rows, and leaves the values whole."""
         cells = [cell for row in self.usual for cell in row.cells]
         values = [cell for cell in cells if is_value(cell)]
         headed = bool(values) and self.header is not None and self._fits_as_header(self.header)
-        doubt = 0.5 if self.separator == SPACES and len(values) < len(cells) else 1  # names hold spaces too
+        weight = 0.5 if self.separator == SPACES and len(values) < len(cells) else 1  # names hold spaces too
         even = len(self.usual) >= 0.8 * len(self.sample)
-        return headed and not doubt < 1, headed or even, doubt * sum(map(len, values)) * (2 if headed else 1)
+        return headed and weight == 1, headed or even, weight * sum(map(len, values)) * (2 if headed else 1)
 
     def is_footer(self, row: Row) -> bool:
         """Whether this last row is a remark or a total, and no step."""
@@ -241,7 +242,7 @@ class Layout:
         plain = line.startswith('"') or self.separator in "\t;|" or counted
         return plain and len(header.cells) == self.length - 1 and len(set(names)) == len(names)
 
-    def _merit_as_header(self, row: Row) -> tuple[int, bool, int, int]:
+    def _header_score(self, row: Row) -> tuple[int, bool, int, int]:
         names = {cell for cell in row.cells if self.is_word(cell) and not _UNIT.fullmatch(cell)}
         comment = self.lines[row.first].startswith(("# ", "```"))
         # Of two that are equal, the second holds units. But spaces can divide a title into just as many words.
@@ -277,10 +278,11 @@ def detect(name: str, lines: list[str], source: TableSettings, wanted: list[str]
     if separator := given_separator(lines, source):
         return Layout(separator, lines, source, wanted)
     text = "".join(lines)
-    present = [one for one in SEPARATORS if one in text or (one == SPACES and "\t" in text)]
-    layouts = [layout for one in present if (layout := Layout(one, lines, source, wanted)).length > 1]
+    present = [mark for mark in SEPARATORS if mark in text or (mark == SPACES and "\t" in text)]
+    candidates = [Layout(mark, lines, source, wanted) for mark in present]
+    layouts = [layout for layout in candidates if layout.length > 1]
     single = Layout(";", lines, source, wanted)
-    best = max(layouts, key=Layout.merit, default=single)
+    best = max(layouts, key=Layout.score, default=single)
     if best.separator == "," and best.length == 2 and not (best.header and best.header.used == 2):
         joined = [",".join(row.cells) for row in best.usual]
         if all(re.fullmatch(r"-?\d+,\d+", row) and row in text for row in joined):

@@ -24,19 +24,20 @@ def read_frame(frame: Any, sheet: Sheet) -> Sheet:
         raise UserError(f"data=table reads a path or a DataFrame, not a {type(frame).__name__}.")
     titles = ["" if isinstance(frame.columns, pd.RangeIndex) else str(title) for title in frame.columns]
     header = [list(map(str, frame.columns.get_level_values(at))) for at in range(frame.columns.nlevels)]
-    full, series = full_names(header[0], header) if header[1:] else titles, [one for _, one in frame.items()]
+    full = full_names(header[0], header) if header[1:] else titles
+    series = [column for _, column in frame.items()]
     for level, title in enumerate(frame.index.names):
         values = frame.index.get_level_values(level)
         if (title is not None or isinstance(values, pd.DatetimeIndex | pd.PeriodIndex)) and title not in frame.columns:
             titles, full = ([*names, "index" if title is None else str(title)] for names in (titles, full))
             series.append(values.to_series())
     cells = []
-    for one in series:
+    for column in series:
         try:
-            cells.append(pa.array(one.dt.start_time if isinstance(one.dtype, pd.PeriodDtype) else one))
+            cells.append(pa.array(column.dt.start_time if isinstance(column.dtype, pd.PeriodDtype) else column))
         except (pa.ArrowException, OverflowError):  # numbers among text
-            cells.append(pa.array(one.astype(str).where(one.notna())))
-    return sheet.holding(titles, full, [_plain(pa.table([one], [""])[0]) for one in cells])
+            cells.append(pa.array(column.astype(str).where(column.notna())))
+    return sheet.holding(titles, full, [_plain(pa.table([column], [""])[0]) for column in cells])
 
 
 def read_parquet(file: Path, sheet: Sheet) -> Sheet:
@@ -44,24 +45,27 @@ def read_parquet(file: Path, sheet: Sheet) -> Sheet:
     try:
         metadata = parquet.read_metadata(file)
         size = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
-        check_size(size := size + 8 * metadata.num_rows * metadata.num_columns, f"Reading {file}, once expanded,")
+        size += 8 * metadata.num_rows * metadata.num_columns
+        check_size(size, f"Reading {file}, once expanded,")
         schema = metadata.schema.to_arrow_schema()
         flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
         # One long text that is repeated takes no room until it is decoded, so it stays encoded until it is measured.
         table = parquet.ParquetFile(file, read_dictionary=flat).read(flat, use_threads=False)
         table.validate(full=True)
-        texts = [c for one in table.columns for c in one.chunks if getattr(c.type, "value_type", 0) in _TEXTS]
+        texts = [c for column in table.columns for c in column.chunks if getattr(c.type, "value_type", 0) in _TEXTS]
         size += sum(pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0 for chunk in texts)
         check_size(size, f"Reading {file}, once expanded,")
         described = (table.schema.pandas_metadata or {}).get("columns", [])
-        kinds = {one["field_name"]: one["numpy_type"] for one in described}
-        read = [(t, _plain(one, kinds.get(t, ""))) for t, one in zip(table.column_names, table.columns, strict=True)]
+        kinds = {column["field_name"]: column["numpy_type"] for column in described}
+        read = [
+            (t, _plain(column, kinds.get(t, ""))) for t, column in zip(table.column_names, table.columns, strict=True)
+        ]
     except UserError:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         raise UserError(f"{file} is not a Parquet file, or is damaged: {quoted(error)}. Write it again.") from None
     index = "__index_level_"  # what pandas calls an index that has no name
-    read = [(t, one) for t, one in read if not t.startswith(index) or pa.types.is_temporal(one.type)]
+    read = [(t, column) for t, column in read if not t.startswith(index) or pa.types.is_temporal(column.type)]
     nested = pa.chunked_array([pa.nulls(len(table), pa.list_(pa.null()))])
     read += [(title, nested) for title in schema.names if title not in flat]
     titles = ["index" if title.startswith(index) else title for title, _ in read]

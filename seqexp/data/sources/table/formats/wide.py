@@ -24,7 +24,7 @@ from seqexp.errors import UserError
 
 VALUE, _SERIES, _TIME = "value", "(series)", "(header)"
 _PERIOD = re.compile(r"\d{4}\W?[qwm]\d\d?|q\d\W?\d{4}|[a-z]{3,9}[-/ ]\d{4}|\d{4}-\d\d-\d\d.*", re.IGNORECASE)
-_GLANCE = 200
+_SAMPLE_ROWS = 200
 
 
 class _Series(Layout):
@@ -72,7 +72,7 @@ class _Series(Layout):
     def _counts_steps(self, row: Row) -> bool:
         """As 0,1,2 and 1990,1995,2000 do. A series may too, but then its id is like the next, or that counts too."""
         following = next((other for other in self.rows if other.first > row.first), row)
-        ids = {re.sub(r"\d+", "0", one.cells[0]) for one in (row, following)}
+        ids = {re.sub(r"\d+", "0", line.cells[0]) for line in (row, following)}
         if self.is_word(row.cells[0]) and self.is_word(following.cells[0]) and len(ids) == 1:
             return False
         return _counts(row.cells[: row.used]) and (self.is_word(row.cells[0]) or not _counts(following.cells))
@@ -86,9 +86,10 @@ def _counts(cells: list[str]) -> bool:
     numbers = [cell for cell in cells if _is_number(cell)]
     if len(numbers) < 3 or not all(cell.isdecimal() and len(cell) < 9 for cell in numbers):
         return False
-    first, strides = int(numbers[0]), set(np.diff(list(map(int, numbers))).tolist())
+    first = int(numbers[0])
+    strides = set(np.diff(list(map(int, numbers))).tolist())
     if 30_000 < first < 55_000:  # days as Excel counts them
-        return any(strides <= one for one in ({1, 3}, {7}, {28, 29, 30, 31}))
+        return any(strides <= allowed for allowed in ({1, 3}, {7}, {28, 29, 30, 31}))
     if all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?", cell) for cell in numbers):
         return min(strides) > 0
     return len(strides) == 1 and (min(strides) > 0 if 1000 < first < 2200 else strides == {1} and first < 2)
@@ -97,12 +98,12 @@ def _counts(cells: list[str]) -> bool:
 def detect(name: str, raw: bytes, lines: list[str], source: TableSettings, wanted: list[str]) -> Layout:
     """The layout of a text with a series in each row. Its separator is the one that leaves the most cells whole."""
 
-    def share(separator: str) -> float:
+    def value_fraction(separator: str) -> float:
         rows = [row.cells for line in lines[-20:] for row in parse([line[:500]], separator) if row.used > 1]
         cells = [cell for row in rows for cell in row if cell]
         return sum(map(is_value, cells)) / (len(cells) + 10)
 
-    separator = given_separator(lines, source) or max(SEPARATORS, key=share)
+    separator = given_separator(lines, source) or max(SEPARATORS, key=value_fraction)
     layout = _Series(separator, lines, source, [title for title in wanted if fold(title) != VALUE])
     counts = [
         len(line.split()) if separator == SPACES else line.count(separator.encode()) + 1 for line in io.BytesIO(raw)
@@ -139,22 +140,25 @@ def as_steps(sheets: list[Sheet], wanted: list[str]) -> list[Sheet]:
         return sheets
     if source.time is not None:
         raise UserError("With data.layout=wide, the times are those of the header. Leave data.time out.")
-    return [_melted(one, wanted, f"{Path(one.files[0]).stem}/" * (len(sheets) > 1)) for one in sheets]
+    return [_melted(sheet, wanted, f"{Path(sheet.files[0]).stem}/" if len(sheets) > 1 else "") for sheet in sheets]
 
 
 def _melted(sheet: Sheet, wanted: list[str], prefix: str) -> Sheet:
     """A sheet with the columns that are `wanted`, each row's series and time, and its `value`."""
-    source, findings, ids = sheet.source, sheet.findings, sheet.named("id")
+    source, findings = sheet.source, sheet.findings
+    ids = sheet.named("id")
     places = {
         name: sheet.find(name, "data") for name in wanted if name.isdecimal() and int(name[:9]) < len(sheet.columns)
     }
-    kept = [own for name in wanted if fold(name) != VALUE and (own := places.get(name) or sheet.lookup(name))]
+    found = [places.get(name) or sheet.lookup(name) for name in wanted if fold(name) != VALUE]
+    kept = [name for name in found if name]
     steps, others = _steps(sheet, [name for name in sheet.columns if name not in ids + kept])
     dated = bool(source.time_format) or _are_times([name for name in steps if name not in sheet.unnamed], len(steps))
     steps = steps if dated else _in_order(steps, sheet.name, findings)
     long = _values(sheet, steps, findings).reshape(len(sheet), len(steps))
     present = ~np.isnan(long)
-    if not (filled := present.any(axis=1)).all():
+    filled = present.any(axis=1)
+    if not filled.all():
         findings.notes.append(f"{sheet.name}: skipped {np.sum(~filled):,} rows that hold no value.")
         sheet, long, present = sheet.keep(filled), long[filled], present[filled]
     if not len(sheet):
@@ -178,7 +182,9 @@ def _melted(sheet: Sheet, wanted: list[str], prefix: str) -> Sheet:
 
 def _steps(sheet: Sheet, names: list[str]) -> tuple[list[str], list[str]]:
     """The columns that are steps; and those on either side, which hold words or are not called as the steps are."""
-    source, numbers, rows = sheet.source, Numbers(sheet), np.arange(len(sheet))
+    source = sheet.source
+    numbers = Numbers(sheet)
+    rows = np.arange(len(sheet))
     numbered = sum(bool(re.search(r"\d", name)) for name in names) > len(names) / 2
     if any(fold(name) == VALUE for name in names):
         raise UserError(f'{sheet.name} has a column "{VALUE}", as a table of steps has. Leave data.layout=wide out.')
@@ -190,7 +196,8 @@ def _steps(sheet: Sheet, names: list[str]) -> tuple[list[str], list[str]]:
 
     before = list(takewhile(is_other, names))
     after = list(takewhile(is_other, names[len(before) :][::-1]))[::-1]
-    if not (steps := names[len(before) : len(names) - len(after)]):
+    steps = names[len(before) : len(names) - len(after)]
+    if not steps:
         raise UserError(f"{sheet.name} has no column of numbers for the steps. Check data.separator and data.layout.")
     if not sheet.has_header and not source.id and not source.target and len(steps) > 2 and len(sheet) > 3:
         head = _values(sheet, steps[:3], Findings()).reshape(-1, 3)
@@ -224,7 +231,7 @@ def _values(sheet: Sheet, steps: list[str], findings: Findings) -> np.ndarray:
     kind = columns[0].type if len({cells.type for cells in columns}) == 1 else pa.float64()
     if not all(map(is_typed_number, columns)):
         columns, kind = [sheet.text(name) for name in steps], pa.string()
-    cells = pa.chunked_array([chunk.cast(kind, safe=False) for one in columns for chunk in one.chunks], kind)
+    cells = pa.chunked_array([chunk.cast(kind, safe=False) for column in columns for chunk in column.chunks], kind)
     rows, at = np.divmod(np.arange(len(cells)), len(steps))
     flat = replace(replace(sheet, columns={}).keep(rows), columns={VALUE: cells.take(at * len(sheet) + rows)})
     return Numbers(replace(flat, findings=findings)).read(VALUE)
@@ -260,7 +267,9 @@ def _seems_wide(sheet: Sheet) -> bool:
     if count < 8 or count < 0.75 * len(shapes):
         return False
     first, *names = [name for name in shapes if shapes[name] == shape]
-    head = replace(sheet, columns={name: sheet.columns[name][:_GLANCE] for name in names}, lines=sheet.lines[:_GLANCE])
+    head = replace(
+        sheet, columns={name: sheet.columns[name][:_SAMPLE_ROWS] for name in names}, lines=sheet.lines[:_SAMPLE_ROWS]
+    )
     try:
         values = _values(head, names, Findings()).reshape(len(head), -1)
     except UserError:

@@ -31,14 +31,17 @@ def as_text(file: Path, source: TableSettings, findings: Findings) -> tuple[str,
     try:
         _check_expansion(file)
         with CalamineWorkbook.from_path(file) as book:
-            sheets = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
-            visible = [one.name for one in sheets if one.visible == SheetVisibleEnum.Visible]
-            names = visible if source.sheet is None else [_named(file, [one.name for one in sheets], str(source.sheet))]
+            sheets = [info for info in book.sheets_metadata if info.typ == SheetTypeEnum.WorkSheet]
+            visible = [info.name for info in sheets if info.visible == SheetVisibleEnum.Visible]
+            names = (
+                visible if source.sheet is None else [_named(file, [info.name for info in sheets], str(source.sheet))]
+            )
             filled = [name for name in names if book.get_sheet_by_name(name).start]
             if not filled:
                 raise UserError(f"{file} has no cell that is filled in {listing(names)}. Check data.sheet.")
             sheet = book.get_sheet_by_name(filled[0])
-            rows, top = sheet.to_python(), (sheet.start or (0, 0))[0]
+            rows = sheet.to_python()
+            top = sheet.start[0] if sheet.start else 0
     except UserError:
         raise
     except (CalamineError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError) as error:
@@ -49,7 +52,9 @@ def as_text(file: Path, source: TableSettings, findings: Findings) -> tuple[str,
         findings.warnings.append(f"{file} has the sheets {listing(filled)}. {override('sheet', filled[0])} was read.")
     text = io.StringIO()
     text.write("\n" * top)  # so that a line's number is its row's
-    csv.writer(text, lineterminator="\n").writerows([_text(one, source.decimal or ".") for one in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(
+        [_text(cell, source.decimal or ".") for cell in row] for row in rows
+    )
     return name, text.getvalue().encode()
 
 
@@ -64,7 +69,9 @@ def _text(cell: Any, mark: str) -> str:
     if not isinstance(cell, float):
         return " ".join(str(cell).splitlines())
     text = repr(cell).removesuffix(".0")
-    return (text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))).replace(".", mark)  # 1.234 is no thousand
+    if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+        text += "0"  # or 1.234 could be read as a thousand
+    return text.replace(".", mark)
 
 
 def _check_expansion(file: Path) -> None:
@@ -88,6 +95,6 @@ def _check_expansion(file: Path) -> None:
         for cell in _FILLED.finditer(part):
             height = max(height, int(cell[2][:18]))
             letters.add(cell[1])
-        width = max(sum(26**at * (letter % 32) for at, letter in enumerate(one[:9][::-1])) for one in letters)
+        width = max(sum(26**at * (letter % 32) for at, letter in enumerate(column[:9][::-1])) for column in letters)
         check(_A_CELL * height * width)
         check(sum(lengths.get(int(cell[1]), 0) for cell in _SHARED.finditer(part)))

@@ -10,7 +10,7 @@ from seqexp.data.time.intervals import DAY, HOUR, Interval, month_anchors, ticks
 
 _MONDAY = 4 * DAY  # 5 January 1970: a grid of weeks starts on Mondays
 _EARLY = 0.3
-"""A row that is early for a step by less than this share of the distance to its neighbours belongs to that step."""
+"""A row that is early for a step by less than this fraction of the distance to its neighbours belongs to that step."""
 
 Dating = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """The times of steps, from their slots and the series that each is in."""
@@ -27,9 +27,11 @@ def slots_of(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: 
     """
     if interval.unit in ("bd", "mo"):
         return _by_calendar(times, breaks, interval, summed)
-    origin, size, starts, rows = _MONDAY * (times.dtype.kind == "M"), interval.count, breaks[:-1], np.diff(breaks)
+    origin = _MONDAY if times.dtype.kind == "M" else 0
+    size = interval.count
+    starts, rows = breaks[:-1], np.diff(breaks)
     since = ticks(times) - origin
-    rounding = 1e-6 * size * (since.dtype.kind == "f" or isinstance(size, float))
+    rounding = 1e-6 * size if since.dtype.kind == "f" or isinstance(size, float) else 0.0
 
     def slot(since: np.ndarray, early: np.ndarray | float) -> np.ndarray:
         return (since // size).astype(np.int64) + (size - since % size < early + rounding)
@@ -49,7 +51,8 @@ def slots_of(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: 
     exact = _mostly(latest - earliest <= rounding, breaks)
     steady = (latest - earliest < _EARLY * size) & ~_any_pair((np.diff(steps) == 0) & (distances > 0), starts)
     steady = exact | _mostly(steady & (rows >= 8) & (not summed), breaks)
-    first = slot(own := since[starts] + latest, _EARLY * size)
+    own = since[starts] + latest
+    first = slot(own, _EARLY * size)
     phase = np.where(exact, since[starts], own // DAY * DAY if interval.in_days else first * size) - first * size
     phase *= steady & (np.abs(phase) > rounding)
 
@@ -62,7 +65,8 @@ def slots_of(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: 
 
 def _by_calendar(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: bool) -> tuple[np.ndarray, Dating]:
     """As `slots_of`, for business days and months, which have no fixed length."""
-    starts, clock = breaks[:-1], times - times.astype("M8[D]")
+    starts = breaks[:-1]
+    clock = times - times.astype("M8[D]")
     slots, rest = np.divmod(interval.counted(times), interval.count)
     anchors, anchored = month_anchors(times, starts)
     odd = (np.diff(rest) != 0) | (np.diff(ticks(clock)) != 0) | ((np.diff(slots) == 0) & (np.diff(ticks(times)) != 0))

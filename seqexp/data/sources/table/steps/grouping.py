@@ -54,7 +54,8 @@ class Grouping:
         if self.offsets is None or self.clock.zone:
             return [self.clock] * len(self.ids)
         changes = np.union1d(self.bounds[:-1], np.flatnonzero(np.diff(self.offsets)) + 1)
-        since, seen, spans = self.times[changes], self.offsets[changes], pairwise(np.searchsorted(changes, self.bounds))
+        since, seen = self.times[changes], self.offsets[changes]
+        spans = pairwise(np.searchsorted(changes, self.bounds))
         return [replace(self.clock, zone=SeenZone(since[a:b], seen[a:b])) for a, b in spans]
 
     def shown(self, step: int) -> str:
@@ -71,13 +72,16 @@ class Grouping:
 
     def gather(self, column: np.ndarray, steps: np.ndarray) -> None:
         """Write each step's value into `steps`: on a grid, the `aggregate` of its rows."""
+        aggregate = self.sheet.source.aggregate
         if self.cells is None:
             column.take(self.order, out=steps, mode="clip")  # the default mode would go through a copy
-        elif (aggregate := self.sheet.source.aggregate) == "last":
+        elif aggregate == "last":
             steps[:] = self.last(column, np.nan)
         else:
-            present = ~np.isnan(values := column[self.order])
-            sums, counts = (np.bincount(self.cells[present], one, len(steps)) for one in (values[present], None))
+            values = column[self.order]
+            present = ~np.isnan(values)
+            sums = np.bincount(self.cells[present], weights=values[present], minlength=len(steps))
+            counts = np.bincount(self.cells[present], minlength=len(steps))
             steps[:] = sums if aggregate == "sum" else sums / np.where(counts, counts, np.nan)
             steps[self.cells[counts[self.cells] == 0]] = np.nan  # no row sums to 0, but an empty cell is unknown
 
@@ -86,7 +90,8 @@ class Grouping:
         values = column[self.order]
         if self.cells is None:
             return values
-        steps, present = np.full(self.bounds[-1], missing), (values != missing) & (values == values)
+        steps = np.full(self.bounds[-1], missing)
+        present = (values != missing) & (values == values)
         steps[self.cells[present]] = values[present]  # of several for one step, NumPy keeps the last
         return steps
 
@@ -98,14 +103,17 @@ class Grouping:
 
     def sequences(self, values: np.ndarray, labels: Any, begins: np.ndarray, ends: np.ndarray) -> list[Sequence]:
         """Each id's steps from `begins` to `ends`, broken at long gaps. Its later pieces are called ID#2, ID#3, ..."""
-        owners, taken, found = np.searchsorted(self.bounds, self.breaks[:-1], "right") - 1, set(self.ids), []
+        owners = np.searchsorted(self.bounds, self.breaks[:-1], "right") - 1
+        taken = set(self.ids)
+        found = []
         places = np.arange(len(owners)) - np.searchsorted(owners, owners)
         for own, place, (a, b) in zip(owners, places, pairwise(self.breaks.tolist()), strict=True):
-            if (begin := max(int(begins[own]), a)) < (end := min(int(ends[own]), b)):
+            begin, end = max(int(begins[own]), a), min(int(ends[own]), b)
+            if begin < end:
                 name = f"{self.ids[own]}#{place + 1}" if place else self.ids[own]
                 while place and name in taken:
                     name += "#"
-                marks, times = (None if one is None else one[a:b] for one in (labels, self.times))
+                marks, times = (None if array is None else array[a:b] for array in (labels, self.times))
                 piece = Sequence(name, values[a:b], marks, times, clock=None if times is None else self.clocks[own])
                 found.append(part(piece, begin - a, end - a))
         return found
@@ -113,12 +121,14 @@ class Grouping:
 
 def group(sheet: Sheet) -> Grouping:
     """Order the rows by id and time, and find the steps that they make."""
-    source, (ids, codes) = sheet.source, read_ids(sheet, sheet.named("id"))
+    source = sheet.source
+    ids, codes = read_ids(sheet, sheet.named("id"))
     order = np.argsort(codes, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(ids)))]
     if source.aggregate != "mean" and source.interval is None:
         raise UserError(f"data.aggregate={source.aggregate} joins the rows of a step. Give its data.interval.")
-    if not (names := sheet.named("time")):
+    names = sheet.named("time")
+    if not names:
         for key in ("interval", "max_gap", "time_format"):
             if getattr(source, key) is not None:
                 raise UserError(f"data.{key} needs the time of each row. Name its column with data.time.")
@@ -129,10 +139,12 @@ def group(sheet: Sheet) -> Grouping:
     within[bounds] = False
     within = within[1:-1]  # for each pair of neighbours: they have the same id
     for _ in ("as the file has them", "sorted"):
-        distances = np.diff(ticks(times := unsorted[order]))
+        times = unsorted[order]
+        distances = np.diff(ticks(times))
         changes = clock_changes(times, distances, within) if zoned is None else np.zeros(0, int)
         distances[changes] += HOUR
-        if not (backwards := (distances < 0) & within).any():
+        backwards = (distances < 0) & within
+        if not backwards.any():
             break
         if times.dtype.kind == "m" and sheet.separator:
             cure = "Name both columns, as in data.time=[Date,Time], or leave data.time out to keep the file's order."
@@ -177,16 +189,20 @@ def _on_grid(rows: Grouping, interval: Interval) -> Grouping:
     shift = offsets if offsets is None or rows.clock.wall else offsets[breaks[:-1]].repeat(np.diff(breaks))
     summed = source.aggregate == "sum"
     slots, dating = slots_of(rows.times if shift is None else rows.times + shift, breaks, interval, summed)
-    first, lengths = slots[breaks[:-1]], slots[breaks[1:] - 1] - slots[breaks[:-1]] + 1
-    total, cure = lengths.sum(dtype=float), "Raise data.interval, or skip the silences with data.max_gap."
+    first = slots[breaks[:-1]]
+    lengths = slots[breaks[1:] - 1] - first + 1
+    total = lengths.sum(dtype=float)
+    cure = "Raise data.interval, or skip the silences with data.max_gap."
     what = f"With data.interval={source.interval}, the {total:,.0f} steps of {sheet.name}"
     check_size(8 * total * len(sheet.columns), what, cure)
-    starts, piece = np.r_[0, np.cumsum(lengths)], np.arange(len(first)).repeat(lengths)
+    starts = np.r_[0, np.cumsum(lengths)]
+    piece = np.arange(len(first)).repeat(lengths)
     cells = slots + np.repeat(starts[:-1] - first, np.diff(breaks))
     moments = np.arange(starts[-1]) + (first - starts[:-1])[piece]
     times = dating(moments, piece)
     if shift is not None and offsets is not None:  # a step has the offset of its first row, or of the row before it
-        row = np.searchsorted(cells, step := np.arange(starts[-1]))
+        step = np.arange(starts[-1])
+        row = np.searchsorted(cells, step)
         row -= cells[row] != step
         times = in_utc(times, zone) if zone and rows.clock.wall else times - shift[row]
         offsets = zone.offsets(times) if zone else offsets[row]
@@ -199,7 +215,7 @@ def _on_grid(rows: Grouping, interval: Interval) -> Grouping:
         findings.notes.append(report)
     else:
         at = int(jumps.argmax())
-        ends = (f"{Clock().shown(rows.local[[one]])[0]} ({sheet.place(rows.order[one])})" for one in (at, at + 1))
+        ends = (f"{Clock().shown(rows.local[[row]])[0]} ({sheet.place(rows.order[row])})" for row in (at, at + 1))
         cure = "Correct a stray time, skip the silences with data.max_gap, or raise data.interval."
         findings.warnings.append(f"{report} The longest silence is from {' to '.join(ends)}. {cure}")
     findings.dialect.setdefault("interval", str(interval))

@@ -21,7 +21,8 @@ _COARSER = ("1s", "1min", "15min", "1h", "1d", "7d", "1mo", "1y")
 def clock_changes(times: np.ndarray, distances: np.ndarray, within: np.ndarray) -> np.ndarray:
     """The rows after which a clock with no zone shows an hour of the night again, as at the end of summer time."""
     at = np.flatnonzero((distances[1:-1] <= 0) & within[1:-1]) + 1 if times.dtype.kind == "M" else np.zeros(0, int)
-    if not len(at := at[within[at - 1] & within[at + 1]]):
+    at = at[within[at - 1] & within[at + 1]]
+    if not len(at):
         return at
     hours, days = ticks(times[at + np.arange(-1, 3)[:, None]]) // HOUR, times[at].astype("M8[D]")
     again = (hours == hours[0]).all(axis=0) & (distances[at] <= -HOUR / 2) & ((hours[1] + 1) % 24 <= 4)
@@ -82,9 +83,9 @@ def _cure(moving: np.ndarray, usual: Interval) -> str:
     interval, steps = usual, moving / usual.count
     if np.mean((np.abs(steps - steps.round()) < 0.2) & (steps > 0.5)) < 0.8 and usual.unit in ("us", ""):
         most, dates = np.quantile(moving, 0.8), np.zeros(0, "M8[us]")
-        sizes = [Interval.parse(one, dates) for one in _COARSER] if usual.unit else []
+        sizes = [Interval.parse(text, dates) for text in _COARSER] if usual.unit else []
         decade = Interval.parse(f"1e{np.ceil(np.log10(most)):.0f}", moving) if not sizes else sizes[-1]
-        interval = next((one for one in sizes if one.length >= most), decade)
+        interval = next((size for size in sizes if size.length >= most), decade)
         steps = moving / interval.length
     for most in (np.inf, 100, 10, 3, 1.5):
         if np.maximum(steps[steps <= most].round() - 1, 0).sum() <= 0.8 * np.minimum(steps, 1).sum():
