@@ -77,8 +77,9 @@ def catalogue() -> str:
     """List the experiments and the groups, for the command with no arguments."""
     lines = ["Choose an experiment, as in: python -m seqexp.train +exp=ptb_fast", ""]
     for name in options("exp"):
-        comments = [line for line in (CONF / "exp" / f"{name}.yaml").read_text("utf-8").splitlines() if line[:1] == "#"]
-        lines.append(f"  +exp={name:<12}{next((c[1:] for c in comments if '@package' not in c), '')}")
+        text = (CONF / "exp" / f"{name}.yaml").read_text("utf-8")
+        comments = (line[1:] for line in text.splitlines() if line.startswith("#") and "@package" not in line)
+        lines.append(f"  +exp={name:<12}{next(comments, '')}")
     lines += ["", "Switch any group, with or without an experiment:", ""]
     lines += [f"  {group}={'|'.join(options(group))}" for group in GROUPS]
     lines += ["", f"Sweep with -m: a grid, as in cell=gru,lstm seed=0,1,2, or +search={'|'.join(options('search'))}"]

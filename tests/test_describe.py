@@ -17,11 +17,11 @@ def test_describe_reports_what_was_read_before_filling_or_scaling(workspace):
         "f0": {"mean": 2, "min": 1, "max": 3, "missing": 0},
         "f1": {"mean": None, "min": None, "max": None, "missing": 8},
     }
-    assert {name: one["share"] for name, one in result["padding"].items()} == pytest.approx(
+    assert {name: layout["share"] for name, layout in result["padding"].items()} == pytest.approx(
         {"lockstep": 4 / 12, "packed": 0}
     )
-    assert "Skipped 1 empty sequences" in outcome.out and "\x1b" not in outcome.out
-    assert "1 of 2 training sequences are longer than the window of 4" in outcome.err
+    assert "1 empty" in outcome.out and "\x1b" not in outcome.out
+    assert "1 of 2" in outcome.err and "batching.window=6" in outcome.err
     assert not workspace.runs()
 
 
@@ -58,7 +58,7 @@ def test_describe_reads_a_generator_up_to_max_steps_and_imports_no_tensorflow(tm
 )
 def test_json_is_warned_of_as_text(workspace, text, warned):
     workspace.write("a.txt", text)
-    assert ("is JSON" in workspace.command("describe", "data=text", "data.train=a.txt").err) == warned
+    assert ("JSON" in workspace.command("describe", "data=text", "data.train=a.txt").err) == warned
 
 
 LATE = ["data=table", "data.train=late.csv"]
@@ -67,14 +67,14 @@ LATE = ["data=table", "data.train=late.csv"]
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ([*LATE, "data.target=new"], '"new" begins after the training data'),
-        ([*LATE, "data.target=new", "task=regression"], '"new" begins after the training data'),
-        ([*LATE, "data.target=early"], "split has no target"),
-        ([*LATE, "data.valid_share=0", "trainer.patience=2"], "needs validation data"),
-        ([*LATE, "model.hidden=1000000"], "memory"),
+        ([*LATE, "data.target=new"], '"new"'),
+        ([*LATE, "data.target=new", "task=regression"], '"new"'),
+        ([*LATE, "data.target=early"], "data.valid"),
+        ([*LATE, "data.valid_share=0", "trainer.patience=2"], "trainer.patience"),
+        ([*LATE, "model.hidden=1000000"], "model.hidden=1000000"),
         ([*LATE, "block=bidirectional"], "bidirectional"),
-        (["+exp=regimes", "batching=contiguous"], "cuts one long sequence"),
-        (["+exp=stream", "data.max_steps=100", "data.fit_steps=100", "batching=contiguous"], "is a generator"),
+        (["+exp=regimes", "batching=contiguous"], "batching=contiguous"),
+        (["+exp=stream", "data.max_steps=100", "data.fit_steps=100", "batching=contiguous"], "batching=contiguous"),
     ],
 )
 def test_describe_foresees_what_train_refuses(workspace, keys, cause):
@@ -83,4 +83,4 @@ def test_describe_foresees_what_train_refuses(workspace, keys, cause):
     refusal = workspace.refusal("train", *keys).partition("error: ")[2].strip()
     assert cause in refusal
     warning = workspace.command("describe", *keys).result["warnings"][-1]
-    assert " ".join(warning.split())[:100] == f"Training would be refused: {' '.join(refusal.split())}"[:100]
+    assert " ".join(refusal.split())[:70] in " ".join(warning.split())

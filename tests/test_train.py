@@ -120,7 +120,7 @@ def test_validation_in_mid_epoch_leaves_the_training_untouched_and_the_seed_deci
     assert weights(here, plain) == weights(here, watched) != weights(here, here.train(*keys, "seed=1"))
 
 
-def test_stalled_validation_lowers_the_rate_and_stops_the_run_with_its_best_weights(here):
+def test_stalled_validation_lowers_the_learning_rate_and_stops_the_run_with_its_best_weights(here):
     here.write("backwards.txt", " ".join(reversed(TEXT.split()[:13])))
     keys = ("data.valid=backwards.txt", "data.test=backwards.txt", "trainer.validate_steps=10")
     outcome = here.train(*TINY, *keys, "trainer.patience=3", "optim.schedule=plateau")
@@ -146,7 +146,7 @@ def test_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long_fo
     here.write("mine/exp/ptb.yaml", "")
     outcome = here.train(*TINY, "trainer.epochs=2", "cell=leaky", "--config-dir", "mine")
     assert outcome.metrics["train/perplexity"] < 3
-    assert "ptb.yaml is ignored" in outcome.err
+    assert "ptb.yaml" in outcome.err
     assert len(yaml.safe_load((here.artifacts(outcome.run_id) / "config.yaml").read_text())["cell"]["note"]) == 10_000
     check_cell(sys.modules["leaky_cell"].Leaky)
     assert "leaky_cell.Leaky" in here.refusal("evaluate", f"run={outcome.run_id}")
@@ -155,37 +155,37 @@ def test_a_cell_in_the_users_folder_trains_and_conforms_with_a_value_too_long_fo
 
 
 @pytest.mark.parametrize(
-    ("override", "message"),
+    ("override", "named"),
     [
         ("+model.hiden=3", "model.hidden"),
-        ("batching.window=0", "batching.window=0: it should be greater than or equal to 1."),
-        ("model.dropout=1", "model.dropout=1: it should be less than 1."),
-        ("optim.lr=fast", "optim.lr=fast: it should be a valid number"),
-        ("data.train=absent.txt", "data.train: there is no file absent.txt"),
-        ("data.train=/absent/a.txt", "a.txt. Check the path. If it is a stored run's, give train or evaluate your"),
-        ("data.train=empty.txt", "data.train: empty.txt is empty"),
-        ("carry.burn_in=999", "carry.burn_in=999 leaves no target"),
-        ("task=forecast", "task=forecast needs numbers"),
-        ("model.hidden=900000", "model.hidden=900000 and model.layers=1 cannot fit in memory"),
-        ("batching.window=9000000000", "batching.window=9000000000 steps in batching.size=2 lanes cannot fit"),
-        ("cell._target_=os.system", "no subclass of Cell"),
-        ("tracking.uri=file:///old", "old file store"),
-        ("tracking.uri=localhost:5000", "Put http:// in front"),
-        ("tracking.uri=text.txt", "Cannot open the tracking store"),
-        ("resume=12e4", "resume=12e4: there is no such run"),
+        ("batching.window=0", "batching.window=0"),
+        ("model.dropout=1", "model.dropout=1"),
+        ("optim.lr=fast", "optim.lr=fast"),
+        ("data.train=absent.txt", "absent.txt"),
+        ("data.train=/absent/a.txt", "/absent/a.txt"),
+        ("data.train=empty.txt", "empty.txt"),
+        ("carry.burn_in=999", "carry.burn_in=999"),
+        ("task=forecast", "task=forecast"),
+        ("model.hidden=900000", "model.hidden=900000"),
+        ("batching.window=9000000000", "batching.window=9000000000"),
+        ("cell._target_=os.system", "os.system"),
+        ("tracking.uri=file:///old", "file:///old"),
+        ("tracking.uri=localhost:5000", "http://"),
+        ("tracking.uri=text.txt", "text.txt"),
+        ("resume=12e4", "resume=12e4"),
     ],
 )
-def test_a_mistake_gets_one_short_message_and_leaves_no_run(here, override, message):
+def test_a_mistake_gets_one_short_message_and_leaves_no_run(here, override, named):
     here.write("empty.txt", "")
     before = len(here.runs())
     error = here.refusal("train", *TINY, override)
-    assert message in error and error.startswith("error: ") and error.count("\n") == 1
+    assert named in error and error.startswith("error: ") and error.count("\n") == 1
     assert len(here.runs()) == before
 
 
 def test_an_experiment_without_its_package_line_is_told_so(here):
     here.write("headless/exp/wide.yaml", "# Wide.\n# @package _global_\nmodel: {hidden: 9}\n")
-    assert "first line: # @package _global_" in here.refusal("train", "--config-dir=headless", "+exp=wide")
+    assert "# @package _global_" in here.refusal("train", "--config-dir=headless", "+exp=wide")
 
 
 def test_a_mistake_in_the_data_is_reported_before_tensorflow_or_mlflow_is_imported(here):

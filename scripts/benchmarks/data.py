@@ -88,7 +88,7 @@ def batching(folder: Path) -> None:
     source, count = Npy(train=write_minibatches(folder)), 500
     for kind in (Packed, Lockstep):
         training = feed(source, kind())
-        model = Model(Architecture(ModelSettings(), GRU, training.encoding))
+        model = Model(Architecture(ModelSettings(), GRU, training.task.encoding))
         step, batches, state = TrainStep(model, AdamW(lr=1e-3)), training.epoch(0), model.initial_state(32)
         step(next(batches), state, 0, 1e-3)
         times = []

@@ -31,7 +31,8 @@ class Description(dict[str, Any]):
 
 def description_of(config: Config, given: in_memory.Given | None = None) -> Description:
     """Read the data, and put it through training's own checks. `given` holds the splits that are in memory."""
-    task, batching = config.check().task, config.batching
+    config.check()
+    task, batching = config.task, config.batching
     with config.code.in_use():
         dataset = in_memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
     encoding = None
@@ -42,24 +43,28 @@ def description_of(config: Config, given: in_memory.Given | None = None) -> Desc
         if encoding is None and task.target_role != "auto":
             raise
         dataset.warnings.append(f"Training would be refused: {error}")  # the data is still worth a look
-    unit, shape = "tokens" if dataset.vocabulary else "steps", f"{batching.size} lanes, window {batching.window}"
+    unit = "tokens" if dataset.vocabulary else "steps"
+    shape = f"{batching.size} lanes, window {batching.window}"
     return Description(summarise(dataset, encoding, batching), unit, shape)
 
 
 def _lines(summary: dict[str, Any], unit: str, shape: str) -> Iterator[str]:
     yield f"task: {summary['task'] or 'none'}"
-    splits = {name: [s["sequences"], s["steps"], *s["lengths"].values()] for name, s in summary["splits"].items()}
+    splits = {
+        name: [split["sequences"], split["steps"], *split["lengths"].values()]
+        for name, split in summary["splits"].items()
+    }
     yield from _table(["split", "sequences", unit, "shortest", "median", "longest"], splits)
     for kind in ("feature", "target"):
         columns = {name: list(column.values()) for name, column in summary.get(f"{kind}s", {}).items()}
         yield from _table([kind, "mean", "min", "max", "missing"], columns)
     categories = {
-        name: [len(one["levels"]), one["unseen"], one["missing"], [level[:20] for level in one["levels"]]]
-        for name, one in summary.get("categories", {}).items()
+        name: [len(column["levels"]), column["unseen"], column["missing"], [level[:20] for level in column["levels"]]]
+        for name, column in summary.get("categories", {}).items()
     }
     yield from _table(["category", "levels", "unseen", "missing", "values"], categories)
     yield from _table(["class", "count"], {name: [count] for name, count in summary.get("classes", {}).items()})
-    padding = {name: [one["windows"], f"{one['share']:.1%}"] for name, one in summary["padding"].items()}
+    padding = {name: [layout["windows"], f"{layout['share']:.1%}"] for name, layout in summary["padding"].items()}
     yield from _table([f"batching ({shape})", "windows", "padding"], padding)
     for remarks in (list(_facts(summary["facts"])), summary["notes"]):
         if remarks:

@@ -11,6 +11,7 @@ from datetime import timedelta
 from seqexp.base.messages import log
 from seqexp.base.plain_text import metric_names, number, printable
 from seqexp.base.progress import bar, on_terminal
+from seqexp.data.dataset import SPLITS
 from seqexp.training.loop import Loop, Report
 
 _PLAIN_LINE_SECONDS = 30
@@ -20,23 +21,23 @@ _MOST_ROWS = 8
 
 def show_metrics(metrics: Mapping[str, float], targets: tuple[str, ...] = ()) -> None:
     """A table, with a column for each split. `targets` are the names that its break-downs get back."""
-    own = dict(zip(metric_names(targets), map(printable, targets), strict=True))
-    table: dict[str, dict[str, float]] = {}
+    target_names = dict(zip(metric_names(targets), map(printable, targets), strict=True))
+    table: dict[str, dict[str, str]] = {}
     for key, value in metrics.items():
         split, _, name = key.partition("/")
-        if split in ("train", "valid", "test"):
+        if split in SPLITS:
             metric, slash, part = name.partition("/")
-            table.setdefault(metric + slash + own.get(part, part), {})[split] = value
-    parts = Counter(name.partition("/")[0] for name in table)
-    long = {name for name in table if "/" in name and parts[name.partition("/")[0]] > _MOST_ROWS + 1}
-    table = {name: row for name, row in table.items() if name not in long}
-    splits = [split for split in ("train", "valid", "test") if any(split in row for row in table.values())]
+            table.setdefault(metric + slash + target_names.get(part, part), {})[split] = number(value)
+    rows_of = Counter(name.partition("/")[0] for name in table)
+    hidden = {name for name in table if "/" in name and rows_of[name.partition("/")[0]] > _MOST_ROWS + 1}
+    table = {name: row for name, row in table.items() if name not in hidden}
+    splits = [split for split in SPLITS if any(split in row for row in table.values())]
     width = max(map(len, table), default=0)
-    lines = [" " * width + "".join(f"{split:>12}" for split in splits)]
+    lines = [" " * width + "".join(split.rjust(12) for split in splits)]
     for name, row in table.items():
-        lines.append(name.ljust(width) + "".join(f"{number(row[s]) if s in row else '':>12}" for s in splits))
-    if long:
-        lines.append(f"{len(long):,} more rows, by lead, column or class, are in MLflow and in result.json.")
+        lines.append(name.ljust(width) + "".join(row.get(split, "").rjust(12) for split in splits))
+    if hidden:
+        lines.append(f"{len(hidden):,} more rows, by lead, column or class, are in MLflow and in result.json.")
     log.info("\n" + "\n".join(line.rstrip() for line in lines) + "\n")
 
 
@@ -44,8 +45,9 @@ class TrainingDisplay:
     """A progress bar on a terminal, a plain line now and then elsewhere, and a line for each stage."""
 
     def __init__(self, loop: Loop) -> None:
-        self.loop, self.shown = loop, time.monotonic()
-        self.began = (time.monotonic(), loop.progress.step)
+        self.loop = loop
+        self.first_step = loop.progress.step + 1
+        self.began_at = self.shown_at = time.monotonic()
         self.bar: Callable[..., None] | None = None
         self._stack = ExitStack()
 
@@ -58,33 +60,38 @@ class TrainingDisplay:
         self._stack.close()
 
     def show(self, report: Report) -> None:
-        at, headline = self.loop.progress, self.loop.objective.name
-        if at.step == self.began[1] + 1:  # the first step's compilation says nothing of the time left
-            self.began = (time.monotonic(), self.began[1])
+        at = self.loop.progress
+        if at.step == self.first_step:  # its compilation says nothing of the time left
+            self.began_at = time.monotonic()
         if report.ends_stage or report.valid:
-            valid = f"  valid {number(report.valid[headline])}" if report.valid else ""
-            log.info(self._line(at.epoch + bool(at.windows), valid))
-        elif time.monotonic() - self.shown < (0.25 if self.bar else _PLAIN_LINE_SECONDS):
+            log.info(self._line(at.epoch + 1 if at.windows else at.epoch, report.valid))
+        elif time.monotonic() - self.shown_at < (0.25 if self.bar else _PLAIN_LINE_SECONDS):
             return
         elif self.bar:
-            self.bar(total=self.loop.last_step(), completed=at.step, description=self._line(at.epoch + 1))
+            self.bar(total=self.loop.last_step(), completed=at.step, description=self._line(at.epoch + 1, {}))
         else:
-            log.info(self._line(at.epoch + 1))
-        self.shown = time.monotonic()
+            log.info(self._line(at.epoch + 1, {}))
+        self.shown_at = time.monotonic()
 
-    def _line(self, epoch: int, valid: str = "") -> str:
-        loop, step, headline = self.loop, self.loop.progress.step, self.loop.objective.name
-        line = f"epoch {epoch}/{loop.settings.epochs}  step {step:,}"
+    def _line(self, epoch: int, valid: Mapping[str, float]) -> str:
+        loop = self.loop
+        step, last_step = loop.progress.step, loop.last_step()
         if loop.progress.stages:
-            line = f"epoch {epoch}  step {step:,}/{loop.last_step():,}"
-        if headline in (train := loop.train_metrics()):
-            line += f"  {headline} {number(train[headline])}{valid}"
-        else:  # only a backtest gives it
-            line += valid and f"{valid} ({headline})"
+            parts = [f"epoch {epoch}  step {step:,}/{last_step:,}"]
+        else:
+            parts = [f"epoch {epoch}/{loop.settings.epochs}  step {step:,}"]
+        objective = loop.objective.name
+        train = loop.train_metrics()
+        if objective in train:  # training lacks those that only a backtest gives
+            parts.append(f"{objective} {number(train[objective])}")
+        if valid:
+            label = "" if objective in train else f" ({objective})"
+            parts.append(f"valid {number(valid[objective])}{label}")
         for speed in loop.speed().values():
-            line += f"  {speed:,.0f} {loop.scorer.task.unit}/s"
-        total, done = loop.last_step(), step - self.began[1] - 1
-        seconds = time.monotonic() - self.began[0]
-        if total and total > step and done > 0 and (done > total / 20 or seconds > 30):  # sooner, it is far off
-            line += f"  {timedelta(seconds=round(seconds / done * (total - step)))} left"
-        return line
+            parts.append(f"{speed:,.0f} {loop.scorer.task.unit}/s")
+        done = step - self.first_step
+        seconds = time.monotonic() - self.began_at
+        # An estimate that comes sooner is far off.
+        if last_step and last_step > step and done > 0 and (done > last_step / 20 or seconds > 30):
+            parts.append(f"{timedelta(seconds=round(seconds / done * (last_step - step)))} left")
+        return "  ".join(parts)

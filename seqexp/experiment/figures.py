@@ -55,7 +55,8 @@ class Figures:
     def _show_gates(self) -> None:
         from matplotlib.image import imsave
 
-        loop, step = self.loop, self.loop.progress.step
+        loop = self.loop
+        step = loop.progress.step
         image = self._gate_figure.image(loop.scorer.unroll(loop.probe).gates, f"step {step:,}")
         self.run.log_image("gates", image, step)
         with self.run.writing("gates.png") as file:  # the UI's slider opens on the first, and hides the latest

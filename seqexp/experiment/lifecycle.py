@@ -32,6 +32,7 @@ from seqexp.tracking.provenance import uncommitted
 from seqexp.tracking.records import Record
 from seqexp.tracking.run import Run
 from seqexp.tracking.store import Store
+from seqexp.training.checkpoint import Arrays
 from seqexp.training.cluster import Cluster
 from seqexp.training.loop import Loop
 from seqexp.training.metrics import Metrics, overall, prefixed
@@ -91,6 +92,7 @@ class Experiment:
         self.machine = {"cpu": cpu_model(), "threads": thread_count(), "precision": precision, "scan": loop.step.scan}
         self.machine |= {"device": device.current().name, "workers": config.trainer.workers}
         self.kept: list[str] = []
+        """The names of the run's checkpoints."""
         self.saved_at = time.monotonic()
         self.figures = Figures(run, loop, config.tracking.figures)
 
@@ -121,7 +123,8 @@ class Experiment:
         self.run.set_tag("exact", "false")
 
     def _open(self) -> None:
-        run, parameters = self.run, self.data.architecture.parameters
+        run = self.run
+        parameters = self.data.architecture.parameters
         write_description(run, self.config, self.manifest)
         run.set_tags(self.machine)
         if not self.kept:
@@ -134,7 +137,8 @@ class Experiment:
 
     def _train(self) -> bool:
         """Returns whether the run was pruned."""
-        loop, limits = self.loop, self.config.trainer
+        loop = self.loop
+        trainer = self.config.trainer
         self.figures.at_the_start()
         with TrainingDisplay(loop) as display, closing(loop.reports()) as reports:
             for report in reports:
@@ -146,8 +150,8 @@ class Experiment:
                     self.no_longer_exact("the generator did not give the same data again, so the lanes restarted")
                 if report.ends_stage:
                     self.figures.after_stage()
-                overdue = time.monotonic() - self.saved_at > 60 * limits.checkpoint_minutes
-                if report.ends_stage or overdue or (limits.checkpoint_steps and step % limits.checkpoint_steps == 0):
+                overdue = time.monotonic() - self.saved_at > 60 * trainer.checkpoint_minutes
+                if report.ends_stage or overdue or (trainer.checkpoint_steps and step % trainer.checkpoint_steps == 0):
                     self._save()
                 self.run.send()
                 if report.valid and self.launch.prune and self.launch.prune(step, report.valid[loop.objective.name]):
@@ -156,21 +160,19 @@ class Experiment:
 
     def _close(self, pruned: bool) -> tuple[Metrics, list[str]]:
         """Score and store the best weights. Nothing here feeds back into the checkpoint, so the run can be extended."""
-        run, loop, at, dataset = self.run, self.loop, self.loop.progress, self.data.dataset
+        run, loop = self.run, self.loop
+        at = loop.progress
+        dataset = self.data.dataset
         point = loop.point()
         if at.point_totals.sums:
             run.log_metrics(point, at.step)
-        best, best_step, weights = at.best, at.best_step, loop.best_weights
-        if at.validated_step != at.step or not loop.valid:
-            now, current = loop.score_now()
-            run.log_metrics(prefixed("valid", overall(now)), at.step)
-            if not now or loop.objective.is_better(now, best):
-                best, best_step, weights = now, at.step, current
+        best, best_step, weights = self._best()
         write_weights(run, LAST, loop.model.get_weights())
         train = prefixed("train", loop.train_metrics() | {"total_targets": at.targets})
         closing_points = {key: train.get(key, 0) for key in ("train/targets", "train/total_targets")}
         closing_points["speed/training_seconds"] = at.seconds
-        if at.epoch == self.config.trainer.epochs and at.targets < (budget := self.config.trainer.max_targets or 0):
+        budget = self.config.trainer.max_targets
+        if budget and at.targets < budget and at.epoch == self.config.trainer.epochs:
             log.warning(
                 f"trainer.epochs={at.epoch} ended the run after {at.targets:,} of its trainer.max_targets={budget}. "
                 "To spend them all, raise trainer.epochs."
@@ -201,6 +203,17 @@ class Experiment:
         watched = {key: value for key, value in point.items() if not key.startswith("train/")}
         size = {"model/parameters": self.data.architecture.parameters}
         return train | prefixed("valid", best) | test | watched | size, warnings
+
+    def _best(self) -> tuple[Metrics, int, Arrays]:
+        """The best validation's metrics, step and weights. The last step takes part, validated or not."""
+        loop = self.loop
+        at = loop.progress
+        if at.validated_step != at.step or not loop.valid:
+            metrics, weights = loop.score_now()
+            self.run.log_metrics(prefixed("valid", overall(metrics)), at.step)
+            if not metrics or loop.objective.is_better(metrics, at.best):
+                return metrics, at.step, weights
+        return at.best, at.best_step, loop.best_weights
 
     def _save(self) -> None:
         checkpoint = self.loop.checkpoint()

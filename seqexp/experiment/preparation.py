@@ -58,10 +58,12 @@ def prepared(
     """
     dataset = config.read(given, encoding)
     try:
-        with _telling(dataset):
+        with _logging_notes(dataset):
             checksums = {name: checksum(split) for name, split in dataset.splits.items()}
-            if other := [name for name, one in config.expected_checksums.items() if checksums.get(name) != one]:
-                dataset.warnings.append(f"The {' and '.join(other)} data is not that of run {config.keys.rerun}.")
+            expected = config.expected_checksums
+            changed = [name for name in expected if checksums.get(name) != expected[name]]
+            if changed:
+                dataset.warnings.append(f"The {' and '.join(changed)} data is not that of run {config.keys.rerun}.")
             task = config.task.fitted(dataset) if encoding is None else _adopt(encoding, dataset, config)
             data = replace(checked(config, dataset, task, sized), checksums=checksums)
         yield data
@@ -87,14 +89,18 @@ def training_feed(
     config: Config, dataset: Dataset, task: Task, architecture: Architecture, batching: Batching
 ) -> TrainingFeed:
     """The windows of the training split, as the model can take them."""
-    batching = batching if architecture.causal else _whole(config, dataset, architecture.block_name)
+    if not architecture.causal:
+        block = architecture.block_name
+        if type(config.carry) is not Stateful:
+            raise UserError(f"{block} reads each sequence whole, so there is no state to reset. Use carry=stateful.")
+        batching = config.batching.uncut(dataset, block)
     check_memory(architecture, batching, config.optim)
     return TrainingFeed(dataset, task, batching, config.carry, config.keys.seed)
 
 
 @contextmanager
-def _telling(dataset: Dataset) -> Iterator[None]:
-    """Give the data's notes and warnings at the end, with those added inside, and before any refusal."""
+def _logging_notes(dataset: Dataset) -> Iterator[None]:
+    """Log the data's notes and warnings at the end, with those added inside, and before any refusal."""
     try:
         yield
     finally:
@@ -106,16 +112,11 @@ def _telling(dataset: Dataset) -> Iterator[None]:
 
 def _note_size(architecture: Architecture, dataset: Dataset) -> None:
     if wanted := architecture.settings.parameters:
-        hidden, count = str(architecture.settings.hidden).replace(" ", ""), architecture.parameters
+        hidden = str(architecture.settings.hidden).replace(" ", "")
+        count = architecture.parameters
         dataset.notes.append(f"model.parameters={wanted} chose model.hidden={hidden}.")
         if abs(count - wanted) > 0.1 * wanted:
             dataset.warnings.append(f"No width gives {wanted:,} parameters: the nearest has {count:,}. Ask for more.")
-
-
-def _whole(config: Config, dataset: Dataset, block: str) -> Batching:
-    if type(config.carry) is not Stateful:
-        raise UserError(f"{block} reads each sequence whole, so there is no state to reset. Use carry=stateful.")
-    return config.batching.uncut(dataset, block)
 
 
 def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Task:
@@ -123,8 +124,8 @@ def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Task:
     own = config.task.fit(dataset)
     check_inputs(encoding, dataset)
     for name in ("task", "targets", "horizon", "predicts", "known"):
-        if getattr(own, name) != getattr(encoding, name):
-            theirs, ours = getattr(encoding, name), getattr(own, name)
+        theirs, ours = getattr(encoding, name), getattr(own, name)
+        if theirs != ours:
             raise UserError(f"The stored run has the {name} {theirs}, and this one {ours}. They must be the same.")
     stored = config.task.with_encoding(encoding).choices
     for key, ours in config.task.with_encoding(own).choices.items():
@@ -132,7 +133,7 @@ def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Task:
         if asked and stored[key] != ours:
             raise UserError(f"The stored run has {stored[key]} as {key}, and this one {ours}. They must be the same.")
     found = dict(zip(map(class_key, own.classes), own.counts, strict=False))
-    counts = tuple(found.get(class_key(one), 0) for one in encoding.classes) or own.counts
+    counts = tuple(found.get(class_key(name), 0) for name in encoding.classes) or own.counts
     return config.task.with_encoding(replace(encoding, last_only=own.last_only, counts=counts))
 
 
@@ -150,23 +151,30 @@ def build_loop(
     config: Config, data: Prepared, precision: str, weights: Arrays, scan: str = "auto", workers: Workers | None = None
 ) -> Loop:
     """Build the model, its training step and the loop. It imports TensorFlow, so check the config first."""
-    seed, batching = config.keys.seed, config.batching
-    if (found := device.current()).is_gpu:
-        check_memory(data.architecture, batching, config.optim, found)
-    model = Model(data.architecture, seed)
+    batching = config.batching
+    current = device.current()
+    if current.is_gpu:
+        check_memory(data.architecture, batching, config.optim, current)
+    model = Model(data.architecture, config.keys.seed)
     if weights:
-        others = [name for name in model.weights if name not in weights and names_a_file(str(config.keys.init_from))]
-        weights = weights | {name: model.weights[name].numpy() for name in others}
-        if problem := misfit({name: tuple(weight.shape) for name, weight in model.weights.items()}, weights):
-            raise UserError(f"init_from={config.keys.init_from}: {problem}. Give the cell and model keys that it had.")
-        model.set_weights(weights)
-        if others:
-            log.warning(f"init_from lacks some weights. These keep their initial values: {', '.join(others)}.")
+        _initialise(model, weights, str(config.keys.init_from))
     step = training_step(config, model, precision, scan, workers)
     scorer = Scorer(
         model, data.task, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=step.scan
     )
     return Loop(step, data.feed, scorer, data.dataset, config.trainer)
+
+
+def _initialise(model: Model, weights: Arrays, init_from: str) -> None:
+    """A stored run must have every weight. A vendor's file may lack some."""
+    initial = model.get_weights()
+    lacking = [name for name in initial if name not in weights] if names_a_file(init_from) else []
+    weights = weights | {name: initial[name] for name in lacking}
+    if problem := misfit({name: weight.shape for name, weight in initial.items()}, weights):
+        raise UserError(f"init_from={init_from}: {problem}. Give the cell and model keys that it had.")
+    model.set_weights(weights)
+    if lacking:
+        log.warning(f"init_from lacks some weights. These keep their initial values: {', '.join(lacking)}.")
 
 
 def _check_splits(config: Config, dataset: Dataset, task: Task) -> None:
@@ -184,8 +192,8 @@ def _check_splits(config: Config, dataset: Dataset, task: Task) -> None:
         )
     if config.trainer.refit is True and dataset.stream:
         dataset.notes.append("A generator's run is not refitted: trainer.refit joins data that is held in memory.")
-    for name in (name for name in dataset.splits if name != "train"):
-        if not any(window.scored.any() for window in task.scoring_windows(dataset.splits[name], size=32)):
+    for name, split in dataset.splits.items():
+        if name != "train" and not any(window.scored.any() for window in task.scoring_windows(split, size=32)):
             raise UserError(
                 f"The {name} split has no target: its sequences are too short, or their labels are missing. "
                 f"Give another data.{name}, or go without (for files, with data.{name}_share=0)."

@@ -27,7 +27,7 @@ def refitted(
     if data.dataset.test and data.task.encoding.horizon and not data.config.source.test:
         log.info("The test steps stay out. For the final forecast, train again with no test (data.test_share=0).")
     limits = {"epochs": sys.maxsize, "max_steps": steps, "max_targets": None}
-    limits |= dict.fromkeys(("validate_steps", "patience", "objective")) | {"validations": 1}
+    limits |= {"validations": 1, "validate_steps": None, "patience": None, "objective": None}
     config = data.config.changed({f"trainer.{key}": value for key, value in limits.items()})
     dataset = replace(data.dataset, train=with_validation(data.dataset), valid=[], test=[], notes=[])
     batching = config.batching.as_kind(Even) if isinstance(data.feed.batching, Contiguous) else config.batching
@@ -44,20 +44,23 @@ def refitted(
 
 def with_validation(dataset: Dataset) -> list[Sequence]:
     """The training sequences, each with the validation steps that continue it, and then the other sequences."""
-    joined, places = list(dataset.train), {one.id: at for at, one in enumerate(dataset.train)}
+    joined = list(dataset.train)
+    places = {sequence.id: place for place, sequence in enumerate(joined)}
     for later in dataset.valid:
-        past = joined[places[later.id]] if later.id in places else None
-        if past and later.warmup and 0 <= (overlap := past.first + len(past) - later.first) <= later.warmup:
-            joined[places[later.id]] = _continued(past, later, overlap)
-        else:
-            joined.append(later)
+        if later.id in places and later.warmup:
+            past = joined[places[later.id]]
+            overlap = past.first + len(past) - later.first
+            if 0 <= overlap <= later.warmup:
+                joined[places[later.id]] = _continued(past, later, overlap)
+                continue
+        joined.append(later)
     return joined
 
 
 def _continued(past: Sequence, later: Sequence, overlap: int) -> Sequence:
-    joined: dict[str, Any] = {
-        name: np.concatenate([getattr(past, name), rows[overlap:]])
-        for name in ("values", "labels", "times")
-        if (rows := getattr(later, name)) is not None and len(rows) == len(later)
-    }
+    joined: dict[str, Any] = {}
+    for name in ("values", "labels", "times"):
+        rows = getattr(later, name)
+        if rows is not None and len(rows) == len(later):
+            joined[name] = np.concatenate([getattr(past, name), rows[overlap:]])
     return replace(past, **joined)

@@ -25,9 +25,7 @@ def limit_reached(limits: TrainerSettings, at: Progress) -> str:
 def score_test(run: Run, scorer: Scorer, dataset: Dataset, cut_short: str | None) -> tuple[Metrics, list[str]]:
     """The `test/*` metrics with the baselines', and the warnings for a model that loses.
 
-    The task's tables are stored.
-
-    `cut_short` is the key that ended training while the model still improved.
+    The task's tables are stored. `cut_short` is the key that ended training while the model still improved.
     """
     scorer = replace(scorer, purpose="testing")
     head, task = scorer.model.head, scorer.task
@@ -55,11 +53,13 @@ def defeats(metrics: Metrics, baselines: list[Baseline], higher_is_better: tuple
     sentences = []
     for name, metric, score in baselines:
         own = metrics.get(metric)
-        if own is None or (own > score if metric in higher_is_better else own < score):
+        sign = -1 if metric in higher_is_better else 1
+        if own is None or sign * own < sign * score:
             continue
+        verdict = "does no better than" if own == score else "loses to"
         sentence = (
-            f"The model {'does no better than' if own == score else 'loses to'} the {name.removesuffix(f'_{metric}')} "
-            f"baseline: its test {metric} is {own:.4g}, and the baseline's is {score:.4g}."
+            f"The model {verdict} the {name.removesuffix(f'_{metric}')} baseline: "
+            f"its test {metric} is {own:.4g}, and the baseline's is {score:.4g}."
         )
         if metric == "smape":
             sentence += " smape counts any miss of a 0 as 200, so judge data with zeros by mase."

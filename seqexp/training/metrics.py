@@ -53,7 +53,8 @@ class Objective(NamedTuple):
     def check(self, task: Task, head: Head, like: Window) -> None:
         """Refuse a metric that `head` does not give. It is asked about one step, with targets shaped `like` these."""
         assert like.targets is not None
-        totals, targets = Totals(), tf.zeros_like(like.targets[:1, :1])
+        targets = tf.zeros_like(like.targets[:1, :1])
+        totals = Totals()
         totals.add(head.sums(tf.zeros((1, 1, head.width)), targets, tf.ones((1, 1), bool)), 1)
         known = totals.metrics(head).keys() - {"targets"}
         if evaluator := task.evaluator(head, []):

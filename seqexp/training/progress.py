@@ -35,6 +35,7 @@ class Progress:
     point_totals: Totals = field(default_factory=Totals)
     """Since the curves' last point."""
     rate: float = 0.0
+    """The last step's learning rate."""
 
     validated_step: int = 0
     best: Metrics = field(default_factory=dict)
@@ -42,6 +43,7 @@ class Progress:
     stale: int = 0
     """Validations since the best one."""
     plateaus: int = 0
+    """How often `optim.schedule=plateau` has lowered the learning rate."""
 
     seconds: float = 0.0
     timed_targets: int = 0

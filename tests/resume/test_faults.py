@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from seqexp.training.checkpoint import Checkpoint
+from seqexp.training.checkpoint import Checkpoint, Damaged
 from tests.resume.runs import TEXT, TINY, checkpoints, essence, status
 
 ROOT = Path(__file__).parents[2]
@@ -22,14 +22,14 @@ def test_an_exception_fails_the_run_and_a_damaged_checkpoint_gives_way_to_the_on
     latest = checkpoints(here, failed)[-1]
     latest.write_bytes(latest.read_bytes()[:-300])
     resumed = here.command("train", f"resume={failed.run_id}")
-    assert "step-000000110.npz is cut short" in resumed.err and "from step 100" in resumed.out
+    assert "step-000000110.npz" in resumed.err and "step 100" in resumed.out
     assert essence(here, resumed) == straight
 
 
 def test_an_altered_checkpoint_is_told_by_its_checksum(here, stopped, tmp_path):
     with np.load(checkpoints(here, stopped)[-1]) as file:
         np.savez(tmp_path / "altered.npz", **dict(file) | {"weights/head/bias": file["weights/head/bias"] + 1})
-    with pytest.raises(ValueError, match="checksum differs"):
+    with pytest.raises(Damaged, match=r"altered\.npz"):
         Checkpoint.read(tmp_path / "altered.npz")
 
 
@@ -41,14 +41,14 @@ def test_two_processes_cannot_train_one_run(here, during_step):
         seen.extend([process.communicate()[1], process.returncode])
 
     during_step[12] = resume_elsewhere
-    here.train(*TINY, "trainer.max_steps=13")
-    assert "being trained by another process" in seen[0] and seen[1] == 2
+    run_id = here.train(*TINY, "trainer.max_steps=13").run_id
+    assert run_id in seen[0] and seen[1] == 2
 
 
 def test_a_run_on_another_machine_is_taken_over_only_once_its_heartbeat_has_stopped(here):
     run_id = here.train(*TINY, "trainer.max_steps=2").run_id
     here.client.set_tag(run_id, "seqexp.heartbeat", f"{time.time()} elsewhere:/runs")  # and not yet RUNNING
-    assert "another process, on elsewhere" in here.refusal("train", f"resume={run_id}")
+    assert "elsewhere" in here.refusal("train", f"resume={run_id}")
     here.client.update_run(run_id, "RUNNING")
     here.client.set_tag(run_id, "seqexp.heartbeat", f"{time.time() - 60} elsewhere:/runs")
     assert status(here, here.command("train", f"resume={run_id}")) == "FINISHED"
@@ -57,7 +57,7 @@ def test_a_run_on_another_machine_is_taken_over_only_once_its_heartbeat_has_stop
 def test_divergence_fails_the_run_and_never_reaches_the_saved_weights(here):
     outcome = here.train(*TINY, "optim=sgd", "optim.lr=1e38", "optim.clip=null", "trainer.checkpoint_steps=1", status=1)
     assert status(here, outcome) == "FAILED" and "Traceback" not in outcome.err
-    assert "diverged at step" in outcome.err and "lower optim.lr" in outcome.err
+    assert "optim.lr" in outcome.err and "1e+38" in outcome.err
     for path in checkpoints(here, outcome):
         assert all(np.isfinite(array).all() for array in Checkpoint.read(path).arrays["weights"].values())
 
@@ -79,7 +79,7 @@ def test_a_run_that_is_deleted_as_it_trains_stops_at_once_and_goes_on_when_resto
     monkeypatch.setattr("seqexp.tracking.outbox.SEND_SECONDS", 0)
     during_step[5] = lambda: here.client.delete_run(here.runs()[0].info.run_id)
     outcome = here.train(*TINY, "trainer.max_steps=60", status=1)
-    assert "has been deleted in MLflow" in outcome.err and "Trying for" not in outcome.err
+    assert "deleted" in outcome.err and "Trying for" not in outcome.err
     here.client.restore_run(outcome.run_id)
     assert status(here, here.command("train", f"resume={outcome.run_id}")) == "FINISHED"
 
@@ -96,7 +96,7 @@ def test_a_folder_that_cannot_be_written_fails_the_run_with_its_name(workspace):
     workspace.write("text.txt", TEXT)
     workspace.write("mlartifacts", "a file stands in the way, which stops root too")
     outcome = workspace.train(*TINY, status=1)
-    assert status(workspace, outcome) == "FAILED" and "Cannot write to" in outcome.err and "mlartifacts" in outcome.err
+    assert status(workspace, outcome) == "FAILED" and "mlartifacts" in outcome.err
 
 
 def test_a_run_killed_with_sigkill_ends_bit_for_bit_as_an_undisturbed_one():

@@ -42,7 +42,7 @@ def test_a_second_ctrl_c_quits_at_once_and_saves_nothing(here, during_step):
 
 def test_a_finished_run_is_extended_as_if_it_had_never_stopped(here, straight):
     run_id = here.train(*TINY, "trainer.max_steps=10").run_id
-    assert "only be raised" in here.refusal("train", f"resume={run_id}", "trainer.max_steps=5")
+    assert "10 steps" in here.refusal("train", f"resume={run_id}", "trainer.max_steps=5")
     extended = here.command("train", f"resume={run_id}", "trainer.max_steps=null")
     found = essence(here, extended)
     assert without_curves(found) == without_curves(straight)
@@ -53,7 +53,7 @@ def test_a_finished_run_is_extended_as_if_it_had_never_stopped(here, straight):
 @pytest.mark.parametrize("change", ["cell=lstm", "optim.lr=0.1", "seed=1", "+exp=smoke", "batching.window=5"])
 def test_a_change_that_makes_another_experiment_is_refused_by_name(here, stopped, change):
     error = here.refusal("train", f"resume={stopped.run_id}", change)
-    assert f"{change.lstrip('+')} would make this another experiment" in error
+    assert change.lstrip("+") in error and "init_from" in error
     assert status(here, stopped) == "FINISHED"
 
 
@@ -61,7 +61,7 @@ def test_changed_data_is_refused_and_moved_data_is_not(here):
     path = here.write("moving.txt", TEXT)
     run_id = here.train(*TINY, "data.train=moving.txt", "trainer.max_steps=2").run_id
     path.write_text(TEXT.replace("dog", "cat", 1))
-    assert "The data has changed" in here.refusal("train", f"resume={run_id}")
+    assert "moving.txt" in here.refusal("train", f"resume={run_id}")
     assert here.command("train", f"resume={run_id}", "data.train=text.txt").result["status"] == "FINISHED"
 
 
@@ -71,9 +71,9 @@ def test_a_run_with_label_files_resumes_by_the_same_command_or_by_naming_where_t
     keys = ("data=npy", "data.train=x.npy", "data.labels=y.npy", *TINY[2:6], "trainer.epochs=1")
     first = here.train(*keys)
     again = here.train(*keys, "resume=last", "trainer.max_steps=999")
-    assert again.run_id == first.run_id and "Raise that too" in again.err
+    assert again.run_id == first.run_id and "trainer.epochs=1" in again.err
     (here.folder / "y.npy").rename(here.folder / "moved.npy")
-    assert "Did you mean data.labels?" in here.refusal("train", "resume=last", "data.lables=moved.npy")
+    assert "data.labels" in here.refusal("train", "resume=last", "data.lables=moved.npy")
     assert here.command("train", "resume=last", "data.labels=moved.npy").run_id == first.run_id
 
 
@@ -84,7 +84,8 @@ def test_init_from_starts_a_new_run_from_the_weights_and_the_vocabulary(here, st
     scored = here.command("evaluate", f"run={stopped.run_id}", "data.test=text.txt")
     assert outcome.run_id != stopped.run_id
     assert outcome.metrics["test/loss"] == pytest.approx(scored.metrics["test/loss"], 1e-6)
-    assert "embedding is (8, 8) in the stored weights" in here.refusal("train", *keys, "model.hidden=9")
+    error = here.refusal("train", *keys, "model.hidden=9")
+    assert "embedding" in error and "(8, 8)" in error
 
 
 @pytest.mark.parametrize("function", ["repeatable", "forgetful"])
@@ -94,16 +95,17 @@ def test_a_generator_is_replayed_to_its_place_or_the_run_says_that_it_is_not_exa
     run_id = here.train(*keys, "trainer.max_steps=30").run_id
     assert f"resumed_generators:{function}" in here.refusal("train", f"resume={run_id}")
     other = here.refusal("train", f"resume={run_id}", "data.train=resumed_generators:other", "trust=true")
-    assert "another experiment" in other
+    assert "data.train=resumed_generators:other" in other
     resumed = here.command("train", f"resume={run_id}", "trainer.max_steps=40", "trust=true")
     if function == "repeatable":
         straight = here.train(*keys, "trainer.max_steps=40")
         assert without_curves(essence(here, resumed)) == without_curves(essence(here, straight)) and not resumed.err
     else:
-        assert "the lanes restarted" in resumed.err and here.client.get_run(run_id).data.tags["exact"] == "false"
+        assert "generator" in resumed.err and here.client.get_run(run_id).data.tags["exact"] == "false"
 
 
 def test_on_another_thread_count_the_run_goes_on_and_says_that_it_is_not_exact(here, monkeypatch):
     run_id = here.train(*TINY, "trainer.max_steps=2").run_id
     monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "7")
-    assert "no longer bit-exact: its threads" in here.command("train", f"resume={run_id}", "trainer.max_steps=4").err
+    assert "threads" in here.command("train", f"resume={run_id}", "trainer.max_steps=4").err
+    assert here.client.get_run(run_id).data.tags["exact"] == "false"

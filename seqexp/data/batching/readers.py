@@ -35,7 +35,9 @@ class ArrayReader:
 
     def __init__(self, steps: Steps, horizon: int) -> None:
         self.inputs, self.truth, self.number, self.position = steps
-        self.horizon, self.at, self.fresh = horizon, 0, True
+        self.horizon = horizon
+        self.at = 0
+        self.fresh = True
 
     def is_empty(self) -> bool:
         """Whether the sequence has no step."""
@@ -53,8 +55,10 @@ class IteratorReader:
     """Reads a live sequence. It pulls only the steps asked for, and those that show the end or hold a target."""
 
     def __init__(self, steps: Iterable[Any], number: int, horizon: int) -> None:
-        self.steps, self.number, self.horizon = iter(steps), number, horizon
-        self.position, self.fresh = 0, True
+        self.steps = iter(steps)
+        self.number, self.horizon = number, horizon
+        self.position = 0
+        self.fresh = True
         self.inputs: list[np.ndarray] = []
         self.truth: list[np.ndarray] = []
 

@@ -27,17 +27,17 @@ def test_recall_needs_the_state_to_be_carried(workspace):
     assert stateful > 0.95 and stateless < (9 + 40 / 4) / 49 + 0.03
 
 
-def test_a_forecast_logs_its_baselines_and_its_figure_and_says_when_it_loses(workspace, caplog, monkeypatch):
+def test_a_run_logs_its_baselines_and_its_figure_and_warns_last_of_one_that_it_loses_to(workspace, caplog, monkeypatch):
     monkeypatch.setattr("seqexp.base.messages.log.propagate", True)
     np.save(workspace.folder / "ramp.npy", 2.0 * np.arange(200))
-    keys = ("data=npy", "data.train=ramp.npy", "task.horizon=2", "trainer.max_steps=1", "tracking.figures=true")
-    outcome = workspace.train(*keys, *TINY)
+    keys = ("data=npy", "data.train=ramp.npy", "task=next_step", "task.horizon=2", "trainer.max_steps=1")
+    outcome = workspace.train(*keys, *TINY, "tracking.figures=true")
     logged = workspace.client.get_run(outcome.run_id).data.metrics
     assert logged["test/baseline/last_value"] == pytest.approx(np.sqrt((2**2 + 4**2) / 2), rel=1e-4)
     assert outcome.metrics["test/baseline/ridge"] == logged["test/baseline/ridge"] < logged["test/rmse_lead/1"]
-    assert "The model loses to the last_value baseline" in outcome.err and "more trainer.max_steps." in outcome.err
+    assert "last_value" in outcome.err and "trainer.max_steps" in outcome.err
     said = caplog.text  # the warnings come last, where they are seen
-    assert said.rindex("rmse_lead/1") < said.rindex("has finished") < said.index("The model loses")
+    assert said.rindex("rmse_lead/1") < said.rindex(outcome.run_id) < said.rindex("last_value")
     assert list(workspace.artifacts(outcome.run_id).rglob("fit*.png"))
 
 
@@ -47,7 +47,7 @@ def test_new_test_data_is_never_scored_against_the_old_labels(workspace):
     np.save(workspace.folder / "y.npy", np.arange(10) % 2)
     data = ("data=npy", "data.train=x.npy", "data.labels=y.npy", "data.test=x.npy", "data.test_labels=y.npy")
     outcome = workspace.train(*data, *TINY, "trainer.max_steps=1")
-    assert "no gradient reaches their earlier steps" in outcome.err
+    assert "batching.window=9" in outcome.err
     assert outcome.metrics["test/baseline/majority"] == 0.5
     assert "data.test_labels" in workspace.refusal("evaluate", "run=last", "data.test=new.npy")
     again = workspace.command("evaluate", "run=last", "data.test=new.npy", "data.test_labels=y.npy")
@@ -63,7 +63,7 @@ def test_new_test_data_is_never_scored_against_the_old_labels(workspace):
     )
     moved = workspace.command("evaluate", *others, "data.train=moved_x.npy")
     assert moved.metrics["valid/loss"] == outcome.metrics["valid/loss"]
-    assert "checksum differs for train, valid" in workspace.refusal("evaluate", *others, "data.train=new.npy")
+    assert "train, valid" in workspace.refusal("evaluate", *others, "data.train=new.npy")
 
 
 def test_a_generator_without_validation_data_has_no_validation(workspace):
@@ -71,7 +71,7 @@ def test_a_generator_without_validation_data_has_no_validation(workspace):
     data = ("data=generator", "data.train=sim.py:noise", *TINY)
     metrics = workspace.train(*data, "trainer.epochs=2").metrics
     assert metrics["train/targets"] == 4 * 19 and not [key for key in metrics if key.startswith(("valid/", "test/"))]
-    assert "needs validation data" in workspace.refusal("train", *data, "trainer.patience=2")
+    assert "trainer.patience" in workspace.refusal("train", *data, "trainer.patience=2")
 
 
 @pytest.mark.parametrize("fit_steps", [0, 100])

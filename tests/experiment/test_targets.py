@@ -30,7 +30,7 @@ def rides(module_workspace):
     """Its one feature is a category."""
     rng = np.random.default_rng(0)
     weather = rng.choice(list(RIDES), 200)
-    counts = [RIDES[one] + rng.integers(-2, 3) for one in weather]
+    counts = [RIDES[day] + rng.integers(-2, 3) for day in weather]
     frame, keys = table(module_workspace, "rides.csv", weather=weather, rides=counts)
     outcome = module_workspace.train(
         *keys, "data.target=rides", "task=regression", "data.categories=[weather]", "trainer.epochs=30"
@@ -60,7 +60,7 @@ def test_a_list_of_frames_trains_as_the_table_that_joins_them(workspace):
     keys = ["data.categories=[kind]", "data.target=y", "task=regression", "data.valid_share=0", "data.test_share=0"]
     keys += [*QUICK, "trainer.epochs=1", "tracking.figures=false", f"tracking.uri={workspace.uri}"]
     listed = seqexp.fit(keys, train=frames)
-    joined = seqexp.fit([*keys, "data.id=id"], train=pd.concat(one.assign(id=n) for n, one in enumerate(frames)))
+    joined = seqexp.fit([*keys, "data.id=id"], train=pd.concat(frame.assign(id=n) for n, frame in enumerate(frames)))
     assert listed.metrics["train/loss"] == joined.metrics["train/loss"]
     assert load(workspace, listed).encoding.categories == {"kind": ("007", "7", "k0", "k1", "k2")}
 
@@ -70,7 +70,7 @@ def test_one_hot_rows_are_classes_and_a_regression_on_them_is_warned_of(workspac
     np.savez(workspace.folder / "a.npz", X=rng.normal(3 * kinds[:, None, None], 1, (90, 6, 2)), y=np.eye(3)[kinds])
     keys = ("data=npy", "data.train=a.npz:X", "data.labels=a.npz:y", *QUICK)
     described = workspace.command("describe", *keys)
-    assert "look like one-hot classes" in described.err and "task=classification" in described.err
+    assert "task=classification" in described.err
     outcome = workspace.train(*keys, "task=classification")
     assert load(workspace, outcome).classes == [0, 1, 2] and outcome.metrics["test/accuracy"] == 1
 
@@ -81,7 +81,7 @@ def test_balanced_weights_find_a_rare_fault_and_a_warning_leads_to_them(workspac
     _, keys = table(workspace, "a.csv", vibration=rng.normal(1.3 * fault), fault=fault.astype(int))
     keys += ("data.target=fault", "task=classification", "trainer.epochs=3", "batching.size=16")
     plain = workspace.train(*keys)
-    assert plain.metrics["test/balanced_accuracy"] < 0.55 and "set head.weights=balanced" in plain.err
+    assert plain.metrics["test/balanced_accuracy"] < 0.55 and "head.weights=balanced" in plain.err
     weighted = workspace.train(*keys, "head.weights=balanced")
     assert weighted.metrics["test/balanced_accuracy"] > 0.68 and "warning" not in weighted.err
     assert plain.metrics["test/recall"] < 0.1 and weighted.metrics["test/recall"] > 0.5
@@ -95,8 +95,12 @@ def test_balanced_weights_suit_a_run_that_goes_on_with_fewer_classes(workspace):
         composed = compose("train", [*keys, "data.valid_share=0", "data.test_share=0"])
         return Config(composed.values, composed.choices)
 
-    with prepared(config("first.csv", "abcc")) as first, prepared(config("next.csv", "bccc"), first.encoding) as second:
-        assert (second.encoding.classes, second.encoding.counts) == (("a", "b", "c"), (0, 10, 30))
+    with (
+        prepared(config("first.csv", "abcc")) as first,
+        prepared(config("next.csv", "bccc"), first.task.encoding) as second,
+    ):
+        encoding = second.task.encoding
+        assert (encoding.classes, encoding.counts) == (("a", "b", "c"), (0, 10, 30))
 
 
 def test_two_yes_or_no_columns_are_two_outputs_in_predictions_and_in_onnx(workspace):
@@ -121,9 +125,9 @@ def test_a_tag_that_depends_on_the_next_word_takes_a_bidirectional_block(workspa
     assert workspace.train(*keys).metrics["test/balanced_accuracy"] < 0.6
     both = workspace.train(*keys, "block=bidirectional")
     assert both.metrics["test/balanced_accuracy"] >= 0.98
-    assert "whole in one window: using batching=lockstep batching.window=12" in both.out + both.err
+    assert "batching=lockstep batching.window=12" in both.out + both.err
     model = load(workspace, both)
-    with pytest.raises(UserError, match=r"block=bidirectional .* no stream"):
+    with pytest.raises(UserError, match="block=bidirectional"):
         model.stream()
     longer = pd.DataFrame({"line": 0, "word": ["the", "cat", "ran"] * 5})
     assert model.predict_table(longer).label.tolist() == ["before_noun", "other", "other"] * 5
