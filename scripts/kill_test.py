@@ -150,7 +150,7 @@ def write_results(folder: Path) -> None:
     for name in ("best", "last"):
         with np.load(Path(record.info.artifact_uri) / "weights" / f"{name}.npz") as weights:
             found |= {f"{name} {key}": value.tobytes() for key, value in weights.items()}
-    (folder / "results").write_bytes(pickle.dumps({key: one for key, one in found.items() if "speed/" not in key}))
+    (folder / "results").write_bytes(pickle.dumps({key: value for key, value in found.items() if "speed/" not in key}))
 
 
 def finish(folder: Path, arguments: list[str], workers: int) -> dict[str, Any]:
@@ -175,7 +175,7 @@ def kill(folder: Path, arguments: list[str], workers: int, step: int, rng: rando
     while processes[0].is_alive() and not (latest() >= step and " parameters, " in (folder / "said.txt").read_text()):
         time.sleep(0.01)
     if step == STEPS:
-        refits = "refit: true" in next(folder.glob("mlartifacts/*/artifacts/config.yaml")).read_text()
+        refits = "refit: false" not in next(folder.glob("mlartifacts/*/artifacts/config.yaml")).read_text()
         time.sleep(rng.uniform(0, 3 if refits else 0.2))
     elif rng.random() < 0.5:
         deadline = time.monotonic() + 1
@@ -197,7 +197,8 @@ def run_case(folder: Path, name: str, count: int, rng: random.Random) -> tuple[i
     if workers > 1 and [interface for _, interface in socket.if_nameindex()] != ["lo"]:
         print(f"{name}: skipped. Run this script through tests/lab/isolated.sh.", flush=True)
         return 0, False
-    expected, kills = finish(folder, arguments, workers), []
+    expected = finish(folder, arguments, workers)
+    kills: list[Kill] = []
     shutil.rmtree(folder / "mlartifacts")
     for step in [*sorted(rng.choices(range(STEPS - 12), k=max(count - 1, 1))), STEPS][:count]:
         kills += filter(None, [kill(folder, arguments, workers, step, rng)])
@@ -206,8 +207,8 @@ def run_case(folder: Path, name: str, count: int, rng: random.Random) -> tuple[i
     shutil.rmtree(folder / "mlartifacts")
     different = sorted(key for key in expected.keys() | found.keys() if expected.get(key) != found.get(key))
     print(
-        f"{name}, with the {found['scan']} scan: killed after steps {[one.step for one in kills]}, "
-        f"{sum(one.in_a_write for one in kills)} times during a write: "
+        f"{name}, with the {found['scan']} scan: killed after steps {[hit.step for hit in kills]}, "
+        f"{sum(hit.in_a_write for hit in kills)} times during a write: "
         + (f"DIFFERENT: {different}" if different else f"all {len(expected)} results are the same"),
         flush=True,
     )

@@ -69,7 +69,7 @@ LATE = ["data=table", "data.train=late.csv"]
     [
         ([*LATE, "data.target=new"], '"new"'),
         ([*LATE, "data.target=new", "task=regression"], '"new"'),
-        ([*LATE, "data.target=early"], "data.valid"),
+        ([*LATE, "data.target=early", "task=next_step"], "data.valid"),
         ([*LATE, "data.valid_share=0", "trainer.patience=2"], "trainer.patience"),
         ([*LATE, "model.hidden=1000000"], "model.hidden=1000000"),
         ([*LATE, "block=bidirectional"], "bidirectional"),

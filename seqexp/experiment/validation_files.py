@@ -25,7 +25,8 @@ def store_validation(run: Run, scorer: Scorer, dataset: Dataset) -> list[str]:
     whole = task.examples(dataset.valid)
     valid = _evenly(whole, max(MOST_BYTES // activations.Pooled.bytes_a_sequence(model), 1))
     sample = [] if valid else _evenly(dataset.train, _TRAINING_SEQUENCES)
-    sample = [one if task.encoding.last_only else part(one, 0, _TRAINING_STEPS) for one in sample]
+    if not task.encoding.last_only:
+        sample = [part(sequence, 0, _TRAINING_STEPS) for sequence in sample]
     scores = "score" in task.column_types(model.head).actual
     errors = residuals.ResidualScale(scorer, valid or sample) if scores else None
     if len(valid) < len(whole):
@@ -35,9 +36,8 @@ def store_validation(run: Run, scorer: Scorer, dataset: Dataset) -> list[str]:
         )
     if valid:
         pooled = activations.Pooled(scorer, valid)
-        for seen in activations.watch(
-            scorer, valid, None if whole is dataset.valid else _known_shape(scorer, dataset.valid)
-        ):
+        shape = None if whole is dataset.valid else _known_shape(scorer, dataset.valid)
+        for seen in activations.watch(scorer, valid, shape):
             pooled.add(seen)
             if errors:
                 errors.add(seen.window, seen.unrolled)

@@ -56,6 +56,4 @@ class Progress:
     def from_json(cls, record: dict[str, Any]) -> Progress:
         """Read what `to_json` gave."""
         totals: dict[str, Any] = {name: Totals(**record[name]) for name in ("epoch_totals", "point_totals")}
-        # Format 1 kept no count of all targets. Each of its epochs had as many as the last.
-        targets = record["epoch"] * int(record["last_epoch"].get("targets", 0)) + totals["epoch_totals"].targets
-        return cls(**{"targets": targets} | record | totals)
+        return cls(**record | totals)

@@ -10,6 +10,7 @@ from seqexp.data.batching.options import Lockstep
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.nn.cells import GRU
+from seqexp.runs import migrate
 from seqexp.training.feed import TrainingFeed
 from seqexp.training.loop import Loop
 from seqexp.training.optim import SGD
@@ -140,10 +141,12 @@ def test_resuming_encodes_no_earlier_step_unless_the_checkpoint_has_no_cursor(ha
     np.testing.assert_equal(resumed.model.get_weights(), straight.model.get_weights())
 
 
-def test_a_checkpoint_without_a_count_of_targets_gets_it_from_its_epochs():
-    record = Progress(epoch=2, last_epoch={"targets": 24}).to_json() | {"epoch_totals": {"targets": 8}}
-    del record["targets"]
-    assert Progress.from_json(record).targets == 56
+def test_a_checkpoint_of_format_1_gets_its_count_of_targets_from_its_epochs():
+    progress = Progress(epoch=2, last_epoch={"targets": 24}).to_json() | {"epoch_totals": {"targets": 8, "sums": {}}}
+    del progress["targets"]
+    stored = {"format": 1, "machine": {}, "progress": progress}
+    record = migrate.checkpoint_record(stored, {"weights": {"head/bias": [0]}})
+    assert Progress.from_json(record["progress"]).targets == 56
 
 
 TINY = ("data=text", "data.train=text.txt", "model.hidden=8", "model.dropout=0.2", "batching.size=2", "carry=random")
