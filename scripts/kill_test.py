@@ -81,7 +81,7 @@ def load_libraries() -> None:
         for module in PRELOADED:
             import_module(module)
         import_module("sqlalchemy.orm").configure_mappers()
-    import_module("seqexp.cli").compose("train", [], None)
+    import_module("seqexp.config.composing").compose("train", [])
     gc.freeze()
     if (threads := import_module("psutil").Process().num_threads()) > 1:
         sys.exit(f"The libraries have started {threads - 1} threads, so this process must not fork.")

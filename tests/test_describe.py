@@ -69,7 +69,7 @@ LATE = ["data=table", "data.train=late.csv"]
     [
         ([*LATE, "data.target=new"], '"new"'),
         ([*LATE, "data.target=new", "task=regression"], '"new"'),
-        ([*LATE, "data.target=early", "task=next_step"], "data.valid"),
+        ([*LATE, "data.target=gappy", "task=next_step"], "data.valid"),
         ([*LATE, "data.valid_share=0", "trainer.patience=2"], "trainer.patience"),
         ([*LATE, "model.hidden=1000000"], "model.hidden=1000000"),
         ([*LATE, "block=bidirectional"], "bidirectional"),
@@ -78,8 +78,8 @@ LATE = ["data=table", "data.train=late.csv"]
     ],
 )
 def test_describe_foresees_what_train_refuses(workspace, keys, cause):
-    rows = (f"{step % 7},{step % 5 if step > 84 else ''},{step % 3 if step < 70 else ''}\n" for step in range(100))
-    workspace.write("late.csv", "old,new,early\n" + "".join(rows))
+    rows = (f"{t % 7},{t % 5 if t > 84 else ''},{'' if 70 < t < 95 else t % 3}\n" for t in range(100))
+    workspace.write("late.csv", "old,new,gappy\n" + "".join(rows))
     refusal = workspace.refusal("train", *keys).partition("error: ")[2].strip()
     assert cause in refusal
     warning = workspace.command("describe", *keys).result["warnings"][-1]
