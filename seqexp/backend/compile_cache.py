@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 Built = TypeVar("Built")
-_CACHE: dict[Hashable, tuple[Any, Any]] = {}
+_CACHE: dict[tuple[Any, ...], tuple[Any, Any]] = {}
 """Each result with its part, whose id is then never used again."""
 
 
