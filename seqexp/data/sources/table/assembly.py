@@ -96,10 +96,7 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
         split = _read_like(later, key, features, levels, labelled, classes)
         splits[name] = with_history(split, past, source, key, findings) if forecast and source.history else split
         if name == "valid" and "test" in splits and any(series.warmup for series in splits[name]):
-            raise UserError(
-                "data.valid continues data.train, from which the test is held out: validation, and a refit, would "
-                "see the test steps. Give later steps as data.test, or go without a test: data.test_share=0."
-            )
+            return _without_test(source, places, earlier)
     if (
         not forecast
         and facts["split"] == "sequence"
@@ -120,6 +117,18 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
         facts=facts,
         dialect=findings.dialect,
     )
+
+
+def _without_test(source: TableSettings, places: dict[str, Any], earlier: Levels) -> Dataset:
+    """Where data.valid continues data.train, a test that was held out of that would be in validation's history."""
+    if source.has_cut("test"):
+        raise UserError(
+            "data.valid continues data.train, from which the test is held out: validation, and a refit, would "
+            "see the test steps. Give later steps as data.test, or go without a test: data.test_share=0."
+        )
+    dataset = read_dataset(replace(source, test_share=0), places, earlier)
+    dataset.notes.append("No test is held out, for data.valid continues data.train. Give later steps as data.test.")
+    return dataset
 
 
 def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, needs_labels: bool) -> list[Sequence]:

@@ -192,9 +192,12 @@ def test_history_runs_through_a_validation_file_and_a_short_break_but_not_into_o
 def test_held_out_test_steps_never_become_the_history_of_a_validation_file(held_out):
     frame = shops(a=50, b=50, c=50)
     files = {"train": frame[frame.step < 40], "valid": frame[frame.step >= 40]}
-    with pytest.raises(UserError, match=r"data\.test_share=0"):
-        table(**held_out).read("forecast", **files)
-    cured = table(test_share=0, **held_out).read("forecast", **files)
+    source = table(**held_out)
+    if "test_steps" in held_out:
+        with pytest.raises(UserError, match=r"data\.test_share=0"):
+            source.read("forecast", **files)
+        source = table(test_share=0, **held_out)
+    cured = source.read("forecast", **files)
     assert ([one.warmup for one in cured.valid], cured.test) == ([40, 40, 40], [])
     assert table(**held_out).read("forecast", train=files["train"], valid=shops(other=9)).test
 
