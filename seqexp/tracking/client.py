@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tenacity import Retrying, retry_if_exception, wait_fixed
+
 from seqexp.base.garbage import import_quickly
 from seqexp.base.messages import log
 from seqexp.tracking.faults import StoreLost, reason_of, refusal_in
@@ -90,61 +92,75 @@ def in_background(call: Callable[[], Any]) -> Future[Any]:
     return future
 
 
+class _Request:
+    """One call to the store. It runs in a thread, so that a store that hangs can be noticed, and still waited for."""
+
+    def __init__(self, call: Callable[[], Any], size: int, resend: bool) -> None:
+        self.call = call
+        self.resend = resend
+        self.allowed_seconds = ANSWER_SECONDS + size / _SLOWEST_BYTES_A_SECOND
+        self.pending: list[Future[Any]] = []
+        self.sent_at = 0.0
+        self.failing_since: float | None = None
+
+    def answer(self) -> Any:
+        """Send it, unless it is under way, and return its first answer. Raises `TimeoutError` while there is none."""
+        if not self.pending or (self.resend and time.monotonic() - self.sent_at > REQUEST_SECONDS):
+            self.pending.append(in_background(self.call))
+            self.sent_at = time.monotonic()
+        done = wait(self.pending, self.sent_at + self.allowed_seconds - time.monotonic(), FIRST_COMPLETED).done
+        if not done:
+            raise TimeoutError("it does not answer")
+        self.pending.clear()
+        return done.pop().result()
+
+    def seconds_failing(self) -> float:
+        """Since this was first asked, which is at the first failure: a long upload is no outage."""
+        self.failing_since = self.failing_since or time.monotonic()
+        return time.monotonic() - self.failing_since
+
+
 class Client:
     """Has the methods of MLflow's `plain` client. They raise only `Refused`, or `StoreLost` after `seconds`."""
 
     def __init__(self, plain: Any, seconds: float, file: Path | None = None) -> None:
         self.plain, self.seconds, self.file = plain, seconds, file
-        self._troubled: set[object] = set()
         self._warned = False
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         method = getattr(self.plain, name)
-        return lambda *given, **named: self.call(partial(method, *given, **named))
+        return lambda *args, **kwargs: self.call(partial(method, *args, **kwargs))
 
     def call(self, call: Callable[[], Any], size: int | None = None) -> Any:
         """Repeat `call` until the store answers it. `size` is the bytes of the file that it moves, if any."""
-        since: float | None = None
-
-        def note(reason: str) -> None:
-            nonlocal since
-            since = since or time.monotonic()
-            self._troubled.add(call)
-            if self.seconds and not self._warned:
-                self._warned = True
-                log.warning(f"The tracking store takes nothing ({reason}). Trying for {self.seconds:g} s.")
-            if time.monotonic() - since >= self.seconds:
-                message = f"The tracking store has taken nothing for {self.seconds:g} s: {reason}."
-                raise StoreLost(message, reason) from None
-
-        try:
-            with using_mlflow():
-                while True:
-                    attempt = self._attempt(call, size, note)
-                    if not isinstance(error := attempt.exception(), Exception):
-                        break
-                    if refusal := refusal_in(error, self.file):
-                        raise refusal from None
-                    note(reason_of(error))
-                    time.sleep(0.5)
-        finally:
-            self._troubled.discard(call)
-        if since and self._warned and not self._troubled:
+        # A silent server is asked again. A file is sent once, and so is a statement to a database.
+        resend = size is None and self.plain.tracking_uri.startswith(("http", "databricks"))
+        request = _Request(call, size or 0, resend)
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, Exception) and not refusal_in(error, self.file)),
+            stop=lambda _: request.seconds_failing() >= self.seconds,
+            wait=wait_fixed(0.5),
+            before_sleep=self._warn_once,
+            reraise=True,
+        )
+        with using_mlflow():
+            try:
+                result = retrying(request.answer)
+            except Exception as error:
+                reason = reason_of(error)
+                lost = StoreLost(f"The tracking store has been unavailable for {self.seconds:g} s: {reason}.", reason)
+                raise refusal_in(error, self.file) or lost from None
+        if request.failing_since and self._warned:
             self._warned = False
             log.info("The tracking store is back. Nothing was lost.")
-        return attempt.result()
+        return result
 
-    def _attempt(self, call: Callable[[], Any], size: int | None, note: Callable[[str], None]) -> Future[Any]:
-        """Wait for `call` to end. A silent server is asked again, and its first answer counts. A file is sent once."""
-        attempts, start = [in_background(call)], time.monotonic()
-        while not (done := wait(attempts, 0.2, FIRST_COMPLETED).done):
-            waited = time.monotonic() - start
-            if waited > ANSWER_SECONDS + (size or 0) / _SLOWEST_BYTES_A_SECOND:
-                note("it does not answer")
-            overdue = size is None and waited > len(attempts) * REQUEST_SECONDS
-            if overdue and self.plain.tracking_uri.startswith(("http", "databricks")):
-                attempts.append(in_background(call))
-        return done.pop()
+    def _warn_once(self, state: Any) -> None:
+        """Once for an outage, however many threads meet it."""
+        if state.attempt_number == 1 and not self._warned:
+            self._warned = True
+            reason = reason_of(state.outcome.exception())
+            log.warning(f"The tracking store is unavailable ({reason}). Trying for {self.seconds:g} s.")
 
     @contextmanager
     def retry_for(self, seconds: float) -> Iterator[None]:

@@ -40,7 +40,7 @@ class StoreFailed(RunError):
 
 
 class StoreLost(StoreFailed):
-    """The store has taken nothing for longer than `tracking.outage_seconds`."""
+    """The store has been unavailable for longer than `tracking.outage_seconds`."""
 
 
 class Refused(StoreFailed):

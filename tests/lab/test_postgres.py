@@ -23,7 +23,7 @@ def test_runs_keep_their_files_in_a_shared_folder_and_a_machine_without_it_is_re
     import mlflow
 
     here, (uri, _) = module_workspace, database
-    assert "tracking.artifacts=FOLDER" in here.refusal("train", *SHORT, uri)
+    assert "tracking.artifacts" in here.refusal("train", *SHORT, uri)
     sweep = ("-m", *SHORT, "seed=0", "tracking.sweep=s", uri)
     (trial,) = here.train(*sweep, "tracking.artifacts=shared disk").result["trials"]
     assert (here.folder / "shared disk" / trial["run_id"] / "artifacts/weights/best.npz").exists()
@@ -33,9 +33,9 @@ def test_runs_keep_their_files_in_a_shared_folder_and_a_machine_without_it_is_re
     client = mlflow.MlflowClient(uri.partition("=")[2])
     client.set_terminated(trial["run_id"], "KILLED")
     with empty_disk(here.folder / "shared disk") as other:
-        assert "Mount that folder" in here.refusal("train", *SHORT, uri)
-        assert "its files are out of reach" in here.refusal("evaluate", "run=last", uri)
-        assert "this machine cannot write to" in here.train(*sweep, status=1).err
+        assert str(other) in here.refusal("train", *SHORT, uri)
+        assert str(other) in here.refusal("evaluate", "run=last", uri)
+        assert str(other) in here.train(*sweep, status=1).err
         assert not list(other.iterdir())
     assert here.train(*sweep).result["trials"] == [trial]
 

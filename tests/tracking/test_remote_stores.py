@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import requests
 
+from seqexp.base.messages import log_to_terminal
 from seqexp.tracking.artifacts import Repository
 from seqexp.tracking.client import Client
 from seqexp.tracking.faults import Refused, StoreLost, refusal_in
@@ -17,10 +18,10 @@ from seqexp.tracking.store import TRAINING_TAG, Store
 SERVER = "http://server.invalid"
 
 
-def repository(uri):
-    """It gives up at the first outage."""
+def repository(uri, seconds=0):
+    """By default it gives up at the first outage."""
     record = SimpleNamespace(info=SimpleNamespace(run_id="1", artifact_uri=uri))
-    return Repository(Client(SimpleNamespace(tracking_uri=SERVER), 0), record)
+    return Repository(Client(SimpleNamespace(tracking_uri=SERVER), seconds), record)
 
 
 @pytest.fixture
@@ -37,21 +38,40 @@ def test_an_upload_that_is_acknowledged_after_ten_minutes_is_sent_once(monkeypat
             uploads.append(request.body.read())
             if timeout < 600:
                 raise requests.ReadTimeout
-            threading.Event().wait(0.5)
+            threading.Event().wait(0.8)
         response = requests.Response()
         response.status_code, response.raw, response.request = 200, io.BytesIO(b"{}"), request
         return response
 
     monkeypatch.setattr("requests.adapters.HTTPAdapter.send", send)
-    monkeypatch.setattr("seqexp.tracking.client.REQUEST_SECONDS", 0.1, raising=False)
-    repository(f"{SERVER}/api/2.0/mlflow-artifacts/artifacts/1").upload(weights, "weights.npz")
+    monkeypatch.setattr("seqexp.tracking.client.REQUEST_SECONDS", 0.1)
+    monkeypatch.setattr("seqexp.tracking.client.ANSWER_SECONDS", 0.1)
+    repository(f"{SERVER}/api/2.0/mlflow-artifacts/artifacts/1", seconds=30).upload(weights, "weights.npz")
     assert uploads == [b"weights"]
 
 
 def test_a_request_on_a_dead_connection_is_made_again(monkeypatch):
-    monkeypatch.setattr("seqexp.tracking.client.REQUEST_SECONDS", 0.1, raising=False)
-    answers = iter([lambda: threading.Event().wait(3), lambda: "answer"])
-    assert Client(SimpleNamespace(tracking_uri=SERVER), 0).call(lambda: next(answers)()) == "answer"
+    monkeypatch.setattr("seqexp.tracking.client.ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr("seqexp.tracking.client.REQUEST_SECONDS", 0.2)
+    answers = iter([lambda: threading.Event().wait(20), lambda: "answer"])
+    assert Client(SimpleNamespace(tracking_uri=SERVER), 10).call(lambda: next(answers)()) == "answer"
+
+
+def test_a_slow_database_is_waited_for_with_one_warning_and_gets_the_statement_once(monkeypatch, capsys):
+    monkeypatch.setattr("seqexp.tracking.client.ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr("seqexp.tracking.client.REQUEST_SECONDS", 0.1)
+    log_to_terminal()
+    client, calls = Client(SimpleNamespace(tracking_uri="sqlite:///mlflow.db"), 10), []
+
+    def slow():
+        calls.append("sent")
+        threading.Event().wait(0.8)
+        return "answer"
+
+    assert client.call(slow) == "answer" and calls == ["sent"]
+    with pytest.raises(StoreLost), client.retry_for(0):
+        client.call(slow)
+    assert capsys.readouterr().err.count("warning:") == 1
 
 
 @pytest.mark.parametrize("action", ["upload", "download"])

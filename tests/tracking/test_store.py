@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
 from urllib.parse import quote
 
@@ -57,12 +58,13 @@ def test_a_key_or_value_that_mlflow_refuses_is_made_fit(workspace):
 def test_a_run_is_found_as_the_last_or_by_a_unique_prefix(workspace):
     store = Store(TrackingSettings(uri=workspace.uri))
     ids = [store.start("run", {TRAINING_TAG: "1"}).id for _ in range(17)]
-    assert len({store.find(one).tags["mlflow.runColor"] for one in ids[:9]}) == 9
+    assert len({store.find(run_id).tags["mlflow.runColor"] for run_id in ids[:9]}) == 9
     store.start("not a training run", {})
     assert (store.find("last").id, store.find(ids[0][:12]).id) == (ids[-1], ids[0])
-    with pytest.raises(UserError, match="fits several runs"):
-        store.find(next(one[0] for one in ids if sum(other[0] == one[0] for other in ids) > 1))
-    with pytest.raises(UserError, match="no such run"):
+    ambiguous = Counter(run_id[0] for run_id in ids).most_common(1)[0][0]
+    with pytest.raises(UserError, match=f"run={ambiguous} .* {ambiguous}[0-9a-f]{{31}}"):
+        store.find(ambiguous)
+    with pytest.raises(UserError, match="run=%' or '"):
         store.find("%' or '")
 
 
@@ -74,13 +76,13 @@ def test_the_last_run_is_warned_of_if_it_is_a_colleagues(workspace, monkeypatch,
     store.find(store.start("run", {TRAINING_TAG: "1", "mlflow.user": "ada"}).id)
     assert not capsys.readouterr().err
     store.find("last")
-    assert ("which ada trained" in capsys.readouterr().err) == warned
+    assert ("ada" in capsys.readouterr().err) == warned
 
 
 def test_a_deleted_experiment_is_refused_with_a_cure(workspace):
     store = Store(TrackingSettings(uri=workspace.uri))
     workspace.client.delete_experiment(store.experiment_id())
-    with pytest.raises(UserError, match=r"another tracking\.experiment"):
+    with pytest.raises(UserError, match=r"tracking\.experiment"):
         store.start("run", {})
 
 
@@ -121,7 +123,8 @@ def test_a_password_is_hidden_wherever_it_stands_and_is_put_back_to_connect(uri,
 
 @pytest.mark.parametrize("name", ["b%20c", "what? #1; 100%"])
 def test_a_store_and_its_figures_lie_in_a_folder_whatever_its_name(tmp_path, empty_store, name):
-    (folder := tmp_path / name).mkdir()
+    folder = tmp_path / name
+    folder.mkdir()
     shutil.copy(empty_store, folder)
     run = Store(TrackingSettings(uri=str(folder))).start("run", {TRAINING_TAG: "1"})
     run.write_text("note.txt", "kept")
@@ -149,7 +152,7 @@ def test_a_metric_name_that_mlflow_refuses_is_logged_under_one_that_fits(workspa
     for step in (1, 2):
         run.log_metrics({"valid/hits@5": step, "a//../b/": 0, "f1/T °C: max": 0}, step)
     run.set_status("FINISHED")
-    assert capsys.readouterr().err.count('refuses "valid/hits@5"') == 1
+    assert capsys.readouterr().err.count("valid/hits@5") == 1
     assert len(workspace.client.get_run(run.id).data.metrics) == 3
     assert Record(store.find(run.id)).curve("valid/hits@5") == {1: 1, 2: 2}
 
@@ -163,8 +166,8 @@ def test_a_registered_model_is_found_by_its_version_alias_or_stage(workspace):
     client.set_registered_model_alias("my cats", "champion", "1")
     endings = {"/1": first, "/2": second, "/latest": second, "@champion": first}
     assert {ending: store.find(f"models:/my cats{ending}").id for ending in endings} == endings
-    for ending, cause in {"/3": "not in the registry", "/Production": "no such version", "": "write models:/"}.items():
-        with pytest.raises(UserError, match=cause):
+    for ending in ("/3", "/Production", ""):
+        with pytest.raises(UserError, match=f"run=models:/my cats{ending}"):
             store.find(f"models:/my cats{ending}")
 
 

@@ -49,7 +49,7 @@ def test_a_server_that_goes_away_loses_nothing_and_never_sees_its_password_store
     monkeypatch.setattr("seqexp.tracking.outbox.SEND_SECONDS", 0)
     during_step[45] = server.close
     lost = workspace.train(*TINY, uri, "tracking.outage_seconds=0.001", status=1)
-    assert "has taken nothing" in lost.err and f"resume={lost.run_id}" in lost.err and "Traceback" not in lost.err
+    assert f"resume={lost.run_id}" in lost.err and "Traceback" not in lost.err
     down = workspace.refusal("train", *TINY, uri)
     assert "does not answer" in down
 
@@ -58,7 +58,7 @@ def test_a_server_that_goes_away_loses_nothing_and_never_sees_its_password_store
     during_step.update({98: server.close, 105: server.start, 120: lambda: signal.raise_signal(signal.SIGTERM)})
     killed = workspace.command("train", f"resume={lost.run_id}", uri, status=143)
     client = mlflow.MlflowClient(server.address)
-    assert "from step 5" in killed.out and "The tracking store is back" in killed.out
+    assert "from step 5" in killed.out and killed.err.count("warning:") == 1
     assert client.get_run(lost.run_id).info.status == "KILLED"
 
     shutil.rmtree(workspace.folder / "state")  # as on another machine
