@@ -5,12 +5,13 @@ from __future__ import annotations
 import gc
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from seqexp.base.messages import log
 from seqexp.base.passwords import conceal
-from seqexp.base.retry import Retry
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, UserError, traceback_of
 from seqexp.experiment import lifecycle, start
@@ -145,10 +146,20 @@ def _train(job: Job) -> BaseException | None:
 
 def _wait_until_free(record: Record) -> None:
     """A run that was killed on another machine counts as held until its heartbeat has been silent for a while."""
-    warning = f"Run {record.id} is held by another process. Waiting up to a minute for it to end."
-    with ExitStack() as held:
-        retry = Retry(0 if record.run.out_of_reach else SILENT_SECONDS + BEAT_SECONDS, warning, UserError)
-        retry(lambda: held.enter_context(claim(record.run)))
+
+    def warn_once(state: RetryCallState) -> None:
+        if state.attempt_number == 1:
+            log.warning(f"Run {record.id} is held by another process. Waiting up to a minute for it to end.")
+
+    for attempt in Retrying(
+        retry=retry_if_exception_type(UserError),
+        stop=stop_after_delay(0 if record.run.out_of_reach else SILENT_SECONDS + BEAT_SECONDS),
+        wait=wait_fixed(0.5),
+        before_sleep=warn_once,
+        reraise=True,
+    ):
+        with attempt, claim(record.run):
+            pass
 
 
 @contextmanager

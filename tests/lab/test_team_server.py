@@ -134,7 +134,7 @@ def test_training_goes_on_with_one_warning_while_the_server_never_answers(team, 
         # Only a later step ends the silence, so training cannot have waited for an answer.
         during_step.update({15: gateway.answering.clear, 60: lambda: time.sleep(6), 120: gateway.answering.set})
         outcome = team.here.train(*TINY, *team.keys("admin", gateway.address), "tracking.outage_seconds=20")
-    assert outcome.err.count("warning:") == 1
+    assert outcome.err.count("warning:") == 1 and "store is back" in outcome.out
     assert essence(team.here, outcome, team.admin) == team.straight
 
 

@@ -58,7 +58,7 @@ def test_a_server_that_goes_away_loses_nothing_and_never_sees_its_password_store
     during_step.update({98: server.close, 105: server.start, 120: lambda: signal.raise_signal(signal.SIGTERM)})
     killed = workspace.command("train", f"resume={lost.run_id}", uri, status=143)
     client = mlflow.MlflowClient(server.address)
-    assert "from step 5" in killed.out and killed.err.count("warning:") == 1
+    assert "from step 5" in killed.out and "store is back" in killed.out
     assert client.get_run(lost.run_id).info.status == "KILLED"
 
     shutil.rmtree(workspace.folder / "state")  # as on another machine
