@@ -15,8 +15,6 @@ from pathlib import Path
 
 import pytest
 
-from tests import quick_hydra, quick_store
-
 # The suite runs in several processes, on models too small to gain from threads.
 for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
@@ -25,7 +23,6 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="") 
 for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(variable, None)
 
-quick_hydra.install()
 gc.set_threshold(700, 10, 1000)  # a full collection among the tests' many graphs takes seconds
 # Hydra may close every log handler, and absl's then closes the stream that it was imported under: pytest's capture.
 with contextlib.redirect_stderr(sys.__stderr__):
@@ -33,8 +30,8 @@ with contextlib.redirect_stderr(sys.__stderr__):
 
 ROOT = Path(__file__).parent.parent
 LONGEST_FILES = """
-    lab/test_slurm lab/test_workers test_docs sweeps/test_grid resume/test_faults forecasts/test_shops
-    analysis/test_analyze forecasts/test_recipe lab/test_team_server test_formats nn/test_runs inference/test_using
+    lab/test_slurm lab/test_workers test_docs sweeps/test_grid resume/test_faults tasks/forecast/test_shops
+    analysis/test_analyze tasks/forecast/test_recipe lab/test_team_server test_formats nn/test_runs inference/test_using
     formats/test_export data/test_rules nn/test_parts resume/test_code test_train
     nn/test_blocks test_api nn/test_cells sweeps/test_search
 """.split()  # noqa: SIM905
@@ -147,7 +144,6 @@ def empty_store(tmp_path_factory):
     from seqexp.tracking.settings import TrackingSettings
     from seqexp.tracking.store import Store
 
-    quick_store.install()
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     path = tmp_path_factory.mktemp("store") / "mlflow.db"
     Store(TrackingSettings(uri=str(path)), create=True)

@@ -12,7 +12,6 @@ from seqexp.config.overrides import protect
 from seqexp.config.run_config import Config, RunKeys
 from seqexp.config.text_keys import TextKeys
 from seqexp.generate import Generation
-from tests import quick_hydra
 
 PARSER = OverridesParser.create()
 KEYS = {"prompt": Generation, "runs": Request}
@@ -88,18 +87,3 @@ def test_a_text_field_of_a_users_own_source_is_taken_as_typed(tmp_path, monkeypa
     composed = compose("train", ["data=wells", "data.site=1.10", "+data.query=a=1, (é)", "data.depth=3"], str(tmp_path))
     source = Config(composed.values, composed.choices).source
     assert (source.site, source.query, composed.values["data"]["depth"]) == ("1.10", "a=1, (é)", 3)
-
-
-def test_the_suites_quicker_hydra_composes_what_the_plain_one_does_and_sees_an_edit(workspace):
-    def composed():
-        found = compose("train", ["+exp=mine", "cell=lstm", "optim.lr=1e-3"], str(workspace.folder / "conf"))
-        return found.values, found.choices
-
-    for hidden in (5, 6):
-        workspace.write("conf/exp/mine.yaml", f"# @package _global_\ndefaults: [ptb]\nmodel: {{hidden: {hidden}}}")
-        assert (quickly := composed())[0]["model"]["hidden"] == hidden
-    quick_hydra.PATCHES.undo()
-    try:
-        assert composed() == quickly
-    finally:
-        quick_hydra.install()
