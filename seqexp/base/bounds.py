@@ -9,7 +9,6 @@ Whole = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Lt(1)]
-Share = Fraction
 Probability = Annotated[float, Ge(0), Le(1)]
 
 NO_EFFECT = "no effect"

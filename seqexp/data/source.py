@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from seqexp.base.bounds import Share, Whole
+from seqexp.base.bounds import Fraction, Whole
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
@@ -45,8 +45,8 @@ class Source(ABC):
     valid: str | None = None
     test: str | None = None
     seed: Whole = 0
-    valid_share: Share = 0.1
-    test_share: Share = 0.1
+    valid_share: Fraction = 0.1
+    test_share: Fraction = 0.1
     target_role: TargetRole = "auto"
 
     path_keys: ClassVar[tuple[str, ...]] = SPLITS

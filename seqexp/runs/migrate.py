@@ -35,6 +35,7 @@ from seqexp.tracking.records import DIRECTIONS_TAG
 Values = dict[str, Any]
 
 MOVED = {
+    "seqexp.base.quoting": "seqexp.base.plain_text",
     "seqexp.data.arrays.layouts": "seqexp.data.sources.arrays.layouts",
     "seqexp.data.batching": "seqexp.data.batching.options",
     "seqexp.data.calendar_inputs": "seqexp.data.time.calendar",
@@ -48,6 +49,7 @@ MOVED = {
     "seqexp.nn.fast_scan": "seqexp.nn.scan.xla",
     "seqexp.nn.runtime": "seqexp.backend.runtime",
     "seqexp.nn.scan": "seqexp.nn.scan.reference",
+    "seqexp.base.bounds.Share": "seqexp.base.bounds.Fraction",
     "seqexp.data.tasks.Auto": "seqexp.tasks.auto.Auto",
     "seqexp.data.tasks.Classification": "seqexp.tasks.classification.Classification",
     "seqexp.data.tasks.NextToken": "seqexp.tasks.language.task.NextToken",

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge
 
-from seqexp.base.bounds import Count, Share
+from seqexp.base.bounds import Count, Fraction
 from seqexp.base.messages import log
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
@@ -36,8 +36,8 @@ class Text(Source):
     min_count: Count = 1
     max_vocabulary: Annotated[int, Ge(3)] | None = None
     encoding: str | None = None
-    valid_share: Share = 0.05
-    test_share: Share = 0.05
+    valid_share: Fraction = 0.05
+    test_share: Fraction = 0.05
 
     def read(self, task: str) -> Dataset:
         """Read the splits, and build the vocabulary from the training text."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.base.messages import log
-from seqexp.base.quoting import listing, quoted
+from seqexp.base.plain_text import listing, quoted
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.data.sources.table.cells.numbers import Numbers

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqexp.base.quoting import listing, quoted
+from seqexp.base.plain_text import listing, quoted
 from seqexp.data.sources.files import check_size, existing_file, read_utf8, where_it_lies
 from seqexp.data.sources.table.formats import json_lines, partitions, wide, workbook
 from seqexp.data.sources.table.formats.delimited import first_lines, read_delimited

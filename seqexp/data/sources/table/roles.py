@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from seqexp.base.quoting import listing, override, quoted
+from seqexp.base.plain_text import listing, override, quoted
 from seqexp.data.sources.table.cells.numbers import Numbers
 from seqexp.data.sources.table.cells.times import PERIOD
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, fold

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqexp.base.quoting import listing, quoted
+from seqexp.base.plain_text import listing, quoted
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.errors import UserError
 

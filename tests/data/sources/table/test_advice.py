@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.run_config import Config
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError

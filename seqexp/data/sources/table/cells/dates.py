@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqexp.base.quoting import quoted
+from seqexp.base.plain_text import quoted
 from seqexp.data.sources.table.sheet import Cells, Sheet, distinct
 from seqexp.data.time.intervals import SECOND
 

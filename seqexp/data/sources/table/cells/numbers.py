@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqexp.base.quoting import listing, override, quoted
+from seqexp.base.plain_text import listing, override, quoted
 from seqexp.data.sources.table.cells.markers import likely_markers
 from seqexp.data.sources.table.sheet import Cells, Sheet, distinct, mask, matches
 from seqexp.errors import UserError

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqexp.base.quoting import quoted
+from seqexp.base.plain_text import quoted
 from seqexp.data.sources.table.cells.dates import by_shape, is_an_order
 from seqexp.data.sources.table.cells.numbers import Numbers, is_typed_number
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, distinct

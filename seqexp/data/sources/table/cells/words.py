@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from seqexp.base.quoting import listing, quoted
+from seqexp.base.plain_text import listing, quoted
 from seqexp.data.sources.table.cells.numbers import MISSING
 from seqexp.data.sources.table.sheet import Sheet, distinct, natural, tidy
 from seqexp.errors import UserError

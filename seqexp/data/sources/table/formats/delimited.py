@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from seqexp.base.quoting import quoted
+from seqexp.base.plain_text import quoted
 from seqexp.data.sources.table.formats.layout import COMMENT, SPACES, Layout, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Sheet

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.base.quoting import quoted
+from seqexp.base.plain_text import quoted
 from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.formats.typed import read_frame
 from seqexp.data.sources.table.sheet import Sheet

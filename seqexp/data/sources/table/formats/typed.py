@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from seqexp.base.quoting import quoted
+from seqexp.base.plain_text import quoted
 from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.sheet import Cells, Sheet, full_names
 from seqexp.errors import UserError

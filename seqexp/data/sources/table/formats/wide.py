@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from seqexp.base.quoting import listing, quoted
+from seqexp.base.plain_text import listing, quoted
 from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.cells.numbers import Numbers, is_typed_number, parse_number
 from seqexp.data.sources.table.cells.words import read_ids

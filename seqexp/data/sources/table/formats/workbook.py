@@ -10,7 +10,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from seqexp.base.quoting import listing, override, quoted
+from seqexp.base.plain_text import listing, override, quoted
 from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, fold
