@@ -120,11 +120,11 @@ def test_higher_accuracy_wins_and_other_data_and_sizes_are_warned_of(here, log_r
     ],
 )
 def test_a_metrics_direction_is_the_one_that_its_maker_declares(metric, higher):
-    assert direction(metric, [SimpleNamespace(tags={})]) == (-1 if higher else 1)
+    assert direction(metric, [SimpleNamespace(tags={}, format=1)]) == (-1 if higher else 1)
 
 
 def test_a_run_brings_the_directions_of_its_heads_own_metrics():
-    runs = [SimpleNamespace(tags={DIRECTIONS_TAG: '["hits"]'})]
+    runs = [SimpleNamespace(tags={DIRECTIONS_TAG: '["hits"]'}, format=3)]
     assert [direction(metric, runs) for metric in ("valid/hits", "valid/misses")] == [-1, 1]
 
 
