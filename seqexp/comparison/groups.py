@@ -21,6 +21,7 @@ from seqexp.config.run_config import GROUPS
 from seqexp.config.settings import bare_key
 from seqexp.data.dataset import SPLITS
 from seqexp.runs import migrate
+from seqexp.runs.checksums import Checksums
 from seqexp.runs.format import CONFIG
 from seqexp.tracking.records import Record
 
@@ -96,10 +97,11 @@ def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
         if any(checksums):
             paths = {f"data.{split}": params[f"data.{split}"] for split in SPLITS if f"data.{split}" in params}
             params |= first_paths.setdefault((*checksums, *paths), paths)
-    if _data_was_edited(records, parameters):
+    versions = _data_digests(records)
+    if _data_was_edited(records, parameters, versions):
         for record, params in zip(records, parameters, strict=True):
             if record.checksums:
-                params["data.checksum"] = _data_digest(record)
+                params["data.checksum"] = versions[record.id]
     shown = _varying(parameters, _typed_keys(records))
     groups: dict[frozenset[tuple[str, str]], Group] = {}
     for record, params in zip(records, parameters, strict=True):
@@ -111,7 +113,7 @@ def group_runs(records: Sequence[Record], metric: str) -> list[Group]:
     return list(groups.values())
 
 
-def _data_was_edited(records: Sequence[Record], parameters: Sequence[Parameters]) -> bool:
+def _data_was_edited(records: Sequence[Record], parameters: Sequence[Parameters], versions: dict[str, str]) -> bool:
     """Whether two runs read their data in the same way, and got other values."""
     digests: dict[frozenset[tuple[str, Any]], str] = {}
     for record, params in zip(records, parameters, strict=True):
@@ -123,13 +125,17 @@ def _data_was_edited(records: Sequence[Record], parameters: Sequence[Parameters]
         else:
             relevant = ("data", "task", "head", "init_from", "code")
             reading = {key: value for key, value in params.items() if key.startswith("data.") or key in relevant}
-        if digests.setdefault(frozenset(reading.items()), _data_digest(record)) != _data_digest(record):
+        if digests.setdefault(frozenset(reading.items()), versions[record.id]) != versions[record.id]:
             return True
     return False
 
 
-def _data_digest(record: Record) -> str:
-    return hashlib.sha256(repr(sorted(record.checksums.items())).encode()).hexdigest()[:12]
+def _data_digests(records: Sequence[Record]) -> dict[str, str]:
+    """By the id of each run that read its data. Times and ids count if all of these runs have their checksums."""
+    checksums = {record.id: Checksums.of_tags(record.tags) for record in records if record.checksums}
+    with_index = all(own.index for own in checksums.values())
+    texts = {run_id: repr(own if with_index else own.values) for run_id, own in checksums.items()}
+    return {run_id: hashlib.sha256(text.encode()).hexdigest()[:12] for run_id, text in texts.items()}
 
 
 def _parameters(record: Record) -> Parameters:

@@ -40,7 +40,8 @@ def _own_values(group: str, name: str) -> dict[str, Any]:
 @cache
 def own_targets(group: str) -> dict[str, str]:
     """Each class that our own options of `group` name, and the option that does. Only these need no `trust`."""
-    return {target: name for name in options(group) if (target := _own_values(group, name).get("_target_"))}
+    targets = {name: _own_values(group, name).get("_target_") for name in options(group)}
+    return {target: name for name, target in targets.items() if target}
 
 
 def default_option(group: str) -> str:

@@ -80,7 +80,9 @@ class Config:
         trusted: Iterable[str] = GROUPS,
         code: Code | None = None,
     ) -> None:
-        self.values, self.choices, self.trusted = copy.deepcopy(dict(values)), dict(choices), frozenset(trusted)
+        self.values = copy.deepcopy(dict(values))
+        self.choices = dict(choices)
+        self.trusted = frozenset(trusted)
         self._code = code
         self._chosen: frozenset[str] = frozenset()
         self.expected_checksums: dict[str, str] = {}
@@ -147,8 +149,8 @@ class Config:
     def source(self) -> Source:
         """The `data` group's source."""
         source = self._component(Source, "data", target_role=self.task.target_role)  # type: ignore[type-abstract]
-        if "data" not in self.trusted and (code := source.foreign_code()):
-            raise _untrusted("data", ", ".join(code))
+        if "data" not in self.trusted and source.foreign_code():
+            raise _untrusted("data", ", ".join(source.foreign_code()))
         return source
 
     @cached_property
@@ -259,7 +261,8 @@ class Config:
 
     def _class(self, base: type[T], group: str) -> type[T]:
         self.check_trust(group)
-        if (target := self.values[group]["_target_"]) in own_targets(group):
+        target = self.values[group]["_target_"]
+        if target in own_targets(group):
             return component_class(base, self.values[group], group, import_module)
         prepare_for(group, target)
         code = Code() if group in self._chosen else self.code

@@ -16,7 +16,8 @@ from seqexp.tracking.store import Store
 
 def pinned(config: Config) -> Config:
     """With the id in place of an `init_from` that will name another run tomorrow."""
-    if (reference := config.keys.init_from) and (reference == "last" or reference.startswith("models:")):
+    reference = config.keys.init_from
+    if reference and (reference == "last" or reference.startswith("models:")):
         return config.changed({"init_from": Store(config.tracking).find(reference, "init_from").id})
     return config
 
@@ -24,7 +25,10 @@ def pinned(config: Config) -> Config:
 def placed(config: Config, overrides: Iterable[str]) -> tuple[Config, dict[str, str]]:
     """The config and tags for a child of the caller's active MLflow run: in its experiment, unless one is named."""
     active = "mlflow" in sys.modules and sys.modules["mlflow"].active_run()
-    if not active or not (experiment := Store(config.tracking, create=True).experiment_of(active.info.run_id)):
+    if not active:
+        return config, {}
+    experiment = Store(config.tracking, create=True).experiment_of(active.info.run_id)
+    if not experiment:
         return config, {}
     typed = any(override.lstrip("+").startswith("tracking.experiment=") for override in overrides)
     if not typed and config.tracking.experiment in (TrackingSettings.experiment, os.getenv("MLFLOW_EXPERIMENT_NAME")):
@@ -34,9 +38,11 @@ def placed(config: Config, overrides: Iterable[str]) -> tuple[Config, dict[str, 
 
 def command_of(config: Config, overrides: Iterable[str]) -> str:
     """The command that trains this run again, from the same folder."""
-    runs = {key: f"{key}={config.values.get(key)}" for key in ("init_from", "rerun")}
-    moving = ("=last", "=models:", "='models:")
-    words = [runs.get(one.partition("=")[0], one) if any(mark in one for mark in moving) else one for one in overrides]
+    words = []
+    for override in overrides:
+        key, _, value = override.partition("=")
+        may_move = key in ("init_from", "rerun") and value.lstrip("'").startswith(("last", "models:"))
+        words.append(f"{key}={config.values.get(key)}" if may_move else override)
     return shlex.join(["python", "-m", "seqexp.train", *words])
 
 

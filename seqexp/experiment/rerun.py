@@ -35,7 +35,7 @@ def repeated(typed: Config, overrides: Iterable[str]) -> Config:
     saved = Saved.open(typed.keys.rerun, typed.tracking, typed.keys.trust, key="rerun")
     stored = saved.config
     # An option may choose that of another group.
-    groups = [one for one in GROUPS if one in keys or typed.choices.get(one) != default_option(one)]
+    groups = [group for group in GROUPS if group in keys or typed.choices.get(group) != default_option(group)]
     changes = {group: typed.values[group] for group in groups}
     for name, value in flatten(typed.values).items():
         if any(f"{name}.".startswith(f"{key}.") for key in keys) and name.partition(".")[0] not in groups:
@@ -49,7 +49,8 @@ def repeated(typed: Config, overrides: Iterable[str]) -> Config:
     config = config.changed(changes, {group: typed.choices[group] for group in groups})
     if saved.run.tags.get("extended") or saved.run.tags.get("exact") == "false":
         log.warning(f"{saved.name} was resumed with other limits, code or hardware, so its result may not repeat.")
-    if "trainer.max_steps" in keys and (steps := config.trainer.max_steps or 0) > (config.optim.total_steps or steps):
+    steps = config.trainer.max_steps or 0
+    if "trainer.max_steps" in keys and steps > (config.optim.total_steps or steps):
         log.warning(f"The schedule still ends at step {config.optim.total_steps:,}. Add optim.total_steps={steps}.")
     config = with_code_of(saved, config, typed.keys.edited)
     config.expected_checksums = {} if any(key.partition(".")[0] == "data" for key in keys) else saved.manifest.checksums

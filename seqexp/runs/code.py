@@ -71,7 +71,8 @@ def _private_file(name: str, entry: dict[str, str], owner: str) -> File:
     """The version that the run used: kept by this machine, where it lay, or wherever Python finds it now."""
     lacking = File(entry["path"], b"", entry["private"], f"{owner} needs a module that is not here. {_note(entry)}")
     paths = [_local_folder() / entry["sha256"], Path(entry["path"]), Path(Path(entry["path"]).name)]
-    if not is_script(name) and (found := find(name)):
+    found = None if is_script(name) else find(name)
+    if found:
         paths.append(Path(found.path))
     for path in paths:
         with suppress(OSError):

@@ -105,7 +105,8 @@ class Saved:
                 if step := checkpoint.record["progress"]["step"]:
                     log.warning(f"{self.name} has not finished. These are its best weights up to step {step:,}.")
                     return checkpoint.arrays.get("best") or checkpoint.arrays["weights"]
-        if (path := self.fetch(BEST)) is None:
+        path = self.fetch(BEST)
+        if path is None:
             raise UserError(f"{self.name} has no weights yet. Wait for its first checkpoint, or choose another run.")
         try:
             return read_arrays(path)
@@ -119,15 +120,17 @@ class Saved:
         if problem := misfit({name: weight.shape for name, weight in architecture.layout.items()}, weights):
             raise UserError(f"{self.name} does not fit its config: {problem}. Has its cell's code changed?")
         self.note_missing_code()
-        if self.manifest.code and (paths := self.config.code.edited()):
+        paths = self.config.code.edited() if self.manifest.code else []
+        if paths:
             log.warning(f"Edited since the run stored it: {', '.join(paths)}. Its stored copy is used.")
         model = Model(architecture)
         model.set_weights(weights)
         return model
 
     def note_missing_code(self) -> None:
-        """Warn if the run is made of the user's code, and is older than the storing of that."""
-        if not self.manifest.code and (paths := [file.path for file in self.config.code.files.values()]):
+        """Warn if the run is made of the user's code, and holds no copy of it."""
+        paths = [] if self.manifest.code else [file.path for file in self.config.code.files.values()]
+        if paths:
             log.warning(
                 f"{self.name} holds no copy of your code, so it uses {', '.join(paths)} as it is now. "
                 "If that has been edited, the results are not the run's."
@@ -135,8 +138,9 @@ class Saved:
 
     def scorer(self, config: Config | None = None) -> Scorer:
         """The model under its own carry policy and batching, or under those of `config`."""
-        config, model = config or self.config, self.model
-        scan, batching = choose_scan(config.trainer.scan, model.architecture), config.batching
+        config = config or self.config
+        model, batching = self.model, config.batching
+        scan = choose_scan(config.trainer.scan, model.architecture)
         return Scorer(
             model, self.task, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=scan
         )
@@ -159,7 +163,8 @@ class Saved:
         return max((point.step for point in self.run.client.get_metric_history(self.run.id, "train/loss")), default=0)
 
     def _read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
-        if (path := self.fetch(name)) is None:
+        path = self.fetch(name)
+        if path is None:
             if self._run and self._run.record.data.metrics:
                 raise UserError(
                     f"{self.name} has results, but its files are out of reach: {name} is not in {self._run.place}. "
@@ -199,7 +204,8 @@ def open_run(kind: type[Request], values: Mapping[str, Any]) -> tuple[Saved, Req
 def misfit(shapes: dict[str, tuple[int, ...]], weights: Arrays) -> str | None:
     """The first way in which `weights` are not those of a model with these shapes."""
     for name in sorted(shapes.keys() | weights.keys()):
-        needed, stored = shapes.get(name), weights[name].shape if name in weights else None
+        needed = shapes.get(name)
+        stored = weights[name].shape if name in weights else None
         if needed != stored:
             return f"{name} is {stored or 'absent'} in the stored weights and {needed or 'absent'} in the model"
     return None

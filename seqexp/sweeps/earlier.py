@@ -69,7 +69,8 @@ class EarlierRuns:
         for run in self.runs:
             self._by_tag[run.record.tags[TRIAL_TAG]].append(run)
             if not run.saved:
-                self._without_files += [run] if run.record.format < FORMAT else []
+                if run.record.format < FORMAT or run.record.status == "FINISHED":
+                    self._without_files.append(run)
             elif run.record.format < FORMAT or not run.saved.manifest.environment:  # only the tag knows their values
                 self._by_settings[digest(run.config.values)].append(run)
 

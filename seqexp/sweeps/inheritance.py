@@ -47,7 +47,7 @@ def inherited(
         return today
     flat = flatten(today.values)
     new_keys |= {key for key in flat if not has_effect(key) or interpolations_in(flat[key])}
-    new_keys |= {key for key in _PATHS if flat.get(key) and key not in new_keys}
+    new_keys |= {key for key in _PATHS if flat.get(key)}
     choices = _merged(stored.choices, base.choices, today.choices, new_keys)
     values = _merged(stored.values, base.values, today.values, new_keys - set(GROUPS))
     for group in GROUPS:
@@ -69,11 +69,16 @@ def _as_for(stored: Config, overrides: Sequence[str], new_keys: Collection[str])
         value = known.get(key, _ABSENT)
         if key not in new_keys or not has_effect(key) or key.endswith("_target_") or key in _PATHS:
             before.append(override)
-        elif isinstance(value, str):
-            before.append(f"{override.partition('=')[0]}={hydra_text(str(value))}")
-        elif isinstance(value, int | float | None):
-            before.append(f"{override.partition('=')[0]}={json.dumps(value)}")
+        elif value is not _ABSENT and not isinstance(value, dict):
+            before.append(f"{override.partition('=')[0]}={_spelled(value)}")
     return tuple(before)
+
+
+def _spelled(value: Any) -> str:
+    """As an override's value, in which nothing is interpolated."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_spelled, value))}]"
+    return json.dumps(value) if isinstance(value, int | float | None) else hydra_text(str(value))
 
 
 def _merged(stored: Any, base: Any, today: Any, new_keys: Collection[str], key: str = "") -> Any:
@@ -85,14 +90,16 @@ def _merged(stored: Any, base: Any, today: Any, new_keys: Collection[str], key: 
         return today if has_new_key or today != base else stored
     merged = {}
     for name in today | stored:
-        versions = [values.get(name, _ABSENT) for values in (stored, base, today)]
-        merged[name] = _merged(*versions, new_keys, f"{key}.{name}" if key else name)  # type: ignore[call-arg]
+        inner = f"{key}.{name}" if key else name
+        merged[name] = _merged(
+            stored.get(name, _ABSENT), base.get(name, _ABSENT), today.get(name, _ABSENT), new_keys, inner
+        )
     return {name: value for name, value in merged.items() if value is not _ABSENT}
 
 
 def _code(values: dict[str, Any], group: str) -> list[Any]:
-    """The values of a group that can name code: its class, and a generator's functions."""
-    return [values[group].get(key) for key in ("_target_", *SPLITS)]
+    """The values of a group that can name code: its class, and a generator's functions with their arguments."""
+    return [values[group].get(key) for key in ("_target_", "args", *SPLITS)]
 
 
 def _key(override: str) -> str:

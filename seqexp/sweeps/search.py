@@ -110,10 +110,13 @@ class Pruner:
     def _refresh(self) -> None:
         if not self.sign:  # a resumed trial has a curve already
             own = self._records(self.key)[-1]
-            self.own, self.sign = own.curve(own.objective) | self.own, direction(own.objective, [own])
+            self.own = own.curve(own.objective) | self.own
+            self.sign = direction(own.objective, [own])
         for record in self._records():
             new = record.complete and DRAWN_TAG in record.tags and record.id not in self.others
-            if new and record.parameters.get("code") in self.codes and (curve := record.curve(record.objective)):
+            if not new or record.parameters.get("code") not in self.codes:
+                continue
+            if curve := record.curve(record.objective):
                 self.others[record.id] = [self.sign * value for value in curve.values()]
         self.refreshed = time.monotonic()
 

@@ -8,38 +8,30 @@ import math
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from seqexp.base import plain_text
 from seqexp.base.garbage import only_new_objects
 from seqexp.base.messages import log
 from seqexp.base.overwriting import places_in, refuse_overwriting
-from seqexp.base.passwords import stash_password
-from seqexp.base.user_code import Code
 from seqexp.config.defaults import flatten
-from seqexp.config.overrides import retyped
-from seqexp.config.run_config import Config
 from seqexp.config.settings import bare_key, format_settings
 from seqexp.errors import RunError, SourceFailed, UserError
-from seqexp.experiment.rerun import repeated
 from seqexp.runs.format import CHECKPOINTS, FORMAT
 from seqexp.sweeps import job as jobs
-from seqexp.sweeps.earlier import EarlierRuns, by_key
+from seqexp.sweeps.composer import Composer
 from seqexp.sweeps.grid import Grid
 from seqexp.sweeps.hydra_job import HydraJob
-from seqexp.sweeps.inheritance import inherited
 from seqexp.sweeps.launchers import start_workers
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.queues import JobLost
-from seqexp.sweeps.space import USUAL_TRIALS, Point, SearchSettings, Space
+from seqexp.sweeps.space import USUAL_TRIALS, SearchSettings, Space
 from seqexp.sweeps.trial import Trial
 from seqexp.sweeps.workers import Workers
-from seqexp.tracking.address import resolve_uri
 from seqexp.tracking.records import DRAWN_TAG, ELAPSED_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
 from seqexp.tracking.store import TRAINING_TAG, Store
 
@@ -52,18 +44,11 @@ class Sweep:
 
     def __init__(self, multirun: Multirun) -> None:
         self.multirun, self.space = multirun, multirun.space
-        self.codes: dict[tuple[str, ...], Code] = {}
-        """The user's modules as they were at the start, which every trial runs whatever is edited meanwhile."""
         self.search = _budgeted(multirun.search, self.space)
         self.grid = Grid(self.space, multirun.search.tuned)
         points = list(self.space.samples() if self.search else self.grid.first())
-        self._compose_again = cache(lambda overrides: multirun.compose(overrides)[0])
-        with jobs.blaming(_name(points[0])):
-            first = self._compose_again(self._overrides(points[0]))
-        self.earlier = EarlierRuns(multirun.name or first.tracking.sweep, first)
-        self.kept: dict[str, Any] = {}
-        """The settings that come from earlier runs, and would be otherwise in a new sweep."""
-        self.samples = [self._trial(point) for point in points]
+        self.composer = Composer(multirun, points[0])
+        self.samples = [self.composer.trial(point) for point in points]
         read = {place for trial in self.samples for place in places_in(flatten(trial.config.values))}
         refuse_overwriting([multirun.output / "result.json"], read)
         self.tracking = self.samples[0].config.tracking
@@ -101,16 +86,18 @@ class Sweep:
             self._look_up()
             waiting = self._resume_search() if self.search else self._add(self.samples) or self._repeats()
             self._note_code()
-            if self.kept:
-                log.info(f"The sweep keeps the settings that it began with: {format_settings(self.kept)}.")
+            if self.composer.kept:
+                log.info(f"The sweep keeps the settings that it began with: {format_settings(self.composer.kept)}.")
             earlier_runs = [self.records[trial.key] for trial in self.trials if trial.key in self.records]
-            self.clock = time.monotonic() - max((float(r.tags.get(ELAPSED_TAG, 0)) for r in earlier_runs), default=0)
+            elapsed = max((float(record.tags.get(ELAPSED_TAG, 0)) for record in earlier_runs), default=0)
+            self.clock = time.monotonic() - elapsed
             if not waiting and not self._budget_left():
                 self.begun = True
                 log.info(f"Sweep {self.name}: every trial has finished already.")
                 return
             with suppress(SourceFailed):  # that fails a trial, and not the sweep
-                checked, choosing = self.samples if self.search else waiting, bool(self.search or self.grid.tuned)
+                checked = self.samples if self.search else waiting
+                choosing = bool(self.search or self.grid.tuned)
                 pool.submit(jobs.check, checked, choosing, not pool.checks_elsewhere).result()
             self.begun = True
             self._announce(pool, len(self.trials) - len(waiting))
@@ -138,7 +125,8 @@ class Sweep:
         return [trial for trial in self.trials if self.status(trial) != "FINISHED"]
 
     def _drop_outdated(self, trials: Iterable[Trial]) -> None:
-        if outdated := self.earlier.on_other_data(trials, self.pool) - self.outdated:
+        outdated = self.composer.earlier.on_other_data(trials, self.pool) - self.outdated
+        if outdated:
             log.info(
                 f"{len(outdated)} earlier runs of this sweep had other data. They are kept, and do not count as trials."
             )
@@ -150,7 +138,8 @@ class Sweep:
         digests = self._digests()
         if edited := sum(record.parameters.get("code") not in digests for record in self.records.values()):
             log.info(f"{edited} earlier runs of this sweep had other code. They are kept, and do not count as trials.")
-        known = [self.records[t.key] for t in self.trials if t.key in self.records and t.config.code.files]
+        with_code = [trial.key for trial in self.trials if trial.config.code.files]
+        known = [self.records[key] for key in with_code if key in self.records]
         if any(record.parameters and "code" not in record.parameters for record in known):
             log.warning(
                 "Some earlier trials hold no copy of your code, so they count whether or not it has been edited. "
@@ -164,7 +153,7 @@ class Sweep:
         self.trials += new
         self._drop_outdated(new)
         for trial in new:
-            runs = [record for record in self.earlier.of(trial) if record.id not in self.outdated]
+            runs = [record for record in self.composer.earlier.of(trial) if record.id not in self.outdated]
             if runs and trial.key not in self.records:
                 self.tags[trial.key] = runs[-1].tags[TRIAL_TAG]
                 self.records[trial.key] = runs[-1]
@@ -176,12 +165,13 @@ class Sweep:
 
     def _repeats(self) -> list[Trial]:
         ended = [(trial.point, self.records[trial.key]) for trial in self.samples if trial.key in self.records]
-        return self._add(map(self._trial, self.grid.repeats(ended)))
+        return self._add(map(self.composer.trial, self.grid.repeats(ended)))
 
     def _work(self, pool: Workers, waiting: list[Trial]) -> None:
         while True:
             while len(self.running) < self._at_once(pool) and (waiting or self._budget_left()):
-                if (trial := waiting.pop(0) if waiting else self._draw()) is None:
+                trial = waiting.pop(0) if waiting else self._draw()
+                if trial is None:
                     self.exhausted = True
                     break
                 log.info(f"{self._label(trial)}: {trial.name}")
@@ -191,7 +181,8 @@ class Sweep:
                 return
             for future in pool.wait(self.running):
                 trial = self.running.pop(future)
-                if isinstance(lost := future.exception(), JobLost) and self._may_go_on(trial):
+                lost = future.exception()
+                if isinstance(lost, JobLost) and self._may_go_on(trial):
                     log.info(f"{self._label(trial)} is queued again. {lost}")
                     waiting.insert(0, trial)
                 else:
@@ -222,7 +213,8 @@ class Sweep:
             self.records[trial.key] = Record(self.store.start(job.config.run_name, tags))
             self.records[trial.key].run.log_parameters(job.config.parameters())
             death = RunError(problem)
-        if (record := self.records.get(trial.key)) is None:
+        record = self.records.get(trial.key)
+        if record is None:
             return
         if self.search:
             record.run.set_tag(ELAPSED_TAG, f"{time.monotonic() - self.clock:.1f}")
@@ -261,43 +253,10 @@ class Sweep:
         found = [record for record in found if record.id not in self.outdated]
         self.records.pop(key or "", None)
         keys = {tag: key for key, tag in self.tags.items()}
-        self.records |= {keys.get(tag, tag): record for record in found if (tag := record.tags.get(TRIAL_TAG))}
+        for record in found:
+            if tag := record.tags.get(TRIAL_TAG):
+                self.records[keys.get(tag, tag)] = record
         return found
-
-    def _overrides(self, point: Point) -> tuple[str, ...]:
-        return (*self.space.fixed, *(f"{key}={value}" for key, value in point.items()))
-
-    def _trial(self, point: Point) -> Trial:
-        overrides = self._overrides(point)
-        arguments = retyped(overrides, self.multirun.code_folders)
-        with jobs.blaming(_name(point)):
-            config, composed = self.multirun.compose(overrides)
-            if config.keys.rerun == "last":
-                raise UserError("rerun=last would name another run for each trial. Give the run's id.")
-            config = repeated(config, overrides) if config.keys.rerun else self._inherit(config, overrides, arguments)
-            if not config.code.stored:
-                config = config.using(self.codes.setdefault(tuple(config.user_modules()), config.code))
-            config.check()
-        if config.keys.resume:
-            raise UserError("resume= is for one run. A sweep goes on when it is given the same tracking.sweep again.")
-        if config.keys.init_from == "last":
-            raise UserError("init_from=last would name another run for each trial. Give the run's id.")
-        # A worker may have another working folder, and none of our environment.
-        config = config.changed({"tracking.uri": stash_password(resolve_uri(config.tracking.uri))})
-        return Trial(point, arguments, config, composed)
-
-    def _inherit(self, today: Config, overrides: Sequence[str], arguments: Sequence[str]) -> Config:
-        """The trial's config, with the settings of the sweep's earlier runs for what its command leaves out."""
-        run = self.earlier.nearest(arguments)
-        if run is None:
-            return today
-        unchanged = {key for key, _ in by_key(arguments).items() & run.overrides.items()}
-        config = inherited(today, overrides, run.config, unchanged, self._compose_again)
-        usual = today.choices | flatten(today.values)
-        for key, value in (config.choices | flatten(config.values)).items():
-            if usual.get(key, value) != value and not key.endswith("_target_"):
-                self.kept[key] = value
-        return config
 
     def _job(self, trial: Trial) -> jobs.Job:
         tag, folders = self.tags.get(trial.key, trial.key), self.multirun.code_folders
@@ -320,12 +279,14 @@ class Sweep:
         history = [
             (trial.point, None if trial.key in running else self.records.get(trial.key)) for trial in self.trials
         ]
-        seen, keys = [trial.point for trial in self.trials], {trial.key for trial in self.trials}
+        seen = [trial.point for trial in self.trials]
+        keys = {trial.key for trial in self.trials}
         for point in proposals(self.space, self.search, history):
             if point not in seen:
                 seen.append(point)
                 with suppress(UserError):  # each value was checked, but these do not go together
-                    if (trial := self._trial(point)).key not in keys:
+                    trial = self.composer.trial(point)
+                    if trial.key not in keys:
                         self._drop_outdated([trial])
                         self.trials.append(trial)
                         return trial
@@ -337,11 +298,12 @@ class Sweep:
         with suppress(ValueError, AttributeError):
             point = json.loads(record.tags[DRAWN_TAG])
             if point.keys() <= self.space.axes.keys() and all(self.space.admits(*item) for item in point.items()):
-                trial = self._trial(point)
+                trial = self.composer.trial(point)
                 if record.parameters.get("code") not in (None, trial.config.code.digest):
                     return None
-                is_its_run = any(run.id == record.id for run in self.earlier.of(trial))
-                if is_its_run or not record.parameters:  # it may have been killed before it sent any
+                is_its_run = any(run.id == record.id for run in self.composer.earlier.of(trial))
+                # It may have been killed before it sent its parameters.
+                if is_its_run or record.tags[TRIAL_TAG] == trial.key or not record.parameters:
                     return trial
         raise UserError(
             f"Sweep {self.name} began as another search: its run {record.id} does not fit this command. A search may "
@@ -359,10 +321,6 @@ class Sweep:
         line = f"Sweep {self.name}: a {'search' if self.search else 'grid'} of {budget}"
         line += f", {finished} finished already" if finished else ""
         log.info(line + (f", {self._at_once(pool)} at a time.\n" if self._at_once(pool) > 1 else ".\n"))
-
-
-def _name(point: Point) -> str:
-    return format_settings({bare_key(key): value for key, value in point.items()})
 
 
 def _budgeted(search: SearchSettings, space: Space) -> SearchSettings | None:

@@ -62,6 +62,6 @@ def test_other_times_or_ids_are_an_edit_too(workspace):
     for first_hour, names in [(0, "ab"), (100, "ab"), (0, "ac"), (0, "ab")]:
         write_table(first_hour, names)
         last = sweep(workspace, *keys)
-    assert len(workspace.runs()) == 3
+    assert len(workspace.runs()) == len(groups(workspace)) == 3
     write_table(100, "ab")
     assert "data.train" in workspace.refusal("train", f"resume={last[0]}", "trainer.max_steps=3")

@@ -37,7 +37,8 @@ class Code:
 
         Code that extends `sys.path` or imports by name has to be run for that, and `before_import` is called first.
         """
-        if not (places := list(places)):
+        places = list(places)
+        if not places:
             return cls()
         importlib.invalidate_caches()
         files = closure(places)
@@ -47,8 +48,11 @@ class Code:
         for place in places:
             with suppress(Exception, SystemExit):  # it is reported where the module is needed
                 import_current(place, files)
-        while (more := files | closure([*places, *_held_by(files)])).keys() != files.keys():
-            files = more
+        while True:
+            found = closure([*places, *_held_by(files)])
+            if found.keys() <= files.keys():
+                break
+            files |= found
         return cls(marking_private(dict(sorted(files.items()))))
 
     @property
@@ -78,7 +82,8 @@ class Code:
         paths = []
         for file in self.files.values():
             with suppress(OSError):
-                paths += [file.path] if not file.missing and Path(file.path).read_bytes() != file.source else []
+                if not file.missing and Path(file.path).read_bytes() != file.source:
+                    paths.append(file.path)
         return paths
 
     def module(self, place: str, lasting: bool = False) -> ModuleType:

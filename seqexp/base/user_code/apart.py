@@ -31,7 +31,8 @@ def import_apart(name: str, files: Files) -> ModuleType:
 
 @cache
 def _version(files: tuple[tuple[str, File], ...]) -> _Version:
-    sys.meta_path.insert(0, version := _Version(dict(files)))
+    version = _Version(dict(files))
+    sys.meta_path.insert(0, version)
     return version
 
 
@@ -39,7 +40,8 @@ class _Version(MetaPathFinder, Loader):
     """Its modules get an `__import__` and an `importlib` that lead back to it."""
 
     def __init__(self, files: Files) -> None:
-        self.files, self.package = files, f"seqexp_code_{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}"
+        self.files = files
+        self.package = f"seqexp_code_{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}"
         self.names = {above for name in files for above in lineage(name)}
         self.checked: set[str] = set()
         self.importlib = ModuleType("importlib")
@@ -55,7 +57,7 @@ class _Version(MetaPathFinder, Loader):
         if package != self.package:
             return None
         if name and name not in self.names:
-            self._note_if_theirs(name)
+            self._warn_if_not_stored(name)
             return None
         file = self.files.get(name)
         spec = ModuleSpec(fullname, self, origin=file.path if file else None, is_package=not file or file.is_package)
@@ -96,10 +98,12 @@ class _Version(MetaPathFinder, Loader):
     def _own(self, name: str) -> str:
         if name in self.names or any(above in self.files for above in lineage(name)):
             return f"{self.package}.{name}"
-        self._note_if_theirs(name)
+        self._warn_if_not_stored(name)
         return name
 
-    def _note_if_theirs(self, name: str) -> None:
-        if name not in self.checked and not name.startswith(self.package) and (file := find(name)):
+    def _warn_if_not_stored(self, name: str) -> None:
+        if name in self.checked or name.startswith(self.package):
+            return
+        if file := find(name):
             log.warning(f"The run's code imports {name}, which was not stored with it. {file.path} is used as it is.")
         self.checked.add(name)

@@ -25,7 +25,7 @@ def import_current(place: str, files: Files) -> ModuleType:
     """Import a module, or run a `file.py` afresh. `files` are the user's that it needs, as they are on disk."""
     if any(name in sys.modules and _is_outdated(name, file) for name, file in files.items()):
         # All of them, for any may hold on to the outdated one.
-        for name in {above for one in {**_imported, **files} for above in lineage(one)}:
+        for name in {above for known in _imported | files for above in lineage(known)}:
             sys.modules.pop(name, None)
         _imported.clear()
     for name, file in files.items():
@@ -71,8 +71,9 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _functions(module: ModuleType, name: str) -> Iterator[CodeType]:
-    classes = [one for one in vars(module).values() if isinstance(one, type) and one.__module__ == name]
-    return (one.__code__ for owner in (module, *classes) for one in vars(owner).values() if type(one) is FunctionType)
+    classes = [value for value in vars(module).values() if isinstance(value, type) and value.__module__ == name]
+    for owner in (module, *classes):
+        yield from (value.__code__ for value in vars(owner).values() if type(value) is FunctionType)
 
 
 def _other_constants(owner: Any, body: list[ast.stmt]) -> Iterator[str]:
@@ -84,7 +85,7 @@ def _other_constants(owner: Any, body: list[ast.stmt]) -> Iterator[str]:
                 if value is not None and repr(getattr(owner, name, value)) != repr(value):
                     yield name
             case ast.ClassDef(name=name, body=inner):
-                yield from (f"{name}.{one}" for one in _other_constants(getattr(owner, name, None), inner))
+                yield from (f"{name}.{member}" for member in _other_constants(getattr(owner, name, None), inner))
 
 
 def _drop_older_bytecode(path: str) -> None:

@@ -61,8 +61,8 @@ Files = dict[str, File]
 
 def find_modules_in(folders: Iterable[str], first: bool = False) -> None:
     """Let the user's modules be imported from these folders: after installed ones, and `first` of those added here."""
-    ours = [folder for folder in dict.fromkeys(folders) if folder in _added or folder not in sys.path]
-    order = list(dict.fromkeys([*ours, *_added] if first else [*_added, *ours]))
+    new = [folder for folder in dict.fromkeys(folders) if folder in _added or folder not in sys.path]
+    order = list(dict.fromkeys([*new, *_added] if first else [*_added, *new]))
     sys.path[:] = [folder for folder in sys.path if folder not in order] + order
     _added[:] = order
 
@@ -88,10 +88,11 @@ def find(place: str) -> File | None:
     if place.endswith(".py"):
         path = _absolute(place)
         find_modules_in([os.path.dirname(os.path.realpath(path))] if os.path.isfile(path) else [])  # as a script does
-    elif (spec := _spec(place)) and spec.origin and spec.origin.endswith(".py") and not _is_installed(spec.origin):
-        path = os.path.abspath(spec.origin)
     else:
-        return None
+        spec = _spec(place)
+        if not (spec and spec.origin and spec.origin.endswith(".py")) or _is_installed(spec.origin):
+            return None
+        path = os.path.abspath(spec.origin)
     with suppress(OSError):
         return File(path, Path(path).read_bytes())
     return None
@@ -104,7 +105,8 @@ def closure(places: Iterable[str], look_up: Callable[[str], File | None] = find)
     while waiting:
         named = waiting.pop()
         for place in [named] if named.endswith(".py") else lineage(named):
-            if place not in seen and (file := look_up(place)):
+            file = None if place in seen else look_up(place)
+            if file:
                 files[module_name(place)] = file
                 waiting += _imports(module_name(place), file)
             seen.add(place)
@@ -134,9 +136,9 @@ def _imports(name: str, file: File) -> list[str]:
             case ast.Assign([ast.Name("__all__")], ast.List(items) | ast.Tuple(items)) if file.is_package:
                 names += [f".{item.value!s}" for item in items if isinstance(item, ast.Constant)]  # for `import *`
     absolute = []
-    for one in names:
+    for imported in names:
         with suppress(ImportError):
-            absolute.append(resolve_name(one, package))
+            absolute.append(resolve_name(imported, package))
     return absolute
 
 
@@ -153,7 +155,8 @@ def _spec(name: str) -> ModuleSpec | None:
     top, *inner = name.split(".")
     if top in ("seqexp", "__main__") or not all(part.isidentifier() for part in (top, *inner)):
         return None
-    spec = next(filter(None, (one.find_spec(top, None) for one in sys.meta_path if hasattr(one, "find_spec"))), None)
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    spec = next(filter(None, specs), None)
     for part in inner:
         folders = spec and spec.submodule_search_locations
         spec = PathFinder.find_spec(part, list(folders)) if folders else None
