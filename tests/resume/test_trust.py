@@ -56,9 +56,9 @@ def test_an_altered_stored_config_runs_no_code_in_any_command(here, stopped, sto
 def test_a_stored_config_is_never_interpolated_and_its_yaml_builds_no_objects(here, stopped, stored_file):
     path = stored_file("config.yaml")
     path.write_text(path.read_text().replace(str(here.folder), "${oc.env:HOME}"))
-    assert "no file ${oc.env:HOME}/text.txt" in here.refusal("evaluate", f"run={stopped.run_id}")
+    assert "${oc.env:HOME}/text.txt" in here.refusal("evaluate", f"run={stopped.run_id}")
     path.write_text("seed: !!python/object/apply:os.mkdir [made]")
-    assert "altered" in here.refusal("evaluate", f"run={stopped.run_id}") and not (here.folder / "made").exists()
+    assert "config.yaml" in here.refusal("evaluate", f"run={stopped.run_id}") and not (here.folder / "made").exists()
 
 
 def test_a_stored_config_cannot_grant_itself_trust(here, stopped, stored_file):

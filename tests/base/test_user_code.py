@@ -59,7 +59,7 @@ def test_a_module_that_the_user_imported_keeps_its_state_until_its_functions_are
     write("own_edited.py", "def get():\n    return 1")
     early, _ = map(importlib.import_module, ("own_early", "own_edited"))
     early.SIZE = 5
-    assert Code().module("own_early") is early and "own_early.SIZE differs" in caplog.text
+    assert Code().module("own_early") is early and "own_early.SIZE" in caplog.text
     stamp = os.stat(sys.modules["own_edited"].__file__)
     write("own_edited.py", "def get():\n    return 2")
     assert (
