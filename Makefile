@@ -13,7 +13,7 @@ PLATFORMS := x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin
 SOURCE_ONLY := antlr4-python3-runtime hydra-ray-launcher treebank
 # With tests/lab, these run once more on the lowest versions that pyproject.toml allows.
 ON_LOWEST := tests/data/sources/table/test_calendars.py tests/data/sources/table/test_layouts.py tests/data/sources/test_npy.py \
-	tests/test_formats.py
+	tests/runs/test_formats.py
 
 # Whole files go to the workers, in the order that tests/conftest.py gives them.
 BY_FILE := --dist=loadfile --no-loadscope-reorder

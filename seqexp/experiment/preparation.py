@@ -21,7 +21,7 @@ from seqexp.experiment.workers import Workers, check_lanes, training_step
 from seqexp.formats.vendor_weights import names_a_file, read_model
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.model import Model
-from seqexp.runs.saved import Saved, misfit
+from seqexp.runs.saved import Saved, shape_mismatch
 from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.feed import TrainingFeed
@@ -170,7 +170,7 @@ def _initialise(model: Model, weights: Arrays, init_from: str) -> None:
     initial = model.get_weights()
     lacking = [name for name in initial if name not in weights] if names_a_file(init_from) else []
     weights = weights | {name: initial[name] for name in lacking}
-    if problem := misfit({name: weight.shape for name, weight in initial.items()}, weights):
+    if problem := shape_mismatch({name: weight.shape for name, weight in initial.items()}, weights):
         raise UserError(f"init_from={init_from}: {problem}. Give the cell and model keys that it had.")
     model.set_weights(weights)
     if lacking:

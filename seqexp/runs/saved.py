@@ -117,7 +117,7 @@ class Saved:
     def model(self) -> Model:
         """With the best weights. This imports TensorFlow."""
         architecture, weights = self.config.architecture(self.task), self.weights
-        if problem := misfit({name: weight.shape for name, weight in architecture.layout.items()}, weights):
+        if problem := shape_mismatch({name: weight.shape for name, weight in architecture.layout.items()}, weights):
             raise UserError(f"{self.name} does not fit its config: {problem}. Has its cell's code changed?")
         self.note_missing_code()
         paths = self.config.code.edited() if self.manifest.code else []
@@ -201,7 +201,7 @@ def open_run(kind: type[Request], values: Mapping[str, Any]) -> tuple[Saved, Req
     return Saved.open(request.run, typed(TrackingSettings, values["tracking"], "tracking"), request.trust), request
 
 
-def misfit(shapes: dict[str, tuple[int, ...]], weights: Arrays) -> str | None:
+def shape_mismatch(shapes: dict[str, tuple[int, ...]], weights: Arrays) -> str | None:
     """The first way in which `weights` are not those of a model with these shapes."""
     for name in sorted(shapes.keys() | weights.keys()):
         needed = shapes.get(name)

@@ -9,7 +9,7 @@ from seqexp.config.defaults import CONF
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
 from tests.sweeps.trials import TINY
-from tests.test_formats import FIXTURES
+from tests.runs.test_formats import FIXTURES, restore
 
 
 def restore_sweep(workspace, version, name, files=True):
@@ -102,3 +102,17 @@ def test_a_class_that_only_an_earlier_trial_names_needs_trust(workspace):
     (first,) = sweep(workspace, *command, "cell._target_=kept.Kept")
     assert "trust=true" in workspace.refusal("train", *command)
     assert sweep(workspace, *command, "trust=true") == [first]
+
+
+def test_a_releases_unfinished_trial_goes_on_in_the_same_run(workspace):
+    keys = ["data=table", "data.train=table.csv", "data.id=pump", "data.time=hour", "carry.initial=learned"]
+    run = restore(workspace, 2, "table", "table.csv")
+    config = run.folder / "config.yaml"
+    stored = config.read_text().replace("./table.csv", str(workspace.folder / "table.csv"))
+    config.write_text(stored.replace("max_steps: 15", "max_steps: 30"))
+    run.set_tags({"sweep": "s", "seqexp.trial": "0" * 32})
+    run.log_metrics({"model/parameters": 1}, 0)
+    run.set_status("KILLED")
+    assert sweep(workspace, "-m", *keys, "tracking.sweep=s") == [run.id]
+    expected = json.loads((run.folder / "expected.json").read_text())
+    assert workspace.client.get_run(run.id).data.metrics["test/loss"] == pytest.approx(expected["longer"], 1e-3)

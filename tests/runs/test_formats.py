@@ -15,7 +15,7 @@ from seqexp.runs.saved import Saved
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import TRAINING_TAG, Store
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RUNS = [
     ("text", "text.txt", 1),
     ("table", "table.csv", 1),
