@@ -290,8 +290,8 @@ class Loop:
         self.progress = Progress.from_json(checkpoint.record["progress"])
         self.count = self.feed.count(self.progress.epoch)
         if "cursor" in checkpoint.record:
-            held = checkpoint.arrays.get("held", {})
-            self.cursor = Cursor(**checkpoint.record["cursor"], **checkpoint.arrays["cursor"], held=held)
+            cursor = checkpoint.record["cursor"] | checkpoint.arrays["cursor"]
+            self.cursor = Cursor(**cursor, held=checkpoint.arrays.get("held", {}))
 
     def diverged(self, what: str, step: int) -> Diverged:
         """The error for a number that is not finite, with what to try."""

@@ -89,9 +89,10 @@ def overlapped(
 
 def sliced(window: Window, slices: Iterable[slice]) -> Iterator[Window]:
     """The `part` of each slice. For small windows this is several times quicker."""
-    arrays: list[Any] = [getattr(window, field.name) for field in fields(window)]
+    arrays = [getattr(window, field.name) for field in fields(window)]
     for steps in slices:
-        yield type(window)(*[array if array is None else array[steps] for array in arrays])
+        parts: list[Any] = [array if array is None else array[steps] for array in arrays]
+        yield type(window)(*parts)
 
 
 def part(window: Window, steps: slice | np.ndarray | tuple[slice, list[int]]) -> Window:
