@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from seqexp.cli import compose
+from seqexp.config.composing import compose
 from seqexp.config.defaults import option_values, options
 from seqexp.config.run_config import GROUPS
 from seqexp.runs.format import FORMAT
