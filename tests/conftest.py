@@ -31,9 +31,9 @@ with contextlib.redirect_stderr(sys.__stderr__):
 ROOT = Path(__file__).parent.parent
 LONGEST_FILES = """
     lab/test_slurm lab/test_workers test_docs sweeps/test_grid resume/test_faults tasks/forecast/test_shops
-    analysis/test_analyze tasks/forecast/test_recipe lab/test_team_server runs/test_formats nn/test_runs inference/test_using
-    formats/test_export data/test_rules nn/test_parts resume/test_code test_train
-    nn/test_blocks test_api nn/test_cells sweeps/test_search
+    analysis/test_analyze tasks/forecast/test_recipe lab/test_team_server runs/test_formats nn/test_runs
+    inference/test_using formats/test_export data/test_rules nn/test_parts resume/test_code test_train nn/test_blocks
+    test_api nn/test_cells sweeps/test_search
 """.split()  # noqa: SIM905
 
 
