@@ -82,7 +82,8 @@ class Backtest(Evaluator):
     def tables(self) -> dict[str, Columns]:
         """The errors by series and target, and by lead, beside seasonal naive's."""
         naive, encoding = self.naive(), self.task.encoding
-        ids, targets = np.array([one.id for one in self.sequences], object), np.array(encoding.targets, object)
+        ids = np.array([sequence.id for sequence in self.sequences], object)
+        targets = np.array(encoding.targets, object)
         series = {"id": ids.repeat(len(targets)), "target": np.tile(targets, len(ids))}
         leads = {"lead": np.arange(1, encoding.horizon + 1)}
         return {
@@ -98,10 +99,11 @@ def seasonal_changes(task: NumberTask, sequences: list[Sequence], season: int, i
     """
     series = task.per_lane(sequences)
     means_NK = np.full((len(series), len(task.lane_encoding.targets)), np.nan)
-    for one, means_K in zip(series, means_NK, strict=True):
-        values_TK = task.target_values(one)[: one.warmup if in_sample and one.warmup else None].astype(float)
-        if one.earlier is not None and len(one.earlier):
-            values_TK = np.concatenate([task.target_values(replace(one, values=one.earlier)), values_TK])
+    for sequence, means_K in zip(series, means_NK, strict=True):
+        end = sequence.warmup if in_sample and sequence.warmup else None
+        values_TK = task.target_values(sequence)[:end].astype(float)
+        if sequence.earlier is not None and len(sequence.earlier):
+            values_TK = np.concatenate([task.target_values(replace(sequence, values=sequence.earlier)), values_TK])
         lag = season if len(values_TK) > season else 1
         changes_TK = np.abs(values_TK[lag:] - values_TK[:-lag])
         present_TK = changes_TK >= 0

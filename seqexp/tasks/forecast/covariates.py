@@ -24,14 +24,16 @@ def covariate_effects(series: list[np.ndarray], known: list[np.ndarray], season:
 
     Only changes are compared, from a step or a season before, so that a trend or a series' level is no effect.
     """
-    logs = [np.log(np.where(one > 0, one, np.nan)) for one in series]
+    logs = [np.log(np.where(values > 0, values, np.nan)) for values in series]
     return min((_fit(logs, known, lag) for lag in sorted({1, season})), key=lambda fit: fit[1])[0]
 
 
 def _fit(series: list[np.ndarray], known: list[np.ndarray], lag: int) -> tuple[np.ndarray, float]:
     """The effects, and the mean size of the changes that they leave unexplained."""
-    changes = [np.c_[one[lag:] - one[:-lag], its[lag:] - its[:-lag]] for one, its in zip(series, known, strict=True)]
-    owners, rows = np.repeat(np.arange(len(changes)), [len(one) for one in changes]), np.concatenate(changes)
+    columns = [np.c_[values, covariates] for values, covariates in zip(series, known, strict=True)]
+    changes = [own[lag:] - own[:-lag] for own in columns]
+    owners = np.repeat(np.arange(len(changes)), [len(own) for own in changes])
+    rows = np.concatenate(changes)
     whole = np.isfinite(rows).all(axis=1)
     owners, target, inputs = owners[whole], rows[whole, 0], rows[whole, 1:]
     effects = np.zeros(inputs.shape[1])

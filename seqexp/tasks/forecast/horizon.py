@@ -70,7 +70,9 @@ class HorizonTask(NumberTask):
         if self.encoding.target_features is not None:
             return [self.last_known_step(sequence) for sequence in sequences]
         # The model does not read its target, so the input need not hold it.
-        return [len(one) - 1 if one.labels is None else self.last_known_step(one) for one in sequences]
+        return [
+            len(sequence) - 1 if sequence.labels is None else self.last_known_step(sequence) for sequence in sequences
+        ]
 
     def origins_figure(self, predictor: Predictor, sequences: list[Sequence], origins: list[int]) -> Figure | None:
         return forecast_figure(self, predictor, sequences, origins, "Forecast", _SERIES_DRAWN)
@@ -81,7 +83,7 @@ class HorizonTask(NumberTask):
             return None
         return (
             f"reads {', '.join(lacking[:10])} but does not forecast it, so it cannot feed on its own predictions. "
-            "Use predict, or train without data.target."
+            "Use predict, or train a run that forecasts all of its inputs."
         )
 
     def next_inputs(self, head: Head, outputs_BK: np.ndarray, draw: Callable[[np.ndarray], int]) -> np.ndarray:

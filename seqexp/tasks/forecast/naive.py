@@ -17,8 +17,8 @@ def naive_forecasts(task: NumberTask, sequences: list[Sequence], season: int) ->
     For a missing value, the same step of an earlier season stands in; without one, the last value; or else 0.
     """
     series, lane = task.per_lane(sequences), task.lane_encoding
-    parts = [lane.target_scale.apply(task.target_values(one)) for one in series]
-    offsets_N, firsts_N = np.cumsum([0, *map(len, parts)]), np.array([one.first for one in series])
+    parts = [lane.target_scale.apply(task.target_values(sequence)) for sequence in series]
+    offsets_N, firsts_N = np.cumsum([0, *map(len, parts)]), np.array([sequence.first for sequence in series])
     seasonal_TK = np.concatenate([_filled(part, season) for part in parts])
     last_TK = np.concatenate([_filled(part, 1) for part in parts])
     back_L = np.arange(lane.horizon) % season + 1 - season

@@ -32,9 +32,9 @@ def choose_season(dataset: Dataset, series: list[np.ndarray]) -> int:
     """The calendar's shortest cycle. Without one, the first lag at which the series come clearly back to themselves."""
     if seasons := calendar_seasons(dataset.train):
         return seasons[0]
-    most = min(int(np.median([len(one) for one in series])) // 2, _LONGEST_SEASON)
-    scaled = [(one - _mean(one)) / (_mean(np.abs(one - _mean(one))) or np.nan) for one in series]
-    joined = np.concatenate([part for one in scaled for part in (one, np.full(most, np.nan))])
+    most = min(int(np.median([len(values) for values in series])) // 2, _LONGEST_SEASON)
+    gap = np.full(most, np.nan)  # so that no lag reaches from one series into the next
+    joined = np.concatenate([part for values in series for part in (_normalised(values), gap)])
     distances = np.array([_mean(np.abs(joined[lag:] - joined[:-lag])) for lag in range(1, most + 1)])
     if len(distances) < 2 or not distances.any():
         return 1
@@ -51,7 +51,7 @@ def choose_season(dataset: Dataset, series: list[np.ndarray]) -> int:
 def choose_context(dataset: Dataset, season: int, horizon: int) -> int:
     """Several seasons and horizons, in whole seasons, but no more than a usual training series can fill."""
     wanted = max(4 * season, 2 * max(calendar_seasons(dataset.train), default=0), min(7 * horizon, 336), 32)
-    lengths = np.sort([len(one) for one in dataset.train])
+    lengths = np.sort([len(sequence) for sequence in dataset.train])
     usual = int(lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)])
     context = max(min(wanted, LONGEST_CONTEXT, usual // 2), min(season, LONGEST_CONTEXT), 2)
     return context - context % season if context >= season else context
@@ -60,12 +60,18 @@ def choose_context(dataset: Dataset, season: int, horizon: int) -> int:
 def logarithm_gain(series: list[np.ndarray], season: int) -> float:
     """How much likelier a season's change is in logarithms than as it is: in nats a value, by Box and Cox's measure."""
     gains = []
-    for one in series:
-        logs = np.log(one)
-        plain, relative = (_mean(np.abs(values[season:] - values[:-season])) for values in (one, logs))
+    for levels in series:
+        logs = np.log(levels)
+        plain, relative = (_mean(np.abs(values[season:] - values[:-season])) for values in (levels, logs))
         if plain and relative:
             gains.append(np.log(plain / relative) - (_mean(logs[season:]) + _mean(logs[:-season])) / 2)
     return float(np.mean(gains)) if gains else 0.0
+
+
+def _normalised(values: np.ndarray) -> np.ndarray:
+    """Less the mean, and divided by the mean absolute deviation. A constant series becomes NaN."""
+    centred = values - _mean(values)
+    return centred / (_mean(np.abs(centred)) or np.nan)
 
 
 def _mean(values: np.ndarray) -> float:

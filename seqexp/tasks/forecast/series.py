@@ -124,7 +124,7 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
     apart = keys.channels == "apart" and not dataset.stream
     unit = _unit(plain.target_scale, apart, log)
     asinh_scales = np.where(np.isfinite(least_positive), least_positive / 2 / unit.deviation, 1.0)
-    seen = (unit.apply(block[:, columns]) for block in blocks(one.values for one in dataset.train))
+    seen = (unit.apply(block[:, columns]) for block in blocks(sequence.values for sequence in dataset.train))
     levels = Scale.fit((np.arcsinh(block / asinh_scales) if log else block for block in seen), len(columns))
     proportional = (lowest >= 0) & (unit.mean == 0)
     effects, interval = _effects(plain, dataset, np.flatnonzero(proportional), season), dataset.interval
@@ -161,17 +161,17 @@ def _effects(plain: Encoding, dataset: Dataset, targets: np.ndarray, season: int
 def _signed(dataset: Dataset, columns: list[int], lowest: np.ndarray) -> tuple[bool, ...]:
     """For each target, whether every training series goes below 0."""
     signed = lowest < 0
-    for one in dataset.train:
+    for sequence in dataset.train:
         if not signed.any():
             return ()
-        signed &= (one.values[:, columns] < 0).any(axis=0)
+        signed &= (sequence.values[:, columns] < 0).any(axis=0)
     return tuple(signed.tolist())
 
 
 def _lowest(dataset: Dataset, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Each target's lowest training value, and its lowest above 0."""
     lowest = positive = np.full(len(columns), np.inf)
-    for block in blocks(one.values for one in dataset.train):
+    for block in blocks(sequence.values for sequence in dataset.train):
         values = block[:, columns]
         lowest = np.fmin(lowest, np.fmin.reduce(values))
         positive = np.fmin(positive, np.where(values > 0, values, np.inf).min(axis=0))

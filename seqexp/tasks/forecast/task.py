@@ -197,7 +197,10 @@ class Forecast(SeriesKeys, HorizonTask):
 
     def figure(self, predictor: Predictor, sequences: list[Sequence], split: str) -> Figure | None:
         horizon = self.encoding.horizon
-        origins = [one.warmup - 1 if one.warmup else max(len(one) - 1 - horizon, len(one) // 2) for one in sequences]
+        origins = [
+            sequence.warmup - 1 if sequence.warmup else max(len(sequence) - 1 - horizon, len(sequence) // 2)
+            for sequence in sequences
+        ]
         return forecast_figure(self, predictor, sequences, origins, f"Forecasts of the {split} split")
 
     def missing_future(self, sequences: list[Sequence], origins: list[int]) -> str | None:

@@ -41,7 +41,7 @@ def test_logarithms_are_taken_where_changes_grow_with_the_level():
     rng, steps = np.random.default_rng(0), np.arange(200)
     assert fitted([np.exp(steps / 50 + rng.normal(0, 0.1, 200))]).series.asinh_scales
     assert not fitted([10 + steps + rng.normal(0, 1, 200)]).series.asinh_scales
-    with pytest.raises(UserError, match="task.transform"):
+    with pytest.raises(UserError, match=r"task\.transform"):
         fitted([steps - 1.0], transform="log")
 
 
