@@ -30,7 +30,6 @@ import yaml
 
 from seqexp.config.defaults import flatten
 from seqexp.runs.format import FORMAT
-from seqexp.tracking.records import DIRECTIONS_TAG
 
 Values = dict[str, Any]
 
@@ -132,7 +131,7 @@ def tags(stored: Mapping[str, str], version: int) -> dict[str, str]:
     """The MLflow tags of a run that began in format `version`."""
     migrated = dict(stored)
     if version < 2:
-        migrated = {"scan": "xla", DIRECTIONS_TAG: json.dumps(["accuracy"])} | migrated
+        migrated = {"scan": "xla", "seqexp.higher_is_better": json.dumps(["accuracy"])} | migrated
     if version < 3 and migrated.get("task") == "forecast" and "task.context" not in migrated:
         migrated["task"] = "next_step"
     return migrated
