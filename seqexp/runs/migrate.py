@@ -5,7 +5,7 @@ To change what a run stores, extend the step to the newest format:
 | What changed | Where |
 |---|---|
 | A class or a module has moved | `MOVED` |
-| A method that a user's part overrides is renamed | `RENAMED_METHODS`; with other arguments, migrate_code.py |
+| A method that a user's part overrides is renamed | A class such as `_OldHead`, in migrate_code.py |
 | A config key is new, gone or means something else | `_config_to_3`. Write the value that gives the old behaviour |
 | The encoding in run.json | `_encoding_to_3` |
 | A checkpoint's record | `checkpoint_record` |
@@ -55,9 +55,6 @@ MOVED = {
     "seqexp.data.tasks.Regression": "seqexp.tasks.regression.Regression",
 }
 """Where each module, or name in a module, of formats 1 and 2 is today. A name's entry wins over its module's."""
-
-RENAMED_METHODS: dict[str, dict[str, str]] = {}
-"""By today's base class: each method's name in formats 1 and 2, and its name today."""
 
 _FORECASTS = {"forecast": "seqexp.tasks.forecast.task.Forecast", "next_step": "seqexp.tasks.next_step.NextStep"}
 _SERIES_KEYS = ("season", "context", "scale", "transform", "channels")

@@ -5,22 +5,28 @@ from __future__ import annotations
 import ast
 import importlib
 import math
-from dataclasses import dataclass, fields, is_dataclass, make_dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, is_dataclass, make_dataclass, replace
 from functools import cache, partial
 from importlib.util import find_spec
-from operator import attrgetter
 from types import ModuleType
 from typing import Any, ClassVar
 
+import numpy as np
+
 from seqexp.base.user_code.finding import Translator
 from seqexp.config.components import annotations_of
+from seqexp.data.batching.layout import Layout
 from seqexp.data.batching.options import Batching
+from seqexp.data.batching.readers import Steps
+from seqexp.data.batching.strides import joined
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding, TargetKind
+from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
-from seqexp.runs.migrate import MOVED, RENAMED_METHODS, defaults_of_2, moved
+from seqexp.runs.migrate import MOVED, defaults_of_2, moved
 from seqexp.tasks import Classification, NextStep, Regression
 from seqexp.tasks.auto import Auto
 from seqexp.tasks.forecast.task import Forecast
@@ -87,16 +93,11 @@ def _is_module(name: str) -> bool:
 @cache
 def _as_it_was(kind: type, old_name: str) -> type:
     """A subclass with the old defaults, and old methods to call and override. If it needs neither, the class itself."""
-    members: dict[str, Any] = {}
-    for base in kind.__mro__:
-        for old, new in RENAMED_METHODS.get(f"{base.__module__}.{base.__name__}", {}).items():
-            members[old] = getattr(kind, new)
-            members[new] = property(attrgetter(old))
     old_fields = _old_fields(kind, old_name) if is_dataclass(kind) else []
-    bases = (_OldHead, kind) if issubclass(kind, Head) else (kind,)
+    bases = (*(old for base, old in ((Head, _OldHead), (Batching, _OldBatching)) if issubclass(kind, base)), kind)
     if old_fields:
-        return make_dataclass(kind.__name__, old_fields, bases=bases, namespace=members, frozen=True, kw_only=True)
-    return type(kind.__name__, bases, members) if members or bases != (kind,) else kind
+        return make_dataclass(kind.__name__, old_fields, bases=bases, frozen=True, kw_only=True)
+    return type(kind.__name__, bases, {}) if bases != (kind,) else kind
 
 
 def _old_fields(kind: type, old_name: str) -> list[tuple[str, Any, Any]]:
@@ -133,6 +134,47 @@ class _OldHead:
 
     def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
         return self.defeats(metrics, _Baselines(defeats))
+
+
+class _OldBatching:
+    """`settle` chose the batching, `shuffled` ordered an epoch, and `windows` cut it."""
+
+    size: int
+    window: int
+    shuffle: bool
+
+    def settle(self, dataset: Dataset) -> Batching:
+        return super().resolve(dataset)  # type: ignore[misc]
+
+    def resolve(self, dataset: Dataset) -> Batching:
+        return self.settle(dataset)
+
+    def shuffled(self, sequences: list[Steps], rng: np.random.Generator, horizon: int) -> list[Steps]:
+        return [sequences[index] for index in rng.permutation(len(sequences))]
+
+    def windows(self, sequences: Iterable[Steps], horizon: int = 0) -> Iterator[Window]:
+        sequences, in_order = list(sequences), replace(self, shuffle=False)  # type: ignore[type-var]
+        layout = super(_OldBatching, in_order).layout(np.array([len(steps.inputs) for steps in sequences]), None)  # type: ignore[misc]
+        starts = range(0, layout.rows, self.window)
+        return (layout.gather(sequences, start, start + self.window, horizon) for start in starts)
+
+    def layout(self, lengths: np.ndarray, rng: np.random.Generator) -> Layout:
+        """Read from the windows that the old methods make of blank sequences."""
+        if all(getattr(type(self), name) is getattr(_OldBatching, name) for name in ("shuffled", "windows")):
+            return super().layout(lengths, rng)  # type: ignore[misc]
+        blank = [Steps(np.zeros(length, np.int8), None, number) for number, length in enumerate(lengths)]
+        by_stride = replace(self, window=self.new_steps, stride=None)  # type: ignore[type-var, attr-defined]
+        epoch = joined(*by_stride.windows(self.shuffled(blank, rng, 0) if self.shuffle else blank))
+        lane, row = np.nonzero(epoch.start.T)
+        return Layout(
+            size=self.size,
+            sequence=epoch.sequence[row, lane],
+            offset=epoch.position[row, lane],
+            length=np.nonzero(epoch.end.T)[1] + 1 - row,
+            lane=lane,
+            row=row,
+            groups=[range(len(epoch.valid))],
+        )
 
 
 class _Baselines(dict[str, float]):

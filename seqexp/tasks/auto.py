@@ -80,5 +80,7 @@ class Auto(ScoredSteps, TaskOption):
 
 def asks_for_forecast(task: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
     """Whether these keys of `task=auto` and of the source name a target, a horizon or a part of the forecaster."""
+    if task.get("scored", "auto") != "auto":  # only labels have that key
+        return False
     named = [task.get(key) for key in _FORECAST_KEYS] + [data.get(key) for key in _FORECAST_DATA_KEYS]
     return any(value is not None and value is not False and value != [] for value in named)

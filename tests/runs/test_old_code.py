@@ -38,3 +38,23 @@ def test_a_subclass_of_the_old_forecast_is_the_task_that_its_keys_made_it(keys, 
     dataset = Dataset(train=[Sequence("a", np.sin(np.arange(50.0))[:, None])], features=("y",))
     task = old.Mine(horizon=2, **keys).fitted(dataset)
     assert (task.name, task.encoding.horizon, task.context_steps) == (name, 2, keys.get("context", 0))
+
+
+@pytest.mark.parametrize(
+    ("base", "layout"), [("Batching", "packed(longest_first, 2, 4)"), ("Packed", "super().windows(longest_first)")]
+)
+def test_a_batching_that_cut_its_own_windows_gives_the_same_ones(base, layout):
+    old = imported(f"""
+from seqexp.data.batching import {base}
+from seqexp.data.cutting import packed
+
+class Sorted({base}):
+    name = "sorted"
+
+    def windows(self, sequences, horizon=0):
+        longest_first = sorted(sequences, key=lambda steps: -len(steps.inputs))
+        return {layout}
+""")
+    layout = old.Sorted(size=2, window=4).layout(np.array([2, 7, 3, 5]), np.random.default_rng(0))
+    segments = zip(layout.sequence, layout.lane, layout.row, layout.length, strict=True)
+    assert sorted(segments) == [(0, 0, 7, 2), (1, 0, 0, 7), (2, 1, 5, 3), (3, 1, 0, 5)]

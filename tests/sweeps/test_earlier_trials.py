@@ -8,8 +8,8 @@ import pytest
 from seqexp.config.defaults import CONF
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
-from tests.sweeps.trials import TINY
 from tests.runs.test_formats import FIXTURES, restore
+from tests.sweeps.trials import TINY
 
 
 def restore_sweep(workspace, version, name, files=True):

@@ -78,4 +78,4 @@ def test_the_recipe_does_not_refit_where_that_cannot_be_done(workspace, keys):
 
 def test_a_key_that_the_implied_task_lacks_is_refused():
     with pytest.raises(UserError, match=r"task\.scored"):
-        config_of("data=npy", "task.scored=last").task.fit(WAVES)
+        config_of("data=npy", "data.target=f0", "task.scored=last").task.fit(WAVES)

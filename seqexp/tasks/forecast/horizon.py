@@ -69,9 +69,10 @@ class HorizonTask(NumberTask):
         """Each sequence's last step that has a target. The rows after it only give the known inputs' future."""
         if self.encoding.target_features is not None:
             return [self.last_known_step(sequence) for sequence in sequences]
-        # The model does not read its target, so the input need not hold it.
+        # The model does not read its target, so the input need not hold any.
         return [
-            len(sequence) - 1 if sequence.labels is None else self.last_known_step(sequence) for sequence in sequences
+            len(sequence) - 1 if np.isnan(self.target_values(sequence)).all() else self.last_known_step(sequence)
+            for sequence in sequences
         ]
 
     def origins_figure(self, predictor: Predictor, sequences: list[Sequence], origins: list[int]) -> Figure | None:
