@@ -13,6 +13,8 @@ import pandas as pd
 import pytest
 
 import seqexp
+from seqexp.base.environment_text import EnvironmentText
+from seqexp.base.overwriting import places_in, refuse_overwriting
 from seqexp.errors import UserError
 from seqexp.formats import wheel
 from seqexp.tracking.records import latest_sweeps
@@ -155,6 +157,23 @@ def test_the_last_sweep_is_the_callers_own(workspace, monkeypatch):
         store.start("run", {TRAINING_TAG: "1", "mlflow.user": user, "sweep": f"of-{user}"})
     monkeypatch.setenv("LOGNAME", "ada")
     assert latest_sweeps(store) == ["of-ada", "of-bob"]
+
+
+@pytest.mark.parametrize(
+    "value", [["other.csv", "raw/a.csv"], "raw", "raw/*.csv", EnvironmentText.of("${oc.env:A}", "raw")]
+)
+def test_a_file_that_a_generators_arguments_name_is_not_written_over(workspace, monkeypatch, value):
+    monkeypatch.chdir(workspace.folder)
+    places = places_in({"data.args.files": value, "data.decimal": "."})
+    refuse_overwriting([workspace.write("earlier.csv", "1")], places)
+    with pytest.raises(UserError, match=r"a\.csv"):
+        refuse_overwriting([workspace.write("raw/a.csv", "1")], places)
+
+
+def test_a_sweeps_winner_is_not_written_over_the_users_options(workspace):
+    workspace.write("mine/cell/own.yaml", "_target_: seqexp.nn.cells.GRU\n")
+    keys = ["--config-dir", "mine", "+exp=smoke", "cell=own", "seed=0,1", "hydra.sweep.dir=mine"]
+    assert "hydra.sweep.dir" in workspace.refusal("train", "-m", *keys)
 
 
 def test_a_sweeps_result_is_not_written_over_its_data(workspace):

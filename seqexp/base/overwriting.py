@@ -8,25 +8,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from seqexp.base.environment_text import EnvironmentText, texts_in
 from seqexp.errors import UserError
 
 Place = str | os.PathLike[str]
 """A file, a folder, a glob, or a part of a file, as in `data.npz:x` and `simulation.py:sequences`."""
 
-_PLACE_KEYS = frozenset(
-    {"input", "init_from", "data.train", "data.valid", "data.test"}
-    | {"data.labels", "data.valid_labels", "data.test_labels"}
-)
-
 
 def places_in(settings: Mapping[str, Any]) -> list[Place]:
-    """What a config reads, given its dotted keys. Any other key of the data counts if it names a file."""
-    texts = {key: value for key, value in settings.items() if isinstance(value, str)}
-    return [
-        text
-        for key, text in texts.items()
-        if key in _PLACE_KEYS or (key.startswith("data.") and os.path.isfile(os.path.expanduser(text)))
-    ]
+    """What a config may read, given its dotted keys. Any text of the data's keys may name a place, but for a mark."""
+    places: list[Place] = []
+    for key, value in settings.items():
+        if key in ("input", "init_from") or (key.startswith("data.") and key not in ("data.decimal", "data.separator")):
+            for text in texts_in(value):
+                places += texts_in(text.value) if isinstance(text, EnvironmentText) else [text]
+    return places
 
 
 def refuse_overwriting(outputs: Iterable[Path], read: Iterable[Place | None]) -> None:

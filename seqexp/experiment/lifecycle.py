@@ -128,7 +128,7 @@ class Experiment:
         write_description(run, self.config, self.manifest)
         run.set_tags(self.machine)
         if not self.kept:
-            if patch := uncommitted(file.path for file in self.config.code.files.values()):
+            if patch := uncommitted(file.path for file in self.config.code.files.values() if not file.private):
                 run.write_text(UNCOMMITTED, patch)
             run.log_metrics({"model/parameters": parameters}, 0)
             self._save()

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from seqexp.base import plain_text
@@ -51,6 +52,10 @@ class Sweep:
         self.samples = [self.composer.trial(point) for point in points]
         read = {place for trial in self.samples for place in places_in(flatten(trial.config.values))}
         refuse_overwriting([multirun.output / "result.json"], read)
+        if any(multirun.output.resolve() == Path(folder) for folder in multirun.code_folders[1:]):
+            raise UserError(
+                "hydra.sweep.dir is the --config-dir, whose files the winner's would replace. Choose another."
+            )
         self.tracking = self.samples[0].config.tracking
         experiments = {trial.config.choices.get("exp") or trial.config.choices.get("data") for trial in self.samples}
         experiment = experiments.pop() if len(experiments) == 1 else self.tracking.experiment

@@ -55,7 +55,7 @@ def uncommitted(modules: Iterable[str]) -> str:
         with suppress(OSError, subprocess.SubprocessError):  # it need not be in a checkout
             root = git("rev-parse", "--show-toplevel", folder=path.parent if path else ".").rstrip("\n")
             paths = shown.setdefault(root, [])
-            if path and not secrets_in(path.read_text("utf-8", "replace")):
+            if path and not any(map(secrets_in, (path.read_text("utf-8", "replace"), _as_committed(path)))):
                 paths.append(f":(literal){path}")
     if (_SEQEXP_ROOT / ".git").exists() and (_SEQEXP_ROOT / "conf").is_dir():
         shown.setdefault(str(_SEQEXP_ROOT), []).append("seqexp/*.py")
@@ -65,6 +65,13 @@ def uncommitted(modules: Iterable[str]) -> str:
             parts.append(_changes(root, paths))
     # git ends a hunk's header with an earlier line, cut short: a key in it would no longer look like one.
     return without_secrets(re.sub(r"(?m)^(@@ .*? @@).*", r"\1", "".join(parts)))
+
+
+def _as_committed(path: Path) -> str:
+    """A diff shows the lines that were removed too."""
+    with suppress(subprocess.CalledProcessError):  # the file is new
+        return git("show", f"HEAD:./{path.name}", folder=path.parent)
+    return ""
 
 
 def _changes(root: str, paths: list[str]) -> str:

@@ -92,6 +92,23 @@ def test_no_key_reaches_the_store_and_the_run_works_on_its_authors_machine(lab, 
     assert len(served.predict(pd.DataFrame(example["dataframe_records"]))) == 2
 
 
+def test_a_key_that_was_once_committed_reaches_neither_the_stored_code_nor_the_patch(lab):
+    keys = {name: f"madeup{name}7Qx2Lk9Zp4Vb" for name in ("removed", "ignored", "moved")}
+    lab.write("mine/login.py", "import removed, ignored, moved\n")
+    for name in ("removed", "ignored"):
+        lab.write(f"mine/{name}.py", f"PAIR = ('ada', '{keys[name]}')\n")
+    lab.write("mine/moved.py", f'API_TOKEN = (\n    "{keys["moved"]}"\n)\n')
+    git(lab, "add", "mine")
+    git(lab, "commit", "-qm", "second")
+    lab.write(".gitignore", "curve.py\nremoved.py\nignored.py\n")
+    git(lab, "rm", "-q", "--cached", "mine/removed.py")
+    lab.write("mine/moved.py", "import os\nAPI_TOKEN = os.environ.get('API_TOKEN')\n")
+    run = lab.train(*RUN, ARGS)
+    assert "mine/moved.py" in (lab.artifacts(run.run_id) / "uncommitted.patch").read_text()
+    assert "moved" in json.loads((lab.artifacts(run.run_id) / "run.json").read_text())["code"]
+    assert not leaks(lab, *keys.values())
+
+
 def test_a_colleague_is_told_which_module_to_get_and_needs_that_very_file(lab, monkeypatch, tmp_path_factory):
     run = lab.train(*RUN, ARGS)
     source = (lab.folder / "mine/login.py").read_bytes()

@@ -33,7 +33,7 @@ def marking_private(files: Files) -> Files:
 def _ignored_by_git(folder: Path, names: list[str]) -> dict[Path, str]:
     if not any((above / ".git").exists() for above in (folder, *folder.parents)):
         return {}
-    command = ["git", "--no-optional-locks", "-C", str(folder), "check-ignore", "-z", "--stdin"]
+    command = ["git", "--no-optional-locks", "-C", str(folder), "check-ignore", "--no-index", "-z", "--stdin"]
     try:
         answer = subprocess.run(command, input=os.fsencode("\0".join(names)), capture_output=True, timeout=30)
         if answer.returncode != 1:  # which says that none is ignored
