@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from seqexp.base.environment_text import revealed
-from seqexp.config.defaults import option_values, options
+from seqexp.config.defaults import option_values, options, own_targets
 from seqexp.errors import UserError
 
 T = TypeVar("T")
@@ -70,6 +70,11 @@ def component_class(base: type[T], values: Any, group: str, import_module: Calla
 
 def target_of(values: Any, group: str) -> str:
     """The `module.Class` that a group's values name."""
+    if isinstance(values, str):
+        raise UserError(
+            f'A config file has the line "{group}: {values}", which chooses no option. In its place, write:\n'
+            f"defaults:\n  - override /{group}: {values}"
+        )
     target = values.get("_target_") if isinstance(values, Mapping) else None
     if not isinstance(target, str) or "." not in target.lstrip(".") or target.startswith("."):
         raise UserError(f"{group} needs a _target_ of the form module.Class. Ours are: {', '.join(options(group))}.")
@@ -82,7 +87,7 @@ def unknown_key(key: str, known: Iterable[str]) -> UserError:
     close = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
     siblings = [name for name in known if name.rpartition(".")[0] == key.rpartition(".")[0]]
     group, _, name = key.partition(".")
-    parts = options(group) if group in ("task", "cell", "block", "head") else []
+    parts = own_targets(group).values() if name and group.isidentifier() else ()
     owners = [f"{group}={option}" for option in parts if name in option_values(group, option)]
     cure = ""
     if owners:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,13 +13,13 @@ from typing import Any
 
 from seqexp.base.messages import log
 from seqexp.base.user_code.finding import find_modules_in
-from seqexp.config.components import target_of
+from seqexp.config.components import target_of, unknown_key
 from seqexp.config.defaults import CONF, own_targets
 from seqexp.config.environment import with_variable_names
 from seqexp.config.implied_task import implied_overrides
 from seqexp.config.invocation import Invocation
 from seqexp.config.overrides import for_hydra
-from seqexp.config.run_config import GROUPS, RunKeys
+from seqexp.config.run_config import GROUPS, SECTIONS, RunKeys
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
 
@@ -31,7 +32,7 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | None = None, 
     given = [*for_hydra(overrides, TextKeys(keys, folders[1:])), *_search_path(folders)]
     with hydra_errors(), _initialized(str(CONF)):
         config = hydra.compose(name, given, return_hydra_config=True)
-        if implied := implied_overrides(config):
+        if implied := implied_overrides(_checked(config)):
             config = hydra.compose(name, [*given, *implied], return_hydra_config=True)
         return invocation_of(config, config.hydra, folders)
 
@@ -42,7 +43,15 @@ def with_implied(name: str, overrides: Sequence[str], folders: Sequence[str], pa
 
     with hydra_errors(), _initialized(path):
         config = hydra.compose(name, [*overrides, *_search_path(folders)], return_hydra_config=True)
-        return [*overrides, *implied_overrides(config)]
+        return [*overrides, *implied_overrides(_checked(config))]
+
+
+def _checked(config: Any) -> Any:
+    """Refuse `data: ptb_sample` in a file, which puts the option's name in the place of its keys."""
+    for group in GROUPS:
+        if isinstance(config.get(group), str):
+            target_of(config[group], group)
+    return config
 
 
 def _search_path(folders: Sequence[str]) -> list[str]:
@@ -90,10 +99,7 @@ def invocation_of(config: Any, hydra_config: Any, folders: tuple[str, ...], outp
     chosen = hydra_config.runtime.choices
     choices = {group: option for group, option in chosen.items() if option and not group.startswith("hydra")}
     if "exp" in values and "exp" in choices:
-        raise UserError(
-            f"exp/{choices['exp']}.yaml sets no key of the run. Save it with no byte-order mark, and make its very "
-            "first line: # @package _global_"
-        )
+        raise _no_package_line(f"exp/{choices['exp']}")
     overrides: Any = OmegaConf.to_container(hydra_config.overrides.task)
     return Invocation(with_variable_names(config, values), choices, tuple(overrides), folders, output)
 
@@ -133,4 +139,26 @@ def hydra_errors() -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise UserError(f"A config file is not in UTF-8 ({error}). Save it as UTF-8.") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-        raise UserError(str(error).strip()) from None
+        raise _with_the_cure(error) or UserError(str(error).strip()) from None
+
+
+def _with_the_cure(error: Exception) -> UserError | None:
+    """The mistakes for which Hydra names no cure, or a wrong one."""
+    text = str(error)
+    if found := re.match(r"In '(exp/.+?)': Could not override '\w+@exp\.", text):
+        return _no_package_line(found[1])
+    found = re.match(r"In 'exp/.+?': Could not (?:find|override) 'exp/(\w+)|Multiple values for (\w+)\.", text)
+    if found and (group := found[1] or found[2]) in GROUPS and "+" not in text:
+        return UserError(f"{text.splitlines()[0]}\nAn experiment's defaults choose with: - override /{group}: OPTION")
+    found = re.match(r"Could not override '((\w+)\.\w+)'\.\nTo append to your config", text)
+    if found and found[2] in SECTIONS:
+        keys = getattr(error.__cause__, "parent_node", None) or ()
+        return unknown_key(found[1], [f"{found[2]}.{key}" for key in keys if key != "_target_"])
+    return None
+
+
+def _no_package_line(name: str) -> UserError:
+    return UserError(
+        f"{name}.yaml sets no key of the run. Save it with no byte-order mark, and make its very first line: "
+        "# @package _global_"
+    )
