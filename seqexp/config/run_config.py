@@ -39,6 +39,8 @@ T = TypeVar("T")
 GROUPS = ("data", "task", "batching", "carry", "cell", "block", "head", "optim")
 SETTINGS = {"model": ModelSettings, "trainer": TrainerSettings, "tracking": TrackingSettings}
 SECTIONS = (*GROUPS, *SETTINGS)
+ABSENT = "(no such key)"
+"""Among the changes to a config, it removes its key."""
 _OF_THE_COMMAND = {"resume": None, "rerun": None, "edited": False, "trust": False}
 
 
@@ -100,6 +102,13 @@ class Config:
         using._code = code
         return using
 
+    def differences(self, other: Config) -> dict[str, Any]:
+        """The changes that turn `other`, which was resolved from this config, back into it."""
+        own = flatten(self.values)
+        return {
+            key: own.get(key, ABSENT) for key, value in flatten(other.values).items() if own.get(key, ABSENT) != value
+        }
+
     def __getstate__(self) -> dict[str, Any]:
         """Without the parts that were built: a worker builds them from `code`, which travels with it."""
         return vars(self.changed({}))
@@ -138,6 +147,8 @@ class Config:
                 node[section] = node.get(section) or {}
                 node = node[section]
             node[name] = value
+            if value == ABSENT:
+                del node[name]
         return changed
 
     @cached_property
@@ -189,6 +200,11 @@ class Config:
         if not self.model.parameters:
             return self
         return self.changed({"model.hidden": self.architecture(task).nearest(self.model.parameters).settings.hidden})
+
+    def with_decisions(self, dataset: Dataset) -> Config:
+        """A copy with the values that the source decided. One that wraps another may lack some of those keys."""
+        own = {key: value for key, value in dataset.decided.items() if hasattr(self.source, key)}
+        return self.changed({f"data.{key}": value for key, value in own.items()}) if own else self
 
     @cached_property
     def model(self) -> ModelSettings:

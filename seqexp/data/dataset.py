@@ -111,6 +111,8 @@ class Dataset:
             source to read a later file that is too short to tell.
         known: The features whose future is known. A forecast does not predict them.
         categories: The levels of each feature that is a category. Its values are 1 + a level's index, or 0 if unseen.
+        decided: The plain value that each `auto` key of the source took, as in `{"time": "ts"}`. It is printed, and the
+            run stores it in place of `auto`, so that later files are read with it.
     """
 
     train: list[Sequence]
@@ -129,6 +131,7 @@ class Dataset:
     dialect: dict[str, str] = field(default_factory=dict)
     known: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    decided: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.train:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.base.plain_text import override
 from seqexp.data.batching.options import Batching, Contiguous, Lockstep, Packed
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding
@@ -44,10 +45,21 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
     lengths = [len(sequence) - no_input for sequence in dataset.train]
     return summary | {
         "padding": _padding(lengths, batching),
-        "notes": dataset.notes,
+        "decided": dataset.decided,
+        "notes": decision_notes(dataset) + dataset.notes,
         "warnings": dataset.warnings,
         "facts": dataset.facts,
     }
+
+
+def decision_notes(dataset: Dataset) -> list[str]:
+    """A line with the keys that the source decided, ready to paste. Those that found nothing are left out."""
+    keys = [
+        override(key, list(map(str, value)) if isinstance(value, list) else str(value))
+        for key, value in dataset.decided.items()
+        if value not in (None, "none", [])
+    ]
+    return [f"Decided from the data: {' '.join(keys)}"] if keys else []
 
 
 def window_warnings(dataset: Dataset, encoding: Encoding, window: int) -> list[str]:

@@ -15,7 +15,7 @@ from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, checksum
 from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.data.labels import class_key
-from seqexp.data.summary import window_warnings
+from seqexp.data.summary import decision_notes, window_warnings
 from seqexp.errors import UserError
 from seqexp.experiment.workers import Workers, check_lanes, training_step
 from seqexp.formats.vendor_weights import names_a_file, read_model
@@ -40,7 +40,7 @@ class Prepared:
     checksums: dict[str, str]
     architecture: Architecture
     config: Config
-    """With the widths that `model.parameters` chose."""
+    """With what the source decided, and the widths that `model.parameters` chose."""
 
     @property
     def refits(self) -> bool:
@@ -57,6 +57,7 @@ def prepared(
     `sized`: `model.parameters` has chosen the widths already.
     """
     dataset = config.read(given, encoding)
+    config = config.with_decisions(dataset)
     try:
         with _logging_notes(dataset):
             checksums = {name: checksum(split) for name, split in dataset.splits.items()}
@@ -104,7 +105,7 @@ def _logging_notes(dataset: Dataset) -> Iterator[None]:
     try:
         yield
     finally:
-        for note in dataset.notes:
+        for note in decision_notes(dataset) + dataset.notes:
             log.info(note)
         for warning in dataset.warnings:
             log.warning(warning)

@@ -27,6 +27,7 @@ def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> C
     """The stored config, with the keys that the user has typed now. `config` holds their values."""
     stored, changes = saved.config, {}
     old, new = flatten(stored.values), flatten(config.values)
+    asked = old | saved.manifest.unresolved
     # Data may move: its checksums show whether it is the same.
     places = {f"data.{key}" for key in stored.source.path_keys}
     for key in typed_keys:
@@ -37,7 +38,7 @@ def resumed_config(saved: Saved, config: Config, typed_keys: Iterable[str]) -> C
             changes[key] = new.get(key)
         elif has_effect(key):
             for name in sorted(name for name in old.keys() | new.keys() if f"{name}.".startswith(f"{key}.")):
-                if old.get(name) != new.get(name):
+                if new.get(name) not in (old.get(name), asked.get(name)):
                     section, _, inner = name.partition(".")
                     own_key = inner.partition(".")[0]
                     if section in GROUPS and own_key not in stored.values[section] and name not in old:

@@ -11,6 +11,7 @@ from seqexp.backend.precision import choose_precision
 from seqexp.backend.process import wants_determinism
 from seqexp.base import interrupts
 from seqexp.base.messages import log
+from seqexp.config.defaults import flatten
 from seqexp.config.run_config import Config
 from seqexp.errors import RunError, SourceFailed
 from seqexp.experiment.forking import fork, reason_to_fork
@@ -66,7 +67,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
         run = Store(config.tracking, create=True).start(config.run_name, tags)
         run.log_parameters(config.parameters())
         return ended(run, error, {})
-    unresolved = {"model.hidden": config.model.hidden} if config.model.parameters else {}
+    unresolved = config.differences(data.config)
     config, checksums = data.config, Checksums.of(data.dataset, data.checksums)
     store = Store(config.tracking, create=True)
     store.experiment_id()
@@ -109,7 +110,8 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     checkpoint, kept = last_checkpoint(run)
     config, workers = workers_for(config, workers)
     try:
-        config = config.changed({"model.hidden": saved.config.model.hidden})
+        stored = flatten(saved.config.values)
+        config = config.changed({key: stored[key] for key in ("model.hidden", *saved.manifest.unresolved)})
         data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
     except SourceFailed as error:
         if saved.finished or fork_reason:  # it is as whole as it was

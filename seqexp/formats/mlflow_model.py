@@ -89,10 +89,10 @@ class _RowRequests:
     def __init__(self, scorer: Scorer, config: Config) -> None:
         self.task, self.encoding = scorer.task, scorer.task.encoding
         self.column_types = self.task.column_types(scorer.model.head)
-        table = table_settings(config) or Table()
+        table = table_settings(config) or Table().resolved()
         ids, times = _named(table.listed("id")), _named(table.listed("time"))
         id_is_taken = "id" in (name.casefold() for name in (*self.encoding.features, *self.encoding.targets, *times))
-        self.table = replace(table, id=ids or (None if id_is_taken else "id"), time=times or None)
+        self.table = replace(table, id=ids or ("none" if id_is_taken else "id"), time=times or "none")
         self.trained_ids: list[str] = ids
         self.required_ids: Iterable[str] = ()
 
@@ -111,7 +111,7 @@ class _RowRequests:
     def output_columns(self) -> tuple[dict[str, str], dict[str, str]]:
         """The types of an answer's columns: those that it always has, and the others."""
         predicted, actual = self.column_types
-        times = {"time": "string"} if self.table.time else {}
+        times = {"time": "string"} if self.table.listed("time") else {}
         if times and "lead" in predicted:
             times["target_time"] = "string"
         return {"id": "string", "position": "long"} | predicted, times | actual
@@ -143,12 +143,14 @@ class _RowRequests:
             if 0 < len(absent) < len(table.listed(key)):
                 raise UserError(f"The input lacks {', '.join(absent)}. Give every column of the {key}, or none.")
         if not set(table.listed("id")) <= set(frame):
-            table = replace(table, id=None)
+            table = replace(table, id="none")
         if not set(table.listed("time")) <= set(frame):
-            table = replace(table, time=None, time_format=None, interval=None, max_gap=None, aggregate="mean")
+            table = replace(
+                table, time="none", time_format=None, interval="none", closed=[], max_gap=None, aggregate="mean"
+            )
         sequences = inputs.frame(frame, table)
         # MLflow drops a column that is spelt otherwise, and not every model's signature requires the id.
-        if self.trained_ids and not table.id and table.time:
+        if self.trained_ids and not table.listed("id") and table.listed("time"):
             share_a_step = sum(map(len, sequences)) < len(frame)
             if share_a_step or frame.duplicated(list(table.listed("time"))).any():
                 raise UserError(

@@ -123,7 +123,7 @@ class NewColumns(NewData):
             source = self.trusted_source
             table = source if isinstance(source, Table) else table_settings(self.config)
             named = "id" in data and "id" not in self.encoding.features
-            return self.frame(data, table or Table(id="id" if named else None))
+            return self.frame(data, table or Table(id="id" if named else "none").resolved())
         if isinstance(data, Iterator):
             data = list(data)
         return self._arrays(like_training(data, getattr(self.trusted_source, "axes", None)))
@@ -142,7 +142,8 @@ class NewColumns(NewData):
         if not self.encoding.categories or not len(frame):
             return frame
         table = table_settings(self.config) or Table()
-        return Table(missing=table.missing, decimal=table.decimal).read_input(frame, self.encoding)[0].values
+        cells = Table(missing=table.missing, decimal=table.decimal, thousands=table.thousands, spelling=table.spelling)
+        return cells.resolved().read_input(frame, self.encoding)[0].values
 
     def _arrays(self, data: Any) -> list[Sequence]:
         features = self.encoding.features
@@ -169,8 +170,10 @@ def _has_no_rows(data: Any) -> bool:
 def table_settings(config: Config) -> Table | None:
     """How the run turns rows into sequences, if it reads tables. This imports no source of the user's."""
     values = config.values["data"]
-    keys = values.keys() & {*_ROW_KEYS, "aggregate"}
-    return typed(Table, {key: values[key] for key in keys}, "data") if values.keys() >= _ROW_KEYS else None
+    keys = values.keys() & {*_ROW_KEYS, "aggregate", "closed", "thousands", "spelling"}
+    if not values.keys() >= _ROW_KEYS:
+        return None
+    return typed(Table, {key: values[key] for key in keys}, "data").resolved()
 
 
 def new_data(task: Task, config: Config) -> NewData:

@@ -193,12 +193,26 @@ def _source_to_3(data: Values, choices: Values) -> None:
         data.pop("history", None)
     elif "time_format" in data and data.get("history") and not _as_list(data.get("time")):
         data["history"] = "ids"  # without times, the ids alone decided
+    if data.keys() >= {"time_format", "max_gap", "aggregate"}:  # a user's subclass of the table too
+        data |= table_keys(data)
     if data["_target_"] == "seqexp.data.sources.ptb.PennTreebank" and data["train"]:  # it then read that file
         data["_target_"] = "seqexp.data.sources.text.Text"
         del data["lines"]
         choices["data"] = "text"
     if data["_target_"] == _TS:
         data["dimensions"] = None
+
+
+def table_keys(data: Values) -> Values:
+    """The keys with which a table is read as formats 1 and 2 read it. They decided nothing from the file."""
+    unset = {"id": "none", "time": "none", "interval": "none", "categories": "none", "layout": "long", "missing": []}
+    keys: Values = {"closed": [], "spelling": "exact", "thousands": None}
+    for key in unset.keys() & data.keys():
+        if data[key] is None:
+            keys[key] = unset[key]
+        elif data[key] in ("auto", "none"):  # it was a column's name, or a marker
+            keys[key] = [data[key]]
+    return keys
 
 
 def _dimensions_with_empty_last(fitted: Values) -> int | None:

@@ -26,7 +26,7 @@ from seqexp.data.encoding import Encoding, TargetKind
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
-from seqexp.runs.migrate import MOVED, defaults_of_2, moved
+from seqexp.runs.migrate import MOVED, defaults_of_2, moved, table_keys
 from seqexp.tasks import Classification, NextStep, Regression
 from seqexp.tasks.auto import Auto
 from seqexp.tasks.forecast.task import Forecast
@@ -103,6 +103,8 @@ def _as_it_was(kind: type, old_name: str) -> type:
 def _old_fields(kind: type, old_name: str) -> list[tuple[str, Any, Any]]:
     """The name, the type and the old default of each field whose default has changed."""
     defaults = dict(defaults_of_2()["classes"].get(old_name, {}))
+    if "time_format" in defaults:
+        defaults |= table_keys(defaults)
     for group, base in {"batching": Batching, "carry": Carry, "optim": Optim}.items():
         if issubclass(kind, base):
             defaults |= defaults_of_2()["sections"][group]

@@ -27,6 +27,11 @@ from seqexp.errors import UserError
 def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels) -> Dataset:
     """`places` holds each split's path, DataFrame or None. `earlier` are the levels of an earlier run."""
     findings = Findings()
+    with findings.refusing_doubts():
+        return _read_splits(source, places, earlier, findings)
+
+
+def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels, findings: Findings) -> Dataset:
     roles = ("features", "target", "categories", "known")
     forecast = not source.reads_labels
     classes = source.target_role == "class"
@@ -89,12 +94,14 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
     splits = {name: steps.sequences(values, labels, *span) for name, span in spans.items()}
     if not sheet.has_header:
         findings.dialect["columns"] = str(len(sheet.columns))
+    decided = source.decisions(findings.decided)
+    resolved = source.resolved(**decided)
     for name, place in given.items():
         key = f"data.{name}"
         past = [sequence for before in splits.values() for sequence in before]
-        later = read_sheet(place, key, source, _columns(features) + labelled, findings)
+        later = read_sheet(place, key, resolved, _columns(features) + labelled, findings)
         split = _read_like(later, key, features, levels, labelled, classes)
-        splits[name] = with_history(split, past, source, key, findings) if forecast and source.history else split
+        splits[name] = with_history(split, past, resolved, key, findings) if forecast and source.history else split
         if name == "valid" and "test" in splits and any(series.warmup for series in splits[name]):
             return _without_test(source, places, earlier)
     if (
@@ -116,6 +123,7 @@ def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels)
         warnings=findings.warnings,
         facts=facts,
         dialect=findings.dialect,
+        decided=decided,
     )
 
 
@@ -136,9 +144,10 @@ def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, ne
     findings = Findings(dialect=dict(encoding.dialect))
     features = list(encoding.features)
     labelled = list(encoding.targets) if encoding.target_features is None else []
-    sheet = read_sheet(place, key, source, _columns(features) + labelled, findings)
-    labelled = labelled if needs_labels or any(map(sheet.lookup, labelled)) else []
-    sequences = _read_like(sheet, key, features, encoding.categories, labelled, encoding.predicts != "numbers")
+    with findings.refusing_doubts():
+        sheet = read_sheet(place, key, source, _columns(features) + labelled, findings)
+        labelled = labelled if needs_labels or any(map(sheet.lookup, labelled)) else []
+        sequences = _read_like(sheet, key, features, encoding.categories, labelled, encoding.predicts != "numbers")
     if needs_labels and encoding.horizon and source.history:
         places = {"train": source.train, "valid": source.valid}
         whole = replace(source, valid_share=0, test_share=0)

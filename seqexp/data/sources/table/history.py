@@ -79,7 +79,7 @@ def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequen
         if gap > longest_gap:
             return later
         between = past.times[:0]
-        if source.interval is not None and interval and gap > 1.5 * interval.length:
+        if source.has_grid and interval and gap > 1.5 * interval.length:
             between = past.times_at(len(past) + np.arange(int(gap / interval.length) + 1))
             between = between[ticks(between) + interval.length / 2 < ticks(later.times)[0]]
     head = max(len(past) - WARMUP, 0)

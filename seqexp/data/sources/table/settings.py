@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from seqexp.base.bounds import Whole
 from seqexp.data.source import Source
@@ -12,15 +13,33 @@ from seqexp.data.source import Source
 Columns = str | int | list[str | int] | None
 """Each by its name, or by its place counted from 0."""
 
+PLAIN: dict[str, Any] = {
+    "layout": "long",
+    "time": "none",
+    "id": "none",
+    "interval": "none",
+    "aggregate": "mean",
+    "closed": [],
+    "categories": "none",
+    "missing": [],
+    "spelling": "exact",
+}
+"""The keys that default to `auto`, each with the value that it takes where the file calls for no other."""
+_DETECTED = ("time_format", "decimal", "thousands")
+"""These are None until they are decided, and may stay so."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(Source):
     """What the user said about a table, for every stage of the reader.
 
+    A key that is `auto` or null is decided from the file, or refused. See docs/tables.md#what-is-decided.
+
     Args:
-        id: The column, or columns, that tell sequences apart, also across files. Without it, each file is one sequence.
+        id: The column, or columns, that tell sequences apart, also across files. With `none`, each file is one
+            sequence.
         time: The column to sort by, or several to be joined: `[Date,Time]`, `[year,month,day,hour]`, `[year,quarter]`,
-            `[year,week]`. Without it, rows keep the file's order.
+            `[year,week]`. With `none`, rows keep the file's order.
         time_format: A `strptime` format; the date's part, such as `%d/%m/%Y`, is enough. For numbers: `unix`,
             `unix_ms`, `unix_us`, `unix_ns` or `excel`. null detects it.
         features: The model's inputs. null is the numeric columns, less the id, the time and the target of a regression
@@ -31,12 +50,17 @@ class TableSettings(Source):
         missing: Further markers of a missing value: `[-999,ERR]`. `'["temp=-200"]'` holds for one column of numbers.
         separator: One character, `tab`, or `space` for any run of spaces and tabs. null detects it.
         decimal: The decimal mark. null detects it.
+        thousands: The mark between thousands. null detects it.
+        spelling: `loose` takes ids, classes and categories as one where they differ only in case, width or a final
+            stop, and all the ways to write yes and no. `exact` keeps them apart.
         encoding: The file's encoding, as any codec of Python's. null detects it.
         header: The header's line, from 1, or 0 if there is none. null detects it.
-        layout: Under `wide` a row is a series. Otherwise it is a step, which `long` confirms.
+        layout: A row is a step (`long`), a series (`wide`), or a year with a column for each month or quarter
+            (`calendar`).
         sheet: A workbook's sheet, by its name or its place from 0. null is the first that is filled.
         interval: The step of a regular grid, such as `15min`: in `us`, `ms`, `s`, `min`, `h`, `d`, `bd` (business
-            days), `w`, `mo`, `q` or `y`. A plain number where the times are numbers.
+            days), `w`, `mo`, `q` or `y`. A plain number where the times are numbers. `none` is for no grid.
+        closed: The weekdays and the times of day that are no steps of the grid, as in `[sun,'18:00-09:00']`.
         max_gap: A longer silence starts a new sequence, called `ID#2`, `ID#3` and so on.
         aggregate: How a step's rows are joined on the grid.
         split: Hold out the latest steps, or whole ids. See docs/tables.md#splits.
@@ -51,22 +75,25 @@ class TableSettings(Source):
         calendar: Add the hour, weekday and month of `data.time` as known inputs.
     """
 
-    id: Columns = None
-    time: Columns = None
+    id: Columns = "auto"
+    time: Columns = "auto"
     time_format: str | None = None
     features: Columns = None
     target: Columns = None
-    categories: Columns = None
-    missing: str | int | float | list[str | int | float] | None = None
+    categories: Columns = "auto"
+    missing: str | int | float | list[str | int | float] | None = "auto"
     separator: str | None = None
-    decimal: Literal[".", ","] | None = None
+    decimal: Literal["auto", ".", ","] | None = None
+    thousands: str | None = None
+    spelling: Literal["auto", "loose", "exact"] | None = "auto"
     encoding: str | None = None
     header: Whole | None = None
-    layout: Literal["long", "wide"] | None = None
+    layout: Literal["auto", "long", "wide", "calendar"] | None = "auto"
     sheet: str | int | None = None
-    interval: str | int | float | None = None
+    interval: str | int | float | None = "auto"
+    closed: str | list[str] | None = "auto"
     max_gap: str | int | float | None = None
-    aggregate: Literal["mean", "sum", "last"] = "mean"
+    aggregate: Literal["auto", "mean", "sum", "last", "max", "min"] | None = "auto"
     split: Literal["auto", "time", "sequence"] = "auto"
     valid_steps: Whole | None = None
     test_steps: Whole | None = None
@@ -76,11 +103,33 @@ class TableSettings(Source):
     known: Columns = None
     calendar: bool = False
 
+    def __post_init__(self) -> None:
+        for key in (*PLAIN, *_DETECTED):
+            if self.is_auto(key):
+                object.__setattr__(self, key, "auto" if key in PLAIN else None)
+
+    def is_auto(self, key: str) -> bool:
+        """Whether this key is left to the file."""
+        return getattr(self, key) in ("auto", None)
+
+    def decisions(self, found: Mapping[str, Any]) -> dict[str, Any]:
+        """The value of each key that is left to the file: the one that was `found`, or else the plain one."""
+        return {key: value for key, value in (PLAIN | dict(found)).items() if self.is_auto(key)}
+
+    def resolved(self, **found: Any) -> Self:
+        """A copy that has those `decisions`, and so decides nothing anew."""
+        return replace(self, **self.decisions(found))
+
+    @property
+    def has_grid(self) -> bool:
+        """Whether an interval is given, or has been decided."""
+        return self.interval not in ("auto", "none")
+
     @property
     def needs_dates(self) -> bool:
         """Whether the results depend on the times themselves, and not only on their order."""
-        keys = self.interval, self.max_gap, self.valid_from, self.test_from
-        return self.calendar or any(key is not None for key in keys)
+        keys = self.max_gap, self.valid_from, self.test_from
+        return self.calendar or self.has_grid or any(key is not None for key in keys)
 
     @property
     def in_months(self) -> bool:
@@ -92,6 +141,12 @@ class TableSettings(Source):
         return any(getattr(self, f"{split}_{key}") is not None for split in splits for key in ("steps", "from"))
 
     def listed(self, *keys: str) -> list[str]:
-        """Settings that may each be one value or a list, as one list of text."""
-        values = [getattr(self, key) for key in keys if getattr(self, key) is not None]
+        """Settings that may each be one value or a list, as one list of text. `auto` and `none` name nothing."""
+        values = [getattr(self, key) for key in keys if not self._is_empty(key)]
         return [str(item) for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+
+    def _is_empty(self, key: str) -> bool:
+        """A column that is called auto or none is named in a list: `[auto]`."""
+        if key in ("id", "time", "categories", "closed") and getattr(self, key) == "none":
+            return True
+        return self.is_auto(key) if key in PLAIN else getattr(self, key) is None

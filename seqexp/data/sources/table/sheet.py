@@ -6,10 +6,11 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,29 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     dialect: dict[str, str] = field(default_factory=dict)
     """How the training data spells dates and numbers. That settles a later file which is too short to tell."""
+    decided: dict[str, Any] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+
+    def decide(self, key: str, value: Any) -> None:
+        """Record the plain value that an `auto` key took. The run stores it, and later files are read with it."""
+        self.decided[key] = value
+
+    def doubt(self, message: str) -> None:
+        """Note what the file leaves open, with the keys that would settle it. Reading goes on, and is then refused."""
+        if message not in self.doubts:
+            self.doubts.append(message)
+
+    @contextmanager
+    def refusing_doubts(self) -> Iterator[None]:
+        """Refuse the doubts that arise inside, in one message. They come before any error, which they may explain."""
+        try:
+            yield
+        except UserError as error:
+            if not self.doubts:
+                raise
+            self.doubt(str(error))
+        if self.doubts:
+            raise UserError("\n".join(self.doubts))
 
 
 @dataclass(frozen=True)
@@ -71,6 +95,12 @@ class Sheet:
     def has_header(self) -> bool:
         """Whether any column came with a name."""
         return len(self.unnamed) < len(self.columns)
+
+    def deciding(self, **values: Any) -> Sheet:
+        """Record these decisions, and go on with them as the sheet's settings."""
+        for key, value in values.items():
+            self.findings.decide(key, value)
+        return replace(self, source=replace(self.source, **values))
 
     def keep(self, rows: np.ndarray) -> Sheet:
         """Only these rows: a mask, or rising indices."""

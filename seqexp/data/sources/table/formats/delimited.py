@@ -156,7 +156,7 @@ def _uneven_rows(body: bytes, layout: Layout, sheet: Sheet) -> tuple[list[Cells]
             elif len(cells) == width or width == 1 or any(map(str.strip, cells)):
                 if 0 < len(cells) < least or any(map(str.strip, cells[width:])):
                     other = f"the header in line {layout.header.first + 1} has" if layout.header else "other rows have"
-                    may_be_wide = width > 8 and not layout.source.time
+                    may_be_wide = width > 8 and not layout.source.listed("time")
                     hint = " If each row is a series, set data.layout=wide." if may_be_wide else ""
                     raise UserError(
                         f"{sheet.name}, line {line}: {quoted(separator.join(cells))} has {len(cells)} cells, separated "

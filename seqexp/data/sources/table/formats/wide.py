@@ -122,13 +122,13 @@ def long_settings(source: TableSettings, sheet: Sheet) -> TableSettings:
         for key in ("features", "target", "categories")
     }
     features = keys.pop("features") or [VALUE]
-    return replace(source, id=_SERIES, time=sheet.lookup(_TIME), features=features, **keys)  # type: ignore[arg-type]
+    return replace(source, id=_SERIES, time=sheet.lookup(_TIME) or "none", features=features, **keys)  # type: ignore[arg-type]
 
 
 def as_steps(sheets: list[Sheet], wanted: list[str]) -> list[Sheet]:
     """Each file's sheet with a row for each step. Unless `data.layout` says that it has series, it is only checked."""
     source, findings = sheets[0].source, sheets[0].findings
-    unsettled = source.layout is None and not source.time and not source.features
+    unsettled = source.layout == "auto" and not source.listed("time") and not source.features
     if unsettled and _begins_with_dates(sheets[0]):
         raise UserError(f"{sheets[0].place(0)} has a date for each column. If a row is a series, set data.layout=wide.")
     if unsettled and _seems_wide(sheets[0]):
@@ -138,7 +138,7 @@ def as_steps(sheets: list[Sheet], wanted: list[str]) -> list[Sheet]:
         )
     if source.layout != "wide":
         return sheets
-    if source.time is not None:
+    if source.listed("time"):
         raise UserError("With data.layout=wide, the times are those of the header. Leave data.time out.")
     return [_melted(sheet, wanted, f"{Path(sheet.files[0]).stem}/" if len(sheets) > 1 else "") for sheet in sheets]
 
@@ -199,7 +199,7 @@ def _steps(sheet: Sheet, names: list[str]) -> tuple[list[str], list[str]]:
     steps = names[len(before) : len(names) - len(after)]
     if not steps:
         raise UserError(f"{sheet.name} has no column of numbers for the steps. Check data.separator and data.layout.")
-    if not sheet.has_header and not source.id and not source.target and len(steps) > 2 and len(sheet) > 3:
+    if not sheet.has_header and not source.listed("id") and not source.target and len(steps) > 2 and len(sheet) > 3:
         head = _values(sheet, steps[:3], Findings()).reshape(-1, 3)
         if (np.mean(head % 1 == 0, axis=0) > [0.99, 0.5, 0.5]).tolist() == [True, False, False]:
             sheet.findings.warnings.append(

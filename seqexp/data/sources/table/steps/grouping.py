@@ -125,12 +125,12 @@ def group(sheet: Sheet) -> Grouping:
     ids, codes = read_ids(sheet, sheet.named("id"))
     order = np.argsort(codes, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(ids)))]
-    if source.aggregate != "mean" and source.interval is None:
+    if source.aggregate not in ("auto", "mean") and not source.has_grid:
         raise UserError(f"data.aggregate={source.aggregate} joins the rows of a step. Give its data.interval.")
     names = sheet.named("time")
     if not names:
         for key in ("interval", "max_gap", "time_format"):
-            if getattr(source, key) is not None:
+            if getattr(source, key) not in (None, "auto", "none"):
                 raise UserError(f"data.{key} needs the time of each row. Name its column with data.time.")
         return Grouping(sheet, ids, bounds, bounds, order, np.arange(len(order)))
 
@@ -163,20 +163,20 @@ def group(sheet: Sheet) -> Grouping:
     if offsets is not None:  # a day of 23 or 25 hours is a day
         distances = np.where(distances >= 23 * HOUR, np.diff(ticks(local)), distances)
     usual, facts = regularity(sheet, local, distances, within)
-    interval = usual if source.interval is None else Interval.parse(source.interval, times)
+    interval = usual if not source.has_grid else Interval.parse(source.interval, times)
     wall = bool(interval and interval.in_days)
     if offsets is not None and interval and interval.length > HOUR and not wall:  # as at 08:00 and 20:00 all year
         wall = bool((distances % interval.count)[within].any() > (np.diff(ticks(local)) % interval.count)[within].any())
     breaks = bounds
     if source.max_gap is not None:
         gap = Interval.parse(source.max_gap, times, "data.max_gap")
-        if source.interval is not None and interval and gap.length < interval.length:
+        if source.has_grid and interval and gap.length < interval.length:
             raise UserError(f"data.max_gap={source.max_gap} is shorter than data.interval={source.interval}. Raise it.")
         silences = np.diff(gap.counted(local)) if gap.unit in ("bd", "mo") else distances
         breaks = np.union1d(bounds, np.flatnonzero(silences > gap.count * (1 + 1e-9)) + 1)
     clock = Clock(interval, zone, wall)
     steps = Grouping(sheet, ids, bounds, breaks, order, ticks(times), times, offsets, clock, facts)
-    steps = steps if source.interval is None or not interval else _on_grid(steps, interval)
+    steps = steps if not source.has_grid or not interval else _on_grid(steps, interval)
     return replace(steps, times=steps.local, offsets=None) if len(changes) else steps
 
 

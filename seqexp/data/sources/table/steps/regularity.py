@@ -44,7 +44,7 @@ def regularity(
         with suppress(UserError):
             usual = Interval.parse(findings.dialect["interval"], local)
     unit = usual or Interval(1, "")
-    if usual and source.interval is None and (old := findings.dialect.setdefault("interval", str(usual))) != str(usual):
+    if usual and not source.has_grid and (old := findings.dialect.setdefault("interval", str(usual))) != str(usual):
         findings.warnings.append(f"The usual interval of {name} is {usual}, and that of the training data {old}.")
     if unit.unit in ("bd", "mo"):
         moving = np.diff(unit.counted(local))[moves]
@@ -60,20 +60,20 @@ def regularity(
     far = odd > _IRREGULAR * (len(moving) + repeated) or gaps.sum(dtype=float) > 0.25 * moving.sum(dtype=float)
     if repeated > len(moving) / 2 and not source.listed("id"):
         cure = "If the table holds several sequences, name their column with data.id."
-        cure += f" To join such rows, set {regular()}." if usual and source.interval is None else ""
-        if source.aggregate == "mean" or source.interval is None:
+        cure += f" To join such rows, set {regular()}." if usual and not source.has_grid else ""
+        if source.aggregate in ("auto", "mean") or not source.has_grid:
             cure = parting(sheet) or cure
             findings.warnings.append(f"{name}: {repeated:,} rows repeat a timestamp. {cure}")
-    elif far and source.interval is None and source.max_gap is None:
+    elif far and not source.has_grid and source.max_gap is None:
         findings.warnings.append(
             f"The steps of {name} are far from regular: the usual interval is {usual}, but {odd:,} of "
             f"{len(moving) + repeated:,} differ ({len(gaps):,} gaps, {repeated:,} repeated timestamps). "
             + (f"For regular steps, set {regular()}." if usual else "Name another column as data.time.")
         )
     elif repeated:
-        fate = "keep the file's order" if source.interval is None else "make one step"
+        fate = "keep the file's order" if not source.has_grid else "make one step"
         findings.notes.append(f"{name}: {repeated:,} rows repeat a timestamp, and {fate}.")
-    elif len(gaps) and source.interval is None and source.max_gap is None:
+    elif len(gaps) and not source.has_grid and source.max_gap is None:
         findings.notes.append(f"{name}: to give the gaps their steps, set {regular()}.")
     return usual, facts | {"repeated_timestamps": int(repeated)}
 
