@@ -1,11 +1,13 @@
-"""Read the vendor's four weights of `DynamicGRUV2` from an .npz or a TensorFlow checkpoint."""
+"""The vendor's four weights of `DynamicGRUV2`, in an .npz, a TensorFlow checkpoint or a Keras model's file."""
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.base import atomic
 from seqexp.base.messages import log
 from seqexp.base.plain_text import listing
 from seqexp.data.encoding import Encoding
@@ -24,13 +27,15 @@ Arrays = dict[str, np.ndarray]
 NAMES = ("weight_input", "weight_hidden", "bias_input", "bias_hidden")
 SCOPE = "dynamicgruv2"
 ORDER = "gate_order"
-"""Our own exports record it under this name. The vendor's files do not."""
+"""Our own files record it under this name, for all operators or within one's scope. The vendor's files do not."""
+PLACE = "build_number"
+"""A Keras model's file may name its layers by their attributes. This tells in which order they were first called."""
 EXPORTED, TRAINED = "weights.npz", "trained.npz"
 ABOUT = "seqexp"
 """The training script records under this name, as JSON, what makes its weights a whole model."""
 CELL = "seqexp.nn.cells.DynamicGRUV2Cell"
 
-_ENDING = re.compile(rf"(.*?)[/._]?({'|'.join(NAMES)})(?::0|/\.ATTRIBUTES/VARIABLE_VALUE)?")
+_ENDING = re.compile(rf"(.*?)[/._]?({'|'.join(NAMES)})(_\d+)?(?::0|/\.ATTRIBUTES/VARIABLE_VALUE)?")
 _PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
 
@@ -87,38 +92,61 @@ def read_layers(reference: str, cell: Mapping[str, Any], layers: int) -> Arrays:
     return {f"layer{layer}/{name}": own[name] for layer, own in enumerate(operators.values()) for name in NAMES}
 
 
+def write_operator(path: str | os.PathLike[str], layer: str, weights: Arrays, gate_order: str) -> None:
+    """Write one operator's weights as an .npz, in the scope of its `layer`."""
+    named: dict[str, Any] = {f"{layer}/{SCOPE}/{name}": weight for name, weight in weights.items()}
+    named[f"{layer}/{SCOPE}/{ORDER}"] = np.array(gate_order)
+    with atomic.writing(Path(path).expanduser(), UserError) as file:
+        np.savez(file, **named)
+
+
 def read_operators(path: str | os.PathLike[str], gate_order: str, scopes: Sequence[str] = ()) -> dict[str, Arrays]:
     """Each operator's weights by its scope, as float32 in `gate_order`. `scopes` picks some, in their order."""
     with _opened(path) as (keys, read):
-        found = _by_scope(keys)
-        if not found:
-            raise UserError(
-                f"{path} holds no weight whose name ends in {', '.join(NAMES)}. It has: {listing(keys) or 'nothing'}."
-            )
+        found = _by_scope(keys, path)
         chosen = [_choose(found, scope, path) for scope in scopes] or list(found)
+        if not scopes and all(f"{scope}/{PLACE}" in keys for scope in chosen):
+            chosen.sort(key=lambda scope: int(read(f"{scope}/{PLACE}")))
         operators = {scope: {name: read(key) for name, key in found[scope].items()} for scope in chosen}
-        stored = str(read(ORDER).astype(str)) if ORDER in keys else gate_order
-    if stored not in ("zrh", "rzh"):
-        raise UserError(f"{path} records the gate order {stored[:20]}. Save it as the text zrh or rzh.")
-    if ORDER not in keys:
+        orders = {key: str(read(key).astype(str)) for key in keys if key.rpartition("/")[2] == ORDER}
+    if not orders:
         log.info(f"{path} does not record its gate order. It is read as {gate_order}.")
-    return {scope: reorder(_checked(own, f"{path}, {scope}"), stored, gate_order) for scope, own in operators.items()}
+    for scope, weights in operators.items():
+        stored = orders.get(f"{scope}/{ORDER}", orders.get(ORDER, gate_order))
+        if stored not in ("zrh", "rzh"):
+            raise UserError(f"{path} records the gate order {stored[:20]}. Save it as the text zrh or rzh.")
+        operators[scope] = reorder(_checked(weights, f"{path}, {scope}"), stored, gate_order)
+    return operators
 
 
-def _by_scope(keys: Iterable[str]) -> dict[str, dict[str, str]]:
-    """The keys of each operator's weights. Scopes are sorted with their numbers as numbers: gru_2, then gru_10."""
+def _by_scope(keys: list[str], path: object) -> dict[str, dict[str, str]]:
+    """The keys of each operator's weights. Scopes are sorted with their numbers as numbers: gru_2, then gru_10.
+
+    TensorFlow numbers either a scope or a weight whose name is taken, so `gru/weight_input_1` is in the scope `gru_1`.
+    """
     found: dict[str, dict[str, str]] = {}
     for key in keys:
         match = _ENDING.fullmatch(key.replace(".S", "/"))  # how tf.train.Checkpoint writes a slash in a name
-        if match and not match[1].endswith("dynamicaugru"):  # another operator, whose weights have the same names
-            found.setdefault(match[1] or "(no scope)", {})[match[2]] = key
+        if not match or re.search(r"dynamicaugru(_\d+)?$", match[1]):  # another operator, with the same names
+            continue
+        scope, name, number = match.groups("")
+        own = found.setdefault((scope or "(no scope)") + number, {})
+        if name in own:
+            raise UserError(f"{path} holds both {own[name]} and {key}. Give each layer a scope of its own.")
+        own[name] = key
+    if not found:
+        raise UserError(
+            f"{path} holds no weight whose name ends in {', '.join(NAMES)}. It has: {listing(keys) or 'nothing'}."
+        )
 
     def rank(scope: str) -> list[str]:
         return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in scope.split("/")]
 
-    # Some other layer may well have a weight_input. Only where no operator is whole is that worth an error.
-    whole = [scope for scope, own in found.items() if len(own) == len(NAMES) or scope.endswith(SCOPE)]
-    return {scope: found[scope] for scope in sorted(whole or found, key=rank)}
+    # Some other layer may well have a weight_input. What looks like an operator is kept, to be refused if not whole.
+    operators = [scope for scope, own in found.items() if len(own) > 2 or SCOPE in scope] or list(found)
+    if others := [key for scope, own in found.items() if scope not in operators for key in own.values()]:
+        log.info(f"{path}: left out as weights of other layers: {listing(others)}.")
+    return {scope: found[scope] for scope in sorted(operators, key=rank)}
 
 
 def _choose(found: Iterable[str], wanted: str, path: object) -> str:
@@ -165,6 +193,9 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[
                     file = Path(scratch, "link", file.name)
                 reader = tf.train.load_checkpoint(str(file))
                 yield list(reader.get_variable_to_shape_map()), lambda key: np.asarray(reader.get_tensor(key))
+        elif file.suffix in (".h5", ".keras"):
+            arrays = _keras_arrays(file)
+            yield list(arrays), arrays.__getitem__
         else:
             with file.open("rb") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as archive:
                 yield archive.files, lambda key: np.asarray(archive[key])
@@ -173,12 +204,33 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[
     except Exception as error:  # zipfile, NumPy and TensorFlow have dozens of ways to say that the bytes are wrong
         reason = " ".join(str(error).split())[:200].rstrip(".")
         raise UserError(
-            f"Cannot read {path} as an .npz of plain arrays or a TensorFlow checkpoint: {reason}. Copy it again."
+            f"Cannot read {path} as an .npz of plain arrays, a TensorFlow checkpoint or a Keras model: {reason}. "
+            "Copy it again."
         ) from None
 
 
+def _keras_arrays(file: Path) -> Arrays:
+    """The weights in a Keras model's `.weights.h5` or `.keras` file, by their layers' paths."""
+    import h5py
+
+    arrays: Arrays = {}
+
+    def add(key: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and not (item.external or item.is_virtual):  # those would read other files
+            array = np.asarray(item)
+            arrays[key.replace("/vars/", "/")] = np.array(array.tobytes()) if key.endswith(f"/{ORDER}") else array
+
+    source: Path | io.BytesIO = file
+    if file.suffix == ".keras":
+        with zipfile.ZipFile(file) as archive:
+            source = io.BytesIO(archive.read("model.weights.h5"))
+    with h5py.File(source, "r") as weights:
+        weights.visititems(add)
+    return arrays
+
+
 def _locate(path: str | os.PathLike[str]) -> Path:
-    """An .npz, or a checkpoint's prefix: from that, from one of its files, or from its folder."""
+    """A file of weights, or a checkpoint's prefix: from that, from one of its files, or from its folder."""
     if not _exists(os.fspath(path)):
         raise UserError(f"There is no file or checkpoint {path}. {where_it_lies(path)}")
     file = Path(path).expanduser().absolute()

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import partial
+from itertools import count
 from typing import Any, Literal, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf  # before `runtime`, which would choose its settings: here TensorFlow is the user's own
 
 from seqexp.backend.runtime import Tensor
 from seqexp.errors import UserError
+from seqexp.formats import vendor_weights
 from seqexp.nn.cell import Product
 from seqexp.nn.cells import DynamicGRUV2Cell
 from seqexp.nn.npu_rounding import device_matmul
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.scan.reference import scan
 
-_WEIGHTS = ("weight_input", "weight_hidden", "bias_input", "bias_hidden")
+_WEIGHTS = vendor_weights.NAMES
+_builds = count()
 
 
 class Results(NamedTuple):
@@ -32,11 +35,15 @@ class Results(NamedTuple):
     hidden_new: Tensor
 
 
-class DynamicGRUV2(tf.Module):
-    """The vendor's constructor, call and results. The first call, or `build`, makes the weights.
+@keras.saving.register_keras_serializable("seqexp")
+class DynamicGRUV2(keras.layers.Layer, tf.Module):
+    """The vendor's constructor, call and results, as a Keras layer. The first call, or `build`, makes the weights.
 
-    With `dtype=tf.float16` it rounds as the device does. `is_training` changes nothing.
+    With `dtype=tf.float16` it rounds as the device does. `is_training` changes nothing. Further keywords, such as
+    `name` and `trainable`, are those of any Keras layer.
     """
+
+    name = ""  # Keras assigns to it, and tf.Module's is read-only
 
     def __init__(
         self,
@@ -52,8 +59,17 @@ class DynamicGRUV2(tf.Module):
         gate_order: Literal["zrh", "rzh"] = "zrh",
         reset_after: bool = True,
         is_training: bool = True,
+        **options: Any,
     ) -> None:
-        super().__init__()
+        if keras.backend.backend() != "tensorflow":
+            raise UserError(f"DynamicGRUV2 cannot run on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+        if tf.float16 != dtype and tf.float32 != dtype:  # TensorFlow's side knows NumPy's types and their names
+            raise UserError(f"dtype={dtype!r}: the device supports only tf.float16 and tf.float32. Choose one.")
+        if _in_v1_graph():
+            # The graph numbers equal scopes. Keras would count on from earlier graphs, and no Saver could restore.
+            options.setdefault("name", "dynamic_gruv2")
+        super().__init__(dtype=tf.as_dtype(dtype).name, **options)
+        self.supports_jit = False  # XLA has no gradient for a loop of unknown length
         for name, given, supported, cure in (
             ("direction", direction, "UNIDIRECTIONAL", "Run a second layer over the reversed inputs."),
             ("cell_depth", cell_depth, 1, "Stack several layers."),
@@ -71,45 +87,43 @@ class DynamicGRUV2(tf.Module):
             raise UserError(f"hidden_size={hidden_size!r}: give a whole number of units, 1 or more.")
         if gate_order not in ("zrh", "rzh"):
             raise UserError(f"gate_order={gate_order!r}: choose 'zrh' or 'rzh'.")
-        if tf.float16 != dtype and tf.float32 != dtype:  # TensorFlow's side knows NumPy's types and their names
-            raise UserError(f"dtype={dtype!r}: the device supports only tf.float16 and tf.float32. Choose one.")
         self.hidden_size: int = int(hidden_size)
-        self.dtype: tf.DType = tf.as_dtype(dtype)
         self.gate_order: Literal["zrh", "rzh"] = gate_order
         self.is_training = is_training
-        self.weight_input: tf.Variable = None
-        self.weight_hidden: tf.Variable = None
-        self.bias_input: tf.Variable = None
-        self.bias_hidden: tf.Variable = None
-
-    @property
-    def weights(self) -> list[tf.Variable]:
-        """In the vendor's order. Empty until they are made."""
-        return [getattr(self, name) for name in _WEIGHTS if getattr(self, name) is not None]
-
-    trainable_weights = weights
+        self.weight_input: keras.Variable = None
+        self.weight_hidden: keras.Variable = None
+        self.bias_input: keras.Variable = None
+        self.bias_hidden: keras.Variable = None
 
     def build(self, input_shape: Sequence[int | None]) -> None:
         """Make the weights for inputs of the shape [T,B,I], unless they exist."""
-        shape = tf.TensorShape(input_shape)
-        width = shape.as_list()[2] if shape.rank == 3 else None
-        if width is None:
-            raise UserError(f"inputs has the shape {shape}. Give [T,B,I], with I known.")
+        width = self._width(input_shape)
+        if self.built:
+            return
         bound = self.hidden_size**-0.5
+
+        def draw(shape: tuple[int, ...], dtype: str) -> Tensor:
+            return tf.random.uniform(shape, -bound, bound, dtype)
+
         declared = self._cell().weights(width)
-        for name in _WEIGHTS:
-            if getattr(self, name) is None:
-                draw = partial(tf.random.uniform, declared[name].shape, -bound, bound, self.dtype)
-                setattr(self, name, tf.Variable(draw, name=f"dynamicgruv2/{name}", dtype=self.dtype))
-        built = self.weight_input.shape[0]
-        if built != width:
-            raise UserError(f"This layer's weights read {built} numbers a step, not {width}. Make another layer.")
+        with keras.name_scope(vendor_weights.SCOPE):
+            for name in _WEIGHTS:
+                setattr(self, name, keras.Variable(draw, declared[name].shape, self.dtype, self.trainable, name=name))
+        self._build_number = next(_builds)
+        # A tf.Module that holds this layer looks here, and only for tf.Variables. Checkpoints must not see them twice.
+        vars(self)["_tf_variables"] = tuple(weight.value for weight in self.weights)
+
+    def save_weights(self, path: str | os.PathLike[str]) -> None:
+        """Write an .npz for `load_weights` and `init_from`, with names such as `LAYER/dynamicgruv2/bias_input`."""
+        if not self.built:
+            raise UserError("This layer has no weights yet. Call it, or its build, first.")
+        variables = {name: getattr(self, name).value for name in _WEIGHTS}
+        values = _session().run(variables) if _in_v1_graph() else {name: v.numpy() for name, v in variables.items()}
+        vendor_weights.write_operator(path, self.name, values, self.gate_order)
 
     def load_weights(self, path: str | os.PathLike[str], scope: str | None = None) -> None:
-        """Take the vendor's four weights from an .npz or a TensorFlow checkpoint. `scope` picks one of several."""
-        from seqexp.formats.vendor_weights import read_operators
-
-        operators = read_operators(path, self.gate_order, [] if scope is None else [scope])
+        """Take the vendor's four weights from any file that `init_from` reads. `scope` picks one of several layers."""
+        operators = vendor_weights.read_operators(path, self.gate_order, [] if scope is None else [scope])
         if len(operators) > 1:
             raise UserError(f"{path} holds several operators: {', '.join(operators)}. Choose one with scope=.")
         (values,) = operators.values()
@@ -118,17 +132,49 @@ class DynamicGRUV2(tf.Module):
             raise UserError(
                 f"{path} holds {size} units, and this layer has {self.hidden_size}. Set hidden_size={size}."
             )
-        if max(abs(value).max() for value in values.values()) > float(self.dtype.max):
-            raise UserError(f"{path} holds weights too large for {self.dtype.name}. Set dtype=tf.float32.")
+        if max(abs(value).max() for value in values.values()) > float(np.finfo(self.dtype).max):
+            raise UserError(f"{path} holds weights too large for {self.dtype}. Set dtype=tf.float32.")
         self.build((None, None, len(values["weight_input"])))
-        for name, value in values.items():
-            getattr(self, name).assign(value.astype(self.dtype.as_numpy_dtype))
+        assigned = [getattr(self, name).value.assign(value.astype(self.dtype)) for name, value in values.items()]
+        if _in_v1_graph():
+            _session().run(assigned)
+
+    def get_config(self) -> dict[str, Any]:
+        """What Keras needs to make the layer again."""
+        own = {name: getattr(self, name) for name in ("hidden_size", "dtype", "gate_order", "is_training")}
+        return super().get_config() | own
+
+    def save_own_variables(self, store: Any) -> None:
+        """Keras would number the weights. Under the vendor's names, `init_from` finds them in a model's file."""
+        if self.built:
+            for name in _WEIGHTS:
+                store[name] = getattr(self, name).numpy()
+            store[vendor_weights.ORDER] = np.frombuffer(self.gate_order.encode(), np.uint8)  # Keras stores no text
+            store[vendor_weights.PLACE] = np.array(self._build_number)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Read what `save_own_variables` wrote."""
+        if store.keys():
+            values = {name: np.asarray(store[name]) for name in _WEIGHTS}
+            stored_order = np.asarray(store[vendor_weights.ORDER]).tobytes().decode()
+            self.build((None, None, len(values["weight_input"])))
+            for name, value in vendor_weights.reorder(values, stored_order, self.gate_order).items():
+                getattr(self, name).assign(value)
+        elif self.built:
+            raise UserError(f"The file holds no weights for the layer {self.name}. Save the model once it is built.")
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, inputs: Tensor, seq_length: Tensor = None, init_h: Tensor = None) -> Results:
+    def __call__(self, inputs: Tensor, seq_length: Tensor = None, init_h: Tensor = None, **options: Any) -> Results:
         """`inputs` is [T,B,I], `seq_length` [B] and `init_h` [B,H]. Past a row's length, its state stands still."""
+        # To Keras a list is several arguments.
+        given = [tf.convert_to_tensor(x) if isinstance(x, list | tuple) else x for x in (inputs, seq_length, init_h)]
+        return super().__call__(*given, **options)
+
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: Tensor, seq_length: Tensor = None, init_h: Tensor = None) -> Results:
+        """What Keras runs for `__call__`."""
         inputs_TBI = self._converted(inputs)
-        self.build(inputs_TBI.shape)
+        self._width(inputs_TBI.shape)
         cell = self._cell()
         multiply = device_matmul if self.dtype == tf.float16 else tf.matmul
         weights = {name: tf.cast(getattr(self, name), tf.float32) for name in _WEIGHTS}
@@ -152,7 +198,16 @@ class DynamicGRUV2(tf.Module):
         shape = (*inputs_TBI.shape[:2], self.hidden_size)
         return Results(*(tf.ensure_shape(tf.cast(result, self.dtype), shape) for result in results))
 
-    call = __call__
+    def _width(self, input_shape: Sequence[int | None]) -> int:
+        """I of [T,B,I], which must suit any weights that exist."""
+        shape = tf.TensorShape(input_shape)
+        width = shape.as_list()[2] if shape.rank == 3 else None
+        if width is None:
+            raise UserError(f"inputs has the shape {shape}. Give [T,B,I], with I known.")
+        built = self.weight_input.shape[0] if self.built else width
+        if built != width:
+            raise UserError(f"This layer's weights read {built} numbers a step, not {width}. Make another layer.")
+        return width
 
     def _cell(self) -> DynamicGRUV2Cell:
         return DynamicGRUV2Cell(self.hidden_size, self.gate_order)
@@ -167,6 +222,18 @@ class DynamicGRUV2(tf.Module):
         if not shape.is_compatible_with(first_BH.shape):
             raise UserError(f"init_h has the shape {first_BH.shape}. Give [B,H], which is {shape}.")
         return tf.ensure_shape(first_BH, shape)
+
+
+def _in_v1_graph() -> bool:
+    return not tf.compat.v1.executing_eagerly_outside_functions()
+
+
+def _session() -> Any:
+    """The session that holds the values of a graph's variables."""
+    session = tf.compat.v1.get_default_session()
+    if session is None:
+        raise UserError("In a graph, a session holds the weights. Call this inside `with tf.compat.v1.Session():`.")
+    return session
 
 
 def _valid(seq_length: Tensor, inputs_TBI: Tensor) -> Tensor:

@@ -77,9 +77,21 @@ def test_several_operators_are_layers_in_their_numbers_order_or_as_chosen(tmp_pa
         assert_loads(path)
 
 
+@pytest.mark.parametrize("second", ["dynamicgruv2/{}_1", "dynamicgruv2_1/{}", "dynamicgruv2/{}_1:0"])
+def test_a_second_operator_is_found_whether_its_scope_or_its_weights_are_numbered(tmp_path, second):
+    path = tmp_path / "w.npz"
+    np.savez(path, **weights(second, 1), **weights("dynamicgruv2/{}"), **weights(second + "/Adam_1", 2))
+    found = read_layers(str(path), {"_target_": CELL}, 2)
+    np.testing.assert_equal(found, weights("layer0/{}") | weights("layer1/{}", 1))
+    with pytest.raises(UserError, match=r"model\.layers=2"):
+        read_layers(str(path), {"_target_": CELL}, 1)
+
+
 @pytest.mark.parametrize(
     ("stored", "named"),
     [
+        (weights() | dict(list(weights("upper/{}").items())[:3]), "upper lacks bias_hidden"),
+        (weights("gru_1/{}") | weights("gru/{}_1"), "gru/weight_input_1"),
         ({"kernel": np.ones(3)}, "kernel"),
         ({"weight_input": np.ones((3, 6))}, "weight_hidden, bias_input, bias_hidden"),
         ({name: weight.T for name, weight in weights().items()}, r"\(6, 3\)"),

@@ -2,12 +2,14 @@ import os
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 from compare_dynamic_gru_v2 import LENGTHS, by_keras, by_numpy, by_onnxruntime, case, difference, layer_with
 
 from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
+from seqexp.formats.vendor_weights import CELL, NAMES, read_layers
 from seqexp.nn import DynamicGRUV2
 
 ORDERS = ["zrh", "rzh"]
@@ -121,15 +123,117 @@ def test_one_graph_makes_the_weights_and_takes_any_length_and_batch():
 
 
 def test_the_weights_have_the_vendors_names_shapes_and_range():
-    layer = DynamicGRUV2(64, np.float32)
+    layer = DynamicGRUV2(64, np.float32, name="gru")
     layer.build((None, None, 7))
     shapes = {"weight_input": (7, 192), "weight_hidden": (64, 192), "bias_input": (192,), "bias_hidden": (192,)}
-    assert {weight.name: weight.shape for weight in layer.trainable_variables} == {
-        f"dynamicgruv2/{name}:0": shape for name, shape in shapes.items()
+    assert {weight.path: weight.shape for weight in layer.trainable_variables} == {
+        f"gru/dynamicgruv2/{name}": shape for name, shape in shapes.items()
     }
     for name in shapes:
         values = getattr(layer, name).numpy()
         assert -1 / 8 <= values.min() < -0.1 and 0.1 < values.max() <= 1 / 8
+
+
+def values_of(layer):
+    return [getattr(layer, name).numpy() for name in NAMES]
+
+
+def assert_holds(path, layers):
+    """The file gives `init_from` these layers' values, in this order."""
+    found = read_layers(str(path), {"_target_": CELL}, len(layers))
+    np.testing.assert_equal([[found[f"layer{at}/{name}"] for name in NAMES] for at in range(len(layers))], layers)
+
+
+def test_two_layers_train_in_a_keras_model_whose_file_starts_a_run_that_exports_both(workspace):
+    keras.utils.set_random_seed(0)
+    layers = [DynamicGRUV2(4, tf.float32) for _ in range(2)]
+    inputs = keras.Input((None, 2))
+    hidden = layers[1](layers[0](keras.ops.transpose(inputs, (1, 0, 2))).y).y
+    model = keras.Model(inputs, keras.ops.transpose(hidden, (1, 0, 2)))
+    model.compile(keras.optimizers.Adam(0.05), "mse")
+    x = np.random.default_rng(0).normal(size=(16, 6, 2))
+    before = [values_of(layer) for layer in layers]
+    losses = model.fit(x, np.tanh(np.tile(x, 2)), batch_size=2, epochs=5, verbose=0).history["loss"]
+    after = [values_of(layer) for layer in layers]
+    assert losses[-1] < losses[0] / 2
+    for old, new in zip(before, after, strict=True):
+        assert all(abs(a - b).max() > 0.01 for a, b in zip(old, new, strict=True))
+    model.save(workspace.folder / "stack.keras")
+    np.testing.assert_array_equal(keras.saving.load_model(workspace.folder / "stack.keras")(x), model(x))
+    assert_holds(tf.train.Checkpoint(model=model).save(str(workspace.folder / "object")), after)
+
+    np.save(workspace.folder / "x.npy", x)
+    keys = "data=npy data.train=x.npy cell=dynamic_gru_v2 model.layers=2 model.hidden=4 trainer.max_steps=1"
+    workspace.train(*keys.split(), "init_from=stack.keras", "optim.lr=1e-9")
+    workspace.command("export", "run=last", "format=ascend", "output=npu")
+    exported = np.load(workspace.folder / "npu/weights.npz")
+    for at, values in enumerate(after):
+        for name, value in zip(NAMES, values, strict=True):
+            np.testing.assert_allclose(exported[f"layer{at}/dynamicgruv2/{name}"], value, atol=1e-6)
+
+
+def test_a_subclassed_models_layers_come_in_the_order_of_their_calls_and_not_of_their_names(tmp_path):
+    class Stack(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.decoder, self.encoder = DynamicGRUV2(2, tf.float32), DynamicGRUV2(2, tf.float32)
+
+        def call(self, inputs):
+            return self.decoder(self.encoder(inputs, [1, 3]).y).y
+
+    model, again, x = Stack(), Stack(), tf.ones((3, 2, 2))
+    expected = model(x)
+    model.save_weights(tmp_path / "stack.weights.h5")
+    assert_holds(tmp_path / "stack.weights.h5", [values_of(model.encoder), values_of(model.decoder)])
+    again(keras.KerasTensor(x.shape))
+    again.load_weights(tmp_path / "stack.weights.h5")
+    np.testing.assert_array_equal(again(x), expected)
+
+
+def test_a_module_that_holds_the_layer_finds_its_variables():
+    module = tf.Module()
+    module.gru = DynamicGRUV2(2, tf.float32)
+    with tf.GradientTape() as tape:
+        y = module.gru(tf.ones((3, 1, 2))).y
+    assert [bool(np.any(gradient)) for gradient in tape.gradient(y, module.trainable_variables)] == [True] * 4
+
+
+def test_two_layers_of_a_graph_train_and_a_saver_keeps_both_for_init_from_and_for_another_graph(tmp_path):
+    v1, path = tf.compat.v1, str(tmp_path / "model.ckpt")
+
+    def stack():
+        lower, upper = DynamicGRUV2(2, tf.float32), DynamicGRUV2(2, tf.float32)
+        return lower, upper, upper(lower(tf.ones((3, 1, 2))).y).y
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        lower, upper, y = stack()
+        step = v1.train.AdamOptimizer(0.1).minimize(tf.reduce_sum(y))
+        session.run(v1.global_variables_initializer())
+        before = session.run(y)
+        session.run(step)
+        after, values = session.run((y, [[weight.value for weight in layer.weights] for layer in (lower, upper)]))
+        v1.train.Saver().save(session, path)
+        upper.save_weights(tmp_path / "upper.npz")
+    assert after.sum() < before.sum()
+    assert_holds(path, values)
+    with tf.Graph().as_default(), v1.Session() as session:
+        lower, _, y = stack()
+        v1.train.Saver().restore(session, path)
+        np.testing.assert_array_equal(session.run(y), after)
+        lower.load_weights(tmp_path / "upper.npz")
+        np.testing.assert_equal(session.run([weight.value for weight in lower.weights]), values[1])
+
+
+def test_saved_weights_have_the_vendors_names_and_give_the_same_results_in_the_other_gate_order(tmp_path):
+    layer, other, x = DynamicGRUV2(2, tf.float32, gate_order="rzh"), DynamicGRUV2(2, tf.float32), tf.ones((3, 1, 2))
+    with pytest.raises(UserError, match="build"):
+        layer.save_weights(tmp_path / "gru.npz")
+    expected = layer(x)
+    layer.save_weights(tmp_path / "gru.npz")
+    stored = np.load(tmp_path / "gru.npz")
+    np.testing.assert_equal([stored[f"{layer.name}/dynamicgruv2/{name}"] for name in NAMES], values_of(layer))
+    other.load_weights(tmp_path / "gru.npz")
+    np.testing.assert_allclose(other(x).y, expected.y, atol=1e-6)
 
 
 @pytest.mark.parametrize(
