@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqexp.errors import UserError
+
 
 class Steps(NamedTuple):
     """A sequence in memory, as a task has laid it out."""
@@ -83,18 +85,51 @@ class IteratorReader:
                 self.truth.append(np.array(step[1]))
             else:
                 self.inputs.append(np.array(step))
+                if self.horizon:
+                    self.truth.append(self.inputs[-1])
         if self.truth and len(self.truth) != len(self.inputs):
-            raise ValueError(f"Sequence {self.number} has steps with a target and steps without one.")
+            raise UserError(f"Sequence {self.number} has steps with a target and steps without one.")
 
 
 Reader = ArrayReader | IteratorReader
 """Each has its sequence's `number`, the `position` of its next step, and is `fresh` until something is read."""
 
 
-def open_reader(sequence: Iterable[Any], number: int, horizon: int) -> Reader:
+def open_reader(sequence: Any, number: int, horizon: int) -> Reader:
     """Choose the reader for the sequence that has this `number` in its split."""
     if isinstance(sequence, Steps):
         return ArrayReader(sequence, horizon)
-    if isinstance(sequence, np.ndarray) and sequence.dtype != object:
-        return ArrayReader(Steps(sequence, None, number), horizon)
+    if isinstance(sequence, tuple) and len(sequence) == 2 and _is_array(sequence[0]):
+        inputs, targets = map(_plain_array, sequence)
+        if targets.shape[:1] != inputs.shape[:1]:
+            raise UserError(
+                f"Sequence {number} has inputs of the shape {inputs.shape} and targets of {targets.shape}. "
+                "Give a target for each step, and NaN where there is none."
+            )
+        return ArrayReader(Steps(inputs, targets, number), horizon)
+    if _is_array(sequence):
+        inputs = _plain_array(sequence)
+        return ArrayReader(Steps(inputs, inputs if horizon else None, number), horizon)
     return IteratorReader(sequence, number, horizon)
+
+
+def paired(sequences: Iterable[Any]) -> Iterable[Any]:
+    """A tuple of all inputs and all targets, as a pair for each sequence. Anything else stays as it is."""
+    if not (isinstance(sequences, tuple) and len(sequences) == 2 and isinstance(sequences[0], list | np.ndarray)):
+        return sequences
+    inputs, targets = sequences
+    if not len(inputs) or getattr(inputs[0], "ndim", 0) != 2:  # two sequences, whose steps are numbers or vectors
+        return sequences
+    if len(inputs) != len(targets):
+        raise UserError(f"There are {len(inputs)} sequences, and targets for {len(targets)}. Give as many of each.")
+    return zip(inputs, targets, strict=True)
+
+
+def _is_array(value: Any) -> bool:
+    """Whether it is an array of steps, of NumPy, pandas or the like."""
+    return getattr(value, "ndim", 0) > 0 and np.asarray(value).dtype != object
+
+
+def _plain_array(value: Any) -> np.ndarray:
+    """The values, with NaN for any that are masked."""
+    return np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else np.asarray(value)
