@@ -36,6 +36,7 @@ ABOUT = "seqexp"
 CELL = "seqexp.nn.cells.DynamicGRUV2Cell"
 
 _ENDING = re.compile(rf"(.*?)[/._]?({'|'.join(NAMES)})(_\d+)?(?::0|/\.ATTRIBUTES/VARIABLE_VALUE)?")
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
 
@@ -192,7 +193,8 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[
                     Path(scratch, "link").symlink_to(file.parent)
                     file = Path(scratch, "link", file.name)
                 reader = tf.train.load_checkpoint(str(file))
-                yield list(reader.get_variable_to_shape_map()), lambda key: np.asarray(reader.get_tensor(key))
+                keys = _checkpoint_keys(reader)
+                yield list(keys), lambda name: np.asarray(reader.get_tensor(keys[name]))
         elif file.suffix in (".h5", ".keras"):
             arrays = _keras_arrays(file)
             yield list(arrays), arrays.__getitem__
@@ -207,6 +209,26 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[list[str], Callable[
             f"Cannot read {path} as an .npz of plain arrays, a TensorFlow checkpoint or a Keras model: {reason}. "
             "Copy it again."
         ) from None
+
+
+def _checkpoint_keys(reader: Any) -> dict[str, str]:
+    """Each key by its name. A layer's weight is named by the path through that layer.
+
+    `tf.train.Checkpoint` takes the shortest path to a variable as its key, and that often leads through the optimizer.
+    """
+    from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+    names = {key: key for key in reader.get_variable_to_shape_map()}
+    if _OBJECT_GRAPH in names:
+        nodes = TrackableObjectGraph.FromString(reader.get_tensor(_OBJECT_GRAPH)).nodes
+        paths = {0: ""}
+        for number, node in enumerate(nodes):  # they are stored breadth first
+            for child in node.children:
+                path = f"{paths.get(number, '')}/{child.local_name}".lstrip("/")
+                paths.setdefault(child.node_id, path)
+                if child.local_name in NAMES:
+                    names |= {value.checkpoint_key: path for value in nodes[child.node_id].attributes}
+    return {name: key for key, name in names.items()}
 
 
 def _keras_arrays(file: Path) -> Arrays:

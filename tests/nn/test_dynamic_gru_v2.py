@@ -160,7 +160,8 @@ def test_two_layers_train_in_a_keras_model_whose_file_starts_a_run_that_exports_
         assert all(abs(a - b).max() > 0.01 for a, b in zip(old, new, strict=True))
     model.save(workspace.folder / "stack.keras")
     np.testing.assert_array_equal(keras.saving.load_model(workspace.folder / "stack.keras")(x), model(x))
-    assert_holds(tf.train.Checkpoint(model=model).save(str(workspace.folder / "object")), after)
+    checkpoint = tf.train.Checkpoint(model=model, optimizer=model.optimizer)
+    assert_holds(checkpoint.save(str(workspace.folder / "object")), after)
 
     np.save(workspace.folder / "x.npy", x)
     keys = "data=npy data.train=x.npy cell=dynamic_gru_v2 model.layers=2 model.hidden=4 trainer.max_steps=1"
