@@ -51,6 +51,7 @@ trainer:
   workers: 1
   eval_lanes: 1
   objective: null
+  score_repeats: false
   refit: false
 
 # For -m alone. +search=NAME fills it from conf/search/.

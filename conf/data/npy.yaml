@@ -8,6 +8,7 @@ valid_share: 0.1
 test_share: 0.1
 valid_steps: null
 test_steps: null
+overlap: auto
 axes: null
 features: null
 target: null

@@ -2,5 +2,5 @@
 _target_: seqexp.nn.heads.Auto
 loss: null
 quantiles: null
-weights: null
+weights: auto
 smoothing: 0.0

@@ -1,4 +1,4 @@
 # One of several classes.
 _target_: seqexp.nn.heads.Classes
-weights: null
+weights: auto
 smoothing: 0.0

@@ -1,4 +1,4 @@
 # Yes or no, for each target.
 _target_: seqexp.nn.heads.Labels
-weights: null
+weights: auto
 smoothing: 0.0

@@ -7,3 +7,4 @@ context: null
 scale: null
 transform: null
 channels: null
+mase_season: null

@@ -11,6 +11,7 @@ task:
   scale: rolling
   transform: auto
   channels: apart
+  mase_season: auto
 model: {hidden: 128, dropout: 0.2}
 batching: {size: 32, window: 24}
 # Small data stops early, while the learning rate is still level: the average stands in for its decay.

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from seqexp.comparison.groups import Group
 from seqexp.config.settings import format_settings
-from seqexp.tasks.forecast.backtest import SCALED
 
 SIZE_RATIO = 1.5
 BUDGET_RATIO = 1.1
@@ -25,11 +24,6 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
     for split, name in (("valid", "validation"), ("test", "test")):
         if len({(run.tags.get(f"data.checksum.{split}"), run.score(f"{split}/targets")) for run in scored}) > 1:
             yield f"The runs were scored on different data: their {name} splits or targets differ."
-    if metric.endswith(SCALED) and len({run.tags.get("task.season") for run in scored}) > 1:
-        yield (
-            f"The runs differ in task.season, which is also the scale of {metric}: a wrong season scores better. "
-            "Rank by pinball or smape, with trainer.objective in a sweep."
-        )
     if sizes := _range_if_wide(ranked, "model/parameters", SIZE_RATIO):
         yield f"The models differ much in size, {sizes} parameters. A lead may come from size alone."
     if budgets := _range_if_wide(ranked, "train/total_targets", BUDGET_RATIO):

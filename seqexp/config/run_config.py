@@ -23,6 +23,7 @@ from seqexp.data.batching.options import Batching
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding
+from seqexp.data.repeats import without_repeats
 from seqexp.data.source import Source
 from seqexp.errors import UserError
 from seqexp.nn.architecture import Architecture
@@ -231,11 +232,20 @@ class Config:
                 )
         source, task = self.source, self.task.name
         with self.code.in_use():
-            if not given:
-                return source.read_again(task, encoding) if encoding else source.read(task)
-            from seqexp.data.sources import in_memory
+            if given:
+                from seqexp.data.sources import in_memory
 
-            return in_memory.read(source, task, given, encoding)
+                dataset = in_memory.read(source, task, given, encoding)
+            else:
+                dataset = source.read_again(task, encoding) if encoding else source.read(task)
+        return self.without_repeats(dataset, given)
+
+    def without_repeats(self, dataset: Dataset, given: Mapping[str, Any] | None = None) -> Dataset:
+        """`dataset`, with no step scored that the model is fitted on. `given` holds the splits that are in memory."""
+        if self.trainer.score_repeats:
+            return dataset
+        named = [name for name in ("valid", "test") if getattr(self.source, name) or name in (given or {})]
+        return without_repeats(dataset, named, bool(self.trainer.refit))
 
     @property
     def run_name(self) -> str:

@@ -106,6 +106,7 @@ class Dataset:
         scale: Whether to standardise numbers.
         notes: What was skipped, guessed or replaced, for the user to read.
         warnings: What may make the results misleading.
+        doubts: What a new run is refused for, each with its cure. A run that has begun on this data goes on.
         facts: Further findings, as JSON values, which `describe` reports.
         dialect: How the files were spelled, such as their date format. The run keeps it as `encoding.dialect`, for the
             source to read a later file that is too short to tell.
@@ -132,6 +133,7 @@ class Dataset:
     known: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     decided: dict[str, Any] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not self.train:

@@ -136,7 +136,7 @@ def hold_out(
     starts = np.zeros_like(lengths)  # each sequence has an array of its own
 
     if not steps and len(train) > 1:
-        classes = [_last_label(sequence) for sequence in train] if stratify else None
+        classes = [last_label(sequence) for sequence in train] if stratify else None
         drawn = by_sequence(starts, starts + 1, fractions, source.seed, classes)
         return given | {name: [train[index] for index in np.flatnonzero(ends)] for name, (_, ends) in drawn.items()}
 
@@ -165,7 +165,13 @@ def part(sequence: Sequence, begin: int, end: int) -> Sequence:
     )
 
 
-def _last_label(sequence: Sequence) -> object:
+def equal_rows(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Which rows of [T,F] arrays are equal. A missing value equals another."""
+    return ((one == other) | ((one != one) & (other != other))).all(axis=-1)
+
+
+def last_label(sequence: Sequence) -> object:
+    """The class by which a sequence is stratified."""
     return None if sequence.labels is None else sequence.labels[-1, 0]
 
 

@@ -35,6 +35,7 @@ def description_of(config: Config, given: in_memory.Given | None = None) -> Desc
     task, batching = config.task, config.batching
     with config.code.in_use():
         dataset = in_memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
+    dataset = config.without_repeats(dataset, given)
     encoding = None
     try:
         encoding = task.fit(dataset)

@@ -54,7 +54,7 @@ def prepared(
 ) -> Iterator[Prepared]:
     """Read and check the data, without TensorFlow. `encoding` is that of the run that this one goes on from.
 
-    `sized`: `model.parameters` has chosen the widths already.
+    `sized`: the run is resumed, so `model.parameters` has chosen the widths already, and no doubt refuses it.
     """
     dataset = config.read(given, encoding)
     config = config.with_decisions(dataset)
@@ -76,9 +76,12 @@ def prepared(
 def checked(config: Config, dataset: Dataset, task: Task, sized: bool = False) -> Prepared:
     """Refuse what cannot be trained, and add to the data's warnings. `describe` foresees all that is refused here."""
     task.check(dataset)
+    if dataset.doubts and not (sized or config.keys.rerun):
+        raise UserError("\n".join(dataset.doubts))
     config = config if sized else config.sized(task)
     architecture = config.architecture(task)
     _note_size(architecture, dataset)
+    dataset.notes += architecture.head.notes()
     feed = training_feed(config, dataset, task, architecture, config.batching)
     check_lanes(config.trainer.workers, feed.batching.size)
     _check_splits(config, dataset, task)

@@ -15,7 +15,6 @@ import numpy as np
 
 from seqexp.base.messages import log
 from seqexp.base.progress import tracked
-from seqexp.data.dataset import checksum
 from seqexp.data.encoding import check_inputs
 from seqexp.errors import UserError
 from seqexp.nn.head import Head
@@ -94,8 +93,7 @@ def _batches(saved: Saved) -> Generator[tuple[int, TrainingBatch]]:
     dataset = config.read(encoding=saved.encoding)
     try:
         check_inputs(saved.encoding, dataset)
-        if checksum(dataset.train) != saved.manifest.checksums.get("train"):
-            log.warning("The train data has changed since the run was trained.")
+        saved.check_unchanged(dataset, "train")
         feed = TrainingFeed(dataset, saved.task, config.batching, config.carry, config.keys.seed)
         for epoch in count():
             targets = 0

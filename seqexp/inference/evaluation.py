@@ -11,6 +11,8 @@ from seqexp.config.components import typed
 from seqexp.config.defaults import flatten
 from seqexp.config.run_config import Config
 from seqexp.data.dataset import SPLITS, Sequence, checksum
+from seqexp.data.repeats import unseen
+from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.synthetic import Synthetic
 from seqexp.errors import UserError
 from seqexp.inference.adaptation import adapted_metrics
@@ -84,9 +86,12 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
     config.check_trust("cell")
     if request.adapt and not (saved.encoding.predicts == "tokens" and request.arithmetic == "float32"):
         raise UserError(f"adapt={request.adapt} is for a language model, in float32. Leave it out.")
+    if request.split == "valid" and saved.run.record.data.tags.get("refit") and not data.lengths:
+        raise UserError(
+            f"{saved.name} was refitted on its validation data, so split=valid would score steps that it was trained "
+            "on. Its valid/* metrics are from before that. Use split=test, or train with trainer.refit=false."
+        )
     sequences = _sequences(saved, data, request.split)
-    if request.split == "valid" and saved.run.record.data.tags.get("refit"):
-        log.warning(f"{saved.name} was refitted on its validation data too. Its valid/* metrics are the honest ones.")
     tuning = saved.splits("valid")["valid"] if request.adapt else []
     scorer = saved.scorer(config)
     if request.arithmetic == "device":
@@ -145,7 +150,34 @@ def _sequences(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:
         raise UserError(f"data.test names test data, and split={split} asks for another. Give one of the two.")
     # The run's own test labels belong to other sequences.
     labels = {"data.test_labels": data.test_labels} if takes_labels else {}
-    return saved.config.changed(labels).source.read_split(data.test, saved.encoding)
+    sequences = saved.config.changed(labels).source.read_split(data.test, saved.encoding)
+    if checksum(sequences) == saved.manifest.checksums.get("test"):
+        return sequences
+    notes: list[str] = []
+    sequences = unseen(sequences, _fitted_on(saved), "test", notes)
+    for note in notes:
+        log.info(note)
+    return sequences
+
+
+def _fitted_on(saved: Saved) -> list[Sequence]:
+    """The sequences that are not to be scored again. Of data that has changed, any part may have been trained on."""
+    config = saved.config
+    if config.trainer.score_repeats or saved.encoding.vocabulary or isinstance(config.source, Generator):
+        return []
+    try:
+        splits = saved.splits()
+    except UserError:
+        log.info("The run's own data is out of reach, so all of data.test counts as new.")
+        return []
+    is_unchanged = checksum(splits["train"]) == saved.manifest.checksums.get("train")
+    names = ["train"]
+    if not config.source.valid or saved.run.record.data.tags.get("refit"):
+        names.append("valid")
+    if not is_unchanged and not config.source.test:
+        names.append("test")
+        log.info("The training data has changed, so all of it counts as trained on. Name the old one as data.train.")
+    return [sequence for name in names for sequence in splits.get(name, [])]
 
 
 def _at_other_lengths(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:

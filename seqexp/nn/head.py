@@ -94,6 +94,10 @@ class Head(ABC):
         """Turn the `sums` of `count` scored steps into its metrics beside the loss."""
         return {}
 
+    def notes(self) -> list[str]:
+        """What it decided from the data, to be printed before training."""
+        return []
+
     def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
         """What to warn of in these test `metrics`. `defeats` has a sentence for each baseline that was not beaten."""
         return defeats

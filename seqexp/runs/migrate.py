@@ -68,6 +68,8 @@ def run(manifest: Values, values: Values) -> tuple[Values, Values]:
     values, choices = config(values, manifest["choices"], version, fitted["task"])
     if version < 3 and values["data"]["_target_"] == _TS:
         values["data"]["dimensions"] = _dimensions_with_empty_last(fitted)
+    if version < 3 and fitted["predicts"] == "numbers" and len(fitted["targets"]) > 1:
+        _several_targets_to_3(values, choices, fitted)
     code = {name: {"format": version} | entry for name, entry in manifest.get("code", {}).items()}
     return manifest | {"encoding": fitted, "choices": choices, "code": code}, values
 
@@ -183,6 +185,7 @@ def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
     _write_defaults(values)
     _split_tasks(values, choices, task)
     _source_to_3(values["data"], choices)
+    values["trainer"]["score_repeats"] = True
     for section in values.values():
         if isinstance(section, dict) and "_target_" in section:
             section["_target_"] = moved(section["_target_"])
@@ -201,6 +204,21 @@ def _source_to_3(data: Values, choices: Values) -> None:
         choices["data"] = "text"
     if data["_target_"] == _TS:
         data["dimensions"] = None
+    if "valid_steps" in data and "time_format" not in data and _is_ours(data):
+        data["overlap"] = 0
+
+
+def _several_targets_to_3(values: Values, choices: Values, fitted: Values) -> None:
+    """Their errors were pooled in the data's units, and `auto` took columns of 0 and 1 for numbers."""
+    head, trainer = values["head"], values["trainer"]
+    if _is_ours(head) and not trainer["objective"]:
+        trainer["objective"] = "pinball" if head.get("quantiles") else "rmse"
+    scale = fitted["target_scale"]
+    columns = zip(scale["mean"], scale["deviation"], strict=True)
+    are_answers = all(mean in (0, 1) or abs(deviation**2 - mean * (1 - mean)) < 1e-9 for mean, deviation in columns)
+    if are_answers and fitted["task"] == "regression" and values["task"]["_target_"] == MOVED["seqexp.data.tasks.Auto"]:
+        values["task"] = {"_target_": MOVED["seqexp.data.tasks.Regression"], "scored": values["task"]["scored"]}
+        choices["task"] = "regression"
 
 
 def table_keys(data: Values) -> Values:
@@ -234,6 +252,7 @@ def _encoding_to_3(record: Values) -> Values:
     if "context" in record:
         names = ("season", "context", "rolling", "apart", "means", "deviations", "interval", "effects", "signed")
         record["extra"] = {name: record.pop(name, []) for name in names} | {"asinh_scales": record.pop("knees")}
+        record["extra"]["mase_season"] = record["extra"]["season"]
         record["task"] = "forecast"
     elif record["task"] == "forecast":
         record["task"] = "next_step"
@@ -275,9 +294,11 @@ def _split_tasks(values: Values, choices: Values, fitted: str | None) -> None:
     if name in _FORECASTS:
         kept = ("horizon", *_SERIES_KEYS) if name == "forecast" else ("horizon", "season")
         values["task"] = {"_target_": _FORECASTS[name]} | {key: task[key] for key in kept}
+        if name == "forecast":
+            values["task"]["mase_season"] = task["season"]
         choices["task"] = name
     elif kind == "Auto":
-        task |= dict.fromkeys(("horizon", "context", "scale", "transform", "channels"))
+        task |= dict.fromkeys(("horizon", "context", "scale", "transform", "channels", "mase_season"))
     elif kind == "NextToken":
         values["task"] = {"_target_": task["_target_"]}
         choices["task"] = "next_token"

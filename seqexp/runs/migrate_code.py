@@ -105,6 +105,8 @@ def _old_fields(kind: type, old_name: str) -> list[tuple[str, Any, Any]]:
     defaults = dict(defaults_of_2()["classes"].get(old_name, {}))
     if "time_format" in defaults:
         defaults |= table_keys(defaults)
+    if "valid_steps" in defaults:
+        defaults["overlap"] = 0
     for group, base in {"batching": Batching, "carry": Carry, "optim": Optim}.items():
         if issubclass(kind, base):
             defaults |= defaults_of_2()["sections"][group]

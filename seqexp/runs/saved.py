@@ -16,9 +16,9 @@ from seqexp.base.user_code.finding import find_modules_in
 from seqexp.config.components import typed
 from seqexp.config.environment import read_variables
 from seqexp.config.run_config import GROUPS, Config
-from seqexp.data.dataset import Sequence, checksum
+from seqexp.data.dataset import Dataset, Sequence, checksum
 from seqexp.data.encoding import Encoding, check_inputs
-from seqexp.errors import UserError
+from seqexp.errors import OtherData, UserError
 from seqexp.nn.model import Model
 from seqexp.runs import migrate
 from seqexp.runs.code import read_code
@@ -153,10 +153,25 @@ class Saved:
         for name in needed:
             if name not in dataset.splits:
                 raise UserError(f"{self.name} has no {name} split. Choose from {', '.join(dataset.splits)}.")
-            if checksum(dataset.splits[name]) != self.manifest.checksums.get(name):
-                log.warning(f"The {name} data has changed since the run was trained.")
+            self.check_unchanged(dataset, name)
         check_inputs(self.encoding, dataset)
         return dataset.splits
+
+    def check_unchanged(self, dataset: Dataset, split: str) -> None:
+        """Refuse a split that is no longer the run's own: drawn again from other data, it may hold training steps."""
+        if checksum(dataset.splits[split]) == self.manifest.checksums.get(split):
+            return
+        if dataset.stream:
+            log.info(f"The generator gives other {split} data than it gave the run.")
+        elif migrate.may_have_misread(self.manifest.format, self.config.values):
+            log.warning(f"The {split} data has changed, or the earlier seqexp that stored the run misread it.")
+        else:
+            key = split if self.config.values["data"].get(split) else "train"
+            raise OtherData(
+                f"data.{key} has changed since {self.name} was trained, so its {split} split is no longer the run's "
+                f"own. Restore {self.config.values['data'].get(key)}. Or give evaluate the file as it was with "
+                f"data.{key}=, and new data with data.test=. For analyze, that is input=."
+            )
 
     def last_step(self) -> int:
         """The step at which to log what is found out about the run afterwards."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding, TargetKind
+from seqexp.data.labels import all_answers
 from seqexp.errors import UserError
 from seqexp.tasks.classification import Classification, MultiLabel
 from seqexp.tasks.columns import ScoredSteps
@@ -18,7 +19,7 @@ from seqexp.tasks.next_step import NextStep
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.task import Task, TaskOption
 
-_FORECAST_KEYS = ("horizon", "context", "scale", "transform", "channels")
+_FORECAST_KEYS = ("horizon", "context", "scale", "transform", "channels", "mase_season")
 _FORECAST_DATA_KEYS = ("target", "known", "calendar")
 
 
@@ -26,6 +27,7 @@ _FORECAST_DATA_KEYS = ("target", "known", "calendar")
 class Auto(ScoredSteps, TaskOption):
     """`next_token` for text, `regression` for float labels, `classification` for other labels, and else `next_step`.
 
+    Several columns of 0 and 1 are classified, though they are floats.
     Keys that ask for a forecast have replaced it before the data is read: see `asks_for_forecast`.
 
     Args:
@@ -35,6 +37,7 @@ class Auto(ScoredSteps, TaskOption):
         scale: Setting it chooses `task=forecast`.
         transform: Setting it chooses `task=forecast`.
         channels: Setting it chooses `task=forecast`.
+        mase_season: Setting it chooses `task=forecast`.
     """
 
     horizon: Count | None = None
@@ -43,6 +46,7 @@ class Auto(ScoredSteps, TaskOption):
     scale: str | None = None
     transform: str | None = None
     channels: str | None = None
+    mase_season: Count | Literal["auto"] | None = None
 
     name = "auto"
     target_role = "auto"
@@ -53,7 +57,8 @@ class Auto(ScoredSteps, TaskOption):
             return self._as(NextToken).fit(dataset)
         if labels is None or dataset.forecast:
             return self._as(NextStep).fit(dataset)
-        return self._as(Regression if labels.dtype.kind == "f" else Classification).fit(dataset)
+        are_numbers = labels.dtype.kind == "f" and not _are_answers(dataset)
+        return self._as(Regression if are_numbers else Classification).fit(dataset)
 
     def with_encoding(self, encoding: Encoding) -> Task:
         kinds: dict[str, type[Task]] = {"tokens": NextToken, "classes": Classification, "labels": MultiLabel}
@@ -76,6 +81,14 @@ class Auto(ScoredSteps, TaskOption):
                 "Leave it out, or name the task that you mean with task=."
             )
         return kind(**keys)
+
+
+def _are_answers(dataset: Dataset) -> bool:
+    """Whether the labels are several columns of 0 and 1, as one-hot classes are. A generator's may yet be others."""
+    if len(dataset.label_names) == 1 or dataset.stream:
+        return False
+    answers = all_answers(sequence.labels for sequence in dataset.train if sequence.labels is not None)
+    return answers is not None and bool((answers == 1).any())
 
 
 def asks_for_forecast(task: Mapping[str, Any], data: Mapping[str, Any]) -> bool:

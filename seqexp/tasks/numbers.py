@@ -16,6 +16,7 @@ from seqexp.data.scaling import FARTHEST_TARGET
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.head import Head
+from seqexp.nn.heads import Point, Quantiles
 from seqexp.tasks.columns import ColumnTask, standardised
 from seqexp.tasks.figures import prediction_figure
 from seqexp.tasks.task import Columns, ColumnTypes, Predictor, places
@@ -68,7 +69,7 @@ class NumberTask(ColumnTask):
                     encoding.target_scale.check(block, encoding.targets, f"The {name} split", FARTHEST_TARGET)
 
     def _check_for_empty_targets(self, dataset: Dataset) -> None:
-        """Name the targets that have no value in training. That is refused if no other has one."""
+        """Refuse the targets that have no value in training: their predictions would be those of random weights."""
         names = self._empty_targets(dataset.train)
         if not names:
             return
@@ -79,7 +80,7 @@ class NumberTask(ColumnTask):
             problem = f"The data has no target in {listing(names)}: every value is missing. Choose another data.target."
         if len(names) == len(self.encoding.targets):
             raise UserError(problem)
-        dataset.warnings.append(problem)
+        dataset.doubts.append(problem)
 
     def _empty_targets(self, sequences: list[Sequence]) -> list[str]:
         empty_K = np.ones(len(self.encoding.targets), bool)
@@ -88,6 +89,13 @@ class NumberTask(ColumnTask):
             if not empty_K.any():
                 break
         return [name for name, empty in zip(self.encoding.targets, empty_K, strict=True) if empty]
+
+    def objective(self, head: Head) -> str:
+        """Of several targets, each counts in its own scale. A user's head keeps its own `headline`."""
+        if len(self.encoding.targets) == 1:
+            return head.headline
+        scaled: dict[type, str] = {Point: "scaled_rmse", Quantiles: "loss"}
+        return scaled.get(type(head), head.headline)
 
     def further_columns(self, head: Head, outputs_NK: np.ndarray) -> Columns:
         """The head's `columns`, such as quantiles, each as `predict` gives the prediction."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.labels import all_answers, is_one_hot
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
 from seqexp.tasks.columns import ScoredSteps, fit_scale
@@ -28,12 +27,6 @@ class Regression(ScoredSteps, NumberTask):
             scale = fit_scale(dataset, labels, len(names))
         except ValueError:
             raise UserError(f"task={self.name} needs labels that are numbers. Use task=classification.") from None
-        answers = all_answers(labels) if len(names) > 1 else None
-        if answers is not None:
-            kind = "one-hot classes" if is_one_hot(answers) else "yes-or-no labels"
-            dataset.warnings.append(
-                f"The targets look like {kind}, and are learned as numbers. Use task=classification."
-            )
         return replace(inputs, targets=names, target_scale=scale, last_only=self.last_only(dataset, labels))
 
     def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:

@@ -31,7 +31,9 @@ class TrainerSettings:
             rounding, and a resumed run may change it. See docs/workers.md.
         eval_lanes: Lanes in which one long sequence is evaluated. More are quicker, but lose the state at each cut.
         objective: The validation metric that chooses the best weights, prunes and ranks: `loss`, or any of the head's.
-            null is the head's first, scaled in a forecast. The test split is scored once, with those weights.
+            null is the head's first, scaled in a forecast and for several targets. The test split is scored once, with
+            those weights.
+        score_repeats: Score the steps of `data.valid` and `data.test` that repeat the training data too.
         refit: At the end, train afresh on the training and validation data together. `auto` does so wherever it can.
             See docs/forecasts.md#refitting.
     """
@@ -50,4 +52,5 @@ class TrainerSettings:
     workers: Annotated[Count, NO_EFFECT] = 1
     eval_lanes: Count = 1
     objective: str | None = None
+    score_repeats: bool = False
     refit: bool | Literal["auto"] = False

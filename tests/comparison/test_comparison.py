@@ -77,12 +77,6 @@ def test_under_three_seeds_there_is_no_verdict_and_a_repeated_seed_counts_once(h
     assert "seed" in warning and warning in outcome.err
 
 
-def test_a_score_that_the_season_scales_does_not_compare_across_seasons(here, log_run):
-    for season in (6, 12):
-        log_run("seasons", season / 20, {"task.season": season}, name="mase", **{"task.season": str(season)})
-    assert "task.season" in here.command("compare", "sweep=seasons").result["warnings"][0]
-
-
 def test_the_same_data_in_another_folder_is_the_same_setting(here, log_run):
     for seed, (path, checksum) in enumerate([("/ada/log.csv", "a"), ("/bob/pumps.csv", "a"), ("/bob/new.csv", "b")]):
         log_run("paths", 1 + seed, {"data.train": path, "seed": seed}, **{"data.checksum.train": checksum})

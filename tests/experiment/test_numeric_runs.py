@@ -9,6 +9,9 @@ import numpy as np
 def noise(seed):
     return np.random.default_rng(seed).normal(size=(4, 20, 1))
 
+def unseeded():
+    return noise(0)
+
 def breaks():
     def steps():
         yield from range(49)
@@ -43,22 +46,23 @@ def test_a_run_logs_its_baselines_and_its_figure_and_warns_last_of_one_that_it_l
 
 def test_new_test_data_is_never_scored_against_the_old_labels(workspace):
     np.save(workspace.folder / "x.npy", np.random.default_rng(0).normal(size=(10, 9, 1)))
+    np.save(workspace.folder / "t.npy", np.random.default_rng(1).normal(size=(10, 9, 1)))
     np.save(workspace.folder / "new.npy", np.zeros((10, 9, 1)))
     np.save(workspace.folder / "y.npy", np.arange(10) % 2)
-    data = ("data=npy", "data.train=x.npy", "data.labels=y.npy", "data.test=x.npy", "data.test_labels=y.npy")
+    data = ("data=npy", "data.train=x.npy", "data.labels=y.npy", "data.test=t.npy", "data.test_labels=y.npy")
     outcome = workspace.train(*data, *TINY, "trainer.max_steps=1")
     assert "batching.window=9" in outcome.err
     assert outcome.metrics["test/baseline/majority"] == 0.5
     assert "data.test_labels" in workspace.refusal("evaluate", "run=last", "data.test=new.npy")
     again = workspace.command("evaluate", "run=last", "data.test=new.npy", "data.test_labels=y.npy")
     assert again.metrics["test/accuracy"] == 0.5
-    for name in ("x.npy", "y.npy"):
+    for name in ("x.npy", "t.npy", "y.npy"):
         (workspace.folder / name).rename(workspace.folder / f"moved_{name}")
     others = (
         "run=last",
         "split=valid",
         "data.labels=moved_y.npy",
-        "data.test=moved_x.npy",
+        "data.test=moved_t.npy",
         "data.test_labels=moved_y.npy",
     )
     moved = workspace.command("evaluate", *others, "data.train=moved_x.npy")
@@ -72,6 +76,28 @@ def test_a_generator_without_validation_data_has_no_validation(workspace):
     metrics = workspace.train(*data, "trainer.epochs=2").metrics
     assert metrics["train/targets"] == 4 * 19 and not [key for key in metrics if key.startswith(("valid/", "test/"))]
     assert "trainer.patience" in workspace.refusal("train", *data, "trainer.patience=2")
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_a_generator_that_repeats_its_training_steps_is_refused(workspace, split):
+    workspace.write("sim.py", SIMULATION)
+    keys = ("data=generator", "data.train=sim.py:unseeded", f"data.{split}=sim.py:unseeded")
+    assert f"data.{split}" in workspace.refusal("train", *keys)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((30, 2, 100), "NFT"), ((12, 200), "NT")])
+def test_an_array_that_may_lie_sideways_is_refused_until_its_axes_are_named(workspace, shape, axes):
+    np.save(workspace.folder / "x.npy", np.random.default_rng(0).normal(size=shape))
+    assert f"data.axes={axes}" in workspace.refusal("train", "data=npy", "data.train=x.npy")
+    described = workspace.command("describe", "data=npy", "data.train=x.npy", f"data.axes={axes}").result
+    assert (described["splits"]["train"]["lengths"]["max"], described["warnings"]) == (shape[-1], [])
+
+
+def test_a_target_with_no_training_value_is_refused(workspace):
+    values = np.random.default_rng(0).normal(size=(100, 2))
+    values[:90, 1] = np.nan
+    np.save(workspace.folder / "x.npy", values)
+    assert '"f1"' in workspace.refusal("train", "data=npy", "data.train=x.npy")
 
 
 @pytest.mark.parametrize("fit_steps", [0, 100])

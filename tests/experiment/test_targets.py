@@ -65,27 +65,40 @@ def test_a_list_of_frames_trains_as_the_table_that_joins_them(workspace):
     assert load(workspace, listed).encoding.categories == {"kind": ("007", "7", "k0", "k1", "k2")}
 
 
-def test_one_hot_rows_are_classes_and_a_regression_on_them_is_warned_of(workspace):
+def test_one_hot_rows_are_classes_though_they_are_floats(workspace):
     rng, kinds = np.random.default_rng(0), np.arange(90) % 3
     np.savez(workspace.folder / "a.npz", X=rng.normal(3 * kinds[:, None, None], 1, (90, 6, 2)), y=np.eye(3)[kinds])
     keys = ("data=npy", "data.train=a.npz:X", "data.labels=a.npz:y", *QUICK)
-    described = workspace.command("describe", *keys)
-    assert "task=classification" in described.err
-    outcome = workspace.train(*keys, "task=classification")
+    assert workspace.command("describe", *keys, "task=regression").result["task"] == "regression"
+    outcome = workspace.train(*keys)
     assert load(workspace, outcome).classes == [0, 1, 2] and outcome.metrics["test/accuracy"] == 1
 
 
-def test_balanced_weights_find_a_rare_fault_and_a_warning_leads_to_them(workspace):
+def test_a_rare_fault_is_found_by_default_and_the_objective_shows_it(workspace):
     rng = np.random.default_rng(0)
     fault = rng.random(6000) < 0.03
     _, keys = table(workspace, "a.csv", vibration=rng.normal(1.3 * fault), fault=fault.astype(int))
     keys += ("data.target=fault", "task=classification", "trainer.epochs=3", "batching.size=16")
-    plain = workspace.train(*keys)
-    assert plain.metrics["test/balanced_accuracy"] < 0.55 and "head.weights=balanced" in plain.err
-    weighted = workspace.train(*keys, "head.weights=balanced")
+    plain = workspace.train(*keys, "head.weights=null")
+    assert plain.metrics["test/balanced_accuracy"] < 0.55
+    weighted = workspace.train(*keys)
     assert weighted.metrics["test/balanced_accuracy"] > 0.68 and "warning" not in weighted.err
     assert plain.metrics["test/recall"] < 0.1 and weighted.metrics["test/recall"] > 0.5
     assert workspace.client.get_run(weighted.run_id).data.tags["objective"] == "valid/balanced_accuracy"
+
+
+@pytest.mark.parametrize(("size", "period"), [(1e6, 12), (1e3, 7)])
+def test_a_noisy_target_does_not_choose_the_weights_whatever_its_unit(workspace, size, period):
+    noise, wave = np.random.default_rng(0).normal(5, 1, 300), np.sin(np.arange(300) * 2 * np.pi / period)
+    _, keys = table(workspace, "a.csv", revenue=size * noise, ratio=1 + wave / 5)
+    metrics = workspace.train(*keys, "trainer.epochs=15").metrics
+    assert metrics["test/rmse/ratio"] < 0.03  # its mean would score 0.14
+    scaled = (
+        metrics["test/rmse/revenue"] / (size * noise[:240]).std(),
+        metrics["test/rmse/ratio"] / (wave[:240] / 5).std(),
+    )
+    assert metrics["test/scaled_rmse"] == pytest.approx(np.sqrt(np.prod(scaled)), 1e-4)
+    assert workspace.runs()[0].data.tags["objective"] == "valid/scaled_rmse"
 
 
 def test_balanced_weights_suit_a_run_that_goes_on_with_fewer_classes(workspace):

@@ -151,6 +151,23 @@ def test_labels_are_scored_each_for_itself():
     )
 
 
+@pytest.mark.parametrize(
+    ("encoding", "counts", "objective"),
+    [
+        (CLASSES, (48, 48, 4, 0), "balanced_accuracy"),
+        (CLASSES, (40, 30, 30, 0), "accuracy"),
+        (models.classes("x", "abcdefghijkl"), (1, *[30] * 11), "accuracy"),
+        (models.classes("x", "abcdefghijkl"), (900, *[30] * 11), "balanced_accuracy"),
+        (LABELS, (90, 50, 10, 50), "balanced_accuracy"),
+        (LABELS, (60, 50, 40, 50), "accuracy"),
+    ],
+)
+def test_classes_are_weighted_by_default_only_where_one_is_rare(encoding, counts, objective):
+    head = head_of(Auto, replace(encoding, counts=counts))
+    assert (head.headline, head.class_weights) == (objective, None if objective == "accuracy" else "balanced")
+    assert head_of(Auto, replace(encoding, counts=counts), weights=None).headline == "accuracy"
+
+
 def test_auto_takes_the_head_that_has_the_keys_that_are_set():
     assert type(head_of(Auto, NUMBERS, loss="mae")) is Point
     assert head_of(Auto, NUMBERS, quantiles=(0.2,)).levels == [0.2, 0.5]

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
-from seqexp.data.sources.arrays.axes import sideways_warnings
+from seqexp.data.sources.arrays.axes import sideways_doubts
 from seqexp.data.sources.arrays.files import load
 from seqexp.data.sources.arrays.layouts import to_sequences
 from seqexp.data.sources.numeric import Recorded
@@ -40,7 +40,7 @@ class Npy(Recorded):
         notes: list[str] = []
         training = self.training(notes)
         dataset = self.dataset({"train": training} | self._held_out(notes), notes)
-        dataset.warnings += [] if self.axes else sideways_warnings(training, self.train or "The training data")
+        dataset.doubts += [] if self.axes else sideways_doubts(training, self.train or "The training data")
         return dataset
 
     def training(self, notes: list[str]) -> list[Sequence]:

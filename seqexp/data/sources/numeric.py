@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from seqexp.base.bounds import Whole
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.sliding_windows import find_overlap, series_edges, split_windows
 from seqexp.data.source import Source, TargetRole
-from seqexp.data.splits import Splits, hold_out
+from seqexp.data.splits import Splits, held_out_fractions, hold_out
 from seqexp.errors import UserError
 
 Names = list[str | int] | str | int | None
@@ -125,19 +126,45 @@ class Recorded(Numeric):
     Args:
         valid_steps: Hold out so many steps of each sequence, before the test's, in place of a fraction.
         test_steps: Hold out the last so many steps of each sequence, in place of a fraction.
+        overlap: The steps that each sequence shares with the next, where they are sliding windows of one series.
+            `auto` finds them by their values. See docs/data.md#sliding-windows.
     """
 
     valid_steps: Whole | None = None
     test_steps: Whole | None = None
+    overlap: Whole | Literal["auto"] = "auto"
 
     def split(self, given: Splits, stratify: bool, notes: list[str]) -> Splits:
         """`given`, and the splits that are held out of it."""
+        fractions = held_out_fractions(self, given)
+        fractions = {name: fraction for name, fraction in fractions.items() if getattr(self, f"{name}_steps") != 0}
+        if fractions:
+            overlap = find_overlap(given["train"]) if self.overlap == "auto" else self.overlap
+            if overlap:
+                return given | self._split_windows(given["train"], overlap, fractions, stratify, notes)
         if self.valid_steps is None and self.test_steps is None:
             return hold_out(self, given, stratify)
         splits = hold_out(self, given, steps={"valid": self.valid_steps, "test": self.test_steps})
         count = len(given["train"])
         if short := count - len(splits["train"]):
             notes.append(f"{short:,} of {count:,} series are too short to keep a step for training.")
+        return splits
+
+    def _split_windows(
+        self, windows: list[Sequence], overlap: int, fractions: dict[str, float], stratify: bool, notes: list[str]
+    ) -> Splits:
+        if self.valid_steps or self.test_steps:
+            raise UserError(
+                f"Each sequence shares {overlap:,} steps with the next, so its last steps are trained on there. "
+                "Leave out data.valid_steps and data.test_steps, or give the series itself."
+            )
+        edges = series_edges(windows, overlap) if self.overlap == "auto" else np.array([0, len(windows)])
+        splits = split_windows(windows, overlap, edges, fractions, self.seed, stratify)
+        notes.append(
+            f"The sequences are sliding windows of {len(edges) - 1:,} series, and each shares {overlap:,} steps with "
+            f"the next. They are split in order, and {len(windows) - sum(map(len, splits.values())):,} are left out "
+            "so that no two splits share a step."
+        )
         return splits
 
 

@@ -24,12 +24,14 @@ class Auto(Point):
 
     loss: Literal["mse", "mae", "huber"] | None = None  # type: ignore[assignment]
     quantiles: Levels | None = None
-    weights: ClassWeights = None
+    weights: ClassWeights = "auto"
     smoothing: Fraction = 0.0
 
     def resolve(self, first: type[Head] | None = None) -> Head:
         """The head that it stands for. The task may name the one to try `first`."""
         keys = {key.name: getattr(self, key.name) for key in fields(self) if getattr(self, key.name) != key.default}
+        if self.weights is None and self.encoding.predicts not in ("classes", "labels"):
+            del keys["weights"]
         kinds: list[type[Head]] = [Point, Quantiles, Classes, Labels, Tokens]
         suited = [kind for kind in (first, *kinds) if kind and kind.predicts == self.encoding.predicts]
         for kind in suited:

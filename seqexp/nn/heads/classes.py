@@ -17,9 +17,11 @@ from seqexp.nn.head import Head, Metrics, Sums
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.products import flat
 
-ClassWeights = Literal["balanced"] | tuple[NonNegative, ...] | None
-_IMBALANCE_GAP = 0.25
-"""Accuracy that lies this far above the balanced one is owed to the common classes."""
+ClassWeights = Literal["auto", "balanced"] | tuple[NonNegative, ...] | None
+_RARE = 0.25
+"""A class is rare if it has less than this fraction of the commonest one's training targets."""
+_FEW_CLASSES = 10
+"""Among more, such as the tags of words, some are always rare. They are weighted only if one class has most targets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,19 +30,27 @@ class _Choice(Head):
 
     Args:
         weights: `balanced` gives each class the same total weight in the training data. Or a list: a weight for each
-            class in sorted order or, for `labels`, for each target's yes, where a no has 1.
+            class in sorted order or, for `labels`, for each target's yes, where a no has 1. `auto` is `balanced`
+            where a class is rare, and else null, which weighs every target alike. See docs/models.md#rare-classes.
         smoothing: The fraction of each target that is spread evenly over all classes.
     """
 
-    weights: ClassWeights = None
+    weights: ClassWeights = "auto"
     smoothing: Fraction = 0.0
 
     higher_is_better = ("accuracy", "balanced_accuracy", "macro_f1", "f1", "precision", "recall")
 
     @property
+    def class_weights(self) -> Literal["balanced"] | tuple[float, ...] | None:
+        """`weights`, with `auto` decided by the training targets."""
+        if self.weights != "auto":
+            return self.weights
+        return "balanced" if self.encoding.counts and self._has_rare_class() else None
+
+    @property
     def headline(self) -> str:
         """Weights give up accuracy for the rare classes, so accuracy would choose the model that ignores those."""
-        return "balanced_accuracy" if self.weights else "accuracy"
+        return "balanced_accuracy" if self.class_weights else "accuracy"
 
     def check(self) -> None:
         super().check()
@@ -55,20 +65,26 @@ class _Choice(Head):
     ) -> tuple[Tensor, Sums]:
         outputs_TBK = self.outputs(hidden_TBH, weights)
         sums = self.sums(outputs_TBK, targets, scored_TB)
-        if self.weights or self.smoothing:
+        if self.class_weights or self.smoothing:
             return self._weighted_loss(outputs_TBK, targets, scored_TB), sums
         return sums["loss"], sums
 
+    def notes(self) -> list[str]:
+        if self.weights != "auto" or not self.class_weights:
+            return []
+        return ["A class is rare in the training data: using head.weights=balanced. head.weights=null turns that off."]
+
     def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
+        if not self.class_weights:
+            return defeats
+        # It gives up accuracy on purpose, so the majority's is no measure.
         balanced = metrics.get("balanced_accuracy", 1.0)
-        chance = 1 / (len(self.encoding.classes) or 2)
-        score = f"its test balanced_accuracy is {balanced:.4g}"
-        if self.weights:  # it gives up accuracy on purpose, so the majority's is no measure
-            return [f"The model does no better than chance: {score}."] if balanced <= chance else []
-        if metrics.get("accuracy", 0.0) - balanced > _IMBALANCE_GAP:
-            cure = "To weigh them as the others, set head.weights=balanced."
-            return [*defeats, f"The model misses the rare classes: {score}. {cure}"]
-        return defeats
+        if balanced > 1 / (len(self.encoding.classes) or 2):
+            return []
+        return [f"The model does no better than chance: its test balanced_accuracy is {balanced:.4g}."]
+
+    @abstractmethod
+    def _has_rare_class(self) -> bool: ...
 
     @abstractmethod
     def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor: ...
@@ -109,8 +125,14 @@ class Classes(_Choice):
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         return softmax(outputs_NK)
 
+    def _has_rare_class(self) -> bool:
+        counts = [count for count in self.encoding.counts if count]
+        if not counts or (len(counts) > _FEW_CLASSES and max(counts) <= sum(counts) / 2):
+            return False
+        return min(counts) < _RARE * max(counts)
+
     def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
-        given = _balanced(np.array(self.encoding.counts)) if self.weights == "balanced" else self.weights
+        given = _balanced(np.array(self.encoding.counts)) if self.class_weights == "balanced" else self.class_weights
         weights_K = np.ones(self.width, np.float32) if given is None else np.array(given, np.float32)
         wanted_TBK = tf.one_hot(targets, self.width) * (1 - self.smoothing) + self.smoothing / self.width
         losses_TB = -tf.reduce_sum(wanted_TBK * tf.nn.log_softmax(logits_TBK), -1) * tf.gather(weights_K, targets)
@@ -150,12 +172,16 @@ class Labels(_Choice):
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -outputs_NK))
 
+    def _has_rare_class(self) -> bool:
+        fewer_K, more_K = np.sort(np.reshape(self.encoding.counts, (2, -1)), axis=0)
+        return bool(np.any((fewer_K > 0) & (fewer_K < _RARE * more_K)))
+
     def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
         weights_2K = np.ones((2, self.width), np.float32)
-        if self.weights == "balanced":
+        if self.class_weights == "balanced":
             weights_2K[:] = _balanced(np.reshape(self.encoding.counts, (2, -1)))
-        elif self.weights:
-            weights_2K[1] = self.weights
+        elif self.class_weights:
+            weights_2K[1] = self.class_weights
         return _binary_loss(logits_TBK, targets, scored_TB, weights_2K, self.smoothing)
 
 

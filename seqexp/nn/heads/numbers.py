@@ -18,12 +18,18 @@ from seqexp.nn.products import flat
 
 _TOO_NARROW = 0.1
 """An interval that holds this much less than it should is warned of."""
+_EXACT = 0.01
+"""In standard deviations. `scaled_rmse` counts no smaller error, or a constant target alone would decide it."""
 
 Levels = Annotated[tuple[Annotated[float, Gt(0), Lt(1)], ...], MinLen(1)]
 
 
 class _Numbers(Head):
-    """Reports the errors of its best guess in the data's units: overall, by column, and by lead."""
+    """Reports the errors of its best guess in the data's units: overall, by column, and by lead.
+
+    Of several targets, `scaled_rmse` is the geometric mean of each one's RMSE in its own standard deviations. Halving
+    any target's error lowers it alike, whatever the target's unit and however much of it is noise.
+    """
 
     def metrics(self, sums: Mapping[str, np.ndarray], count: int) -> Metrics:
         encoding = self.encoding
@@ -39,6 +45,10 @@ class _Numbers(Head):
             if count := present[part].sum():
                 errors[f"rmse{suffix}"] = math.sqrt((squared * self._std**2)[part].sum() / count)
                 errors[f"mae{suffix}"] = float((absolute * self._std)[part].sum() / count)
+        if columns > 1 and present.any():
+            counts_K = present.sum(axis=0)
+            scaled_K = np.sqrt(squared.sum(axis=0)[counts_K > 0] / counts_K[counts_K > 0])
+            errors["scaled_rmse"] = float(np.exp(np.log(np.maximum(scaled_K, _EXACT)).mean()))
         return errors
 
     @property

@@ -1,4 +1,4 @@
-"""A forecast's errors over every origin, by series and by lead. MASE and sMAPE are those of the M4 competition."""
+"""A forecast's errors over every origin, by series and by lead."""
 
 from __future__ import annotations
 
@@ -14,22 +14,26 @@ from seqexp.tasks.forecast.naive import naive_forecasts
 from seqexp.tasks.numbers import NumberTask
 from seqexp.tasks.task import Columns, Evaluator
 
-SCALED = ("mase", "scaled_pinball")
-"""The metrics that are divided by the change over a season."""
-_SUMS = ("count", "absolute", "squared", "relative", "scaled", "scaled_count", "pinball")
+_SUMS = ("count", "absolute", "squared", "relative", "scaled", "pinball")
+_ROUNDING = 1e-5
+"""A change over a season that is below this fraction of the change over a step is only rounding."""
 
 
 class Backtest(Evaluator):
-    """Adds up the errors of forecasts for `sequences`. Those of a model come from its `head`."""
+    """Adds up the errors of forecasts for `sequences`. Those of a model come from its `head`.
+
+    Seasonal naive repeats a `season`. The changes over a `mase_season` scale the errors.
+    """
 
     names = ("mase", "smape", "scaled_pinball")
 
-    def __init__(self, task: NumberTask, sequences: list[Sequence], season: int, head: Head | None = None) -> None:
-        self.task, self.sequences, self.season, self.head = task, sequences, season, head
-        self.changes_NK = seasonal_changes(task, sequences, season, in_sample=True)
-        if np.isnan(self.changes_NK).all():  # with no scale at all, any error would score 0
-            self.changes_NK = seasonal_changes(task, sequences, season)
-        self.series = np.zeros((len(_SUMS), *self.changes_NK.shape))
+    def __init__(
+        self, task: NumberTask, sequences: list[Sequence], season: int, mase_season: int, head: Head | None = None
+    ) -> None:
+        self.task, self.sequences, self.head = task, sequences, head
+        self.season, self.mase_season = season, mase_season
+        self.scales_NK = error_scales(task, sequences, mase_season, in_sample=True)
+        self.series = np.zeros((len(_SUMS), *self.scales_NK.shape))
         self.leads = np.zeros((len(_SUMS), task.encoding.horizon))
 
     def add(self, window: Window, outputs_NK: np.ndarray) -> None:
@@ -43,15 +47,13 @@ class Backtest(Evaluator):
         misses = ((level, truth_NLK - in_units(values_NK)) for level, values_NK in quantiles.items())
         pinball_NLK = sum(miss_NLK * (level - (miss_NLK < 0)) for level, miss_NLK in misses) / len(quantiles)
         errors_NLK, sizes_NLK = np.abs(predicted_NLK - truth_NLK), np.abs(predicted_NLK) + np.abs(truth_NLK)
-        scaled_NLK = errors_NLK / self.changes_NK[numbers, None]
         terms = {
             "count": ~np.isnan(errors_NLK),
             "absolute": errors_NLK,
             "squared": errors_NLK**2,
             "relative": 200 * errors_NLK / np.where(sizes_NLK > 0, sizes_NLK, 1),
-            "scaled": scaled_NLK,
-            "scaled_count": ~np.isnan(scaled_NLK),
-            "pinball": pinball_NLK / self.changes_NK[numbers, None],
+            "scaled": errors_NLK / self.scales_NK[numbers, None],
+            "pinball": pinball_NLK / self.scales_NK[numbers, None],
         }
         for at, name in enumerate(_SUMS):
             term_NLK = np.where(np.isnan(terms[name]), 0, terms[name])
@@ -60,14 +62,14 @@ class Backtest(Evaluator):
 
     def naive(self) -> Backtest:
         """The backtest of seasonal naive, on the same sequences."""
-        backtest = Backtest(self.task, self.sequences, self.season)
+        backtest = Backtest(self.task, self.sequences, self.season, self.mase_season)
         for window, forecasts_NK in naive_forecasts(self.task, self.sequences, self.season):
             backtest.add(window, forecasts_NK)
         return backtest
 
     def overall(self) -> Metrics:
-        """The `rmse`, the `mae` and the metrics of `names`, over all targets."""
-        return {name: float(np.nan_to_num(score)) for name, score in _scores(self.leads.sum(axis=1)).items()}
+        """The `rmse`, the `mae` and the metrics of `names`, over all targets. With no target, they are NaN."""
+        return {name: float(score) for name, score in _scores(self.leads.sum(axis=1)).items()}
 
     def metrics(self) -> Metrics:
         """Also the errors of each target that has a lane of its own: the head cannot tell those apart."""
@@ -87,40 +89,53 @@ class Backtest(Evaluator):
         series = {"id": ids.repeat(len(targets)), "target": np.tile(targets, len(ids))}
         leads = {"lead": np.arange(1, encoding.horizon + 1)}
         return {
-            "backtest/series.csv": series | _table(self.series, naive.series),
+            "backtest/series.csv": series | _table(self.series, naive.series) | {"scale": self.scales_NK.ravel()},
             "backtest/leads.csv": leads | _table(self.leads, naive.leads),
         }
 
 
-def seasonal_changes(task: NumberTask, sequences: list[Sequence], season: int, in_sample: bool = False) -> np.ndarray:
-    """[N,K]: the mean absolute change over a season in each sequence of `per_lane`, or NaN if it never changes.
+def error_scales(task: NumberTask, sequences: list[Sequence], season: int, in_sample: bool = False) -> np.ndarray:
+    """[N,K]: what the errors of each sequence of `per_lane` are divided by. It is always above 0.
 
-    `in_sample`: in the steps before the scored ones, where there are any. Too short a series is measured step by step.
+    `in_sample`: measured on the steps before the scored ones, where there are any.
     """
     series = task.per_lane(sequences)
-    means_NK = np.full((len(series), len(task.lane_encoding.targets)), np.nan)
-    for sequence, means_K in zip(series, means_NK, strict=True):
+    deviations_K = task.lane_encoding.target_scale.deviation
+    scales_NK = np.empty((len(series), len(deviations_K)))
+    for sequence, scales_K in zip(series, scales_NK, strict=True):
         end = sequence.warmup if in_sample and sequence.warmup else None
         values_TK = task.target_values(sequence)[:end].astype(float)
         if sequence.earlier is not None and len(sequence.earlier):
             values_TK = np.concatenate([task.target_values(replace(sequence, values=sequence.earlier)), values_TK])
-        lag = season if len(values_TK) > season else 1
-        changes_TK = np.abs(values_TK[lag:] - values_TK[:-lag])
-        present_TK = changes_TK >= 0
-        total_K = changes_TK.sum(axis=0, where=present_TK)
-        np.divide(total_K, present_TK.sum(axis=0), out=means_K, where=total_K > 0)
-    return means_NK
+        for column, values_T in enumerate(values_TK.T):
+            scales_K[column] = _scale(values_T, season) or deviations_K[column]
+    return scales_NK
+
+
+def _scale(values: np.ndarray, season: int) -> float:
+    """The first that is not 0 of: the mean change over a season, the mean change over a step, and the level."""
+    seasonal = _mean_size(values[season:] - values[:-season])
+    present = values[~np.isnan(values)]
+    step, level = _mean_size(np.diff(present)), _mean_size(present)
+    if step <= 1e-13 * level:
+        return level
+    return seasonal if seasonal > _ROUNDING * step else step
+
+
+def _mean_size(values: np.ndarray) -> float:
+    sizes = np.abs(values[~np.isnan(values)])
+    return float(sizes.sum()) / max(len(sizes), 1)
 
 
 @np.errstate(invalid="ignore")
 def _scores(sums: np.ndarray) -> dict[str, np.ndarray]:
-    count, absolute, squared, relative, scaled, scaled_count, pinball = sums
+    count, absolute, squared, relative, scaled, pinball = sums
     return {
         "rmse": np.sqrt(squared / count),
         "mae": absolute / count,
         "smape": relative / count,
-        "mase": scaled / scaled_count,
-        "scaled_pinball": pinball / scaled_count,
+        "mase": scaled / count,
+        "scaled_pinball": pinball / count,
     }
 
 

@@ -34,12 +34,15 @@ class SeriesKeys:
             whose changes grow with their level.
         channels: `apart` forecasts each target column as a series of its own, with shared weights. A generator's stay
             together.
+        mase_season: The season whose changes scale `mase` and `scaled_pinball`. `auto` is the season that the data
+            shows, whatever `task.season` is, so that all trials of a sweep have one scale.
     """
 
     context: Count | Literal["auto"] = "auto"
     scale: Literal["rolling", "global"] = "rolling"
     transform: Literal["auto", "none", "log"] = "auto"
     channels: Literal["apart", "together"] = "apart"
+    mase_season: Count | Literal["auto"] = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,7 @@ class SeriesFit:
     """
 
     season: int
+    mase_season: int
     context: int
     rolling: bool
     apart: bool
@@ -110,7 +114,8 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
     if keys.scale == "rolling" and keys.context == 1:
         raise UserError("task.scale=rolling measures the context, and task.context=1 is a single value. Raise it.")
     series = sampled_series(dataset, columns)
-    season = choose_season(dataset, series) if season == "auto" else season
+    own_season = choose_season(dataset, series)
+    season = own_season if season == "auto" else season
     lowest, least_positive = _lowest(dataset, columns)
     if keys.transform == "log" and lowest.min() < 0:
         raise UserError(
@@ -130,6 +135,7 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
     effects, interval = _effects(plain, dataset, np.flatnonzero(proportional), season), dataset.interval
     fit = SeriesFit(
         season=season,
+        mase_season=own_season if keys.mase_season == "auto" else keys.mase_season,
         context=choose_context(dataset, season, plain.horizon) if keys.context == "auto" else keys.context,
         rolling=keys.scale == "rolling",
         apart=apart,

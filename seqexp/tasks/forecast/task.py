@@ -19,11 +19,11 @@ from seqexp.data.time.clock import Clock
 from seqexp.data.time.intervals import Interval
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.head import Head
-from seqexp.nn.heads import Quantiles
+from seqexp.nn.heads import Point, Quantiles
 from seqexp.nn.inputs import Inputs
 from seqexp.nn.settings import ModelSettings
 from seqexp.tasks.columns import standardised
-from seqexp.tasks.forecast.backtest import Backtest, seasonal_changes
+from seqexp.tasks.forecast.backtest import Backtest, error_scales
 from seqexp.tasks.forecast.covariates import effect_notes, missing_covariates
 from seqexp.tasks.forecast.figure import forecast_figure
 from seqexp.tasks.forecast.horizon import HorizonTask
@@ -64,6 +64,7 @@ class Forecast(SeriesKeys, HorizonTask):
             "task.scale": "rolling" if series.rolling else "global",
             "task.transform": "log" if series.asinh_scales else "none",
             "task.channels": "apart" if series.apart else "together",
+            "task.mase_season": str(series.mase_season),
         }
 
     def check(self, dataset: Dataset) -> None:
@@ -179,21 +180,24 @@ class Forecast(SeriesKeys, HorizonTask):
         return SeriesInputs(encoding, settings)
 
     def objective(self, head: Head) -> str:
-        """The head's own. Its pinball loss is scaled, so that a small series weighs as much as a large one."""
+        """The head's own, but scaled: the pinball loss always, and a point's error where there are several targets."""
+        if type(head) is Point and len(self.encoding.targets) > 1:
+            return "mase"
         return "scaled_pinball" if head.headline == "pinball" else head.headline
 
     def evaluator(self, head: Head, sequences: list[Sequence]) -> Evaluator | None:
-        return Backtest(self, sequences, self.series.season, head)
+        return Backtest(self, sequences, self.series.season, self.series.mase_season, head)
 
     def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
-        seasonal, last_value = Backtest(self, test, self.series.season).naive().overall(), naive_rmse(self, test, 1)
+        seasonal = Backtest(self, test, self.series.season, self.series.mase_season).naive().overall()
+        last_value = naive_rmse(self, test, 1)
         baselines = [] if last_value is None else [Baseline("last_value", "rmse", last_value)]
         baselines.append(Baseline("seasonal_naive", "rmse", seasonal["rmse"]))
         return baselines + [Baseline(f"seasonal_naive_{name}", name, seasonal[name]) for name in ("mase", "smape")]
 
     def error_units(self, sequences: list[Sequence]) -> np.ndarray:
         """Each series' own mean change over a season, so that a small series can score as high as a large one."""
-        return np.nan_to_num(seasonal_changes(self, sequences, self.series.season), nan=np.inf)
+        return error_scales(self, sequences, self.series.season)
 
     def figure(self, predictor: Predictor, sequences: list[Sequence], split: str) -> Figure | None:
         horizon = self.encoding.horizon

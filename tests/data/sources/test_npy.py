@@ -307,9 +307,9 @@ def test_rows_may_be_series_or_features_and_ragged_sequences_may_have_time_last(
             shapes(ramp(2, 7), axes)
 
 
-def test_far_more_features_than_steps_are_warned_of_until_the_axes_are_named():
-    def warnings(*shape, **settings):
-        return " ".join(Npy(train=saved(ramp(*shape)), **WHOLE | settings).read("auto").warnings)
+def test_far_more_features_than_steps_are_in_doubt_until_the_axes_are_named():
+    def doubts(*shape, **settings):
+        return " ".join(Npy(train=saved(ramp(*shape)), **WHOLE | settings).read("auto").doubts)
 
-    assert "data.axes=NFT" in warnings(4, 2, 100) and "data.axes=NT" in warnings(4, 100)
-    assert not (warnings(4, 100, 2) or warnings(4, 2, 100, axes="NTF") or warnings(4, 2, 100, axes="NFT"))
+    assert "data.axes=NFT" in doubts(4, 2, 100) and "data.axes=NT" in doubts(4, 100)
+    assert not (doubts(4, 100, 2) or doubts(4, 2, 100, axes="NTF") or doubts(4, 2, 100, axes="NFT"))

@@ -12,7 +12,6 @@ from seqexp.errors import UserError
 from seqexp.experiment.refit import with_validation
 from seqexp.nn.cells import GRU
 from seqexp.nn.passes import Pass, Steps
-from seqexp.tasks.forecast.backtest import Backtest
 from seqexp.tasks.forecast.task import Forecast
 from seqexp.training.checkpoint import read_arrays
 from tests import models
@@ -118,12 +117,6 @@ def test_a_series_may_fall_below_0_where_all_of_trainings_did_and_only_there():
         steps = tf.nest.map_structure(tf.constant, Steps.of(task.encode(window), window.start))
         forecast = model.outputs(model.unroll(model.begin(Pass, steps, model.initial_state(1)))).numpy()[-1].item()
         assert forecast < lowest if lowest else forecast == 0
-
-
-def test_errors_after_a_flat_past_do_not_score_0():
-    flat = Sequence("flat", np.r_[np.zeros(10), 1.0, 3.0][:, None], warmup=10)
-    backtest = Backtest(fitted([np.arange(20.0)], season=1), [flat], season=1)
-    assert backtest.changes_NK.item() == pytest.approx(3 / 11)
 
 
 def test_arrays_say_that_a_test_file_is_scored_without_the_training_history(workspace):

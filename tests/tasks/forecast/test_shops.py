@@ -205,10 +205,10 @@ def test_a_spike_in_a_small_series_is_the_top_anomaly(shops):
     assert (top["id"], top["position"], top["target"]) == ("kiosk", 150, "sold")
 
 
-def test_evaluate_gives_the_runs_test_score_and_warns_of_the_validation_data(shops):
+def test_evaluate_gives_the_runs_test_score_and_refuses_the_validation_data_of_a_refit(shops):
     again = shops.workspace.command("evaluate", "run=last").metrics
     assert again["test/mase"] == pytest.approx(shops.run.metrics["test/mase"])
-    assert "refitted" in shops.workspace.command("evaluate", "run=last", "split=valid").err
+    assert "trainer.refit" in shops.workspace.refusal("evaluate", "run=last", "split=valid")
 
 
 def test_new_data_is_analysed_with_each_target_apart(shops):

@@ -62,13 +62,13 @@ def _transposed(array: np.ndarray, axes: str, order: str, name: str) -> np.ndarr
     return array[(..., *[None] * (len(axes) - array.ndim))].transpose([axes.index(axis) for axis in order])
 
 
-def sideways_warnings(sequences: list[Sequence], name: str) -> list[str]:
-    """Warn of far more features than steps, as where the channels come first."""
+def sideways_doubts(sequences: list[Sequence], name: str) -> list[str]:
+    """Far more features than steps may be channels that come first, or a few steps of wide vectors."""
     steps, features = max(map(len, sequences)), sequences[0].values.shape[1]
     if features < max(1.5 * steps, 10):
         return []
     if len(sequences) > 1:
-        cure = "If the features come before the steps, set data.axes=NFT. If not, data.axes=NTF ends this warning."
+        cure = "If the features come before the steps, set data.axes=NFT. If not, set data.axes=NTF."
     else:
-        cure = "If a row is a series, set data.axes=NT, or if it is a feature, data.axes=FT. data.axes=TF confirms it."
-    return [f"{name} was read as {steps:,} steps of {features:,} features. {cure}"]
+        cure = "If a row is a series, set data.axes=NT; if it is a feature, data.axes=FT; if a step, data.axes=TF."
+    return [f"{name} would be read as {steps:,} steps of {features:,} features. {cure}"]
