@@ -49,7 +49,7 @@ def test_a_frame_and_labelled_arrays_give_the_same_run():
     frame = pd.DataFrame(SERIES.reshape(-1, 2), columns=["a", "b"]).assign(
         unit=np.arange(840) // 70, y=labels.repeat(70)
     )
-    keys = [*SMALL, "task=regression", "data.valid_share=0", "data.test_share=0"]
+    keys = [*SMALL, "task=regression", "data.valid_share=0", "data.test_share=0", "trainer.score_repeats=true"]
     of_frame = seqexp.fit([*keys, "data.id=unit", "data.target=y"], train=frame, test=frame)
     of_arrays = seqexp.fit(keys, train=(SERIES, pd.Series(labels)), test=(SERIES, labels))
     assert of_frame.metrics["test/rmse"] == pytest.approx(of_arrays.metrics["test/rmse"], rel=1e-5)

@@ -35,8 +35,9 @@ def contents(folder):
 
 @pytest.fixture(scope="module")
 def space(module_workspace):
-    for name in ("table.csv", "new/units.csv", "private.csv"):
+    for name in ("table.csv", "new/units.csv"):
         module_workspace.write(name, LOG.to_csv(index=False))
+    module_workspace.write("private.csv", LOG.assign(temp=LOG.temp + 1).to_csv(index=False))
     module_workspace.write("text.txt", TEXT)
     (module_workspace.folder / "link").symlink_to(module_workspace.folder)
     os.link(module_workspace.folder / "table.csv", module_workspace.folder / "hard.csv")

@@ -12,10 +12,10 @@ COMMANDS = {"evaluate": "data.test", "predict": "input"}
 
 @pytest.fixture(scope="module")
 def here(module_workspace):
-    for ids in (200, 800, 3200):
-        rows = {"id": np.arange(ids).repeat(5), "x": np.random.default_rng(0).normal(size=5 * ids)}
+    for ids in (150, 200, 800, 3200):
+        rows = {"id": np.arange(ids).repeat(5), "x": np.random.default_rng(ids).normal(size=5 * ids)}
         pd.DataFrame(rows).to_csv(module_workspace.folder / f"{ids}.csv", index=False)
-    keys = ("data=table", "data.train=200.csv", "data.id=id", "model.hidden=4", "batching.size=128")
+    keys = ("data=table", "data.train=150.csv", "data.id=id", "model.hidden=4", "batching.size=128")
     module_workspace.train(*keys, "trainer.max_steps=1")
     return module_workspace
 
