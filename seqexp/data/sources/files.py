@@ -8,7 +8,7 @@ import os
 import zlib
 from pathlib import Path
 
-from seqexp.data.limits import check_fits
+from seqexp.data.limits import SMALL, check_fits, fitting_size
 from seqexp.errors import UserError
 
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -21,6 +21,7 @@ _BINARY = {
 }
 _COPIES = 4
 """Reading needs about this many times the size of what is read."""
+_BLOCK, _FORETASTE = 1 << 22, 1 << 27
 
 
 def existing_file(path: str | os.PathLike[str] | None, key: str = "data.train") -> Path:
@@ -90,19 +91,43 @@ def read_utf8(file: Path, encoding: str | None, notes: list[str]) -> bytes:
 
 
 def _decompressed(file: Path) -> bytes:
-    check_size(file.stat().st_size, f"Reading {file}")
-    raw = file.read_bytes()
-    if not raw.startswith(b"\x1f\x8b"):
-        return raw
-    try:
-        with gzip.open(file) as stream:
-            # The size that gzip records wraps at 4 GB, so count before anything is kept.
-            while stream.read(1 << 22):
-                check_size(stream.tell(), f"Reading only the start of {file}, once expanded,")
-            stream.seek(0)
-            return stream.read()
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"{file} is a damaged gzip file ({error}). Copy or compress it again.") from None
+    size = file.stat().st_size
+    with file.open("rb") as opened:
+        start = opened.read(1 << 16)
+        opened.seek(0)
+        if not start.startswith(b"\x1f\x8b"):
+            _check_text(file, size, _copies(start))
+            return opened.read()
+        try:
+            with gzip.open(opened) as stream:
+                # The size that gzip records wraps at 4 GB. So count before anything is kept, and once a fair part
+                # is seen, take the rest to be like it.
+                needed = 0.0
+                while block := stream.read(_BLOCK):
+                    needed += len(block) * _copies(block[: 1 << 14])
+                    seen = stream.tell()
+                    if seen >= _FORETASTE or needed > max(SMALL, fitting_size()):
+                        _check_text(file, seen * size / opened.tell(), needed / seen)
+                stream.seek(0)
+                return stream.read()
+        except (OSError, EOFError, zlib.error) as error:
+            raise UserError(f"{file} is a damaged gzip file ({error}). Copy or compress it again.") from None
+
+
+def _copies(sample: bytes) -> float:
+    """How many times its size it takes to read such text. Each cell and each row costs the same, however short."""
+    rows = max(sample.count(b"\n"), sample.count(b"\r"))
+    cells = max(rows + max(map(sample.count, b",;\t|")), len(sample.split()))
+    return max(_COPIES, 2 + (12 * cells + 48 * rows) / max(len(sample), 1))
+
+
+def _check_text(file: Path, size: float, copies: float) -> None:
+    if size * copies > SMALL and size > fitting_size(copies):
+        raise UserError(
+            f"{file} holds about {size / 1e9:,.2f} GB of text, and reading such text takes {copies:.0f} times its "
+            f"size. The limit is half of this machine's memory, so {fitting_size(copies) / 1e9:,.2f} GB of it would "
+            "pass. Use a part of it, or a machine with more memory."
+        )
 
 
 def _as_utf8(file: Path, raw: bytes, encoding: str) -> bytes:

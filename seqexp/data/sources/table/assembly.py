@@ -59,7 +59,7 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
     if features and source.target_role == "series":
         features = sheet.named("features", "target")
     labelled = [] if forecast and (not features or set(targets) <= set(features)) else targets
-    labels = _labels(steps, numbers, labelled, classes)
+    labels = _labels(steps, numbers, labelled, classes) if classes else None
     ends = steps.bounds[1:]
     if forecast and (source.history or known or source.calendar or source.has_cut("valid", "test")):
         inputs = known + categories
@@ -67,11 +67,13 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
 
     given = {name: place for name, place in places.items() if name != "train" and place is not None}
     try:
-        spans, facts = split_steps(steps, ends, labels if classes else None, list(given))
+        spans, facts = split_steps(steps, ends, labels, list(given))
     except UserError as error:  # a warning may hold the true cause, such as the layout
         raise UserError("\n".join([str(error), *findings.warnings])) from None
     training = steps.before(spans["train"][1])
     rows = steps.rows(training)
+    numbers.markers.training = rows
+    labels = labels if classes else _labels(steps, numbers, labelled, classes)
     if not features:
         required = targets + known if forecast else known
         features, facts["left_out"] = default_features(numbers, keys + labelled, rows, required)
@@ -89,6 +91,11 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
 
     values = _values(steps, numbers, features, levels)
     numbers.report()
+    markers = numbers.markers.as_setting()
+    if markers and (sheet.source.layout in ("wide", "calendar") or np.isnan(values[ends - 1]).any()):
+        # A series that ends in markers ends earlier, and so the splits move.
+        dataset = read_dataset(replace(source, missing=markers), places, earlier)
+        return replace(dataset, decided=dataset.decided | {"missing": markers})
     facts |= steps.facts | _fills(steps, values)
     _warn_of_marks(steps, training, {name: values[:, features.index(name)] for name in known + categories})
     splits = {name: steps.sequences(values, labels, *span) for name, span in spans.items()}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.dataset import Sequence
+from seqexp.data.sources.table.cells.words import loose
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings
 from seqexp.data.splits import WARMUP
@@ -25,6 +26,9 @@ def with_history(
     latest = {_series_id(sequence, source): sequence for sequence in earlier}
     if not source.listed("id") and _is_one_series(earlier, source) and _is_one_series(sequences, source):
         latest = {sequences[0].id: earlier[-1]}  # two files of one series have different names
+    if source.spelling == "loose" and source.listed("id"):
+        spellings = {loose(name): name for name in latest}
+        sequences = [replace(sequence, id=spellings.get(loose(sequence.id), sequence.id)) for sequence in sequences]
     matched = sum(sequence.id in latest for sequence in sequences)
     if not matched or (earlier[0].times is None) != (sequences[0].times is None):
         return sequences

@@ -47,17 +47,20 @@ class TableSettings(Source):
         target: What to predict. null is every feature. Alone it means a forecast; add `task=regression` or
             `task=classification` for a label of the same row.
         categories: Features that are categories, as words or numbers. See docs/tables.md#categories.
-        missing: Further markers of a missing value: `[-999,ERR]`. `'["temp=-200"]'` holds for one column of numbers.
+        missing: Markers of a missing value, beside the usual words: `[-999,ERR]`. `'["temp=-200"]'` holds for one
+            column of numbers. `auto` finds them in the training rows, and `[]` takes every number as a value.
         separator: One character, `tab`, or `space` for any run of spaces and tabs. null detects it.
         decimal: The decimal mark. null detects it.
         thousands: The mark between thousands. null detects it.
         spelling: `loose` takes ids, classes and categories as one where they differ only in case, width or a final
-            stop, and all the ways to write yes and no. `exact` keeps them apart.
+            stop, and all the ways to write yes and no. `exact` keeps them apart, and takes `$5` or `12%` for text
+            unless the column is named.
         encoding: The file's encoding, as any codec of Python's. null detects it.
         header: The header's line, from 1, or 0 if there is none. null detects it.
         layout: A row is a step (`long`), a series (`wide`), or a year with a column for each month or quarter
             (`calendar`).
-        sheet: A workbook's sheet, by its name or its place from 0. null is the first that is filled.
+        sheet: A workbook's sheet, by its name or its place from 0, or `first` for the first that is filled. null
+            reads all that hold data.
         interval: The step of a regular grid, such as `15min`: in `us`, `ms`, `s`, `min`, `h`, `d`, `bd` (business
             days), `w`, `mo`, `q` or `y`. A plain number where the times are numbers. `none` is for no grid.
         closed: The weekdays and the times of day that are no steps of the grid, as in `[sun,'18:00-09:00']`.

@@ -109,7 +109,7 @@ def test_a_wide_test_file_and_input_may_have_other_lengths_and_no_label(table):
 @pytest.mark.parametrize(
     ("text", "settings", "message"),
     [
-        (WIDE.replace("6.5", "?").replace("7", "x7"), {}, r'(?s)line 2.*"x7".*line 3.*"\?".*\["x7","\?"\]'),
+        (WIDE.replace("6.5", "ERR").replace("7", "x7"), {}, r'(?s)line 2.*"x7".*line 3.*"ERR".*\["x7","ERR"\]'),
         (WIDE.replace("b,", "a,"), {"id": "id"}, "line 3.*data.id"),
         (WIDE, {"time": "V1"}, "data.time"),
         ("id,t,value|a,1,2|a,2,3", {}, "data.layout=wide"),
@@ -267,9 +267,7 @@ def book(path, shared="", **sheets):
 def test_a_workbook_is_read_as_its_csv_would_be_and_its_sheet_can_be_chosen(tmp_path):
     rows = [[], ["Report, January"], [], list(FRAME), *FRAME.astype({"day": "M8[s]"}).to_numpy().tolist(), ["Total"]]
     source = book(tmp_path / "t.xlsx", Empty=[], Notes=[["Read me"], ["first"]], Data=rows)
-    with pytest.raises(UserError, match=r'"Notes".*data.sheet.*"Data"'):
-        replace(source, id="site").read("auto")
-    for settings in ({"sheet": "data"}, {"sheet": 2, "decimal": ",", "header": 4}):
+    for settings in ({}, {"sheet": "data"}, {"sheet": 2, "decimal": ",", "header": 4}):
         assert_frame(replace(source, id="site", time="day", **settings).read("auto"))
     with pytest.raises(UserError, match=r'data\.sheet.*"x"'):
         replace(source, sheet="x").read("auto")

@@ -144,13 +144,6 @@ def test_a_constant_column_is_harmless_and_007_is_not_7():
     np.testing.assert_allclose(scaled[:, 1], 0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("one", "other"), [("Pump", "pump"), ("O'Hare", "O’Hare"), ("1", "1.0")])
-def test_ids_that_differ_only_in_spelling_are_warned_of(one, other):
-    dataset = read(f"m,x|{one},1|{other},2", id="m")
-    assert len(dataset.train) == 2
-    assert "differ only in spelling" in dataset.warnings[0]
-
-
 def test_a_folder_or_a_glob_has_a_sequence_a_file():
     write("x,y|1,5|2,6", "logs/run10.csv")
     write("Y;X|7;3|8;4", "logs/run2.CSV")
@@ -159,10 +152,10 @@ def test_a_folder_or_a_glob_has_a_sequence_a_file():
         ("run2", [3, 4]),
         ("run10", [1, 2]),
     ]
-    write("x,y|9,9|?,9|9,9", "logs/old/run10.csv")
+    write("x,y|9,9|ERR,9|9,9", "logs/old/run10.csv")
     with pytest.raises(UserError, match=r"old.run10\.csv, line 3"):
         Table(train="logs/**/*.csv", **WHOLE).read("auto")
-    dataset = Table(train="logs/**/*.csv", missing="?", **WHOLE).read("auto")
+    dataset = Table(train="logs/**/*.csv", missing="ERR", **WHOLE).read("auto")
     assert [Path(sequence.id).as_posix() for sequence in dataset.train] == ["old/run10.csv", "run10.csv"]
 
 
@@ -193,22 +186,6 @@ def test_the_grid_takes_a_jittering_clock_to_its_hour_and_leaves_gaps_missing():
     np.testing.assert_array_equal(first.values[:, 0], [1, 2, 3, NAN, NAN, 4])
     assert [time.hour for time in first.times.tolist()] == [10, 11, 12, 13, 14, 15]
     assert second.values.tolist() == [[5]]
-
-
-@pytest.mark.parametrize(
-    ("values", "warned"),
-    [
-        ((3, -999, 5, -999), True),
-        ((3, 9999.9, 5), True),
-        ((3, 999, 800), False),
-        ((0, 999, 0), False),
-        ((3, 998, 5), False),
-    ],
-)
-def test_a_loggers_marker_far_from_the_readings_gets_a_warning(values, warned):
-    rows = "t,x|" + "|".join(f"{at},{value}" for at, value in enumerate(values))
-    assert [f"set data.missing={values[1]}." in one for one in read(rows, time="t").warnings] == [True] * warned
-    assert not read(rows, time="t", missing=values[1]).warnings
 
 
 @pytest.mark.parametrize(("name", "warned"), [("Unit ID", True), ("unitId", True), ("id", True), ("humid", False)])

@@ -1,10 +1,9 @@
-"""Cells to numbers, in any spelling that has one meaning."""
+"""Columns of numbers: their decimal mark, their unit, and the cells that stand for no value."""
 
 from __future__ import annotations
 
-import math
 import re
-import unicodedata
+from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 
@@ -12,33 +11,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqexp.base.plain_text import listing, override, quoted
-from seqexp.data.sources.table.cells.markers import likely_markers
+from seqexp.base.plain_text import override, quoted
+from seqexp.data.sources.table.cells.markers import MISSING, NO_NUMBER, Markers
+from seqexp.data.sources.table.cells.numerals import (
+    CURRENCY,
+    is_currency,
+    other_mark,
+    parse_cells,
+    parse_number,
+    parse_quantity,
+)
+from seqexp.data.sources.table.cells.words import are_answers, is_loose
 from seqexp.data.sources.table.sheet import Cells, Sheet, distinct, mask, matches
 from seqexp.errors import UserError
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "nat"})
 _LARGEST, _BAD = 1e100, 1e200  # the squares of larger numbers would overflow in scaling
 _SAMPLE_ROWS, _MOST_MARKERS = 1000, 50
-_UNCLEAR = r"^\s*[-+−(]?[1-9]\d{0,2}[.,]\d{3}[-)]?\s*$"
+_UNCLEAR = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}([^\d.,eE]\D*)?$"
 _NUMERAL = r"^[-+−–(]?[.,]?\p{Nd}[\p{Nd}\p{Zs}.,'’]*([eEdD][-+]?\d+)?[-)]?$|^(?i:true|false)$"
-_SPELLING = r"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{1} '’]\d{{3}})+|(?=[{0}]\d))(?:[{0}]\d*)?(?:[eEdD][-+]?\d+)?"
-_SPELLINGS = {marks[0]: re.compile(_SPELLING.format(*marks), re.ASCII) for marks in (".,", ",.")}
-
-
-def parse_number(text: str, mark: str) -> float | None:
-    """The number that `text` spells with this decimal mark, if any."""
-    if not text.isascii():
-        digits = (unicodedata.normalize("NFKC", char) if char.isspace() or char >= "\uff00" else char for char in text)
-        text = "".join(digits).replace("−", "-").replace("–", "-")
-    text = text.strip().lower()
-    if text in ("true", "false"):
-        return float(text == "true")
-    if text[:1] + text[-1:] == "()" or text.endswith("-"):  # as accountants write a negative number
-        text = "-" + text[:-1].removeprefix("(")
-    if not _SPELLINGS[mark].fullmatch(text):
-        return None
-    return float(re.sub(rf"[^-+\ded{mark}]", "", text).replace(mark, ".").replace("d", "e"))
+_ACCOUNTING_ZERO = rf"^\s*({CURRENCY}\s*-\s*|-\s*{CURRENCY}\s*|-   )$"  # as Excel's accounting formats show 0
+_TRUTHS = {"true": 1, "false": 0}
+_ANSWERS = {"yes": 1, "y": 1, "no": 0, "n": 0}
 
 
 def is_typed_number(cells: Cells) -> bool:
@@ -52,9 +45,10 @@ class Numbers:
 
     def __init__(self, sheet: Sheet) -> None:
         self.sheet, self.source, self.findings = sheet, sheet.source, sheet.findings
-        self.markers = MISSING | {marker.strip().casefold() for marker in self.source.listed("missing")}
+        self.markers = Markers(sheet)
+        self.absent = MISSING | {marker.strip().casefold() for marker in self.source.listed("missing")}
         self.bad: dict[str, str] = {}  # each text that is no number, with the complaint about its first cell
-        self.far: dict[str, list[float]] = {}  # each column that was read, with its likely markers
+        self.units: dict[str, str] = {}  # of each column that was read and has one
 
     def kind(self, name: str, rows: np.ndarray) -> str:
         """What the column holds in these rows: "numbers", "nothing", "text", or "text and numbers"."""
@@ -66,22 +60,42 @@ class Numbers:
         for chosen in (rows[:_SAMPLE_ROWS], rows):  # a sample settles a column of numbers
             texts, counts = pc.value_counts(cells[: chosen[-1] + 1].take(chosen).drop_null()).flatten()
             texts, counts = pc.utf8_trim_whitespace(texts), counts.to_numpy()
-            present = ~mask(pc.is_in(pc.utf8_lower(texts), pa.array(self.markers)))
+            present = ~self._is_absent(texts)
             number = present & matches(texts, _NUMERAL) & ~matches(texts, r"^\d+\.\d\d?\.\d|\.\d+\.\d\d?$")  # dates
+            measure = present & ~number & matches(texts, r"^\D{0,6}\d[\d.,'’\pZ]*\D{0,14}$")
+            if measure.any() and _are_quantities(texts.filter(measure)[:200].to_pylist()) and is_loose(self.sheet):
+                number |= measure
             word = present & ~number
+            if (
+                word.any()
+                and len(texts) < 50
+                and are_answers(texts.filter(present).to_pylist())
+                and is_loose(self.sheet)
+            ):
+                return "text"
             if number.any() and (counts[number].sum() >= counts[word].sum() or number.sum() >= word.sum()):
                 return "numbers"
-        measures = matches(texts, r"^[^\pL\d]{0,3}\d[\d.,]*\s?[^\d]{0,8}$")  # as in 21.5 °C, or $3
+        measures = matches(texts, r"^[^\pL\d]{0,3}\d[\d.,]*\s?[^\d]{0,8}$")  # as in 2 kg beside 500 g
         return "text and numbers" if (measures & present).any() else "text" if word.any() else "nothing"
 
     def read(self, name: str) -> np.ndarray:
-        """The column as floats, NaN where one is missing."""
-        values = self.collect(name)
+        """The column as floats, NaN where one is missing. No marker is looked for."""
+        values = self._checked(name)
         self._refuse_bad_cells()
         return values
 
     def collect(self, name: str) -> np.ndarray:
-        """As `read`, but a bad cell is NaN until `report` refuses it."""
+        """As `read`, less the markers that are found. A bad cell is NaN until `report` refuses it."""
+        values = self._checked(name)
+        self.markers.remove(name, values)
+        return values
+
+    def report(self) -> None:
+        """Refuse the bad cells of all the columns in one message, with one cure. Record the markers."""
+        self.markers.report()
+        self._refuse_bad_cells()
+
+    def _checked(self, name: str) -> np.ndarray:
         cells = self.sheet.columns[name]
         if cells.type != pa.string() and not is_typed_number(cells):
             raise self.sheet.fault(0, name, f"it holds {cells.type}, not numbers. Choose another column.")
@@ -95,116 +109,187 @@ class Numbers:
             texts, codes = distinct(pc.utf8_trim_whitespace(self.sheet.text(name).take(rows)))
             firsts = rows[np.unique(codes, return_index=True)[1]]
             for text, row in zip(texts[: _MOST_MARKERS + 1].to_pylist(), firsts, strict=False):
-                large = re.fullmatch(r"[-+]?(inf|infinity|[\d.,]+e\+?\d{3,})", text, re.IGNORECASE)
-                problem = "is not a finite number of a usable size" if large else "is not a number"
-                if not large and any(parse_number(text, mark) is not None for mark in ".,"):
-                    problem += f' with the decimal mark "{self._mark(name)}". Correct it, or set data.decimal'
-                self.bad.setdefault(text, str(self.sheet.fault(row, name, f"{quoted(text)} {problem}.")))
+                self.bad.setdefault(text, str(self.sheet.fault(row, name, self._problem(name, text))))
             values[rows] = np.nan
-        self.far[name] = likely_markers(values)
         return values
 
-    def report(self) -> None:
-        """Refuse the bad cells, or else warn of likely markers: either in one message, with one cure."""
-        self._refuse_bad_cells()
-        found = [(name, value, repr(value).removesuffix(".0")) for name in self.far for value in self.far[name]]
-        marked = {value for _, value, _ in found}
-        real = {v for name, far in self.far.items() for v in marked - set(far) if v in self._floats(name)}
-        if texts := [f"{name}={text}" if value in real else text for name, value, text in found]:
-            texts = list(dict.fromkeys(self.source.listed("missing") + texts))
-            self.findings.warnings.append(
-                f"{self.sheet.name}: far from the other values of {listing([*dict.fromkeys(n for n, *_ in found)])} "
-                f"lies {', '.join(dict.fromkeys(text for *_, text in found))}. If it stands for no reading, "
-                f"set {override('missing', texts if texts[1:] else texts[0])}."
-            )
+    def _problem(self, name: str, text: str) -> str:
+        if re.fullmatch(r"[-+]?(inf|infinity|[\d.,]+e\+?\d{3,})", text, re.IGNORECASE):
+            return f"{quoted(text)} is not a finite number of a usable size."
+        if self.sheet.columns[name].type == pa.string():
+            mark = self._mark(name)
+            if parse_quantity(text, mark) and name in self.units:
+                return f"{quoted(text)} is not in {quoted(self.units[name])}, as most of the column is."
+            if not parse_quantity(text, mark) and parse_number(text, other_mark(mark)) is not None:
+                return (
+                    f'{quoted(text)} is not a number with the decimal mark "{mark}". Correct it, or set data.decimal.'
+                )
+        return f"{quoted(text)} is not a number."
 
     def _refuse_bad_cells(self) -> None:
         # A number in the other decimal mark is no marker: as one, it would take its equals with it.
         texts = [t for t, why in self.bad.items() if t.isprintable() and len(t) < 200 and "data.decimal" not in why]
-        missing = f", or read them as missing with {override('missing', self.source.listed('missing') + texts)}"
+        markers = self.source.listed("missing") + list(map(str, self.markers.as_setting())) + texts
+        missing = f", or read them as missing with {override('missing', markers)}"
         cure = f"Correct such cells{missing if texts else ''}."
         if len(self.bad) > _MOST_MARKERS:
             cure = "There are many more. Correct them, or leave the column out with data.features."
         if self.bad:
             raise UserError("\n".join([*list(self.bad.values())[: 5 if "many more" in cure else None], cure]))
 
+    def _is_absent(self, texts: pa.Array) -> np.ndarray:
+        texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+        return mask(pc.is_in(texts, pa.array(self.absent))) | matches(texts, NO_NUMBER)
+
     def _floats(self, name: str) -> np.ndarray:
-        """The values: NaN for a marker, and `_BAD` for any other cell that is no number."""
+        """The values: NaN for a marker of `data.missing`, and `_BAD` for any other cell that is no number."""
         cells = self.sheet.columns[name]
-        grouped: list[str] = []
         mark = self._mark(name) if cells.type == pa.string() else "."
-        values = np.concatenate([self._chunk(chunk, mark, grouped) for chunk in cells.chunks])
+        values = np.concatenate([_plain_numbers(chunk, mark) for chunk in cells.chunks])
+        if cells.type == pa.string() and len(rows := np.flatnonzero(values == _BAD)):
+            values[rows] = np.nan
+            texts, codes = distinct(cells.take(rows))
+            present = ~self._is_absent(texts)[codes]
+            if present.any():
+                self._fill_spelled(name, mark, values, rows[present], texts, codes[present])
         for marker in (marker.removeprefix(f"{name}=").strip() for marker in self.source.listed("missing")):
             spelled = [parse_number(marker, decimal) for decimal in (".," if "," in marker else ".")]
             for value in [float(marker)] if re.fullmatch(r"[-+]?inf(inity)?", marker, re.I) else spelled:
                 single = cells.type == pa.float32() and value is not None and abs(value) < 3e38
                 values[values == (float(np.float32(value)) if single else value)] = np.nan
-        if grouped and not self.source.decimal and all(re.match(_UNCLEAR, text) for text in grouped):
-            self._doubt(name, grouped[0], mark, f'since other numbers have the decimal mark "{mark}"')
         return values
 
-    def _chunk(self, cells: pa.Array, mark: str, grouped: list[str]) -> np.ndarray:
-        """PyArrow converts plain numbers, and we the other cells. Those with a thousands mark go to `grouped`."""
-        plain = cells if mark == "." else pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
-        with suppress(pa.ArrowInvalid):
-            plain[:20].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a little first
-            return plain.cast(pa.float64(), safe=False).to_numpy(False)
-        plain = pc.utf8_trim_whitespace(plain)
-        easy = matches(plain, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-        values = pc.if_else(easy, plain, None).cast(pa.float64()).to_numpy(False, writable=True)
-        rest, codes = distinct(pa.chunked_array([cells.filter(~easy)]))
-        texts = ["" if text.strip().casefold() in self.markers else text for text in rest.to_pylist()]
-        grouped += [text for text in texts if ".,".replace(mark, "") in text]
-        parsed = [parse_number(text, mark) if text else math.nan for text in texts]
-        values[~easy] = np.array([_BAD if value is None else value for value in parsed], float)[codes]
-        return values
+    def _fill_spelled(
+        self, name: str, mark: str, values: np.ndarray, rows: np.ndarray, texts: pa.Array, codes: np.ndarray
+    ) -> None:
+        """Write into `values` the `rows` that are no plain numbers. `codes` gives each one's place among `texts`."""
+        parsed, units, digits = parse_cells(texts, mark)
+        parsed[matches(texts, _ACCOUNTING_ZERO)] = 0
+        is_yes_or_no = np.isnan(parsed).all() and np.isin(values[~np.isnan(values)], (0, 1)).all()
+        words = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+        for word, value in (_TRUTHS | _ANSWERS if is_yes_or_no else _TRUTHS).items():
+            parsed[mask(pc.equal(words, word))] = value
+        values[rows] = np.nan_to_num(parsed, nan=_BAD, posinf=_BAD, neginf=_BAD)[codes]
+        if units.any():
+            self._keep_one_unit(name, values, rows, *distinct(pa.chunked_array([pa.array(units).take(codes)])))
+        grouped = mask(pc.match_substring(digits, other_mark(mark))) & ~np.isnan(parsed)
+        if grouped[codes].any():
+            self._decide("thousands", other_mark(mark))
+            in_doubt = rows[grouped[codes]]
+            others = np.abs(np.delete(values, in_doubt))
+            # Beside 1,5 and 2,5, a lone 1.234 is as likely to be a slip of the finger.
+            is_lone = matches(texts.filter(grouped), _UNCLEAR).all() and not np.any(others >= 100)
+            if is_lone and not any(self._given) and self._shown_mark(self.sheet.columns[name]):
+                self._doubt_mark(name, int(in_doubt[0]))
+
+    def _keep_one_unit(
+        self, name: str, values: np.ndarray, rows: np.ndarray, units: pa.Array, codes: np.ndarray
+    ) -> None:
+        """Mark as bad the values that are not in the column's usual unit. 0 is the same in each."""
+        names = ["", *units.to_pylist()]
+        own = np.zeros(len(values), int)
+        own[rows] = np.array([names.index(unit) for unit in names[1:]])[codes]
+        counted = (np.abs(values) < _BAD) & (values != 0)
+        # A ledger has its currency on some rows only; and s and d may be flags.
+        if all(is_currency(unit) or unit in ("", "s", "d") for unit in names):
+            counted &= own > 0
+        usual = np.bincount(own[counted], minlength=1).argmax()
+        values[counted & (own != usual)] = _BAD
+        if usual:
+            self.units[name] = names[usual]
+
+    @cached_property
+    def _given(self) -> tuple[str | None, str | None]:
+        """`data.decimal` and `data.thousands`. A later file's own cells win over what training showed."""
+        trained = self.findings.dialect.get("decimal")
+        if trained and self._sheet_mark not in (None, trained) and self.source.decimal in (None, trained):
+            return None, None
+        return self.source.decimal, self.source.thousands
 
     def _mark(self, name: str) -> str:
         """The column's decimal mark. Where all its cells are like 1,234, the other columns may tell."""
-        cells, sheet = self.sheet.columns[name], self.sheet
-        if self.source.decimal:
-            return self.source.decimal
-        if mark := self._shown_mark(cells[:_SAMPLE_ROWS]) or self._shown_mark(cells):
-            self.findings.dialect.setdefault("decimal", mark)
-            return mark
-        if not _marked(cells).any():
-            return "."
-        unclear = matches(cells, _UNCLEAR)
-        if not unclear.any():
-            return "."
-        row = int(unclear.argmax())
-        text = cells[row].as_py().strip()
-        seen = "," if "," in text else "."
-        mark = self._sheet_mark or self.findings.dialect.get("decimal")
-        if mark or (seen == "." and sheet.separator in (",", None)):
-            return mark or seen
-        if sheet.separator == "," or matches(cells, r"^\s*-?[1-9]\d{0,2}\s*$").any():
-            cure = "Give the decimal mark, as data.decimal=. or data.decimal=,"
-            raise sheet.fault(row, name, f'the "{seen}" in {quoted(text)} may mark decimals or thousands. {cure}')
-        if seen == "," or sheet.separator == ";":
-            self._doubt(name, text, seen, f'though the "{seen}" may mark thousands')
-        return seen
+        cells = self.sheet.columns[name]
+        decimal, thousands = self._given
+        if decimal and decimal != thousands:
+            return decimal
+        mark = self._shown_mark(cells[:_SAMPLE_ROWS]) or self._shown_mark(cells)
+        if mark is None:
+            unclear = matches(cells, _UNCLEAR) if _marked(cells).any() else np.zeros(1, bool)
+            if not unclear.any():
+                return "."
+            row = int(unclear.argmax())
+            mark = self._unclear_mark(cells, cells[row].as_py())
+            if mark is None:
+                self._doubt_mark(name, row)
+                return "."
+        self.findings.dialect.setdefault("decimal", self._sheet_mark or mark)
+        self._decide("decimal", mark)
+        return mark
 
-    def _doubt(self, name: str, text: str, mark: str, why: str) -> None:
-        read = f"{quoted(text)} was read as {parse_number(text, mark):g}, {why}"
-        warning = f"{self.sheet.name}, column {quoted(name)}: {read}. data.decimal confirms or corrects that."
-        if warning not in self.findings.warnings:
-            self.findings.warnings.append(warning)
+    def _unclear_mark(self, cells: Cells, example: str) -> str | None:
+        """The decimal mark of a column in which every cell that has a mark is like the `example`, 1,382."""
+        seen = "," if "," in example else "."
+        separator, thousands = self.sheet.separator, self._given[1]
+        if thousands:
+            return other_mark(seen) if seen == thousands else seen
+        elsewhere = self._sheet_mark or self.findings.dialect.get("decimal")
+        if elsewhere == other_mark(seen):
+            return elsewhere
+        if seen == "." and separator in (",", None):
+            return "."
+        # Decimals would leave 987 as 987,000, or else some 1,380 as 1,38.
+        beside_whole = (matches(cells, r"^[^-\d]*[1-9]\d{0,2}\D*$") & ~matches(cells, r"^\s*9{2,3}\s*$")).any()
+        if elsewhere:
+            return None if beside_whole and self._sheet_mark else elsewhere
+        if seen == "," and ((separator == "," and beside_whole) or re.search("[$£¥₹]", example)):
+            return "."
+        return "." if seen == "." and separator != ";" and not beside_whole else None
+
+    def _doubt_mark(self, name: str, row: int) -> None:
+        text = self.sheet.columns[name][row].as_py().strip()
+        seen = "," if "," in text else "."
+        problem = (
+            f'the "{seen}" in {quoted(text)} may mark thousands or decimals. '
+            f"Say which, with {override('thousands', seen)} or {override('decimal', seen)}."
+        )
+        self.findings.doubt(str(self.sheet.fault(row, name, problem)))
+
+    def _decide(self, key: str, mark: str) -> None:
+        """Where columns differ, no one mark is the file's, and each column goes on showing its own."""
+        self.findings.decide(key, mark if self.findings.decided.get(key, mark) == mark else None)
 
     @cached_property
     def _sheet_mark(self) -> str | None:
-        marks = {
-            self._shown_mark(cells[:_SAMPLE_ROWS]) for cells in self.sheet.columns.values() if cells.type == "string"
-        }
-        return (marks - {None}).pop() if len(marks - {None}) == 1 else None
+        texts = (cells for cells in self.sheet.columns.values() if cells.type == pa.string())
+        marks = {self._shown_mark(cells[:_SAMPLE_ROWS]) for cells in texts} - {None}
+        return marks.pop() if len(marks) == 1 else None
 
     def _shown_mark(self, cells: Cells) -> str | None:
         """The decimal mark of most of the cells that can be read in only one way."""
         marked = cells.filter(_marked(cells))
-        texts = marked.filter(~matches(marked, _UNCLEAR))[:100].to_pylist()
-        texts = [text for text in texts if text.strip().casefold() not in self.markers]
-        point, comma = (sum(parse_number(text, mark) is not None for text in texts) for mark in ".,")
+        texts = marked.filter(~matches(marked, _UNCLEAR))[:30].to_pylist()
+        texts = [text for text in texts if text.strip().casefold() not in self.absent]
+        readable = Counter((bool(parse_quantity(text, ".")), bool(parse_quantity(text, ","))) for text in texts)
+        point, comma = readable[True, False], readable[False, True]
         return "," if comma > point else "." if point else None
+
+
+def _plain_numbers(cells: pa.Array, mark: str) -> np.ndarray:
+    """The numbers that PyArrow converts, NaN for an empty cell, and `_BAD` for the others."""
+    plain = cells if mark == "." else pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
+    with suppress(pa.ArrowInvalid):
+        plain[:20].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a little first
+        return plain.cast(pa.float64(), safe=False).to_numpy(False)
+    plain = pc.utf8_trim_whitespace(plain)
+    easy = pc.match_substring_regex(plain, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+    return pc.if_else(easy, plain, str(_BAD)).cast(pa.float64()).to_numpy(False)
+
+
+def _are_quantities(texts: list[str]) -> bool:
+    """Whether nearly all are amounts of money, or numbers in one unit. Seats such as 12A and 12C are not."""
+    found = [parse_quantity(text, ".") or parse_quantity(text, ",") for text in texts]
+    units = {"$" if is_currency(quantity[1]) else quantity[1] for quantity in found if quantity} - {""}
+    return len(units) < 2 and found.count(None) <= len(found) // 10
 
 
 def _marked(cells: Cells) -> np.ndarray:

@@ -16,6 +16,8 @@ from seqexp.data.sources.table.sheet import Sheet
 from seqexp.errors import UserError
 
 SUFFIXES = (".jsonl", ".ndjson")
+DEEPEST = 100
+"""How many objects and lists may lie one within another."""
 
 
 def fits(file: Path, raw: bytes) -> bool:
@@ -32,10 +34,13 @@ def read(raw: bytes, blank: Sheet) -> Sheet:
     check_size(3 * len(raw), f"Reading {name}")
     records = {}
     for number, line in enumerate(raw.split(b"\n"), 1):
+        if len(line) > DEEPEST and line.count(b"{") + line.count(b"[") > DEEPEST and _depth(line) > DEEPEST:
+            problem = f"it is nested {_depth(line):,} deep, and the limit is {DEEPEST}"
+            raise UserError(f'{name}, line {number}: {problem}. Write each row as {{"name": 1.5, ...}}.')
         try:  # line by line, for pandas names no line of a fault, and PyArrow takes no word among numbers
             if line.strip():
                 records[number] = {**json.loads(line)}
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, TypeError):
             problem = f"{quoted(line.decode())} is not a JSON object"
             raise UserError(f'{name}, line {number}: {problem}. Write each row as {{"name": 1.5, ...}}.') from None
     rows = list(records.values())
@@ -43,6 +48,12 @@ def read(raw: bytes, blank: Sheet) -> Sheet:
     try:
         nested = any(isinstance(value, dict) for row in rows[:100] for value in row.values())
         sheet = read_frame(pd.json_normalize(rows) if nested else pd.DataFrame(rows, dtype=object), blank)
-    except (UnicodeError, RecursionError) as error:
+    except UnicodeError as error:
         raise UserError(f"{name} cannot be read as a table: {quoted(error)}. Write it again.") from None
     return replace(sheet, lines=np.array(list(records)))
+
+
+def _depth(line: bytes) -> int:
+    outside_texts = b"".join(re.sub(rb"\\.", b"", line).split(b'"')[::2])
+    letters = np.frombuffer(outside_texts, np.uint8)
+    return int(np.cumsum(np.isin(letters, list(b"{[")).astype(int) - np.isin(letters, list(b"}]"))).max(initial=0))

@@ -13,7 +13,8 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from seqexp.data.sources.table.cells.numbers import MISSING
+from seqexp.data.sources.table.cells.markers import MISSING, NO_NUMBER
+from seqexp.data.sources.table.cells.numerals import CURRENCY, FLAGS
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import fold, full_names
 from seqexp.errors import UserError
@@ -28,6 +29,10 @@ _VALUE = re.compile(
     rf"|(?:\d{{1,4}}[-/.:]\d\d?|\d\d?[- ]{_MONTH}[- ]\d|{_MONTH} \d\d?, \d)[-+/.:\d tz]*(?:[ap]m|utc)?|true|false",
     re.IGNORECASE,
 )
+_AMOUNT = re.compile(  # 5% and 10K may well be a column's name
+    rf"[-(]?(?:{CURRENCY} ?[-(]?\d[\d.,'\s]*[kKMB]?|\d[\d.,'\s]*{CURRENCY}|\d+[.,]\d+(?:\s?%|[kKMB]|{FLAGS}))\)?"
+)
+_LABEL = re.compile(r"(?i)(?:data[ _])?(?:fields|columns|header):\s*")  # before the names, in a comment
 _UNIT = re.compile(r"[\[(].*[\])]|[°%µ].*|\w{1,3}/\w{1,3}|-+|[kmMh]?(?:s|m|g|V|A|W|Wh|Pa|Hz|bar)|deg ?\w|rpm|ppm")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|totaal|totale|sum|summe|gesamt|mean|average|avg|min|max|count)\W*", re.I)
 _PROFILED, _MOST_COLUMNS = 50, 20_000
@@ -52,8 +57,8 @@ class Row(NamedTuple):
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell looks like a number, a date or a time."""
-    return len(cell) < 100 and _VALUE.fullmatch(cell) is not None
+    """Whether a cell looks like a number, an amount, a date or a time."""
+    return len(cell) < 100 and bool(_VALUE.fullmatch(cell) or _AMOUNT.fullmatch(cell))
 
 
 def _or_left(left: str, cell: str) -> str:
@@ -107,7 +112,7 @@ class Layout:
         if self.source.header is not None:
             return next((self.bare(row) for row in self.rows if row.first + 1 == self.source.header), None)
         data = self.data
-        above = [self.bare(row) for row in self.rows[:data] if row is not self.index_row]
+        above = [self.bare(row) for row in self.rows[:data] if row is not self.index_row and not self._is_remark(row)]
         found = not self.wanted or any(self.hits(row) == len(self.wanted) for row in above)
         named = [] if found else [self.bare(row) for row in self.rows[data:] if self.hits(row)]
         if fitting := [row for row in above + named if self._fits_as_header(row)]:
@@ -196,7 +201,8 @@ class Layout:
 
     def is_word(self, cell: str) -> bool:
         """Whether a cell is neither a value nor missing."""
-        return not (is_value(cell) or cell.casefold() in MISSING or cell in self.source.listed("missing"))
+        is_missing = cell.casefold() in MISSING or re.match(NO_NUMBER, cell) or cell in self.source.listed("missing")
+        return not (is_value(cell) or is_missing)
 
     def _at_values(self, row: Row) -> list[str]:
         return [row.cells[at] for at in self.value_columns if at < len(row.cells)]
@@ -214,11 +220,34 @@ class Layout:
         return self.is_word(label) and (len(row.cells) != self.length or not any(map(is_value, row.cells)))
 
     def bare(self, row: Row) -> Row:
-        """Without the # that NumPy and gnuplot put before a header."""
+        """Without the # that NumPy and gnuplot put before a header, or a label such as "Fields:" after that."""
         first, *rest = row.cells
-        if first == "#" and self.separator == SPACES and len(rest) >= self.length:
-            return row._replace(cells=rest)
-        return row._replace(cells=[first[1:].strip(), *rest]) if first.startswith("#") and first != "#" else row
+        if not first.startswith("#") or (first == "#" and self.separator != SPACES):
+            return row
+        if self.separator != SPACES:
+            return row._replace(cells=[_LABEL.sub("", first[1:].strip(), count=1), *rest])
+        cells = [first[1:], *rest] if first != "#" else rest
+        if cells and _LABEL.fullmatch(cells[0]):
+            return row._replace(cells=cells[1:])
+        return row._replace(cells=cells) if len(cells) >= self.length else row
+
+    def _is_remark(self, row: Row) -> bool:
+        """Whether this is a comment that has as many words as there are columns by chance, if at all."""
+        if not row.is_comment:
+            return False
+        cells = self.bare(row).cells
+        if self.wanted and self.hits(self.bare(row)) == len(self.wanted) and cells[0] != "#":
+            return False
+        is_prose = any(cell.endswith(":") or ": " in cell for cell in cells) or "".join(cells).endswith(".")
+        comments = [other for other in self.rows[: self.data] if other.is_comment and other is not row]
+        later = (self.bare(other).cells for other in comments if other.first > row.first)
+        is_last = all(len(others) == len(cells) or not any(map(str.isalpha, "".join(others))) for others in later)
+        is_labelled = _LABEL.match(self.lines[row.first].lstrip("# "))
+        return (
+            is_prose
+            or not (is_last or is_labelled)
+            or (cells[:1] == ["#"] and self.separator == SPACES and bool(comments))
+        )
 
     def hits(self, row: Row) -> int:
         """How many of the wanted names the row holds."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -55,14 +56,21 @@ def read_parquet(file: Path, sheet: Sheet) -> Sheet:
         texts = [c for column in table.columns for c in column.chunks if getattr(c.type, "value_type", 0) in _TEXTS]
         size += sum(pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0 for chunk in texts)
         check_size(size, f"Reading {file}, once expanded,")
-        described = (table.schema.pandas_metadata or {}).get("columns", [])
-        kinds = {column["field_name"]: column["numpy_type"] for column in described}
+        described = table.schema.pandas_metadata or {}
+        kinds = {column["field_name"]: column["numpy_type"] for column in described.get("columns", [])}
         read = [
             (t, _plain(column, kinds.get(t, ""))) for t, column in zip(table.column_names, table.columns, strict=True)
         ]
+        counters = [index for index in described.get("index_columns", []) if isinstance(index, dict)]
+        for counter in counters:  # pandas stores a RangeIndex as its three numbers
+            counts = range(counter["start"], counter["stop"], counter["step"])
+            if counter["name"] not in (None, *schema.names) and len(counts) == len(table):
+                read.append(
+                    (str(counter["name"]), pa.chunked_array([np.arange(counts.start, counts.stop, counts.step)]))
+                )
     except UserError:
         raise
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, OverflowError) as error:
         raise UserError(f"{file} is not a Parquet file, or is damaged: {quoted(error)}. Write it again.") from None
     index = "__index_level_"  # what pandas calls an index that has no name
     read = [(t, column) for t, column in read if not t.startswith(index) or pa.types.is_temporal(column.type)]

@@ -7,11 +7,13 @@ import io
 import re
 import zipfile
 import zlib
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from seqexp.base.plain_text import listing, override, quoted
+from seqexp.base.plain_text import listing, quoted
 from seqexp.data.sources.files import check_size
+from seqexp.data.sources.table.formats.layout import is_value
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, fold
 from seqexp.errors import UserError
@@ -24,8 +26,11 @@ _FILLED = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["'][^<>]*
 _SHARED = re.compile(rb"""\bt=["']s["'][^<>]*>\s*<(?:\w+:)?v>(\d{1,9})""")
 
 
-def as_text(file: Path, source: TableSettings, findings: Findings) -> tuple[str, bytes]:
-    """A name for the chosen sheet, and its cells as CSV, in which the header is found as in any other text."""
+def as_texts(file: Path, source: TableSettings, findings: Findings) -> dict[str, bytes]:
+    """The sheet that `data.sheet` names, or else each that holds data, by its name.
+
+    A sheet's cells are given as CSV, in which the header is found as in any other text.
+    """
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -33,36 +38,42 @@ def as_text(file: Path, source: TableSettings, findings: Findings) -> tuple[str,
         with CalamineWorkbook.from_path(file) as book:
             sheets = [info for info in book.sheets_metadata if info.typ == SheetTypeEnum.WorkSheet]
             visible = [info.name for info in sheets if info.visible == SheetVisibleEnum.Visible]
-            names = (
-                visible if source.sheet is None else [_named(file, [info.name for info in sheets], str(source.sheet))]
-            )
-            filled = [name for name in names if book.get_sheet_by_name(name).start]
-            if not filled:
-                raise UserError(f"{file} has no cell that is filled in {listing(names)}. Check data.sheet.")
-            sheet = book.get_sheet_by_name(filled[0])
-            rows = sheet.to_python()
-            top = sheet.start[0] if sheet.start else 0
+            named = _named(file, [info.name for info in sheets], source.sheet)
+            filled = {name: book.get_sheet_by_name(name) for name in named or visible}
+            # Empty rows go above the first, so that a line's number is its row's.
+            rows = {name: [[]] * sheet.start[0] + sheet.to_python() for name, sheet in filled.items() if sheet.start}
     except UserError:
         raise
     except (CalamineError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError) as error:
         raise UserError(f"{file} is not a workbook, or is damaged: {quoted(error)}. Save it again.") from None
-    name = str(file)
-    if filled[1:]:
-        name += f" (its sheet {listing(filled[:1])}; data.sheet can name {listing(filled[1:])})"
-        findings.warnings.append(f"{file} has the sheets {listing(filled)}. {override('sheet', filled[0])} was read.")
+    if not rows:
+        raise UserError(f"{file} has no cell that is filled in {listing(list(filled))}. Check data.sheet.")
+    names = list(rows)[:1] if source.sheet is not None else [name for name in rows if _holds_data(rows[name])]
+    names = names or list(rows)
+    if skipped := [name for name in rows if name not in names]:
+        findings.notes.append(f"{file}: skipped the sheets {listing(skipped)}. data.sheet can name one.")
+    return {name: _as_csv(rows[name], source.decimal or ".") for name in names}
+
+
+def _named(file: Path, names: list[str], wanted: str | int | None) -> list[str]:
+    """The sheet that is `wanted`, in a list. It is empty if the choice is left to the cells."""
+    alike = [name for name in names if name == str(wanted)] or [n for n in names if fold(n) == fold(str(wanted))]
+    alike = alike or [name for at, name in enumerate(names) if str(at) == str(wanted)]
+    if not alike and wanted not in (None, "first"):
+        raise UserError(f"data.sheet: {file} has no sheet {quoted(wanted)}. Choose from {listing(names, 30)}.")
+    return [] if wanted is None else alike[:1]
+
+
+def _holds_data(rows: list[list[Any]]) -> bool:
+    """A sheet of remarks has words, and perhaps one date or version."""
+    valued = (row for row in rows if any(not isinstance(cell, str) or is_value(cell.strip()) for cell in row))
+    return len(list(islice(valued, 2))) == 2 or (len(rows) == 2 and any(isinstance(cell, float) for cell in rows[1]))
+
+
+def _as_csv(rows: list[list[Any]], mark: str) -> bytes:
     text = io.StringIO()
-    text.write("\n" * top)  # so that a line's number is its row's
-    csv.writer(text, lineterminator="\n").writerows(
-        [_text(cell, source.decimal or ".") for cell in row] for row in rows
-    )
-    return name, text.getvalue().encode()
-
-
-def _named(file: Path, names: list[str], wanted: str) -> str:
-    alike = [name for name in names if name == wanted] or [name for name in names if fold(name) == fold(wanted)]
-    if alike := alike or [name for at, name in enumerate(names) if str(at) == wanted]:
-        return alike[0]
-    raise UserError(f"data.sheet: {file} has no sheet {quoted(wanted)}. Choose from {listing(names, 30)}.")
+    csv.writer(text, lineterminator="\n").writerows([_text(cell, mark) for cell in row] for row in rows)
+    return text.getvalue().encode()
 
 
 def _text(cell: Any, mark: str) -> str:
@@ -90,11 +101,13 @@ def _check_expansion(file: Path) -> None:
         parts = {entry.filename.lower(): archive.read(entry) for entry in archive.infolist()}
     shared = b"".join(part for name, part in parts.items() if name.endswith("sharedstrings.xml"))
     lengths = dict(enumerate(map(len, re.split(rb"<(?:\w+:)?si\b", shared)[1:])))
+    cells = 0
     for part in parts.values():
         height, letters = 0, {b""}
         for cell in _FILLED.finditer(part):
             height = max(height, int(cell[2][:18]))
             letters.add(cell[1])
         width = max(sum(26**at * (letter % 32) for at, letter in enumerate(column[:9][::-1])) for column in letters)
-        check(_A_CELL * height * width)
+        cells += height * width
+        check(_A_CELL * cells)
         check(sum(lengths.get(int(cell[1]), 0) for cell in _SHARED.finditer(part)))
