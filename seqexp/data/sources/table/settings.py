@@ -51,7 +51,7 @@ class TableSettings(Source):
             column of numbers. `auto` finds them in the training rows, and `[]` takes every number as a value.
         separator: One character, `tab`, or `space` for any run of spaces and tabs. null detects it.
         decimal: The decimal mark. null detects it.
-        thousands: The mark between thousands. null detects it.
+        thousands: The mark between thousands, which settles a column such as `1,382`. null detects it.
         spelling: `loose` takes ids, classes and categories as one where they differ only in case, width or a final
             stop, and all the ways to write yes and no. `exact` keeps them apart, and takes `$5` or `12%` for text
             unless the column is named.
@@ -87,7 +87,7 @@ class TableSettings(Source):
     missing: str | int | float | list[str | int | float] | None = "auto"
     separator: str | None = None
     decimal: Literal["auto", ".", ","] | None = None
-    thousands: str | None = None
+    thousands: Literal["auto", ".", ",", " ", "'", "none"] | None = None
     spelling: Literal["auto", "loose", "exact"] | None = "auto"
     encoding: str | None = None
     header: Whole | None = None
