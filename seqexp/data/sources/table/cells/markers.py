@@ -102,7 +102,7 @@ def _is_marker(value: float, rest: np.ndarray) -> bool:
 
 def _may_be_marker(value: float, rest: np.ndarray, values: np.ndarray) -> bool:
     """A single spike is a value. So are a bulk order that repeats, and the 0 of each closed day."""
-    count = np.count_nonzero(values == value)
+    count = int(np.count_nonzero(values == value))
     if _is_nines(value) or value in _CUSTOMARY:
         return count > 1 or _widths_away(value, rest) > 5
     if value == 0:

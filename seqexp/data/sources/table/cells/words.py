@@ -79,7 +79,8 @@ def _id_column(sheet: Sheet, name: str) -> tuple[list[str], np.ndarray]:
 
 def _fused(columns: list[tuple[list[str], np.ndarray]]) -> tuple[list[str], np.ndarray]:
     """One id from several columns, each given as its texts and every row's index among them."""
-    ids, codes = [], np.zeros(0, int)
+    ids: list[str] = []
+    codes = np.zeros(0, int)
     for texts, own in columns:
         if ids:
             pairs, own = np.unique(codes.astype(np.int64) * len(texts) + own, return_inverse=True)

@@ -41,6 +41,7 @@ def as_texts(file: Path, source: TableSettings, findings: Findings) -> dict[str,
             named = _named(file, [info.name for info in sheets], source.sheet)
             filled = {name: book.get_sheet_by_name(name) for name in named or visible}
             # Empty rows go above the first, so that a line's number is its row's.
+            rows: dict[str, list[Any]]
             rows = {name: [[]] * sheet.start[0] + sheet.to_python() for name, sheet in filled.items() if sheet.start}
     except UserError:
         raise
