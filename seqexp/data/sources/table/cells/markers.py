@@ -36,10 +36,8 @@ class Markers:
             self.found[name], self.doubtful[name] = likely_markers(values[self.training])
             for marker in self.found[name]:
                 values[values == marker] = np.nan
-        if self.training is None or is_auto:
+        if self.training is None or is_auto or self.sheet.source.listed("missing"):
             self.unlisted[name] = likely_markers(values)[0]
-        else:
-            self.unlisted.pop(name, None)
 
     def as_setting(self) -> list[str | int | float]:
         """The markers that were found. One holds for a single column, unless it is negative and all have it."""
