@@ -215,11 +215,12 @@ def test_a_trial_is_repeated_by_its_command_by_rerun_and_from_its_config_and_sta
     from_file = workspace.command("train", "--config-path", folder, "--config-name", "config")
     assert from_file.metrics["valid/perplexity"] == trial["score"]
     assert tags(workspace, from_file)["mlflow.runName"] == "text-lstm-stateful"
-    assert loss(by_its_command(workspace, from_file)) == loss(from_file)
+    latest = by_its_command(workspace, from_file)
+    assert loss(latest) == loss(from_file)
     changed = workspace.command("train", "rerun=last", "cell=gru", "data.valid_share=0.2")
     plain = workspace.train(*keys, "seed=3", "cell=gru", "data.valid_share=0.2")
     assert loss(changed) == loss(plain) != loss(from_file)
-    assert from_file.run_id in changed.out and "exactly" not in changed.out
+    assert latest.run_id in changed.out and "exactly" not in changed.out
     again = workspace.train(f"rerun={trial['run_id']}")  # `last` is another run by now
     assert loss(again) == loss(from_file) and f"{trial['run_id']} exactly" in again.out
     assert loss(by_its_command(workspace, changed)) == loss(changed)

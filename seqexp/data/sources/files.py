@@ -76,9 +76,9 @@ def read_utf8(file: Path, encoding: str | None, notes: list[str]) -> bytes:
 
         # A file with many control characters gets None. Decoding it then names the line that is at fault.
         encoding = chardet.detect(raw, max_bytes=len(raw) or 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-        name = "The text" if encoding in ("ascii", "utf-8") else file.name  # once for a folder of ordinary files
+        name = "The text" if encoding == "utf-8" else file.name  # once for a folder of ordinary files
         note = f"{name} was read as {encoding}. data.encoding sets another encoding."
-        if note not in notes:
+        if encoding != "ascii" and note not in notes:
             notes.append(note)
     raw = _as_utf8(file, raw, encoding).removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
     for line_end in (b"\r\n", b"\r\n", b"\r"):  # twice, for Python's csv module writes \r\r\n on Windows
