@@ -17,11 +17,12 @@ from seqexp.config.composing import compose
 from seqexp.config.defaults import option_values
 from seqexp.config.overrides import retyped
 from seqexp.config.run_config import Config
+from seqexp.data.objects import is_frame
 from seqexp.data.sources import in_memory
 from seqexp.errors import UserError
 from seqexp.experiment import lifecycle, start
 from seqexp.experiment.description import Description, description_of
-from seqexp.experiment.rerun import repeated, repeated_run
+from seqexp.experiment.rerun import repeated, repeated_run, typed_keys
 from seqexp.experiment.workers import place_in_cluster
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import Saved
@@ -41,8 +42,8 @@ def fit(
 
     Args:
         overrides: As on the command line, in a list or in one string.
-        train, valid, test: Data in memory: arrays, (arrays, labels) tuples, DataFrames, generator functions or lists
-            of lines. An array is [sequences, steps, features], or a list of [steps, features].
+        train, valid, test: Data in memory: arrays, (arrays, labels) tuples, DataFrames, generator functions, lists of
+            generators or lists of lines. An array is [sequences, steps, features], or a list of [steps, features].
         config_dir: A folder with options and experiments of your own.
 
     Returns:
@@ -123,9 +124,9 @@ def _composed(
 ) -> tuple[Config, lifecycle.Launch]:
     written = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
     all_text = all(isinstance(override, str) for override in written)
-    if not all_text or isinstance(overrides, Mapping) or in_memory.is_frame(overrides):
+    if not all_text or isinstance(overrides, Mapping) or is_frame(overrides):
         raise UserError('The first argument is a list of overrides, and data goes by name: (["cell=gru"], train=data).')
-    given = {name: data for name, data in splits.items() if data is not None}
+    given = {name: in_memory.with_frames(data) for name, data in splits.items() if data is not None}
     implied = _source_for(given, written, config_dir) if given else []
     invocation = compose("train", [*implied, *written], config_dir)
     config = Config(invocation.values, invocation.choices)
@@ -133,6 +134,13 @@ def _composed(
     config = repeated(config, invocation.overrides)
     if given:
         config = config.changed({"in_memory": list(given)} | {f"data.{name}": None for name in given})
+    if in_memory.is_read_once(given.get("train")) and not config.keys.resume:
+        if "trainer.epochs" in typed_keys(written) and config.trainer.epochs > 1:
+            raise UserError(
+                f"train= holds generators, which one epoch uses up. For trainer.epochs={config.trainer.epochs}, give a "
+                "function that returns new ones."
+            )
+        config = config.changed({"trainer.epochs": 1})
     shown = retyped((text for text in invocation.overrides if not text.startswith("hydra.")), invocation.code_folders)
     return config, lifecycle.Launch(
         overrides=shown, code_folders=invocation.code_folders, data=given, cluster=cluster, repeats=repeated_run(config)

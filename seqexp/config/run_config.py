@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -224,6 +225,17 @@ class Config:
 
     def read(self, given: Mapping[str, Any] | None = None, encoding: Encoding | None = None) -> Dataset:
         """The data. `given` holds the splits that are in memory, and `encoding` is an earlier run's."""
+        dataset = self.begin_reading(given, encoding)
+        with ExitStack() as on_error:
+            if dataset.stream:
+                on_error.callback(dataset.stream.close)
+            for name in list(dataset.pending):
+                dataset.wait_for(name)
+            on_error.pop_all()
+        return dataset
+
+    def begin_reading(self, given: Mapping[str, Any] | None = None, encoding: Encoding | None = None) -> Dataset:
+        """As `read`, but a generator's held-out splits may still be `pending`."""
         for name in self.keys.in_memory:
             if name not in (given or {}) and not self.values["data"].get(name):
                 raise UserError(

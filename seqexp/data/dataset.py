@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqexp.data.objects import unmasked
 from seqexp.data.time.clock import Clock
 from seqexp.data.time.intervals import Interval
 from seqexp.data.vocabulary import Vocabulary
@@ -24,7 +26,7 @@ class Sequence:
 
     Args:
         id: Its name in predictions, reports and messages.
-        values: [T,F] numbers, NaN where one is missing; or [T] token ids.
+        values: [T,F] numbers, NaN or masked where one is missing; or [T] token ids.
         labels: [T,K] for one target a step, [1,K] for one a sequence. NaN, None or "" is a missing label.
         times: [T] dates or numbers, which predictions are given back with.
         warmup: So many steps at the head belong to an earlier split: they warm the state and are no targets.
@@ -45,6 +47,10 @@ class Sequence:
     clock: Clock | None = None
     earlier: np.ndarray | None = None
     column: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.values, np.ma.MaskedArray) or isinstance(self.labels, np.ma.MaskedArray):
+            self.values, self.labels = unmasked(self.values), unmasked(self.labels, labels=True)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -89,6 +95,14 @@ class Stream(ABC):
         """Stop whatever is still being pulled."""
 
 
+class Pending(NamedTuple):
+    """A held-out split that is being read while the model trains."""
+
+    head: list[Sequence]
+    """Its first steps."""
+    whole: Future[list[Sequence]]
+
+
 @dataclass
 class Dataset:
     """What a source returns: the sequences of each split, and what their columns mean.
@@ -103,6 +117,7 @@ class Dataset:
         classes: Classes that the labels of `train` may lack.
         vocabulary: The tokens, where `values` are token ids.
         stream: If set, training reads this, and `train` is only its first steps.
+        pending: The held-out splits that are being read beside the `stream`. Each is empty until `wait_for` it.
         scale: Whether to standardise numbers.
         notes: What was skipped, guessed or replaced, for the user to read.
         warnings: What may make the results misleading.
@@ -134,6 +149,7 @@ class Dataset:
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     decided: dict[str, Any] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
+    pending: dict[str, Pending] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.train:
@@ -155,6 +171,14 @@ class Dataset:
     def splits(self) -> dict[str, list[Sequence]]:
         """The splits that exist."""
         return {name: getattr(self, name) for name in SPLITS if getattr(self, name)}
+
+    def wait_for(self, name: str) -> None:
+        """Take a `pending` split in once it is read, or raise what ended its reading."""
+        whole = self.pending[name].whole
+        while not whole.done():
+            wait([whole], timeout=0.1)  # in slices, so that Ctrl-C is seen on every system
+        getattr(self, name).extend(whole.result())
+        del self.pending[name]
 
 
 def blocks(arrays: Iterable[np.ndarray], rows: int = 1 << 16) -> Iterator[np.ndarray]:

@@ -64,11 +64,12 @@ def _scored_part(sequence: Sequence) -> Sequence:
 def _generator_doubts(dataset: Dataset) -> list[str]:
     """Only a generator's first steps are known, so its repeats cannot be left out."""
     series = _Series(dataset.train)
+    splits = dataset.splits | {name: split.head for name, split in dataset.pending.items()}
     return [
         f"data.{name} gives the same steps as data.train, so its score would say nothing about new data. "
         "Give the function a seed parameter and use it, or name another function."
         for name in ("valid", "test")
-        if any(map(series.repeated_steps, getattr(dataset, name)))
+        if any(map(series.repeated_steps, splits.get(name, [])))
     ]
 
 

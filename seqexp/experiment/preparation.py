@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from seqexp.base.messages import log
 from seqexp.config.run_config import Config
 from seqexp.data.batching.options import Batching
 from seqexp.data.carry import Stateful
-from seqexp.data.dataset import Dataset, checksum
+from seqexp.data.dataset import SPLITS, Dataset, checksum
 from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.data.labels import class_key
 from seqexp.data.summary import decision_notes, window_warnings
@@ -21,6 +21,7 @@ from seqexp.experiment.workers import Workers, check_lanes, training_step
 from seqexp.formats.vendor_weights import names_a_file, read_model
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.model import Model
+from seqexp.runs.checksums import UNREAD
 from seqexp.runs.saved import Saved, shape_mismatch
 from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Arrays
@@ -61,16 +62,35 @@ def prepared(
     try:
         with _logging_notes(dataset):
             checksums = {name: checksum(split) for name, split in dataset.splits.items()}
-            expected = config.expected_checksums
-            changed = [name for name in expected if checksums.get(name) != expected[name]]
-            if changed:
-                dataset.warnings.append(f"The {' and '.join(changed)} data is not that of run {config.keys.rerun}.")
+            dataset.warnings += _unlike_the_repeated_run(config, checksums, SPLITS - dataset.pending.keys())
             task = config.task.fitted(dataset) if encoding is None else _adopt(encoding, dataset, config)
             data = replace(checked(config, dataset, task, sized), checksums=checksums)
         yield data
     finally:
         if dataset.stream:
             dataset.stream.close()
+
+
+def receive(data: Prepared, name: str, for_the_first_time: bool) -> None:
+    """Wait for a pending split, and check it as the others were."""
+    dataset = data.dataset
+    dataset.wait_for(name)
+    again = data.config.without_repeats(replace(dataset, notes=[], warnings=[], doubts=[]), {name: None})
+    if again.doubts and for_the_first_time and not data.config.keys.rerun:
+        raise UserError("\n".join(again.doubts))
+    data.task.check(again)
+    _check_targets(again, data.task)
+    again.warnings += _unlike_the_repeated_run(data.config, {name: checksum(dataset.splits[name])}, [name])
+    for warning in again.warnings:
+        if warning not in dataset.warnings:
+            dataset.warnings.append(warning)
+            log.warning(warning)
+
+
+def _unlike_the_repeated_run(config: Config, checksums: dict[str, str], names: Iterable[str]) -> list[str]:
+    expected = config.expected_checksums
+    changed = sorted(name for name in names if expected.get(name, UNREAD) not in (UNREAD, checksums.get(name)))
+    return [f"The {' and '.join(changed)} data is not that of run {config.keys.rerun}."] if changed else []
 
 
 def checked(config: Config, dataset: Dataset, task: Task, sized: bool = False) -> Prepared:
@@ -84,7 +104,8 @@ def checked(config: Config, dataset: Dataset, task: Task, sized: bool = False) -
     dataset.notes += architecture.head.notes()
     feed = training_feed(config, dataset, task, architecture, config.batching)
     check_lanes(config.trainer.workers, feed.batching.size)
-    _check_splits(config, dataset, task)
+    _check_splits(config, dataset)
+    _check_targets(dataset, task)
     dataset.warnings += window_warnings(dataset, task.encoding, feed.batching.window)
     return Prepared(dataset, task, feed, {}, architecture, config)
 
@@ -181,14 +202,14 @@ def _initialise(model: Model, weights: Arrays, init_from: str) -> None:
         log.warning(f"init_from lacks some weights. These keep their initial values: {', '.join(lacking)}.")
 
 
-def _check_splits(config: Config, dataset: Dataset, task: Task) -> None:
+def _check_splits(config: Config, dataset: Dataset) -> None:
     needs_validation = {
         "trainer.patience": config.trainer.patience and not config.trainer.validations,
         "trainer.validate_steps": config.trainer.validate_steps,
         "optim.schedule=plateau": config.optim.schedule == "plateau",
     }
     for key, wanted in needs_validation.items():
-        if wanted and not dataset.valid:
+        if wanted and not (dataset.valid or "valid" in dataset.pending):
             raise UserError(f"{key} needs validation data, and there is none. Give data.valid, or leave the key out.")
     if config.trainer.refit is True and config.optim.schedule == "plateau":
         raise UserError(
@@ -196,6 +217,9 @@ def _check_splits(config: Config, dataset: Dataset, task: Task) -> None:
         )
     if config.trainer.refit is True and dataset.stream:
         dataset.notes.append("A generator's run is not refitted: trainer.refit joins data that is held in memory.")
+
+
+def _check_targets(dataset: Dataset, task: Task) -> None:
     for name, split in dataset.splits.items():
         if name != "train" and not any(window.scored.any() for window in task.scoring_windows(split, size=32)):
             raise UserError(

@@ -10,6 +10,8 @@ from seqexp.data.dataset import SPLITS, Dataset, Sequence, checksum
 
 _VALUES_TAG = "data.checksum."
 _INDEX_TAG = "data.index_checksum."
+UNREAD = "unread"
+"""In the place of the checksum of a split that a generator is still giving."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Checksums:
     def of(cls, dataset: Dataset, values: dict[str, str] | None = None) -> Checksums:
         """Give the checksums of the `values`, if they are known already."""
         values = values or {name: checksum(split) for name, split in dataset.splits.items()}
-        return cls(values, {name: _index_checksum(split) for name, split in dataset.splits.items()})
+        index = {name: _index_checksum(split) for name, split in dataset.splits.items()}
+        return cls(values | dict.fromkeys(dataset.pending, UNREAD), index)
 
     @classmethod
     def of_tags(cls, tags: Mapping[str, str]) -> Checksums:
@@ -42,9 +45,10 @@ class Checksums:
         return tags | {_INDEX_TAG + name: digest for name, digest in self.index.items()}
 
     def changed_in(self, now: Checksums) -> list[str]:
-        """The splits that are otherwise `now`."""
+        """The splits that are otherwise `now`, of those that were read both times."""
         changed = {name for name in SPLITS if self.values.get(name) != now.values.get(name)}
-        return sorted(changed | {name for name, digest in self.index.items() if now.index.get(name) != digest})
+        changed |= {name for name, digest in self.index.items() if now.index.get(name) != digest}
+        return sorted(name for name in changed if UNREAD not in (self.values.get(name), now.values.get(name)))
 
 
 def _index_checksum(sequences: list[Sequence]) -> str:

@@ -21,6 +21,7 @@ from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.errors import OtherData, UserError
 from seqexp.nn.model import Model
 from seqexp.runs import migrate
+from seqexp.runs.checksums import UNREAD
 from seqexp.runs.code import read_code
 from seqexp.runs.format import BEST, CHECKPOINTS, CONFIG, FORMAT, MANIFEST, Manifest
 from seqexp.tasks.task import Task
@@ -159,7 +160,7 @@ class Saved:
 
     def check_unchanged(self, dataset: Dataset, split: str) -> None:
         """Refuse a split that is no longer the run's own: drawn again from other data, it may hold training steps."""
-        if checksum(dataset.splits[split]) == self.manifest.checksums.get(split):
+        if self.manifest.checksums.get(split) in (checksum(dataset.splits[split]), UNREAD):
             return
         if dataset.stream:
             log.info(f"The generator gives other {split} data than it gave the run.")

@@ -78,7 +78,7 @@ def check(trials: Sequence[Trial], searching: bool, memory: bool) -> None:
             if kind not in tasks:
                 with silence(), prepared(config, first_weights(config)[0]) as data:
                     tasks[kind] = data.task
-                    if searching and not data.dataset.valid:
+                    if searching and not (data.dataset.valid or "valid" in data.dataset.pending):
                         raise UserError("A search needs validation data, and there is none. Give data.valid.")
             architecture = config.sized(tasks[kind]).architecture(tasks[kind])
             if memory:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqexp.data.objects import unmasked
 from seqexp.errors import UserError
 
 
@@ -81,10 +82,10 @@ class IteratorReader:
         # np.array copies, for a generator may yield one buffer again and again.
         for step in islice(self.steps, max(count - len(self.inputs), 0)):
             if isinstance(step, tuple) and len(step) == 2:
-                self.inputs.append(np.array(step[0]))
-                self.truth.append(np.array(step[1]))
+                self.inputs.append(np.array(unmasked(step[0])))
+                self.truth.append(np.array(unmasked(step[1])))
             else:
-                self.inputs.append(np.array(step))
+                self.inputs.append(np.array(unmasked(step)))
                 if self.horizon:
                     self.truth.append(self.inputs[-1])
         if self.truth and len(self.truth) != len(self.inputs):
@@ -127,9 +128,9 @@ def paired(sequences: Iterable[Any]) -> Iterable[Any]:
 
 def _is_array(value: Any) -> bool:
     """Whether it is an array of steps, of NumPy, pandas or the like."""
-    return getattr(value, "ndim", 0) > 0 and np.asarray(value).dtype != object
+    return getattr(value, "ndim", 0) > 0 and _plain_array(value).dtype != object
 
 
 def _plain_array(value: Any) -> np.ndarray:
     """The values, with NaN for any that are masked."""
-    return np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else np.asarray(value)
+    return np.asarray(unmasked(value))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.objects import ColumnOrder, as_frame, is_frame
 from seqexp.data.source import Source
 from seqexp.data.sources.arrays.layouts import to_sequences
 from seqexp.data.sources.generator import Function, Generator
@@ -25,9 +26,15 @@ Given = Mapping[str, Any]
 SOURCES: dict[str, type[Source]] = {"npy": Npy, "table": Table, "generator": Generator, "text": Text}
 
 
-def is_frame(data: Any) -> bool:
-    """Whether `data` is a DataFrame, found without importing pandas."""
-    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+def with_frames(data: Any) -> Any:
+    """A split, with each table whose columns have names as a DataFrame."""
+    data = as_frame(data)
+    return list(map(as_frame, data)) if isinstance(data, list) else data
+
+
+def is_read_once(data: Any) -> bool:
+    """Whether `data` is a list of sequences that their first pass uses up, such as running generators."""
+    return isinstance(data, list | tuple) and any(isinstance(sequence, Iterator) for sequence in data)
 
 
 def kind_of(given: Given, tabular: bool = False) -> str:
@@ -61,7 +68,7 @@ def _reader(source: Source, given: Given) -> Source:
         raise UserError(f"train= is data={kind}, which {type(source).__name__} does not read. Use data={kind}.")
     if isinstance(source, Table):
         return source
-    settings = {field.name: getattr(source, field.name) for field in fields(SOURCES[kind])}
+    settings = {key.name: getattr(source, key.name) for key in fields(SOURCES[kind])}
     reader = {"npy": _Arrays, "generator": _Functions, "text": _Lines}[kind]
     return reader(**settings | {name: f"{name}=" for name in given}, given=given)
 
@@ -69,10 +76,18 @@ def _reader(source: Source, given: Given) -> Source:
 def _kind(name: str, data: Any, tabular: bool) -> str:
     if is_frame(data) or (tabular and isinstance(data, list) and data and all(map(is_frame, data))):
         return "table"
-    if callable(data):
+    if callable(data) or is_read_once(data):
         return "generator"
     if isinstance(data, Iterator):
-        raise UserError(f"{name}= is an iterator, which only one epoch could read. Give the function that makes it.")
+        raise UserError(
+            f"{name}= is an iterator, of sequences or of steps. If it yields sequences, give the function that makes "
+            f"it. If it is one sequence, give {name}=[iterator]."
+        )
+    if isinstance(data, Mapping):
+        raise UserError(
+            f"{name}= is a dictionary, of columns or of sequences. Give {name}=pandas.DataFrame(columns), "
+            f"or {name}=list(sequences.values())."
+        )
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise UserError(f"{name}= takes data, not a path. Name a file with data.{name}=, or give a list of lines.")
     return "text" if isinstance(data, list) and data and all(isinstance(line, str) for line in data) else "npy"
@@ -81,13 +96,19 @@ def _kind(name: str, data: Any, tabular: bool) -> str:
 @dataclass(frozen=True, kw_only=True)
 class _Arrays(Npy):
     given: Given
+    order: ColumnOrder = field(default_factory=ColumnOrder)
+
+    def read(self, task: str) -> Dataset:
+        dataset = super().read(task)
+        dataset.dialect |= self.order.dialect
+        return dataset
 
     def _split(self, name: str, path: str | None, notes: list[str]) -> list[Sequence]:
         if name not in self.given:
             return super()._split(name, path, notes)
         data = self.given[name]
         content, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
-        labels = getattr(labels, "to_numpy", lambda: labels)()  # a Series would be read by its index
+        content = self.order.of_sequences(content, f"{name}=")
         labels_name = f"The second item of {name}=(sequences, labels)"
         return to_sequences(content, f"{name}=", notes, labels, labels_name, self.axes)
 
@@ -98,7 +119,8 @@ class _Functions(Generator):
 
     def functions(self) -> dict[str, Function]:
         named = {name: path for name, path in named_splits(self).items() if name not in self.given}
-        return {**self.given} | {name: load_function(path, f"data.{name}", {}) for name, path in named.items()}
+        given = {name: data if callable(data) else partial(iter, data) for name, data in self.given.items()}
+        return given | {name: load_function(path, f"data.{name}", {}) for name, path in named.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ import pytest
 
 from seqexp.data.batching.options import Lockstep
 from seqexp.data.carry import Stateful
+from seqexp.data.repeats import without_repeats
 from seqexp.data.sources.generator import Generator
 from seqexp.errors import SourceFailed, UserError
 from seqexp.tasks import NextStep
@@ -259,7 +260,15 @@ def test_endless_data_is_read_up_to_max_steps_and_never_split(source):
     survey = source(endless, valid="users_module:make", max_steps=500).survey("auto")
     assert {name: sum(map(len, split)) for name, split in survey.splits.items()} == {"train": 500, "valid": 500}
     assert len(survey.valid) == 8 and "data.max_steps=500" in survey.notes[0]
-    assert "data.valid begins with the same steps as data.train" in survey.warnings[0]
+
+
+def test_validation_data_that_repeats_the_training_data_shows_before_it_is_read_whole(source):
+    dataset = source(lambda: [itertools.count()], valid="users_module:make", fit_steps=50).read("auto")
+    with closing(dataset.stream):
+        assert (
+            list(dataset.pending) == ["valid"]
+        assert "data.valid" in without_repeats(dataset, ["valid"], False).doubts[0]
+        )
 
 
 def test_a_sequence_that_max_steps_cuts_short_has_no_last_step_to_score(source):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.dataset import Sequence
+from seqexp.data.objects import unmasked
 from seqexp.errors import UserError
 
 
@@ -26,7 +27,7 @@ def in_order(content: Any, axes: str | None, name: str) -> Any:
     elements: list[Any] = []
     for index, element in enumerate(content if np.iterable(content) else [content]):
         try:
-            array = np.asarray(element)
+            array = np.asarray(unmasked(element))
         except ValueError:
             raise UserError(f"{name}, element {index}: its rows differ in length. Give them one length.") from None
         own = axes if array.ndim == 3 else axes.replace("N", "")

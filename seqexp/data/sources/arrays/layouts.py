@@ -14,6 +14,7 @@ import numpy as np
 from seqexp.data.dataset import Sequence
 from seqexp.data.labels import plain_label
 from seqexp.data.limits import LARGEST, check_fits
+from seqexp.data.objects import unmasked
 from seqexp.data.sources.arrays.axes import in_order, labels_in_order
 from seqexp.data.sources.arrays.files import load
 from seqexp.errors import UserError
@@ -53,7 +54,7 @@ def to_sequences(
 ) -> list[Sequence]:
     """An array or list as sequences, each with its index for an id. The names are for messages."""
     layout = lay_out(in_order(content, axes, name), name)
-    labels = labels_in_order(labels, content, axes)
+    labels = labels_in_order(unmasked(labels, labels=True), content, axes)
     notes.append(f"{name} was read as {layout.meaning}.")
     matched = [None] * len(layout.values) if labels is None else _match(labels, layout, labels_name)
     pairs = enumerate(zip(layout.values, matched, strict=True))
@@ -123,7 +124,7 @@ def _check_count(count: int, name: str) -> None:
 def _numbers(content: Any, owner: str) -> np.ndarray:
     """Real numbers in their own dtype, with NaN for None."""
     try:
-        array = np.asarray(content)
+        array = np.asarray(unmasked(content))
         if array.dtype == object and all(value is None or isinstance(value, Real) for value in array.flat):
             array = array.astype(np.float64)
         elif array.dtype == object and array.ndim == 1:  # an object array of steps

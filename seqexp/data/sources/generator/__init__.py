@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import inspect
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,8 +19,9 @@ from annotated_types import Gt, Le
 
 from seqexp.base.bounds import Count, Whole
 from seqexp.base.messages import log
-from seqexp.data.dataset import SPLITS, Dataset, Sequence, Stream
+from seqexp.data.dataset import SPLITS, Dataset, Pending, Sequence, Stream
 from seqexp.data.encoding import Encoding
+from seqexp.data.objects import ColumnOrder
 from seqexp.data.sources.generator.functions import SHIPPED, anchored, load_function
 from seqexp.data.sources.generator.prefetch import Prefetcher
 from seqexp.data.sources.generator.steps import Widths
@@ -31,6 +34,8 @@ from seqexp.errors import UserError
 Function = Callable[..., Any]
 LONG = 10_000
 """The steps of a long sequence, and of the head in which classes are looked for when scaling is off."""
+_FIRST_STEPS = 16
+"""Of each lane of a held-out split. They are read before training, so that most mistakes show at once."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,28 +72,46 @@ class Generator(Numeric):
         return {name: load_function(path, f"data.{name}", files) for name, path in named_splits(self).items()}
 
     def read(self, task: str) -> Dataset:
-        """Read the held-out splits and the first training steps, and leave the rest as a stream."""
+        """Read the first training steps, and leave the rest as a stream.
+
+        A held-out split whose sequences run in threads is left `pending`, and is read while the model trains. Any other
+        may share state with training, such as NumPy's global random numbers, and so is read first.
+        """
         functions = self.functions()
-        widths = Widths()
+        order = ColumnOrder()
         notes: list[str] = []
         for name, function in functions.items():
             self._call(function, name, 0)  # a mistake in data.args is found before anything runs
-        begin = partial(self._begin, functions["train"], "train", widths)
-        with ExitStack() as on_error:
-            # The held-out splits come first, so that no thread of training's runs beside theirs.
-            held = {name: self._sample(functions[name], name, notes) for name in SPLITS[1:] if name in functions}
-            first = on_error.enter_context(closing(begin(0)))
+        begin = partial(self._begin, functions["train"], "train", Widths(order))
+        with ExitStack() as running:
+            held, unfinished = {}, {}
+            for name in filter(functions.__contains__, SPLITS[1:]):
+                reading = self._begin(functions[name], name, Widths(order), 0)
+                running.callback(reading.prefetcher.close)  # which another thread may do
+                held[name] = self._read(reading, _FIRST_STEPS * self._lanes)
+                if reading.open and reading.threaded and self.workers is None and reading.steps < self.max_steps:
+                    unfinished[name] = reading
+                else:
+                    held[name] = self._finish(reading, notes.append)
+            first = running.enter_context(closing(begin(0)))
             head = self._head(first)
-            dataset = self._dataset({"train": head} | held, notes)
-            dataset.stream = GeneratorStream(begin, first, dataset.train, self.columns(head[0]))
-            on_error.pop_all()
+            dataset = self._dataset({"train": head} | held, notes, order, unfinished)
+            columns, seeded = self.columns(head[0]), "seed" in self._call(functions["train"], "train", 0).keywords
+            for name, reading in unfinished.items():
+                whole = _in_a_thread(partial(self._rest, name, reading, head))
+                dataset.pending[name] = Pending(columns.pick(held[name]), whole)
+            dataset.stream = GeneratorStream(begin, first, dataset.train, columns, seeded, running.pop_all())
         return dataset
 
     def survey(self, task: str) -> Dataset:
         """Sample every split, and leave nothing running."""
         notes: list[str] = []
-        given = {name: self._sample(function, name, notes) for name, function in self.functions().items()}
-        return replace(self._dataset(given, notes), stream=_Surveyed())
+        order = ColumnOrder()
+        given = {
+            name: self._finish(self._begin(function, name, Widths(order), 0), notes.append)
+            for name, function in self.functions().items()
+        }
+        return replace(self._dataset(given, notes, order), stream=_Surveyed())
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Sample another function, or read an array file, with its targets."""
@@ -111,36 +134,32 @@ class Generator(Numeric):
         if re.search(r"\.np[yz](:|$)", path, re.IGNORECASE):
             arrays = Npy(features=self.features, target=self.target, target_role=self.target_role)
             return arrays.read_input(path, encoding) if key == "input" else arrays.read_split(path, encoding)
-        notes: list[str] = []
-        sequences = self._sample(load_function(path, key, {}), "test", notes)
-        for note in notes:
-            log.info(note)
+        widths = Widths(ColumnOrder.of(encoding.dialect))
+        sequences = self._finish(self._begin(load_function(path, key, {}), "test", widths, 0), log.info)
         return self.as_trained(sequences, encoding, path, scored=key != "input")
 
-    def _dataset(self, given: dict[str, list[Sequence]], notes: list[str]) -> Dataset:
-        check_alike(given, self.target_role, self.target is not None)
-        first = given["train"][0]
-        columns = self.columns(first)
-        warnings = [
-            f"data.{name} begins with the same steps as data.train, so its score says nothing about new data. "
-            "Give the function a seed parameter and use it, or name another function."
-            for name in SPLITS[1:]
-            if name in given and _same_start(first, given[name][0])
-        ]
-        fields: dict[str, Any] = columns.naming() | {name: columns.pick(sequences) for name, sequences in given.items()}
-        classes = tuple(self.classes or ())
-        return Dataset(**fields, scale=self.fit_steps > 0, classes=classes, notes=notes, warnings=warnings)
+    def _dataset(
+        self, given: dict[str, list[Sequence]], notes: list[str], order: ColumnOrder, unfinished: Iterable[str] = ()
+    ) -> Dataset:
+        """The `unfinished` splits are left out. Their first steps may lack a target, so only their width counts."""
+        whole = {name: sequences for name, sequences in given.items() if name not in unfinished}
+        check_alike(given, self.target_role, has_target=True)
+        check_alike(whole, self.target_role, self.target is not None)
+        columns = self.columns(given["train"][0])
+        fields: dict[str, Any] = columns.naming() | {name: columns.pick(sequences) for name, sequences in whole.items()}
+        fields |= {"classes": tuple(self.classes or ()), "dialect": order.dialect}
+        return Dataset(**fields, scale=self.fit_steps > 0, notes=notes)
 
     def _head(self, first: Pass) -> list[Sequence]:
         """With scaling off one step shows the widths, unless targets or classes have yet to be found."""
-        head = first.sample(self.fit_steps or 1, self.fit_lanes)
+        head = first.sample(self.fit_steps or 1, self.fit_lanes, f"data.fit_steps={self.fit_steps}")
         if not head or self.target_role in ("future", "series"):
             return head
         labels = head[0].labels
         discrete = labels is not None and labels.dtype.kind != "f"
         classes = self.target_role == "class" or (self.target_role == "auto" and discrete)
         if not self.fit_steps and ((labels is None and first.widths.paired) or (classes and not self.classes)):
-            head = first.sample(LONG, self.fit_lanes)
+            head = first.sample(LONG, self.fit_lanes, f"{LONG:,} steps")
         if head[0].labels is None and first.widths.paired and self.target is None:
             raise UserError(
                 f"data.train: each of the first {first.steps:,} steps has the target None, so the kind of target is "
@@ -148,24 +167,38 @@ class Generator(Numeric):
             )
         return head
 
-    def _sample(self, function: Function, split: str, notes: list[str]) -> list[Sequence]:
-        """In lanes that no batch size changes: few enough for long sequences to end, and enough for variety."""
-        with closing(self._begin(function, split, Widths(), 0)) as reading:
-            sequences = reading.sample(self.max_steps, lanes=min(max(self.max_steps // LONG, 8), 64))
+    @property
+    def _lanes(self) -> int:
+        """Those of a split that is kept: few enough for long sequences to end, and enough for variety."""
+        return min(max(self.max_steps // LONG, 8), 64)
+
+    def _read(self, reading: Pass, steps: int) -> list[Sequence]:
+        return reading.sample(min(steps, self.max_steps), self._lanes, f"data.max_steps={self.max_steps}")
+
+    def _finish(self, reading: Pass, note: Callable[[str], None]) -> list[Sequence]:
+        """All of a split, or its first `max_steps`."""
+        with closing(reading):
+            sequences = self._read(reading, self.max_steps)
         if reading.steps == self.max_steps:
-            notes.append(
+            note(
                 f"{reading.owner} was read as far as data.max_steps={self.max_steps:,}, "
                 f"where {sum(sequence.unfinished for sequence in sequences):,} of its sequences were unfinished."
             )
         if reading.empty:
-            notes.append(f"Skipped {reading.empty:,} empty sequences of {reading.owner}.")
+            note(f"Skipped {reading.empty:,} empty sequences of {reading.owner}.")
         return sequences
+
+    def _rest(self, split: str, reading: Pass, head: list[Sequence]) -> list[Sequence]:
+        """A pending split, with the columns of the training data's `head`."""
+        sequences = self._finish(reading, log.info)
+        check_alike({"train": head, split: sequences}, self.target_role, self.target is not None)
+        return self.columns(head[0]).pick(sequences)
 
     def _begin(self, function: Function, split: str, widths: Widths, epoch: int) -> Pass:
         call = self._call(function, split, epoch)
         return Pass(call, f"data.{split}", Prefetcher(self.workers, self.timeout), self.buffer, widths)
 
-    def _call(self, function: Function, split: str, epoch: int) -> Callable[[], Any]:
+    def _call(self, function: Function, split: str, epoch: int) -> partial[Any]:
         arguments = copy.deepcopy(self.args or {})
         try:
             signature = inspect.signature(function)
@@ -194,6 +227,15 @@ class _Surveyed(Stream):
         """Nothing is running."""
 
 
-def _same_start(first: Sequence, other: Sequence) -> bool:
-    shared = first.values[: len(other)]
-    return len(shared) >= 8 and len(np.unique(shared)) >= 8 and np.array_equal(shared, other.values[: len(shared)])
+def _in_a_thread(read: Callable[[], list[Sequence]]) -> Future[list[Sequence]]:
+    """An executor's thread would keep the process alive for as long as a generator stalls."""
+    future: Future[list[Sequence]] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(read())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="seqexp-held-out", daemon=True).start()
+    return future
