@@ -74,8 +74,9 @@ def read_utf8(file: Path, encoding: str | None, notes: list[str]) -> bytes:
     if not encoding:
         import chardet
 
+        telling = _BLOCK if raw.isascii() else len(raw)  # with no byte above 127, the start tells all
         # A file with many control characters gets None. Decoding it then names the line that is at fault.
-        encoding = chardet.detect(raw, max_bytes=len(raw) or 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+        encoding = chardet.detect(raw, max_bytes=telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
         name = "The text" if encoding == "utf-8" else file.name  # once for a folder of ordinary files
         note = f"{name} was read as {encoding}. data.encoding sets another encoding."
         if encoding != "ascii" and note not in notes:
@@ -97,7 +98,7 @@ def _decompressed(file: Path) -> bytes:
         opened.seek(0)
         if not start.startswith(b"\x1f\x8b"):
             _check_text(file, size, _copies(start))
-            return opened.read()
+            return file.read_bytes()  # the open file would join its buffer to the rest, in a copy
         try:
             with gzip.open(opened) as stream:
                 # The size that gzip records wraps at 4 GB. So count before anything is kept, and once a fair part
@@ -131,6 +132,8 @@ def _check_text(file: Path, size: float, copies: float) -> None:
 
 
 def _as_utf8(file: Path, raw: bytes, encoding: str) -> bytes:
+    if encoding in ("ascii", "utf-8") and raw.isascii():
+        return raw
     try:
         return raw.decode(encoding).encode()
     except LookupError:
