@@ -69,7 +69,6 @@ AMOUNTS = {
     "293.1 K|290 K|288.5 K": [293.1, 290, 288.5],
     "1.5m|2m|0.5m": [1.5, 2, 0.5],
     "1,200.50| -   |(3.00)|１２．５": [1200.5, 0, -3, 12.5],
-    "1|0|yes|N|TRUE|1": [1, 0, 1, 0, 1, 1],
 }
 
 
@@ -78,6 +77,27 @@ def test_amounts_units_and_footnotes_are_read_as_their_numbers(table, cells):
     dataset = read(table({"x": cells.split("|")}))
     np.testing.assert_array_equal(column(dataset, "x"), AMOUNTS[cells])
     assert not dataset.warnings
+
+
+def test_yes_and_no_among_ones_and_zeros_are_those(table):
+    dataset = read(table({"x": ["1", "0", "yes", "N", "TRUE"]}, features="x", categories="none"))
+    assert column(dataset, "x").tolist() == [1, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "features", "values"),
+    [
+        ("2.5%,50%|7,9|3,5", ("2.5%", "50%"), [[7, 9], [3, 5]]),
+        ("12%|15%|14%", ("f0",), [[12], [15], [14]]),
+        ("rate|12,5%|13%|14,5%", ("rate",), [[12.5], [13], [14.5]]),
+        ("price|1.200,50 €|3,25 €", ("price",), [[1200.5], [3.25]]),
+        ("Budget $500|$12;7|$9;3|$11;5", ("f0", "f1"), [[12, 7], [9, 3], [11, 5]]),
+    ],
+)
+def test_amounts_are_told_from_a_header(tmp_path, text, features, values):
+    (tmp_path / "t.csv").write_text(text.replace("|", "\n"), "utf-8")
+    dataset = Table(train=str(tmp_path / "t.csv"), valid_share=0, test_share=0).read("forecast")
+    assert (dataset.features, dataset.train[0].values.tolist()) == (features, values)
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -130,7 +150,9 @@ def test_the_marks_are_decided_where_the_file_shows_them(table, separator, cells
     assert (dataset.decided.get("decimal"), dataset.decided.get("thousands")) == decided
 
 
-@pytest.mark.parametrize("cells", [["1,382", "2,450"], ["1,5", "1.234", "2,5"]])
+@pytest.mark.parametrize(
+    "cells", [["1,382", "2,450"], ["1,5", "1.234", "2,5"], ["987 €", "1.382 €"], ["987", "1.380"] * 5]
+)
 def test_a_mark_with_no_other_clue_is_refused(table, cells):
     with pytest.raises(UserError, match=r"data\.thousands"):
         table({"x": cells}).read("forecast")
@@ -180,7 +202,9 @@ def test_a_far_value_that_may_be_either_is_refused_with_both_keys(table):
         table({"temp": marked(-50, [3, 40])}).read("forecast")
 
 
-@pytest.mark.parametrize("values", [marked(500, [3]), marked(60, [3, 40]), [0, 0, 1, 2, 50, 0, 50], [3, 999, 800]])
+@pytest.mark.parametrize(
+    "values", [marked(500, [3]), marked(60, [3, 40]), [0, 0, 1, 2, 50, 0, 50], [3, 999, 800], [-99, *range(0, 990, 10)]]
+)
 def test_spikes_and_bulk_orders_are_values(table, values):
     assert column(read(table({"x": values})), "x").tolist() == values
 

@@ -92,9 +92,10 @@ def _is_far(value: float, rest: np.ndarray) -> bool:
 
 
 def _is_marker(value: float, rest: np.ndarray) -> bool:
-    """A price may be 999.99, and a refund -200, so those must be far from many other values."""
+    """A price may be 999.99, and a refund -99 or -200, so those must be far from the other values."""
     if value < 0:
-        return _is_nines(value) or (value in _CUSTOMARY and _widths_away(value, rest) > 1)
+        is_far = _widths_away(value, rest) > (0.5 if _is_nines(value) else 1)
+        return (_is_nines(value) or value in _CUSTOMARY) and (is_far or value <= -999)
     return (_is_nines(value) or value in _CUSTOMARY) and len(rest) >= 10 and _widths_away(value, rest) > 5
 
 

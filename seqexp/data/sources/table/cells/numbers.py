@@ -235,10 +235,11 @@ class Numbers:
         elsewhere = self._sheet_mark or self.findings.dialect.get("decimal")
         if elsewhere == other_mark(seen):
             return elsewhere
-        if seen == "." and separator in (",", None):
-            return "."
         # Decimals would leave 987 as 987,000, or else some 1,380 as 1,38.
         beside_whole = (matches(cells, r"^[^-\d]*[1-9]\d{0,2}\D*$") & ~matches(cells, r"^\s*9{2,3}\s*$")).any()
+        if seen == "." and separator in (",", None):  # as programs write decimals, so it takes more to doubt them
+            is_padded = len(cells) >= 10 and matches(cells, r"\.\d\d0").any()
+            return None if beside_whole and (is_padded or re.search(CURRENCY, example)) else "."
         if elsewhere:
             return None if beside_whole and self._sheet_mark else elsewhere
         if seen == "," and ((separator == "," and beside_whole) or re.search("[$£¥₹]", example)):

@@ -29,8 +29,8 @@ _VALUE = re.compile(
     rf"|(?:\d{{1,4}}[-/.:]\d\d?|\d\d?[- ]{_MONTH}[- ]\d|{_MONTH} \d\d?, \d)[-+/.:\d tz]*(?:[ap]m|utc)?|true|false",
     re.IGNORECASE,
 )
-_AMOUNT = re.compile(  # 5% and 10K may well be a column's name
-    rf"[-(]?(?:{CURRENCY} ?[-(]?\d[\d.,'\s]*[kKMB]?|\d[\d.,'\s]*{CURRENCY}|\d+[.,]\d+(?:\s?%|[kKMB]|{FLAGS}))\)?"
+_AMOUNT = re.compile(  # 10K may well be a column's name
+    rf"[-(]?(?:{CURRENCY} ?[-(]?\d[\d.,'\s]*[kKMB]?|\d[\d.,'\s]*(?:{CURRENCY}|%)|\d+[.,]\d+(?:[kKMB]|{FLAGS}))\)?"
 )
 _LABEL = re.compile(r"(?i)(?:data[ _])?(?:fields|columns|header):\s*")  # before the names, in a comment
 _UNIT = re.compile(r"[\[(].*[\])]|[°%µ].*|\w{1,3}/\w{1,3}|-+|[kmMh]?(?:s|m|g|V|A|W|Wh|Pa|Hz|bar)|deg ?\w|rpm|ppm")
@@ -279,8 +279,11 @@ class Layout:
         return self.hits(row), not comment, len(names), row.first if late else -row.first
 
     def _is_numbered_header(self, at: int) -> bool:
-        """As in "time,1,2,3", or the "0,1,2" that pandas writes above unnamed columns."""
+        """As in "time,1,2,3", or the "0,1,2" that pandas writes above unnamed columns, or quantiles: "5%,95%"."""
         cells = self.rows[at].cells
+        later = [cell for row in self.rows[at + 1 : at + _PROFILED] for cell in row.cells]
+        if later and "%" in "".join(cells) and "%" not in "".join(later):
+            return all(cell.endswith("%") for cell in cells if is_value(cell))
         numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
         if len(numbers) < sum(map(is_value, cells)) or not all(a < b for a, b in pairwise(numbers)):
             return False
@@ -314,7 +317,7 @@ def detect(name: str, lines: list[str], source: TableSettings, wanted: list[str]
     best = max(layouts, key=Layout.score, default=single)
     if best.separator == "," and best.length == 2 and not (best.header and best.header.used == 2):
         joined = [",".join(row.cells) for row in best.usual]
-        if all(re.fullmatch(r"-?\d+,\d+", row) and row in text for row in joined):
+        if all(re.fullmatch(rf"-?\d+,\d+|-?[\d.]+,\d+\s?(%|{CURRENCY})", row) and row in text for row in joined):
             if single.header or source.decimal == ",":
                 return single
             if source.decimal is None:
