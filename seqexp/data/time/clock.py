@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
-from seqexp.data.time.intervals import Interval, month_anchors, ticks, usual_interval
+from seqexp.data.time.closed import Closed
+from seqexp.data.time.intervals import WEEK, Interval, half_month_days, month_anchors, ticks, usual_interval
 
 _ONE_SERIES = np.zeros(1, int)
 
@@ -57,11 +58,13 @@ class Clock:
         interval: The usual time from a step to the next, if it is known.
         zone: If there is one, the times are in UTC, and are shown in this zone.
         wall: The steps keep to the local clock when it changes, as days do and hours do not.
+        closed: The times of each week that are no steps.
     """
 
     interval: Interval | None = None
     zone: Zone | None = None
     wall: bool = False
+    closed: Closed = field(default_factory=Closed)
 
     @classmethod
     def of(cls, times: np.ndarray) -> Clock:
@@ -76,16 +79,33 @@ class Clock:
         """What the local clock shows at these times."""
         return times if self.zone is None else times + self.zone.offsets(times)
 
+    def seasons(self, times: np.ndarray) -> tuple[int, ...]:
+        """The calendar's cycles in the steps of a series, shortest first. A day is one if all open days are as long."""
+        if not self.interval or not self.closed:
+            return self.interval.seasons if self.interval else ()
+        days = self.closed.steps_by_weekday(self.interval, self.local(times[-1:])[0])
+        cycles = {days.max(), days.sum()} if len(set(days[days > 0])) == 1 else {days.sum()}
+        return tuple(sorted(int(cycle) for cycle in cycles if cycle > 1))
+
     def after(self, times: np.ndarray, leads: np.ndarray) -> np.ndarray:
         """The times that lie `leads` steps after the last of `times`. With no interval, they are NaT or NaN."""
+        if not self.interval or not self.closed:
+            return self._after(times, leads)
+        open_steps = self.closed.steps_by_weekday(self.interval, self.local(times[-1:])[0]).sum()
+        weeks = leads.max(initial=0) // max(open_steps, 1) + 2
+        later = self._after(times, np.arange(weeks * WEEK // int(self.interval.length)))
+        return later[self.closed.is_open(self.local(later))][leads]
+
+    def _after(self, times: np.ndarray, leads: np.ndarray) -> np.ndarray:
+        """As `after`, with the closed times counted as steps."""
         interval, times = self.interval, _in_microseconds(times[-48:])
         if interval is None:
             return np.full(len(leads), "NaT", times.dtype) if times.dtype.kind in "mM" else np.full(len(leads), np.nan)
         local = self.local(times) if self.wall else times
         counts = leads * interval.count
-        if interval.unit in ("bd", "mo"):
-            anchor = month_anchors(local, _ONE_SERIES)[0] if interval.unit == "mo" else 1
-            later = interval.dated(interval.counted(local[-1:]) + counts, anchor)
+        if interval.by_calendar:
+            anchors = half_month_days(local)[0] if interval.unit == "sm" else month_anchors(local, _ONE_SERIES)[0]
+            later = interval.dated(interval.counted(local)[-1] + counts, anchors)
             later = later + (local[-1] - local[-1].astype("M8[D]"))
         else:
             later = local[-1] + (counts.astype("m8[us]") if interval.unit else counts)

@@ -10,12 +10,15 @@ import numpy as np
 
 from seqexp.errors import UserError
 
-SECOND, HOUR, DAY = 10**6, 3600 * 10**6, 86_400 * 10**6
+SECOND, MINUTE, HOUR, DAY, WEEK = (seconds * 10**6 for seconds in (1, 60, 3600, 86_400, 604_800))
 """In microseconds, which is the resolution of times."""
-_LENGTHS = {"": 1, "us": 1, "bd": DAY, "mo": 2_629_746 * SECOND}
+MONDAY = 4 * DAY
+"""5 January 1970, from which weeks are counted."""
+_LENGTHS = {"": 1, "us": 1, "bd": DAY, "sm": 1_314_873 * SECOND, "mo": 2_629_746 * SECOND}
 _UNITS = {
     "us": {"w": 7 * DAY, "d": DAY, "h": HOUR, "min": 60 * SECOND, "s": SECOND, "ms": 1000, "us": 1},
     "bd": {"bd": 1},
+    "sm": {"sm": 1},
     "mo": {"y": 12, "q": 3, "mo": 1},
 }
 _WORDS = {"sec": "s", "second": "s", "minute": "min", "hr": "h", "hour": "h", "day": "d", "week": "w"}
@@ -32,7 +35,8 @@ class Interval:
 
     Args:
         count: How many units.
-        unit: "us" for microseconds, "bd" for business days, "mo" for months, or "" where times are plain numbers.
+        unit: "us" for microseconds, "bd" for business days, "sm" for half months, "mo" for months, or "" where times
+            are plain numbers.
     """
 
     count: int | float
@@ -77,14 +81,19 @@ class Interval:
         return self.count * _LENGTHS[self.unit]
 
     @property
+    def by_calendar(self) -> bool:
+        """Whether its steps differ in length, so that times must be `counted`."""
+        return self.unit in ("bd", "sm", "mo")
+
+    @property
     def in_days(self) -> bool:
         """Whether it is made of days, which follow the local clock when that changes."""
-        return self.unit in ("bd", "mo") or (self.unit == "us" and self.count % DAY == 0)
+        return self.by_calendar or (self.unit == "us" and self.count % DAY == 0)
 
     @property
     def seasons(self) -> tuple[int, ...]:
         """The calendar's cycles in steps, shortest first: (24, 168) for hours, (12,) for months. Numbers have none."""
-        cycles = {"": (), "us": (DAY, 7 * DAY), "bd": (5,), "mo": (12,)}[self.unit]
+        cycles = {"": (), "us": (DAY, 7 * DAY), "bd": (5,), "sm": (24,), "mo": (12,)}[self.unit]
         if self.unit == "us" and self.count >= 7 * DAY:
             cycles = (364 * DAY,)
         return tuple(int(cycle // self.count) for cycle in cycles if cycle > self.count and cycle % self.count == 0)
@@ -93,12 +102,18 @@ class Interval:
         """Times as numbers of the unit. A weekend counts as its Friday."""
         if self.unit == "bd":
             return np.busday_count(_A_MONDAY, times.astype("M8[D]") + 1) - 1
+        if self.unit == "sm":
+            first, second = half_month_days(times)[0]
+            months, days = _months_and_days(times)
+            return 2 * months - 1 + (days >= first) + (days >= _days_of_anchors()[second, months % _CYCLE])
         return ticks(times.astype("M8[M]") if self.unit == "mo" else times)
 
     def dated(self, counts: np.ndarray, anchors: np.ndarray | int = 1) -> np.ndarray:
-        """The days of `counted` business days or months. `anchors` are those of `month_anchors`."""
+        """The days of `counted` units. `anchors` are those of `month_anchors`, or the two of `half_month_days`."""
         if self.unit == "bd":
             return np.busday_offset(_A_MONDAY, counts)
+        if self.unit == "sm":
+            counts, anchors = counts // 2, np.take(anchors, counts % 2)
         return counts.astype("M8[M]").astype("M8[D]") + (_days_of_anchors()[anchors, counts % _CYCLE] - 1)
 
 
@@ -109,8 +124,8 @@ def ticks(times: np.ndarray) -> np.ndarray:
 
 def month_anchors(times: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each series, which begins at one of `starts`: the day of the month that it keeps to, and whether it does."""
-    months = times.astype("M8[M]")
-    days, cycle = ticks(times.astype("M8[D]") - months) + 1, ticks(months) % _CYCLE
+    months, days = _months_and_days(times)
+    cycle = months % _CYCLE
     latest = np.maximum.reduceat(days, starts)
     tried = np.array([[_MONTH_END], [0], [_LAST_WORKDAY], [_FIRST_WORKDAY]]).repeat(len(starts), axis=1)
     tried[1] = latest
@@ -118,6 +133,27 @@ def month_anchors(times: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np
     fits = np.logical_and.reduceat(_days_of_anchors()[by_row, cycle] == days, starts, axis=1)
     kept = np.asarray(fits.any(axis=0))
     return np.where(kept, tried[fits.argmax(axis=0), np.arange(len(starts))], latest), kept
+
+
+def half_month_days(times: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The two days of each month that the times keep to, and whether they do. If not, the days are the 1st and 15th."""
+    months, days = _months_and_days(times)
+    first, last = int(days.min()), int(days.max())
+    if first >= 28:  # the times are too few to show both days
+        first = 15
+    elif first == last:
+        first, last = (1, 15) if last in (1, 15) else (last, last + 15) if last < 15 else (last - 15, last)
+    for second in (_MONTH_END, last):
+        on_second = days == _days_of_anchors()[second, months % _CYCLE]
+        if 13 <= second - first <= 17 and (on_second | (days == first)).all():
+            return np.array([first, second]), True
+    return np.array([1, 15]), False
+
+
+def _months_and_days(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The months since 1970, and the days of the month."""
+    months = times.astype("M8[M]")
+    return ticks(months), ticks(times.astype("M8[D]") - months) + 1
 
 
 @cache
@@ -150,6 +186,8 @@ def usual_interval(times: np.ndarray, starts: np.ndarray, distances: np.ndarray)
         monthly = months and abs(middle - months * _LENGTHS["mo"]) < 5 * DAY
         if monthly and (exact < 0.9 or month_anchors(times, starts)[1].mean() > 0.5):
             return Interval(months, "mo")
+        if 13 * DAY <= middle <= 18 * DAY and np.ptp(sample) > DAY / 2 and half_month_days(times)[1]:
+            return Interval(1, "sm")
         daily = abs(middle - DAY) < DAY / 10 and len(distances) >= 5 and np.any(sample > 2.5 * DAY)
         if daily and np.is_busday(times.astype("M8[D]")).all():
             return Interval(1, "bd")

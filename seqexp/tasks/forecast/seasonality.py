@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.time.clock import Clock
 
 LONGEST_CONTEXT = 512
 _LONGEST_SEASON = 400
@@ -24,8 +25,11 @@ def sampled_series(dataset: Dataset, columns: list[int]) -> list[np.ndarray]:
 
 def calendar_seasons(train: list[Sequence]) -> list[int]:
     """The cycles of the calendar, shortest first, that the longest training series goes through more than once."""
-    interval, longest = Dataset(train).interval, max(map(len, train))
-    return [steps for steps in (interval.seasons if interval else ()) if steps < longest]
+    longest = max(train, key=len)
+    if longest.times is None:
+        return []
+    clock = longest.clock or Clock.of(longest.times)
+    return [steps for steps in clock.seasons(longest.times) if steps < len(longest)]
 
 
 def choose_season(dataset: Dataset, series: list[np.ndarray]) -> int:

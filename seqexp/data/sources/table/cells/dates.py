@@ -66,35 +66,43 @@ def by_shape(sheet: Sheet, name: str, cells: Cells) -> tuple[np.ndarray, bool]:
 
 
 def _choose(readings: dict[str, np.ndarray], codes: np.ndarray, sheet: Sheet, name: str, cells: Cells) -> str:
-    """One of the orders that fit. A guess is made only if it changes no step, and is never silent."""
+    """One of the orders that fit. Where the file leaves it open, and the steps depend on it, the user must say."""
     source, findings = sheet.source, sheet.findings
-    if source.in_months:  # then an order that gives each date a month of its own is the one
-        apart = {order: days for order, days in readings.items() if len(set(days.astype("M8[M]"))) == len(set(days))}
-        readings = apart or readings
     best = min(readings, key=lambda order: (_in_bursts(readings[order]), np.ptp(readings[order])))
-    rivals = [days for days in readings.values() if not np.array_equal(days, readings[best])]
-    if best == "%y-%m-%d" and not (rivals or source.time_format):  # as likely, one day is mistyped
+    differ = any(not np.array_equal(days, readings[best]) for days in readings.values())
+    if best == "%y-%m-%d" and not (differ or source.time_format):  # as likely, one day is mistyped
         problem = "fits the other dates only if their year comes first"
         raise sheet.fault(0, name, f"{quoted(cells[0])} {problem}. Say which it is, as in data.time_format=%y/%m/%d.")
-    if len(readings) == 1:
-        findings.dialect.setdefault("dates", best)
-    if not rivals:
-        return best
-    row = int((rivals[0] != readings[best])[codes].argmax())
-    text, code = str(cells[row]), codes[row]
     trained_order = findings.dialect.get("dates", "")
-    if trained_order in readings:
-        day = readings[trained_order][code]
-        findings.notes.append(f"{sheet.name}: {quoted(text)} was read as {day}, as the training data has it.")
+    if differ and trained_order in readings:
+        day = readings[trained_order][codes[0]]
+        findings.notes.append(f"{sheet.name}: {quoted(cells[0])} was read as {day}, as the training data has it.")
         return trained_order
-    day, other = readings[best][code], rivals[0][code]
-    mark = next((char for char in text if char in "-/. "), "/")
+
+    monthly = {order: days for order, days in readings.items() if len(set(days.astype("M8[M]"))) == len(set(days))}
+    in_bursts = any(map(_in_bursts, readings.values()))
+    if source.in_months or in_bursts or re.search(r"(?i)month|quarter", name):
+        readings = monthly or readings
+        best = best if best in readings else next(iter(readings))
+    mark = next((char for char in str(cells[0]) if char in "-/."), "/")
+    rivals = [days for days in readings.values() if not np.array_equal(days, readings[best])]
+    if not rivals:
+        if len(readings) == 1:
+            findings.dialect.setdefault("dates", best)
+            if best.startswith(("%d-%m", "%m-%d")) and not source.time_format:
+                findings.decide("time_format", best.replace("-", mark))
+        return best
+
+    row = int((rivals[0] != readings[best])[codes].argmax())
+    text, day, other = quoted(cells[row]), readings[best][codes[row]], rivals[0][codes[row]]
     formats = " or ".join(f"data.time_format='{order.replace('-', mark)}'" for order in {best: 0} | readings)
-    if source.needs_dates or any(not np.array_equal(days.argsort(), readings[best].argsort()) for days in rivals):
-        raise sheet.fault(row, name, f"{quoted(text)} may be {day} or {other}. Say which, with {formats}.")
-    findings.warnings.append(
-        f"{sheet.name}: {quoted(text)} was read as {day}, but may be {other}. "
-        f"The order of the rows is the same either way. To be sure, set {formats}."
+    has_grid = source.interval != "none" and not (source.interval == "auto" and source.reads_labels)
+    uses_dates = has_grid or source.calendar or any(source.listed("max_gap", "valid_from", "test_from"))
+    if uses_dates or any(not np.array_equal(days.argsort(), readings[best].argsort()) for days in rivals):
+        raise sheet.fault(row, name, f"{text} may be {day} or {other}. Say which, with {formats}.")
+    findings.notes.append(
+        f"{sheet.name}: {text} was read as {day}, but may be {other}. The steps are the same either way. "
+        f"To say which, set {formats}."
     )
     return best
 
@@ -129,7 +137,9 @@ def _readings(texts: list[str], given: str) -> dict[str, np.ndarray]:
     dashed = [_dashed(text).lower().replace("sept-", "sep-") for text in texts]
     sample = dashed[:: len(dashed) // 20 + 1]
     orders = [order for order in _ORDERS if any(_day(text, order) for text in sample)]
-    orders = [given] if given in _ORDERS else orders or _ORDERS[:1]
+    if given in _ORDERS and orders[:1] != _ORDERS[:1]:  # a run's format must not bar dates that leave no doubt
+        orders = [given]
+    orders = orders or _ORDERS[:1]
     readings = {order: np.array([_day(text, order) for text in dashed], "M8[D]") for order in orders}
     whole = {order: days for order, days in readings.items() if not np.isnat(days).any()}
     if "%y-%m-%d" in whole and any(np.ptp(days) <= np.ptp(whole["%y-%m-%d"]) for days in list(whole.values())[:-1]):

@@ -47,6 +47,13 @@ def read_times(sheet: Sheet, names: list[str]) -> Times:
             raise sheet.fault(int(sheet.columns[column].is_null().to_numpy().argmax()), column, _MISSING)
     if pattern and pattern not in _COUNTED and "%" not in pattern:
         raise UserError(f"data.time_format={pattern} is no format. Give one like %d/%m/%Y, or {', '.join(_COUNTED)}.")
+    if not pattern and len(names) == 1 and (pattern := _format_of_numbers(sheet, name)):
+        sheet.findings.decide("time_format", pattern)
+    if re.fullmatch(r"%G\W?%V", pattern):
+        cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(sheet.text(name)), r"^(\d{4})\W?(\d\d?)$", r"\1W\2")
+        if len(names) == 1 and all_match(cells[:1], PERIOD):
+            return Times(_periods(sheet, name, cells))
+        cells = sheet.columns[name]
     if len(names) > 1:
         cells = _joined(sheet, names, pattern)
     elif pa.types.is_temporal(cells.type) and not pa.types.is_time(cells.type):
@@ -56,7 +63,7 @@ def read_times(sheet: Sheet, names: list[str]) -> Times:
     elif not pattern and sheet.source.in_months and all_match(cells, r"\d{4}|\d{6}"):
         return _by_format(sheet, name, sheet.text(name), "%Y" if all_match(cells, r"\d{4}") else "%Y%m")
     elif pattern in _COUNTED or (not pattern and _holds_counts(sheet, name)):
-        return Times(_counted(sheet, name))
+        return Times(_counted(sheet, name, pattern))
     else:
         cells = sheet.text(name)
     if "%" in pattern and not is_an_order(pattern):
@@ -73,6 +80,31 @@ def read_times(sheet: Sheet, names: list[str]) -> Times:
         return Times(local)
     offsets = _offsets(pc.utf8_slice_codeunits(cells, -6))
     return Times(local - offsets, offsets if local.dtype.kind == "M" else None)
+
+
+def _format_of_numbers(sheet: Sheet, name: str) -> str:
+    """The format of times such as 201852, 2018-52, 201812 or 1706724000, where they can hardly be anything else."""
+    source, cells = sheet.source, sheet.columns[name]
+    spans = source.listed("interval", "max_gap", "valid_from", "test_from")
+    as_numbers = source.interval == "none" or any(re.fullmatch(r"[\d.]+", span) for span in spans)
+    if all_match(cells, _YEAR + r"[-/ ]?\d\d|" + _YEAR + r"[-/ ]\d"):
+        parts = distinct(sheet.text(name))[0].to_pandas().str.extract(r"^\s*(\d{4})([-/ ]?)(\d\d?)\s*$")
+        if parts.isna().any(axis=None):
+            return ""
+        mark, numbers, years = parts[1][0], parts[2].astype(int), parts[0].nunique()
+        if (as_numbers and not mark) or numbers.min() < 1 or numbers.max() > 53:
+            return ""
+        # A few numbers above 12 are mistyped months, and numbers of one year may count anything.
+        called_week = re.search(r"(?i)week|wk|\bkw\b", name)
+        if called_week or (numbers[numbers > 12].nunique() > 3 and (mark or years > 1)):
+            return f"%G{mark}%V"
+        called_month = re.search(r"(?i)month|period|date|ym", name)
+        return "%Y%m" if not mark and numbers.max() <= 12 and (years > 1 or called_month) else ""
+    for unit, digits in (("unix", 9), ("unix_ms", 12), ("unix_us", 15), ("unix_ns", 18)):
+        if not as_numbers and all_match(cells, rf"1\d{{{digits}}}(\.\d+)?") and not all_match(cells, _COMPACT):
+            return unit  # from 2001 to 2033
+    is_excel = re.search(r"(?i)date", name) and all_match(cells, r"[34]\d{4}(\.\d+)?")
+    return "excel" if is_excel and not as_numbers else ""
 
 
 def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
@@ -115,8 +147,8 @@ def _holds_counts(sheet: Sheet, name: str) -> bool:
     return numeric and not all_match(cells, _COMPACT)
 
 
-def _counted(sheet: Sheet, name: str) -> np.ndarray:
-    """Plain numbers, or the dates that they count by `data.time_format`."""
+def _counted(sheet: Sheet, name: str, unit: str) -> np.ndarray:
+    """Plain numbers, or the dates that they count in a `unit` of `data.time_format`."""
     counts = Numbers(replace(sheet, source=replace(sheet.source, missing=None))).read(name)
     if np.isnan(counts).any():
         raise sheet.fault(int(np.isnan(counts).argmax()), name, _MISSING)
@@ -126,24 +158,14 @@ def _counted(sheet: Sheet, name: str) -> np.ndarray:
         with suppress(pa.ArrowInvalid):  # floats cannot hold nanoseconds since 1970
             counts = sheet.columns[name].cast(pa.int64()).to_numpy() if largest > 2**53 else counts
 
-    def micros(counts: np.ndarray, unit: str) -> np.ndarray:
-        epoch = _EXCEL_DAYS if unit == "excel" else 0
-        return (counts - epoch) * float(_COUNTED[unit])
-
-    if unit := sheet.source.time_format:
-        far = np.abs(micros(counts, unit)) > 400 * 365 * DAY
-        if far.any():
-            row = int(far.argmax())
-            raise sheet.fault(row, name, f"{counts[row]} is no likely date in data.time_format={unit}. Choose another.")
-        return micros(counts, unit).round(-3 if unit == "excel" else 0).astype(np.int64).view("M8[us]")
-    years = {unit: micros(np.array([counts.min(), counts.max()]), unit) / (365 * DAY) for unit in _COUNTED}
-    likely = [unit for unit, (first, last) in years.items() if first > 20 and last < 80]
-    if all_match(sheet.columns[name], _YEAR + _MONTH):
-        likely.append("%Y%m")
-    for unit in likely:
-        read = f"{sheet.name}: the times in {quoted(name)} were read as plain numbers"
-        sheet.findings.notes.append(f"{read}. If they are dates, set data.time_format={unit}.")
-    return counts
+    if not unit:
+        return counts
+    micros = (counts - (_EXCEL_DAYS if unit == "excel" else 0)) * float(_COUNTED[unit])
+    far = np.abs(micros) > 400 * 365 * DAY
+    if far.any():
+        row = int(far.argmax())
+        raise sheet.fault(row, name, f"{counts[row]} is no likely date in data.time_format={unit}. Choose another.")
+    return micros.round(-3 if unit == "excel" else 0).astype(np.int64).view("M8[us]")
 
 
 def _iso(cells: Cells) -> Times | None:

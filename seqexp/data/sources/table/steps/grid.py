@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqexp.data.time.intervals import DAY, HOUR, Interval, month_anchors, ticks
+from seqexp.data.time.intervals import DAY, HOUR, MONDAY, Interval, half_month_days, month_anchors, ticks
 
-_MONDAY = 4 * DAY  # 5 January 1970: a grid of weeks starts on Mondays
 _EARLY = 0.3
 """A row that is early for a step by less than this fraction of the distance to its neighbours belongs to that step."""
 
@@ -25,9 +24,9 @@ def slots_of(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: 
         interval: That of the grid.
         summed: The rows are events, so their times are exact, and none is merely early.
     """
-    if interval.unit in ("bd", "mo"):
+    if interval.by_calendar:
         return _by_calendar(times, breaks, interval, summed)
-    origin = _MONDAY if times.dtype.kind == "M" else 0
+    origin = MONDAY if times.dtype.kind == "M" else 0
     size = interval.count
     starts, rows = breaks[:-1], np.diff(breaks)
     since = ticks(times) - origin
@@ -64,15 +63,22 @@ def slots_of(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: 
 
 
 def _by_calendar(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: bool) -> tuple[np.ndarray, Dating]:
-    """As `slots_of`, for business days and months, which have no fixed length."""
+    """As `slots_of`, for business days, half months and months, which have no fixed length."""
     starts = breaks[:-1]
     clock = times - times.astype("M8[D]")
     slots, rest = np.divmod(interval.counted(times), interval.count)
     anchors, anchored = month_anchors(times, starts)
+    halves = None
+    if interval.unit == "sm":
+        halves, anchored[:] = half_month_days(times)
     odd = (np.diff(rest) != 0) | (np.diff(ticks(clock)) != 0) | ((np.diff(slots) == 0) & (np.diff(ticks(times)) != 0))
     own = _mostly(~_any_pair(odd, starts) & (anchored | (interval.unit == "bd" or not summed)), breaks)
     rest, anchors, clock = rest[starts] * own, np.where(own, anchors, 1), clock[starts] * own
-    return slots, lambda slots, of: interval.dated(slots * interval.count + rest[of], anchors[of]) + clock[of]
+
+    def dating(slots: np.ndarray, of: np.ndarray) -> np.ndarray:
+        return interval.dated(slots * interval.count + rest[of], anchors[of] if halves is None else halves) + clock[of]
+
+    return slots, dating
 
 
 def _any_pair(pairs: np.ndarray, starts: np.ndarray) -> np.ndarray:

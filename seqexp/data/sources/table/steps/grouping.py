@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -10,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.dataset import Sequence
-from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.cells.times import read_times
 from seqexp.data.sources.table.cells.words import read_ids
 from seqexp.data.sources.table.sheet import Sheet
-from seqexp.data.sources.table.steps.grid import slots_of
-from seqexp.data.sources.table.steps.regularity import clock_changes, regularity
+from seqexp.data.sources.table.steps.choices import (
+    choose_interval,
+)
+from seqexp.data.sources.table.steps.regularity import clock_changes, measure_pace
+from seqexp.data.sources.table.steps.resampling import on_grid
 from seqexp.data.splits import part
-from seqexp.data.time.clock import Clock, SeenZone, in_utc
+from seqexp.data.time.clock import Clock, SeenZone
 from seqexp.data.time.intervals import HOUR, Interval, ticks
 from seqexp.errors import UserError
 
@@ -30,13 +34,14 @@ class Grouping:
     ids: list[str]
     bounds: np.ndarray  # each id's first step, and then the number of steps
     breaks: np.ndarray  # as `bounds`, with the steps that follow a gap above `max_gap`
-    order: np.ndarray  # the sheet's rows, sorted
+    order: np.ndarray  # the sheet's rows that belong to a step, sorted
     moments: np.ndarray  # numbers that order the steps of all ids in time
     times: Any = None  # in UTC where there are `offsets` from it
     offsets: np.ndarray | None = None
     clock: Clock = field(default_factory=Clock)
     facts: dict[str, Any] = field(default_factory=dict)
     cells: np.ndarray | None = None  # on a grid, the step of each sorted row
+    aggregate: str = "mean"
 
     @property
     def dated(self) -> bool:
@@ -72,18 +77,51 @@ class Grouping:
 
     def gather(self, column: np.ndarray, steps: np.ndarray) -> None:
         """Write each step's value into `steps`: on a grid, the `aggregate` of its rows."""
-        aggregate = self.sheet.source.aggregate
         if self.cells is None:
             column.take(self.order, out=steps, mode="clip")  # the default mode would go through a copy
-        elif aggregate == "last":
+            return
+        if self.aggregate == "last":
             steps[:] = self.last(column, np.nan)
+            return
+        values = column[self.order]
+        steps[:] = 0 if self.aggregate == "sum" else np.nan
+        if not self.joins_rows:
+            steps[self.cells] = values
+        elif self.aggregate in ("max", "min"):
+            (np.fmax if self.aggregate == "max" else np.fmin).at(steps, self.cells, values)
         else:
-            values = column[self.order]
             present = ~np.isnan(values)
             sums = np.bincount(self.cells[present], weights=values[present], minlength=len(steps))
             counts = np.bincount(self.cells[present], minlength=len(steps))
-            steps[:] = sums if aggregate == "sum" else sums / np.where(counts, counts, np.nan)
+            steps[:] = sums if self.aggregate == "sum" else sums / np.where(counts, counts, np.nan)
             steps[self.cells[counts[self.cells] == 0]] = np.nan  # no row sums to 0, but an empty cell is unknown
+            if self.aggregate == "sum":  # so is the step in which a series' values end before its rows do
+                rows = np.searchsorted(self.cells, self.bounds)
+                after = np.maximum.reduceat(np.arange(1, len(values) + 1) * present, rows[:-1])
+                steps[self.cells[after[(after > rows[:-1]) & (after < rows[1:])]]] = np.nan
+
+    @cached_property
+    def joins_rows(self) -> bool:
+        """Whether any step has several rows."""
+        return self.cells is not None and bool((np.diff(self.cells) == 0).any())
+
+    def rarest(self, name: str, classes: np.ndarray, training: np.ndarray | None = None) -> np.ndarray:
+        """Each step's class: of its rows' `classes` the rarest, so that a short fault is not lost in its hour.
+
+        The run keeps how rare they are in the `training` rows, for later files.
+        """
+        if self.cells is None or not self.joins_rows or self.aggregate == "last":
+            return self.last(classes)
+        dialect, key = self.sheet.findings.dialect, f"classes of {name}"
+        counts = Counter((classes if training is None else classes[training]).tolist())
+        commonest = [label for label, _ in counts.most_common() if label is not None]
+        if training is not None:
+            dialect.setdefault(key, json.dumps(commonest))
+        ranked = list(dict.fromkeys([None, *(json.loads(dialect[key]) if key in dialect else commonest), *classes]))
+        ranks = {label: rank for rank, label in enumerate(ranked)}
+        steps = np.zeros(self.bounds[-1], int)
+        np.maximum.at(steps, self.cells, [ranks[label] for label in classes[self.order]])
+        return np.array(ranked, object)[steps]
 
     def last(self, column: np.ndarray, missing: Any = None) -> np.ndarray:
         """Each step's value: on a grid, the last that its rows have."""
@@ -97,9 +135,25 @@ class Grouping:
 
     def rows(self, steps: np.ndarray) -> np.ndarray:
         """The sheet's rows, for a mask of steps."""
-        rows = np.empty(len(self.order), bool)
+        rows = np.zeros(len(self.sheet), bool)
         rows[self.order] = steps if self.cells is None else steps[self.cells]
         return np.flatnonzero(rows)
+
+    def only(self, steps: np.ndarray) -> Grouping:
+        """A grid with only the steps of a mask, and their rows. An id that is left with none is gone."""
+        assert self.cells is not None
+        before, rows = np.r_[0, np.cumsum(steps)], steps[self.cells]
+        return replace(
+            self,
+            ids=[name for name, count in zip(self.ids, np.diff(before[self.bounds]), strict=True) if count],
+            bounds=np.unique(before[self.bounds]),
+            breaks=np.unique(before[self.breaks]),
+            order=self.order[rows],
+            moments=self.moments[steps],
+            times=self.times[steps],
+            offsets=None if self.offsets is None else self.offsets[steps],
+            cells=before[self.cells[rows]],
+        )
 
     def sequences(self, values: np.ndarray, labels: Any, begins: np.ndarray, ends: np.ndarray) -> list[Sequence]:
         """Each id's steps from `begins` to `ends`, broken at long gaps. Its later pieces are called ID#2, ID#3, ..."""
@@ -121,23 +175,45 @@ class Grouping:
 
 def group(sheet: Sheet) -> Grouping:
     """Order the rows by id and time, and find the steps that they make."""
-    source = sheet.source
+    source, findings = sheet.source, sheet.findings
     ids, codes = read_ids(sheet, sheet.named("id"))
     order = np.argsort(codes, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(ids)))]
-    if source.aggregate not in ("auto", "mean") and not source.has_grid:
+    if source.aggregate not in ("auto", "mean") and source.interval == "none":
         raise UserError(f"data.aggregate={source.aggregate} joins the rows of a step. Give its data.interval.")
+    if source.listed("closed") and source.interval == "none":
+        raise UserError("data.closed takes steps out of a grid. Give its data.interval.")
     names = sheet.named("time")
-    if not names:
-        for key in ("interval", "max_gap", "time_format"):
-            if getattr(source, key) not in (None, "auto", "none"):
+    if names:
+        steps, interval = _in_time(sheet, names, ids, codes, bounds, order)
+    else:
+        for key in ("interval", "max_gap", "time_format", "aggregate"):
+            if getattr(source, key) not in (None, "auto", "none", "mean"):
                 raise UserError(f"data.{key} needs the time of each row. Name its column with data.time.")
-        return Grouping(sheet, ids, bounds, bounds, order, np.arange(len(order)))
+        steps, interval = Grouping(sheet, ids, bounds, bounds, order, np.arange(len(order))), None
+    taken = {
+        "interval": interval.setting if interval else "none",
+        "closed": list(steps.clock.closed.entries),
+        "aggregate": steps.aggregate,
+    }
+    for key, value in taken.items():
+        if getattr(source, key) == "auto":
+            findings.decide(key, value)
+    return steps
 
+
+def _in_time(
+    sheet: Sheet, names: list[str], ids: list[str], codes: np.ndarray, bounds: np.ndarray, order: np.ndarray
+) -> tuple[Grouping, Interval | None]:
+    """The steps of rows whose time is in the columns `names`, and the interval of their grid, if they get one."""
+    source, findings = sheet.source, sheet.findings
     unsorted, zoned, zone = read_times(sheet, names)
     within = np.ones(len(order) + 1, bool)
     within[bounds] = False
     within = within[1:-1]  # for each pair of neighbours: they have the same id
+    distances = np.diff(ticks(unsorted[order]))
+    if np.count_nonzero((distances < 0) & within) > 3 * np.count_nonzero((distances > 0) & within):
+        order = len(order) - 1 - np.argsort(codes[::-1], kind="stable")  # newest first, so also among equal times
     for _ in ("as the file has them", "sorted"):
         times = unsorted[order]
         distances = np.diff(ticks(times))
@@ -147,77 +223,47 @@ def group(sheet: Sheet) -> Grouping:
         if not backwards.any():
             break
         if times.dtype.kind == "m" and sheet.separator:
-            cure = "Name both columns, as in data.time=[Date,Time], or leave data.time out to keep the file's order."
+            cure = "Name both columns, as in data.time=[Date,Time], or keep the file's order with data.time=none."
             problem = f"the time of day goes back, and with no date the rows cannot be sorted. {cure}"
             raise sheet.fault(order[backwards.argmax() + 1], names[0], problem)
-        order = np.lexsort((ticks(unsorted), codes))
+        order = order[np.lexsort((ticks(times), codes[order]))]
     local, offsets = (times, None) if zoned is None else (times + zoned[order], zoned[order])
     if len(changes):  # until the steps are made, the times are those of a zone whose clock goes back
         back = np.bincount(changes + 1, minlength=len(times)).cumsum()
         offsets = (back[bounds[:-1]].repeat(np.diff(bounds)) - back) * np.timedelta64(HOUR, "us")
         times = local - offsets
-        sheet.findings.warnings.append(
+        findings.notes.append(
             f"{sheet.place(order[changes[0] + 1])}: the clock went back to {Clock().shown(local[changes[:1] + 1])[0]}, "
             "as at the end of summer time. The rows of the repeated hour keep the file's order."
         )
     if offsets is not None:  # a day of 23 or 25 hours is a day
         distances = np.where(distances >= 23 * HOUR, np.diff(ticks(local)), distances)
-    usual, facts = regularity(sheet, local, distances, within)
-    interval = usual if not source.has_grid else Interval.parse(source.interval, times)
-    wall = bool(interval and interval.in_days)
-    if offsets is not None and interval and interval.length > HOUR and not wall:  # as at 08:00 and 20:00 all year
-        wall = bool((distances % interval.count)[within].any() > (np.diff(ticks(local)) % interval.count)[within].any())
+    pace = measure_pace(sheet, local, distances, within)
+    grid = choose_interval(sheet, pace, times)
+
     breaks = bounds
     if source.max_gap is not None:
         gap = Interval.parse(source.max_gap, times, "data.max_gap")
-        if source.has_grid and interval and gap.length < interval.length:
-            raise UserError(f"data.max_gap={source.max_gap} is shorter than data.interval={source.interval}. Raise it.")
-        silences = np.diff(gap.counted(local)) if gap.unit in ("bd", "mo") else distances
+        if grid and gap.length < grid.length:
+            raise UserError(f"data.max_gap={source.max_gap} is shorter than data.interval={grid}. Raise it.")
+        silences = np.diff(gap.counted(local)) if gap.by_calendar else distances
         breaks = np.union1d(bounds, np.flatnonzero(silences > gap.count * (1 + 1e-9)) + 1)
-    clock = Clock(interval, zone, wall)
-    steps = Grouping(sheet, ids, bounds, breaks, order, ticks(times), times, offsets, clock, facts)
-    steps = steps if not source.has_grid or not interval else _on_grid(steps, interval)
-    return replace(steps, times=steps.local, offsets=None) if len(changes) else steps
 
+    def timed(interval: Interval | None) -> Grouping:
+        wall = bool(interval and interval.in_days)
+        if offsets is not None and interval and interval.length > HOUR and not wall:  # as at 08:00 and 20:00 all year
+            in_utc, in_local = distances[within], np.diff(ticks(local))[within]
+            wall = bool((in_utc % interval.count).any() and not (in_local % interval.count).any())
+        clock = Clock(interval, zone, wall)
+        return Grouping(sheet, ids, bounds, breaks, order, ticks(times), times, offsets, clock, pace.facts)
 
-def _on_grid(rows: Grouping, interval: Interval) -> Grouping:
-    sheet, zone, breaks, offsets = rows.sheet, rows.clock.zone, rows.breaks, rows.offsets
-    source, findings = sheet.source, sheet.findings
-    if np.abs(rows.moments).max() > 4e18 * interval.count:
-        raise UserError(f"data.interval={source.interval} is too fine for the times of {sheet.name}. Raise it.")
-    # Hours count from the local midnight too, but go on evenly when the clock changes.
-    shift = offsets if offsets is None or rows.clock.wall else offsets[breaks[:-1]].repeat(np.diff(breaks))
-    summed = source.aggregate == "sum"
-    slots, dating = slots_of(rows.times if shift is None else rows.times + shift, breaks, interval, summed)
-    first = slots[breaks[:-1]]
-    lengths = slots[breaks[1:] - 1] - first + 1
-    total = lengths.sum(dtype=float)
-    cure = "Raise data.interval, or skip the silences with data.max_gap."
-    what = f"With data.interval={source.interval}, the {total:,.0f} steps of {sheet.name}"
-    check_size(8 * total * len(sheet.columns), what, cure)
-    starts = np.r_[0, np.cumsum(lengths)]
-    piece = np.arange(len(first)).repeat(lengths)
-    cells = slots + np.repeat(starts[:-1] - first, np.diff(breaks))
-    moments = np.arange(starts[-1]) + (first - starts[:-1])[piece]
-    times = dating(moments, piece)
-    if shift is not None and offsets is not None:  # a step has the offset of its first row, or of the row before it
-        step = np.arange(starts[-1])
-        row = np.searchsorted(cells, step)
-        row -= cells[row] != step
-        times = in_utc(times, zone) if zone and rows.clock.wall else times - shift[row]
-        offsets = zone.offsets(times) if zone else offsets[row]
-
-    jumps = np.diff(cells)
-    held = np.count_nonzero(jumps) + 1
-    report = f"data.interval={source.interval} puts {len(cells):,} rows on {starts[-1]:,} steps"
-    report = f"{sheet.name}: {report}, of which {starts[-1] - held:,} have no row."
-    if starts[-1] <= 2 * held or (summed and starts[-1] > 2 * jumps.max()):
-        findings.notes.append(report)
-    else:
-        at = int(jumps.argmax())
-        ends = (f"{Clock().shown(rows.local[[row]])[0]} ({sheet.place(rows.order[row])})" for row in (at, at + 1))
-        cure = "Correct a stray time, skip the silences with data.max_gap, or raise data.interval."
-        findings.warnings.append(f"{report} The longest silence is from {' to '.join(ends)}. {cure}")
-    findings.dialect.setdefault("interval", str(interval))
-    bounds = starts[np.searchsorted(breaks, rows.bounds)]
-    return replace(rows, bounds=bounds, breaks=starts, moments=moments, times=times, offsets=offsets, cells=cells)
+    steps = on_grid(timed(grid), grid, pace) if grid else None
+    if steps is None:
+        steps, grid = timed(pace.usual), None
+        if repeated := pace.facts["repeated_timestamps"]:
+            findings.notes.append(f"{sheet.name}: {repeated:,} rows repeat a timestamp, and each is a step.")
+    if pace.usual and "interval" not in findings.dialect:
+        findings.dialect["pace"] = str(pace.usual) if pace.steady else "events"
+    if steps.clock.interval:
+        findings.dialect.setdefault("interval", str(steps.clock.interval))
+    return replace(steps, times=steps.local, offsets=None) if len(changes) else steps, grid

@@ -1,21 +1,41 @@
-"""How regular a table's times are, and the settings that would make them so."""
+"""How regular a table's times are."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from seqexp.data.sources.table.roles import parting
 from seqexp.data.sources.table.sheet import Sheet
-from seqexp.data.time.intervals import HOUR, Interval, ticks, usual_interval
+from seqexp.data.time.intervals import DAY, HOUR, Interval, ticks, usual_interval
 from seqexp.errors import UserError
 
-_IRREGULAR = 0.05
 _TOO_FEW = 8
 """Fewer distances than this do not outweigh the training data's interval."""
 _COARSER = ("1s", "1min", "15min", "1h", "1d", "7d", "1mo", "1y")
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How the rows of a series follow each other.
+
+    Args:
+        usual: The usual interval, unless no series has two different times.
+        unit: The interval of which nearly all distances are multiples, if there is one.
+        fitting: An interval at which most steps would have a row, for a refusal to propose.
+        repeats: More than a few rows repeat the time of another.
+        steady: The rows are readings, which come at the usual interval but for gaps. Otherwise they are events.
+        facts: What `describe` says of it.
+    """
+
+    usual: Interval | None
+    unit: Interval | None
+    fitting: Interval | None
+    repeats: bool
+    steady: bool
+    facts: dict[str, Any]
 
 
 def clock_changes(times: np.ndarray, distances: np.ndarray, within: np.ndarray) -> np.ndarray:
@@ -33,63 +53,66 @@ def clock_changes(times: np.ndarray, distances: np.ndarray, within: np.ndarray) 
     return at[again | (hourly & (days == changes).any(axis=0))]
 
 
-def regularity(
-    sheet: Sheet, local: np.ndarray, distances: np.ndarray, within: np.ndarray
-) -> tuple[Interval | None, dict[str, Any]]:
-    """The usual interval, and what `describe` says of it. `within` marks the neighbouring rows that share an id."""
-    name, source, findings, moves = sheet.name, sheet.source, sheet.findings, within & (distances > 0)
+def measure_pace(sheet: Sheet, local: np.ndarray, distances: np.ndarray, within: np.ndarray) -> Pace:
+    """`distances` lie between neighbouring rows, of which `within` marks those that share an id."""
+    moves = within & (distances > 0)
     moving = distances[moves]
-    usual = usual_interval(local, np.flatnonzero(np.r_[True, ~within]), moving)
-    if len(moving) < _TOO_FEW and "interval" in findings.dialect:
+    repeated = int(np.count_nonzero(within)) - len(moving)
+    repeats = repeated > max(1, 0.02 * len(moving))
+    usual = own = usual_interval(local, np.flatnonzero(np.r_[True, ~within]), moving)
+    if len(moving) < _TOO_FEW and "interval" in sheet.findings.dialect:
         with suppress(UserError):
-            usual = Interval.parse(findings.dialect["interval"], local)
-    unit = usual or Interval(1, "")
-    if usual and not source.has_grid and (old := findings.dialect.setdefault("interval", str(usual))) != str(usual):
-        findings.warnings.append(f"The usual interval of {name} is {usual}, and that of the training data {old}.")
-    if unit.unit in ("bd", "mo"):
-        moving = np.diff(unit.counted(local))[moves]
-    gaps, repeated = moving[moving > 1.5 * unit.count], np.count_nonzero(within) - len(moving)
-    longest = Interval(gaps.max().item(), unit.unit).setting if len(gaps) else None
-    facts = {"usual_interval": usual and usual.setting, "gaps": len(gaps), "longest_gap": longest}
+            usual = Interval.parse(sheet.findings.dialect["interval"], local)
+    facts = {"usual_interval": usual and usual.setting, "gaps": 0, "longest_gap": None, "repeated_timestamps": repeated}
+    if not usual or not own:
+        return Pace(usual, usual, None, repeats, not repeats, facts)
 
-    def regular() -> str:
-        months = local.dtype.kind == "i" and ((local // 10**4 == 19) | (local // 10**4 == 20)).all()
-        return "data.time_format=%Y%m" if months and ((local - 1) % 100 < 12).all() else _cure(moving, unit)
+    counts = np.diff(usual.counted(local))[moves] if usual.by_calendar else moving
+    gaps = counts[counts > 1.5 * usual.count]
+    if len(gaps):
+        facts |= {"gaps": len(gaps), "longest_gap": Interval(gaps.max().item(), usual.unit).setting}
+    every = len(moving) // 100_000 | 1
+    steps = counts[::every] / usual.count
+    in_step = np.mean((np.abs(steps - steps.round()) < 0.2) & (steps > 0.5)) >= 0.9
+    unit = usual if in_step else _common_unit(moving[::every], usual)
+    steady = bool(in_step and not repeats and np.mean(steps < 1.5) >= 0.5)
+    if steady and len(moving) >= _TOO_FEW / 2:
+        _check_against_training(sheet, own, local)
+    return Pace(usual, unit, unit or _coarser(moving[::every], usual), repeats, steady, facts)
 
-    odd = len(gaps) + repeated + np.count_nonzero(moving < unit.count / 1.5)
-    far = odd > _IRREGULAR * (len(moving) + repeated) or gaps.sum(dtype=float) > 0.25 * moving.sum(dtype=float)
-    if repeated > len(moving) / 2 and not source.listed("id"):
-        cure = "If the table holds several sequences, name their column with data.id."
-        cure += f" To join such rows, set {regular()}." if usual and not source.has_grid else ""
-        if source.aggregate in ("auto", "mean") or not source.has_grid:
-            cure = parting(sheet) or cure
-            findings.warnings.append(f"{name}: {repeated:,} rows repeat a timestamp. {cure}")
-    elif far and not source.has_grid and source.max_gap is None:
-        findings.warnings.append(
-            f"The steps of {name} are far from regular: the usual interval is {usual}, but {odd:,} of "
-            f"{len(moving) + repeated:,} differ ({len(gaps):,} gaps, {repeated:,} repeated timestamps). "
-            + (f"For regular steps, set {regular()}." if usual else "Name another column as data.time.")
+
+def _common_unit(distances: np.ndarray, usual: Interval) -> Interval | None:
+    """A day or the shortest distance, if all are multiples of it, as for Mondays, Wednesdays and Fridays."""
+    if distances.dtype.kind == "f" or usual.by_calendar:
+        return None
+    common = int(np.gcd.reduce(distances))
+    is_a_day = usual.unit == "us" and common == DAY
+    is_frequent = np.mean(distances == common) >= 0.2
+    return Interval(common, usual.unit) if is_a_day or is_frequent else None
+
+
+def _coarser(distances: np.ndarray, usual: Interval) -> Interval:
+    """A round interval that is longer than most distances."""
+    most = np.quantile(distances, 0.9)
+    if not usual.unit:
+        return Interval.parse(f"1e{np.ceil(np.log10(most)):.0f}", distances)
+    sizes = [Interval.parse(text, np.zeros(0, "M8[us]")) for text in _COARSER]
+    return next((size for size in sizes if size.length >= most), sizes[-1])
+
+
+def _check_against_training(sheet: Sheet, usual: Interval, local: np.ndarray) -> None:
+    """Refuse a later file at whose pace the model's steps would mean something else. A grid can join faster rows."""
+    dialect, source = sheet.findings.dialect, sheet.source
+    if "interval" not in dialect or source.aggregate == "sum" or dialect.get("pace") == "events":
+        return
+    try:
+        step, rows = (Interval.parse(dialect.get(key, dialect["interval"]), local) for key in ("interval", "pace"))
+    except UserError:  # plain numbers in one file, and dates in the other
+        return
+    too_slow = usual.length > 1.5 * max(step.length, rows.length)
+    too_fast = source.interval == "none" and 1.5 * usual.length < step.length
+    if too_slow or too_fast:
+        raise UserError(
+            f"The rows of {sheet.name} are {usual} apart, and the steps of the training data {step}. "
+            f"Give rows that are {step} apart, or train on these with data.interval={usual}."
         )
-    elif repeated:
-        fate = "keep the file's order" if not source.has_grid else "make one step"
-        findings.notes.append(f"{name}: {repeated:,} rows repeat a timestamp, and {fate}.")
-    elif len(gaps) and not source.has_grid and source.max_gap is None:
-        findings.notes.append(f"{name}: to give the gaps their steps, set {regular()}.")
-    return usual, facts | {"repeated_timestamps": int(repeated)}
-
-
-def _cure(moving: np.ndarray, usual: Interval) -> str:
-    """Settings under which most steps have a row: the rows' own interval if they keep one, and else a coarser one."""
-    interval, steps = usual, moving / usual.count
-    if np.mean((np.abs(steps - steps.round()) < 0.2) & (steps > 0.5)) < 0.8 and usual.unit in ("us", ""):
-        most, dates = np.quantile(moving, 0.8), np.zeros(0, "M8[us]")
-        sizes = [Interval.parse(text, dates) for text in _COARSER] if usual.unit else []
-        decade = Interval.parse(f"1e{np.ceil(np.log10(most)):.0f}", moving) if not sizes else sizes[-1]
-        interval = next((size for size in sizes if size.length >= most), decade)
-        steps = moving / interval.length
-    for most in (np.inf, 100, 10, 3, 1.5):
-        if np.maximum(steps[steps <= most].round() - 1, 0).sum() <= 0.8 * np.minimum(steps, 1).sum():
-            break
-    longest = "" if most == np.inf else f" data.max_gap={Interval(interval.count * int(most + 0.5), interval.unit)}"
-    joined = " (a step is its rows' mean, or with data.aggregate=sum their sum)" if np.mean(steps < 0.5) > 0.1 else ""
-    return f"data.interval={interval}{longest}{joined}"
