@@ -94,10 +94,11 @@ def find_closed(local: np.ndarray, interval: Interval, stray: float = 0.0, alike
 
     days, hours = in_use(1), in_use(0)
     usual = np.outer(days, hours)
-    lost = 1 - seen[usual].sum() / (trials[usual].sum() + 1)
+    absent = (trials - seen)[usual].sum()
+    lost = (absent + 2 * absent**0.5 + 1) / (trials[usual].sum() + 1)  # an upper bound on the fraction of lost rows
 
     def no_accident(counts: np.ndarray) -> np.ndarray:
-        return counts.size * lost**counts < _BY_CHANCE
+        return counts.size * min(lost, 1) ** counts < _BY_CHANCE
 
     closed_days = ~days & (trials.min(axis=1) >= 2) & no_accident(trials[:, hours].sum(axis=1))
     closed_days[5:] &= interval.unit != "bd"

@@ -60,7 +60,7 @@ def offered(error):
 def receipts(days=84, seed=0):
     rng = np.random.default_rng(seed)
     dates = pd.date_range("2024-01-01", periods=days)
-    counts = np.where(dates.weekday < 5, 4, 8)
+    counts = np.where(dates.day_of_week < 5, 4, 8)
     return (dates.repeat(counts) + pd.to_timedelta(rng.integers(9 * 60, 18 * 60, counts.sum()), "min")).sort_values()
 
 
@@ -84,20 +84,20 @@ def test_the_sensor_log_is_hourly_through_its_jitter_and_outages():
 
 OPEN = {
     "office hours": ("h", lambda t: (t.hour >= 9) & (t.hour < 18), ["18:00-09:00"], [9, 63]),
-    "no sundays": ("D", lambda t: t.weekday != 6, ["sun"], [6]),
-    "sunday to thursday": ("D", lambda t: ~t.weekday.isin([4, 5]), ["fri", "sat"], [5]),
-    "monday to thursday": ("D", lambda t: t.weekday < 4, ["fri"], [4]),
-    "three days a week": ("D", lambda t: t.weekday.isin([0, 2, 4]), ["tue", "thu", "sat", "sun"], [3]),
+    "no sundays": ("D", lambda t: t.day_of_week != 6, ["sun"], [6]),
+    "sunday to thursday": ("D", lambda t: ~t.day_of_week.isin([4, 5]), ["fri", "sat"], [5]),
+    "monday to thursday": ("D", lambda t: t.day_of_week < 4, ["fri"], [4]),
+    "three days a week": ("D", lambda t: t.day_of_week.isin([0, 2, 4]), ["tue", "thu", "sat", "sun"], [3]),
     "a bar": ("h", lambda t: (t.hour >= 18) | (t.hour < 2), ["02:00-18:00"], [8, 56]),
     "a lunch break": (
         "30min",
-        lambda t: t.hour.isin([8, 9, 10, 11, 14, 15]) & (t.weekday < 5),
+        lambda t: t.hour.isin([8, 9, 10, 11, 14, 15]) & (t.day_of_week < 5),
         ["sat", "sun", "12:00-14:00", "16:00-08:00"],
         [12, 60],
     ),
     "short saturdays": (
         "h",
-        lambda t: (t.hour >= 9) & (t.hour < np.where(t.weekday == 5, 13, 18)) & (t.weekday < 6),
+        lambda t: (t.hour >= 9) & (t.hour < np.where(t.day_of_week == 5, 13, 18)) & (t.day_of_week < 6),
         ["sun", "18:00-09:00", "sat 13:00-18:00"],
         [49],
     ),
@@ -134,7 +134,7 @@ def test_rows_that_are_lost_at_random_close_nothing(read, seed):
 
 def test_a_few_open_sundays_are_the_users_to_settle(read):
     days = pd.date_range("2023-01-02", periods=350)
-    days = days[(days.weekday < 6) | (days == "2023-12-10")]
+    days = days[(days.day_of_week < 6) | (days == "2023-12-10")]
     with pytest.raises(UserError) as error:
         read(days)
     assert offered(error) == [("data.closed", ["sun"]), ("data.closed", [])]
@@ -153,7 +153,7 @@ def test_closed_times_that_cannot_be_are_refused(read, keys):
 
 def test_a_later_file_keeps_the_runs_closed_times_however_short_it_is():
     times = pd.date_range("2024-01-01", periods=28 * 24, freq="h")
-    frame = pd.DataFrame({"t": times, "x": 1.5})[(times.hour >= 9) & (times.hour < 18) & (times.weekday < 6)]
+    frame = pd.DataFrame({"t": times, "x": 1.5})[(times.hour >= 9) & (times.hour < 18) & (times.day_of_week < 6)]
     dataset = Table(time="t", **WHOLE).read("auto", train=frame)
     (sequence,) = Table(time="t", **dataset.decided).read_input(frame[-1:], NextStep().fit(dataset))
     assert shown(sequence, 1) == ["2024-01-27 17:00:00", "2024-01-29 09:00:00"]

@@ -14,7 +14,7 @@ from seqexp.errors import UserError
 
 _STRAY = 0.1
 """A weekday or an hour with at most this fraction of the usual rows may be closed, or open."""
-_AGGREGATES = "data.aggregate=sum adds up a step's rows; mean, last, max and min are the other choices."
+_AGGREGATES = "The other aggregates are mean, last, max and min."
 _SEVERAL = "If the table holds several series, name their column with data.id."
 
 
@@ -101,6 +101,6 @@ def choose_aggregate(sheet: Sheet, pace: Pace, interval: Interval, joined: int) 
     if not (is_rare or pace.steady or source.reads_labels):
         sheet.findings.doubt(
             f"A step of {interval} holds several rows of {sheet.name}, which are no readings at a steady pace. "
-            f"Say how to join them: {_AGGREGATES} {_SEVERAL if pace.repeats else ''}".strip()
+            f"To add them up, set data.aggregate=sum. {_AGGREGATES} {_SEVERAL if pace.repeats else ''}".strip()
         )
     return "mean"
