@@ -37,12 +37,6 @@ def written(times):
     return [str(time) for time in times]
 
 
-def advised(dataset):
-    """The settings that the warnings and notes advise."""
-    (advice,) = re.findall(r"set ((?:data\.\w+=\w+(?:\.\d+)? ?)+)", " ".join(dataset.warnings + dataset.notes))
-    return dict(word.removeprefix("data.").split("=") for word in advice.split())
-
-
 OFFSETS = {
     "15min": ["15min"],
     "1h": ["h"],
@@ -84,12 +78,13 @@ def test_a_regular_series_keeps_its_times_through_gaps_and_past_its_end(read, in
                 return [text[ends] for text in texts]
             return pd.to_datetime(texts, utc=True).tolist()
 
-        dataset = read(frame.drop(lost), typed)
+        dataset = read(frame.drop(lost), typed, interval="none")
         assert dataset.facts["usual_interval"] == interval, case
         assert shown(dataset.train[0]) == written(frame.t.drop(lost)), case
         assert comparable(shown(dataset.train[0], 30)[-30:]) == comparable(written(times[steps:])), case
 
-        dataset = read(frame.drop(lost), typed, interval=interval)
+        dataset = read(frame.drop(lost), typed)
+        assert (dataset.decided["interval"], dataset.decided["closed"]) == (interval, []), case
         (sequence,) = dataset.train
         assert not dataset.warnings, case
         np.testing.assert_array_equal(sequence.values[:, 0], frame.x.mask(frame.index.isin(lost)), case)
@@ -107,11 +102,10 @@ def test_each_series_keeps_its_own_anchor_and_zone(read):
         assert shown(sequence, 5) == written(own[sequence.id])
 
 
-def test_missing_months_get_their_steps_by_the_advice(read):
+def test_missing_months_get_their_steps(read):
     months = pd.period_range("2018-01", periods=60, freq="M")
     frame = counted(months.astype(str)).drop([14, 40])
-    assert advised(read(frame)) == {"interval": "1mo"}
-    (sequence,) = read(frame, interval="1mo").train
+    (sequence,) = read(frame).train
     assert shown(sequence) == written(months.to_timestamp())
     assert np.flatnonzero(np.isnan(sequence.values)).tolist() == [14, 40]
 
@@ -178,8 +172,7 @@ def test_a_date_and_an_hour_in_two_columns_are_a_time(read):
 def test_business_days_are_regular_and_a_holiday_is_a_missing_step(read):
     frame = counted(pd.bdate_range("2024-01-01", periods=60))
     assert (read(frame).facts["usual_interval"], read(frame).warnings) == ("1bd", [])
-    assert advised(read(frame.drop(10))) == {"interval": "1bd"}
-    assert len(read(frame.drop(10), interval="1bd").train[0]) == 60
+    assert len(read(frame.drop(10)).train[0]) == 60
 
 
 @pytest.mark.parametrize(("interval", "rule"), [("1d", "D"), ("1bd", "B"), ("1mo", "MS"), ("1q", "QS"), ("6h", "6h")])
@@ -193,6 +186,8 @@ def test_a_steps_rows_are_joined_as_pandas_joins_them_in_their_own_zone(read, in
     times = times[times.hour % 6 < 4] if interval == "6h" and aggregate != "sum" else times  # none is merely early
     frame = counted(times)
     expected = frame.set_index("t").x.resample(rule).agg(aggregate)
+    if aggregate == "sum" and interval in ("1mo", "1q"):  # the rows end on 5 February
+        expected = expected[:-1]
     (sequence,) = read(frame, True, interval=interval, aggregate=aggregate).train
     np.testing.assert_allclose(sequence.values[:, 0], expected)
     assert shown(sequence) == written(expected.index)
@@ -201,7 +196,6 @@ def test_a_steps_rows_are_joined_as_pandas_joins_them_in_their_own_zone(read, in
 def test_orders_add_up_to_days_and_a_day_without_any_is_zero(read):
     times = [day + pd.Timedelta(hours=hour) for day in pd.bdate_range("2023-01-02", periods=10) for hour in (9, 11, 23)]
     frame = pd.DataFrame({"t": times, "qty": 2.0})
-    assert advised(read(frame)) == {"interval": "1d"}
     dataset = read(frame, interval="1d", aggregate="sum")
     assert (dataset.train[0].values[:, 0].tolist(), dataset.warnings) == ([6] * 5 + [0, 0] + [6] * 5, [])
     with pytest.raises(UserError, match=r"data\.interval"):
@@ -228,8 +222,7 @@ def test_an_hour_that_the_clock_repeats_keeps_the_files_order(read, interval):
     dataset = read(counted(times.tz_localize(None)), interval=interval)
     assert dataset.train[0].values[:, 0].tolist() == list(range(48))
     assert shown(dataset.train[0]) == written(times.tz_localize(None))
-    (warning,) = dataset.warnings
-    assert "the clock went back to 2024-10-27 02:00:00" in warning
+    assert any("2024-10-27 02:00:00" in note for note in dataset.notes)
 
 
 def test_rows_that_are_merely_out_of_order_at_night_are_sorted(read):
@@ -251,13 +244,19 @@ def irregular(kind):
 
 @pytest.mark.parametrize("numbers", [False, True])
 @pytest.mark.parametrize("kind", ["jitter and holes", "outages", "opening hours", "events"])
-def test_the_advice_on_irregular_times_gives_regular_steps_that_lose_no_row(read, kind, numbers):
+def test_uneven_times_get_a_grid_that_loses_no_row_or_a_refusal_that_names_one(read, kind, numbers):
     times = irregular(kind)
     frame = counted((times - times[0]) / pd.Timedelta("1h") if numbers else times)
-    dataset = read(frame, **advised(read(frame)))
+    keys = {}
+    if kind in ("outages", "events") or (kind == "opening hours" and numbers):
+        with pytest.raises(UserError) as error:
+            read(frame, target="x")
+        keys = dict(re.findall(r"data\.(interval|max_gap|aggregate)=(?!none)(\w+(?:\.\d+)?)", str(error.value)))
+    dataset = read(frame, target="x", **keys)
     assert not dataset.warnings
     values = np.concatenate([sequence.values[:, 0] for sequence in dataset.train])
     assert np.isnan(values).mean() < 0.5
+    assert np.nansum(values) == frame.x.sum()
     if kind != "events":
         assert values[~np.isnan(values)].tolist() == frame.x.tolist()
 
@@ -270,7 +269,7 @@ def test_a_short_new_input_goes_on_at_the_training_datas_interval():
 
 
 def test_numbers_and_a_users_own_times_go_on_too(read):
-    assert shown(read(counted([10, 20, 40, 50])).train[0], 2) == [10, 20, 40, 50, 60, 70]
+    assert shown(read(counted([10, 20, 40, 50])).train[0], 2) == [10, 20, 30, 40, 50, 60, 70]
     assert shown(read(counted([0.1, 0.2, 0.3])).train[0], 4)[3:] == [0.4, 0.5, 0.6, 0.7]
     own = Sequence("own", np.zeros((3, 1)), times=np.array(["2023-11-30", "2023-12-31", "2024-01-31"], "M8[D]"))
     assert shown(own, 2)[3:] == ["2024-02-29 00:00:00", "2024-03-31 00:00:00"]

@@ -49,7 +49,9 @@ def model(module_workspace, run):
 @pytest.mark.parametrize("interval", OFFSETS)
 def test_predict_gives_back_a_regular_series_own_times(module_workspace, model, interval):
     rng = np.random.default_rng(list(OFFSETS).index(interval))
-    model.inputs = new_data(model.task, model.saved.config.changed({"data.interval": interval}))  # saves a training
+    # In place of a training at each interval.
+    model.task.encoding.dialect.clear()
+    model.inputs = new_data(model.task, model.saved.config.changed({"data.interval": interval or "none"}))
     for offset, zone in itertools.product(OFFSETS[interval], ZONES):
         times, lost = regular(offset, zone, rng), rng.choice(np.arange(1, 39), 4, replace=False)
         frame = pd.DataFrame({"t": times, "x": rng.normal(size=40)}).drop(lost)

@@ -15,7 +15,10 @@ from seqexp.errors import UserError
 _STRAY = 0.1
 """A weekday or an hour with at most this fraction of the usual rows may be closed, or open."""
 _AGGREGATES = "The other aggregates are mean, last, max and min."
-_SEVERAL = "If the table holds several series, name their column with data.id."
+_SEVERAL = (
+    "If the table holds several series, name their column with data.id. "
+    "If the time has several columns, list them all in data.time."
+)
 
 
 def needs_grid(sheet: Sheet) -> bool:
@@ -30,15 +33,17 @@ def choose_interval(sheet: Sheet, pace: Pace, times: np.ndarray) -> Interval | N
     source = sheet.source
     if source.interval != "auto":
         return None if source.interval == "none" else Interval.parse(source.interval, times)
-    if source.reads_labels and not needs_grid(sheet):
+    is_joined = source.aggregate not in ("auto", "mean")
+    if not is_joined and (source.reads_labels or len(sheet) < 3):
         return None
     if pace.unit and not (pace.repeats and source.aggregate == "auto"):
         return pace.unit
-    if needs_grid(sheet) and (pace.repeats or pace.usual):
+    repeated = pace.facts["repeated_timestamps"]
+    if (needs_grid(sheet) and (pace.repeats or pace.usual)) or (pace.repeats and 3 * repeated > len(sheet)):
         problem = "come at irregular times"
         cures = []
         if pace.repeats:
-            problem = f"repeat their times ({pace.facts['repeated_timestamps']:,} of {len(sheet):,} do)"
+            problem = f"repeat their times ({repeated:,} of {len(sheet):,} do)"
             cures.append(_SEVERAL)
         if pace.fitting:
             aggregate = "sum" if source.aggregate == "auto" else source.aggregate
