@@ -251,7 +251,8 @@ def test_uneven_times_get_a_grid_that_loses_no_row_or_a_refusal_that_names_one(r
     if kind in ("outages", "events") or (kind == "opening hours" and numbers):
         with pytest.raises(UserError) as error:
             read(frame, target="x")
-        keys = dict(re.findall(r"data\.(interval|max_gap|aggregate)=(?!none)(\w+(?:\.\d+)?)", str(error.value)))
+        wanted = "interval|aggregate" if kind == "events" else "interval|max_gap"
+        keys = dict(re.findall(rf"data\.({wanted})=(?!none)(\w+(?:\.\d+)?)", str(error.value)))
     dataset = read(frame, target="x", **keys)
     assert not dataset.warnings
     values = np.concatenate([sequence.values[:, 0] for sequence in dataset.train])

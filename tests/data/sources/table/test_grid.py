@@ -126,7 +126,7 @@ def test_opening_hours_follow_the_local_clock_when_it_changes():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_that_are_lost_at_random_close_nothing(read, seed):
-    for rule, count in (("D", 22), ("h", 80), ("h", 600)):
+    for rule, count in (("D", 36), ("h", 80), ("h", 600)):
         times = pd.date_range("2024-01-13", periods=count, freq=rule)
         kept = np.r_[True, np.random.default_rng(seed).random(count - 2) > 0.2, True]
         assert len(read(times[kept]).train[0]) == count

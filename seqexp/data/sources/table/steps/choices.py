@@ -36,7 +36,9 @@ def choose_interval(sheet: Sheet, pace: Pace, times: np.ndarray) -> Interval | N
     is_joined = source.aggregate not in ("auto", "mean")
     if not is_joined and (source.reads_labels or len(sheet) < 3):
         return None
-    if pace.unit and not (pace.repeats and source.aggregate == "auto"):
+    if pace.unit and not is_joined and not (pace.repeats and source.aggregate == "auto"):
+        return pace.unit
+    if pace.unit and is_joined and (pace.unit == pace.usual or pace.unit.in_days):  # as in a ledger with dates alone
         return pace.unit
     repeated = pace.facts["repeated_timestamps"]
     if (needs_grid(sheet) and (pace.repeats or pace.usual)) or (pace.repeats and 3 * repeated > len(sheet)):

@@ -86,7 +86,7 @@ def on_grid(rows: Grouping, interval: Interval, pace: Pace) -> Grouping | None:
     kept = closed.is_open(steps.local) if closed else np.ones(starts[-1], bool)
     if left_out := np.count_nonzero(~kept[cells]):
         findings.notes.append(f"{sheet.name}: left out {left_out:,} rows at the times of data.closed.")
-    if summed and held < len(cells):
+    if summed and len(cells) >= 1.5 * held:
         edges = np.stack([begins, dating(moments + 1, piece)])
         partial = partly_covered(shifted, cells, starts, moments, edges, pace)
         if partial.any():
