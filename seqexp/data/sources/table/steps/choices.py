@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 
 import numpy as np
+import pandas as pd
 
 from seqexp.data.sources.table.sheet import Sheet
 from seqexp.data.sources.table.steps.regularity import Pace
@@ -83,12 +84,12 @@ def choose_closed(sheet: Sheet, interval: Interval, local: np.ndarray) -> Closed
     summed = source.aggregate == "sum"
     if not has_weeks or (summed and interval.in_days):  # a day without sales is a true 0
         return Closed()
+    local = pd.unique(local)
     closed = find_closed(local, interval, alike=summed)
     nearly = closed if summed else find_closed(local, interval, _STRAY)
-    strays = np.count_nonzero(~nearly.is_open(local)) if nearly != closed else 0
-    if strays and (needs_grid(sheet) or source.interval != "auto"):
+    if not nearly.is_open(local).all() and (needs_grid(sheet) or source.interval != "auto"):
         sheet.findings.doubt(
-            f"{sheet.name} has only {strays:,} rows at some times of the week. If those are closed, leave the rows "
+            f"{sheet.name} has rows only now and then at some times of the week. If those are closed, leave the rows "
             f"out with {_setting(nearly)}. If they are open, and their other rows missing, set {_setting(closed)}."
         )
     return closed

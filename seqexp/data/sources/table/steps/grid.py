@@ -29,6 +29,11 @@ def slots_of(times: np.ndarray, breaks: np.ndarray, interval: Interval, summed: 
     origin = MONDAY if times.dtype.kind == "M" else 0
     size = interval.count
     starts, rows = breaks[:-1], np.diff(breaks)
+    if ticks(times).dtype == np.int64 and isinstance(size, int):  # a shortcut, for rows that keep exactly to one grid
+        offset = ticks(times)[0] % size
+        whole = ticks(times) // size
+        if np.array_equal(whole * size + offset, ticks(times)):
+            return whole, lambda slots, of: (slots * size + offset).view(times.dtype)
     since = ticks(times) - origin
     rounding = 1e-6 * size if since.dtype.kind == "f" or isinstance(size, float) else 0.0
 

@@ -83,11 +83,15 @@ class Grouping:
         if self.aggregate == "last":
             steps[:] = self.last(column, np.nan)
             return
-        values = column[self.order]
-        steps[:] = 0 if self.aggregate == "sum" else np.nan
+        no_row = 0 if self.aggregate == "sum" else np.nan
         if not self.joins_rows:
-            steps[self.cells] = values
-        elif self.aggregate in ("max", "min"):
+            rows, empty = self._only_rows
+            column.take(rows, out=steps, mode="clip")
+            steps[empty] = no_row
+            return
+        values = column[self.order]
+        if self.aggregate in ("max", "min"):
+            steps[:] = no_row
             (np.fmax if self.aggregate == "max" else np.fmin).at(steps, self.cells, values)
         else:
             present = ~np.isnan(values)
@@ -104,6 +108,13 @@ class Grouping:
     def joins_rows(self) -> bool:
         """Whether any step has several rows."""
         return self.cells is not None and bool((np.diff(self.cells) == 0).any())
+
+    @cached_property
+    def _only_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where no step has several: each step's row of the sheet, and the steps that have none."""
+        rows = np.full(self.bounds[-1], -1)
+        rows[self.cells] = self.order
+        return rows, np.flatnonzero(rows < 0)
 
     def rarest(self, name: str, classes: np.ndarray, training: np.ndarray | None = None) -> np.ndarray:
         """Each step's class: of its rows' `classes` the rarest, so that a short fault is not lost in its hour.
@@ -211,12 +222,13 @@ def _in_time(
     within = np.ones(len(order) + 1, bool)
     within[bounds] = False
     within = within[1:-1]  # for each pair of neighbours: they have the same id
-    distances = np.diff(ticks(unsorted[order]))
-    if np.count_nonzero((distances < 0) & within) > 3 * np.count_nonzero((distances > 0) & within):
-        order = len(order) - 1 - np.argsort(codes[::-1], kind="stable")  # newest first, so also among equal times
     for _ in ("as the file has them", "sorted"):
         times = unsorted[order]
         distances = np.diff(ticks(times))
+        if np.count_nonzero((distances < 0) & within) > 3 * np.count_nonzero((distances > 0) & within):
+            order = len(order) - 1 - np.argsort(codes[::-1], kind="stable")  # newest first, so also among equal times
+            times = unsorted[order]
+            distances = np.diff(ticks(times))
         changes = clock_changes(times, distances, within) if zoned is None else np.zeros(0, int)
         distances[changes] += HOUR
         backwards = (distances < 0) & within
