@@ -73,7 +73,8 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
     training = steps.before(spans["train"][1])
     rows = steps.rows(training)
     numbers.markers.training = rows
-    labels = labels if classes else _labels(steps, numbers, labelled, classes)
+    if not classes or steps.joins_rows:
+        labels = _labels(steps, numbers, labelled, classes, rows)
     if not features:
         required = targets + known if forecast else known
         features, facts["left_out"] = default_features(numbers, keys + labelled, rows, required)
@@ -217,9 +218,11 @@ def _values(steps: Grouping, numbers: Numbers, names: list[str], levels: Levels)
     return values
 
 
-def _labels(steps: Grouping, numbers: Numbers, names: list[str], classes: bool) -> np.ndarray | None:
+def _labels(
+    steps: Grouping, numbers: Numbers, names: list[str], classes: bool, training: np.ndarray | None = None
+) -> np.ndarray | None:
     if names and classes:
-        return np.stack([steps.last(read_classes(steps.sheet, name)) for name in names], axis=1)
+        return np.stack([steps.rarest(name, read_classes(steps.sheet, name), training) for name in names], axis=1)
     return _values(steps, numbers, names, {}) if names else None
 
 

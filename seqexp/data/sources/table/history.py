@@ -75,9 +75,12 @@ def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequen
     if past.times is not None and later.times is not None:
         if past.times.dtype.kind != later.times.dtype.kind or later.times[0] <= past.times[-1]:
             return later
-        gap = np.diff(ticks(np.r_[past.times[-1], later.times[0]]))[0]
+        ends = np.r_[past.times[-1], later.times[0]]
+        gap = np.diff(ticks(ends))[0]
         interval = past.clock.interval if past.clock else None
         longest_gap = _LONGEST_BREAK * (interval.length if interval else np.inf)
+        if past.clock and past.clock.closed:  # a night or a weekend is no break
+            longest_gap += gap - np.diff(past.clock.closed.open_time(past.clock.local(ends)))[0]
         if source.max_gap is not None:
             longest_gap = 1.05 * Interval.parse(source.max_gap, past.times).length
         if gap > longest_gap:

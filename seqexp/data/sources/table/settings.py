@@ -62,10 +62,11 @@ class TableSettings(Source):
         sheet: A workbook's sheet, by its name or its place from 0, or `first` for the first that is filled. null
             reads all that hold data.
         interval: The step of a regular grid, such as `15min`: in `us`, `ms`, `s`, `min`, `h`, `d`, `bd` (business
-            days), `w`, `mo`, `q` or `y`. A plain number where the times are numbers. `none` is for no grid.
+            days), `w`, `sm` (twice a month), `mo`, `q` or `y`. A plain number where the times are numbers. `none` is
+            for no grid.
         closed: The weekdays and the times of day that are no steps of the grid, as in `[sun,'18:00-09:00']`.
         max_gap: A longer silence starts a new sequence, called `ID#2`, `ID#3` and so on.
-        aggregate: How a step's rows are joined on the grid.
+        aggregate: How a step's rows are joined on the grid. `auto` averages readings, and refuses events.
         split: Hold out the latest steps, or whole ids. See docs/tables.md#splits.
         valid_steps: Hold out so many steps of each sequence, before the test's, in place of a fraction.
         test_steps: Hold out the last so many steps of each sequence, in place of a fraction.
@@ -127,12 +128,6 @@ class TableSettings(Source):
     def has_grid(self) -> bool:
         """Whether an interval is given, or has been decided."""
         return self.interval not in ("auto", "none")
-
-    @property
-    def needs_dates(self) -> bool:
-        """Whether the results depend on the times themselves, and not only on their order."""
-        keys = self.max_gap, self.valid_from, self.test_from
-        return self.calendar or self.has_grid or any(key is not None for key in keys)
 
     @property
     def in_months(self) -> bool:

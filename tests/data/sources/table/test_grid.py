@@ -317,3 +317,10 @@ def test_a_stray_date_is_refused_with_its_line(read, stray, keys):
     times = np.insert(np.datetime64("2024-01-01", "s") + np.arange(400).astype("m8[h]"), 200, stray)
     with pytest.raises(UserError, match=r"line 202\b.*data\.max_gap"):
         read(times, **keys)
+
+
+def test_a_test_file_continues_its_series_across_closed_times():
+    minutes = pd.date_range("2024-01-01", periods=6 * 1440, freq="min")
+    frame = pd.DataFrame({"t": minutes, "x": 1.5})[minutes.hour == 9]
+    (sequence,) = Table(time="t", valid_share=0).read("auto", train=frame[:300], test=frame[300:]).test
+    assert (sequence.first + sequence.warmup, shown(sequence)[-61:]) == (300, written(frame.t[299:]))

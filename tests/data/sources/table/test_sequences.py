@@ -68,11 +68,12 @@ def test_dates_whose_order_depends_on_a_guess_ask_for_the_format():
     assert firsts(read(rows, time="ts", time_format="%m/%d/%Y").train) == {"logs": [1, 2, 3]}
 
 
-def test_a_guess_that_keeps_the_order_is_warned_of_and_never_makes_a_grid():
+def test_a_guess_that_keeps_the_order_never_makes_a_grid():
     rows = "ts,x|01/02/2024,1|02/02/2024,2|03/02/2024,3"
-    assert "read as 2024-02-01, but may be 2024-01-02" in read(rows, time="ts").warnings[0]
-    with pytest.raises(UserError, match=r"data\.time_format"):
-        read(rows, time="ts", interval="1d")
+    assert firsts(read(rows, time="ts", interval="none").train) == {"logs": [1, 2, 3]}
+    for interval in ("auto", "1d"):
+        with pytest.raises(UserError, match=r"data\.time_format"):
+            read(rows, time="ts", interval=interval)
 
 
 @pytest.mark.parametrize("rows", ["01/02/2024,1|01/03/2024,2|01/04/2024,3", "2/1/2024,1|3/1/2024,2|4/1/2024,3"])
@@ -167,15 +168,12 @@ def test_a_remark_on_each_of_many_files_is_shown_for_the_first_few():
     assert notes[5].startswith("data.train: 3 ")
 
 
-def test_irregular_steps_are_described_and_warned_of_once():
+def test_irregular_steps_are_described_and_broken_at_long_gaps():
     rows = "t,x|" + "|".join(f"2024-01-01 {hour:02}:00,{hour}" for hour in (0, 1, 2, 2, 3, 9, 10, 13))
     dataset = read(rows, time="t")
     facts = {"usual_interval": "1h", "gaps": 2, "longest_gap": "6h", "repeated_timestamps": 1}
     assert facts.items() <= dataset.facts.items()
-    assert len(dataset.warnings) == 1
-    assert "data.interval" in dataset.warnings[0]
-    assert not read(rows, time="t", interval="1h").warnings
-    broken = read(rows, time="t", max_gap="3h")
+    broken = read(rows, time="t", interval="none", max_gap="3h")
     assert not broken.warnings
     assert firsts(broken.train) == {"logs": [0, 1, 2, 2, 3], "logs#2": [9, 10, 13]}
 
@@ -197,8 +195,8 @@ def test_a_column_of_ids_that_is_not_named_gets_a_warning(name, warned):
 
 def test_a_stray_time_that_leaves_the_grid_nearly_empty_is_named():
     rows = "t,x|2024-01-01 09:00,1|1970-01-01 00:00,2|2024-01-01 10:00,3"
-    silence = r"from 1970-01-01 00:00:00 \(logs.csv, line 3\) to 2024-01-01 09:00:00 \(logs.csv, line 2\).*max_gap"
-    assert re.search(f"3 rows on 473,363 steps.*{silence}", read(rows, time="t", interval="1h").warnings[0])
+    with pytest.raises(UserError, match=r"logs.csv, line 3.*1970-01-01.*data.max_gap"):
+        read(rows, time="t", interval="1h")
     assert firsts(read(rows, time="t", interval="1h", max_gap="1d").train) == {"logs": [2], "logs#2": [1, 3]}
 
 

@@ -23,10 +23,10 @@ _SEVERAL = (
 
 
 def needs_grid(sheet: Sheet) -> bool:
-    """Whether rows that fit no grid are refused: they are to be forecast, or joined."""
+    """Whether rows that fit no grid are refused: they are to be forecast, or a key asks for one."""
     source = sheet.source
     is_forecast = source.target_role == "series" or (bool(source.listed("target")) and not source.reads_labels)
-    return is_forecast or source.aggregate not in ("auto", "mean")
+    return is_forecast or source.aggregate not in ("auto", "mean") or bool(source.listed("closed"))
 
 
 def choose_interval(sheet: Sheet, pace: Pace, times: np.ndarray) -> Interval | None:
@@ -35,7 +35,7 @@ def choose_interval(sheet: Sheet, pace: Pace, times: np.ndarray) -> Interval | N
     if source.interval != "auto":
         return None if source.interval == "none" else Interval.parse(source.interval, times)
     is_joined = source.aggregate not in ("auto", "mean")
-    if not is_joined and (source.reads_labels or len(sheet) < 3):
+    if not is_joined and not source.listed("closed") and (source.reads_labels or len(sheet) < 3):
         return None
     if pace.unit and not is_joined and not (pace.repeats and source.aggregate == "auto"):
         return pace.unit

@@ -190,18 +190,19 @@ def group(sheet: Sheet) -> Grouping:
     ids, codes = read_ids(sheet, sheet.named("id"))
     order = np.argsort(codes, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(ids)))]
-    if source.aggregate not in ("auto", "mean") and source.interval == "none":
-        raise UserError(f"data.aggregate={source.aggregate} joins the rows of a step. Give its data.interval.")
-    if source.listed("closed") and source.interval == "none":
-        raise UserError("data.closed takes steps out of a grid. Give its data.interval.")
     names = sheet.named("time")
     if names:
         steps, interval = _in_time(sheet, names, ids, codes, bounds, order)
     else:
-        for key in ("interval", "max_gap", "time_format", "aggregate"):
-            if getattr(source, key) not in (None, "auto", "none", "mean"):
+        for key in ("interval", "max_gap", "time_format"):
+            if getattr(source, key) not in (None, "auto", "none"):
                 raise UserError(f"data.{key} needs the time of each row. Name its column with data.time.")
         steps, interval = Grouping(sheet, ids, bounds, bounds, order, np.arange(len(order))), None
+    if not interval and not findings.doubts:
+        if source.aggregate not in ("auto", "mean"):
+            raise UserError(f"data.aggregate={source.aggregate} joins the rows of a step. Give its data.interval.")
+        if source.listed("closed"):
+            raise UserError("data.closed takes steps out of a grid. Give its data.interval.")
     taken = {
         "interval": interval.setting if interval else "none",
         "closed": list(steps.clock.closed.entries),

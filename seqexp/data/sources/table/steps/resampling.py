@@ -119,7 +119,11 @@ def _refuse_stray_time(rows: Grouping, jumps: np.ndarray) -> None:
     piece = np.searchsorted(rows.breaks, at, "right")
     before, after = at + 1 - rows.breaks[piece - 1], rows.breaks[piece] - at - 1
     are_few = min(before, after) <= max(1, 0.01 * (before + after))
-    if are_few and jumps[at] > max(1000, 10 * (before + after)) and jumps[at] > 100 * np.median(jumps):
+    if (
+        are_few
+        and jumps[at] > max(1000, 10 * (before + after))
+        and jumps[at] > 100 * np.quantile(jumps, 0.5, method="lower")
+    ):
         row, neighbour = (at, at + 1) if before < after else (at + 1, at)
         own, other = Clock().shown(rows.local[[row, neighbour]])
         problem = f"{own} is {jumps[at]:,} steps from the nearest other time, {other}."
