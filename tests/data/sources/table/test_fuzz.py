@@ -12,7 +12,7 @@ DATES = ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:
 
 
 def test_generated_and_mutated_tables_give_a_result_or_our_own_error(tmp_path):
-    tally = Counter(outcomes("table", 1, range(400), tmp_path))
+    tally = Counter(outcomes("table", 1, range(700), tmp_path))
     assert tally.keys() == {"read", "refused"}
     assert tally["read"] >= 24  # most are damaged on purpose; this is just under what the seed gives
 

@@ -1,7 +1,6 @@
 """From a table's rows to sequences: ids, times, missing values, the grid, the splits and later files."""
 
 import logging
-import re
 from dataclasses import replace
 from pathlib import Path
 
