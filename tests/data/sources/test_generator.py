@@ -265,10 +265,8 @@ def test_endless_data_is_read_up_to_max_steps_and_never_split(source):
 def test_validation_data_that_repeats_the_training_data_shows_before_it_is_read_whole(source):
     dataset = source(lambda: [itertools.count()], valid="users_module:make", fit_steps=50).read("auto")
     with closing(dataset.stream):
-        assert (
-            list(dataset.pending) == ["valid"]
+        assert list(dataset.pending) == ["valid"]
         assert "data.valid" in without_repeats(dataset, ["valid"], False).doubts[0]
-        )
 
 
 def test_a_sequence_that_max_steps_cuts_short_has_no_last_step_to_score(source):
