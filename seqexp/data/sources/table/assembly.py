@@ -198,7 +198,7 @@ def _read_like(
         )
     values = _values(steps, numbers, features, levels)
     if empty := [name for name, column in zip(features, values.T, strict=True) if np.isnan(column).all()]:
-        findings.warnings.append(f"{sheet.name} has no value for {listing(empty)}: the training mean stands in.")
+        findings.warnings.append(f"{sheet.name} has no value for {listing(empty)}: every row's is read as missing.")
     _fills(steps, values)
     labels = _labels(steps, numbers, [sheet.find(name, key) for name in labelled], classes)
     numbers.report()
