@@ -38,8 +38,11 @@ def sample(scorer: Scorer, sequences: list[Sequence], count: int, steps: int, se
     for chunk in _chunks(scorer, sequences):
         if not len(chosen):
             return
-        state = state or scorer.model.initial_state(chunk.resets.shape[1])
-        age_TB = ages(chunk.window.valid, chunk.resets, age_TB[-1])
+        state = scorer.state_before(chunk, state)
+        lanes = chunk.window.carried_lanes(age_TB.shape[1]).tolist()
+        if len(lanes) != age_TB.shape[1]:
+            recent = deque(_in_lanes(kept, lanes) for kept in recent)
+        age_TB = ages(chunk.window.valid, chunk.resets, age_TB[-1, lanes])
         recent.append(Excerpts(chunk, {name: values.numpy() for name, values in state.items()}, age_TB[-1]))
         while sum(len(kept.batch.resets) for kept in list(recent)[1:-1]) >= steps:
             recent.popleft()
@@ -71,6 +74,12 @@ def stack(excerpts: list[Excerpts], lanes: int) -> Excerpts:
     state = {name: np.concatenate([lane_state[name] for lane_state in states]) for name in states[0]}
     age_B = aligned(*(excerpt.ages[None] for excerpt in excerpts))[-1]
     return Excerpts(Batch(window, aligned(*(excerpt.batch.resets for excerpt in excerpts))), state, age_B)
+
+
+def _in_lanes(excerpts: Excerpts, lanes: list[int]) -> Excerpts:
+    window, resets = excerpts.batch
+    state = {name: values[lanes] for name, values in excerpts.state.items()}
+    return Excerpts(Batch(part(window, np.s_[:, lanes]), resets[:, lanes]), state, excerpts.ages[lanes])
 
 
 def _chunks(scorer: Scorer, sequences: list[Sequence]) -> Iterator[Batch]:

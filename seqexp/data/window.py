@@ -38,6 +38,13 @@ class Window:
         assert self.targets is not None
         return self.targets[self.scored]
 
+    def carried_lanes(self, before: int) -> np.ndarray:
+        """[B]: the lane that each one goes on from, in a window of so many lanes `before` this one.
+
+        Scoring drops the last lanes once they have ended. A lane that it adds starts anew, so any will do for that.
+        """
+        return np.arange(self.valid.shape[1]) % before
+
     def arrays(self) -> dict[str, np.ndarray]:
         """The fields that are not None, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from seqexp.backend.runtime import Tensor
-from seqexp.data.batching.lanes import scoring_windows
+from seqexp.data.batching.scoring import scoring_windows
 from seqexp.data.batching.readers import Steps
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Dataset, Sequence
@@ -181,16 +181,16 @@ class Task(TaskOption):
 
     def encoded(self, windows: Iterable[Window]) -> Iterator[Window]:
         """Encode consecutive windows. By window, that costs the same for any sequences, and copies none."""
-        before: np.ndarray | float = 0.0
+        before: np.ndarray | None = None
         for window in windows:
-            window = self.encode(window, before)
+            window = self.encode(window, 0.0 if before is None else before[window.carried_lanes(len(before))])
             before = window.inputs[-1]
             yield window
 
     def scoring_windows(
         self, sequences: list[Sequence], size: int = 64, cuts: int = 1, whole: bool = False, rows: int = 512
     ) -> Iterator[Window]:
-        """The encoded windows in which `sequences` are scored. The arguments are those of `lanes.scoring_windows`."""
+        """The encoded windows in which `sequences` are scored. The arguments are those of `scoring_windows`."""
         steps = [self.steps(sequence, number) for number, sequence in enumerate(self.per_lane(sequences))]
         cuts = 1 if self.encoding.last_only or self.context_steps else cuts
         return self.encoded(scoring_windows(steps, self.encoding.horizon, size, cuts, whole, rows))

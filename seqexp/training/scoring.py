@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from seqexp.backend import device
 from seqexp.backend.graphs import Graph
-from seqexp.backend.runtime import Tensor
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.progress import tracked
 from seqexp.data.carry import Carry
 from seqexp.data.dataset import Sequence
@@ -53,8 +53,17 @@ class Scorer:
 
     def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
         """Take one window through the layers, from `state` or else from the initial one."""
-        state = state or self.model.initial_state(batch.resets.shape[1])
-        return self._call.unroll(Steps.of(batch.window, batch.resets), state)
+        return self._call.unroll(Steps.of(batch.window, batch.resets), self.state_before(batch, state))
+
+    def state_before(self, batch: Batch, state: ModelState | None) -> ModelState:
+        """The `state` that the window before left, in the lanes that `batch` has; or else the initial one."""
+        lanes = batch.resets.shape[1]
+        if not state:
+            return self.model.initial_state(lanes)
+        before = next(iter(state.values())).shape[0]
+        if before == lanes:
+            return state
+        return {name: tf.gather(part, batch.window.carried_lanes(before)) for name, part in state.items()}
 
     def advance(self, batch: Batch, state: ModelState) -> tuple[Tensor, ModelState]:
         """As `unroll`, but it gives only the head's [T,B,K] outputs and the state."""

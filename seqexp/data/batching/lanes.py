@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.data.batching.readers import Reader, Steps, open_reader
+from seqexp.data.batching.readers import Reader, open_reader
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 
@@ -86,35 +86,6 @@ def packed(
         if not draft.inputs:
             return
         yield draft.finish(window, pad)
-
-
-def scoring_windows(steps: list[Steps], horizon: int, size: int, cuts: int, whole: bool, rows: int) -> Iterator[Window]:
-    """Sequences in lockstep, for scoring. No result depends on `size` or `rows`.
-
-    Args:
-        steps: The sequences.
-        horizon: As for `lockstep`.
-        size: The most lanes.
-        cuts: A single sequence is cut into so many runs, which does change the result.
-        whole: No sequence is cut at all, into runs or into windows.
-        rows: A window has about so many steps in all its lanes.
-    """
-    if len(steps) == 1 and cuts > 1 and not whole:
-        edges = run_edges(len(steps[0].inputs), cuts).tolist()
-        steps = [steps[0].part(begin, end, horizon) for begin, end in pairwise(edges)]
-        size = cuts
-    if not steps:
-        return
-    steps = sorted(steps, key=lambda sequence: -len(sequence.inputs))  # similar lengths need little padding
-    size = min(size, _power_of_two(len(steps)))
-    length = min(_power_of_two(len(steps[0].inputs)), max(rows // size, 32))  # few shapes, so few compilations
-    for at in range(0, len(steps), size):
-        group = steps[at : at + size]
-        yield from lockstep(group, size, _power_of_two(len(group[0].inputs)) if whole else length, horizon=horizon)
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
 
 
 def run_edges(steps: int, count: int) -> np.ndarray:

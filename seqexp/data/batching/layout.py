@@ -76,3 +76,8 @@ class Layout:
         cells = self.lane * self.rows + self.row
         order = np.argsort(cells)
         return order, cells[order], (cells + self.length - 1)[order]
+
+
+def power_of_two(count: int) -> int:
+    """The least one that is not below `count`. Rounding up to it keeps the shapes, and so the compilations, few."""
+    return 1 << max(count - 1, 0).bit_length()

@@ -48,6 +48,7 @@ def _recent(
     before = np.zeros((1, 1, 1), np.float32)
     for window in task.scoring_windows(sequences):
         inputs = window.inputs[..., columns]
+        before = before[:, window.carried_lanes(before.shape[1])]
         # In lockstep, a sequence starts only at a window's first step.
         before = np.where(window.start[0, :, None], inputs[0], before)
         rows = np.concatenate([np.broadcast_to(before, (lags, *inputs.shape[1:])), inputs])
