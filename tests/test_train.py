@@ -80,7 +80,7 @@ def test_the_store_holds_the_run_where_the_command_was_typed(here, run):
     assert record.data.params.items() >= {"cell": "gru", "model.hidden": "8", "optim.lr": "0.05"}.items()
     assert record.data.tags.keys() >= {"command", "version.tensorflow", "data.checksum.train"}
     for key in ("train/perplexity", "train/learning_rate", "train/gradient_norm", "gates/layer0/reset/mean"):
-        assert sorted(curve(here, run.run_id, key)) == [100, 200, 231]
+        assert sorted(curve(here, run.run_id, key)) == [*range(5, 231, 5), 231]
     valid = curve(here, run.run_id, "valid/perplexity")
     assert sorted(valid) == list(range(33, 232, 33))
     assert min(valid.values()) == record.data.metrics["best/perplexity"] == run.metrics["valid/perplexity"]

@@ -1,7 +1,8 @@
-# contiguous for one sequence, packed for several, lockstep for a generator or a bidirectional block.
-_target_: seqexp.data.batching.options.Auto
+# contiguous for one sequence, lockstep for a generator or a bidirectional block, and otherwise packed unless it wastes steps.
+_target_: seqexp.data.batching.auto.Auto
 size: 32
 window: 32
 shuffle: true
 stride: null
 jitter: 0.0
+max_padding: 0.1

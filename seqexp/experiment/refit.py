@@ -30,7 +30,9 @@ def refitted(
     limits |= {"validations": 1, "validate_steps": None, "patience": None, "objective": None}
     config = data.config.changed({f"trainer.{key}": value for key, value in limits.items()})
     dataset = replace(data.dataset, train=with_validation(data.dataset), valid=[], test=[], notes=[])
-    batching = config.batching.as_kind(Even) if isinstance(data.feed.batching, Contiguous) else config.batching
+    batching, used = config.batching, data.feed.batching
+    if isinstance(used, Contiguous) and not isinstance(used, Even):  # its one sequence may be several now
+        batching = batching.as_kind(Even)
     feed = training_feed(config, dataset, data.task, data.architecture, batching)
     workers = workers if workers and workers.fit(feed.batching.size) else None  # short data may fill fewer lanes now
     data = replace(data, dataset=dataset, feed=feed)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from seqexp.backend.runtime import Tensor
-from seqexp.data.batching.scoring import scoring_windows
 from seqexp.data.batching.readers import Steps
+from seqexp.data.batching.scoring import scoring_windows
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding, TargetKind

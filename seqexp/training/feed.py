@@ -13,6 +13,7 @@ import numpy as np
 from seqexp.data.batching.lanes import lockstep
 from seqexp.data.batching.layout import Layout
 from seqexp.data.batching.options import Batching
+from seqexp.data.batching.scoring import scoring_windows
 from seqexp.data.batching.strides import Span, StridedBatch, cut_anew, overlapped, padded, sliced, spans, window_rows
 from seqexp.data.carry import Carry, ages
 from seqexp.data.dataset import Dataset, Sequence, Stream
@@ -23,6 +24,7 @@ from seqexp.tasks.task import Task
 _ORDER, _RESETS, _LENGTHS = 1, 2, 3  # keep the uses of one seed apart
 _NUMBERS_AT_ONCE = 1 << 17
 _WINDOWS_AT_ONCE = 32
+_LEAD_IN_ROWS = 4096
 
 
 TrainingBatch = Batch | StridedBatch
@@ -50,10 +52,11 @@ class TrainingFeed:
         self.task, self.carry, self.seed = task, carry, seed
         self.stream = dataset.stream
         train = [_without_cold_steps(task, sequence) for sequence in task.per_lane(dataset.train)]
-        self.batching = batching.resolve(replace(dataset, train=train))
         self.setting = replace(task.carry_setting(batching.window), overlap=batching.window - batching.new_steps)
         self.steps = [task.steps(sequence, number) for number, sequence in enumerate(train)]
         self._lengths = np.array([len(steps.inputs) for steps in self.steps])
+        resolved = batching.resolve(replace(dataset, train=train))
+        self.batching = resolved.for_lengths(self._lengths, task.encoding.last_only, dataset.notes)
         self._layouts: dict[int, Layout] = {}
         self.batching.check()
         carry.check(self.setting)
@@ -96,6 +99,8 @@ class TrainingFeed:
             rng.bit_generator.state = cursor.rng
         setting = replace(self.setting, rng=rng)
         next_spans = islice(self._spans(epoch), cursor.windows + 1, None)
+        if not cursor.windows:
+            cursor = self._first_cursor(epoch)
         age, held = cursor.ages, cursor.held
         windows = self._live_windows(self.stream, epoch) if self.stream else self._stored_windows(epoch, cursor)
         with closing(windows):
@@ -108,6 +113,8 @@ class TrainingFeed:
                 batch: TrainingBatch
                 if setting.overlap:
                     batch, held = overlapped(Batch(window, resets), held, next(next_spans).again, self.batching)
+                elif self.batching.trims_windows:
+                    batch = Batch(window, resets)
                 else:
                     batch = padded(Batch(window, resets), self.batching.window)
                 yield batch, Cursor(count, rng.bit_generator.state, age, window.inputs[-1], held)
@@ -125,6 +132,30 @@ class TrainingFeed:
             for number, end in zip(first.sequence[0].tolist(), ends, strict=True)
         ]
         return self.task.encode(next(lockstep(lanes, len(lanes), context, horizon=1)))
+
+    def lead_ins(self, epoch: int) -> Iterator[tuple[int, Iterator[Batch]]]:
+        """Each lane that continues a sequence at an epoch's first step, with the steps before it in a lane of one."""
+        if self.stream or not (layout := self._layout(epoch)).continues:
+            return
+        setting, horizon = self.task.carry_setting(self.batching.window), self.task.encoding.horizon
+        for segment in np.flatnonzero(layout.offset).tolist():
+            steps = self.steps[layout.sequence[segment]].part(0, int(layout.offset[segment]), horizon)
+            windows = self.task.encoded(scoring_windows([steps], horizon, 1, 1, False, _LEAD_IN_ROWS))
+            yield int(layout.lane[segment]), (Batch(window, self.carry.resets(window, setting)) for window in windows)
+
+    def _first_cursor(self, epoch: int) -> Cursor:
+        """What an epoch's first window takes from the `lead_ins`."""
+        cursor = Cursor()
+        for lane, batches in self.lead_ins(epoch):
+            age = np.array(0)
+            for window, resets in batches:
+                age = ages(window.valid, resets, age)[-1]
+                last = window.inputs[window.valid][-1]
+            if not cursor.ages.ndim:
+                size = self.batching.size
+                cursor = Cursor(ages=np.zeros(size, int), last_inputs=np.zeros((size, *last.shape), last.dtype))
+            cursor.ages[lane], cursor.last_inputs[lane] = age[0], last
+        return cursor
 
     def _live_windows(self, stream: Stream, epoch: int) -> Generator[Window]:
         with ExitStack() as stack:
@@ -170,7 +201,8 @@ class TrainingFeed:
         return self._layouts[epoch]
 
     def _window_rows(self, epoch: int) -> Iterator[range]:
-        return window_rows(self._layout(epoch).groups, self._spans(epoch), trim=self.batching.jitter > 0)
+        trim = self.batching.jitter > 0 or self.batching.trims_windows
+        return window_rows(self._layout(epoch).groups, self._spans(epoch), trim)
 
     def _spans(self, epoch: int) -> Iterator[Span]:
         return spans(self.batching, np.random.default_rng([self.seed, _LENGTHS, epoch]))

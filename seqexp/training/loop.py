@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.backend.runtime import tf
 from seqexp.base import interrupts
 from seqexp.data.dataset import Dataset
 from seqexp.errors import Diverged, RunError
-from seqexp.nn.passes import Steps
+from seqexp.nn.passes import ModelState, Steps
 from seqexp.training.checkpoint import Arrays, Checkpoint
 from seqexp.training.feed import Cursor, TrainingBatch, TrainingFeed
 from seqexp.training.metrics import Metrics, Objective, Totals, overall, prefixed
@@ -27,7 +28,7 @@ from seqexp.training.settings import TrainerSettings
 from seqexp.training.step import TrainStep, count_targets
 from seqexp.training.validation import ValidationSchedule, spread_validations
 
-POINT_STEPS = 100
+POINTS = 50
 SPEED = "speed/targets_per_second"
 HIGHER_IS_BETTER = (SPEED,)
 
@@ -70,7 +71,6 @@ class Loop:
             self.objective.check(scorer.task, self.model.head, self.probe.window)
         self.replay_failed = False
         self._clock: float | None = None
-        self._probed = False
 
     def reports(self) -> Generator[Report]:
         """Train to the end, with a report after each step, validation and epoch."""
@@ -150,9 +150,8 @@ class Loop:
         began = time.perf_counter()
         targets = count_targets(batches)
         learning_rate = self._learning_rate(targets)
-        past = self.feed.past(batches[0].window) if at.windows == 0 else None
-        if past:
-            self.state = self.state | self.model.inputs.remembered(Steps.of(past, past.start))
+        if at.windows == 0:
+            self.state = self._state_before_epoch(batches[0])
         state, sums, norm = self.step(batches, self.state, at.step, learning_rate)
         if not math.isfinite(norm + sums.get("loss", 0.0)):
             raise self.diverged("the loss or its gradient", at.step + 1)
@@ -170,11 +169,22 @@ class Loop:
             at.seconds += now - (self._clock or began)
             at.timed_targets += targets
         self._clock = now
-        if at.step % POINT_STEPS:
+        if at.step % point_interval(at.step, self.last_step()):
             return Report()
         curves = self.point()
         at.point_totals = Totals()
         return Report(curves)
+
+    def _state_before_epoch(self, first: TrainingBatch) -> ModelState:
+        """A lane that begins in mid-sequence gets what it needs of the earlier steps."""
+        state = self.state
+        if past := self.feed.past(first.window):
+            state = state | self.model.inputs.remembered(Steps.of(past, past.start))
+        for lane, batches in self.feed.lead_ins(self.progress.epoch):
+            for _, unrolled in self.scorer.passes(batches):
+                after = unrolled.state
+            state = {name: tf.tensor_scatter_nd_update(part, [[lane]], after[name]) for name, part in state.items()}
+        return state
 
     def _learning_rate(self, targets: int) -> float:
         """Under a budget, the schedule is measured in steps of as many targets as this one has."""
@@ -228,9 +238,7 @@ class Loop:
             curves["train/learning_rate"] = self.progress.rate
             curves["train/gradient_norm"] = float(totals.sums["norm"] / totals.sums["updates"])
         curves |= prefixed("gates", self.scorer.gate_means(self.probe))
-        if not self._probed:  # that may have compiled
-            self._probed = True
-            self._clock = None
+        self._clock = time.perf_counter()
         return curves
 
     def speed(self) -> Metrics:
@@ -305,6 +313,16 @@ class Loop:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise self.diverged(name, self.progress.step)
+
+
+def point_interval(step: int, last_step: int | None) -> int:
+    """The steps between two points of the curves: the round number that gives a run about `POINTS` of them.
+
+    Where the run's end is not known, the interval grows with the steps so far.
+    """
+    wanted = max((last_step or 4 * step) / POINTS, 1)
+    decade = 10 ** int(math.log10(wanted))
+    return min((decade * factor for factor in (1, 2, 5, 10)), key=lambda interval: abs(math.log(interval / wanted)))
 
 
 def _digest(digest: int, batch: TrainingBatch) -> int:

@@ -35,7 +35,7 @@ class Stepped(NamedTuple):
 
 
 class TrainStep:
-    """Owns what the optimizer keeps. It is traced once, for every window of a run has one shape."""
+    """Owns what the optimizer keeps. It is traced for each shape of window, of which most runs have one."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class TrainStep:
         # Plain SGD leaves the unused rows of an embedding as they are, so it need not touch them.
         self.plain_sgd = type(optim) is SGD and not optim.weight_decay
         self.compiled_now = False
-        """The latest call was the first of its kind, so its time says nothing of the speed."""
+        """The latest call was the first of its kind or shape, so its time says nothing of the speed."""
         self._graphs: dict[str, Graph] = {}
 
     def __call__(
@@ -195,8 +195,10 @@ class TrainStep:
     def _run(self, function: Callable[..., Any], *given: Any) -> Any:
         """Call `function` as a graph."""
         graph = self._graphs.setdefault(function.__name__, Graph(function))
-        self.compiled_now |= not graph.traces
-        return graph(*given)
+        traces = len(graph.traces)
+        results = graph(*given)
+        self.compiled_now |= len(graph.traces) > traces
+        return results
 
     def _learn(self, given: Any, options: dict[str, Tensor], lr: Tensor) -> tuple[ModelState, Sums, Tensor]:
         gradients, state, sums = self.gradient(*given, **options)

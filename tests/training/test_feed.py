@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from seqexp.data import Dataset, Sequence
-from seqexp.data.batching.options import Auto, Contiguous, Even, Lockstep, Packed
+from seqexp.data.batching.auto import Auto
+from seqexp.data.batching.options import Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Carry, Random, Sentence, Stateful, Stateless
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError

@@ -26,6 +26,7 @@ class Layout:
         lane: [N]: its lane.
         row: [N]: the row of its first step.
         groups: The ranges of rows that hold steps. Each begins with a new window.
+        continues: A segment with an offset is no start. It goes on from the state that the steps before it leave.
     """
 
     size: int
@@ -35,6 +36,7 @@ class Layout:
     lane: np.ndarray
     row: np.ndarray
     groups: list[range]
+    continues: bool = False
 
     @property
     def rows(self) -> int:
@@ -58,7 +60,7 @@ class Layout:
             length=count,
             sequence=np.array([steps.number for steps in chosen]),
             position=np.array([steps.first for steps in chosen]) + offset,
-            starts=skipped == 0,
+            starts=(offset if self.continues else skipped) == 0,
             ends=skipped + count == length,
         )
         return assemble(inputs, truth, places, (stop - start, self.size), horizon)

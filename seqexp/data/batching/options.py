@@ -44,6 +44,8 @@ class Batching(ABC):
     """In `live_windows`, once all lanes have ended, the next sequences wait for a new window."""
     cuts_sequences: ClassVar[bool] = False
     """A sequence's parts may go to different lanes."""
+    trims_windows: ClassVar[bool] = False
+    """Each group of the layout is one window of its own length, and is not padded to `window`."""
 
     @property
     def new_steps(self) -> int:
@@ -71,9 +73,22 @@ class Batching(ABC):
         """Choose the batching that suits `dataset`, or raise a UserError. By default it is this one."""
         return self
 
+    def for_lengths(self, lengths: np.ndarray, last_only: bool, notes: list[str]) -> Batching:
+        """Choose the batching that suits stored sequences of these `lengths`, and say so. By default it is this one."""
+        return self
+
     def uncut(self, dataset: Dataset, block: str) -> Batching:
         """The batching that holds each sequence whole in one window, for a `block` that needs that."""
+        self._check_uncut(dataset, block)
         longest = max(map(len, dataset.train))
+        if self.name != "lockstep" or self.window < longest:
+            raise UserError(
+                f"{block} needs each sequence whole in one window. "
+                f"Use batching=auto, or batching=lockstep batching.window={longest}."
+            )
+        return self
+
+    def _check_uncut(self, dataset: Dataset, block: str) -> None:
         cause = f"{block} needs each sequence whole in one window"
         if dataset.stream:
             raise UserError(
@@ -82,13 +97,6 @@ class Batching(ABC):
         if self.new_steps != self.window or self.jitter:
             key = f"jitter={self.jitter}" if self.jitter else f"stride={self.stride}"
             raise UserError(f"{cause}, and batching.{key} would cut it. Leave that out, or use block=plain.")
-        if self.name == "auto":
-            size = min(self.size, len(dataset.train))
-            dataset.notes.append(f"{cause}: using batching=lockstep batching.window={longest} batching.size={size}.")
-            return Lockstep(size=size, window=longest, shuffle=self.shuffle)
-        if self.name != "lockstep" or self.window < longest:
-            raise UserError(f"{cause}. Use batching=auto, or batching=lockstep batching.window={longest}.")
-        return self
 
     @abstractmethod
     def layout(self, lengths: np.ndarray, rng: np.random.Generator) -> Layout:
@@ -214,15 +222,3 @@ class Even(Contiguous):
         offset[0] += cut
         length[0] -= cut
         return np.append(sequence, sequence[0]), np.append(offset, 0), np.append(length, cut)
-
-
-class Auto(Packed):
-    """`contiguous` for one sequence, `packed` for several, `lockstep` for a generator."""
-
-    name = "auto"
-
-    def resolve(self, dataset: Dataset) -> Batching:
-        """Choose by the kind of data, and keep the settings."""
-        if dataset.stream:
-            return self.as_kind(Lockstep)
-        return self.as_kind(Contiguous if len(dataset.train) == 1 else Packed)

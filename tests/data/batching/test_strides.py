@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from seqexp.data.batching.options import Auto, Contiguous, Even, Lockstep, Packed
+from seqexp.data.batching.auto import Auto
+from seqexp.data.batching.options import Contiguous, Even, Lockstep, Packed
 from seqexp.data.carry import Random, Sentence, Stateful, Stateless
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.vocabulary import Vocabulary

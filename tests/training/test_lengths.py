@@ -1,0 +1,160 @@
+"""Unequal lengths cost only their real steps, and change no result."""
+
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from seqexp.analysis import gradient_reach
+from seqexp.data.batching.auto import Auto
+from seqexp.data.batching.options import Packed
+from seqexp.data.carry import Stateful
+from seqexp.data.dataset import Dataset, Sequence
+from seqexp.inference.activations import collect, gates_of
+from seqexp.nn.cells import GRU
+from seqexp.tasks import NextStep, Regression
+from seqexp.tasks.forecast.ridge import _recent
+from seqexp.training.feed import TrainingFeed
+from seqexp.training.loop import Loop, point_interval
+from seqexp.training.optim import SGD
+from seqexp.training.settings import TrainerSettings
+from seqexp.training.step import TrainStep
+from tests import models
+
+MIXES = {
+    "even": lambda rng, count: rng.integers(20, rng.integers(60, 400), count),
+    "log-normal": lambda rng, count: 2 + rng.lognormal(4, rng.uniform(0.7, 1.6), count).astype(int),
+    "one giant": lambda rng, count: np.append(rng.integers(20, 61, count), rng.integers(20_000, 200_000)),
+}
+
+
+def drawn(mix, seed):
+    rng = np.random.default_rng(seed)
+    return MIXES[mix](rng, rng.integers(300, 1200))
+
+
+def dataset_of(lengths, labelled=False):
+    rng = np.random.default_rng(0)
+    labels = rng.normal(size=(len(lengths), 1, 1)) if labelled else [None] * len(lengths)
+    sequences = [Sequence(str(n), rng.normal(size=(length, 1)), labels[n]) for n, length in enumerate(lengths)]
+    return Dataset(sequences, features=("x",), label_names=("y",) if labelled else ())
+
+
+def feed_of(dataset, batching, carry=None):
+    task = NextStep() if dataset.train[0].labels is None else Regression()
+    return TrainingFeed(dataset, task.fitted(dataset), batching, carry or Stateful(), 0)
+
+
+def assert_each_step_once(windows, lengths):
+    firsts = np.cumsum(lengths) - lengths
+    steps = np.concatenate([(firsts[window.sequence] + window.position)[window.valid] for window in windows])
+    np.testing.assert_array_equal(np.sort(steps), np.arange(sum(lengths)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize("at_the_end", [False, True])
+def test_default_training_computes_little_more_than_the_real_steps(mix, seed, at_the_end):
+    lengths = drawn(mix, seed)
+    feed = feed_of(dataset_of(lengths, at_the_end), Auto())
+    windows = [batch.window for _, batches in feed.lead_ins(1) for batch in batches]
+    trained = [batch.window for batch in feed.epoch(1)]
+    assert len({window.valid.shape for window in trained}) == 1
+    assert_each_step_once(windows + trained, lengths)
+    assert sum(window.valid.size for window in windows + trained) <= 1.2 * lengths.sum() + 9 * 32 * 32
+    if at_the_end:  # no sequence is cut, and each has its target
+        assert not any(window.position[window.start].any() for window in windows + trained)
+        assert sum(window.scored.sum() for window in trained) == len(lengths)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize("whole", [False, True])
+def test_scoring_computes_little_more_than_the_real_steps_in_few_shapes(mix, seed, whole):
+    lengths = drawn(mix, seed)
+    dataset = dataset_of(lengths)
+    windows = list(NextStep().fitted(dataset).scoring_windows(dataset.train, size=32, whole=whole))
+    assert_each_step_once(windows, lengths)
+    assert sum(window.valid.size for window in windows) <= (2.5 if whole else 1.8) * lengths.sum()
+    assert len({window.valid.shape for window in windows}) <= (12 if whole else 4)
+    if whole:
+        assert all(window.start.sum() == window.end.sum() == window.valid[0].sum() for window in windows)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_training_on_whole_sequences_computes_little_more_than_the_real_steps(seed):
+    lengths = 2 + np.random.default_rng(seed).lognormal(4, 1, 1000).astype(int)
+    dataset = dataset_of(lengths, labelled=True)
+    windows = [batch.window for batch in feed_of(dataset, Auto().uncut(dataset, "block=bidirectional")).epoch(0)]
+    assert_each_step_once(windows, lengths)
+    assert sum(window.valid.size for window in windows) <= 2.5 * lengths.sum()
+    assert all(window.start[0].sum() == window.end.sum() == window.valid[0].sum() for window in windows)
+
+
+@pytest.mark.parametrize(("mix", "max_padding"), [("even", 0.1), ("one giant", None)])
+def test_auto_is_packed_where_that_has_little_padding_or_there_is_no_limit(mix, max_padding):
+    dataset = dataset_of(drawn(mix, 0))
+    assert feed_of(dataset, Auto(max_padding=max_padding)).batching == Packed()
+    assert not dataset.notes
+
+
+@pytest.mark.parametrize(("lengths", "lanes", "windows"), [([3200] * 4, 4, 100), ([300_000, 212_000], 32, 500)])
+def test_a_few_series_keep_their_updates_unless_they_are_long(lengths, lanes, windows):
+    feed = feed_of(dataset_of(lengths), Auto())
+    assert (feed.batching.size, feed.count(0)) == (lanes, windows)
+
+
+@pytest.fixture(scope="module")
+def slow_to_forget():
+    """A model whose output depends on steps long ago, and series with a giant whose later values are missing."""
+    dataset = dataset_of([3, 9, 700, 5, 1, 12, 7, 4, 6, 260], labelled=True)
+    dataset.train[2].values[100:] = np.nan
+    model = models.model_of(GRU, Regression().fit(dataset), hidden=3, init_scale=0.9)
+    weights = model.get_weights()
+    weights["layer0/bias_input"] += 4
+    model.set_weights(weights)
+    return dataset, model
+
+
+def test_a_giant_with_its_target_at_the_end_is_trained_on_the_state_of_all_its_steps(slow_to_forget):
+    dataset, model = slow_to_forget
+    feed = feed_of(dataset, Auto(size=4, window=4))
+    scorer = models.scorer_of(model, size=1)
+    loop = Loop(TrainStep(model, SGD(lr=1e-30), scan="auto"), feed, scorer, dataset, TrainerSettings(epochs=2))
+    list(loop.reports())
+    assert loop.progress.step < 20
+    assert loop.train_metrics() == pytest.approx(scorer.score(dataset.train), rel=1e-5)
+
+
+def test_dropping_the_lanes_that_have_ended_changes_no_result(slow_to_forget, monkeypatch):
+    dataset, model = slow_to_forget
+    monkeypatch.setattr("seqexp.data.batching.scoring._WINDOWS_A_SHAPE", 0)
+    alone = models.scorer_of(model, size=1)
+    together = replace(alone, size=4)
+    lanes = (batch.resets.shape[1] for batch in together.batches(dataset.train))
+    assert [count for count, _ in groupby(lanes)] == [4, 2, 1, 4]
+    assert together.score(dataset.train) == pytest.approx(alone.score(dataset.train), rel=1e-5)
+    for ours, theirs in zip(*(collect(each, dataset.train, gates_of) for each in (together, alone)), strict=True):
+        np.testing.assert_allclose(ours["layer0/hidden"], theirs["layer0/hidden"], atol=1e-5)
+    ours, theirs = (gradient_reach.measure(each, dataset.train, 40) for each in (together, alone))
+    np.testing.assert_allclose(ours.sums, theirs.sums, rtol=1e-4)
+
+
+def test_the_linear_baseline_reads_each_lanes_own_past_as_lanes_are_dropped():
+    lengths = [5] * 100 + [3000]
+    dataset = Dataset([Sequence("", np.arange(length, dtype=float)[:, None]) for length in lengths], scale=False)
+    dataset = replace(dataset, features=("x",))
+    for terms, targets in _recent(NextStep().fitted(dataset), dataset.train, 3, [0]):
+        np.testing.assert_array_equal(terms, np.maximum(targets - [3, 2, 1], 0))
+
+
+@pytest.mark.parametrize("steps", [1, 20, 70, 71, 231, 999, 40_000, 3_000_000])
+def test_a_curve_has_about_fifty_points_or_one_for_each_step(steps):
+    points = steps // point_interval(1, steps)
+    assert points == steps if steps <= 70 else 30 <= points <= 80
+
+
+def test_the_points_thin_out_in_a_run_whose_end_is_not_known():
+    points = [step for step in range(1, 10_001) if step % point_interval(step, None) == 0]
+    assert points[:15] == list(range(1, 16)) and 50 <= len(points) <= 120
