@@ -15,6 +15,7 @@ import numpy as np
 from race import Rates, heading, ratio, row
 
 from seqexp.config.composing import compose
+from seqexp.config.run_config import Config
 from seqexp.data.dataset import Sequence
 from seqexp.experiment.preparation import build_loop, prepared
 from seqexp.training.loop import Loop
@@ -38,7 +39,8 @@ def loop_on(lengths: np.ndarray, labelled: bool, stack: ExitStack) -> Loop:
     np.save(folder / "x.npy", np.fromiter((rng.standard_normal((length, 2), np.float32) for length in lengths), object))
     np.save(folder / "y.npy", rng.integers(2, size=len(lengths)))
     keys = ["data=npy", f"data.train={folder}/x.npy", "data.valid_share=0", "data.test_share=0", "trainer.epochs=1000"]
-    config = compose("train", [*keys, f"data.labels={folder}/y.npy"] if labelled else keys)
+    composed = compose("train", [*keys, f"data.labels={folder}/y.npy"] if labelled else keys)
+    config = Config(composed.values, composed.choices)
     return build_loop(config, stack.enter_context(prepared(config)), "float32", {})
 
 
