@@ -18,7 +18,7 @@ def test_describe_reports_what_was_read_before_filling_or_scaling(workspace):
         "f1": {"mean": None, "min": None, "max": None, "missing": 8},
     }
     assert {name: layout["share"] for name, layout in result["padding"].items()} == pytest.approx(
-        {"lockstep": 4 / 12, "packed": 0}
+        {"lockstep": 4 / 12, "packed": 0, "auto": 0}
     )
     assert "1 empty" in outcome.out and "\x1b" not in outcome.out
     assert "1 of 2" in outcome.err and "batching.window=6" in outcome.err

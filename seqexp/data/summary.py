@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from seqexp.base.plain_text import override
+from seqexp.data.batching.auto import Auto
 from seqexp.data.batching.options import Batching, Contiguous, Lockstep, Packed
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding
@@ -44,7 +46,7 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
     no_input = 1 if dataset.vocabulary else 0  # a text's last token is only a target
     lengths = [len(sequence) - no_input for sequence in dataset.train]
     return summary | {
-        "padding": _padding(lengths, batching),
+        "padding": _padding(np.array(lengths), batching, bool(encoding and encoding.last_only)),
         "decided": dataset.decided,
         "notes": decision_notes(dataset) + dataset.notes,
         "warnings": dataset.warnings,
@@ -105,12 +107,17 @@ def _columns(arrays: Iterable[np.ndarray], names: tuple[str, ...]) -> dict[str, 
     }
 
 
-def _padding(lengths: list[int], batching: Batching) -> dict[str, dict[str, Any]]:
+def _padding(lengths: np.ndarray, batching: Batching, last_only: bool) -> dict[str, dict[str, Any]]:
     """For each batching that suits the training data: an epoch's windows, and the fraction of them that is padding."""
+    kinds = (Contiguous, Lockstep, Packed) if len(lengths) == 1 else (Lockstep, Packed)
+    options = {kind.name: batching.as_kind(kind) for kind in kinds}
+    if len(lengths) > 1:
+        auto = batching if isinstance(batching, Auto) else batching.as_kind(Auto)
+        options["auto"] = auto.for_lengths(lengths, last_only, [])
     found = {}
-    for kind in (Contiguous, Lockstep, Packed) if len(lengths) == 1 else (Lockstep, Packed):
-        option = kind(size=batching.size, window=batching.window, shuffle=batching.shuffle)
-        windows = math.ceil(option.layout(np.array(lengths), np.random.default_rng(0)).rows / batching.window)
-        cells = windows * batching.size * batching.window
-        found[kind.name] = {"windows": windows, "share": 1 - sum(lengths) / cells if cells else 0.0}
+    for name, option in options.items():
+        layout = replace(option, stride=None).layout(lengths, np.random.default_rng(0))
+        windows = math.ceil(layout.rows / option.window)
+        cells = windows * option.size * option.window
+        found[name] = {"windows": windows, "share": 1 - int(layout.length.sum()) / cells if cells else 0.0}
     return found
