@@ -49,6 +49,7 @@ MOVED = {
     "seqexp.nn.runtime": "seqexp.backend.runtime",
     "seqexp.nn.scan": "seqexp.nn.scan.reference",
     "seqexp.base.bounds.Share": "seqexp.base.bounds.Fraction",
+    "seqexp.data.batching.Auto": "seqexp.data.batching.auto.Auto",
     "seqexp.data.tasks.Auto": "seqexp.tasks.auto.Auto",
     "seqexp.data.tasks.Classification": "seqexp.tasks.classification.Classification",
     "seqexp.data.tasks.NextToken": "seqexp.tasks.language.task.NextToken",
@@ -185,6 +186,8 @@ def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
     _write_defaults(values)
     _split_tasks(values, choices, task)
     _source_to_3(values["data"], choices)
+    if values["batching"]["_target_"] == "seqexp.data.batching.Auto":  # it packed several sequences at any cost
+        values["batching"]["max_padding"] = None
     values["trainer"]["score_repeats"] = True
     for section in values.values():
         if isinstance(section, dict) and "_target_" in section:

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -107,6 +108,13 @@ def test_a_migrated_config_has_every_key_of_today(path):
             assert section in config.values
         elif stored.get(section, {}).get("_target_", "seqexp.").startswith("seqexp."):
             assert config.values[section].keys() == values.keys(), section
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_under_auto_keeps_its_packed_lanes_however_unequal_its_lengths(version):
+    batching = Saved.in_folder(FIXTURES / f"format_{version}" / "table").config.batching
+    chosen = batching.for_lengths(np.array([20] * 100 + [40_000]), False, [])
+    assert (chosen.name, chosen.size) == ("packed", batching.size)
 
 
 @pytest.mark.parametrize("group", GROUPS)
