@@ -140,9 +140,14 @@ def tags(stored: Mapping[str, str], version: int) -> dict[str, str]:
 def may_have_misread(version: int, values: Values) -> bool:
     """Whether the release that stored a run may have read its data wrongly, so that the same file has other checksums.
 
-    Format 1's reader of tables got some calendars, clock changes, headers and last rows wrong.
+    Format 1's reader of tables got some calendars, clock changes, headers and last rows wrong. Format 2's skipped
+    some of a folder's files, and read each part of a table as a sequence.
     """
-    return version < 2 and "time_format" in values["data"]
+    data = values["data"]
+    if "time_format" not in data:
+        return False
+    places = [Path(data[split]) for split in ("train", "valid", "test") if data.get(split)]
+    return version < 2 or (version < 3 and any(place.is_dir() or "*" in place.name for place in places))
 
 
 @cache
@@ -228,6 +233,8 @@ def table_keys(data: Values) -> Values:
     """The keys with which a table is read as formats 1 and 2 read it. They decided nothing from the file."""
     unset = {"id": "none", "time": "none", "interval": "none", "categories": "none", "layout": "long", "missing": []}
     keys: Values = {"closed": [], "spelling": "exact", "thousands": None}
+    if data.get("sheet", 0) is None:
+        keys["sheet"] = "first"
     for key in unset.keys() & data.keys():
         if data[key] is None:
             keys[key] = unset[key]

@@ -60,7 +60,7 @@ def test_a_marker_a_row_counter_and_bad_cells_are_each_left_out(tmp_path):
     cells = pd.Series(LEVEL, dtype=object)
     cells[[3, 30, 31]], cells[[5, 6, 20]] = -200, ["?0.4", "?0.7", "ERR"]
     frame = pd.DataFrame({"No": range(1, 61), "day": DAYS, "temp": cells})
-    with pytest.raises(UserError, match=r"""data\.missing='\["\?0\.4","\?0\.7","ERR"\]'"""):
+    with pytest.raises(UserError, match=r"""data\.missing='\["temp=-200","\?0\.4","\?0\.7","ERR"\]'"""):
         Table(train=str(saved(tmp_path, frame))).read("auto")
     _, description, dataset = followed(saved(tmp_path, frame))
     assert (description["warnings"], dataset.features) == ([], ("temp",))

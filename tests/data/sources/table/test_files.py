@@ -10,6 +10,7 @@ import pytest
 from seqexp.data.sources import files
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
+from seqexp.runs import migrate
 from tests.data.sources.table.test_layouts import book
 
 PLAIN = {"valid_share": 0, "test_share": 0, "id": "none", "time": "none", "layout": "long"}
@@ -146,3 +147,10 @@ def test_json_that_is_nested_too_deeply_is_refused_with_the_depth_that_would_pas
     with pytest.raises(UserError, match=r"line 2.*100,000.* 100\b"):
         read(nested(100_000))
     assert values(nested(100), features="x") == {"t": [3, 5]}
+
+
+def test_an_earlier_run_keeps_its_first_sheet_and_may_have_misread_a_folder(tmp_path):
+    book(tmp_path / "t.xlsx", Empty=[], Sales=[["x"], [5], [3]], Costs=[["y"], [4], [8]])
+    assert values(tmp_path / "t.xlsx", sheet=migrate.table_keys({"sheet": None})["sheet"]) == {"t": [5, 3]}
+    stored = [{"data": {"time_format": None, "train": str(place)}} for place in (tmp_path, tmp_path / "t.xlsx")]
+    assert [migrate.may_have_misread(2, config) for config in stored] == [True, False]

@@ -36,7 +36,7 @@ class Markers:
             self.found[name], self.doubtful[name] = likely_markers(values[self.training])
             for marker in self.found[name]:
                 values[values == marker] = np.nan
-        if self.training is None or is_auto or self.sheet.source.listed("missing"):
+        if self.training is None or is_auto:
             self.unlisted[name] = likely_markers(values)[0]
 
     def as_setting(self) -> list[str | int | float]:

@@ -129,7 +129,7 @@ class Numbers:
     def _refuse_bad_cells(self) -> None:
         # A number in the other decimal mark is no marker: as one, it would take its equals with it.
         texts = [t for t, why in self.bad.items() if t.isprintable() and len(t) < 200 and "data.decimal" not in why]
-        markers = self.source.listed("missing") + texts
+        markers = self.source.listed("missing") + list(map(str, self.markers.as_setting())) + texts
         missing = f", or read them as missing with {override('missing', markers)}"
         cure = f"Correct such cells{missing if texts else ''}."
         if len(self.bad) > _MOST_MARKERS:
