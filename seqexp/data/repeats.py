@@ -93,7 +93,7 @@ class _Series:
         for name in {named, self.by_head.get(_head(later), named)}:
             parts = self.parts.get(name, [])
             if later.times is not None and parts and all(_has_such_times(past, later.times) for past in parts):
-                shared = [np.intersect1d(past.times, later.times, return_indices=True)[1:] for past in parts]  # type: ignore[arg-type]
+                shared = [_shared_times(past, later) for past in parts]
                 needs_variety = name != named
             else:
                 shared, needs_variety = _shared_positions(parts, later), True
@@ -122,6 +122,12 @@ def _has_such_times(sequence: Sequence, times: np.ndarray) -> bool:
         return False
     kinds = {sequence.times.dtype.kind, times.dtype.kind}
     return len(kinds) == 1 or kinds <= set("iuf")
+
+
+def _shared_times(past: Sequence, later: Sequence) -> tuple[np.ndarray, np.ndarray]:
+    assert past.times is not None and later.times is not None
+    _, past_steps, later_steps = np.intersect1d(past.times, later.times, return_indices=True)
+    return past_steps, later_steps
 
 
 def _shared_positions(parts: list[Sequence], later: Sequence) -> list[tuple[np.ndarray, np.ndarray]]:

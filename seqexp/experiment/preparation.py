@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from seqexp.backend import device
 from seqexp.base.messages import log
 from seqexp.config.run_config import Config
+from seqexp.data.batching.auto import Auto
 from seqexp.data.batching.options import Batching
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import SPLITS, Dataset, checksum
@@ -102,6 +105,11 @@ def checked(config: Config, dataset: Dataset, task: Task, sized: bool = False) -
     architecture = config.architecture(task)
     _note_size(architecture, dataset)
     dataset.notes += architecture.head.notes()
+    if not sized and not config.trainer.objective and _lacks_rare_class(dataset, task, architecture):
+        config = config.changed({"trainer.objective": "loss"})
+        dataset.notes.append(
+            "The valid split holds only one class, so the weights are chosen by trainer.objective=loss."
+        )
     feed = training_feed(config, dataset, task, architecture, config.batching)
     check_lanes(config.trainer.workers, feed.batching.size)
     _check_splits(config, dataset)
@@ -119,6 +127,8 @@ def training_feed(
         if type(config.carry) is not Stateful:
             raise UserError(f"{block} reads each sequence whole, so there is no state to reset. Use carry=stateful.")
         batching = config.batching.uncut(dataset, block)
+    elif task.encoding.last_only and isinstance(batching, Auto) and type(config.carry) is Stateful:
+        batching = batching.for_last_steps(dataset)
     check_memory(architecture, batching, config.optim)
     return TrainingFeed(dataset, task, batching, config.carry, config.keys.seed)
 
@@ -133,6 +143,19 @@ def _logging_notes(dataset: Dataset) -> Iterator[None]:
             log.info(note)
         for warning in dataset.warnings:
             log.warning(warning)
+
+
+def _lacks_rare_class(dataset: Dataset, task: Task, architecture: Architecture) -> bool:
+    """Whether validation has one class only. Its balanced accuracy would choose a model that finds no other."""
+    if not dataset.valid or task.objective(architecture.head) != "balanced_accuracy":
+        return False
+    found: set[float] = set()
+    for window in task.scoring_windows(dataset.valid, size=32):
+        targets = window.scored_targets
+        found.update(np.unique(targets[~np.isnan(targets)]).tolist())
+        if len(found) > 1:
+            return False
+    return True
 
 
 def _note_size(architecture: Architecture, dataset: Dataset) -> None:

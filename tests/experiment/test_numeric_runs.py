@@ -93,6 +93,19 @@ def test_an_array_that_may_lie_sideways_is_refused_until_its_axes_are_named(work
     assert (described["splits"]["train"]["lengths"]["max"], described["warnings"]) == (shape[-1], [])
 
 
+@pytest.mark.parametrize("lengths", [[40] * 120, [3] * 100 + [100] * 20], ids=["equal", "unequal"])
+def test_a_target_at_the_last_step_learns_from_the_first_by_default(workspace, lengths):
+    labels = np.arange(len(lengths)) % 2
+    sequences = [np.r_[2.0 * label - 1, np.zeros(length - 1)] for label, length in zip(labels, lengths, strict=True)]
+    np.savez(workspace.folder / "x.npz", *sequences)
+    np.save(workspace.folder / "y.npy", labels)
+    keys = ("data=npy", "data.train=x.npz", "data.labels=y.npy")
+    assert not workspace.command("describe", *keys).result["warnings"]
+    assert "batching.window" in workspace.command("describe", *keys, "batching.window=16").result["warnings"][0]
+    outcome = workspace.train(*keys, "model.hidden=8", "optim.lr=0.03", "trainer.epochs=15")
+    assert outcome.metrics["test/accuracy"] == 1
+
+
 def test_a_target_with_no_training_value_is_refused(workspace):
     values = np.random.default_rng(0).normal(size=(100, 2))
     values[:90, 1] = np.nan

@@ -87,6 +87,15 @@ def test_a_rare_fault_is_found_by_default_and_the_objective_shows_it(workspace):
     assert workspace.client.get_run(weighted.run_id).data.tags["objective"] == "valid/balanced_accuracy"
 
 
+@pytest.mark.parametrize(("faults", "objective"), [([3, 40, 85], None), ([3, 40, 95], "loss")])
+def test_validation_without_a_fault_does_not_choose_the_model_that_finds_none(workspace, faults, objective):
+    table(workspace, "a.csv", x=np.sin(np.arange(100)), fault=np.isin(np.arange(100), faults).astype(int))
+    keys = ["data=table", f"data.train={workspace.folder / 'a.csv'}", "data.target=fault", "task=classification"]
+    composed = compose("train", keys)
+    with prepared(Config(composed.values, composed.choices)) as data:
+        assert data.config.trainer.objective == objective
+
+
 @pytest.mark.parametrize(("size", "period"), [(1e6, 12), (1e3, 7)])
 def test_a_noisy_target_does_not_choose_the_weights_whatever_its_unit(workspace, size, period):
     noise, wave = np.random.default_rng(0).normal(5, 1, 300), np.sin(np.arange(300) * 2 * np.pi / period)

@@ -17,6 +17,8 @@ _NEGLIGIBLE_WINDOWS = 8
 """So much padding in an epoch is no reason for another layout."""
 _ENOUGH_WINDOWS = 256
 """More lanes mean fewer updates. A few long sequences get more lanes than one each only while an epoch keeps these."""
+_LONGEST_WHOLE = 1_024
+"""For a target at the last step, sequences of up to so many steps are kept in one window."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,15 @@ class Auto(Packed):
             return Lockstep(size=size, window=longest, shuffle=self.shuffle)
         dataset.notes.append(f"{cause}: those of similar lengths share one, in {size} lanes of up to {longest} steps.")
         return Bucketed(size=size, window=longest, shuffle=self.shuffle)
+
+    def for_last_steps(self, dataset: Dataset) -> Batching:
+        """Whole sequences where the default window would keep the gradient from their early steps."""
+        is_default = (self.window, self.stride, self.jitter) == (Batching.window, None, 0)
+        if not is_default or self.max_padding is None or dataset.stream or len(dataset.train) == 1:
+            return self
+        if not self.window < max(map(len, dataset.train)) <= _LONGEST_WHOLE:
+            return self
+        return self.uncut(dataset, "A target at the last step")
 
     def for_lengths(self, lengths: np.ndarray, last_only: bool, notes: list[str]) -> Batching:
         """The first of these with little padding: `packed`; whole sequences in balanced lanes; and lanes cut evenly."""
