@@ -111,7 +111,7 @@ class DynamicGRUV2(keras.layers.Layer, tf.Module):
                 setattr(self, name, keras.Variable(draw, declared[name].shape, self.dtype, self.trainable, name=name))
         self._build_number = next(_builds)
         # A tf.Module that holds this layer looks here, and only for tf.Variables. Checkpoints must not see them twice.
-        vars(self)["_tf_variables"] = tuple(weight.value for weight in self.weights)
+        self.__dict__["_tf_variables"] = tuple(weight.value for weight in self.weights)
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
         """Write an .npz for `load_weights` and `init_from`, with names such as `LAYER/dynamicgruv2/bias_input`."""

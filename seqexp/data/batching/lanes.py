@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqexp.data.batching.readers import Reader, open_reader
+from seqexp.data.batching.readers import Reader, open_reader, paired
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 
@@ -22,13 +22,14 @@ def lockstep(
     `size` sequences start together. Each keeps its lane, padded until all have ended; then the next ones start.
 
     Args:
-        sequences: Arrays of [T] or [T,F], or iterables of steps, which are read only as far as they are needed.
-            A step is a number, a vector or an (input, target) tuple.
+        sequences: Each is an array of [T] or [T,F], an (inputs, targets) tuple of such arrays, or an iterable of steps,
+            which is read only as far as it is needed. A step is a number, a vector or an (input, target) tuple.
         size: The number of lanes, B.
         window: The number of steps in a window.
         pad: The value of the inputs and targets where a lane has no step.
         trim: Drop the last steps where every lane is padding, and the lanes that got no sequence.
         horizon: If above 0, a step gets the targets of that many later steps, as [window,B,horizon,...].
+            A sequence without targets is its own.
 
     Yields:
         Windows whose inputs are [window,B] or [window,B,F].
@@ -56,12 +57,13 @@ def packed(
     The earliest free lane (the lowest, on a tie) takes the next sequence, in mid-window too.
 
     Args:
-        sequences: Arrays of [T] or [T,F], or iterables of steps, which are read only as far as they are needed.
-            A step is a number, a vector or an (input, target) tuple.
+        sequences: Each is an array of [T] or [T,F], an (inputs, targets) tuple of such arrays, or an iterable of steps,
+            which is read only as far as it is needed. A step is a number, a vector or an (input, target) tuple.
         size: The number of lanes, B.
         window: The number of steps in a window.
         pad: The value of the inputs and targets where a lane has no step.
         horizon: If above 0, a step gets the targets of that many later steps, as [window,B,horizon,...].
+            A sequence without targets is its own.
 
     Yields:
         Windows whose inputs are [window,B] or [window,B,F].
@@ -101,7 +103,7 @@ def _check_shape(size: int, window: int) -> None:
 
 
 def _readers(sequences: Iterable[Iterable[Any]], horizon: int) -> Iterator[Reader]:
-    return (open_reader(sequence, number, horizon) for number, sequence in enumerate(sequences))
+    return (open_reader(sequence, number, horizon) for number, sequence in enumerate(paired(sequences)))
 
 
 def _take(readers: Iterator[Reader], count: int) -> list[Reader]:

@@ -21,8 +21,8 @@ def by_sequence(windows, name):
 @pytest.mark.parametrize("batching", [lockstep, packed])
 @pytest.mark.parametrize(
     "pairs",
-    [list(zip(XS, YS, strict=True)), [(pd.DataFrame(x), y.tolist()) for x, y in zip(XS, YS, strict=True)]],
-    ids=["pairs", "frames"],
+    [list(zip(XS, YS, strict=True)), (XS, YS), [(pd.DataFrame(x), y.tolist()) for x, y in zip(XS, YS, strict=True)]],
+    ids=["pairs", "two lists", "frames"],
 )
 def test_a_pair_of_arrays_is_inputs_and_targets(batching, pairs):
     windows = list(batching(pairs, size=2, window=3))
@@ -44,7 +44,7 @@ def test_a_masked_target_is_not_scored():
 
 @pytest.mark.parametrize(
     ("sequences", "named"),
-    [([(XS[0], YS[1])], r"\(7, 2\).*\(2, 2\)"), ([(XS[0], 1)], r"\(7, 2\)")],
+    [([(XS[0], YS[1])], r"\(7, 2\).*\(2, 2\)"), ([(XS[0], 1)], r"\(7, 2\)"), ((XS, YS[:2]), "5.*2")],
 )
 def test_targets_that_do_not_match_their_inputs_are_refused(sequences, named):
     with pytest.raises(UserError, match=named):
