@@ -8,5 +8,6 @@ run: null
 input: null
 output: null
 origins: all
+per: step
 surprises: 10
 cold_steps: 3

@@ -3,6 +3,7 @@
     python -m seqexp.predict run=last input=new.csv
     python -m seqexp.predict run=last input=new.csv output=predictions.csv
     python -m seqexp.predict run=last input=sales.csv origins=last
+    python -m seqexp.predict run=last input=lines.txt per=sequence
 
 The input is in any format that the run's source reads, and may lack the targets. Where the truth is known, `score`
 is an anomaly score: the error in units of the validation residuals' scale. The highest are listed (surprises=10).
@@ -34,6 +35,7 @@ class Prediction(RunRequest):
             `file.py:function`.
         output: The CSV file to write. null is `predictions.csv` in the output folder.
         origins: `last` gives only each series' forecast from its last known target, and draws `forecast.png`.
+        per: Of text, `sequence` gives a row for each line, with its log probability and perplexity.
         surprises: How many of the highest anomaly scores to list.
         cold_steps: Forecasts made at a sequence's first so many steps are scored, but not listed. A model that reads
             its history also leaves out those from the steps that it does not train on.
@@ -42,6 +44,7 @@ class Prediction(RunRequest):
     input: str | None = None
     output: str | None = None
     origins: Literal["all", "last"] = "all"
+    per: Literal["step", "sequence"] = "step"
     surprises: Whole = 10
     cold_steps: Whole = 3
 
@@ -64,7 +67,7 @@ def predict(invocation: Invocation) -> None:
     sequences = model.inputs.file(request.input)
     cold_steps = {sequence.id: max(request.cold_steps, model.task.cold_steps(sequence)) for sequence in sequences}
     anomalies = TopAnomalies(sequences, request.surprises, cold_steps)
-    rows = write_csv(path, map(anomalies.add, model.tables(sequences, request.origins)))
+    rows = write_csv(path, map(anomalies.add, model.tables(sequences, request.origins, request.per)))
     invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": anomalies.found})
     if anomalies.found:
         title = "The highest anomaly scores"

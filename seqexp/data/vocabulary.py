@@ -15,6 +15,8 @@ import numpy as np
 Level = Literal["word", "char"]
 UNKNOWN = "<unk>"
 END_OF_SENTENCE = {"word": "<eos>", "char": "\n"}
+_NUMBER = "N"
+"""The Penn Treebank writes each number so. It is that corpus's only capital."""
 
 
 def tokenize(text: str, level: Level) -> list[str]:
@@ -56,14 +58,25 @@ class Vocabulary:
         """The id of the token that ends a line."""
         return self.ids[END_OF_SENTENCE[self.level]]
 
+    @property
+    def unknown(self) -> int:
+        """The id of `<unk>`."""
+        return self.ids[UNKNOWN]
+
+    @cached_property
+    def has_capitals(self) -> bool:
+        """Whether the training text kept its capital letters."""
+        return any(token != token.lower() for token in self.tokens if token != _NUMBER)
+
     def encode(self, tokens: list[str]) -> np.ndarray:
         """Turn T tokens into [T] ids. One that is not known gets `<unk>`'s."""
-        return np.fromiter(map(self.ids.get, tokens, repeat(self.ids[UNKNOWN])), np.int32, len(tokens))
+        return np.fromiter(map(self.ids.get, tokens, repeat(self.unknown)), np.int32, len(tokens))
 
-    def encode_line(self, line: str) -> np.ndarray:
-        """A text that stands alone: its tokens between two end-of-sentence tokens."""
-        edge = END_OF_SENTENCE[self.level]
-        return self.encode([edge, *tokenize(line, self.level), edge])
+    def encode_input(self, tokens: list[str]) -> np.ndarray:
+        """As `encode`, for what a user gives a trained model. It is lowercased where the vocabulary has no capitals."""
+        if not self.has_capitals:
+            tokens = [token if token in self.ids else token.lower() for token in tokens]
+        return self.encode(tokens)
 
     def names(self, ids: Iterable[int]) -> list[str]:
         """The token of each id."""

@@ -202,7 +202,9 @@ class Experiment:
         run.log_metrics(closing_points | test, at.step)
         watched = {key: value for key, value in point.items() if not key.startswith("train/")}
         size = {"model/parameters": self.data.architecture.parameters}
-        return train | prefixed("valid", best) | test | watched | size, warnings
+        metrics = train | prefixed("valid", best) | test | watched | size
+        failure = None if pruned else self.data.task.failure(metrics, dataset)
+        return metrics, [failure] if failure else warnings
 
     def _best(self) -> tuple[Metrics, int, Arrays]:
         """The best validation's metrics, step and weights. The last step takes part, validated or not."""

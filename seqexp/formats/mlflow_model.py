@@ -201,7 +201,7 @@ class Served:
         for name in table.columns:
             if (always | sometimes).get(name) == "string":
                 table[name] = table[name].map(str, na_action="ignore")
-            if name in sometimes:  # JSON has no NaN
+            if name in sometimes or table[name].isna().any():  # JSON has no NaN
                 table[name] = table[name].astype(object).where(table[name].notna(), None)
         return table
 

@@ -13,7 +13,8 @@ from seqexp.base.bounds import Count, NonNegative, Whole
 from seqexp.base.messages import log
 from seqexp.data.dataset import Sequence
 from seqexp.data.limits import check_fits
-from seqexp.data.vocabulary import Vocabulary, tokenize
+from seqexp.data.sources.text import Line
+from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 from seqexp.inference.predictions import tables
 from seqexp.inference.stream import Lanes
@@ -47,9 +48,10 @@ def continue_text(scorer: Scorer, vocabulary: Vocabulary, prompt: Any, sampling:
     """The text that follows `prompt`."""
     if not isinstance(prompt, str):
         raise UserError("This run reads text. Give the prompt as a string.")
-    if unknown := sorted(set(tokenize(prompt, vocabulary.level)) - vocabulary.ids.keys()):
+    line = Line.of(1, prompt, vocabulary)
+    if unknown := sorted({line.tokens[at] for at in np.flatnonzero(line.values == vocabulary.unknown)}):
         log.warning(f"The vocabulary lacks {', '.join(map(repr, unknown[:10]))} of the prompt: read as <unk>.")
-    steps = _free_run(scorer, [vocabulary.encode_line(prompt)[:-1]], 1, sampling)
+    steps = _free_run(scorer, [line.values[:-1]], 1, sampling)
     return vocabulary.decode(np.concatenate([tokens_B for _, tokens_B in steps]))
 
 

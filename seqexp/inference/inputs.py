@@ -20,6 +20,7 @@ from seqexp.data.sources.arrays.layouts import lay_out
 from seqexp.data.sources.in_memory import is_frame
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
+from seqexp.data.sources.text import Line
 from seqexp.data.vocabulary import Vocabulary, tokenize
 from seqexp.errors import UserError
 from seqexp.tasks.task import Task
@@ -81,7 +82,7 @@ class NewText(NewData):
         texts = [data] if isinstance(data, str) or is_frame(data) or not np.iterable(data) else list(data)
         if not all(isinstance(text, str) for text in texts):
             raise UserError("This run reads text. Give a list of strings.")
-        return [Sequence(str(n), self.vocabulary.encode_line(text)) for n, text in enumerate(texts, 1)]
+        return [Line.of(number, text, self.vocabulary) for number, text in enumerate(texts, 1)]
 
     def chunk(self, chunk: Any, first: bool) -> Sequence:
         vocabulary = self.vocabulary
@@ -89,7 +90,7 @@ class NewText(NewData):
         if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) for token in tokens):
             raise UserError("This run reads text. Feed it a string, or a list of tokens.")
         start = [vocabulary.end_of_sentence] if first else []
-        return Sequence("0", np.array([*start, *vocabulary.encode(list(tokens))], np.int32))
+        return Sequence("0", np.array([*start, *vocabulary.encode_input(list(tokens))], np.int32))
 
 
 class NewColumns(NewData):

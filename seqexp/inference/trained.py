@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Origins = Literal["all", "last"]
+Per = Literal["step", "sequence"]
 
 
 class TrainedModel:
@@ -76,14 +77,15 @@ class TrainedModel:
         spans = [range(self.task.length(sequence)) for sequence in read]
         return [self.task.predict(predictor.head, outputs) for outputs in predictor.outputs(read, spans)]
 
-    def predict_table(self, sequences: Any, origins: Origins = "all") -> DataFrame:
+    def predict_table(self, sequences: Any, origins: Origins = "all", per: Per = "step") -> DataFrame:
         """Predict as `seqexp predict` does: a table with ids, times and, where the truth is known, scores.
 
         Args:
             sequences: As for `predict`.
             origins: `last` gives only the forecast from each series' last known target.
+            per: Of text, `sequence` gives a row for each line, with its score.
         """
-        return self.table(self.inputs.read(sequences), origins)
+        return self.table(self.inputs.read(sequences), origins, per)
 
     def activations(self, sequences: Any) -> list[dict[str, np.ndarray]]:
         """Read the gates: for each sequence, [T,H] for every gate and state, under names such as `layer0/update`.
@@ -118,17 +120,20 @@ class TrainedModel:
         if reason := self.task.why_not_generate():
             raise UserError(f"{self.saved.name} {reason}")
 
-    def tables(self, sequences: list[Sequence], origins: Origins = "all") -> Iterator[DataFrame]:
+    def tables(self, sequences: list[Sequence], origins: Origins = "all", per: Per = "step") -> Iterator[DataFrame]:
         """The table of predictions for sequences that are read already, in parts."""
+        if per not in get_args(Per):
+            raise UserError(f"per={per}: it should be step or sequence.")
         filled = [sequence for sequence in sequences if len(sequence)]
         steps = self._origins(filled, origins)
-        return tables(ModelPredictor(self.scorer).rows(filled, steps, lambda: self._residual_scale))
+        rows = ModelPredictor(self.scorer).rows(filled, steps, lambda: self._residual_scale)
+        return tables(self.task.sequence_rows(rows) if per == "sequence" else rows)
 
-    def table(self, sequences: list[Sequence], origins: Origins = "all") -> DataFrame:
+    def table(self, sequences: list[Sequence], origins: Origins = "all", per: Per = "step") -> DataFrame:
         """As `tables`, but whole."""
         import pandas as pd
 
-        parts = list(self.tables(sequences, origins))
+        parts = list(self.tables(sequences, origins, per))
         if not parts:
             raise UserError("The input holds no step. Give data that does.")
         return pd.concat(parts, ignore_index=True)

@@ -233,6 +233,10 @@ class Task(TaskOption):
         """Simple predictors, fitted on `train` and scored on exactly the model's targets in `test`."""
         return []
 
+    def failure(self, metrics: Metrics, dataset: Dataset) -> str | None:
+        """A run's last line, in place of lesser warnings, if its final `metrics` show that it did not learn."""
+        return None
+
     def error_units(self, sequences: list[Sequence]) -> np.ndarray:
         """[N,K]: the unit of the errors of each sequence of `per_lane`, for anomaly scores."""
         return np.ones((len(sequences), 1))
@@ -257,6 +261,10 @@ class Task(TaskOption):
 
         With `actual`, the input holds targets, and the table shows them.
         """
+
+    def sequence_rows(self, pieces: Iterable[Columns]) -> Iterator[Columns]:
+        """The table of `per=sequence`, from the pieces of `rows`. Each piece is of one sequence."""
+        raise UserError(f"per=sequence is for text, and this run's task is {self.encoding.task}. Leave it out.")
 
     def table_outputs(self, outputs_TBK: Tensor, window: Window) -> np.ndarray:
         """[T,B,...]: what `rows` needs of a window's outputs. It is kept for every step of the input."""

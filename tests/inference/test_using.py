@@ -131,7 +131,7 @@ def test_each_line_of_a_text_is_a_sequence(space, writer):
     done = space.command("predict", f"run={writer.run_id}", "input=new.txt")
     table, model = pd.read_csv(done.result["output"]), load(space, writer)
     assert table["id"].tolist() == [1] * 4 + [3] * 4 and done.result["rows"] == 8
-    assert table["token"].tolist() == ["the", "cat", "sat", "<eos>", "a", "<unk>", "'=1+1", "<eos>"]
+    assert table["token"].tolist() == ["the", "cat", "sat", "<eos>", "a", "zebra", "'=1+1", "<eos>"]
     probabilities = model.predict(["the cat sat", "a zebra =1+1"])[0]
     expected = [
         np.log(row[model.classes.index(token)]) for row, token in zip(probabilities, table["token"], strict=False)

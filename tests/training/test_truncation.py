@@ -174,7 +174,8 @@ def test_a_run_resumes_exactly_in_mid_epoch_and_spends_its_budget(here, keys):
     keys = (*TINY, "batching.window=6", "trainer.max_targets=600", *keys.split())
     straight, stopped = here.train(*keys), here.train(*keys, "trainer.max_steps=7")
     resumed = here.command("train", f"resume={stopped.run_id}", "trainer.max_steps=null")
-    assert without_curves(essence(here, resumed)) == without_curves(essence(here, straight)) and not resumed.err
+    assert without_curves(essence(here, resumed)) == without_curves(essence(here, straight))
+    assert here.client.get_run(resumed.run_id).data.tags.get("exact") != "false"
     spent = here.client.get_run(resumed.run_id).data.metrics["train/total_targets"]
     assert 600 <= spent == resumed.metrics["train/total_targets"] < 600 + 2 * 4 * 3
     assert stopped.run_id in here.refusal("train", f"resume={stopped.run_id}", "trainer.max_targets=500")

@@ -17,8 +17,22 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
 from seqexp.data.sources.files import existing_file, read_text
 from seqexp.data.splits import held_out_fractions, in_time, named_splits
-from seqexp.data.vocabulary import Level, Vocabulary, tokenize
+from seqexp.data.vocabulary import END_OF_SENTENCE, Level, Vocabulary, tokenize
 from seqexp.errors import UserError
+
+
+@dataclass(slots=True, kw_only=True)
+class Line(Sequence):
+    """A text that stands alone, between two end-of-sentence tokens. `tokens` has each one as it was written."""
+
+    tokens: list[str]
+
+    @classmethod
+    def of(cls, number: int, text: str, vocabulary: Vocabulary) -> Line:
+        """Encode a user's text for a trained model."""
+        edge = END_OF_SENTENCE[vocabulary.level]
+        tokens = [edge, *tokenize(text, vocabulary.level), edge]
+        return cls(str(number), vocabulary.encode_input(tokens), tokens=tokens)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +102,7 @@ class Text(Source):
             notes.append(f"Skipped {len(lines) - len(kept):,} empty lines of {path}.")
         for note in notes:
             log.info(note)
-        return [Sequence(str(number), encoding.vocabulary.encode_line(line)) for number, line in kept]
+        return [Line.of(number, line, encoding.vocabulary) for number, line in kept]
 
     def _new_text(self, path: str, key: str, notes: list[str]) -> str:
         text = self._text(path, key, notes)

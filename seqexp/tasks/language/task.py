@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 
 from seqexp.backend.runtime import Tensor
 from seqexp.data.batching.readers import Steps
-from seqexp.data.dataset import Dataset, Sequence
+from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding
+from seqexp.data.sources.text import Line
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Window
 from seqexp.errors import UserError
-from seqexp.nn.head import Head
+from seqexp.nn.head import Head, Metrics
+from seqexp.nn.heads.tokens import perplexity
 from seqexp.tasks.language.model import log_probabilities
-from seqexp.tasks.task import Columns, ColumnTypes, Task, places, with_class_ids
+from seqexp.tasks.task import Baseline, Columns, ColumnTypes, Task, places, with_class_ids
 
 
 class NextToken(Task):
@@ -59,18 +62,71 @@ class NextToken(Task):
                 lines.append(Sequence(f"{prefix}{index + 1}", tokens[edges[index] : edges[index + 1] + 1]))
         return lines
 
+    def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
+        return [Baseline("unigram", "perplexity", self._unigram_perplexity(train, test))]
+
+    def failure(self, metrics: Metrics, dataset: Dataset) -> str | None:
+        """A perplexity above the vocabulary's size is worse than that of a uniform guess."""
+        name, split = list(dataset.splits.items())[-1]
+        score = metrics.get(f"{name}/perplexity", 0)
+        if score <= len(self.vocabulary):
+            return None
+        return (
+            f"The model did not learn: its {name} perplexity is {score:,.2f}, where a uniform guess has "
+            f"{len(self.vocabulary):,} and the unigram baseline {self._unigram_perplexity(dataset.train, split):,.2f}. "
+            "Try another optim.lr, or train for longer."
+        )
+
+    def _unigram_perplexity(self, train: list[Sequence], scored: list[Sequence]) -> float:
+        """Of the tokens' frequencies in `train`, with one added to each count."""
+        seen_K, scored_K = self._target_counts(train) + 1, self._target_counts(scored)
+        return perplexity(-float(scored_K @ np.log(seen_K / seen_K.sum())) / max(scored_K.sum(), 1))
+
+    def _target_counts(self, split: list[Sequence]) -> np.ndarray:
+        counts_K = np.zeros(len(self.vocabulary), np.int64)
+        for tokens in blocks(sequence.values[1:] for sequence in split):
+            counts_K += np.bincount(tokens, minlength=len(counts_K))
+        return counts_K
+
     def column_types(self, head: Head) -> ColumnTypes:
-        return ColumnTypes({"token": "string", "log_probability": "float"}, {})
+        return ColumnTypes({"token": "string", "log_probability": "float", "unknown": "boolean"}, {})
 
     def table_outputs(self, outputs_TBK: Tensor, window: Window) -> np.ndarray:
         return log_probabilities(outputs_TBK, window.targets)
 
     def rows(self, head: Head, sequence: Sequence, steps: np.ndarray, outputs: np.ndarray, actual: bool) -> Columns:
-        tokens = np.array(self.vocabulary.names(sequence.values[steps + 1]), object)
-        return places(sequence, steps) | {"token": tokens, "log_probability": outputs}
+        """An unknown token has no log probability: that of `<unk>` is for all of them together, and so is high."""
+        ids = sequence.values[steps + 1]
+        tokens = (
+            [sequence.tokens[step + 1] for step in steps] if isinstance(sequence, Line) else self.vocabulary.names(ids)
+        )
+        unknown = ids == self.vocabulary.unknown
+        scores = np.where(unknown, np.nan, outputs)
+        return places(sequence, steps) | {
+            "token": np.array(tokens, object),
+            "log_probability": scores,
+            "unknown": unknown,
+        }
+
+    def sequence_rows(self, pieces: Iterable[Columns]) -> Iterator[Columns]:
+        for line, own in groupby(pieces, key=lambda piece: piece["id"][0]):
+            scores = np.concatenate([piece["log_probability"] for piece in own])
+            known = scores[~np.isnan(scores)]
+            unknown = len(scores) - len(known)
+            has_score = len(known) > 1 or not unknown  # its end alone says nothing about a line of unknown words
+            total = float(known.sum(dtype=np.float64)) if has_score else np.nan
+            yield {
+                "id": np.array([line], object),
+                "tokens": np.array([len(scores)]),
+                "unknown": np.array([unknown]),
+                "log_probability": np.array([total]),
+                "perplexity": np.array([perplexity(-total / max(len(known), 1))]),
+            }
 
     def why_not_generate(self) -> str | None:
         return None
 
     def next_inputs(self, head: Head, outputs_BK: np.ndarray, draw: Callable[[np.ndarray], int]) -> np.ndarray:
-        return np.array([draw(logits_K) for logits_K in outputs_BK], np.int32)
+        logits_BK = outputs_BK.copy()
+        logits_BK[:, self.vocabulary.unknown] = -np.inf
+        return np.array([draw(logits_K) for logits_K in logits_BK], np.int32)
