@@ -165,7 +165,7 @@ def test_the_last_sweep_is_the_callers_own(workspace, monkeypatch):
 )
 def test_a_file_that_a_generators_arguments_name_is_not_written_over(workspace, monkeypatch, value):
     monkeypatch.chdir(workspace.folder)
-    places = places_in({"data.args.files": value, "data.decimal": "."})
+    places = places_in({"data.args.files": value, "data.decimal": ".", "data.thousands": "."})
     refuse_overwriting([workspace.write("earlier.csv", "1")], places)
     with pytest.raises(UserError, match=r"a\.csv"):
         refuse_overwriting([workspace.write("raw/a.csv", "1")], places)

@@ -13,13 +13,14 @@ from seqexp.errors import UserError
 
 Place = str | os.PathLike[str]
 """A file, a folder, a glob, or a part of a file, as in `data.npz:x` and `simulation.py:sequences`."""
+_MARKS = ("data.decimal", "data.thousands", "data.separator")
 
 
 def places_in(settings: Mapping[str, Any]) -> list[Place]:
     """What a config may read, given its dotted keys. Any text of the data's keys may name a place, but for a mark."""
     places: list[Place] = []
     for key, value in settings.items():
-        if key in ("input", "init_from") or (key.startswith("data.") and key not in ("data.decimal", "data.separator")):
+        if key in ("input", "init_from") or (key.startswith("data.") and key not in _MARKS):
             for text in texts_in(value):
                 places += texts_in(text.value) if isinstance(text, EnvironmentText) else [text]
     return places
