@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqexp.data.sources.table.steps.grouping import Grouping
+from seqexp.data.sources.table.steps.sequences import Grouping
 from seqexp.data.splits import Cut, Spans, by_sequence, held_out_fractions, in_time
 from seqexp.errors import UserError
 

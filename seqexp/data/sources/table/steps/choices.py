@@ -33,7 +33,7 @@ def choose_interval(sheet: Sheet, pace: Pace, times: np.ndarray) -> Interval | N
     """That of the grid, or None for no grid. Under `auto`, it may yet prove too fine: see `doubt_sparse_grid`."""
     source = sheet.source
     if source.interval != "auto":
-        return None if source.interval == "none" else Interval.parse(source.interval, times)
+        return None if source.interval == "none" else Interval.parse(str(source.interval), times)
     is_joined = source.aggregate not in ("auto", "mean")
     if not is_joined and not source.listed("closed") and (source.reads_labels or len(sheet) < 3):
         return None
@@ -104,7 +104,7 @@ def choose_aggregate(sheet: Sheet, pace: Pace, interval: Interval, joined: int) 
     """`joined` rows share their step with an earlier one. Readings are averaged, and events are the user's to join."""
     source = sheet.source
     if source.aggregate != "auto":
-        return source.aggregate
+        return str(source.aggregate)
     is_rare = joined <= max(1, 0.02 * len(sheet))
     if not (is_rare or pace.steady or source.reads_labels):
         sheet.findings.doubt(

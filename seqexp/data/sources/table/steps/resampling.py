@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,12 +17,10 @@ from seqexp.data.sources.table.steps.choices import (
 from seqexp.data.sources.table.steps.coverage import partly_covered
 from seqexp.data.sources.table.steps.grid import slots_of
 from seqexp.data.sources.table.steps.regularity import Pace
+from seqexp.data.sources.table.steps.sequences import Grouping
 from seqexp.data.time.clock import Clock, in_utc
 from seqexp.data.time.intervals import DAY, Interval
 from seqexp.errors import UserError
-
-if TYPE_CHECKING:
-    from seqexp.data.sources.table.steps.grouping import Grouping
 
 
 def on_grid(rows: Grouping, interval: Interval, pace: Pace) -> Grouping | None:
@@ -45,7 +42,7 @@ def on_grid(rows: Grouping, interval: Interval, pace: Pace) -> Grouping | None:
     series = np.arange(len(first)).repeat(np.diff(breaks))
     cells = slots + (starts[:-1] - first)[series]
     jumps = np.diff(cells)
-    held = np.count_nonzero(jumps) + 1
+    held = int(np.count_nonzero(jumps)) + 1
     total = lengths.sum(dtype=float)
 
     dated = dating(slots, series)
