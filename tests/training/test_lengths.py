@@ -8,16 +8,19 @@ import pytest
 
 from seqexp.analysis import gradient_reach
 from seqexp.data.batching.auto import Auto
-from seqexp.data.batching.options import Packed
+from seqexp.data.batching.options import Even, Packed
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.inference.activations import collect, gates_of
+from seqexp.nn.blocks import Bidirectional
 from seqexp.nn.cells import GRU
 from seqexp.tasks import NextStep, Regression
 from seqexp.tasks.forecast.ridge import _recent
+from seqexp.tasks.forecast.task import Forecast
 from seqexp.training.feed import TrainingFeed
 from seqexp.training.loop import Loop, point_interval
 from seqexp.training.optim import SGD
+from seqexp.training.scoring import Scorer
 from seqexp.training.settings import TrainerSettings
 from seqexp.training.step import TrainStep
 from tests import models
@@ -99,6 +102,12 @@ def test_auto_is_packed_where_that_has_little_padding_or_there_is_no_limit(mix, 
     assert not dataset.notes
 
 
+def test_one_giant_among_short_sequences_is_laid_out_as_by_even():
+    dataset = dataset_of([40] * 1000 + [400_000])
+    assert feed_of(dataset, Auto()).batching == Even()
+    assert "batching=even" in dataset.notes[0]
+
+
 @pytest.mark.parametrize(("lengths", "lanes", "windows"), [([3200] * 4, 4, 100), ([300_000, 212_000], 32, 500)])
 def test_a_few_series_keep_their_updates_unless_they_are_long(lengths, lanes, windows):
     feed = feed_of(dataset_of(lengths), Auto())
@@ -117,14 +126,27 @@ def slow_to_forget():
     return dataset, model
 
 
+def loop_of(model, dataset, batching, **settings):
+    """It changes no weight, so that its training metrics are those of the model."""
+    step, scorer = TrainStep(model, SGD(lr=1e-30)), models.scorer_of(model, size=1)
+    return Loop(step, feed_of(dataset, batching), scorer, dataset, TrainerSettings(**settings))
+
+
 def test_a_giant_with_its_target_at_the_end_is_trained_on_the_state_of_all_its_steps(slow_to_forget):
     dataset, model = slow_to_forget
-    feed = feed_of(dataset, Auto(size=4, window=4))
-    scorer = models.scorer_of(model, size=1)
-    loop = Loop(TrainStep(model, SGD(lr=1e-30), scan="auto"), feed, scorer, dataset, TrainerSettings(epochs=2))
+    loop = loop_of(model, dataset, Auto(size=4, window=4), epochs=2)
+    curves = [report.curves for report in loop.reports() if "gates/layer0/update/mean" in report.curves]
+    assert len(curves) == loop.progress.step < 20  # so short a run has a point for each step
+    assert loop.train_metrics() == pytest.approx(loop.scorer.score(dataset.train), rel=1e-5)
+
+
+def test_a_bidirectional_block_trains_on_windows_of_several_lengths():
+    dataset = dataset_of([3, 4, 40, 4, 3, 33, 4, 3], labelled=True)
+    model = models.model_of(GRU, Regression().fit(dataset), block=Bidirectional, hidden=3, init_scale=0.9)
+    loop = loop_of(model, dataset, Auto(size=2, window=1).uncut(dataset, "block=bidirectional"), epochs=1)
+    assert sorted(len(batch.resets) for batch in loop.feed.epoch(0)) == [4, 4, 4, 40]
     list(loop.reports())
-    assert loop.progress.step < 20
-    assert loop.train_metrics() == pytest.approx(scorer.score(dataset.train), rel=1e-5)
+    assert loop.train_metrics() == pytest.approx(loop.scorer.score(dataset.train), rel=1e-5)
 
 
 def test_dropping_the_lanes_that_have_ended_changes_no_result(slow_to_forget, monkeypatch):
@@ -139,6 +161,16 @@ def test_dropping_the_lanes_that_have_ended_changes_no_result(slow_to_forget, mo
         np.testing.assert_allclose(ours["layer0/hidden"], theirs["layer0/hidden"], atol=1e-5)
     ours, theirs = (gradient_reach.measure(each, dataset.train, 40) for each in (together, alone))
     np.testing.assert_allclose(ours.sums, theirs.sums, rtol=1e-4)
+
+
+def test_a_forecast_keeps_each_series_history_as_lanes_are_dropped(monkeypatch):
+    monkeypatch.setattr("seqexp.data.batching.scoring._WINDOWS_A_SHAPE", 0)
+    dataset = dataset_of([14, 300, 13, 15, 16])
+    task = Forecast(horizon=2, context=6).fitted(dataset)
+    model = models.model_of(GRU, task.encoding, hidden=3, init_scale=0.9)
+    together, alone = (Scorer(model, task, Stateful(), 8, size) for size in (2, 1))
+    assert {batch.resets.shape[1] for batch in together.batches(dataset.train)} == {1, 2}
+    assert together.score(dataset.train) == pytest.approx(alone.score(dataset.train), rel=1e-4)
 
 
 def test_the_linear_baseline_reads_each_lanes_own_past_as_lanes_are_dropped():
