@@ -209,4 +209,7 @@ def test_each_group_can_be_switched_under_each_experiment(exp):
         chosen = {group: options(group)[(turn * 3 + len(exp)) % len(options(group))] for group in GROUPS}
         invocation = compose("train", [f"+exp={exp}", *(f"{group}={name}" for group, name in chosen.items())])
         config = Config(invocation.values, invocation.choices).check()
+        names_numbers = config.values["data"].get("target") and chosen["head"] not in ("classes", "labels")
+        if chosen["task"] == "auto" and names_numbers:
+            chosen["task"] = "forecast"
         assert config.cell(7).size == 7 and config.choices.items() >= chosen.items()
