@@ -35,6 +35,7 @@ class Sequence:
         clock: The interval and the zone of `times`. Without it they have no zone, and show their own interval.
         earlier: The values before `first`, where this is a part of a longer sequence. They give MASE its scale.
         column: Set by the task, where targets are forecast apart: the one that this sequence stands for.
+        id_columns: The user's own columns that make up `id`, with their values. Predictions are given back with them.
     """
 
     id: str
@@ -47,6 +48,7 @@ class Sequence:
     clock: Clock | None = None
     earlier: np.ndarray | None = None
     column: int | None = None
+    id_columns: dict[str, str | int] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.values, np.ma.MaskedArray) or isinstance(self.labels, np.ma.MaskedArray):

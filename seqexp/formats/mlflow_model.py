@@ -144,7 +144,7 @@ class _RowRequests:
                 raise UserError(f"The input lacks {', '.join(absent)}. Give every column of the {key}, or none.")
         if not set(table.listed("id")) <= set(frame):
             table = replace(table, id="none")
-        if not set(table.listed("time")) <= set(frame):
+        if not table.listed("time") or not set(table.listed("time")) <= set(frame):
             table = replace(
                 table, time="none", time_format=None, interval="none", closed=[], max_gap=None, aggregate="mean"
             )

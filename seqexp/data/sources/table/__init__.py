@@ -1,6 +1,6 @@
 """`data=table`: CSV and its kin, Parquet and DataFrames.
 
-    reading, formats/ ──► Sheet ──► cells/ ──► steps/ ──► splits ──► assembly ──► Dataset
+    reading, formats/ ──► Sheet ──► keys/ ──► cells/ ──► steps/ ──► splits ──► assembly ──► Dataset
 
 Only `source` is imported at first, for the rest needs PyArrow and pandas.
 """

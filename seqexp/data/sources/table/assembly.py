@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import listing, quoted
@@ -14,41 +16,46 @@ from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.data.sources.table.cells.numbers import Numbers
 from seqexp.data.sources.table.cells.words import Levels, read_categories, read_classes, read_levels
 from seqexp.data.sources.table.history import with_history
-from seqexp.data.sources.table.reading import read_sheet
-from seqexp.data.sources.table.roles import default_features
+from seqexp.data.sources.table.keys.resolving import read_steps
+from seqexp.data.sources.table.roles import default_features, fill_marks, find_categories, find_marks
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet
+from seqexp.data.sources.table.sheet import Findings, naming
 from seqexp.data.sources.table.splits import has_one_label, split_steps
-from seqexp.data.sources.table.steps.grouping import Grouping, group
+from seqexp.data.sources.table.steps.grouping import Grouping
 from seqexp.data.time.calendar import LEVELS, calendar_names, calendar_values
 from seqexp.errors import UserError
 
 
-def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Levels) -> Dataset:
-    """`places` holds each split's path, DataFrame or None. `earlier` are the levels of an earlier run."""
+def read_dataset(source: TableSettings, places: dict[str, Any], earlier: Encoding | None) -> Dataset:
+    """`places` holds each split's path, DataFrame or None. `earlier` is that of a run that this one goes on from."""
     findings = Findings()
     with findings.refusing_doubts():
         return _read_splits(source, places, earlier, findings)
 
 
-def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels, findings: Findings) -> Dataset:
+def _read_splits(
+    source: TableSettings, places: dict[str, Any], earlier: Encoding | None, findings: Findings
+) -> Dataset:
     roles = ("features", "target", "categories", "known")
     forecast = not source.reads_labels
+    earlier_levels = earlier.categories if earlier else {}
     classes = source.target_role == "class"
     if not forecast and not source.listed("target"):
         raise UserError("This task needs a column to predict. Name it with data.target.")
-    sheet = read_sheet(places["train"], "data.train", source, source.listed(*roles), findings)
-    steps = group(sheet)
+    steps = read_steps(places["train"], "data.train", source, source.listed(*roles), findings)
+    sheet = steps.sheet
     numbers = Numbers(sheet)
     keys = sheet.named("id", "time")
     features, targets, categories, known = map(sheet.named, roles)
-    categories += [
-        name for name in known if numbers.kind(name, np.arange(len(sheet))) == "text" and name not in targets
-    ]
+
+    def is_text(name: str) -> bool:
+        return numbers.kind(name, np.arange(len(sheet))) == "text"
+
+    categories += [name for name in known if name not in targets and is_text(name)]
     for key, names in (("categories", categories), ("known", known)):
         if both := [name for name in targets if name in names]:
             raise UserError(f"{quoted(both[0])} is the data.target, and data.{key} is for inputs. Take it out there.")
-    if forecast and source.layout == "wide" and set(targets) - {"value"}:
+    if forecast and sheet.source.layout == "wide" and set(targets) - {"value"}:
         raise UserError("data.target is a label of each series. Use task=classification or task=regression.")
     both = [name for name in targets if name in features]
     if both and not forecast:
@@ -63,24 +70,32 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
     ends = steps.bounds[1:]
     if forecast and (source.history or known or source.calendar or source.has_cut("valid", "test")):
         inputs = known + categories
-        ends = _ends(steps, targets or [name for name in features if name not in inputs], keys + inputs)
+        forecast_names = targets or [name for name in features if name not in inputs and not is_text(name)]
+        ends = _ends(steps, forecast_names, keys + inputs)
 
     given = {name: place for name, place in places.items() if name != "train" and place is not None}
-    try:
-        spans, facts = split_steps(steps, ends, labels, list(given))
-    except UserError as error:  # a warning may hold the true cause, such as the layout
-        raise UserError("\n".join([str(error), *findings.warnings])) from None
+    spans, facts = split_steps(steps, ends, labels, list(given))
     training = steps.before(spans["train"][1])
     rows = steps.rows(training)
     numbers.markers.training = rows
     if not classes or steps.joins_rows:
         labels = _labels(steps, numbers, labelled, classes, rows)
+    if source.categories == "auto":
+        stored = [name for name in _columns(list(earlier_levels)) if name not in known]
+        found = stored if earlier else find_categories(numbers, rows)
+        findings.decide("categories", naming(found))
+        categories = found + categories
     if not features:
-        required = targets + known if forecast else known
-        features, facts["left_out"] = default_features(numbers, keys + labelled, rows, required)
+        required = (targets if forecast else []) + known + categories
+        features, facts["left_out"] = default_features(numbers, keys + labelled, rows, required, earlier)
     features = list(dict.fromkeys(features + categories + known))
-    levels = {name: earlier.get(name) or read_levels(sheet, name, rows) for name in features if name in categories}
-    calendar = _calendar(steps, training, earlier) if source.calendar else {}
+    if marks := earlier.dialect.get("marks") if earlier else find_marks(sheet, known + categories, rows):
+        findings.dialect["marks"] = marks
+    fill_marks(sheet)
+    levels = {
+        name: earlier_levels.get(name) or read_levels(sheet, name, rows) for name in features if name in categories
+    }
+    calendar = _calendar(steps, training, earlier_levels) if source.calendar else {}
     features = [*features, *calendar]
     known = [*known, *calendar]
     levels |= calendar
@@ -98,7 +113,6 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
         dataset = read_dataset(replace(source, missing=markers), places, earlier)
         return replace(dataset, decided=dataset.decided | {"missing": markers})
     facts |= steps.facts | _fills(steps, values)
-    _warn_of_marks(steps, training, {name: values[:, features.index(name)] for name in known + categories})
     splits = {name: steps.sequences(values, labels, *span) for name, span in spans.items()}
     if not sheet.has_header:
         findings.dialect["columns"] = str(len(sheet.columns))
@@ -107,7 +121,7 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
     for name, place in given.items():
         key = f"data.{name}"
         past = [sequence for before in splits.values() for sequence in before]
-        later = read_sheet(place, key, resolved, _columns(features) + labelled, findings)
+        later = read_steps(place, key, resolved, _columns(features) + labelled, findings)
         split = _read_like(later, key, features, levels, labelled, classes)
         splits[name] = with_history(split, past, resolved, key, findings) if forecast and source.history else split
         if name == "valid" and "test" in splits and any(series.warmup for series in splits[name]):
@@ -135,7 +149,7 @@ def _read_splits(source: TableSettings, places: dict[str, Any], earlier: Levels,
     )
 
 
-def _without_test(source: TableSettings, places: dict[str, Any], earlier: Levels) -> Dataset:
+def _without_test(source: TableSettings, places: dict[str, Any], earlier: Encoding | None) -> Dataset:
     """Where data.valid continues data.train, a test that was held out of that would be in validation's history."""
     if source.has_cut("test"):
         raise UserError(
@@ -153,23 +167,39 @@ def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, ne
     features = list(encoding.features)
     labelled = list(encoding.targets) if encoding.target_features is None else []
     with findings.refusing_doubts():
-        sheet = read_sheet(place, key, source, _columns(features) + labelled, findings)
-        labelled = labelled if needs_labels or any(map(sheet.lookup, labelled)) else []
-        sequences = _read_like(sheet, key, features, encoding.categories, labelled, encoding.predicts != "numbers")
+        steps = read_steps(place, key, source, _columns(features) + labelled, findings)
+        labelled = labelled if needs_labels or any(map(steps.sheet.lookup, labelled)) else []
+        sequences = _read_like(steps, key, features, encoding.categories, labelled, encoding.predicts != "numbers")
     if needs_labels and encoding.horizon and source.history:
         places = {"train": source.train, "valid": source.valid}
         whole = replace(source, valid_share=0, test_share=0)
         try:
-            past = read_dataset(whole, places, encoding.categories)
+            past = read_dataset(whole, places, encoding)
             check_inputs(encoding, past)
             sequences = with_history(sequences, past.train + past.valid, source, key, findings)
         except UserError as error:
             findings.warnings.append(f"The series are scored without the training data's history: {error}")
+    _add_id_columns(sequences, steps, source)
     for note in findings.notes:
         log.info(note)
     for warning in findings.warnings:
         log.warning(warning)
     return _labelled_once(sequences) if encoding.last_only else sequences
+
+
+def _add_id_columns(sequences: list[Sequence], steps: Grouping, source: TableSettings) -> None:
+    """Take each id apart again, into the user's own columns. Those of whole numbers stay so."""
+    sheet = steps.sheet
+    names = source.listed("id") if sheet.source.layout == "wide" else sheet.named("id")
+    numbered = [name for name in names if name in sheet.columns and pa.types.is_integer(sheet.columns[name].type)]
+    whole = set(steps.ids)
+    for sequence in sequences if names else ():
+        fused = sequence.id if sequence.id in whole else re.sub(r"#\d+#*$", "", sequence.id)
+        parts = re.split(r"(?<!\\)/", fused)
+        first = len(parts) - len(names) + 1  # only the later columns have their slashes escaped
+        texts = ["/".join(parts[:first]), *(part.replace("\\/", "/") for part in parts[first:])]
+        pairs = zip(names, texts, strict=False)
+        sequence.id_columns = {name: int(text) if name in numbered else text for name, text in pairs}
 
 
 def _columns(features: list[str]) -> list[str]:
@@ -178,10 +208,11 @@ def _columns(features: list[str]) -> list[str]:
 
 
 def _read_like(
-    sheet: Sheet, key: str, features: list[str], levels: Levels, labelled: list[str], classes: bool
+    steps: Grouping, key: str, features: list[str], levels: Levels, labelled: list[str], classes: bool
 ) -> list[Sequence]:
     """A table that has the training data's columns, in any order."""
-    steps = group(sheet)
+    sheet = steps.sheet
+    fill_marks(sheet)
     numbers = Numbers(sheet)
     findings = sheet.findings
     if _columns(features) != features and not steps.dated:
@@ -256,19 +287,6 @@ def _ends(steps: Grouping, targets: list[str], others: list[str]) -> np.ndarray:
         if np.array_equal(ends, steps.bounds[1:]):
             break
     return ends if any(ends > steps.bounds[:-1]) else steps.bounds[1:]
-
-
-def _warn_of_marks(steps: Grouping, training: np.ndarray, columns: dict[str, np.ndarray]) -> None:
-    """People mark a promotion's rows, and leave the others empty."""
-    if columns:  # on a grid, a step may have no row
-        training = training & ~np.isnan(steps.last(np.zeros(len(steps.sheet)), np.nan))
-    for name, column in columns.items():
-        own = column[training]
-        if np.isnan(own).any() and np.fmin.reduce(own) == np.fmax.reduce(own):
-            steps.sheet.findings.warnings.append(
-                f"{quoted(name)} has one value in the training rows, and empty cells, which are read as missing. "
-                "If an empty cell means no, write No or 0 there."
-            )
 
 
 def _before_a_value(holes: np.ndarray, ends: np.ndarray) -> np.ndarray:

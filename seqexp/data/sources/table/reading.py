@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from seqexp.base.plain_text import listing, override, quoted
 from seqexp.data.sources.files import check_size, existing_file, read_utf8, where_it_lies
@@ -21,7 +20,7 @@ from seqexp.data.sources.table.formats.delimited import first_lines, read_delimi
 from seqexp.data.sources.table.formats.layout import detect
 from seqexp.data.sources.table.formats.typed import read_frame, read_parquet
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, fold, natural
+from seqexp.data.sources.table.sheet import Findings, Sheet, fold, natural
 from seqexp.errors import UserError
 
 _SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".log", ".parquet", ".pq"}
@@ -52,14 +51,8 @@ def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], f
             remarks[most:] = [f"{key}: {len(remarks) - most:,} more such remarks are not shown."]
     sheet = sheets[0] if len(sheets) == 1 else _joined(str(place), sheets)
     sheet = replace(sheet, source=wide.long_settings(source, sheet))
-
-    def is_empty(name: str) -> Cells:
-        cells = sheet.columns[name]
-        return pc.utf8_is_space(cells).fill_null(True) if cells.type == pa.string() else cells.is_null()
-
     if source.listed("id", "time"):  # with no id or time to miss, an empty row is a step whose values are missing
-        fullest = sorted(sheet.columns, key=lambda name: sheet.columns[name].null_count)
-        sheet = sheet.without("empty rows", fullest, is_empty)
+        sheet = sheet.without_empty_rows()
     if not len(sheet):
         raise UserError(f"{sheet.name} has no rows of data. Name a table that has some.")
     return sheet

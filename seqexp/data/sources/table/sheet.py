@@ -118,6 +118,21 @@ class Sheet:
         self.findings.notes.append(f"{self.name}: skipped {rows.sum():,} {what}.")
         return self.keep(~rows)
 
+    def without_empty_rows(self) -> Sheet:
+        """Less the rows that hold nothing but spaces."""
+
+        def is_empty(name: str) -> Cells:
+            cells = self.columns[name]
+            return pc.utf8_is_space(cells).fill_null(True) if cells.type == pa.string() else cells.is_null()
+
+        fullest = sorted(self.columns, key=lambda name: self.columns[name].null_count)
+        return self.without("empty rows", fullest, is_empty)
+
+    def count_distinct(self, names: list[str], most_rows: int | None = None) -> int:
+        """How many different rows these columns have, among the first `most_rows`."""
+        table = pa.table({name: self.columns[name][:most_rows] for name in names})
+        return len(table.group_by(table.column_names, use_threads=False).aggregate([]))
+
     def lookup(self, wanted: str) -> str | None:
         """The column of this name: as it is spelled, or else but for case and spacing."""
         alike = [wanted] if wanted in self.columns else [name for name in self.columns if fold(name) == fold(wanted)]
@@ -175,6 +190,23 @@ def _distinct_names(titles: list[str]) -> list[str]:
             name = f"{base}.{place}" if name == base else f"{name}_"
         names[name] = None
     return list(names)
+
+
+def naming(columns: list[str]) -> str | list[str]:
+    """The value of a key that names these columns."""
+    if len(columns) == 1 and columns[0] not in ("auto", "none"):
+        return columns[0]
+    return columns or "none"
+
+
+def as_floats(cells: Cells) -> np.ndarray | None:
+    """A column of plain numbers, with NaN for an empty cell. None if it holds anything else."""
+    try:
+        cells = pc.utf8_trim_whitespace(cells) if cells.type == pa.string() else cells
+        values = cells.cast(pa.float64(), safe=False).to_numpy()
+    except pa.ArrowException:
+        return None
+    return None if np.isinf(values).any() else values
 
 
 def mask(flags: Cells | pa.Array) -> np.ndarray:

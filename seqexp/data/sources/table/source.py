@@ -24,23 +24,23 @@ class Table(TableSettings):
     and for the path of `read_split` and `read_input`. Its index is a column if it has a name or holds dates.
     """
 
-    levels: ClassVar[dict[str, tuple[str, ...]]] = {}
+    earlier: ClassVar[Encoding | None] = None
 
     def read(self, task: str, **frames: DataFrame | None) -> Dataset:
         """Read every split: from the DataFrame given as `train=`, `valid=` or `test=`, or else from its path."""
         from seqexp.data.sources.table.assembly import read_dataset
 
         places = {name: (getattr(self, name) or None) if frames.get(name) is None else frames[name] for name in SPLITS}
-        return read_dataset(self, places, self.levels)
+        return read_dataset(self, places, self.earlier)
 
     def read_again(self, task: str, encoding: Encoding) -> Dataset:
         """Read every split, with the categories coded as the run knows them."""
         return self.coding(encoding).read(task)
 
     def coding(self, encoding: Encoding) -> Self:
-        """A copy whose `read` takes the `levels` of categories from a run, and not from the training rows."""
+        """A copy whose `read` takes the categories and their levels from a run, and not from the training rows."""
         source = copy.copy(self)
-        object.__setattr__(source, "levels", encoding.categories)
+        object.__setattr__(source, "earlier", encoding)
         return source
 
     def read_split(self, path: str | DataFrame, encoding: Encoding) -> list[Sequence]:

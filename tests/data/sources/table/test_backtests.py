@@ -90,7 +90,7 @@ def test_the_last_steps_of_every_series_are_held_out_behind_their_history():
         ({"valid_from": "2024-03-01", "valid_share": 0}, None, (90, 99)),
         ({"test_steps": 0}, (90, 99), None),
         ({"time": "step", "test_from": 70, "valid_steps": 3}, (67, 69), (70, 99)),
-        ({"time": None, "test_steps": 4, "valid_steps": 3}, (93, 95), (96, 99)),
+        ({"time": "none", "test_steps": 4, "valid_steps": 3}, (93, 95), (96, 99)),
     ],
 )
 def test_times_steps_and_fractions_can_be_mixed(settings, valid, test):
@@ -114,7 +114,7 @@ def test_a_cut_is_in_the_files_own_zone_unless_it_names_one(time, first):
         ({"valid_from": "2024-01-20", "test_from": "2024-01-10"}, "valid_from=2024-01-20"),
         ({"test_steps": 30}, "test_steps=30"),
         ({"test_from": "01/02/2024"}, "test_from=01/02/2024"),
-        ({"test_from": "2024-01-20", "time": None}, r"data\.test_steps"),
+        ({"test_from": "2024-01-20", "time": "none"}, r"data\.test_steps"),
         ({"test_steps": 3, "split": "sequence"}, "split=sequence"),
     ],
 )
@@ -133,7 +133,7 @@ def test_rows_that_only_give_the_future_count_for_no_split_and_are_kept():
     np.testing.assert_array_equal(new.values[-4:], [[39, 1], [np.nan, 0], [np.nan, 1], [np.nan, 0]])
 
 
-@pytest.mark.parametrize("keys", [{"time": "day"}, {"time": "step"}, {"time": None, "history": "ids"}])
+@pytest.mark.parametrize("keys", [{"time": "day"}, {"time": "step"}, {"time": "none", "history": "ids"}])
 def test_a_file_that_continues_the_series_is_scored_with_their_history(tmp_path, keys):
     frame = shops(a=50, b=50)
     frame[frame.step < 40].to_csv(tmp_path / "train.csv", index=False)
@@ -148,7 +148,7 @@ def test_a_file_that_continues_the_series_is_scored_with_their_history(tmp_path,
 
 
 @pytest.mark.parametrize(
-    "keys", [{"time": "day"}, {"time": "step"}, {"time": None}, {"time": None, "id": None}], ids=str
+    "keys", [{"time": "day"}, {"time": "step"}, {"time": "none"}, {"time": "none", "id": "none"}], ids=str
 )
 def test_series_that_only_share_an_id_are_not_joined(tmp_path, keys):
     shops(a=50, b=50).to_csv(tmp_path / "train.csv", index=False)
@@ -156,7 +156,7 @@ def test_series_that_only_share_an_id_are_not_joined(tmp_path, keys):
     dataset = source.read("forecast", test=others)
     for split in (dataset.test, source.read_split(others, NextStep().fit(dataset))):
         assert sum(map(len, split)) == 20
-    assert any("data.history=ids" in note for note in dataset.notes) == (keys["time"] is None)
+    assert any("data.history=ids" in note for note in dataset.notes) == (keys["time"] == "none")
 
 
 @pytest.mark.parametrize(

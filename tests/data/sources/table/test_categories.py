@@ -65,11 +65,12 @@ def test_a_table_may_have_no_numeric_feature_and_its_id_may_be_a_category(table)
         replace(source, target=None).read("auto")
 
 
-def test_a_column_of_words_is_advised_to_be_a_category(table):
-    source = table("sky,x|dry,1|wet,2|dry,3|wet,4")
-    assert "data.categories='[\"sky\"]'" in source.read("auto").notes[-1]
+@pytest.mark.parametrize("features", [None, ["sky", "x"]])
+def test_a_column_of_words_is_a_category_unless_there_are_to_be_none(table, features):
+    source = table("sky,x|dry,1|wet,2|dry,3|wet,4", features=features)
+    assert source.read("auto").categories == {"sky": ("dry", "wet")}
     with pytest.raises(UserError, match=r"data\.categories=") as error:
-        replace(source, features=["sky", "x"]).read("auto")
+        replace(source, features=["sky", "x"], categories="none").read("auto")
     assert "data.missing" not in str(error.value)
 
 

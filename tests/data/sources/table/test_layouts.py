@@ -79,13 +79,16 @@ def test_dates_that_are_written_as_numbers_are_a_header_and_no_series(table, hea
     assert firsts(dataset.train) == {"ann": [3, 2, 7], "bo": [5, 4, 9]}
 
 
-@pytest.mark.parametrize(
-    ("header", "values", "warned"),
-    [("d_1,d_10,d_2", [3, 7, 2], False), ("t-3,t-2,t-1", [3, 2, 7], False), ("V3,V2,V1", [3, 2, 7], True)],
-)
-def test_steps_that_were_sorted_as_text_are_put_in_order_and_other_orders_are_warned_of(table, header, values, warned):
-    dataset = table(f"shop,{header}|a,3,2,7|b,5,4,9", layout="wide").read("auto")
-    assert (firsts(dataset.train)["a"], bool(dataset.warnings)) == (values, warned)
+@pytest.mark.parametrize(("header", "values"), [("d_1,d_10,d_2", [3, 7, 2]), ("t-3,t-2,t-1", [3, 2, 7])])
+def test_steps_that_were_sorted_as_text_are_put_in_order(table, header, values):
+    assert firsts(table(f"shop,{header}|a,3,2,7|b,5,4,9", layout="wide").read("auto").train)["a"] == values
+
+
+def test_steps_against_the_order_of_their_numbers_are_refused_until_that_is_confirmed(table):
+    source = table("shop,V3,V2,V1|a,3,2,7|b,5,4,9", layout="wide")
+    with pytest.raises(UserError, match=r"data\.time=none"):
+        source.read("auto")
+    assert firsts(replace(source, time="none").read("auto").train)["a"] == [3, 2, 7]
 
 
 def test_a_series_label_is_named_by_its_place_and_later_files_are_read_alike(table):
@@ -120,23 +123,25 @@ def test_a_wide_files_faults_are_named(table, text, settings, message):
         table(text, layout="wide", **settings).read("auto")
 
 
-def test_an_unnamed_label_among_the_steps_is_warned_of(table):
-    assert "data.target" in table("1,0.5,0.25,3.5|2,1.5,2.5,0.5|" * 3, layout="wide").read("auto").warnings[0]
+def test_what_may_be_an_unnamed_label_among_the_steps_is_refused(table):
+    source = table("1,0.5,0.25,3.5|2,1.5,2.5,0.5|" * 3, layout="wide")
+    with pytest.raises(UserError, match=r"data\.target.*data\.id=none"):
+        source.read("auto")
+    assert firsts(replace(source, id="none").read("auto").train)["0"] == [1, 0.5, 0.25, 3.5]
 
 
-def test_series_in_rows_are_warned_of_and_many_sensors_are_not(table):
+def test_series_in_rows_are_read_so_or_refused_and_many_sensors_are_not(table):
     rng = np.random.default_rng(0)
     walks = pd.DataFrame(rng.normal(size=(60, 30)).cumsum(axis=1)).add_prefix("V")
     ragged = pd.DataFrame([pd.Series(rng.normal(size=20 + row % 2)) for row in range(60)]).add_prefix("V")
     dated = pd.DataFrame(rng.normal(size=(60, 12)), columns=[f"2020-{month:02}" for month in range(1, 13)])
+    assert len(table(dated.rename_axis("shop").rename("s{}".format).to_csv()).read("auto").train) == 60
+    assert len(table(ragged.to_csv(index=False)).read("auto").train) == 60
     with pytest.raises(UserError, match=r"data.layout=wide"):
-        table(dated.rename_axis("shop").rename("s{}".format).to_csv()).read("auto")
-    for frame in (walks, ragged):
-        source = table(frame.to_csv(index=False))
-        assert any("data.layout=wide" in warning for warning in source.read("auto").warnings)
-        assert not any("data.layout" in warning for warning in replace(source, layout="long").read("auto").warnings)
+        table(walks.to_csv(index=False)).read("auto")
+    assert len(table(walks.to_csv(index=False), layout="long").read("auto").features) == 30
     sensors = pd.DataFrame(rng.normal(size=(60, 30)).cumsum(axis=0)).add_prefix("s")
-    assert not table(sensors.to_csv(index=False)).read("auto").warnings
+    assert len(table(sensors.to_csv(index=False)).read("auto").features) == 30
 
 
 def test_the_m4_competitions_file_has_414_series(shared_data):

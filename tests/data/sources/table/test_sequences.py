@@ -185,11 +185,10 @@ def test_the_grid_takes_a_jittering_clock_to_its_hour_and_leaves_gaps_missing():
     assert second.values.tolist() == [[5]]
 
 
-@pytest.mark.parametrize(("name", "warned"), [("Unit ID", True), ("unitId", True), ("id", True), ("humid", False)])
-def test_a_column_of_ids_that_is_not_named_gets_a_warning(name, warned):
-    rows = f"{name},x|1,5|2,6|1,7|2,8"
-    assert ["data.id is not set" in one for one in read(rows).warnings] == [True] * warned
-    assert not read(rows, id=name).warnings and not read(f"{name},x|1,5|2,6|3,7|4,8").warnings
+@pytest.mark.parametrize(("name", "is_id"), [("Unit ID", True), ("unitId", True), ("id", True), ("humid", False)])
+def test_a_column_that_is_called_an_id_is_one_if_its_values_repeat(name, is_id):
+    assert read(f"{name},x|1,5|2,6|1,7|2,8").decided["id"] == (name if is_id else "none")
+    assert read(f"{name},x|1,5|2,6|3,7|4,8").decided["id"] == "none"
 
 
 def test_a_stray_time_that_leaves_the_grid_nearly_empty_is_named():

@@ -119,7 +119,7 @@ def test_every_spelling_gives_the_clean_sequences(read, spelling):
 @pytest.mark.parametrize("spelling", SAME)
 def test_the_header_is_found_without_any_setting(read, spelling):
     dataset = read(SAME[spelling], features=[2, 3])
-    values = dataset.train[0].values
+    values = np.concatenate([one.values for one in dataset.train])
     assert [name.lower() for name in dataset.features] == ["temp", "flow"]
     assert values[~np.isnan(values[:, 0])].tolist() == VALUES["B2"] + VALUES["Pompe é"]
 
@@ -152,7 +152,7 @@ def test_what_was_skipped_is_reported(read):
         ("NA,1.5,\n2,3.5,4\n5,6.5,7\n", ("f0", "f1", "f2"), [[np.nan, 1.5, np.nan], [2, 3.5, 4], [5, 6.5, 7]]),
         (",a\n0,1.5\n1,2.5\n", ("a",), [[1.5], [2.5]]),
         ("0,1\n0.5,1.5\n2.5,3.5\n", ("0", "1"), [[0.5, 1.5], [2.5, 3.5]]),
-        ("t,1,2\n7,1,5\n8,2,6\n", ("t", "1", "2"), [[7, 1, 5], [8, 2, 6]]),
+        ("x,1,2\n7,1,5\n8,2,6\n", ("x", "1", "2"), [[7, 1, 5], [8, 2, 6]]),
         ("a,a\n1,True\n2,FALSE\n", ("a", "a.1"), [[1, 1], [2, 0]]),
         ("a;b\n1.200;0,5\n950;1,5\n", ("a", "b"), [[1200, 0.5], [950, 1.5]]),
         ("a,b\n1.200,3\n950,4\n", ("a", "b"), [[1.2, 3], [950, 4]]),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import re
-from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -17,6 +16,7 @@ from seqexp.base.plain_text import listing, quoted
 from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.cells.numbers import Numbers, is_typed_number, parse_number
 from seqexp.data.sources.table.cells.words import read_ids
+from seqexp.data.sources.table.formats import calendar
 from seqexp.data.sources.table.formats.layout import SEPARATORS, SPACES, Layout, Row, given_separator, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Findings, Sheet, fold, natural
@@ -24,7 +24,7 @@ from seqexp.errors import UserError
 
 VALUE, _SERIES, _TIME = "value", "(series)", "(header)"
 _PERIOD = re.compile(r"\d{4}\W?[qwm]\d\d?|q\d\W?\d{4}|[a-z]{3,9}[-/ ]\d{4}|\d{4}-\d\d-\d\d.*", re.IGNORECASE)
-_SAMPLE_ROWS = 200
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
 class _Series(Layout):
@@ -115,6 +115,8 @@ def detect(name: str, raw: bytes, lines: list[str], source: TableSettings, wante
 
 def long_settings(source: TableSettings, sheet: Sheet) -> TableSettings:
     """The keys as they apply to the `sheet` that `as_steps` gave."""
+    if source.layout == "calendar":
+        return replace(source, time=_TIME, features=source.features or VALUE)
     if source.layout != "wide":
         return source
     keys = {
@@ -126,21 +128,28 @@ def long_settings(source: TableSettings, sheet: Sheet) -> TableSettings:
 
 
 def as_steps(sheets: list[Sheet], wanted: list[str]) -> list[Sheet]:
-    """Each file's sheet with a row for each step. Unless `data.layout` says that it has series, it is only checked."""
-    source, findings = sheets[0].source, sheets[0].findings
-    unsettled = source.layout == "auto" and not source.listed("time") and not source.features
-    if unsettled and _begins_with_dates(sheets[0]):
-        raise UserError(f"{sheets[0].place(0)} has a date for each column. If a row is a series, set data.layout=wide.")
-    if unsettled and _seems_wide(sheets[0]):
-        findings.warnings.append(
-            f"{sheets[0].name} seems to hold a series in each row, but each row was read as a step. "
-            "If a row is a series, set data.layout=wide. If it is a step, data.layout=long ends this warning."
-        )
-    if source.layout != "wide":
+    """Each file's sheet with a row for each step."""
+    source = sheets[0].source
+    if source.layout not in ("wide", "calendar"):
         return sheets
     if source.listed("time"):
-        raise UserError("With data.layout=wide, the times are those of the header. Leave data.time out.")
+        raise UserError(f"With data.layout={source.layout}, the times are those of the header. Leave data.time out.")
+    if source.layout == "calendar":
+        return list(map(_by_period, sheets))
     return [_melted(sheet, wanted, f"{Path(sheet.files[0]).stem}/" if len(sheets) > 1 else "") for sheet in sheets]
+
+
+def _by_period(sheet: Sheet) -> Sheet:
+    """A calendar's cells, from the first period that has a value to the last."""
+    periods, times, kept = calendar.periods_of(sheet)
+    values = values_of(sheet, periods, sheet.findings)
+    dated = times[~np.isnan(values)]
+    if not len(dated):
+        raise UserError(f"{sheet.name} has no row with a number. Check data.separator and data.layout.")
+    cells = np.flatnonzero((times >= dated.min()) & (times <= dated.max()))
+    melted = replace(sheet, columns={name: sheet.columns[name] for name in kept}).keep(cells // len(periods))
+    made = {_TIME: pa.chunked_array([times[cells]]), VALUE: pa.chunked_array([values[cells]])}
+    return replace(melted, columns=melted.columns | made, unnamed=frozenset(), aliases={})
 
 
 def _melted(sheet: Sheet, wanted: list[str], prefix: str) -> Sheet:
@@ -154,8 +163,8 @@ def _melted(sheet: Sheet, wanted: list[str], prefix: str) -> Sheet:
     kept = [name for name in found if name]
     steps, others = _steps(sheet, [name for name in sheet.columns if name not in ids + kept])
     dated = bool(source.time_format) or _are_times([name for name in steps if name not in sheet.unnamed], len(steps))
-    steps = steps if dated else _in_order(steps, sheet.name, findings)
-    long = _values(sheet, steps, findings).reshape(len(sheet), len(steps))
+    steps = steps if dated else _in_order(steps, sheet)
+    long = values_of(sheet, steps, findings).reshape(len(sheet), len(steps))
     present = ~np.isnan(long)
     filled = present.any(axis=1)
     if not filled.all():
@@ -163,7 +172,7 @@ def _melted(sheet: Sheet, wanted: list[str], prefix: str) -> Sheet:
         sheet, long, present = sheet.keep(filled), long[filled], present[filled]
     if not len(sheet):
         raise UserError(f"{sheet.name} has no row with a number. Check data.separator, data.id and data.layout.")
-    first = [name for name in others[:1] if _tells_apart(sheet, name)]
+    first = [name for name in others[:1] if tells_apart(sheet, name)]
     names, codes = read_ids(sheet, ids or first) if ids or first else ([], np.arange(len(sheet)))
     if names and len(names) < len(sheet):
         row = int(np.setdiff1d(np.arange(len(sheet)), np.unique(codes, return_index=True)[1])[0])
@@ -199,33 +208,35 @@ def _steps(sheet: Sheet, names: list[str]) -> tuple[list[str], list[str]]:
     steps = names[len(before) : len(names) - len(after)]
     if not steps:
         raise UserError(f"{sheet.name} has no column of numbers for the steps. Check data.separator and data.layout.")
-    if not sheet.has_header and not source.listed("id") and not source.target and len(steps) > 2 and len(sheet) > 3:
-        head = _values(sheet, steps[:3], Findings()).reshape(-1, 3)
+    if not sheet.has_header and source.id == "auto" and not source.target and len(steps) > 2 and len(sheet) > 3:
+        head = values_of(sheet, steps[:3], Findings()).reshape(-1, 3)
         if (np.mean(head % 1 == 0, axis=0) > [0.99, 0.5, 0.5]).tolist() == [True, False, False]:
-            sheet.findings.warnings.append(
-                f"{sheet.name}: {quoted(steps[0])} holds whole numbers, unlike the columns after it, but was read as "
-                "the first step. If it is an id or a label, name it with data.id or data.target."
+            sheet.findings.doubt(
+                f"{sheet.name}: {quoted(steps[0])} holds whole numbers, unlike the columns after it. If it is an id or "
+                "a label, name it with data.id or data.target. If it is the first step, set data.id=none."
             )
     return steps, before + after
 
 
-def _in_order(steps: list[str], name: str, findings: Findings) -> list[str]:
+def _in_order(steps: list[str], sheet: Sheet) -> list[str]:
     """By their numbers, where a pivot sorted them as text: d_1, d_10, d_2. Numbers that fall may be lags."""
+    name, findings = sheet.name, sheet.findings
     rising = sorted(steps, key=natural)
     if steps == rising or len({re.sub(r"\d+", "0", step, count=1) for step in steps}) > 1:
         return steps
     if steps == sorted(steps):
         findings.notes.append(f"{name}: the steps are read in the order of their numbers: {listing(rising, 3)}.")
         return rising
-    if steps != rising[::-1] or not re.search(r"(?i)lag|-", steps[0]):
-        findings.warnings.append(
-            f"{name}: the steps are read from left to right, against the order of their numbers: {listing(steps, 3)}. "
-            "If that is not their order in time, sort the columns."
+    are_lags = steps == rising[::-1] and re.search(r"(?i)lag|-", steps[0])
+    if not are_lags and sheet.source.time == "auto":
+        findings.doubt(
+            f"{name}: the steps are not in the order of their numbers: {listing(steps, 3)}. "
+            "Sort the columns by time, or read them from left to right with data.time=none."
         )
     return steps
 
 
-def _values(sheet: Sheet, steps: list[str], findings: Findings) -> np.ndarray:
+def values_of(sheet: Sheet, steps: list[str], findings: Findings) -> np.ndarray:
     """The numbers of these columns, row after row."""
     columns = [sheet.columns[name] for name in steps]
     kind = columns[0].type if len({cells.type for cells in columns}) == 1 else pa.float64()
@@ -237,7 +248,8 @@ def _values(sheet: Sheet, steps: list[str], findings: Findings) -> np.ndarray:
     return Numbers(replace(flat, findings=findings)).read(VALUE)
 
 
-def _tells_apart(sheet: Sheet, name: str) -> bool:
+def tells_apart(sheet: Sheet, name: str) -> bool:
+    """Whether each row has its own value in this column."""
     cells = sheet.columns[name]
     return not pa.types.is_nested(cells.type) and len(cells.drop_null().unique()) == len(sheet)
 
@@ -248,33 +260,21 @@ def _are_times(titles: list[str], count: int) -> bool:
     return times and titles[0] not in ("0", "1")
 
 
-def _begins_with_dates(sheet: Sheet) -> bool:
-    """A header of dates, which was taken for a row above the rows of numbers."""
-    if sheet.has_header or len(sheet) < 2 or len(sheet.columns) < 3:
+def has_times_on_top(sheet: Sheet) -> bool:
+    """Whether dates or years head the columns of numbers. They may have been taken for a first row of data."""
+    if len(sheet.columns) < 3:
         return False
-    pairs = [[str(cell) for cell in cells[:2].to_pylist()] for cells in list(sheet.columns.values())[-2:]]
-    return all(_is_date(top) and _is_number(below) for top, below in pairs)
+    last = list(sheet.columns)[-4:]
+    if sheet.has_header:
+        titles = [name for name in sheet.columns if _is_date(name) or _YEAR.fullmatch(name)]
+        return len(titles) >= max(3, 0.6 * len(sheet.columns))
+    if len(sheet) < 2:
+        return False
+    top, below = ([str(sheet.columns[name][row].as_py()).strip() for name in last] for row in (0, 1))
+    if all(map(_is_date, top[-2:])):
+        return not any(map(_is_date, below[-2:]))
+    return all(map(_YEAR.fullmatch, top[-3:])) and _counts(top[-3:]) and not any(map(_YEAR.fullmatch, below[-3:]))
 
 
 def _is_date(cell: str) -> bool:
     return bool(_PERIOD.fullmatch(cell)) or (is_value(cell) and not _is_number(cell))
-
-
-def _seems_wide(sheet: Sheet) -> bool:
-    """Many columns with like names; and rows that end early, or that are fewer or smoother than the columns."""
-    shapes = {name: re.sub(r"\d+", "0", name) for name in sheet.columns}
-    shape, count = Counter(shapes.values()).most_common(1)[0]
-    if count < 8 or count < 0.75 * len(shapes):
-        return False
-    first, *names = [name for name in shapes if shapes[name] == shape]
-    head = replace(
-        sheet, columns={name: sheet.columns[name][:_SAMPLE_ROWS] for name in names}, lines=sheet.lines[:_SAMPLE_ROWS]
-    )
-    try:
-        values = _values(head, names, Findings()).reshape(len(head), -1)
-    except UserError:
-        return False
-    absent = np.isnan(values)
-    ragged = absent.any() and (absent[:, :-1] <= absent[:, 1:]).all() and (absent[:-1, -1] < absent[1:, -1]).sum() > 1
-    across, down = (np.nansum(np.abs(np.diff(values, axis=axis))) for axis in (1, 0))
-    return bool(ragged or count > len(sheet) or across < 0.5 * down or _are_times([first, *names], count))
