@@ -60,7 +60,7 @@ def test_a_marker_a_row_counter_and_bad_cells_are_each_left_out(tmp_path):
     cells = pd.Series(LEVEL, dtype=object)
     cells[[3, 30, 31]], cells[[5, 6, 20]] = -200, ["?0.4", "?0.7", "ERR"]
     frame = pd.DataFrame({"No": range(1, 61), "day": DAYS, "temp": cells})
-    with pytest.raises(UserError, match=r"""data\.missing='\["temp=-200","\?0\.4","\?0\.7","ERR"\]'"""):
+    with pytest.raises(UserError, match=r"""data\.missing='\["-200","\?0\.4","\?0\.7","ERR"\]'"""):
         Table(train=str(saved(tmp_path, frame))).read("auto")
     _, description, dataset = followed(saved(tmp_path, frame))
     assert (description["warnings"], dataset.features) == ([], ("temp",))
@@ -106,7 +106,7 @@ def test_the_advised_time_gives_each_step_its_date_and_a_lost_row_its_step(tmp_p
 
 
 def test_a_tsf_file_is_no_table_but_an_arff_file_is(tmp_path):
-    series = "".join(f"S{at}:{','.join(str(at + step) for step in range(12 + at))}\n" for at in range(3))
+    series = "".join(f"S{at}:{','.join(str(100 * at + step) for step in range(12 + at))}\n" for at in range(3))
     (tmp_path / "a.tsf").write_text(f"@relation r\n@attribute name string\n@horizon 2\n@data\n{series}")
     advised, description, _ = followed(tmp_path / "a.tsf")
     assert advised == {"data": "ts", "task.horizon": "2", "data.test_steps": "2", "data.valid_steps": "2"}
@@ -124,12 +124,12 @@ CASES = {
     "evening.csv": (1, 40, "level", "1d"),
     "evening_dst.csv": (1, 30, "level", "1d"),
     "fridays.csv": (1, 30, "n", "7d"),
-    "imbalance.csv": (1, 1500, "vib fault", None),
+    "imbalance.csv": (1, 1500, "vib fault", 1),
     "intermittent.csv": (6, 840, "qty", "1d"),
     "known_future.csv": (1, 303, "promo sales", "1d"),
     "marker_minus_200.csv": (1, 60, "temp", "1d"),
     "months_missing.csv": (1, 60, "units", "1mo"),
-    "multilabel.csv": (1, 120, "a b hot loud", None),
+    "multilabel.csv": (1, 120, "a b hot loud", 1),
     "orders.csv": (1, 66, "qty", "3h"),
     "quarters.csv": (1, 40, "gdp", "1q"),
     "r_row_names.txt": (1, 30, "kw", "1d"),
