@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.splits import equal_rows, part
+from seqexp.data.splits import WARMUP, equal_rows, part
 from seqexp.errors import UserError
 
 _HEAD = 8
@@ -141,14 +141,21 @@ def _shared_positions(parts: list[Sequence], later: Sequence) -> list[tuple[np.n
 
 
 def _first_position(parts: list[Sequence], head: np.ndarray) -> int:
-    """Where a series first has the rows of `head`, or else 0."""
+    """Where a series first has the rows of `head`, or else 0. In one that repeats itself, that would be chance."""
     for past in parts:
         places = np.flatnonzero(equal_rows(past.values[: max(len(past) - len(head) + 1, 0)], head[0]))
         for step in range(1, len(head)):
             places = places[equal_rows(past.values[places + step], head[step])]
         if len(places):
-            return past.first + int(places[0])
+            position = past.first + int(places[0])
+            return 0 if not position or _repeats_itself(past.values[-WARMUP:]) else position
     return 0
+
+
+def _repeats_itself(values: np.ndarray) -> bool:
+    """Whether some stretch comes twice, as in a rounded reading with a daily cycle."""
+    stretches = [values[step : step + _HEAD].tobytes() for step in range(len(values) - _HEAD + 1)]
+    return len(set(stretches)) < len(stretches)
 
 
 def _repeated(past: Sequence, later: Sequence, past_steps: np.ndarray, later_steps: np.ndarray) -> np.ndarray:

@@ -59,6 +59,14 @@ def test_the_training_file_is_refused_as_a_test(tmp_path, kind):
         without_repeats(dataset, ["test"], refit=False)
 
 
+def test_a_series_that_repeats_itself_is_not_taken_for_a_copy(tmp_path):
+    series = np.tile(np.arange(24.0), 12)
+    np.save(tmp_path / "train.npy", series[:245])
+    np.save(tmp_path / "test.npy", series[245:] + (np.arange(43) > 20))
+    dataset = Npy(train=str(tmp_path / "train.npy"), test=str(tmp_path / "test.npy")).read("auto")
+    assert len(scored(without_repeats(dataset, ["test"], refit=False).test)) == 43
+
+
 def test_training_sequences_among_those_of_a_validation_file_are_left_out(tmp_path):
     noise = np.random.default_rng(0).normal(size=(30, 12, 1))
     np.save(tmp_path / "train.npy", noise[:20])
