@@ -18,6 +18,7 @@ seed: 0
 resume: null
 rerun: null
 edited: false
+replay: true
 init_from: null
 
 model:

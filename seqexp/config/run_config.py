@@ -43,7 +43,7 @@ SETTINGS = {"model": ModelSettings, "trainer": TrainerSettings, "tracking": Trac
 SECTIONS = (*GROUPS, *SETTINGS)
 ABSENT = "(no such key)"
 """Among the changes to a config, it removes its key."""
-_OF_THE_COMMAND = {"resume": None, "rerun": None, "edited": False, "trust": False}
+_OF_THE_COMMAND = {"resume": None, "rerun": None, "edited": False, "replay": True, "trust": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +55,8 @@ class RunKeys:
         resume: A run to go on with. See docs/resume.md.
         rerun: A run to repeat, from its stored config and code. See docs/repeating.md.
         edited: With `resume` or `rerun`: use your files as they are now, and not the stored copy.
+        replay: With `resume`, of a generator: go through its steps again as far as the run had come. false starts new
+            sequences at once, and tags the run `exact=false`.
         init_from: A run whose weights, vocabulary and scaling a new run starts from; or the vendor's weights. See
             docs/export.md#the-way-back.
         trust: Let a stored run import code that is not seqexp's. See docs/resume.md#trust.
@@ -65,6 +67,7 @@ class RunKeys:
     resume: Annotated[str | None, NO_EFFECT] = None
     rerun: Annotated[str | None, NO_EFFECT] = None
     edited: Annotated[bool, NO_EFFECT] = False
+    replay: Annotated[bool, NO_EFFECT] = True
     init_from: str | None = None
     trust: Annotated[bool, NO_EFFECT] = False
     in_memory: tuple[str, ...] = ()

@@ -18,13 +18,14 @@ from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError, WorkerLost
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
-from seqexp.experiment.preparation import Prepared
+from seqexp.experiment.preparation import Prepared, receive
 from seqexp.experiment.refit import refitted
 from seqexp.experiment.rerun import against
 from seqexp.experiment.test_score import limit_reached, score_test
 from seqexp.experiment.validation_files import store_validation
 from seqexp.experiment.workers import Workers
 from seqexp.formats.mlflow_model import write_model
+from seqexp.runs.checksums import UNREAD, Checksums
 from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
 from seqexp.tracking.faults import DiskFull, StoreFailed
@@ -95,6 +96,7 @@ class Experiment:
         """The names of the run's checkpoints."""
         self.saved_at = time.monotonic()
         self.figures = Figures(run, loop, config.tracking.figures)
+        loop.before_validation = lambda: self._receive("valid")
 
     def run_to_the_end(self) -> Result:
         """Train, score and store the run. An error is returned in the result."""
@@ -148,6 +150,9 @@ class Experiment:
                 if loop.replay_failed:
                     loop.replay_failed = False
                     self.no_longer_exact("the generator did not give the same data again, so the lanes restarted")
+                for name, reading in list(self.data.dataset.pending.items()):
+                    if reading.whole.done():  # a mistake in the test data should not wait for the end
+                        self._receive(name)
                 if report.ends_stage:
                     self.figures.after_stage()
                 overdue = time.monotonic() - self.saved_at > 60 * trainer.checkpoint_minutes
@@ -158,11 +163,29 @@ class Experiment:
                     return True
         return False
 
+    def _receive(self, name: str) -> None:
+        """Wait for a held-out split, if a generator is still giving it, and store its checksums."""
+        dataset, manifest = self.data.dataset, self.manifest
+        if name not in dataset.pending:
+            return
+        with interrupts.held(False):
+            receive(self.data, name, for_the_first_time=manifest.checksums.get(name) == UNREAD)
+        stored, now = Checksums(manifest.checksums, manifest.index_checksums), Checksums.of(dataset)
+        if name in stored.changed_in(now):
+            self.no_longer_exact(f"the generator does not give the same {name} data again")
+        elif stored.values[name] == UNREAD:
+            stored = Checksums(stored.values | {name: now.values[name]}, stored.index | {name: now.index[name]})
+            self.manifest = replace(manifest, checksums=stored.values, index_checksums=stored.index)
+            write_description(self.run, self.config, self.manifest)
+            self.run.set_tags(stored.to_tags())
+
     def _close(self, pruned: bool) -> tuple[Metrics, list[str]]:
         """Score and store the best weights. Nothing here feeds back into the checkpoint, so the run can be extended."""
         run, loop = self.run, self.loop
         at = loop.progress
         dataset = self.data.dataset
+        for name in list(dataset.pending):
+            self._receive(name)
         point = loop.point()
         if at.point_totals.sums:
             run.log_metrics(point, at.step)

@@ -60,7 +60,7 @@ def prepared(
 
     `sized`: the run is resumed, so `model.parameters` has chosen the widths already, and no doubt refuses it.
     """
-    dataset = config.read(given, encoding)
+    dataset = config.begin_reading(given, encoding)
     config = config.with_decisions(dataset)
     try:
         with _logging_notes(dataset):

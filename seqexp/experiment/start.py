@@ -139,6 +139,9 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     rewind(run, saved, config, checkpoint, kept)
     experiment = Experiment(config, launch, data, loop, store, run, manifest, precision, workers)
     experiment.kept = kept
+    if data.dataset.stream and not typed.keys.replay:
+        loop.start_new_sequences()
+        experiment.no_longer_exact("replay=false starts new sequences")
     if data_differs:
         experiment.no_longer_exact(data_differs)
     if code_differs(saved, config):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -16,6 +16,8 @@ import numpy as np
 
 from seqexp.backend.runtime import tf
 from seqexp.base import interrupts
+from seqexp.base.messages import log
+from seqexp.base.progress import tracked
 from seqexp.data.dataset import Dataset
 from seqexp.errors import Diverged, RunError
 from seqexp.nn.passes import ModelState, Steps
@@ -53,6 +55,8 @@ class Loop:
         self.step, self.feed, self.scorer, self.settings = step, feed, scorer, settings
         self.model = step.model
         self.valid = dataset.valid
+        self.before_validation: Callable[[], None] = lambda: None
+        """Fills `valid`, where a generator is still giving it."""
         self.objective = Objective.of(scorer.task, self.model.head, settings.objective)
         self.count = feed.count(0)
         """The windows of this epoch, if they are known."""
@@ -127,14 +131,23 @@ class Loop:
         if self.cursor:
             yield from self.feed.seek(at.epoch, self.cursor)
             return
-        with closing(self.feed.seek(at.epoch, Cursor())) as epoch:
-            replayed = (batch for batch, _ in islice(epoch, at.windows))
+        what = "replaying the epoch so far" + (" (replay=false skips this)" if self.feed.stream else "")
+        if at.windows:
+            log.info(f"{what.capitalize()}: {at.windows:,} windows.")
+        with closing(self.feed.seek(at.epoch + at.restarts, Cursor())) as epoch:
+            replayed = (batch for batch, _ in tracked(islice(epoch, at.windows), what, at.windows))
             if reduce(_digest, replayed, 0) == at.digest:
                 yield from epoch
                 return
         self.replay_failed = True
         at.windows = at.digest = 0
-        yield from self.feed.seek(at.epoch, Cursor())
+        yield from self.feed.seek(at.epoch + at.restarts, Cursor())
+
+    def start_new_sequences(self) -> None:
+        """Go on with a new pass over the generator, in place of replaying the one that the run was in."""
+        at = self.progress
+        at.restarts += 1
+        at.windows = at.digest = 0
 
     def _updates(self, epoch: Iterator[tuple[TrainingBatch, Cursor]]) -> Iterator[tuple[list[TrainingBatch], Cursor]]:
         """The batches of each update, and the cursor after them."""
@@ -199,6 +212,7 @@ class Loop:
         schedule = ValidationSchedule.of(at.stages, self.settings.validate_steps)
         if at.step == at.validated_step or not schedule.is_due(at.step, ends_epoch):
             return []
+        self.before_validation()
         metrics = self._validate() if self.valid else {}
         at.validated_step = at.step
         shown = overall(metrics) | {name: value for name, value in metrics.items() if name == self.objective.name}

@@ -22,6 +22,8 @@ class Progress:
     """Finished windows of this epoch."""
     digest: int = 0
     """A running checksum of those windows, by which a replay knows that it got the same data."""
+    restarts: int = 0
+    """How often `replay=false` has left a generator's pass for a new one, which has the next epoch's seed."""
     total_steps: int | None = None
     """The schedule's length, fixed at the first start."""
     total_targets: int | None = None
