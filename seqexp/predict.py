@@ -37,8 +37,8 @@ class Prediction(RunRequest):
         origins: `last` gives only each series' forecast from its last known target, and draws `forecast.png`.
         per: Of text, `sequence` gives a row for each line, with its log probability and perplexity.
         surprises: How many of the highest anomaly scores to list.
-        cold_steps: Forecasts made at a sequence's first so many steps are scored, but not listed. A model that reads
-            its history also leaves out those from the steps that it does not train on.
+        cold_steps: Predictions made at a sequence's first so many steps have no anomaly score. Nor have a
+            forecaster's, until it has seen a season and eight more steps.
     """
 
     input: str | None = None
@@ -65,15 +65,13 @@ def predict(invocation: Invocation) -> None:
     check_outputs([path, invocation.output / "result.json", figure_path], saved, request.input)
     model = TrainedModel(saved)
     sequences = model.inputs.file(request.input)
-    cold_steps = {sequence.id: max(request.cold_steps, model.task.cold_steps(sequence)) for sequence in sequences}
-    anomalies = TopAnomalies(sequences, request.surprises, cold_steps)
-    rows = write_csv(path, map(anomalies.add, model.tables(sequences, request.origins, request.per)))
+    anomalies = TopAnomalies(sequences, request.surprises)
+    rows = write_csv(
+        path, map(anomalies.add, model.tables(sequences, request.origins, request.per, request.cold_steps))
+    )
     invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": anomalies.found})
     if anomalies.found:
-        title = "The highest anomaly scores"
-        if saved.encoding.horizon:
-            title += f", but for forecasts from the first {counted(max(cold_steps.values()), 'step')} (see cold_steps)"
-        log.info(f"\n{title}:\n{_listing(anomalies.found)}\n")
+        log.info(f"\nThe highest anomaly scores:\n{_listing(anomalies.found)}\n")
     log.info(f"Wrote {counted(rows, 'prediction')} for {counted(len(sequences), 'sequence')} to {path}.")
     if request.origins != "last":
         return

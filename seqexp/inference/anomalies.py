@@ -15,22 +15,17 @@ if TYPE_CHECKING:
 class TopAnomalies:
     """The values with the highest scores, each at its own position and time: not those of the input before it."""
 
-    def __init__(self, sequences: list[Sequence], count: int, cold_steps: dict[str, int]) -> None:
+    def __init__(self, sequences: list[Sequence], count: int) -> None:
         self.sequences = {sequence.id: sequence for sequence in sequences}
         self.count = count
-        self.cold_steps = cold_steps
-        """By id: the first steps, whose forecasts would fill the list because the state knows nothing yet."""
         self.found: list[dict[str, Any]] = []
 
     def add(self, table: DataFrame) -> DataFrame:
         """Look through a part of the table, and hand it on."""
         if "score" not in table:
             return table
-        warm, leads = table, 1
-        if "lead" in table:
-            warm = table[table["position"] >= table["id"].map(self.cold_steps)]
-            leads = int(table["lead"].max())  # so often a value may be among the highest
-        highest = warm.dropna(subset="score").nlargest(self.count * leads, "score")
+        leads = int(table["lead"].max()) if "lead" in table else 1  # so often a value may be among the highest
+        highest = table.dropna(subset="score").nlargest(self.count * leads, "score")
         rows = [self._at_its_step(row) for row in highest.to_dict("records")]
         distinct: dict[tuple[Any, ...], dict[str, Any]] = {}
         for row in sorted(self.found + rows, key=lambda row: -row["score"]):

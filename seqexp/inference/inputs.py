@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from datetime import date
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from seqexp.base.plain_text import listing
 from seqexp.config.components import typed
 from seqexp.config.run_config import Config
 from seqexp.data.dataset import SPLITS, Sequence
+from seqexp.data.objects import ColumnOrder, as_frame, column_names, frame_of, is_frame, named_values, unmasked
 from seqexp.data.source import Source
 from seqexp.data.sources.arrays.axes import like_training
 from seqexp.data.sources.arrays.layouts import lay_out
-from seqexp.data.sources.in_memory import is_frame
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.text import Line
@@ -40,7 +44,7 @@ class NewData(ABC):
 
     @abstractmethod
     def chunk(self, chunk: Any, first: bool) -> Sequence:
-        """The steps of what a stream is fed. `first`: it has had none yet."""
+        """The steps of what a stream is fed, with an empty id unless they name one. `first`: it has had none yet."""
 
     def with_future(self, chunk: Any, future: Any) -> Sequence:
         """The steps of a stream's chunk, and after them those that give the known inputs' future."""
@@ -59,6 +63,11 @@ class NewData(ABC):
         with suppress(UserError):
             return self.source
         return None
+
+    @cached_property
+    def table(self) -> Table | None:
+        """How the run turns rows into sequences, if it reads tables."""
+        return self.trusted_source if isinstance(self.trusted_source, Table) else table_settings(self.config)
 
     def file(self, path: str | None) -> list[Sequence]:
         """The sequences of the file that `input=` names."""
@@ -90,43 +99,47 @@ class NewText(NewData):
         if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) for token in tokens):
             raise UserError("This run reads text. Feed it a string, or a list of tokens.")
         start = [vocabulary.end_of_sentence] if first else []
-        return Sequence("0", np.array([*start, *vocabulary.encode_input(list(tokens))], np.int32))
+        return Sequence("", np.array([*start, *vocabulary.encode_input(list(tokens))], np.int32))
 
 
 class NewColumns(NewData):
     """A sequence for each array, or for each id of a DataFrame or a file. A string is a path."""
 
     def chunk(self, chunk: Any, first: bool) -> Sequence:
+        chunk = self._by_name(chunk)
         if _has_no_rows(chunk) or (isinstance(chunk, list | tuple) and not chunk):
             return Sequence("0", np.zeros(0))
-        flat = np.ndim(np.array(chunk, object) if isinstance(chunk, list | tuple) else chunk) == 1
-        steps = [chunk] if flat and len(self.encoding.features) > 1 else chunk  # one step of several features
-        sequences = self.read(chunk) if is_frame(chunk) else self._arrays([steps])
+        if is_frame(chunk):
+            table = _as_far_as_given(self._table_for(chunk), chunk)
+            sequences, has_id = self.frame(chunk, table), bool(table.listed("id"))
+        else:
+            flat = np.ndim(np.array(chunk, object) if isinstance(chunk, list | tuple) else chunk) == 1
+            steps = [chunk] if flat and len(self.encoding.features) > 1 else chunk  # one step of several features
+            sequences, has_id = self._arrays([steps]), False
         if len(sequences) > 1:
             raise UserError(
                 f"This chunk holds {len(sequences)} sequences, and a stream follows one. Give each its own."
             )
-        return sequences[0]
+        return sequences[0] if has_id else replace(sequences[0], id="")
 
     def with_future(self, chunk: Any, future: Any) -> Sequence:
+        chunk, future = self._by_name(chunk), self._by_name(future)
         if is_frame(chunk):
             import pandas as pd
 
             ids = (table_settings(self.config) or Table()).listed("id")
-            future = pd.DataFrame(future).assign(**{name: chunk[name].iloc[-1] for name in ids if name in chunk})
+            future = pd.DataFrame(unmasked(future) if np.ma.isMA(future) else future).assign(
+                **{name: chunk[name].iloc[-1] for name in ids if name in chunk}
+            )
             return self.chunk(pd.concat([chunk, future]), False)
         return Sequence("0", np.vstack([self.chunk(part, False).values for part in (chunk, future)]))
 
     def read(self, data: Any) -> list[Sequence]:
         if isinstance(data, os.PathLike | str):
             return self.file(os.fspath(data))
+        data = self._by_name(list(data) if isinstance(data, Iterator) else data)
         if is_frame(data):
-            source = self.trusted_source
-            table = source if isinstance(source, Table) else table_settings(self.config)
-            named = "id" in data and "id" not in self.encoding.features
-            return self.frame(data, table or Table(id="id" if named else "none").resolved())
-        if isinstance(data, Iterator):
-            data = list(data)
+            return self.frame(data, self._table_for(data))
         return self._arrays(like_training(data, getattr(self.trusted_source, "axes", None)))
 
     def frame(self, frame: Any, table: Table) -> list[Sequence]:
@@ -137,8 +150,44 @@ class NewColumns(NewData):
                 sequence.id = str(number)
         return list(map(self.task.completed, sequences))
 
+    def _table_for(self, frame: Any) -> Table:
+        named = "id" in frame and "id" not in self.encoding.features
+        return self.table or Table(id="id" if named else "none").resolved()
+
+    @cached_property
+    def _array_columns(self) -> dict[str, str]:
+        """For a run on arrays that came as DataFrames: the feature that each of their columns became."""
+        return {name: f"f{at}" for at, name in enumerate(ColumnOrder.of(self.encoding.dialect).names)}
+
+    @cached_property
+    def _has_names(self) -> bool:
+        """Whether the training data's columns had names. Without any, only their order can be told."""
+        return bool(self._array_columns) or not all(re.fullmatch(r"f\d+", name) for name in self.encoding.features)
+
+    def _by_name(self, data: Any) -> Any:
+        """Whatever names its columns, as a DataFrame under the run's names. Anything else comes back as it is."""
+        if values := self._named_values(data):
+            data = frame_of(values)
+        elif isinstance(data, list) and data and all(map(self._named_values, data)):
+            data = list(map(self._named_values, data))
+        data = as_frame(data)
+        return data.rename(columns=self._array_columns) if self._array_columns and is_frame(data) else data
+
+    def _named_values(self, data: Any) -> Mapping[Any, Any]:
+        """A row's, or a dictionary's columns. A Series of one feature's steps has none, whatever its labels."""
+        features, values = self.encoding.features, named_values(data)
+        must_be_named = isinstance(data, Mapping) or (self._has_names and len(features) > 1)
+        if not values or not (must_be_named or values.keys() & {*features, *self._array_columns}):
+            return {}
+        times, label = self.table.listed("time") if self.table else [], getattr(data, "name", None)
+        return {times[0]: label, **values} if len(times) == 1 and isinstance(label, date) else values
+
     def _coded(self, frame: Any) -> Any:
         """A DataFrame's features as an array holds them: in the run's order, and with codes for categories."""
+        if absent := [name for name in self.encoding.features if name not in frame]:
+            original = {feature: name for name, feature in self._array_columns.items()}
+            lacking = listing([original.get(name, name) for name in absent])
+            raise UserError(f"The input lacks {lacking}. Give it the columns of the training data.")
         frame = frame[list(self.encoding.features)]
         if not self.encoding.categories or not len(frame):
             return frame
@@ -148,12 +197,18 @@ class NewColumns(NewData):
 
     def _arrays(self, data: Any) -> list[Sequence]:
         features = self.encoding.features
+        by_name = False
         if isinstance(data, list | tuple):
             if all(map(_has_no_rows, data)):
                 return [Sequence(str(number), np.zeros((0, len(features)))) for number in range(len(data))]
-            data = [self._coded(item) if is_frame(item) and set(features) <= set(item) else item for item in data]
+            data = list(map(self._by_name, data))
+            named = [
+                bool(names) and (self._has_names or set(features) <= set(names)) for names in map(column_names, data)
+            ]
+            data = [self._coded(item) if is_named else item for item, is_named in zip(data, named, strict=True)]
+            by_name = all(named)
         sequences = [Sequence(str(number), values) for number, values in enumerate(lay_out(data, "The input").values)]
-        if isinstance(self.trusted_source, Numeric):
+        if isinstance(self.trusted_source, Numeric) and not by_name:
             return self.trusted_source.as_trained(sequences, self.encoding, "The input", scored=False)
         width = sequences[0].values.shape[1]
         if width != len(features):
@@ -162,6 +217,25 @@ class NewColumns(NewData):
                 f"Give these columns, in this order: {', '.join(features)}."
             )
         return sequences
+
+
+def _as_far_as_given(table: Table, frame: Any) -> Table:
+    """A stream's rows need no id and no time: they are then taken as its next steps."""
+    given = {str(name).casefold() for name in (*frame.columns, *frame.index.names)}
+    if frame.index.inferred_type in ("datetime64", "period"):
+        given.add("index")
+
+    def lacks(key: str) -> bool:
+        names = [name.casefold() for name in table.listed(key)]
+        return bool(names) and given.isdisjoint(names) and not any(map(str.isdecimal, names))
+
+    if lacks("id"):
+        table = replace(table, id="none")
+    if lacks("time"):
+        table = replace(
+            table, time="none", time_format=None, interval="none", closed=[], max_gap=None, aggregate="mean"
+        )
+    return table
 
 
 def _has_no_rows(data: Any) -> bool:

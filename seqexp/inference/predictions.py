@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _ROWS = 100_000
 """About so many rows are in memory at once."""
+COLD_STEPS = 3
+"""A sequence's first steps, whose errors are large because the state knows nothing yet, and so have no score."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,16 @@ class ModelPredictor:
         return self._collect(sequences, spans, lambda outputs_TBK, _: outputs_TBK.numpy())
 
     def rows(
-        self, sequences: list[Sequence], origins: list[int] | None, residual_scale: Callable[[], np.ndarray]
+        self,
+        sequences: list[Sequence],
+        origins: list[int] | None,
+        residual_scale: Callable[[], np.ndarray],
+        cold_steps: int,
     ) -> Iterator[Columns]:
         """The task's table of predictions in pieces: for every scored step, or for each sequence's one of `origins`.
 
-        The [leads, targets] `residual_scale` is asked for only if the table has anomaly scores.
+        The [leads, targets] `residual_scale` is asked for only if the table has anomaly scores. The predictions that
+        are made at a sequence's first `cold_steps` have none.
         """
         task = self.scorer.task
         labelled = any(sequence.labels is not None for sequence in sequences)
@@ -66,12 +73,15 @@ class ModelPredictor:
         for sequence, span, outputs in tracked(found, "making the table", len(sequences)):
             steps = np.arange(span.start, span.stop)
             stride = max(_ROWS // max(outputs[:1].size, 1), 1)
-            units_LK = None if scale_LK is None else scale_LK * task.error_units([sequence]).reshape(-1)
+            if scale_LK is not None:
+                units_TK = np.hstack([task.error_units(lane) for lane in task.per_lane([sequence])])
+                if not task.encoding.last_only:
+                    units_TK[:cold_steps] = np.nan
             for at in range(0, len(steps), stride):
                 rows = task.rows(self.head, sequence, steps[at : at + stride], outputs[at : at + stride], actual)
-                if units_LK is not None:
-                    errors = np.abs(rows["prediction"] - rows["actual"])
-                    rows["score"] = (errors.reshape(-1, *units_LK.shape) / units_LK).reshape(-1)
+                if scale_LK is not None:
+                    errors_SLK = np.abs(rows["prediction"] - rows["actual"]).reshape(-1, *scale_LK.shape)
+                    rows["score"] = (errors_SLK / scale_LK / units_TK[steps[at : at + stride], None]).reshape(-1)
                 yield rows
 
     def _collect(

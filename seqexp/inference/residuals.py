@@ -25,8 +25,11 @@ class ResidualScale:
     def __init__(self, scorer: Scorer, sequences: list[Sequence]) -> None:
         task, lane = scorer.task, scorer.task.lane_encoding
         self.model = scorer.model
-        self.units_NK = task.error_units(sequences)
-        self.lanes_N = np.array([sequence.column or 0 for sequence in task.per_lane(sequences)])
+        series = task.per_lane(sequences)
+        self.units_TK = np.concatenate([task.error_units(sequence) for sequence in series])
+        self.offsets_N = np.cumsum([0, *map(len, series[:-1])]) - [sequence.first for sequence in series]
+        """Where each series' position 0 lies among the units."""
+        self.lanes_N = np.array([sequence.column or 0 for sequence in series])
         self.squares, self.counts = np.zeros((2, task.lanes, max(lane.horizon, 1), len(lane.targets)))
 
     def add(self, window: Window, unrolled: Unrolled) -> None:
@@ -35,7 +38,8 @@ class ResidualScale:
         if not len(numbers):
             return
         errors_NK = (self.model.head.point(self.model.outputs(unrolled).numpy()) - window.targets)[window.scored]
-        errors_NLK = errors_NK.reshape(-1, *self.squares.shape[1:]) / self.units_NK[numbers, None]
+        units_NK = self.units_TK[self.offsets_N[numbers] + window.position[window.scored]]
+        errors_NLK = errors_NK.reshape(-1, *self.squares.shape[1:]) / units_NK[:, None]
         lanes = self.lanes_N[numbers]
         for lane in np.unique(lanes):
             self.squares[lane] += np.nansum(np.square(errors_NLK[lanes == lane]), axis=0)
@@ -44,8 +48,9 @@ class ResidualScale:
     def to_text(self, split: str) -> str:
         """As errors.json holds them. `split` is where they were measured."""
         squares_LK, counts_LK = np.hstack(list(self.squares)), np.hstack(list(self.counts))
-        floor_K = _FLOOR / np.nan_to_num(np.median(self.units_NK), posinf=1)
-        standardised_LK = np.maximum(np.sqrt(squares_LK / np.maximum(counts_LK, 1)), floor_K)
+        units = self.units_TK[~np.isnan(self.units_TK)]
+        floor = _FLOOR / np.median(units) if len(units) else 0
+        standardised_LK = np.maximum(np.sqrt(squares_LK / np.maximum(counts_LK, 1)), floor)
         scale_LK = standardised_LK * self.model.encoding.target_scale.deviation
         known = (counts_LK > 0) & np.isfinite(scale_LK)
         return json.dumps({"split": split, "spread": np.where(known, scale_LK, np.array(None)).tolist()})

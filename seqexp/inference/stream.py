@@ -14,6 +14,7 @@ from seqexp.data.batching.readers import Steps
 from seqexp.data.dataset import Sequence
 from seqexp.data.window import Batch, Window
 from seqexp.errors import UserError
+from seqexp.inference.continuity import LastStep, with_missed_steps
 from seqexp.inference.inputs import NewData
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.scoring import Scorer
@@ -90,6 +91,7 @@ class Stream:
                 f"{architecture.block_name} needs a sequence's later steps, so it has no stream. Use predict."
             )
         self._lanes, self._inputs, self._model = Lanes(scorer, 1), inputs, scorer.model
+        self._last = LastStep()
         self._checksum = 0
         for _, weight in sorted(scorer.model.get_weights().items()):
             self._checksum = zlib.crc32(weight.tobytes(), self._checksum)
@@ -99,6 +101,9 @@ class Stream:
     @property
     def state(self) -> Arrays:
         """A copy, as plain arrays: for `numpy.savez(path, **stream.state)` and `model.stream(state=...)`."""
+        return self._numbers() | self._last.to_arrays()
+
+    def _numbers(self) -> Arrays:
         lanes = self._lanes
         return {name: part.numpy().flatten() for name, part in lanes.state.items()} | {
             "position": np.array(lanes.position[0]),
@@ -110,28 +115,32 @@ class Stream:
         """Take the next steps, and predict at each.
 
         Args:
-            chunk: [t,F] numbers, a DataFrame's rows, or a string.
+            chunk: [t,F] numbers, a DataFrame's rows, one row as a Series or a dictionary, or a string.
             future: For a run with `data.known`: the `task.horizon` rows after the chunk, in the same form. Only their
                 known inputs are read.
 
         Returns:
             A row for each step, shaped as by `TrainedModel.predict`. A text's first feed has one more, for its start.
+            On a grid of times, the steps that were missed since the last chunk come first.
         """
         first = not self._lanes.position[0]
         steps = self._inputs.chunk(chunk, first)
         rows = [np.zeros((0, self._lanes.width), np.float32)]
         if len(steps):
+            task, table = self._lanes.task, self._inputs.table
+            missed = self._last.missed_times(steps, table)
             whole = steps if future is None else self._inputs.with_future(chunk, future)
-            if absent := self._lanes.task.missing_future([whole], [len(steps) - 1]):
+            if absent := task.missing_future([whole], [len(steps) - 1]):
                 raise UserError(f"{absent} Give those rows as feed(chunk, future=rows).")
-            fed = self._lanes.advance([whole], len(whole) - len(steps))
+            fed = self._lanes.advance([with_missed_steps(whole, missed, task.encoding, table)], len(whole) - len(steps))
             rows += [outputs_TBK[: counts[0], 0] for outputs_TBK, counts in fed]
+            self._last = self._last.after(steps)
         return self._lanes.task.predict(self._model.head, np.concatenate(rows))
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         cure = "Give the `state` of a stream of this run, or start anew without one."
         arrays = {}
-        for name, like in self.state.items():
+        for name, like in self._numbers().items():
             try:
                 arrays[name] = np.array(state[name], like.dtype)
             except (KeyError, IndexError, TypeError, ValueError):
@@ -145,3 +154,4 @@ class Stream:
         lanes.state = self._model.as_state({name: arrays[name].reshape(count, -1) for name in lanes.state})
         lanes.position = arrays["position"].repeat(count)
         lanes.filled = arrays["filled"].reshape(lanes.filled.shape)
+        self._last = LastStep.of(state)

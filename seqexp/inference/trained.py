@@ -16,7 +16,7 @@ from seqexp.errors import UserError
 from seqexp.inference.activations import captured_widths, collect, gates_of
 from seqexp.inference.generation import Sampling, continue_series, continue_text
 from seqexp.inference.inputs import new_data
-from seqexp.inference.predictions import ModelPredictor, tables
+from seqexp.inference.predictions import COLD_STEPS, ModelPredictor, tables
 from seqexp.inference.residuals import read_residual_scale
 from seqexp.inference.stream import Stream
 from seqexp.runs.saved import Saved
@@ -120,13 +120,15 @@ class TrainedModel:
         if reason := self.task.why_not_generate():
             raise UserError(f"{self.saved.name} {reason}")
 
-    def tables(self, sequences: list[Sequence], origins: Origins = "all", per: Per = "step") -> Iterator[DataFrame]:
+    def tables(
+        self, sequences: list[Sequence], origins: Origins = "all", per: Per = "step", cold_steps: int = COLD_STEPS
+    ) -> Iterator[DataFrame]:
         """The table of predictions for sequences that are read already, in parts."""
         if per not in get_args(Per):
             raise UserError(f"per={per}: it should be step or sequence.")
         filled = [sequence for sequence in sequences if len(sequence)]
         steps = self._origins(filled, origins)
-        rows = ModelPredictor(self.scorer).rows(filled, steps, lambda: self._residual_scale)
+        rows = ModelPredictor(self.scorer).rows(filled, steps, lambda: self._residual_scale, cold_steps)
         return tables(self.task.sequence_rows(rows) if per == "sequence" else rows)
 
     def table(self, sequences: list[Sequence], origins: Origins = "all", per: Per = "step") -> DataFrame:

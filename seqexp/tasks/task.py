@@ -237,9 +237,12 @@ class Task(TaskOption):
         """A run's last line, in place of lesser warnings, if its final `metrics` show that it did not learn."""
         return None
 
-    def error_units(self, sequences: list[Sequence]) -> np.ndarray:
-        """[N,K]: the unit of the errors of each sequence of `per_lane`, for anomaly scores."""
-        return np.ones((len(sequences), 1))
+    def error_units(self, sequence: Sequence) -> np.ndarray:
+        """[T,K] or [T,1]: for anomaly scores, the unit of the errors at each step of one sequence of `per_lane`.
+
+        It rests on no later step. Where it is NaN, the step has no score.
+        """
+        return np.ones((len(sequence), 1), np.float32)
 
     def figure(self, predictor: Predictor, sequences: list[Sequence], split: str) -> Figure | None:
         """How well the model fits a split."""

@@ -93,7 +93,7 @@ def test_forecasts_reach_past_the_end_and_are_scored_by_the_validation_errors(sp
     assert rows[["time", "target_time"]].iloc[-1].tolist() == ["2024-01-05 03:00:00", "2024-01-05 05:00:00"]
     errors = table["prediction"] - table["actual"]
     residual_scale = np.sqrt((errors**2).groupby([table["target"], table["lead"]]).transform("mean"))
-    np.testing.assert_allclose(table["score"], errors.abs() / residual_scale, rtol=1e-4)
+    np.testing.assert_allclose(table["score"], (errors.abs() / residual_scale).mask(table["position"] < 3), rtol=1e-4)
     assert np.sqrt((errors**2).mean()) == pytest.approx(forecaster.metrics["valid/rmse"], rel=1e-5)
 
 

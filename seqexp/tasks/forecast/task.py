@@ -23,8 +23,9 @@ from seqexp.nn.heads import Point, Quantiles
 from seqexp.nn.inputs import Inputs
 from seqexp.nn.settings import ModelSettings
 from seqexp.tasks.columns import standardised
-from seqexp.tasks.forecast.backtest import Backtest, error_scales
+from seqexp.tasks.forecast.backtest import Backtest
 from seqexp.tasks.forecast.covariates import effect_notes, missing_covariates
+from seqexp.tasks.forecast.error_units import changes_so_far
 from seqexp.tasks.forecast.figure import forecast_figure
 from seqexp.tasks.forecast.horizon import HorizonTask
 from seqexp.tasks.forecast.model import SeriesInputs
@@ -195,9 +196,12 @@ class Forecast(SeriesKeys, HorizonTask):
         baselines.append(Baseline("seasonal_naive", "rmse", seasonal["rmse"]))
         return baselines + [Baseline(f"seasonal_naive_{name}", name, seasonal[name]) for name in ("mase", "smape")]
 
-    def error_units(self, sequences: list[Sequence]) -> np.ndarray:
-        """Each series' own mean change over a season, so that a small series can score as high as a large one."""
-        return error_scales(self, sequences, self.series.season)
+    def error_units(self, sequence: Sequence) -> np.ndarray:
+        """The series' own change over a season. While it is flat, the training data's standard deviation stands in."""
+        values = sequence.values if sequence.earlier is None else np.concatenate([sequence.earlier, sequence.values])
+        targets_TK = self.target_values(replace(sequence, values=values)).astype(float)
+        units_TK = changes_so_far(targets_TK, self.series.season, self.lane_encoding.target_scale.deviation)
+        return units_TK[len(values) - len(sequence) :]
 
     def figure(self, predictor: Predictor, sequences: list[Sequence], split: str) -> Figure | None:
         horizon = self.encoding.horizon
