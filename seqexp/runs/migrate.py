@@ -141,11 +141,14 @@ def may_have_misread(version: int, values: Values) -> bool:
     """Whether the release that stored a run may have read its data wrongly, so that the same file has other checksums.
 
     Format 1's reader of tables got some calendars, clock changes, headers and last rows wrong. Format 2's skipped
-    some of a folder's files, and read each part of a table as a sequence.
+    some of a folder's files, and read each part of a table as a sequence. On a grid, it summed unfinished periods,
+    lost rare classes, and took the first row for the last in a file that runs backwards.
     """
     data = values["data"]
     if "time_format" not in data:
         return False
+    if version < 3 and data.get("interval") not in (None, "none"):
+        return True
     places = [Path(data[split]) for split in ("train", "valid", "test") if data.get(split)]
     return version < 2 or (version < 3 and any(place.is_dir() or "*" in place.name for place in places))
 

@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
 from seqexp.examples.sensors import sensor_log
+from seqexp.runs.migrate import may_have_misread
 from seqexp.tasks import Classification, NextStep
 from seqexp.tasks.forecast.seasonality import calendar_seasons
 
@@ -324,3 +325,12 @@ def test_a_test_file_continues_its_series_across_closed_times():
     frame = pd.DataFrame({"t": minutes, "x": 1.5})[minutes.hour == 9]
     (sequence,) = Table(time="t", valid_share=0).read("auto", train=frame[:300], test=frame[300:]).test
     assert (sequence.first + sequence.warmup, shown(sequence)[-61:]) == (300, written(frame.t[299:]))
+
+
+def test_only_an_earlier_release_may_have_misread_a_grid():
+    summed, plain = ({"data": {"time_format": None, "interval": interval}} for interval in ("1mo", "none"))
+    assert [may_have_misread(2, summed), may_have_misread(2, plain), may_have_misread(3, summed)] == [
+        True,
+        False,
+        False,
+    ]
