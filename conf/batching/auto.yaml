@@ -1,7 +1,7 @@
 # contiguous for one sequence, lockstep for a generator or a bidirectional block, and otherwise packed unless it wastes steps.
 _target_: seqexp.data.batching.auto.Auto
 size: 32
-window: 32
+window: null
 shuffle: true
 stride: null
 jitter: 0.0

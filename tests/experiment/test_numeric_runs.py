@@ -101,7 +101,7 @@ def test_a_target_at_the_last_step_learns_from_the_first_by_default(workspace, l
     np.save(workspace.folder / "y.npy", labels)
     keys = ("data=npy", "data.train=x.npz", "data.labels=y.npy")
     assert not workspace.command("describe", *keys).result["warnings"]
-    assert "batching.window" in workspace.command("describe", *keys, "batching.window=16").result["warnings"][0]
+    assert "batching.window" in workspace.command("describe", *keys, "batching.window=32").result["warnings"][0]
     outcome = workspace.train(*keys, "model.hidden=8", "optim.lr=0.03", "trainer.epochs=15")
     assert outcome.metrics["test/accuracy"] == 1
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.base.bounds import Fraction
+from seqexp.base.bounds import Count, Fraction
 from seqexp.data.batching.layout import Layout, power_of_two
 from seqexp.data.batching.options import Batching, Contiguous, Even, Lockstep, Packed
 from seqexp.data.dataset import Dataset
@@ -26,13 +27,23 @@ class Auto(Packed):
     """`contiguous` for one sequence, `lockstep` for a generator, and `packed` for several unless that wastes steps.
 
     Args:
+        window: The steps in a window. null is 32 or, for a target at the last step, a whole sequence of up to 1,024.
         max_padding: Where a larger fraction of an epoch would be padding, another layout is chosen. null keeps
             `packed`. See docs/carry.md#unequal-lengths.
     """
 
+    if TYPE_CHECKING:  # a number, once it is built
+        window: int = Batching.window
+    else:
+        window: Count | None = None
     max_padding: Fraction | None = 0.1
+    window_given: bool = field(init=False)
 
     name = "auto"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "window_given", self.window is not None)
+        object.__setattr__(self, "window", self.window or Batching.window)
 
     def resolve(self, dataset: Dataset) -> Batching:
         """Choose by the kind of data, and keep the settings. Several sequences are left to `for_lengths`."""
@@ -56,8 +67,7 @@ class Auto(Packed):
 
     def for_last_steps(self, dataset: Dataset) -> Batching:
         """Whole sequences where the default window would keep the gradient from their early steps."""
-        is_default = (self.window, self.stride, self.jitter) == (Batching.window, None, 0)
-        if not is_default or self.max_padding is None or dataset.stream or len(dataset.train) == 1:
+        if self.window_given or self.stride or self.jitter or dataset.stream or len(dataset.train) == 1:
             return self
         if not self.window < max(map(len, dataset.train)) <= _LONGEST_WHOLE:
             return self
