@@ -114,7 +114,9 @@ class _RowRequests:
         times = {"time": "string"} if self.table.listed("time") else {}
         if times and "lead" in predicted:
             times["target_time"] = "string"
-        return {"id": "string", "position": "long"} | predicted, times | actual
+        always = {"id": "string", "position": "long"} | predicted
+        ids = {name: "string" for name in self.trained_ids if name not in always}
+        return always, ids | times | actual
 
     def input_columns(self) -> tuple[dict[str, str], dict[str, str]]:
         """The types of a request's columns: the required ones, and the optional ones."""

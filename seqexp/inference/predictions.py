@@ -82,7 +82,7 @@ class ModelPredictor:
                 if scale_LK is not None:
                     errors_SLK = np.abs(rows["prediction"] - rows["actual"]).reshape(-1, *scale_LK.shape)
                     rows["score"] = (errors_SLK / scale_LK / units_TK[steps[at : at + stride], None]).reshape(-1)
-                yield rows
+                yield _with_id_columns(rows, sequence)
 
     def _collect(
         self, sequences: list[Sequence], spans: list[range], keep: Callable[[Tensor, Window], np.ndarray]
@@ -95,6 +95,16 @@ class ModelPredictor:
         found = collect(self.scorer, sequences, read, spans=[span for span in spans for _ in range(lanes)])
         of_lanes = (arrays.pop("outputs", no_steps) for arrays in found)
         return [np.hstack(list(islice(of_lanes, lanes))) for _ in sequences]
+
+
+def _with_id_columns(rows: Columns, sequence: Sequence) -> Columns:
+    """With the user's own id columns after `id`, so that the table joins back to theirs."""
+    own = {
+        name: np.full(len(rows["id"]), value, object if isinstance(value, str) else None)
+        for name, value in (sequence.id_columns or {}).items()
+        if name not in rows
+    }
+    return {"id": rows["id"]} | own | rows if own else rows
 
 
 def tables(pieces: Iterable[Columns]) -> Iterator[DataFrame]:

@@ -83,7 +83,18 @@ def predicted(space, outcome, frame, *more):
 def test_forecasts_reach_past_the_end_and_are_scored_by_the_validation_errors(space, forecaster):
     frame = log_of(100, seed=1)  # the validation data
     _, table = predicted(space, forecaster, frame[["load", "ts", "temp", "machine"]])
-    assert list(table) == ["id", "position", "time", "target", "lead", "target_time", "prediction", "actual", "score"]
+    assert list(table) == [
+        "id",
+        "machine",
+        "position",
+        "time",
+        "target",
+        "lead",
+        "target_time",
+        "prediction",
+        "actual",
+        "score",
+    ]
     assert len(table) == 3 * 100 * 2 * 2 and table["id"].unique().tolist() == ["'=1+1", "b", "c"]
     rows = table.query("id == 'b' and target == 'temp' and lead == 2")
     np.testing.assert_allclose(rows["actual"], [*frame["temp"][102:200], np.nan, np.nan])
@@ -118,7 +129,7 @@ def test_forecasts_from_the_last_step_have_no_anomaly_score(space, forecaster):
 def test_a_classifier_predicts_at_the_last_step_with_or_without_the_labels(space, classifier):
     frame = log_of(70, seed=3)
     _, table = predicted(space, classifier, frame)
-    assert list(table) == ["id", "position", "label", "probability_=hot", "probability_cold"]
+    assert list(table) == ["id", "machine", "position", "label", "probability_=hot", "probability_cold"]
     probabilities = np.array([one[-1] for one in load(space, classifier).predict(frame)])
     np.testing.assert_allclose(table.iloc[:, 3:], probabilities, rtol=1e-6)
     assert table["label"].tolist() == [["'=hot", "cold"][index] for index in probabilities.argmax(1)]

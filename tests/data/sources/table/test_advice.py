@@ -106,7 +106,7 @@ def test_the_advised_time_gives_each_step_its_date_and_a_lost_row_its_step(tmp_p
 
 
 def test_a_tsf_file_is_no_table_but_an_arff_file_is(tmp_path):
-    series = "".join(f"S{at}:{','.join(str(100 * at + step) for step in range(12 + at))}\n" for at in range(3))
+    series = "".join(f"S{at}:{','.join(str(at + step) for step in range(12 + at))}\n" for at in range(3))
     (tmp_path / "a.tsf").write_text(f"@relation r\n@attribute name string\n@horizon 2\n@data\n{series}")
     advised, description, _ = followed(tmp_path / "a.tsf")
     assert advised == {"data": "ts", "task.horizon": "2", "data.test_steps": "2", "data.valid_steps": "2"}
