@@ -129,7 +129,7 @@ def test_forecasts_from_the_last_step_have_no_anomaly_score(space, forecaster):
 def test_a_classifier_predicts_at_the_last_step_with_or_without_the_labels(space, classifier):
     frame = log_of(70, seed=3)
     _, table = predicted(space, classifier, frame)
-    assert list(table) == ["id", "machine", "position", "label", "probability_=hot", "probability_cold"]
+    assert list(table) == ["id", "machine", "position", "time", "label", "probability_=hot", "probability_cold"]
     probabilities = np.array([one[-1] for one in load(space, classifier).predict(frame)])
     np.testing.assert_allclose(table.iloc[:, 3:], probabilities, rtol=1e-6)
     assert table["label"].tolist() == [["'=hot", "cold"][index] for index in probabilities.argmax(1)]
