@@ -138,3 +138,13 @@ def test_an_anomaly_score_rests_on_the_rows_before_it(forecaster):
 def test_a_series_that_was_flat_scores_when_it_first_moves(forecaster):
     table = forecaster.predict_table(LOG.head(80).assign(temp=[50.0] * 70 + [90.0] + [50.0] * 9)).query("lead == 1")
     assert np.isfinite(table["score"][31:79]).all() and table["score"][:70].argmax() == 69
+
+
+def test_a_stream_of_sums_skips_closed_days_and_takes_a_day_without_rows_for_0(module_workspace):
+    days = pd.date_range("2024-01-01", periods=140)
+    sales = pd.DataFrame({"day": days, "sold": RNG.uniform(5, 9, 140)})[days.day_of_week != 6]
+    keys = ["task=next_step", "data.time=day", "data.interval=1d", "data.aggregate=sum", "data.closed=[sun]"]
+    model = trained(module_workspace, keys, sales)
+    found = fed(model, [sales[:5], sales[6:7]])  # Monday to Friday, and the next Monday
+    (expected,) = model.predict(np.r_[sales.sold[:5], 0, sales.sold.iloc[6]])
+    np.testing.assert_allclose(found, expected, atol=1e-4)
