@@ -10,6 +10,7 @@ from seqexp.data.dataset import checksum
 from seqexp.data.sources.table import Table
 from seqexp.errors import UserError
 from seqexp.examples.sensors import sensor_log
+from seqexp.tasks import NextStep
 
 DAYS = pd.date_range("2023-01-02", periods=60)
 LEVEL = np.random.default_rng(0).normal(10, 3, 600).round(1)
@@ -163,6 +164,12 @@ def test_a_column_that_counts_the_rows_is_no_feature(read, name, first, sep):
     frame = pd.DataFrame({name: range(first, first + 60), "day": DAYS, "y": LEVEL[:60]})
     assert read(frame, sep).features == ("y",)
     assert read(frame, sep, features=[name, "y"]).features == (name, "y")
+
+
+def test_a_run_that_read_a_row_counter_and_no_category_goes_on_so(read, tmp_path):
+    frame = pd.DataFrame({"No": range(60), "sky": ["dry", "wet"] * 30, "y": LEVEL[:60]})
+    encoding = NextStep().fit(read(frame, features=["No", "y"]))
+    assert Table(train=str(tmp_path / "t.csv")).read_again("next_step", encoding).features == ("No", "y")
 
 
 @pytest.mark.parametrize(("name", "codes", "sep"), [("region", ["EU", "NA", "APAC"], ","), ("Land", ["DE", "NA"], ";")])

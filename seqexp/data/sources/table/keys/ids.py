@@ -130,7 +130,7 @@ class _Rows:
     def is_unique(self, names: list[str], by_file: bool = False) -> bool:
         """Whether few rows repeat a time, as where some were entered twice, and the series are no single rows."""
         distances = self.distances(names, by_file)
-        return 2 * len(distances) >= len(self) and np.count_nonzero(distances == 0) <= 0.05 * self.repeats([])
+        return 2 * len(distances) >= len(self) and int(np.sum(distances == 0)) <= 0.05 * self.repeats([])
 
     def is_full(self, names: list[str]) -> bool:
         """Whether the series are unique, and have a row at nearly every time from their first to their last."""

@@ -129,7 +129,7 @@ def _is_in_order(sheet: Sheet, name: str) -> bool:
 
 def _mostly_one_way(moves: np.ndarray, fraction: float) -> bool:
     rises, falls = np.count_nonzero(moves > 0), np.count_nonzero(moves < 0)
-    return rises + falls > 0 and max(rises, falls) >= fraction * (rises + falls)
+    return bool(rises + falls > 0 and max(rises, falls) >= fraction * (rises + falls))
 
 
 def _counts_time(sheet: Sheet, name: str) -> bool:
