@@ -6,7 +6,7 @@ defaults:
 
 run: null
 input: null
-split: null
+split: auto
 sample: null
 clusters: auto
 pool: null

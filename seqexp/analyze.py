@@ -1,11 +1,11 @@
 """Read out a run's gates, cluster its sequences by them, and measure whether its window is long enough.
 
     python -m seqexp.analyze run=last
-    python -m seqexp.analyze run=last split=all clusters=3
+    python -m seqexp.analyze run=last split=test clusters=3
     python -m seqexp.analyze run=last input=new.csv pool=last layer=0 gates=[update,reset]
 
-It writes activations.npz, clusters.csv, units.csv, a page to explore them (explorer.html), reach.csv, context.csv and
-truncation.png, and logs them to the run. With input=, they go to the output folder alone.
+It writes activations.npz, clusters.csv, counts.csv, units.csv, a page to explore them (explorer.html), reach.csv,
+context.csv and truncation.png, and logs them to the run. With input=, they go to the output folder alone.
 """
 
 from __future__ import annotations

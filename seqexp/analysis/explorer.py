@@ -49,7 +49,7 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
     encoding = model.encoding
     cell = model.scorer.model.cells[findings.layer]
     units = _shown_units(findings)
-    order = _round_robin(findings.assignments)
+    order = _round_robin(findings.clusters.assignments)
     traces, sampling = _traces(model, findings, order, units)
     others = np.random.default_rng(0).permutation(order[len(traces) :])
     on_map = np.sort(np.concatenate([order[: len(traces)], others])[:MAX_POINTS]).tolist()
@@ -65,7 +65,7 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
         {
             "id": findings.sequences[index].id,
             "length": int(findings.pooled.lengths[index]),
-            "cluster": int(findings.assignments[index]),
+            "clusters": [int(clusters.assignments[index]) for clusters in findings.clusterings],
             "label": findings.labels[index],
             "place": place,
             "trace": traces.get(index),
@@ -88,12 +88,14 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
         "gates": [*cell.gate_names, *cell.state_names],
         "ranges": findings.ranges,
         "saturated": {gate: SATURATED[bounds] for gate, bounds in findings.ranges.items()},
-        "sizes": np.bincount(findings.assignments).tolist(),
+        "clusterings": [
+            {"count": clusters.count, "sizes": np.bincount(clusters.assignments).tolist(), "metrics": clusters.metrics}
+            for clusters in findings.clusterings
+        ],
         "keepGate": cell.keep_gate,
         "units": units,
         "clustered": {"pool": findings.pool, "layer": findings.layer, "gates": findings.gates, "variances": variances},
         "classes": are_classes(findings.labels, encoding),
-        "metrics": findings.metrics,
         "notes": findings.notes,
         "sampling": sampling,
         "sequences": sequences,

@@ -10,6 +10,9 @@ import numpy as np
 from pandas import DataFrame
 
 from seqexp.analysis import clustering
+from seqexp.analysis.clustering import Clusterer, Clustering
+from seqexp.analysis.profile import Profiles
+from seqexp.analysis.rejoining import rejoined
 from seqexp.analysis.truncation import Truncation, measure_truncation
 from seqexp.analysis.units import Units, unit_metrics, unit_notes
 from seqexp.base.bounds import Count, Whole
@@ -17,6 +20,7 @@ from seqexp.base.overwriting import Place
 from seqexp.data.dataset import Sequence
 from seqexp.data.labels import Label
 from seqexp.data.limits import check_fits
+from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.table.sheet import natural
 from seqexp.errors import UserError
 from seqexp.inference.activations import Pooled, unlabelled, watch
@@ -26,11 +30,13 @@ from seqexp.nn.cell import Cell
 from seqexp.runs.saved import RunRequest
 from seqexp.training.metrics import Metrics
 
-HIGHER_IS_BETTER = ("clusters/ari", "clusters/baseline_ari", "clusters/silhouette")
+HIGHER_IS_BETTER = ("clusters/ari", "clusters/baseline_ari", "clusters/silhouette", "clusters/stability")
 MAX_BYTES = 1 << 29
-"""Of activations.npz, unless `sample` says otherwise."""
+"""Of the pooled gates and the profiles, unless `sample` says otherwise."""
 _COPIES = 4
-"""Of those bytes, at the peak: the sums in float64, the points, and k-means' own."""
+"""Of those bytes, at the peak: the sums in float64, the points, and their centred copies."""
+_UNSTABLE = 0.8
+"""Below this stability, a note says that the clusters may not be real."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,24 +45,25 @@ class Analysis(RunRequest):
 
     Args:
         input: New data in place of a split, in a file such as `predict` takes.
-        split: null is the first of `test`, `valid` and `train` that the run has. It is read again, so a run on your own
-            generator needs `trust=true`.
+        split: `auto` is all of a `next_step` run's stored data. For any other run, and always for the window's curves,
+            it is the first of `test`, `valid` and `train` that the run has. The data is read again, so a run on your
+            own generator needs `trust=true`.
         sample: Of more sequences than this, so many are drawn, and a note says so. null is as many as 512 MB of
-            `activations.npz` hold.
-        clusters: How many. `auto` takes the best silhouette from 2 to 16.
-        pool: Cluster by the gates at each sequence's last step, or by their mean. null is `last` for a run that is
-            scored there, and else `mean`.
+            pooled gates hold.
+        clusters: How many. `auto` chooses from 2 to 16. See docs/activations.md#how-many-clusters.
+        pool: Cluster by the gates at each sequence's last step, by their mean, or by a `profile`: that mean beside the
+            correlations between the units. null is `last` for a run that is scored there, and else `profile`.
         gates: One name or a list, which may hold parts of the cell's state too. null is the cell's gates.
         layer: Counted from 0. null is the last. A bidirectional block's second cell is `0_backward`.
-        seed: Of the sample, of k-means, and of the targets at which reach and context are measured.
+        seed: Of the samples of sequences, and of the targets at which reach and context are measured.
         lags: How many steps back reach and context are measured. null is four windows, and at least 128.
     """
 
     input: str | None = None
-    split: Literal["train", "valid", "test", "all"] | None = None
+    split: Literal["auto", "train", "valid", "test", "all"] | None = "auto"
     sample: Count | None = None
     clusters: Literal["auto"] | Count = "auto"
-    pool: Literal["last", "mean"] | None = None
+    pool: Literal["last", "mean", "profile"] | None = None
     gates: list[str] | str | None = None
     layer: int | str | None = None
     seed: Whole = 0
@@ -77,7 +84,9 @@ class Findings:
     gates: list[str]
     points: np.ndarray
     """[N,D]: what was clustered."""
-    assignments: np.ndarray
+    clusterings: list[Clustering]
+    """The chosen count's, and then those of the counts that fit about as well."""
+    counts: DataFrame
     units: DataFrame
     ranges: dict[str, tuple[int, int]]
     metrics: Metrics
@@ -85,6 +94,10 @@ class Findings:
     truncation: Truncation | None = None
     input: Place | None = None
     """Where the sequences were read, unless they are the run's or were in memory."""
+
+    @property
+    def clusters(self) -> Clustering:
+        return self.clusterings[0]
 
 
 def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findings:
@@ -94,55 +107,76 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     layer = _layer(request.layer, config.architecture(model.task))
     if request.lags and request.lags < config.batching.window:
         raise UserError(f"lags={request.lags} ends within batching.window={config.batching.window}. Raise it.")
+    pool = request.pool or ("last" if model.encoding.last_only else "profile")
+    cell = scorer.model.cells[layer]
+    gates = _gates(request.gates, cell)
     data, sequences, uncut = _sequences(model, request, given)
-    sequences, notes = _sampled(sequences, Pooled.bytes_a_sequence(scorer.model), request)
-    count = None if request.clusters == "auto" else request.clusters
-    if count and count > len(sequences):
-        raise UserError(f"clusters={count} is more than the {len(sequences):,} sequences of {data}. Ask for fewer.")
-    pool = request.pool or ("last" if model.encoding.last_only else "mean")
-    gates = _gates(request.gates, scorer.model.cells[layer])
+    profile_bytes = Profiles.bytes_a_sequence(cell.size) if pool == "profile" else 0
+    sequences, notes = _sampled(sequences, Pooled.bytes_a_sequence(scorer.model) + profile_bytes, request)
+    asked = None if request.clusters == "auto" else request.clusters
+    if asked and asked > len(sequences):
+        raise UserError(f"clusters={asked} is more than the {len(sequences):,} sequences of {data}. Ask for fewer.")
 
     pooled = Pooled(scorer, sequences)
     units = Units(scorer.model)
+    profiles = Profiles(f"{layer}/{cell.state_names[0]}", cell.size, pooled.lengths) if pool == "profile" else None
     for activations in watch(scorer, unlabelled(sequences)):
         pooled.add(activations)
         units.add(activations)
-    points = np.hstack([pooled.arrays[f"{pool}/{layer}/{gate}"] for gate in gates])
+        if profiles:
+            profiles.add(activations)
+    points = np.hstack([pooled.arrays[f"{'mean' if profiles else pool}/{layer}/{gate}"] for gate in gates])
     finite = np.isfinite(points).all(axis=1)
     if not finite.all():
         raise UserError(f"The gates of sequence {pooled.ids[finite.argmin()]} overflow. Look for huge values in it.")
+    if profiles:
+        points = profiles.points(points)
 
-    clusters = clustering.cluster(points, count, request.seed)
+    clusterings, counts = _clusterings(points, asked, request.seed)
+    notes += _cluster_notes(model, clusterings[0], asked, sequences)
     labels = clustering.sequence_labels(sequences, model.encoding)
-    metrics: Metrics = {"clusters/count": clusters.count}
-    if clusters.silhouette is not None:
-        metrics["clusters/silhouette"] = clusters.silhouette
-    notes += _cluster_notes(model, clusters, count, sequences)
-    if clustering.are_classes(labels, model.encoding) and clusters.count > 1:
-        summaries = clustering.raw_summaries(sequences, model.encoding.input_scale)
-        baseline = clustering.cluster(summaries, clusters.count, request.seed)
-        metrics["clusters/ari"] = clustering.adjusted_rand_index(labels, clusters.assignments)
-        metrics["clusters/baseline_ari"] = clustering.adjusted_rand_index(labels, baseline.assignments)
+    if clustering.are_classes(labels, model.encoding) and clusterings[0].count > 1:
+        baseline = Clusterer(clustering.raw_summaries(sequences, model.encoding.input_scale), asked, request.seed)
+        clusterings = [_with_agreement(clusters, baseline, labels) for clusters in clusterings]
         if len({*labels} - {None}) == 1:
             notes.append("Every sequence has the same last label, so clusters/ari says nothing.")
         elif model.encoding.classes:
             notes.append("The labels also trained the model, so clusters that match them were taught, not discovered.")
+    metrics = clusterings[0].metrics
 
     table = units.table()
     window = gradient_window(model, sequences)
     metrics |= unit_metrics(table, window)
     notes += unit_notes(table, window, max(sequence.first + model.task.length(sequence) for sequence in sequences))
-    scored = min(uncut, sequences, key=len)  # a sample of many series, but a text whole
+    scored = _drawn(uncut, len(sequences), request.seed)  # a sample of many series, but a text whole
     truncation, verdict = measure_truncation(model, scored, request.lags, request.seed)
     if truncation:
         metrics |= truncation.metrics
-    clustered = data, sequences, labels, pooled, pool, layer, gates, points, clusters.assignments
+    clustered = data, sequences, labels, pooled, pool, layer, gates, points, clusterings, counts
     place = given if isinstance(given, str | os.PathLike) else request.input
     return Findings(*clustered, table, units.ranges, metrics, [*notes, verdict], truncation, place)
 
 
+def _clusterings(points: np.ndarray, asked: int | None, seed: int) -> tuple[list[Clustering], DataFrame]:
+    """The clustering that was asked for or is best, then the others that fit; and the scores of every count."""
+    scored = Clusterer(points, asked, seed).scored()
+    fitting = clustering.fitting_counts(scored)
+    chosen = scored.get(asked or next(iter(fitting), 1), Clustering(np.zeros(len(points), int)))
+    others = [scored[count] for count in fitting if count != chosen.count]
+    rows = [(count, one.silhouette, one.stability) for count, one in scored.items() if one.count == count]
+    return [chosen, *others], DataFrame(rows, columns=["clusters", "silhouette", "stability"])
+
+
+def _with_agreement(clusters: Clustering, baseline: Clusterer, labels: list[Label | None]) -> Clustering:
+    agreement = {
+        "clusters/ari": clustering.adjusted_rand_index(labels, clusters.assignments),
+        "clusters/baseline_ari": clustering.adjusted_rand_index(labels, baseline.assignments(clusters.count)),
+    }
+    return replace(clusters, agreement=agreement)
+
+
 def _cluster_notes(
-    model: TrainedModel, clusters: clustering.Clustering, asked: int | None, sequences: list[Sequence]
+    model: TrainedModel, clusters: Clustering, asked: int | None, sequences: list[Sequence]
 ) -> list[str]:
     """The reasons to doubt the clusters."""
     notes = []
@@ -150,25 +184,24 @@ def _cluster_notes(
         notes.append("Finding clusters takes three sequences or more, so all are in one.")
     elif clusters.count < (asked or 2):
         notes.append(f"The gates have only {clusters.count} different values, and so there are no more clusters.")
-    silhouette = clusters.silhouette
-    if silhouette is not None and silhouette <= clustering.WEAK_STRUCTURE:
-        verdict = (
-            "the clusters may not be real" if silhouette > clustering.NO_STRUCTURE else "there are no real clusters"
-        )
-        notes.append(f"The silhouette is only {silhouette:.2f}: {verdict}. k-means divides any cloud.")
+    if clusters.stability < _UNSTABLE:
+        notes.append(f"The stability is only {clusters.stability:.2f}: the clusters may not be real.")
+    elif clusters.count > 1 and not clusters.separate:
+        notes.append("Some clusters touch, so they may be parts of one group.")
     if model.task.context_steps:
         notes.append(
             "This model reads its series' history as an input, so its gates tell the series apart poorly. "
             "To cluster by gates, train with task=next_step."
         )
     if any(sequence.warmup for sequence in sequences):
-        notes.append("The splits were cut in time, so these are parts of sequences. To cluster them whole, use input=.")
+        notes.append("The splits were cut in time, so these are parts of sequences. For whole ones, use split=all.")
     return notes
 
 
 def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str, list[Sequence], list[Sequence]]:
-    """The data's name, the sequences to cluster, and the same as they are scored: a split's text is not in lines."""
-    if request.split and (request.input or given is not None):
+    """The data's name, the sequences to cluster, and those to score, in which a split's text is not in lines."""
+    split = request.split or "auto"
+    if split != "auto" and (request.input or given is not None):
         raise UserError(f"input names new data, and split={request.split} the run's own. Give one of the two.")
     if given is not None:
         sequences = [sequence for sequence in model.inputs.read(given) if len(sequence)]
@@ -179,10 +212,14 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
         sequences = model.inputs.file(request.input)
         return request.input, model.task.per_lane(sequences), sequences
     available = list(model.saved.manifest.checksums)
-    split = request.split or next(name for name in ("test", "valid", "train") if name in available)
+    held_out = next(name for name in ("test", "valid", "train") if name in available)
+    scored = {"auto": [held_out], "all": available}.get(split, [split])
+    if split == "auto":
+        split = "all" if _clusters_all_splits(model) else held_out
     names = available if split == "all" else [split]
     splits = model.saved.splits(*names)
-    examples = [(name, example) for name in names for example in model.task.examples(splits[name])]
+    clustered = rejoined(splits) if split == "all" else splits
+    examples = [(name, example) for name in names for example in model.task.examples(clustered[name])]
     if not examples:
         raise UserError(f"The {split} split has only empty lines. Choose another split, or give input=.")
     sequences = [example for _, example in examples]
@@ -190,7 +227,14 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
         sequences = [replace(example, id=f"{name}/{example.id}") for name, example in examples]
     elif split == "all":
         sequences.sort(key=lambda sequence: natural(sequence.id))  # as before the split
-    return split, sequences, [sequence for name in names for sequence in splits[name]]
+    return split, sequences, [sequence for name in scored for sequence in splits[name]]
+
+
+def _clusters_all_splits(model: TrainedModel) -> bool:
+    """Whether the cell learned stored series by predicting them. It saw no label then, so none need be held out."""
+    encoding = model.encoding
+    predicts_series = encoding.predicts == "numbers" and bool(encoding.horizon) and not model.task.context_steps
+    return predicts_series and not isinstance(model.saved.config.source, Generator)
 
 
 def _sampled(sequences: list[Sequence], bytes_each: int, request: Analysis) -> tuple[list[Sequence], list[str]]:
@@ -200,9 +244,14 @@ def _sampled(sequences: list[Sequence], bytes_each: int, request: Analysis) -> t
     check_fits(_COPIES * count * bytes_each, f"The gates of {count:,} sequences", "Ask for fewer with sample=.")
     if count == total:
         return sequences, []
-    drawn = np.sort(np.random.default_rng(request.seed).choice(total, count, replace=False))
     note = f"These are {count:,} of the {total:,} sequences, drawn at random. For all, set sample={total}."
-    return [sequences[index] for index in drawn], [note]
+    return _drawn(sequences, count, request.seed), [note]
+
+
+def _drawn(sequences: list[Sequence], count: int, seed: int) -> list[Sequence]:
+    """At most `count` of them, in their order."""
+    drawn = np.random.default_rng(seed).choice(len(sequences), min(count, len(sequences)), replace=False)
+    return [sequences[index] for index in np.sort(drawn)]
 
 
 def gradient_window(model: TrainedModel, sequences: list[Sequence]) -> int:

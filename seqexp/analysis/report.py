@@ -19,7 +19,7 @@ from seqexp.inference.trained import TrainedModel
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.metrics import Metrics
 
-FILES = ("activations.npz", "clusters.csv", "units.csv", "explorer.html")
+FILES = ("activations.npz", "clusters.csv", "counts.csv", "units.csv", "explorer.html")
 WINDOW_FILES = ("reach.csv", "context.csv", "truncation.png")
 _SHOWN_CLUSTERS, _SHOWN_IDS = 16, 5
 
@@ -43,10 +43,16 @@ class Report:
     def clusters(self) -> DataFrame:
         """A row for each sequence, as clusters.csv holds it."""
         findings = self.findings
-        columns = {"id": findings.pooled.ids, "length": findings.pooled.lengths, "cluster": findings.assignments}
+        assignments = findings.clusters.assignments
+        columns = {"id": findings.pooled.ids, "length": findings.pooled.lengths, "cluster": assignments}
         if any(label is not None for label in findings.labels):
             columns["label"] = np.array(findings.labels, object)
         return DataFrame(columns)
+
+    @property
+    def counts(self) -> DataFrame:
+        """The `silhouette` and `stability` of each count of `clusters`, as counts.csv holds them."""
+        return self.findings.counts
 
     @property
     def units(self) -> DataFrame:
@@ -76,8 +82,9 @@ class Report:
         """Write its `files`. Returns the explorer's path."""
         outputs = [Path(folder, name).expanduser() for name in self.files]
         check_outputs(outputs, self.model.saved, self.findings.input)
-        gates, clusters, units, explorer = (Path(folder, name).expanduser().absolute() for name in FILES)
+        gates, clusters, counts, units, explorer = (Path(folder, name).expanduser().absolute() for name in FILES)
         write_csv(clusters, [self.clusters])
+        write_csv(counts, [self.counts])
         write_csv(units, [self.units])
         page = explorer_page(self.model, self.findings)
         try:
@@ -95,7 +102,7 @@ class Report:
         lines = [f"{printable(findings.data)}: {len(findings.sequences):,} sequences, by {gates}:"]
         width = max(32, *map(len, self.metrics))
         lines += [f"  {name:<{width}}{number(round(value, 3)):>10}" for name, value in self.metrics.items()]
-        return "\n".join([*lines, "", *self._cluster_lines(), "", *self.notes])
+        return "\n".join([*lines, "", *self._cluster_lines(), "", *self._count_lines(), *self.notes])
 
     def _write_truncation(self, folder: Path) -> None:
         if truncation := self.findings.truncation:
@@ -107,6 +114,14 @@ class Report:
             write_csv(reach, [DataFrame(truncation.reach_columns)])
             write_csv(context, [DataFrame(truncation.context_columns)])
             imsave(figure, truncation_figure(truncation))
+
+    def _count_lines(self) -> list[str]:
+        if len(self.findings.clusterings) < 2:
+            return []
+        rows = [["clusters", "silhouette", "stability"]]
+        for clusters in sorted(self.findings.clusterings[1:], key=lambda clusters: clusters.count):
+            rows.append([str(clusters.count), f"{clusters.silhouette:.2f}", f"{clusters.stability:.2f}"])
+        return ["Other counts that fit. Compare them in the explorer, or take one with clusters=:", *aligned(rows), ""]
 
     def _cluster_lines(self) -> list[str]:
         groups = [ids.tolist() for _, ids in self.clusters.groupby("cluster")["id"]]

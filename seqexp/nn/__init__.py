@@ -5,12 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 from seqexp.nn.block import Block, Layer, dense
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
+from seqexp.nn.cells import GRU, LSTM
 from seqexp.nn.head import Head
 
 if TYPE_CHECKING:
     from seqexp.nn.dynamic_gru_v2 import DynamicGRUV2
 
-__all__ = ["Block", "Cell", "DynamicGRUV2", "Head", "Layer", "Product", "State", "Step", "Weight", "dense"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "Block",
+    "Cell",
+    "DynamicGRUV2",
+    "Head",
+    "Layer",
+    "Product",
+    "State",
+    "Step",
+    "Weight",
+    "dense",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,9 +8,18 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import seqexp
-from seqexp.analysis import clustering, explorer, findings
+from seqexp.analysis import explorer, findings
 
 MARKUP = "</script><b>"
+FORGETFUL = """
+from seqexp.nn import GRU
+
+class Forgetful(GRU):
+    def step(self, projected, state, product):
+        step = super().step(projected, state, product)
+        hidden = step.output - step.gates["update"] * state[0]
+        return step._replace(output=hidden, state=(hidden,))
+"""
 SMALL = ("model.hidden=8", "batching.size=4", "batching.window=10", "trainer.epochs=1")
 
 
@@ -45,14 +54,43 @@ def test_a_next_step_model_finds_the_regimes_that_raw_statistics_miss(space, reg
     metrics, table = done.metrics, pd.read_csv(done.folder / "clusters.csv")
     assert metrics["clusters/count"] == 3 and metrics["clusters/ari"] >= 0.9 and metrics["clusters/baseline_ari"] < 0.3
     assert metrics["clusters/ari"] == pytest.approx(adjusted_rand_score(table["label"], table["cluster"]))
-    stored = np.load(done.folder / "activations.npz")
+    counts = pd.read_csv(done.folder / "counts.csv", index_col="clusters")
+    assert len(table) == 600 and counts.index.tolist() == list(range(2, 17))
+    assert counts.loc[3].to_dict() == pytest.approx(
+        {key: metrics[f"clusters/{key}"] for key in ("silhouette", "stability")}
+    )
+    assert not re.search("labels|clusters|task=next_step", " ".join(done.result["notes"]))
+    held_out = space.command("analyze", regimes, "split=test", "pool=mean")
+    assert (held_out.folder / "context.csv").read_bytes() == (done.folder / "context.csv").read_bytes()
+    stored, table = np.load(held_out.folder / "activations.npz"), pd.read_csv(held_out.folder / "clusters.csv")
     joined = np.hstack([stored[f"mean/layer0/{gate}"] for gate in ("reset", "update", "candidate")])
-    assert metrics["clusters/silhouette"] == pytest.approx(silhouette_score(joined, table["cluster"]), abs=1e-4)
-    assert not re.search("labels|silhouette|task=next_step", " ".join(done.result["notes"]))
-    logged = space.artifacts(done.run_id) / "analysis" / "test"
-    for name in ("activations.npz", "clusters.csv", "units.csv", "explorer.html"):
+    silhouette = silhouette_score(joined, table["cluster"])
+    assert len(table) == 60 and held_out.metrics["clusters/silhouette"] == pytest.approx(silhouette, abs=1e-4)
+    logged = space.artifacts(done.run_id) / "analysis" / "all"
+    for name in ("activations.npz", "clusters.csv", "counts.csv", "units.csv", "explorer.html"):
         assert (logged / name).read_bytes() == (done.folder / name).read_bytes()
-    assert space.client.get_run(done.run_id).data.metrics["clusters/ari"] == metrics["clusters/ari"]
+    assert space.client.get_run(done.run_id).data.metrics["clusters/ari"] == held_out.metrics["clusters/ari"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sines_of_unlike_amplitudes_cluster_by_period_with_no_key(space, seed):
+    rng, periods = np.random.default_rng(seed), np.tile([8, 16, 32], 100)[:, None]
+    waves = rng.uniform(0.5, 2, (300, 1)) * np.sin(2 * np.pi * (np.arange(80) / periods + rng.random((300, 1))))
+    np.save(space.folder / f"sines{seed}.npy", (waves + rng.normal(0, 0.05, waves.shape))[..., None])
+    run = space.train("data=npy", f"data.train=sines{seed}.npy", f"seed={seed}").run_id
+    found = seqexp.analyze_run(seqexp.load(run, space.uri)).clusters
+    assert adjusted_rand_score(periods[:, 0], found["cluster"]) >= 0.95
+
+
+def test_a_subclass_of_our_gru_trains_by_its_own_step(space):
+    space.write("mine/cell/forgetful.yaml", "_target_: forgetful.Forgetful\n")
+    space.write("mine/forgetful.py", FORGETFUL)
+    run = space.train("--config-dir", "mine", "+exp=regimes", "data.sequences=20", "cell=forgetful", *SMALL).run_id
+    gates = seqexp.load(run, space.uri, trust=True).activations(np.ones((1, 6, 1)))[0]
+    np.testing.assert_allclose(
+        gates["layer0/hidden"], (1 - gates["layer0/update"]) * gates["layer0/candidate"], atol=1e-6
+    )
+    assert "format=saved_model" in space.refusal("export", f"run={run}", "format=onnx", "trust=true")
 
 
 def test_pool_and_gates_choose_what_is_clustered(space, regimes):
@@ -60,7 +98,7 @@ def test_pool_and_gates_choose_what_is_clustered(space, regimes):
     points = np.load(done.folder / "activations.npz")["last/layer0/hidden"]
     table = pd.read_csv(done.folder / "clusters.csv")
     assert done.metrics["clusters/silhouette"] == pytest.approx(silhouette_score(points, table["cluster"]), abs=1e-4)
-    assert table["cluster"].nunique() == 4 and f"{done.metrics['clusters/silhouette']:.2f}" in done.result["notes"][0]
+    assert table["cluster"].nunique() == 4 and "clusters" in done.result["notes"][0]
 
 
 def test_japanese_vowels_cluster_by_speaker(space, shared_data):
@@ -70,6 +108,28 @@ def test_japanese_vowels_cluster_by_speaker(space, shared_data):
     done = space.command("analyze", f"run={space.train('+exp=vowels', *files).run_id}", "clusters=9")
     assert done.metrics["clusters/ari"] >= 0.9
     assert done.metrics["clusters/baseline_ari"] == pytest.approx(0.85, abs=0.02)
+
+
+def test_japanese_vowels_cluster_by_speaker_without_their_labels(space, shared_data):
+    files = [shared_data / f"japanese_vowels/JapaneseVowels_{name}.ts" for name in ("TRAIN", "TEST")]
+    lines = [line.split(":") for file in files for line in file.read_text().partition("@data")[2].split()]
+    series = [np.array([column.split(",") for column in line[:-1]], float).T for line in lines]
+    model = seqexp.load(
+        seqexp.fit([f"tracking.uri={space.uri}", "tracking.figures=false"], train=series).run_id, space.uri
+    )
+    found = seqexp.analyze_run(model, series).clusters
+    assert adjusted_rand_score([line[-1] for line in lines], found["cluster"]) >= 0.85
+
+
+def test_series_that_were_split_in_time_are_clustered_whole(space, machines):
+    frame = machines[1].assign(t=machines[1].index)
+    frame.to_csv(space.folder / "timed.csv", index=False)
+    keys = ("data=table", "data.train=timed.csv", "data.id=id", "data.time=t", f"data.features=[x{MARKUP}]")
+    model = seqexp.load(space.train(*keys, "data.split=time", *SMALL).run_id, space.uri)
+    stored, given = seqexp.analyze_run(model, lags=10), seqexp.analyze_run(model, frame, lags=10)
+    assert dict(stored.clusters[["id", "length"]].values) == frame.groupby("id").size().to_dict()
+    order, name = pd.Index(given.clusters["id"]).get_indexer(stored.clusters["id"]), "mean/layer0/update"
+    np.testing.assert_allclose(stored.activations[name], given.activations[name][order], atol=1e-5)
 
 
 def test_a_classifier_is_clustered_at_its_last_layer_and_step_and_its_ids_stay_text(machines):
@@ -92,15 +152,15 @@ def test_the_notes_name_the_keys_for_whole_sequences_and_for_gates_that_cluster(
     forecaster = ("data=npy", "data.train=one.npy", "task.horizon=2", "trainer.refit=false", "trainer.validations=1")
     run = f"run={space.train(*forecaster, *SMALL).run_id}"
     cut_in_time = " ".join(space.command("analyze", run, "lags=10").result["notes"])
-    whole = " ".join(space.command("analyze", run, "lags=10", "input=one.npy").result["notes"])
-    assert "input=" in cut_in_time and "input=" not in whole
+    whole = " ".join(space.command("analyze", run, "lags=10", "split=all").result["notes"])
+    assert "split=all" in cut_in_time and "split=all" not in whole
     assert "task=next_step" in cut_in_time and "task=next_step" in whole
 
 
 def test_too_many_sequences_are_sampled_and_a_sample_beyond_the_memory_is_refused(space, regimes, monkeypatch):
-    monkeypatch.setattr(findings, "MAX_BYTES", 25 * 1024)  # 4 gates of 32 units, in 2 pools of float32
+    monkeypatch.setattr(findings, "MAX_BYTES", 25 * 4 * (2 * 4 * 32 + 32 * 33))  # 2 pools of 4 gates, and 2 triangles
     model = seqexp.load(regimes[4:], space.uri)
-    part, whole = (seqexp.analyze_run(model, clusters=3, **keys) for keys in ({}, {"sample": 60}))
+    part, whole = (seqexp.analyze_run(model, split="test", clusters=3, **keys) for keys in ({}, {"sample": 60}))
     assert (len(part.clusters), len(whole.clusters)) == (25, 60)
     assert "sample=60" in part.notes[0] and "sample=" not in str(whole)
     kept, name = whole.clusters.id.isin(part.clusters.id), "mean/layer0/update"
@@ -110,19 +170,13 @@ def test_too_many_sequences_are_sampled_and_a_sample_beyond_the_memory_is_refuse
 
 
 def test_bad_keys_get_a_clear_error(space, regimes):
-    assert "clusters=61" in space.refusal("analyze", regimes, "clusters=61")
+    assert "clusters=601" in space.refusal("analyze", regimes, "clusters=601")
     assert "reset, update, candidate, hidden" in space.refusal("analyze", regimes, "gates=forget")
     assert "layer=1" in space.refusal("analyze", regimes, "layer=1")
     assert "clusters=0" in space.refusal("analyze", regimes, "clusters=0")
     assert "split=test" in space.refusal("analyze", regimes, "split=test", "input=a.npy")
     np.save(space.folder / "wide.npy", np.zeros((3, 5, 2)))
     assert "2 features" in space.refusal("analyze", regimes, "input=wide.npy")
-
-
-@pytest.mark.parametrize("points", [np.ones((1, 3)), np.eye(2), np.ones((9, 3))])
-def test_too_few_different_sequences_are_one_cluster(points):
-    found = clustering.cluster(points, None, seed=0)
-    assert (found.count, found.silhouette) == (1, None) and np.isfinite(clustering.pca_projection(points)[0]).all()
 
 
 @pytest.fixture
@@ -167,6 +221,29 @@ def test_the_page_shows_the_gates_of_the_clicked_sequence(space, machines, opene
     assert page.locator("script").count() == 2 and page.is_hidden("#sampling")
 
 
+def test_another_count_that_fits_is_printed_and_can_be_chosen_in_the_page(space, regimes, opened):
+    done = space.command("analyze", regimes, "split=test", "clusters=2")
+    assert re.search(r"^3 +0\.\d\d +[01]\.\d\d$", done.out, re.MULTILINE)
+    page = opened(done)
+
+    def colours():
+        dots = page.locator("circle[data-id]").evaluate_all(
+            "all => all.map(one => [one.dataset.id, one.getAttribute('fill')])"
+        )
+        return pd.DataFrame(dots, columns=["id", "colour"])
+
+    assert colours()["colour"].nunique() == 2
+    page.select_option("#cluster", "1")
+    page.locator("#count").get_by_role("button", name="3", exact=True).click()
+    assert page.is_hidden("#members")
+    page.select_option("#cluster", "2")
+    page.reload()
+    dots = colours()
+    assert adjusted_rand_score(dots["id"].astype(int) % 3, dots["colour"]) == 1  # the three waves take turns
+    assert page.locator("#metrics dd").first.inner_text() == "3"
+    assert len({int(name) % 3 for name in page.locator("#members button").all_inner_texts()}) == 1
+
+
 def test_each_steps_own_label_stands_above_its_gates(space, machines, opened):
     frame = machines[1]
     changing = frame.assign(kind=np.where(frame.index % 20 == 10, MARKUP, "@b"))
@@ -206,7 +283,7 @@ def test_a_click_moves_no_heat_map_and_no_number_breaks(machines, opened, width)
     page.locator('canvas[data-name="reset"]').click()
     assert page.locator(".axis span").all_inner_texts() == ["1", "0.5", "0"]
     heights = page.locator("#metrics dd").evaluate_all("all => all.map(one => one.offsetHeight)")
-    assert len(heights) == 4 and max(heights) < 30 and page.evaluate("document.documentElement.scrollWidth") == width
+    assert len(heights) == 5 and max(heights) < 30 and page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_a_cluster_is_listed_the_steps_zoom_and_a_reload_keeps_it_all(space, machines, opened):

@@ -10,12 +10,16 @@ const chosen = {
   layer: data.clustered.layer,
   gate: data.clustered.gates.includes(data.keepGate) ? data.keepGate : data.clustered.gates[0],
   colouring: "cluster",
+  count: data.clusterings[0].count, // the one in clusters.csv
   cluster: -1, // the one that is listed
   row: 0, // of the heat maps: the unit is units()[row]
   zoom: 0, // from 0 for all steps to 100 for the fewest
   along: 0, // from 0 for the first steps to 1000 for the last
 };
 const units = () => data.units[chosen.layer];
+const counts = data.clusterings.map(({ count }) => count).sort((a, b) => a - b);
+const clustering = () => data.clusterings.find(({ count }) => count === chosen.count);
+const clusterOf = (sequence) => sequence.clusters[data.clusterings.indexOf(clustering())];
 
 // The chosen sequence's trace, cut to the steps in view. `from` is the first of them in the whole trace.
 function inView() {
@@ -55,8 +59,9 @@ function recall() {
   const given = new URLSearchParams(location.hash.slice(1)), upTo = (count) => [...Array(count).keys()];
   const among = (key, options, nameOf = String) => options.find((option) => nameOf(option) === given.get(key));
   const known = { layer: Object.keys(data.units), gate: data.gates, colouring: ["cluster", "label"],
-    cluster: upTo(data.sizes.length), zoom: upTo(101), along: upTo(1001) };
+    count: counts, zoom: upTo(101), along: upTo(1001) };
   for (const [key, options] of Object.entries(known)) chosen[key] = among(key, options) ?? chosen[key];
+  chosen.cluster = among("cluster", upTo(chosen.count)) ?? -1;
   chosen.sequence = among("sequence", openable, ({ id }) => id) ?? chosen.sequence;
   chosen.row = among("unit", upTo(units().length), (row) => String(units()[row].unit)) ?? liveliestRow(chosen.layer);
   return chosen;

@@ -11,6 +11,7 @@ const visible = (text) => ({ "\n": "↵", "\t": "⇥" })[text] ?? text;
 function choose(changes) {
   Object.assign(chosen, changes);
   const focused = document.activeElement.closest(".switch, #members");
+  drawMetrics();
   drawControls();
   drawMap();
   drawMembers();
@@ -20,7 +21,8 @@ function choose(changes) {
   remember();
 }
 
-function describe({ length, cluster, label }) {
+function describe(sequence) {
+  const { length, label } = sequence, cluster = clusterOf(sequence);
   return [`${length.toLocaleString("en")} steps`, `cluster ${cluster}`, ...(label === null ? [] : [`label ${label}`])].join(" · ");
 }
 
@@ -28,29 +30,38 @@ function drawHeader() {
   document.title = `${data.name} · seqexp explorer`;
   byId("name").textContent = data.name;
   byId("facts").append(...[...data.facts, `run ${data.run.slice(0, 8)}`].map((fact) => make("span", {}, fact)));
-  const titles = { count: "clusters", silhouette: "silhouette", ari: "ARI with labels", baseline_ari: "ARI of raw data" };
-  for (const [key, title] of Object.entries(titles)) {
-    const value = data.metrics[`clusters/${key}`];
-    if (value === undefined) continue;
-    byId("metrics").append(make("div", {}, make("dt", {}, title), make("dd", {}, value.toFixed(key === "count" ? 0 : 2))));
-  }
   byId("notes").append(...data.notes.map((note) => make("li", {}, note)));
   byId("sampling").hidden = !data.sampling.length;
   byId("sampling").textContent = data.sampling.length ? `Sampled: ${data.sampling.join(" ")}` : "";
   const { pool, layer, gates, variances } = data.clustered;
-  byId("map-caption").textContent = `By ${layer}'s ${gates.join(", ")}, ${pool === "last" ? "at the last step" : "averaged over the steps"}.`
+  const pools = { last: "at the last step", mean: "averaged over the steps", profile: "averaged over the steps, and by how its units move" };
+  byId("map-caption").textContent = `By ${layer}'s ${gates.join(", ")}, ${pools[pool]}.`
     + ` Two principal components, with ${Math.round(100 * (variances[0] + variances[1]))}% of the variance.`;
 }
 
+function drawMetrics() {
+  const titles = { count: "clusters", silhouette: "silhouette", stability: "stability", ari: "ARI with labels", baseline_ari: "ARI of raw data" };
+  byId("metrics").replaceChildren();
+  for (const [key, title] of Object.entries(titles)) {
+    const value = clustering().metrics[`clusters/${key}`];
+    if (value === undefined) continue;
+    byId("metrics").append(make("div", {}, make("dt", {}, title), make("dd", {}, value.toFixed(key === "count" ? 0 : 2))));
+  }
+}
+
 function drawControls() {
-  const buttons = (key, names) => byId(key).replaceChildren(...names.map((name) => {
+  const buttons = (key, names, alsoChosen = {}) => byId(key).replaceChildren(...names.map((name) => {
     const button = make("button", { "aria-pressed": name === chosen[key] }, name);
-    button.onclick = () => choose({ [key]: name });
+    button.onclick = () => choose({ [key]: name, ...alsoChosen });
     return button;
   }));
   buttons("gate", data.gates);
   buttons("colouring", ["cluster", "label"]);
   byId("colouring").hidden = !labels.length;
+  buttons("count", counts, { cluster: -1 }); // another count numbers its clusters anew
+  byId("counts").hidden = counts.length < 2;
+  const clusters = clustering().sizes.map((size, cluster) => new Option(`${cluster} (${size.toLocaleString("en")})`, cluster));
+  byId("cluster").replaceChildren(new Option("none", -1), ...clusters);
   const numbers = units().map(({ unit }) => unit).sort((a, b) => a - b);
   byId("unit").replaceChildren(...numbers.map((unit) => new Option(unit, unit)));
   byId("unit").value = units()[chosen.row].unit;
@@ -66,7 +77,6 @@ function buildControls() {
   byId("sequence").onchange = ({ target }) => choose({ sequence: openable[target.selectedIndex] });
   byId("layer").onchange = ({ target }) => choose({ layer: target.value, row: liveliestRow(target.value) });
   byId("unit").onchange = ({ target }) => choose({ row: units().findIndex(({ unit }) => unit === +target.value) });
-  byId("cluster").append(...data.sizes.map((size, cluster) => new Option(`${cluster} (${size.toLocaleString("en")})`, cluster)));
   for (const key of ["cluster", "zoom", "along"]) byId(key).oninput = ({ target }) => choose({ [key]: +target.value });
 }
 
@@ -95,14 +105,15 @@ function drawMap() {
     if (label === null) return NO_COLOUR;
     return graded ? css(blend(RISING.slice(1), share(label, labelRange))) : category(labels.indexOf(label));
   };
-  for (const { dot, label, cluster } of data.sequences) {
+  for (const sequence of data.sequences) {
+    const { dot, label } = sequence, cluster = clusterOf(sequence);
     dot.setAttribute("fill", byLabel ? labelColour(label) : category(cluster));
     dot.classList.toggle("aside", ![-1, cluster].includes(chosen.cluster));
   }
   for (const [name, value] of Object.entries(chosen.sequence.at)) byId("ring").setAttribute(name, value);
   const entries = byLabel
     ? (graded ? labelRange : labels).map((label) => [graded ? +label.toPrecision(4) : label, labelColour(label)])
-    : data.sizes.map((_, cluster) => [cluster, category(cluster)]);
+    : clustering().sizes.map((_, cluster) => [cluster, category(cluster)]);
   byId("legend").replaceChildren(
     ...entries.slice(0, 30).map(([name, colour]) => make("span", {}, make("i", { style: `background:${colour}` }), name)),
     entries.length > 30 ? `and ${entries.length - 30} more` : "",
@@ -110,13 +121,14 @@ function drawMap() {
 }
 
 function drawMembers() {
-  const members = data.sequences.filter(({ cluster }) => cluster === chosen.cluster);
-  const more = (data.sizes[chosen.cluster] ?? 0) - members.length;
+  const members = data.sequences.filter((sequence) => clusterOf(sequence) === chosen.cluster);
+  const source = clustering() === data.clusterings[0] ? "in clusters.csv" : `which analyze lists with clusters=${chosen.count}`;
+  const more = (clustering().sizes[chosen.cluster] ?? 0) - members.length;
   byId("members").hidden = chosen.cluster < 0;
   byId("members").replaceChildren(...members.map((sequence) => {
     const button = make("button", { "aria-pressed": sequence === chosen.sequence, title: describe(sequence) }, sequence.id);
     return Object.assign(button, { disabled: !sequence.trace, onclick: () => choose({ sequence }) });
-  }), more ? `and ${more.toLocaleString("en")} more, in clusters.csv` : "");
+  }), more ? `and ${more.toLocaleString("en")} more, ${source}` : "");
 }
 
 function whereIs(step) {
