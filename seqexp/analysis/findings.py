@@ -185,9 +185,11 @@ def _cluster_notes(
     elif clusters.count < (asked or 2):
         notes.append(f"The gates have only {clusters.count} different values, and so there are no more clusters.")
     if clusters.stability < _UNSTABLE:
-        notes.append(f"The stability is only {clusters.stability:.2f}: the clusters may not be real.")
+        notes.append(
+            f"With a stability of only {clusters.stability:.2f}, the {clusters.count} clusters may not be real."
+        )
     elif clusters.count > 1 and not clusters.separate:
-        notes.append("Some clusters touch, so they may be parts of one group.")
+        notes.append(f"Some of the {clusters.count} clusters touch, so they may be parts of one group.")
     if model.task.context_steps:
         notes.append(
             "This model reads its series' history as an input, so its gates tell the series apart poorly. "
