@@ -202,7 +202,7 @@ def _cluster_notes(
 
 def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str, list[Sequence], list[Sequence]]:
     """The data's name, the sequences to cluster, and those to score, in which a split's text is not in lines."""
-    split = request.split or "auto"
+    split: str = request.split or "auto"
     if split != "auto" and (request.input or given is not None):
         raise UserError(f"input names new data, and split={request.split} the run's own. Give one of the two.")
     if given is not None:
@@ -215,7 +215,7 @@ def _sequences(model: TrainedModel, request: Analysis, given: Any) -> tuple[str,
         return request.input, model.task.per_lane(sequences), sequences
     available = list(model.saved.manifest.checksums)
     held_out = next(name for name in ("test", "valid", "train") if name in available)
-    scored = {"auto": [held_out], "all": available}.get(split, [split])
+    scored = available if split == "all" else [held_out if split == "auto" else split]
     if split == "auto":
         split = "all" if _clusters_all_splits(model) else held_out
     names = available if split == "all" else [split]

@@ -107,7 +107,7 @@ def test_japanese_vowels_cluster_by_speaker(space, shared_data):
     )
     done = space.command("analyze", f"run={space.train('+exp=vowels', *files).run_id}", "clusters=9")
     assert done.metrics["clusters/ari"] >= 0.9
-    assert done.metrics["clusters/baseline_ari"] == pytest.approx(0.85, abs=0.02)
+    assert 0.85 <= done.metrics["clusters/baseline_ari"] < done.metrics["clusters/ari"]  # k-means reaches 0.85
 
 
 def test_japanese_vowels_cluster_by_speaker_without_their_labels(space, shared_data):
