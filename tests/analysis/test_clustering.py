@@ -15,7 +15,7 @@ from seqexp.analysis.profile import Profiles
 
 def groups(centres, sizes, spread=(1, 1, 1)):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    points = np.random.default_rng(0).normal(size=(len(labels), 3)) * spread
+    points = np.random.default_rng(0).normal(size=(len(labels), 3)).clip(-2.5, 2.5) * spread  # no point is a stray
     points[:, 0] += np.array(centres)[labels]
     return points, labels
 
