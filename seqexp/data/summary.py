@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -56,12 +57,15 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
 
 def decision_notes(dataset: Dataset) -> list[str]:
     """A line with the keys that the source decided, ready to paste. Those that found nothing are left out."""
-    keys = [
-        override(key, list(map(str, value)) if isinstance(value, list) else str(value))
-        for key, value in dataset.decided.items()
-        if value not in (None, "none", [])
-    ]
+    keys = [_setting(key, value) for key, value in dataset.decided.items() if value not in (None, "none", [])]
     return [f"Decided from the data: {' '.join(keys)}"] if keys else []
+
+
+def _setting(key: str, value: Any) -> str:
+    if isinstance(value, list):
+        return override(key, map(str, value))
+    needs_no_quotes = re.fullmatch(r"\d+[a-z]+|\.", str(value))  # as 15min, or a decimal point
+    return f"data.{key}={value}" if needs_no_quotes else override(key, str(value))
 
 
 def window_warnings(dataset: Dataset, encoding: Encoding, window: int) -> list[str]:

@@ -25,10 +25,11 @@ def test_changing_every_value_after_the_cut_leaves_the_last_weights_alone(worksp
     assert runs[1].metrics["valid/rmse"] > 10 * runs[0].metrics["valid/rmse"]
 
 
-def test_training_warns_once_of_irregular_steps(workspace):
+def test_lost_rows_get_their_steps_on_a_grid_that_is_named_once(workspace):
     workspace.write("logs.csv", sensor_log(machines=2, days=4).sample(frac=0.6, random_state=0).to_csv(index=False))
-    outcome = workspace.train(*SMALL[:3], *SMALL[4:], "data.train=logs.csv", "trainer.epochs=2")
-    assert (outcome.out + outcome.err).count("far from regular") == 1
+    outcome = workspace.command("describe", *SMALL[:3], "data.train=logs.csv")
+    assert outcome.result["decided"]["interval"] == "1h"
+    assert sum("data.interval=1h data.aggregate=mean" in note for note in outcome.result["notes"]) == 1
 
 
 def test_the_cure_that_the_error_offers_can_be_typed(workspace):
