@@ -148,7 +148,9 @@ def may_have_misread(version: int, values: Values) -> bool:
     if "time_format" not in data:
         return False
     if version < 3 and data.get("interval") not in (None, "none"):
-        return True
+        has_classes = values["task"]["_target_"].endswith(("Classification", "Auto")) and data.get("target")
+        if data.get("aggregate") != "mean" or has_classes or data.get("categories") not in (None, "none"):
+            return True
     places = [Path(data[split]) for split in ("train", "valid", "test") if data.get(split)]
     return version < 2 or (version < 3 and any(place.is_dir() or "*" in place.name for place in places))
 

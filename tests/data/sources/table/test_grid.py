@@ -327,10 +327,14 @@ def test_a_test_file_continues_its_series_across_closed_times():
     assert (sequence.first + sequence.warmup, shown(sequence)[-61:]) == (300, written(frame.t[299:]))
 
 
-def test_only_an_earlier_release_may_have_misread_a_grid():
-    summed, plain = ({"data": {"time_format": None, "interval": interval}} for interval in ("1mo", "none"))
-    assert [may_have_misread(2, summed), may_have_misread(2, plain), may_have_misread(3, summed)] == [
-        True,
-        False,
-        False,
-    ]
+@pytest.mark.parametrize(
+    ("version", "interval", "aggregate", "expected"),
+    [(2, "1mo", "sum", True), (2, "1mo", "mean", False), (2, "none", "sum", False), (3, "1mo", "sum", False)],
+)
+def test_only_an_earlier_release_may_have_misread_a_grid_that_it_did_not_average(
+    version, interval, aggregate, expected
+):
+    data = {"time_format": None, "interval": interval, "aggregate": aggregate}
+    assert (
+        may_have_misread(version, {"data": data, "task": {"_target_": "seqexp.tasks.next_step.NextStep"}}) == expected
+    )
