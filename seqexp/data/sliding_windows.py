@@ -13,6 +13,8 @@ from seqexp.errors import UserError
 
 _SAMPLE = 64
 _LEAST_PAIRS = 4
+_LEAST_OVERLAP = 3
+"""Series that count upwards share a step or two by chance."""
 _MANY_SERIES = 10
 """Of so many series, whole ones are held out."""
 
@@ -27,8 +29,9 @@ def find_overlap(windows: list[Sequence]) -> int:
     for index in sample:
         found.update(_overlaps(windows[index].values, windows[index + 1].values))
     varying = sum(_varies(windows[index].values) for index in sample)
-    if usual := [overlap for overlap, count in found.items() if count >= max(0.6 * varying, _LEAST_PAIRS)]:
-        return max(usual)
+    usual = [overlap for overlap, count in found.items() if count >= max(0.6 * varying, _LEAST_PAIRS)]
+    if usual:
+        return max(usual) if max(usual) >= min(_LEAST_OVERLAP, length - 1) else 0
     if _are_shuffled(windows, sample):
         raise UserError(
             "The sequences of data.train are overlapping windows of a longer series, and are not in its order. "
