@@ -56,8 +56,10 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
 
 
 def decision_notes(dataset: Dataset) -> list[str]:
-    """A line with the keys that the source decided, ready to paste. Those that found nothing are left out."""
+    """A line with the keys that the source decided, ready to paste. Of those that found nothing, only the time."""
     keys = [_setting(key, value) for key, value in dataset.decided.items() if value not in (None, "none", [])]
+    if dataset.decided.get("time") == "none" and dataset.train[0].times is None:
+        keys.append("data.time=none  # no time was found, so the file's order is used")
     return [f"Decided from the data: {' '.join(keys)}"] if keys else []
 
 

@@ -142,11 +142,14 @@ def may_have_misread(version: int, values: Values) -> bool:
 
     Format 1's reader of tables got some calendars, clock changes, headers and last rows wrong. Format 2's skipped
     some of a folder's files, and read each part of a table as a sequence. On a grid, it summed unfinished periods,
-    lost rare classes, and took the first row for the last in a file that runs backwards.
+    lost rare classes, and took the first row for the last in a file that runs backwards. Both kept the rounding
+    errors of Excel's days.
     """
     data = values["data"]
     if "time_format" not in data:
         return False
+    if version < 3 and data["time_format"] == "excel":
+        return True
     if version < 3 and data.get("interval") not in (None, "none"):
         has_classes = values["task"]["_target_"].endswith(("Classification", "Auto")) and data.get("target")
         if data.get("aggregate") != "mean" or has_classes or data.get("categories") not in (None, "none"):

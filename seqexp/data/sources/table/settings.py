@@ -57,8 +57,8 @@ class TableSettings(Source):
             unless the column is named.
         encoding: The file's encoding, as any codec of Python's. null detects it.
         header: The header's line, from 1, or 0 if there is none. null detects it.
-        layout: A row is a step (`long`), a series (`wide`), or a year with a column for each month or quarter
-            (`calendar`).
+        layout: A row is a step (`long`), a series (`wide`), or a year or a day with a column for each month, quarter
+            or time of day (`calendar`).
         sheet: A workbook's sheet, by its name or its place from 0, or `first` for the first that is filled. null
             reads all that hold data.
         interval: The step of a regular grid, such as `15min`: in `us`, `ms`, `s`, `min`, `h`, `d`, `bd` (business

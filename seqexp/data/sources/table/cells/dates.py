@@ -20,19 +20,42 @@ _DATE_AND_CLOCK = (
     rf"(?P<date>\d{{8}}|{_PART}(?:[-/., 年月]+{_PART}){{1,2}}[.日]?|)[T_, ]*(?P<clock>.*)$"
 )
 _CLOCK = re.compile(
-    r"(\d\d?)(?:[:. ](\d\d?)(?:[:. ](\d\d?))?|(\d\d)(\d\d)?)?(?:[.,](\d+))? ?([ap]m)? ?"
+    r"(\d\d?)(?:[:. h](\d\d?)(?:[:. ](\d\d?))?|(\d\d)(\d\d)?)?(?:[.,](\d+))? ?(?:([ap]m)|uhr|hrs?|h)? ?"
     r"((?:z|utc|gmt)? ?(?:[-+]\d\d:?(?:\d\d)?)?)",
     re.IGNORECASE | re.ASCII,
 )
 _ORDERS = ["%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%Y%m%d", "%Y-%m", "%m-%Y"]
 _NAMED = ["%d-M-%Y", "M-%d-%Y", "%d-M-%y", "%Y-M-%d", "M-%Y", "%Y-M"]
 _ORDERS += [order.replace("M", month) for order in _NAMED for month in ("%b", "%B")]
+_MONTHS = {
+    "jan": "january|janv(ier)?|januari?|jän(ner)?|ene(ro)?|gen(naio)?|janeiro",
+    "feb": "february|f[eé]vr?(ier)?|februari?|febrero|febbraio|fevereiro",
+    "mar": "march|mars|mär|märz|mrz|mar[zç]o|maart|mrt",
+    "apr": "aprile?|a[vb]r(il)?",
+    "may": "maio?|mayo|mag(gio)?|mei",
+    "jun": "jun[ei]|juin|jun[ih]o|giu(gno)?",
+    "jul": "jul[yi]|juil(let)?|jul[ih]o|lug(lio)?",
+    "aug": "august(us)?|ao[uû]t|ago(sto)?",
+    "sep": "sept?(ember|i?embre)?|set(tembre|embro)?",
+    "oct": "o[ck]t(ober|obre|ubre)?|ott(obre)?|out(ubro)?",
+    "nov": "november|novi?embr[eo]",
+    "dec": "d[eé][cz](ember|embr[eo])?|dic(i?embre)?",
+}
+"""In English, French, German, Spanish, Italian, Portuguese and Dutch."""
+_WORD = re.compile(r"[^\W\d_]+")
 _CURE = "Correct it, or give the format, as in data.time_format='%d/%m/%Y %H:%M'."
 
 
 def is_an_order(pattern: str) -> bool:
     """Whether a format tells only the order of a date's parts."""
     return _dashed(pattern) in _ORDERS
+
+
+def month_of(text: str) -> int | None:
+    """The month, from 1, that is a text's only word."""
+    words = _WORD.findall(text.lower())
+    named = (at for at, names in enumerate(_MONTHS.items(), 1) if re.fullmatch("|".join(names), words[0]))
+    return next(named, None) if len(words) == 1 else None
 
 
 def by_shape(sheet: Sheet, name: str, cells: Cells) -> tuple[np.ndarray, bool]:
@@ -135,6 +158,9 @@ def _dashed(date: str) -> str:
 def _readings(texts: list[str], given: str) -> dict[str, np.ndarray]:
     """The dates under each order of day, month and year that fits them all; or under the one that fits most."""
     dashed = [_dashed(text).lower().replace("sept-", "sep-") for text in texts]
+    worded = [text for text in dashed if month_of(text)]
+    if not all(_day(word, "%b") or _day(word, "%B") for word in set(_WORD.findall(" ".join(worded)))):
+        dashed = [_WORD.sub(list(_MONTHS)[month - 1], text) if (month := month_of(text)) else text for text in dashed]
     sample = dashed[:: len(dashed) // 20 + 1]
     orders = [order for order in _ORDERS if any(_day(text, order) for text in sample)]
     if given in _ORDERS and orders[:1] != _ORDERS[:1]:  # a run's format must not bar dates that leave no doubt

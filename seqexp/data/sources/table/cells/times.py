@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from seqexp.base.plain_text import quoted
 from seqexp.data.sources.table.cells.dates import by_shape, is_an_order
 from seqexp.data.sources.table.cells.numbers import Numbers, is_typed_number
-from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, distinct
+from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, as_floats, distinct
 from seqexp.data.time.clock import NamedZone
 from seqexp.data.time.intervals import DAY, SECOND
 from seqexp.errors import UserError
@@ -24,8 +24,10 @@ _COUNTED = {"unix": SECOND, "unix_ms": 1000, "unix_us": 1, "unix_ns": 0.001, "ex
 _EXCEL_DAYS = 25_569  # from its day 0 to 1970
 _YEAR, _MONTH = r"(19|20)\d\d", "(0[1-9]|1[0-2])"
 _COMPACT = rf"{_YEAR}{_MONTH}(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){{0,2}})?|[01]\d\.{_YEAR}"
+CLOCK = r"(?i:\d\d?:\d\d(\D.*)?|\d\d? ?([ap]m|uhr)|\d\d?h\d\d|\d\d?\.\d\d(\.\d\d| uhr))"
 PERIOD = r"(?i:\d{4}\W*(q|w|wk|week|m) ?\d\d?|(q|w|wk|week) ?\d\d?\W+\d{4})"
 _PARTS = r"(?i)^(?P<year>\d{4})[-/:., ]*(?P<kind>[qwm])[a-z]* ?(?P<number>\d\d?)$"
+_SPAN = r"(?P<date>.*[ T]|)(?P<start>\d\d?:\d\d) ?(?:-|–|to) ?(?P<end>\d\d?:\d\d)(?: Uhr)?"
 _MISSING = "the time is missing. Fill it in, or remove the row."
 
 
@@ -70,6 +72,7 @@ def read_times(sheet: Sheet, names: list[str]) -> Times:
         return _by_format(sheet, name, cells, pattern)
     if all_match(cells, r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"):  # as pandas writes a week
         cells = pc.utf8_slice_codeunits(cells, 0, 10)
+    cells = _without_ends(cells, is_apart=len(names) > 1)
     if plain := _iso(cells):
         return plain
     cells = pc.utf8_trim_whitespace(cells)
@@ -111,6 +114,10 @@ def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
     """Several columns as one text. Beside a year, a column's name or its range tells quarters and weeks from months."""
     texts = [pc.utf8_trim_whitespace(sheet.text(column)) for column in names]
     texts[0] = pc.replace_substring_regex(texts[0], r"[ T]00:00(:00(\.0+)?)?$", "")
+    if len(names) == 2 and (not pattern or is_an_order(pattern)) and not all_match(texts[0], r"\d{1,4}"):
+        dialect = sheet.findings.dialect  # a short later file may not show that 15 is a quarter past midnight
+        if holds_hhmm(texts[1]) or (dialect.get("clock") == "hhmm" and all_match(texts[1], r"\d{1,4}")):
+            texts[1], dialect["clock"] = pc.utf8_lpad(texts[1], 4, "0"), "hhmm"
     for year, other in ((0, 1), (1, 0)) if len(names) == 2 and not pattern else ():
         if all_match(texts[year], r"\d{4}") and all_match(texts[other], r"\d\d?"):
             most = max(text.zfill(2) for text in texts[other].unique().to_pylist())
@@ -118,6 +125,23 @@ def _joined(sheet: Sheet, names: list[str], pattern: str) -> Cells:
             quarters, weeks = named.groups() if named else (most == "04" and len(texts[year].unique()) > 1, most > "12")
             return pc.binary_join_element_wise(texts[year], texts[other], "Q" if quarters else "W" if weeks else " ")
     return pc.binary_join_element_wise(*texts, " ")
+
+
+def holds_hhmm(cells: Cells) -> bool:
+    """Whether times of day are written as numbers, as 30, 100 and 2330 are."""
+    values = as_floats(cells) if all_match(cells, r"\d{1,4}") else None
+    return values is not None and bool(100 <= values.max() <= 2400 and (values % 100).max() < 60)
+
+
+def _without_ends(cells: Cells, is_apart: bool) -> Cells:
+    """A span such as 08:00-09:00 is dated by its start. An offset from UTC looks alike, but has one or two values."""
+    if not all_match(cells, _SPAN):
+        return cells
+    spans = pc.extract_regex(distinct(cells)[0], rf"^\s*{_SPAN}\s*$").drop_null()
+    starts, ends = (len(spans.field(part).unique()) for part in ("start", "end"))
+    if ends < starts or (ends < 3 and not is_apart and spans.field("date")[0].as_py()):
+        return cells
+    return pc.replace_substring_regex(cells, rf"^\s*{_SPAN}\s*$", r"\1\2")
 
 
 def _periods(sheet: Sheet, name: str, cells: Cells) -> np.ndarray:
@@ -165,7 +189,17 @@ def _counted(sheet: Sheet, name: str, unit: str) -> np.ndarray:
     if far.any():
         row = int(far.argmax())
         raise sheet.fault(row, name, f"{counts[row]} is no likely date in data.time_format={unit}. Choose another.")
-    return micros.round(-3 if unit == "excel" else 0).astype(np.int64).view("M8[us]")
+    return (_unrounded(micros, counts) if unit == "excel" else micros).round().astype(np.int64).view("M8[us]")
+
+
+def _unrounded(micros: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """The roundest times that Excel's days stand for, at the decimals that they have: 0.04167 is 01:00."""
+    precision = next((DAY / 10**places for places in range(8) if np.array_equal(days.round(places), days)), 1000)
+    for seconds in (3600, 900, 300, 60, 1):
+        rounded = (micros / (seconds * SECOND)).round() * seconds * SECOND
+        if seconds * SECOND > precision >= 1.99 * np.abs(rounded - micros).max():
+            return rounded
+    return micros.round(-3)
 
 
 def _iso(cells: Cells) -> Times | None:

@@ -141,6 +141,7 @@ def as_steps(sheets: list[Sheet], wanted: list[str]) -> list[Sheet]:
 
 def _by_period(sheet: Sheet) -> Sheet:
     """A calendar's cells, from the first period that has a value to the last."""
+    sheet = calendar.with_hours_on_top(sheet)
     periods, times, kept = calendar.periods_of(sheet)
     values = values_of(sheet, periods, sheet.findings)
     dated = times[~np.isnan(values)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.plain_text import listing, override, quoted
-from seqexp.data.sources.table.cells.times import read_times
+from seqexp.data.sources.table.cells.times import CLOCK, read_times
 from seqexp.data.sources.table.sheet import Cells, Findings, Sheet, all_match, as_floats, fold, matches, naming
 from seqexp.data.time.intervals import ticks
+from seqexp.errors import UserError
 
 _SAMPLE_ROWS, _MOST_CANDIDATES = 30_000, 30
 _ID = r"(?i:(\b|_)id)$|[a-z](Id|ID)$|^(?i:id)[_ ]"
@@ -21,7 +23,8 @@ _MEASURE = r"^\W{0,3}\d[\d.,]*[.,]\d+\s?[%kKM)€]?\s*$"
 _ID_TYPES = (pa.types.is_string, pa.types.is_integer, pa.types.is_floating)
 _THING = (
     r"(series|sequence|seq|store|shop|item|sku|product|part|unit|engine|machine|device|station|site|plant"
-    r"|customer|user|patient|subject|participant|run|trial|episode|session|ticker|symbol|country|region|city|dept)"
+    r"|customer|user|patient|subject|participant|run|trial|episode|session|ticker|symbol|country|region|city|dept"
+    r"|batch|lot)"
     r"(name|code|key|no|nr|nbr|num|number|id)?"
 )
 _OF_THE_TIME = r"year|yr|season|quarter|month|week|(week)?day|hour|hr|minute|period"
@@ -52,6 +55,20 @@ def is_unique_by_id(sheet: Sheet, time: str) -> bool:
     return is_panel or rows.is_unique(rows.likely, by_file=True)
 
 
+def has_a_row_a_day(sheet: Sheet, date: str) -> bool:
+    """Whether the ids that are given, or columns that are called so, leave each series with one row on each date."""
+    if sheet.source.id != "auto":
+        ids = sheet.named("id")
+    else:
+        ids = [name for name in _candidates(sheet, [date]) if _is_called_an_id(name)]
+    if not ids:
+        return False
+    with suppress(UserError):  # it is reported when the steps are made
+        rows = _Rows(sheet, [date], ids)
+        return rows.is_full(list(rows.codes))
+    return False
+
+
 def _is_called_an_id(name: str) -> bool:
     return bool(re.search(_ID, name) or re.fullmatch(_THING, fold(name)))
 
@@ -74,7 +91,7 @@ def _candidates(sheet: Sheet, time: list[str]) -> list[str]:
             if numbers is None
             else np.any(numbers % 1 > 0)
         )
-        if not is_measure and (_is_called_an_id(name) or not all_match(cells, _CALENDAR)):
+        if not is_measure and (_is_called_an_id(name) or not all_match(cells, f"{_CALENDAR}|{CLOCK}")):
             found.append((not _is_called_an_id(name), _holds_numbers(cells), name))
     return [name for *_, name in sorted(found, key=lambda entry: entry[:2])][:_MOST_CANDIDATES]
 
@@ -205,9 +222,7 @@ def _parting(rows: _Rows, names: list[str]) -> list[str]:
     while left and len(ids) < 4:
         useful = [name for name in names if name not in ids and (_is_called_an_id(name) or left > 0.01 * len(rows))]
         repeats = {name: rows.repeats([*ids, name]) for name in useful}
-        best = min(
-            repeats, key=lambda name: (repeats[name], not _is_called_an_id(name), rows.codes[name].max()), default=None
-        )
+        best = min(repeats, key=lambda name: (repeats[name], *_rank(rows, name)), default=None)
         if best is None or repeats[best] == left:
             break
         ids, left = [*ids, best], repeats[best]
@@ -216,6 +231,12 @@ def _parting(rows: _Rows, names: list[str]) -> list[str]:
         if rows.repeats(others) == left:
             ids = others
     return [name for name in rows.sheet.columns if name in ids]
+
+
+def _rank(rows: _Rows, name: str) -> tuple[bool, bool, int]:
+    """Of columns that part the rows alike, the lowest names the series. A `unit` of words is one of measurement."""
+    is_a_unit = fold(name) in ("unit", "units", "uom") and not all_match(rows.sheet.columns[name], r".*\d.*")
+    return is_a_unit, not _is_called_an_id(name), rows.codes[name].max()
 
 
 def _for_single_times(rows: _Rows) -> list[str]:

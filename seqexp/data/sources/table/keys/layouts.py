@@ -27,6 +27,8 @@ def find_layout(sheet: Sheet) -> Literal["long", "wide", "calendar"]:
     periods = calendar.named_periods(sheet)
     if periods and calendar.year_column(sheet) and targets.isdisjoint(periods):
         return "calendar"
+    if targets <= {None} and not source.reads_labels and calendar.days_and_hours(calendar.with_hours_on_top(sheet)):
+        return "calendar"
     if wide.has_times_on_top(sheet):
         if calendar.has_a_row_for_each_month(sheet):
             raise UserError(

@@ -8,6 +8,7 @@ from typing import Any
 from seqexp.base.plain_text import override
 from seqexp.data.sources.table.keys.ids import find_ids
 from seqexp.data.sources.table.keys.layouts import find_layout
+from seqexp.data.sources.table.keys.order import doubt_backward_rows, doubt_fiscal_years
 from seqexp.data.sources.table.keys.times import find_time
 from seqexp.data.sources.table.reading import read_sheet
 from seqexp.data.sources.table.settings import TableSettings
@@ -30,6 +31,10 @@ def read_steps(place: Any, key: str, source: TableSettings, wanted: list[str], f
     time = []
     if filled.source.time == "auto":
         time = find_time(filled) if len(filled) else []
+        if time:
+            doubt_fiscal_years(filled, time)
+        elif len(filled):
+            doubt_backward_rows(filled)
         filled = filled.deciding(time=naming(time))
     try:
         if filled.source.id == "auto":

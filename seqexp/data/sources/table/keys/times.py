@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.base.plain_text import listing, override
-from seqexp.data.sources.table.cells.times import PERIOD
-from seqexp.data.sources.table.keys.ids import is_unique_by_id
+from seqexp.data.sources.table.cells.times import CLOCK, PERIOD, holds_hhmm
+from seqexp.data.sources.table.keys.ids import has_a_row_a_day, is_unique_by_id
 from seqexp.data.sources.table.sheet import Cells, Sheet, all_match, as_floats, fold, matches, naming
 
 _SAMPLE_ROWS = 100_000
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_CLOCK = r"(?i:\d\d?:\d\d[\d:.,]* ?([ap]m|z)?|\d\d?\.\d\d\.\d\d)"
 _DATES = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})\.?([ T,/_:].*|Z)?",
     r"(1[6-9]|2[01])\d\d[-/][0-5]?\d|\d\d?[-/]\d{4}|\d{8}[ T]\d\d.*",
@@ -29,12 +28,13 @@ _PARTS = {
     "quarter": "quarter|qtr",
     "month": "month|mo|mnth",
     "week": "week|wk",
-    "day": "day",
+    "day": "day|dy",
     "hour": "hour|hr",
     "minute": "minute",
     "second": "second",
 }
 _CALLED_DATE = r"ds|ts|date|datetime|timestamp|time"
+_CALLED_CLOCK = r"time(ofday|slot)?|hhmm|hour|hr|(uhr)?zeit|heure|hora"
 _CALLED_STAMP = r"ds|ts|date(time|key|id)?|(unix|epoch)?(timestamp|unixtime)(ms|s)?"
 _CALLED_COUNT = (
     r"t|time(step|idx|index|id|s|ms|sec)?|(t|time)[(\[].*|step|cycle|frame|tick|epoch"
@@ -63,7 +63,7 @@ def find_time(sheet: Sheet) -> list[str]:
         date = _main_date(sheet, dates)
         time = [date]
         if all_match(sheet.columns[date], r"[^:]*|.*[ T]00:00(:00(\.0+)?)?"):
-            time += clocks[:1] or _within_a_day(sheet, date, parts)
+            time += _within_a_day(sheet, date, clocks, parts, names)
         if len(sheet) == 1 or sheet.count_distinct(time, _SAMPLE_ROWS) > 1 or sheet.count_distinct(time) > 1:
             return time
     if "year" in parts and all_match(sheet.columns[parts["year"]], r"\d{4}"):
@@ -80,11 +80,11 @@ def holds_times(cells: Cells) -> bool:
     if cells.type != pa.string():
         return pa.types.is_temporal(cells.type)
     sample = cells[:200].drop_null()
-    return len(sample) > 0 and matches(sample, rf"^\s*({_DATE}|{_CLOCK})\s*$").mean() >= 0.8
+    return len(sample) > 0 and matches(sample, rf"^\s*({_DATE}|{CLOCK})\s*$").mean() >= 0.8
 
 
 def _holds_clocks(cells: Cells) -> bool:
-    return pa.types.is_time(cells.type) or pa.types.is_duration(cells.type) or all_match(cells, _CLOCK)
+    return pa.types.is_time(cells.type) or pa.types.is_duration(cells.type) or all_match(cells, CLOCK)
 
 
 def _is_called_a_date(name: str) -> bool:
@@ -96,10 +96,17 @@ def _leading(parts: dict[str, str], *wanted: str) -> list[str]:
     return [parts[part] for at, part in enumerate(wanted) if parts.keys() >= set(wanted[: at + 1])]
 
 
-def _within_a_day(sheet: Sheet, date: str, parts: dict[str, str]) -> list[str]:
-    """The hour and its parts, unless each date has only one, as the hour of a day's peak."""
-    clock = _leading(parts, "hour", "minute", "second")
-    return clock if clock and sheet.count_distinct([date, *clock]) > sheet.count_distinct([date]) else []
+def _within_a_day(sheet: Sheet, date: str, clocks: list[str], parts: dict[str, str], names: list[str]) -> list[str]:
+    """The time of day that parts the rows of a date. Where each date has one, it is a sunset, a peak or a duration."""
+    called = [name for name in names if re.fullmatch(_CALLED_CLOCK, fold(name))]
+    ways = [[name] for name in sorted(clocks, key=lambda name: name not in called)]
+    ways += [_leading(parts, "hour", "minute", "second")]
+    ways += [[name] for name in called if holds_hhmm(sheet.columns[name])]
+    if clocks and re.search("%[HI]", sheet.source.time_format or "") and all_match(sheet.columns[date], "[^:]*"):
+        return ways[0]  # the format asks for one
+    days = sheet.count_distinct([date])
+    clock = next((way for way in ways if way and sheet.count_distinct([date, *way]) > 1.01 * days), [])
+    return [] if clock and clock[0] not in called and has_a_row_a_day(sheet, date) else clock
 
 
 def _main_date(sheet: Sheet, dates: list[str]) -> str:
