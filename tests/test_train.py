@@ -127,7 +127,7 @@ def test_stalled_validation_lowers_the_learning_rate_and_stops_the_run_with_its_
     valid = curve(here, outcome.run_id, "valid/loss")
     assert max(valid) == min(valid, key=valid.get) + 30
     assert outcome.metrics["test/loss"] == min(valid.values())
-    assert curve(here, outcome.run_id, "train/learning_rate") == {max(valid): 0.05 / 4}
+    assert curve(here, outcome.run_id, "train/learning_rate") == {10: 0.05, 20: 0.05, 30: 0.05 / 2, 40: 0.05 / 4}
     assert weights(here, outcome, "best") != weights(here, outcome, "last")
 
 

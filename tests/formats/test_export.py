@@ -53,10 +53,11 @@ def words(module_workspace):
 @pytest.fixture(scope="module")
 def series(module_workspace):
     """A forecast by cell=gru, of a small signal on a large offset."""
-    values = 1e6 + np.sin(np.arange(80.0)).reshape(2, 20, 2)
-    np.save(module_workspace.folder / "series.npy", values)
-    data = ["data=npy", *(f"data.{split}=series.npy" for split in ("train", "valid", "test"))]
-    return module_workspace.train(*data, "cell=gru", "carry=stateless", *SMALL, "batching.window=20"), values
+    splits = dict(zip(("train", "valid", "test"), 1e6 + np.sin(np.arange(240.0)).reshape(3, 2, 20, 2), strict=True))
+    for split, values in splits.items():
+        np.save(module_workspace.folder / f"{split}.npy", values)
+    data = ["data=npy", *(f"data.{split}={split}.npy" for split in splits)]
+    return module_workspace.train(*data, "cell=gru", "carry=stateless", *SMALL, "batching.window=20"), splits["test"]
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +160,7 @@ def test_a_users_cell_is_refused_by_onnx_and_its_saved_model_loads_without_seqex
 
 
 def test_a_forecaster_is_refused_with_the_task_that_exports(module_workspace, series):
-    data = ["data=npy", *(f"data.{split}=series.npy" for split in ("train", "valid", "test"))]
+    data = ["data=npy", *(f"data.{split}={split}.npy" for split in ("train", "valid", "test"))]
     keys = [*data, "data.target=f0", "task.horizon=2", *SMALL, "trainer.max_steps=1"]
     forecaster = module_workspace.train(*keys, "trainer.refit=false")
     plain = module_workspace.train(*keys, "task=next_step", "cell=dynamic_gru_v2")
@@ -179,8 +180,8 @@ def test_a_missing_extra_is_named(module_workspace, words, monkeypatch):
         (["format=ascend"], "cell=dynamic_gru_v2"),
         (["gate_order=rzh"], "format=ascend"),
         (["format=tflite"], "saved_model"),
-        (["output=series.npy"], "output="),
-        (["output=series.npy/below"], "output="),
+        (["output=test.npy"], "output="),
+        (["output=test.npy/below"], "output="),
     ],
 )
 def test_an_export_with_no_meaning_is_refused(module_workspace, series, arguments, cure):

@@ -131,7 +131,7 @@ def test_a_classifier_predicts_at_the_last_step_with_or_without_the_labels(space
     _, table = predicted(space, classifier, frame)
     assert list(table) == ["id", "machine", "position", "time", "label", "probability_=hot", "probability_cold"]
     probabilities = np.array([one[-1] for one in load(space, classifier).predict(frame)])
-    np.testing.assert_allclose(table.iloc[:, 3:], probabilities, rtol=1e-6)
+    np.testing.assert_allclose(table.filter(like="probability_"), probabilities, rtol=1e-6)
     assert table["label"].tolist() == [["'=hot", "cold"][index] for index in probabilities.argmax(1)]
     assert table["position"].tolist() == [69] * 3
     assert predicted(space, classifier, frame.assign(kind="unheard of"))[1]["actual"].tolist() == ["unheard of"] * 3

@@ -234,12 +234,13 @@ def test_a_rerun_of_several_epochs_is_called_exact(workspace):
     assert f"{first.run_id} exactly" in workspace.train("rerun=last").out
 
 
-def test_uncommitted_changes_to_code_are_recorded_and_of_other_files_only_the_names(lab):
+@pytest.mark.parametrize("secret", ["", 'DB_PASSWORD = "hunter2"\n'], ids=["plain", "once_with_a_password"])
+def test_uncommitted_changes_to_code_are_recorded_and_of_other_files_only_the_names(lab, secret):
     def git(*words):
         subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b", *words], cwd=lab.folder, check=True)
 
     lab.write(".env", "TOKEN=old")
-    lab.write("mine/shapes/curve.py", CURVE.format(1) + 'DB_PASSWORD = "hunter2"\n')
+    lab.write("mine/shapes/curve.py", CURVE.format(1) + secret)
     for words in (("init", "-q"), ("add", "mine", ".env", "text.txt"), ("commit", "-qm", "first")):
         git(*words)
     edit(lab)
@@ -248,7 +249,8 @@ def test_uncommitted_changes_to_code_are_recorded_and_of_other_files_only_the_na
     lab.write("mine/unused.py", "KEY = 'still never stored'")
     outcome = lab.train(*OWN)
     patch = (lab.artifacts(outcome.run_id) / "uncommitted.patch").read_text().split("\n# /")[0]
-    assert "-SCALE = 1\n+SCALE = 3" in patch and "#  M .env" in patch and "#  M text.txt" in patch
+    assert ("-SCALE = 1\n+SCALE = 3" in patch) == (not secret)
+    assert all(f"#  M {name}" in patch for name in (".env", "text.txt", "mine/shapes/curve.py"))
     assert not any(secret in patch for secret in ("hunter2", "s3cret", "private words", "never stored"))
     assert tags(lab, outcome)["mlflow.source.git.dirty"] == "true"
 
