@@ -18,7 +18,7 @@ from seqexp.base.progress import tracked
 from seqexp.data.encoding import check_inputs
 from seqexp.errors import UserError
 from seqexp.nn.head import Head
-from seqexp.nn.heads import Labels, Point
+from seqexp.nn.heads import Classes, Labels, Point
 from seqexp.nn.model import Model
 from seqexp.runs.saved import Saved
 from seqexp.training.feed import TrainingBatch, TrainingFeed
@@ -42,7 +42,6 @@ def check_supported(saved: Saved) -> None:
         "trainer.accumulate": config.trainer.accumulate > 1,
         "batching.stride": config.batching.new_steps < config.batching.window,
         "model.sampled_words": config.model.sampled_words,
-        "head.weights": getattr(head, "weights", None),
         "head.smoothing": getattr(head, "smoothing", None),
     }
     if found := [name for name, used in parts.items() if used]:
@@ -77,6 +76,7 @@ def write(saved: Saved, folder: Path, steps: int) -> None:
         "optim": asdict(config.optim),
         "model": asdict(config.model),
         "loss": _loss(model.head),
+        "class_weights": model.head.loss_weights().tolist() if isinstance(model.head, Classes | Labels) else None,
         "drawn_as": vars(model.cells["layer0"])["gate_order"],
         "learned_initial": model.architecture.learned_initial,
         "losses": losses,

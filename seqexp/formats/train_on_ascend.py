@@ -59,8 +59,14 @@ def arrays_of(window: Any, step: int, rows: int, settings: Any) -> dict[str, np.
         present = scored[..., None] & ~np.isnan(targets)
         targets = np.where(present, targets, 0)
         loss_weights = present / np.maximum(present.sum(-1, keepdims=True), 1)
+    training_weights = loss_weights
+    if settings["class_weights"]:
+        by_class = np.array(settings["class_weights"])
+        of_targets = by_class[targets] if by_class.ndim == 1 else np.where(targets > 0.5, by_class[1], by_class[0])
+        training_weights = loss_weights * of_targets
     numbers = {
         "loss_weights": loss_weights,
+        "training_weights": training_weights,
         "valid": valid,
         "continues": valid[1:] & valid[:-1] & ~window["resets"][1:],
         "per_lane": valid.shape[1] / max(scored.sum(), 1) if settings["optim"]["normalize"] == "targets" else 1,
@@ -89,9 +95,9 @@ class Trainer:
     def learn(self, learning_rate: Any, bias_correction: Any, **given: Any) -> Any:
         """One update. Returns the summed loss and the gradient's norm."""
         weights, optim = self.read(), self.settings["optim"]
-        loss, penalty, state = self._unroll(weights, given)
+        loss, objective, state = self._unroll(weights, given)
         # Dividing by the targets comes afterwards, or the layers' gradients would underflow in float16.
-        found = tf.gradients((loss + penalty) / int(state.shape[1]), [weights[name] for name in self.learned])
+        found = tf.gradients(objective / int(state.shape[1]), [weights[name] for name in self.learned])
         gradients = [tf.convert_to_tensor(gradient) * given["per_lane"] for gradient in found]
         norm = tf.linalg.global_norm(gradients)
         scale = optim["clip"] / tf.maximum(norm, optim["clip"]) if optim["clip"] else 1.0
@@ -118,7 +124,7 @@ class Trainer:
         return {name: weight.read_value() for name, weight in self.weights.items()}
 
     def _unroll(self, weights: Any, given: Any) -> Any:
-        """The summed loss, the summed penalties, and the state after the window."""
+        """The summed loss; the same with class weights and penalties, as it is trained; and the state afterwards."""
         model = self.settings["model"]
         hidden, states = given["inputs"], []
         self.draws = 0
@@ -137,7 +143,8 @@ class Trainer:
         head = weights["head/weight" if "head/weight" in weights else "embedding"]
         outputs_NK = tf.matmul(flat(hidden), head, transpose_b=True) + weights["head/bias"]
         losses = losses_of(self.settings["loss"], outputs_NK, flat(given["targets"]))
-        return tf.reduce_sum(losses * flat(given["loss_weights"])), penalty, tf.stack(states)
+        loss, weighted = (tf.reduce_sum(losses * flat(given[name])) for name in ("loss_weights", "training_weights"))
+        return loss, weighted + penalty, tf.stack(states)
 
     def _scan(self, weights: Any, layer: int, inputs_TBF: Any, state_BH: Any, given: Any) -> Any:
         arguments = {name: weights[f"layer{layer}/dynamicgruv2/{name}"] for name in ascend.NAMES}

@@ -23,9 +23,9 @@ CASES = {
     # Windows with no target, which only move the state.
     "classes": "data=table data.train=log.csv data.id=id data.features=[x,y] data.target=kind task=classification "
     "task.scored=last batching=lockstep model.dropout=0.2 model.dropout_mask=window optim.schedule=exponential "
-    "optim.flat_epochs=0 optim.clip=null",
+    "optim.flat_epochs=0 optim.clip=null head.weights=[1,3,0.5]",
     "labels": "data=table data.train=log.csv data.id=id data.features=[x,y] data.target=[up,far] head=labels "
-    "cell.gate_order=rzh carry=stateless",
+    "cell.gate_order=rzh carry=stateless head.weights=balanced",
     # Fewer lanes than batching.size.
     "mse": "data=table data.train=log.csv data.id=id data.features=[x] data.target=y task=regression batching=even "
     "batching.size=64 trainer.epochs=30",

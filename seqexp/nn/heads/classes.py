@@ -84,6 +84,10 @@ class _Choice(Head):
         return [f"The model does no better than chance: its test balanced_accuracy is {balanced:.4g}."]
 
     @abstractmethod
+    def loss_weights(self) -> np.ndarray:
+        """What a target weighs in training: [K] by its class or, of labels, [2,K] for a no and a yes."""
+
+    @abstractmethod
     def _has_rare_class(self) -> bool: ...
 
     @abstractmethod
@@ -131,9 +135,12 @@ class Classes(_Choice):
             return False
         return min(counts) < _RARE * max(counts)
 
-    def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+    def loss_weights(self) -> np.ndarray:
         given = _balanced(np.array(self.encoding.counts)) if self.class_weights == "balanced" else self.class_weights
-        weights_K = np.ones(self.width, np.float32) if given is None else np.array(given, np.float32)
+        return np.ones(self.width, np.float32) if given is None else np.array(given, np.float32)
+
+    def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+        weights_K = self.loss_weights()
         wanted_TBK = tf.one_hot(targets, self.width) * (1 - self.smoothing) + self.smoothing / self.width
         losses_TB = -tf.reduce_sum(wanted_TBK * tf.nn.log_softmax(logits_TBK), -1) * tf.gather(weights_K, targets)
         return tf.reduce_sum(tf.where(scored_TB, losses_TB, 0.0))
@@ -176,13 +183,16 @@ class Labels(_Choice):
         fewer_K, more_K = np.sort(np.reshape(self.encoding.counts, (2, -1)), axis=0)
         return bool(np.any((fewer_K > 0) & (fewer_K < _RARE * more_K)))
 
-    def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+    def loss_weights(self) -> np.ndarray:
         weights_2K = np.ones((2, self.width), np.float32)
         if self.class_weights == "balanced":
             weights_2K[:] = _balanced(np.reshape(self.encoding.counts, (2, -1)))
         elif self.class_weights:
             weights_2K[1] = self.class_weights
-        return _binary_loss(logits_TBK, targets, scored_TB, weights_2K, self.smoothing)
+        return weights_2K
+
+    def _weighted_loss(self, logits_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Tensor:
+        return _binary_loss(logits_TBK, targets, scored_TB, self.loss_weights(), self.smoothing)
 
 
 def cross_entropy(logits_TBK: Tensor, targets_TB: Tensor, scored_TB: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def test_a_text_gives_the_same_tokens_however_it_was_saved(tmp_path, saved):
 def test_utf8_is_never_taken_for_another_encoding(tmp_path, text):
     dataset = read(tmp_path, text, level="char")
     assert "".join(tokens(dataset)) == text
-    assert "1252" not in dataset.notes[0]
+    assert not any("1252" in note for note in dataset.notes)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "windows-1252"])
