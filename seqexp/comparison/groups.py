@@ -29,6 +29,8 @@ Parameters = dict[str, str]
 
 DIGEST_KEYS = ("code", "data.checksum")
 """The settings that tell apart the runs before and after an edit."""
+_SPELLINGS = {"data.time_format", "data.decimal", "data.thousands"}
+"""How a file spells its values is no setting, unless it was typed. The checksums tell whether the values differ."""
 
 
 @dataclass(eq=False)
@@ -143,6 +145,7 @@ def _parameters(record: Record) -> Parameters:
     parameters = migrate.parameters(record.parameters, record.tags, record.format)
     if record.tags.get("extended"):
         parameters |= {key: value for key, value in stored_values(record).items() if key in RESUMABLE}
+    parameters |= dict.fromkeys((_SPELLINGS & parameters.keys()) - set(_typed_keys([record])), "None")
     ignored = ("seed", "model.hidden") if _has_parameter_budget(record) else ("seed",)
     return {key: value for key, value in comparable(parameters).items() if key not in ignored}
 
