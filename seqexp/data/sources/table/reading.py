@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from seqexp.base.plain_text import listing, override, quoted
 from seqexp.data.sources.files import check_size, existing_file, read_utf8, where_it_lies
-from seqexp.data.sources.table.formats import json_lines, partitions, wide, workbook
+from seqexp.data.sources.table.formats import json_lines, partitions, report, wide, workbook
 from seqexp.data.sources.table.formats.delimited import first_lines, read_delimited
 from seqexp.data.sources.table.formats.layout import detect
 from seqexp.data.sources.table.formats.typed import read_frame, read_parquet
@@ -45,6 +45,8 @@ def read_sheet(place: Any, key: str, source: TableSettings, wanted: list[str], f
         sheets = [read_frame(place, blank(f"{split} DataFrame"))]
     else:
         sheets = _read_files(place, key, wanted, blank, findings)
+    if source.layout in ("auto", "long"):
+        sheets = [report.with_groups_named(report.without_totals(sheet)) if len(sheet) else sheet for sheet in sheets]
     sheets = wide.as_steps(sheets, wanted)
     for remarks, most in capped:  # each of many files may have the same one
         if len(remarks) > most:

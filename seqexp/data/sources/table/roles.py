@@ -75,7 +75,7 @@ def default_features(
 ) -> tuple[list[str], dict[str, str]]:
     """The columns that are `required` or hold numbers in the `training` rows; and the others, each with the reason.
 
-    A run that goes on from an `earlier` one keeps the row numbers that that one read.
+    A run that goes on from an `earlier` one keeps the row numbers and the stray cells that that one read.
     """
     sheet, findings = numbers.sheet, numbers.findings
     first = next(iter(sheet.columns))
@@ -91,6 +91,9 @@ def default_features(
             and _counts_rows(sheet.columns[name].take(training[:1000]))
         ):
             kinds[name] = "row numbers"
+    for name in readings:
+        if not (earlier and name in earlier.features) and _is_beside_the_data(sheet, name):
+            kinds[name] = "only a few cells"
     kinds |= dict.fromkeys(required, "numbers")
     features = [name for name, kind in kinds.items() if kind == "numbers"]
     left_out = {name: kind for name, kind in kinds.items() if kind != "numbers"}
@@ -107,6 +110,14 @@ def default_features(
             cure += f" To read words as inputs, set {override('categories', words[:10])}."
         raise UserError(f"{sheet.name} has no column of numbers to use as a feature.{found} {cure}")
     return features, left_out
+
+
+def _is_beside_the_data(sheet: Sheet, name: str) -> bool:
+    """Whether a column is nearly empty, and has no name or ends near the top, as a box of totals does."""
+    cells = sheet.columns[name]
+    filled = len(cells) - cells.null_count
+    is_nameless = sheet.has_header and name in sheet.unnamed
+    return filled <= 0.2 * len(cells) and (is_nameless or len(cells[:20].drop_null()) == filled <= 0.1 * len(cells))
 
 
 def _counts_rows(cells: Cells) -> bool:

@@ -242,7 +242,9 @@ class Numbers:
             return None if beside_whole and (is_padded or re.search(CURRENCY, example)) else "."
         if elsewhere:
             return None if beside_whole and self._sheet_mark else elsewhere
-        if seen == "," and ((separator == "," and beside_whole) or re.search("[$£¥₹]", example)):
+        if seen == "," and (
+            (separator == "," and (beside_whole or self._has_american_dates)) or re.search("[$£¥₹]", example)
+        ):
             return "."
         return "." if seen == "." and separator != ";" and not beside_whole else None
 
@@ -258,6 +260,12 @@ class Numbers:
     def _decide(self, key: str, mark: str) -> None:
         """Where columns differ, no one mark is the file's, and each column goes on showing its own."""
         self.findings.decide(key, mark if self.findings.decided.get(key, mark) == mark else None)
+
+    @cached_property
+    def _has_american_dates(self) -> bool:
+        """Where the month comes before the day, a comma marks thousands."""
+        texts = (cells for cells in self.sheet.columns.values() if cells.type == pa.string())
+        return any(matches(cells[:_SAMPLE_ROWS], r"^(0?[1-9]|1[0-2])/(1[3-9]|[23]\d)/\d\d").any() for cells in texts)
 
     @cached_property
     def _sheet_mark(self) -> str | None:

@@ -115,6 +115,10 @@ class Layout:
         above = [self.bare(row) for row in self.rows[:data] if row is not self.index_row and not self._is_remark(row)]
         found = not self.wanted or any(self.hits(row) == len(self.wanted) for row in above)
         named = [] if found else [self.bare(row) for row in self.rows[data:] if self.hits(row)]
+        if len(named) > 2 or any(
+            len(row.cells) == row.used == self.length and self._fits_as_header(row) for row in above
+        ):
+            named = [row for row in named if not self._is_data(row)]  # the name is a value, as in a column of variables
         if fitting := [row for row in above + named if self._fits_as_header(row)]:
             return max(fitting, key=self._header_score)
         if data < len(self.rows) and self._is_numbered_header(data):

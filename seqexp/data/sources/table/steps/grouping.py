@@ -12,7 +12,7 @@ from seqexp.data.sources.table.sheet import Sheet
 from seqexp.data.sources.table.steps.choices import (
     choose_interval,
 )
-from seqexp.data.sources.table.steps.regularity import clock_changes, measure_pace
+from seqexp.data.sources.table.steps.regularity import clock_changes, find_copies, measure_pace
 from seqexp.data.sources.table.steps.resampling import on_grid
 from seqexp.data.sources.table.steps.sequences import Grouping
 from seqexp.data.time.clock import Clock
@@ -55,6 +55,7 @@ def _in_time(
 ) -> tuple[Grouping, Interval | None]:
     """The steps of rows whose time is in the columns `names`, and the interval of their grid, if they get one."""
     source, findings = sheet.source, sheet.findings
+    with_copies = bounds, order
     unsorted, zoned, zone = read_times(sheet, names)
     within = np.ones(len(order) + 1, bool)
     within[bounds] = False
@@ -87,6 +88,14 @@ def _in_time(
         )
     if offsets is not None:  # a day of 23 or 25 hours is a day
         distances = np.where(distances >= 23 * HOUR, np.diff(ticks(local)), distances)
+    copies = find_copies(sheet, order, distances, within) if source.interval != "none" else np.zeros(0, int)
+    if len(copies):
+        once = np.delete(local, copies), np.delete(distances, copies - 1), np.delete(within, copies - 1)
+        if measure_pace(sheet, *once).steady:
+            local, distances, within = once
+            order, times = np.delete(order, copies), np.delete(times, copies)
+            offsets = None if offsets is None else np.delete(offsets, copies)
+            bounds = bounds - np.searchsorted(copies, bounds)
     pace = measure_pace(sheet, local, distances, within)
     grid = choose_interval(sheet, pace, times)
 
@@ -107,6 +116,10 @@ def _in_time(
         return Grouping(sheet, ids, bounds, breaks, order, ticks(times), times, offsets, clock, pace.facts)
 
     steps = on_grid(timed(grid), grid, pace) if grid else None
+    if len(order) < len(sheet):
+        if steps is None:  # with no grid, each row is a step
+            return _in_time(replace(sheet, source=replace(source, interval="none")), names, ids, codes, *with_copies)
+        findings.notes.append(f"{sheet.name}: skipped {len(copies):,} copies of other rows.")
     if steps is None:
         steps, grid = timed(pace.usual), None
         if repeated := pace.facts["repeated_timestamps"]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from seqexp.data.sources.table.sheet import Sheet
+from seqexp.data.sources.table.sheet import Sheet, distinct
 from seqexp.data.time.intervals import DAY, HOUR, Interval, ticks, usual_interval
 from seqexp.errors import UserError
 
@@ -51,6 +52,21 @@ def clock_changes(times: np.ndarray, distances: np.ndarray, within: np.ndarray) 
     changes = [np.busday_offset(days.astype("M8[Y]") + month, shift, "forward", "Sun") for month, shift in sundays]
     hourly = (np.diff(hours, axis=0).T == [1, 0, 1]).all(axis=1) & (distances[at] == 0) & ((hours[1] - 1) % 24 < 3)
     return at[again | (hourly & (days == changes).any(axis=0))]
+
+
+def find_copies(sheet: Sheet, order: np.ndarray, distances: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """The places in `order` of rows that equal the one before, unless events may well be alike by chance."""
+    repeats = within & (distances == 0)
+    if not repeats.any():
+        return np.zeros(0, int)
+    alike = within.copy()
+    for name in sheet.columns.keys() - set(sheet.named("id", "time")):
+        if not pa.types.is_nested(sheet.columns[name].type):
+            alike &= np.diff(distinct(sheet.text(name))[1][order]) == 0
+    copies = np.flatnonzero(alike & repeats) + 1
+    others = alike[within & ~repeats]
+    is_sure = len(others) and 2 * len(copies) > repeats.sum() and others.mean() ** len(copies) < 0.05
+    return copies if is_sure else copies[:0]
 
 
 def measure_pace(sheet: Sheet, local: np.ndarray, distances: np.ndarray, within: np.ndarray) -> Pace:
