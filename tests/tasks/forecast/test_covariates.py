@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import seqexp
+from seqexp.data.sources.table import Table
 from seqexp.tasks.forecast.covariates import covariate_effects
 from tests.tasks.forecast.shops import SMALL
 
@@ -57,17 +58,20 @@ def test_a_planned_promotion_is_forecast_from_a_few_hundred_days(workspace, caps
     if spelled.dtype.kind == "U":
         replanned = table.assign(promo=[*table.promo[:300], "yes", "No", "maybe"])
         halfway = (50 * 20) ** 0.5
-        assert forecasts(replanned, origins="last")["prediction"].tolist() == pytest.approx(
-            [halfway, 20, halfway], abs=1.5
-        )
-        assert '"Yes", "yes"' in capsys.readouterr().err
+        assert forecasts(replanned, origins="last")["prediction"].tolist() == pytest.approx([50, 20, halfway], abs=1.5)
+        assert "maybe" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    ("marks", "warned"), [(("Yes", ""), True), (("1", ""), True), (("Yes", "No", ""), False), (("Yes",), False)]
+    ("marks", "kinds", "missing"),
+    [(("Yes", ""), 2, 1), (("1", ""), 2, 1), (("Yes", "No", ""), 2, 21), (("Yes",), 1, 1)],
 )
-def test_a_promotion_that_is_only_marked_is_warned_of_and_an_absent_day_is_no_empty_cell(workspace, marks, warned):
+def test_an_empty_cell_among_marks_means_no_and_an_absent_day_is_no_empty_cell(tmp_path, marks, kinds, missing):
     rows = [f"{day},{day % 7 + 1},{marks[day % len(marks)]}\n" for day in range(60) if day != 9]
-    workspace.write("sales.csv", "".join(["day,sales,promo\n", *rows]))
-    keys = ["data.train=sales.csv", "data.time=day", "data.interval=1", "data.target=sales", "data.known=[promo]"]
-    assert ('"promo"' in workspace.command("describe", "+exp=forecast", *keys).err) == warned
+    (tmp_path / "sales.csv").write_text("".join(["day,sales,promo\n", *rows]))
+    source = Table(train=str(tmp_path / "sales.csv"), time="day", interval=1, target="sales", known=["promo"])
+    dataset = source.read("forecast")
+    promo = np.concatenate([one.values[one.warmup :] for one in dataset.train + dataset.valid + dataset.test])
+    promo = promo[:, list(dataset.features).index("promo")]
+    assert np.isnan(promo[9]) and np.isnan(promo).sum() == missing
+    assert len(set(promo[~np.isnan(promo)])) == kinds

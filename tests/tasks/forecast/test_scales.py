@@ -33,7 +33,7 @@ def test_a_series_that_never_changed_over_a_season_has_a_scale(past, season, err
     found, task = backtest(np.r_[past, past[-1] + [10, 30]], season=season, mase_season=season)
     assert found.overall()["mase"] == pytest.approx(np.mean(errors) / scale, 1e-4)
     assert found.overall()["scaled_pinball"] == pytest.approx(np.mean(errors) / scale / 2, 1e-4)
-    assert task.error_units([Sequence("0", past[:, None])]).item() == pytest.approx(scale)
+    assert task.error_units(Sequence("0", past[:, None]))[-1].item() == pytest.approx(round(past.std(), 9) or 1)
 
 
 def test_a_flat_series_counts_beside_the_others():
