@@ -203,6 +203,7 @@ def test_two_layers_of_a_graph_train_and_a_saver_keeps_both_for_init_from_and_fo
     v1, path = tf.compat.v1, str(tmp_path / "model.ckpt")
 
     def stack():
+        v1.set_random_seed(0)
         lower, upper = DynamicGRUV2(2, tf.float32), DynamicGRUV2(2, tf.float32)
         return lower, upper, upper(lower(tf.ones((3, 1, 2))).y).y
 

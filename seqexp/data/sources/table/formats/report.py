@@ -35,7 +35,7 @@ def without_totals(sheet: Sheet) -> Sheet:
     time = time or find_time(replace(quiet, source=replace(sheet.source, id="auto")).keep(~labelled))
     if not time:
         return sheet
-    quiet = replace(quiet, source=replace(sheet.source, time=time))
+    quiet = replace(quiet, source=replace(sheet.source, time=[*time]))
     timeless = np.any([matches(sheet.text(name).fill_null(""), rf"^\s*$|{_TOTAL}") for name in time], axis=0)
     timeless &= np.mean(timeless[~labelled]) < 0.4  # or else each time is named once, above several rows
     totals = labelled & timeless
