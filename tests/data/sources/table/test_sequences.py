@@ -168,13 +168,13 @@ def test_a_remark_on_each_of_many_files_is_shown_for_the_first_few():
 
 
 def test_irregular_steps_are_described_and_broken_at_long_gaps():
-    rows = "t,x|" + "|".join(f"2024-01-01 {hour:02}:00,{hour}" for hour in (0, 1, 2, 2, 3, 9, 10, 13))
+    rows = "t,x|" + "|".join(f"2024-01-01 {hour:02}:00,{x}" for x, hour in enumerate((0, 1, 2, 2, 3, 9, 10, 13)))
     dataset = read(rows, time="t")
     facts = {"usual_interval": "1h", "gaps": 2, "longest_gap": "6h", "repeated_timestamps": 1}
     assert facts.items() <= dataset.facts.items()
     broken = read(rows, time="t", interval="none", max_gap="3h")
     assert not broken.warnings
-    assert firsts(broken.train) == {"logs": [0, 1, 2, 2, 3], "logs#2": [9, 10, 13]}
+    assert firsts(broken.train) == {"logs": [0, 1, 2, 3, 4], "logs#2": [5, 6, 7]}
 
 
 def test_the_grid_takes_a_jittering_clock_to_its_hour_and_leaves_gaps_missing():
