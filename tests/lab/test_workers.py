@@ -121,7 +121,7 @@ def test_a_run_goes_from_one_worker_to_a_cluster_that_loses_its_first_and_back(h
     run_id = here.train(*RUN, "trainer.max_steps=10").run_id
     keys = (f"resume={run_id}", "trainer.max_steps=null", "trainer.checkpoint_steps=10")
     first, second = in_cluster(here, *keys, program=("-c", AT_STEP_25.format("os.kill(os.getpid(), 9)")))
-    assert re.search(r"workers.* 1 .* 2", ended(first, status=-9).err)
+    assert re.search(r"workers=1.* workers=2", ended(first, status=-9).err)
     assert re.fullmatch(r"error: Lost .* The other workers stop.\n", ended(second, status=1).err)
     assert not list((here.folder / "elsewhere").iterdir())
 

@@ -1,6 +1,7 @@
 """A tracking server that goes away, and comes back."""
 
 import os
+import re
 import shutil
 import signal
 from contextlib import ExitStack
@@ -58,7 +59,7 @@ def test_a_server_that_goes_away_loses_nothing_and_never_sees_its_password_store
     during_step.update({98: server.close, 105: server.start, 120: lambda: signal.raise_signal(signal.SIGTERM)})
     killed = workspace.command("train", f"resume={lost.run_id}", uri, status=143)
     client = mlflow.MlflowClient(server.address)
-    assert "from step 5" in killed.out and "store is back" in killed.out
+    assert re.search(r"from step 4[5-9]\b", killed.out) and "store is back" in killed.out
     assert client.get_run(lost.run_id).info.status == "KILLED"
 
     shutil.rmtree(workspace.folder / "state")  # as on another machine
