@@ -29,7 +29,7 @@ def test_a_full_disk_gives_one_message_and_the_run_goes_on_once_there_is_room(
     checkpoint_steps,
     capfd,
 ):
-    monkeypatch.setattr("seqexp.tracking.outbox.SEND_SECONDS", 0)
+    monkeypatch.setattr("seqexp.tracking.outbox.SEND_SECONDS", 0 if checkpoint_steps > 10 else 3600)
     with empty_disk(tmp_path, "4m"):
         here = Workspace(tmp_path, empty_store)
         here.write("text.txt", TEXT * 4)
