@@ -12,6 +12,8 @@ flat_epochs: 4
 patience: 0
 average: 0.0
 normalize: lanes
+groups: null
+frozen: null
 beta1: 0.9
 beta2: 0.999
 epsilon: 1.0e-8

@@ -12,3 +12,5 @@ flat_epochs: 4
 patience: 0
 average: 0.0
 normalize: lanes
+groups: null
+frozen: null

@@ -36,9 +36,11 @@ def check_supported(saved: Saved) -> None:
     config, optim = saved.config, saved.config.optim
     head = config.architecture(saved.task).head
     parts = {
-        f"an optim of your own ({config.values['optim']['_target_']})": type(optim) not in _OPTIMIZERS,
+        f"any optim but sgd and adamw ({config.values['optim']['_target_']})": type(optim) not in _OPTIMIZERS,
         "optim.schedule=plateau": optim.schedule == "plateau",
         "optim.average": optim.average,
+        "optim.groups": optim.groups,
+        "optim.frozen": optim.frozen,
         "trainer.accumulate": config.trainer.accumulate > 1,
         "batching.stride": config.batching.new_steps < config.batching.window,
         "model.sampled_words": config.model.sampled_words,

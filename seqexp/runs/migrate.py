@@ -203,6 +203,7 @@ def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
     if values["batching"]["_target_"] == "seqexp.data.batching.Auto":  # it packed several sequences at any cost
         values["batching"]["max_padding"] = None
     values["trainer"]["score_repeats"] = True
+    values["optim"] = {"groups": None, "frozen": None} | values["optim"]
     for section in values.values():
         if isinstance(section, dict) and "_target_" in section:
             section["_target_"] = moved(section["_target_"])

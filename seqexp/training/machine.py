@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from seqexp.backend import device
 from seqexp.base.machine import memory_limit
 from seqexp.base.messages import log
@@ -26,7 +28,9 @@ def choose_scan(wanted: str, model: Architecture) -> str:
 def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: device.Device | None = None) -> None:
     """Refuse what cannot fit in the machine or the `gpu`, before any of it is allocated. It errs towards letting by."""
     # The weights, their gradient and the slots. The machine also holds the best, and a copy of everything to save.
-    for_weights = 4 * model.parameters * (2 + len(optim.slots)) * (1 if gpu else 2)
+    rules = optim.rules(model.layout)
+    for_updates = sum(math.prod(model.layout[name].shape) * (1 + len(rule.optim.slots)) for name, rule in rules.items())
+    for_weights = 4 * (model.parameters + for_updates) * (1 if gpu else 2)
     limit, place = (gpu.memory, f"the GPU ({gpu.name})") if gpu and gpu.memory else (memory_limit(), "this machine")
     per_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
     for_window = 4 * batching.size * batching.window * per_step

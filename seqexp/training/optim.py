@@ -1,18 +1,34 @@
-"""Options of the `optim` group. An optimizer is its equations, for NumPy arrays and tensors alike."""
+"""Options of the `optim` group. An optimizer is its equations: `updates.py` applies them."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, NamedTuple
 
+from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import Count, Fraction, NonNegative, Positive, Probability, Whole
+from seqexp.errors import UserError
+
+Shape = tuple[int, ...]
+
+
+class Rule(NamedTuple):
+    """How one weight is trained."""
+
+    optim: Optim
+    lr_factor: float
+    """On the schedule's learning rate."""
+    weight_decay: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optim(ABC):
     """How gradients change the weights: an optimizer with its schedule.
+
+    Subclass it for one of your own, and choose that with `optim=`. Further dataclass fields become config keys.
 
     Args:
         lr: The learning rate at its highest.
@@ -29,6 +45,9 @@ class Optim(ABC):
         average: Score and keep a moving average of the weights, with this decay a step, such as 0.999.
         normalize: What the summed loss is divided by: the `lanes`, so that every target weighs the same, or the scored
             `targets`, so that every update does.
+        groups: Factors on `lr` and `weight_decay`, by the start of a weight's name, as in `'{embedding:{lr:0.1}}'`. See
+            docs/models.md#groups-and-frozen-weights.
+        frozen: The weights that do not train, by the start of their names, as in `[embedding,layer0]`.
     """
 
     lr: Positive
@@ -43,13 +62,54 @@ class Optim(ABC):
     patience: Whole = 0
     average: Fraction = 0.0
     normalize: Literal["lanes", "targets"] = "lanes"
+    groups: dict[str, dict[Literal["lr", "weight_decay"], NonNegative]] | None = None
+    frozen: list[str] | str | None = None
 
     slots: ClassVar[tuple[str, ...]] = ()
-    """The arrays that it keeps for each weight."""
+    """The arrays that it keeps for each weight. They have the weight's shape, and start at zero."""
 
     @abstractmethod
-    def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
-        """What to take off a weight at a learning rate of 1, and the new slots. `updates` counts this one."""
+    def direction(self, gradient: Tensor, slots: list[Tensor], updates: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Compute one weight's update. The schedule, clipping and weight decay are done for it.
+
+        Args:
+            gradient: The weight's gradient, after clipping.
+            slots: A value for each of `slots`.
+            updates: The count of updates, this one included, as a float.
+
+        Returns:
+            What to take off the weight at a learning rate of 1, and the slots' new values.
+        """
+
+    def for_weight(self, name: str, shape: Shape) -> Optim:
+        """Choose the optimizer of one weight, such as `layer0/weight_input`. By default it is this one.
+
+        Of another, its `slots`, `direction`, `lr` and `weight_decay` count. The schedule and clipping stay this one's.
+        """
+        return self
+
+    def rules(self, weights: Mapping[str, Any]) -> dict[str, Rule]:
+        """The rule for each of the model's `weights` that is not frozen. Of a weight, only its `shape` is read."""
+        frozen = [self.frozen] if isinstance(self.frozen, str) else self.frozen or []
+        groups = self.groups or {}
+        for key, starts in {"optim.frozen": frozen, "optim.groups": groups}.items():
+            for start in starts:
+                if not any(_starts_with(name, start) for name in weights):
+                    raise UserError(f'{key}: no weight\'s name starts with "{start}". They are {", ".join(weights)}.')
+        rules = {}
+        for name, weight in weights.items():
+            if any(_starts_with(name, start) for start in frozen):
+                continue
+            factors = {"lr": 1.0, "weight_decay": 1.0}
+            for start in sorted(groups, key=len):  # so that the longest has the last word
+                if _starts_with(name, start):
+                    factors.update(groups[start].items())
+            optim = self.for_weight(name, tuple(weight.shape))
+            weight_decay = optim.weight_decay * factors["weight_decay"] if len(weight.shape) > 1 else 0.0
+            rules[name] = Rule(optim, optim.lr / self.lr * factors["lr"], weight_decay)
+        if not rules:
+            raise UserError("optim.frozen names every weight, so nothing would train. Leave some out, such as head.")
+        return rules
 
     def rate(self, step: float, epoch: int, plateaus: int, total_steps: float | None) -> float:
         """The learning rate of a step. Steps and epochs count from 0; `plateaus` is how often validation stalled."""
@@ -72,7 +132,7 @@ class Optim(ABC):
 class SGD(Optim):
     """Plain gradient descent."""
 
-    def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
+    def direction(self, gradient: Tensor, slots: list[Tensor], updates: Tensor) -> tuple[Tensor, list[Tensor]]:
         return gradient, slots
 
 
@@ -90,10 +150,56 @@ class AdamW(Optim):
     beta2: Fraction = 0.999
     epsilon: Positive = 1e-8
 
-    slots = ("mean", "square")
+    slots: ClassVar[tuple[str, ...]] = ("mean", "square")
 
-    def direction(self, gradient: Any, slots: list[Any], updates: Any) -> tuple[Any, list[Any]]:
+    def direction(self, gradient: Tensor, slots: list[Tensor], updates: Tensor) -> tuple[Tensor, list[Tensor]]:
         mean = self.beta1 * slots[0] + (1 - self.beta1) * gradient
         square = self.beta2 * slots[1] + (1 - self.beta2) * gradient * gradient
         unbias_mean, unbias_square = 1 / (1 - self.beta1**updates), 1 / (1 - self.beta2**updates)
         return mean * unbias_mean / ((square * unbias_square) ** 0.5 + self.epsilon), [mean, square]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Muon(AdamW):
+    """Orthogonalised momentum for the layers' matrices (Jordan et al., 2024), and AdamW for all other weights.
+
+    An update is scaled to the size that AdamW's has, so one learning rate serves both (Liu et al., 2025).
+
+    Args:
+        momentum: The decay a step of a matrix's Nesterov momentum.
+        iterations: The Newton-Schulz steps that bring an update's singular values near 1.
+    """
+
+    momentum: Fraction = 0.95
+    iterations: Count = 5
+
+    slots = ("momentum",)
+
+    def for_weight(self, name: str, shape: Shape) -> Optim:
+        layer, _, own = name.partition("/")
+        is_linear_map = len(shape) == 2 and "convolution" not in own and not own.startswith("initial_")
+        if layer.startswith("layer") and is_linear_map:
+            return self
+        return AdamW(**{key.name: getattr(self, key.name) for key in fields(AdamW)})
+
+    def direction(self, gradient: Tensor, slots: list[Tensor], updates: Tensor) -> tuple[Tensor, list[Tensor]]:
+        momentum = self.momentum * slots[0] + gradient
+        update = _orthogonalised(gradient + self.momentum * momentum, self.iterations)
+        return 0.2 * max(gradient.shape) ** 0.5 * update, [momentum]
+
+
+def _orthogonalised(matrix: Tensor, iterations: int) -> Tensor:
+    """The matrix with its singular vectors kept. The coefficients raise small singular values as fast as they can."""
+    if matrix.shape[0] > matrix.shape[1]:  # the Gram matrix of the shorter side is the cheaper one
+        return tf.transpose(_orthogonalised(tf.transpose(matrix), iterations))
+    matrix /= tf.norm(matrix) + 1e-7
+    for _ in range(iterations):
+        gram = tf.matmul(matrix, matrix, transpose_b=True)
+        matrix = 3.4445 * matrix + (-4.775 * gram + 2.0315 * (gram @ gram)) @ matrix
+    return matrix
+
+
+def _starts_with(name: str, start: str) -> bool:
+    """A number counts whole, so that `layer1` does not name `layer10`."""
+    splits_number = start[-1:].isdigit() and name[len(start) : len(start) + 1].isdigit()
+    return name.startswith(start) and not splits_number

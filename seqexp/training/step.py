@@ -20,7 +20,7 @@ from seqexp.nn.settings import ModelSettings
 from seqexp.training.feed import TrainingBatch
 from seqexp.training.machine import choose_scan
 from seqexp.training.optim import SGD, Optim
-from seqexp.training.updates import Parameter, apply_gradients, update_average
+from seqexp.training.updates import apply_gradient, update_average
 
 Gradients = dict[str, Tensor]
 """By the weight's name. On a CPU under plain SGD without accumulation, an embedding's holds only the rows in use."""
@@ -59,11 +59,13 @@ class TrainStep:
         """An update's gradient is a sum of several, so the two cannot be one graph."""
         self.lanes = Lanes()
         self.updates = tf.Variable(0, dtype=tf.int64)
-        slots = (*optim.slots, "average") if optim.average else optim.slots
+        self.rules = optim.rules(model.weights)
+        """Of the weights that train. A frozen one has no slots, and no gradient is computed for it."""
+        average = ("average",) if optim.average else ()
         self.slots = {
-            f"{slot}/{name}": tf.Variable(tf.zeros_like(weight))
-            for slot in slots
-            for name, weight in model.weights.items()
+            f"{slot}/{name}": tf.Variable(tf.zeros_like(model.weights[name]))
+            for name, rule in self.rules.items()
+            for slot in (*rule.optim.slots, *average)
         }
         # Plain SGD leaves the unused rows of an embedding as they are, so it need not touch them.
         self.plain_sgd = type(optim) is SGD and not optim.weight_decay
@@ -131,13 +133,15 @@ class TrainStep:
             penalty = run.penalty(unrolled.hidden, new_TB)
             loss, sums = model.training_loss(unrolled, targets, scored_TB, run)
             objective = (loss + penalty) / divisor
-        rows = {name: rows_TBH for name, (_, rows_TBH) in run.looked_up.items()}
-        d_weights, d_rows = tape.gradient(objective, (model.weights, rows))
+        trained = {name: model.weights[name] for name in self.rules}
+        looked_up = {name: found for name, found in run.looked_up.items() if name in trained}
+        rows = {name: rows_TBH for name, (_, rows_TBH) in looked_up.items()}
+        d_weights, d_rows = tape.gradient(objective, (trained, rows))
         # A sampled softmax gives the head's gradients by rows, which may repeat. The norm needs their sums.
         gradients = {
             name: d if name in rows else tf.convert_to_tensor(d) for name, d in d_weights.items() if d is not None
         }
-        for name, (ids_TB, _) in run.looked_up.items():
+        for name, (ids_TB, _) in looked_up.items():
             gradients[name] = self._of_embedding(
                 name, gradients.get(name), tf.reshape(ids_TB, (-1,)), flat(d_rows[name])
             )
@@ -160,22 +164,22 @@ class TrainStep:
         # Each update waits for the norm, and so for every read of the weights: it can then happen in place.
         with tf.control_dependencies([norm]):
             updates = tf.cast(self.updates.assign_add(1), tf.float32)
-            parameters = [
-                Parameter(weights[name], [self.slots[f"{slot}/{name}"] for slot in optim.slots], gradient)
-                for name, gradient in gradients.items()
-            ]
-            apply_gradients(optim, parameters, scale, lr, updates)
+            for name, gradient in gradients.items():
+                rule = self.rules[name]
+                slots = [self.slots[f"{slot}/{name}"] for slot in rule.optim.slots]
+                apply_gradient(rule, weights[name], slots, gradient, scale, lr, updates)
             if optim.average:  # an exponential moving average that owes nothing to the zeros it starts from
                 fraction = (1 - optim.average) / (1 - optim.average**updates)
-                for name, weight in weights.items():
-                    update_average(self.slots[f"average/{name}"], weight, fraction)
+                for name in self.rules:
+                    update_average(self.slots[f"average/{name}"], weights[name], fraction)
         return norm
 
     def weights_to_score(self) -> dict[str, np.ndarray]:
         """The model's weights or, with `optim.average`, their moving average."""
         if not self.optim.average or not int(self.updates):
             return self.model.get_weights()
-        return {name: self.slots[f"average/{name}"].numpy() for name in self.model.weights}
+        averages = {name: self.slots[f"average/{name}"] for name in self.rules}
+        return {name: weight.numpy() for name, weight in (self.model.weights | averages).items()}
 
     def get_slots(self) -> dict[str, np.ndarray]:
         """A copy of all that the optimizer keeps."""

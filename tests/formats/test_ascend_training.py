@@ -92,7 +92,7 @@ def test_an_export_holds_data_only_if_it_is_asked_to(module_workspace, text, cop
     ("case", "keys", "named"),
     [
         ("text", "optim.schedule=plateau optim.average=0.9 trainer.accumulate=2 model.sampled_words=4", None),
-        ("classes", "head.smoothing=0.1 batching.stride=4", None),
+        ("classes", "head.smoothing=0.1 batching.stride=4 optim.frozen=[head] optim.groups={layer0:{lr:2}}", None),
         ("mse", "optim=sgd optim._target_=halved.Halved", ["halved.Halved"]),
         ("mse", "head=quantiles", ["head=quantiles"]),
         ("mse", "block=residual", ["block=residual"]),
