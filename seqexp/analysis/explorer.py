@@ -12,13 +12,14 @@ import numpy as np
 
 from seqexp.analysis.clustering import are_classes, pca_projection
 from seqexp.analysis.findings import Findings, gradient_window
-from seqexp.analysis.units import SATURATED
+from seqexp.analysis.units import SATURATED, by_unit
 from seqexp.base.plain_text import counted
 from seqexp.data.dataset import Sequence
 from seqexp.data.labels import plain_label
 from seqexp.data.window import Batch
-from seqexp.inference.activations import captured_widths, collect, gates_of
+from seqexp.inference.activations import collect, gates_of
 from seqexp.inference.trained import TrainedModel
+from seqexp.nn.capture import captured_names
 from seqexp.nn.readout import Unrolled
 from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Arrays
@@ -47,7 +48,7 @@ def explorer_page(model: TrainedModel, findings: Findings) -> str:
 def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
     config = model.saved.config
     encoding = model.encoding
-    cell = model.scorer.model.cells[findings.layer]
+    cells = model.scorer.model.cells
     units = _shown_units(findings)
     order = _round_robin(findings.clusters.assignments)
     traces, sampling = _traces(model, findings, order, units)
@@ -85,14 +86,14 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
         "level": encoding.vocabulary.level if encoding.vocabulary else None,
         "features": encoding.features[:MAX_FEATURES],
         "targets": encoding.targets[:_MAX_LABELS],
-        "gates": [*cell.gate_names, *cell.state_names],
+        "gates": {layer: captured_names(cell) for layer, cell in cells.items()},
         "ranges": findings.ranges,
         "saturated": {gate: SATURATED[bounds] for gate, bounds in findings.ranges.items()},
         "clusterings": [
             {"count": clusters.count, "sizes": np.bincount(clusters.assignments).tolist(), "metrics": clusters.metrics}
             for clusters in findings.clusterings
         ],
-        "keepGate": cell.keep_gate,
+        "keepGate": cells[findings.layer].keep_gate,
         "units": units,
         "clustered": {"pool": findings.pool, "layer": findings.layer, "gates": findings.gates, "variances": variances},
         "classes": are_classes(findings.labels, encoding),
@@ -110,7 +111,7 @@ def _shown_units(findings: Findings) -> dict[str, list[dict[Any, Any]]]:
     """Each layer's rows of the heat maps: the longest memory first."""
     shown = {}
     for layer, rows in findings.units.groupby("layer"):
-        rows = rows.nlargest(MAX_UNITS, "deviation")
+        rows = rows.dropna(axis="columns", how="all").nlargest(MAX_UNITS, "deviation")
         rows = rows.sort_values(["dead", "remembers" if "remembers" in rows else "deviation"], ascending=[True, False])
         shown[f"layer{layer}"] = json.loads(rows.drop(columns="layer").to_json(orient="records", double_precision=4))
     return shown
@@ -130,14 +131,17 @@ def _traces(
 ) -> tuple[dict[int, dict[str, Any]], list[str]]:
     """The steps of as many sequences as fit, from the start of `order`; and what was left out."""
     rows = {layer: [row["unit"] for row in shown] for layer, shown in units.items()}
-    width = sum(len(rows[name.partition("/")[0]]) for name in captured_widths(model.scorer.model)) + MAX_FEATURES
+    width = sum(len(rows[name.partition("/")[0]]) for name in model.scorer.model.captured_widths) + MAX_FEATURES
     tail = int(np.clip(MAX_VALUES // (width * min(len(order), _WANTED_SEQUENCES)), 100, MAX_STEPS))
     lengths = findings.pooled.lengths[order]
     fitting = np.searchsorted(np.cumsum(np.minimum(lengths, tail)) * width, MAX_VALUES, side="right")
     chosen = order[: np.clip(fitting, 1, MAX_POINTS)].tolist()
 
     def read(batch: Batch, unrolled: Unrolled) -> Arrays:
-        gates = {name: gate[..., rows[name.partition("/")[0]]] for name, gate in gates_of(batch, unrolled).items()}
+        gates = {}
+        for name, gate_TBN in gates_of(batch, unrolled).items():
+            layer = name.partition("/")[0]
+            gates[name] = by_unit(gate_TBN, model.scorer.model.cells[layer].size)[..., rows[layer]]
         return gates | {"resets": batch.resets}
 
     sequences = [findings.sequences[index] for index in chosen]

@@ -26,6 +26,7 @@ from seqexp.errors import UserError
 from seqexp.inference.activations import Pooled, unlabelled, watch
 from seqexp.inference.trained import TrainedModel
 from seqexp.nn.architecture import Architecture
+from seqexp.nn.capture import captured_names, units_name
 from seqexp.nn.cell import Cell
 from seqexp.runs.saved import RunRequest
 from seqexp.training.metrics import Metrics
@@ -119,7 +120,7 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
 
     pooled = Pooled(scorer, sequences)
     units = Units(scorer.model)
-    profiles = Profiles(f"{layer}/{cell.state_names[0]}", cell.size, pooled.lengths) if pool == "profile" else None
+    profiles = Profiles(f"{layer}/{units_name(cell)}", cell.size, pooled.lengths) if pool == "profile" else None
     for activations in watch(scorer, unlabelled(sequences)):
         pooled.add(activations)
         units.add(activations)
@@ -273,8 +274,8 @@ def _layer(layer: int | str | None, architecture: Architecture) -> str:
 
 
 def _gates(gates: list[str] | str | None, cell: Cell) -> list[str]:
-    known = [*cell.gate_names, *cell.state_names]
+    known = captured_names(cell)
     chosen = gates.replace(",", " ").split() if isinstance(gates, str) else gates
     if unknown := [gate for gate in chosen or () if gate not in known]:
         raise UserError(f"gates: this run's cell has no gate {unknown[0]}. Choose from {', '.join(known)}.")
-    return list(dict.fromkeys(chosen or cell.gate_names or cell.state_names))
+    return list(dict.fromkeys(chosen or cell.gate_names or known))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from seqexp.base.plots import drawn, pixels
 from seqexp.data.window import Batch
+from seqexp.nn.capture import captured_names
 from seqexp.nn.model import Model
 
 STEPS, UNITS, BINS = 56, 48, 24
@@ -27,7 +28,7 @@ class GateFigure:
         self.valid = window.valid
         self.steps = min(int(window.valid[:, 0].sum()), STEPS)
         cells = model.cells.items()
-        names = [f"{layer}/{gate}" for layer, cell in cells for gate in cell.gate_names or cell.state_names]
+        names = [f"{layer}/{gate}" for layer, cell in cells for gate in cell.gate_names or captured_names(cell)]
         height = _TOP + _ROW * len(names) + _BOTTOM
         figure = Figure(figsize=(11, height), dpi=100)
         self.title = figure.text(0.1, 1 - 0.25 / height, "", size=11)

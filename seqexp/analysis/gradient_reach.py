@@ -20,8 +20,9 @@ from seqexp.data.window import Window
 from seqexp.nn.cell import Product, State
 from seqexp.nn.head import Metrics, Sums
 from seqexp.nn.model import Model
-from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps
+from seqexp.nn.passes import ModelState, Pass, Steps
 from seqexp.nn.readout import Unrolled
+from seqexp.nn.recurrence import Recurrence
 from seqexp.nn.scan.reference import Scanned, masked_step
 from seqexp.tasks.task import Evaluator
 from seqexp.training.metrics import Totals
@@ -60,7 +61,7 @@ def measure(scorer: Scorer, sequences: list[Sequence], lags: int, seed: int = 0)
     lags = min(lags, max(map(scorer.task.length, sequences)))
     lengths = {size for power in range(lags.bit_length()) for size in (1 << power, 3 << power)} | {scorer.window, lags}
     contexts = sorted(size for size in lengths if size <= lags)
-    width = sum(values.shape[1] for values in model.initial_state(1).values()) + len(model.encoding.features)
+    width = model.state_size + len(model.encoding.features)
     width += model.encoding.horizon * len(scorer.task.lane_encoding.features)
     max_lanes = min(max(_MAX_NUMBERS // (lags * width), 1), _MAX_LANES)
 
@@ -108,7 +109,7 @@ class _OneStep(Pass):
         product = Product(tf.nest.map_structure(tf.convert_to_tensor, own.weights))
         projected_BG, valid_B = own.cell.project(inputs_TBF[0], product), steps.valid[0]
         step = masked_step(own.cell, projected_BG, state, own.initial(), valid_B, steps.resets[0], product)
-        return Scanned(tf.where(valid_B[:, None], step.output, state[0])[None], step.state, {})
+        return Scanned(tf.where(valid_B[:, None], step.output, 0.0)[None], step.state, {})
 
 
 class _Stepper:
@@ -116,7 +117,7 @@ class _Stepper:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.recurrent = [f"{name}/{part}" for name, cell in model.cells.items() for part in cell.state_names]
+        self.recurrent = [f"{name}/{part}" for name, own in model.recurrences.items() for part in own.shapes]
         methods: tuple[Any, ...] = self._advance, self._back, self._score, self._gradient
         self.advance, self.back, self.score, self.loss_gradient = map(Graph, methods)
 

@@ -10,8 +10,10 @@ from pandas import DataFrame, concat
 
 from seqexp.backend.runtime import tf
 from seqexp.inference.activations import Activations
+from seqexp.nn.capture import units_name
 from seqexp.nn.cell import Product
 from seqexp.nn.model import Model
+from seqexp.nn.passes import BACKWARD
 from seqexp.training.metrics import Metrics
 
 DEAD = 1e-3
@@ -23,16 +25,26 @@ SATURATED = {(0, 1): (0.1, 0.9), (-1, 1): (-0.9, 0.9)}
 def gate_ranges(model: Model) -> dict[str, tuple[int, int]]:
     """The gates that stay within (0, 1) or (-1, 1). A cell does not declare that, so it is fed huge numbers."""
     rng = np.random.default_rng(0)
-    cell = model.cells["layer0"]
-    product = Product(model.recurrences["layer0"].weights)
+    seen: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def huge(width: int) -> Any:
-        return tf.constant(rng.normal(0, 1e3, (32, width)), tf.float32)
+    def huge(*shape: int) -> Any:
+        return tf.constant(rng.normal(0, 1e3, (32, *shape)), tf.float32)
 
-    projected = cell.project(huge(model.architecture.blocks["layer0"].cell_inputs), product)
-    gates = cell.step(huge(projected.shape[1]), tuple(huge(cell.size) for _ in cell.state_names), product).gates
-    extremes = {name: (np.min(gates[name]), np.max(np.abs(gates[name]))) for name in cell.gate_names}
-    return {name: (0 if low >= 0 else -1, 1) for name, (low, high) in extremes.items() if high <= 1 + 1e-5}
+    for layer, (cell, weights, _) in model.recurrences.items():
+        product = Product(weights)
+        inputs_BF = huge(model.architecture.blocks[layer.removesuffix(BACKWARD)].cell_inputs)
+        projected_BG = cell.project(cell.expand(inputs_BF, product), product)
+        gates = cell.step(projected_BG, tuple(huge(*shape) for shape in cell.state_shapes.values()), product).gates
+        for name in cell.gate_names:
+            seen[name].append(np.ravel(gates[name]))
+    values = {name: np.concatenate(parts) for name, parts in seen.items()}
+    return {name: (0 if own.min() >= 0 else -1, 1) for name, own in values.items() if np.abs(own).max() <= 1 + 1e-5}
+
+
+def by_unit(values: np.ndarray, size: int) -> np.ndarray:
+    """With a number for each of `size` units on the last axis: each unit gets that of its head."""
+    width = values.shape[-1]
+    return values if width == size else values[..., np.arange(size) * width // size]
 
 
 class Units:
@@ -48,16 +60,16 @@ class Units:
         """Add one window to the sums."""
         self.steps += int(seen.own.sum())
         for layer, cell in self.cells.items():
-            hidden_NH = seen.gates[f"{layer}/{cell.state_names[0]}"][seen.own].astype(np.float64)
+            hidden_NH = seen.gates[f"{layer}/{units_name(cell)}"][seen.own].astype(np.float64)
             terms = {"hidden": hidden_NH, "square": hidden_NH**2}
-            for gate, bounds in self.ranges.items():
+            for gate in (gate for gate in cell.gate_names if gate in self.ranges):
                 gate_NH = seen.gates[f"{layer}/{gate}"][seen.own]
-                low, high = SATURATED[bounds]
+                low, high = SATURATED[self.ranges[gate]]
                 terms |= {f"{gate}_low": gate_NH < low, f"{gate}_high": gate_NH > high}
             if cell.keep_gate:
                 terms["decay"] = -np.log(np.clip(seen.gates[f"{layer}/{cell.keep_gate}"][seen.own], 1e-30, 1))
             for name, term_NH in terms.items():
-                self.sums[layer, name] += term_NH.sum(axis=0, dtype=np.float64)
+                self.sums[layer, name] += by_unit(term_NH.sum(axis=0, dtype=np.float64), cell.size)
 
     def table(self) -> DataFrame:
         """A row for each unit. `remembers` is the steps after which, at its mean decay, 1/e of its state is left."""
@@ -81,8 +93,8 @@ def unit_metrics(units: DataFrame, window: int) -> Metrics:
     for layer, rows in units.groupby("layer"):
         prefix = f"units/layer{layer}"
         metrics[f"{prefix}/dead"] = float(rows["dead"].sum())
-        if "remembers" in rows and not rows["dead"].all():
-            steps = rows["remembers"][~rows["dead"]]
+        steps = rows["remembers"][~rows["dead"]].dropna() if "remembers" in rows else None
+        if steps is not None and len(steps):
             metrics[f"{prefix}/remembers_median"] = float(steps.median())
             metrics[f"{prefix}/remembers_max"] = float(steps.max())
             metrics[f"{prefix}/beyond_window"] = float((steps > window).sum())
@@ -96,13 +108,13 @@ def unit_notes(units: DataFrame, window: int, longest_sequence: int) -> list[str
     notes = [f"{dead:,} of {len(units):,} units are dead: their state never moves."] if dead else []
     if "remembers" not in units:
         return [*notes, "The cell names no keep_gate, so how long its units remember is not known."]
-    if living.empty:
+    steps = living["remembers"].dropna()  # a layer may have no keep_gate
+    if steps.empty:
         return notes
-    steps = living["remembers"]
     if longest_sequence <= window:
         verdict = f"Each of these sequences fits in the training window of {window}."
     elif beyond := int((steps > window).sum()):
-        verdict = f"{beyond:,} of {len(living):,} remember for longer than the training window of {window}."
+        verdict = f"{beyond:,} of {len(steps):,} remember for longer than the training window of {window}."
     else:
         verdict = f"None outlasts the training window of {window}."
     memory = f"By its gate, the median unit remembers {steps.median():,.1f} steps, the longest {steps.max():,.1f}."

@@ -31,16 +31,19 @@ class Graph:
     Its arguments are arrays or tensors, in tuples, lists and dictionaries that are the same at every call. So are its
     results, and they come as tensors.
     A `serial` graph runs one operation after another, which suits one that takes less time than waking threads does.
+    An `eager` one is never traced, so that a debugger can stop in it.
     """
 
-    def __init__(self, function: Callable[..., Any], serial: bool = False) -> None:
-        self.function, self.serial = function, serial
+    def __init__(self, function: Callable[..., Any], serial: bool = False, eager: bool = False) -> None:
+        self.function, self.serial, self.eager = function, serial, eager
         self.traces: dict[tuple[Any, ...], _Trace] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         tf = load_tensorflow()
         leaves = tf.nest.flatten(arguments)
         tensors = [leaf if isinstance(leaf, tf.Tensor) else _tensor(leaf) for leaf in leaves]
+        if self.eager:
+            return self.function(*tf.nest.pack_sequence_as(arguments, tensors))
         key = tuple([tuple(leaf.shape) for leaf in leaves])
         if key not in self.traces:
             self.traces[key] = self._trace(arguments, tensors)

@@ -32,14 +32,8 @@ class Activations(NamedTuple):
     """[T,B]: the real steps, without those that only warm the state."""
 
 
-def captured_widths(model: Model) -> dict[str, int]:
-    """The units of each layer's gates and state, as in `layer0/update`."""
-    cells = model.cells.items()
-    return {f"{layer}/{name}": cell.size for layer, cell in cells for name in (*cell.gate_names, *cell.state_names)}
-
-
 def gates_of(batch: Batch, unrolled: Unrolled) -> Arrays:
-    """A window's gates and state, as [T,B,H] arrays."""
+    """A window's gates and state, as [T,B,N] arrays."""
     return {name: gate.numpy() for name, gate in unrolled.gates.items()}
 
 
@@ -110,14 +104,14 @@ class Pooled:
         self.ids = np.array([sequence.id for sequence in sequences], str)
         self.lengths = np.array([scorer.task.length(sequence) - sequence.warmup for sequence in sequences], np.int64)
         self._last = {
-            name: np.zeros((len(sequences), size), np.float32) for name, size in captured_widths(scorer.model).items()
+            name: np.zeros((len(sequences), size), np.float32) for name, size in scorer.model.captured_widths.items()
         }
         self._sums = {name: np.zeros(last.shape) for name, last in self._last.items()}
 
     @staticmethod
     def bytes_a_sequence(model: Model) -> int:
         """What each sequence adds to the file."""
-        return 2 * 4 * sum(captured_widths(model).values())
+        return 2 * 4 * sum(model.captured_widths.values())
 
     def add(self, activations: Activations) -> None:
         """Count in one window."""

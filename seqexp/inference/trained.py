@@ -13,7 +13,7 @@ from seqexp.config.components import typed
 from seqexp.data.dataset import Sequence
 from seqexp.data.labels import Label
 from seqexp.errors import UserError
-from seqexp.inference.activations import captured_widths, collect, gates_of
+from seqexp.inference.activations import collect, gates_of
 from seqexp.inference.generation import Sampling, continue_series, continue_text
 from seqexp.inference.inputs import new_data
 from seqexp.inference.predictions import COLD_STEPS, ModelPredictor, tables
@@ -92,7 +92,7 @@ class TrainedModel:
 
         Under `task.channels=apart`, each sequence gives an entry for each of its targets in turn.
         """
-        nothing = {name: np.zeros((0, size), np.float32) for name, size in captured_widths(self.scorer.model).items()}
+        nothing = {name: np.zeros((0, size), np.float32) for name, size in self.scorer.model.captured_widths.items()}
         return [nothing | gates for gates in collect(self.scorer, self.inputs.read(sequences), gates_of)]
 
     def stream(self, state: Mapping[str, Any] | None = None) -> Stream:

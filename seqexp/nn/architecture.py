@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,10 @@ from seqexp.nn.head import Head
 from seqexp.nn.heads import Auto
 from seqexp.nn.inputs import Inputs, default_inputs
 from seqexp.nn.passes import BACKWARD
+from seqexp.nn.recurrence import cell_weights
 from seqexp.nn.settings import ModelSettings
+
+MakeCell = Callable[[int], Cell]
 
 
 @dataclass
@@ -26,7 +29,8 @@ class Architecture:
     """Inputs, blocks and a head, for data of this `encoding`. A `make_` function takes what its part is given."""
 
     settings: ModelSettings
-    make_cell: Callable[[int], Cell]
+    make_cell: MakeCell | Sequence[MakeCell]
+    """One for all layers, or several, which the layers take in turn."""
     encoding: Encoding
     learned_initial: bool = False
     make_block: Callable[..., Block] = Plain
@@ -52,10 +56,13 @@ class Architecture:
             summarises = encoding.last_only and layer == len(sizes) - 1
             block = self.blocks[name] = self.make_block(inputs=width, size=size, summarises=summarises)
             for own in [name] if block.causal else [name, name + BACKWARD]:
-                self.cells[own] = self.make_cell(size)
+                self.cells[own] = self._cell(layer, size)
                 self._declare(f"{own}/", self._cell_weights(self.cells[own], block.cell_inputs), size)
             self._declare(f"{name}/", block.weights(), size)
             width = block.outputs
+        if settings.recurrent_dropout and all(cell.recurrent_matrices == () for cell in self.cells.values()):
+            name = type(self.cells["layer0"]).__name__
+            raise UserError(f"The cell {name} has no recurrent matrix to drop from. Set model.recurrent_dropout=0.")
         head = self.make_head(inputs=width, encoding=encoding, settings=settings)
         self.head = head.resolve(self.default_head) if isinstance(head, Auto) else head
         self.head.check()
@@ -86,17 +93,33 @@ class Architecture:
     def nearest(self, parameters: int) -> Architecture:
         """This, with the widths that come nearest to so many weights. Unequal ones keep their proportions."""
         hidden = self.settings.hidden
+        multiple = math.lcm(*(cell.size_multiple for cell in self.cells.values()))
 
-        def scaled(first: int) -> Architecture:
-            widths = first if isinstance(hidden, int) else [max(round(size * first / hidden[0]), 1) for size in hidden]
+        def scaled(count: int) -> Architecture:
+            widths: int | list[int] = count * multiple
+            if not isinstance(hidden, int):
+                widths = [max(round(size * count / hidden[0]), 1) * multiple for size in hidden]
             return replace(self, settings=replace(self.settings, hidden=widths))
 
         most = 1
         while most < parameters and scaled(most).parameters < parameters:
             most *= 2
-        above = bisect_left(range(most), parameters, lo=1, key=lambda first: scaled(first).parameters)
+        above = bisect_left(range(most), parameters, lo=1, key=lambda count: scaled(count).parameters)
         candidates = scaled(max(above - 1, 1)), scaled(above)
         return min(candidates, key=lambda candidate: abs(candidate.parameters - parameters))
+
+    def _cell(self, layer: int, size: int) -> Cell:
+        makers = self.make_cell if isinstance(self.make_cell, Sequence) else [self.make_cell]
+        cell = makers[layer % len(makers)](size)
+        if spare := size % cell.size_multiple:
+            wider = size + cell.size_multiple - spare
+            if self.settings.parameters:  # `nearest` has yet to choose the width
+                return makers[layer % len(makers)](wider)
+            raise UserError(
+                f"model.hidden={size}: the cell {type(cell).__name__} needs a multiple of {cell.size_multiple}, "
+                f"such as {wider}."
+            )
+        return cell
 
     def _declare(self, prefix: str, weights: dict[str, Weight], width: int) -> None:
         for name, weight in weights.items():
@@ -106,10 +129,8 @@ class Architecture:
 
     def _cell_weights(self, cell: Cell, inputs: int) -> dict[str, Weight]:
         name = type(cell).__name__
-        own = cell.weights(inputs)
+        own = cell_weights(cell, inputs)
         if type(cell).project is Cell.project and not own.keys() >= {"weight_input", "bias_input"}:
             raise UserError(f"{name}.weights must declare weight_input and bias_input, unless it has its own project.")
-        if self.settings.recurrent_dropout and cell.recurrent_matrices == ():
-            raise UserError(f"The cell {name} has no recurrent matrix to drop from. Set model.recurrent_dropout=0.")
-        learned = cell.state_names if self.learned_initial else ()
-        return own | {f"initial_{part}": Weight((cell.size,), np.zeros_like) for part in learned}
+        learned = cell.state_shapes if self.learned_initial else {}
+        return own | {f"initial_{part}": Weight((math.prod(shape),), np.zeros_like) for part, shape in learned.items()}

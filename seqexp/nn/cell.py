@@ -5,20 +5,22 @@ from __future__ import annotations
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from seqexp.backend.runtime import Tensor
+from seqexp.base.bounds import Whole
 from seqexp.nn.products import Multiply, matmul
 
 State = tuple[Tensor, ...]
-"""A cell's state: a [B,H] tensor for each of its `state_names`."""
+"""A cell's state: a [B,...] tensor for each of its `state_shapes`."""
+Shape = tuple[int, ...]
 
 
 class Step(NamedTuple):
-    """What one step of a cell gives: its output, its next state, and its gates by name. Each tensor is [B,H]."""
+    """What one step of a cell gives: its [B,H] output, its next state, and its gates by name."""
 
     output: Tensor
     state: State
@@ -87,18 +89,31 @@ class Cell(ABC):
 
     Args:
         size: The number of units, H. It comes from `model.hidden`.
+        convolution: The length of a short causal convolution before the cell, with its own taps for each channel.
+            0 is none.
     """
 
     size: int
+    convolution: Whole = field(default=0, kw_only=True)
 
     state_names: ClassVar[tuple[str, ...]] = ("hidden",)
-    """The parts of the state."""
+    """The parts of the state, if each has a number for each unit. For others, override `state_shapes`."""
     gate_names: ClassVar[tuple[str, ...]] = ()
     """What is logged and analysed beside the state."""
     keep_gate: ClassVar[str | None] = None
     """The gate that is the fraction of the state kept at each step, if there is one."""
     recurrent_matrices: ClassVar[tuple[str, ...] | None] = None
     """What `model.recurrent_dropout` drops from. By default, every matrix of a product in `step`."""
+
+    @property
+    def state_shapes(self) -> dict[str, Shape]:
+        """Each part's shape without the lanes, by its name. Put a matrix's heads first: each is logged by its size."""
+        return dict.fromkeys(self.state_names, (self.size,))
+
+    @property
+    def size_multiple(self) -> int:
+        """What `size` must be a multiple of, such as the number of heads."""
+        return 1
 
     @abstractmethod
     def weights(self, inputs: int) -> dict[str, Weight]:
@@ -108,14 +123,19 @@ class Cell(ABC):
             inputs: The numbers that the cell reads at each step, F.
 
         Returns:
-            Among them `weight_input` [F,G] and `bias_input` [G], unless the cell has its own `project`.
+            Among them `weight_input` [F,G] and `bias_input` [G], unless the cell has its own `project`. It may
+            declare `convolution` [taps,C] itself, which then covers the first C of the channels that `expand` gives.
         """
+
+    def expand(self, inputs_NF: Tensor, product: Product) -> Tensor:
+        """What comes before the convolution, for each row alone. By default that reads the inputs as they are."""
+        return inputs_NF
 
     def project(self, inputs_NF: Tensor, product: Product) -> Tensor:
         """Do the part of a step that needs no state, for all N steps of a window at once.
 
         Args:
-            inputs_NF: A row for each step of each lane. Treat each alone.
+            inputs_NF: A row for each step of each lane, after `expand` and the convolution. Treat each alone.
             product: As in `step`.
 
         Returns:
@@ -129,9 +149,26 @@ class Cell(ABC):
 
         Args:
             projected_BG: This step's projected input, for B lanes.
-            state: [B,H] for each of `state_names`.
+            state: [B,...] for each of `state_shapes`.
             product: Multiplies by the cell's matrices, and reads its other weights.
 
         Returns:
-            The output, the next state and each of `gate_names`, all [B,H].
+            The [B,H] output, the next state and each of `gate_names`: [B,H], or [B,heads].
         """
+
+    def window(
+        self, projected_TBG: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor, product: Product
+    ) -> tuple[Tensor, State]:
+        """Optional: what T calls of `step` compute, all at once. Training and scoring then take this form.
+
+        Args:
+            projected_TBG: Each step's projected input.
+            state: The state before the window.
+            valid_TB: False on padding, which leaves the state as it is, and whose output is never read.
+            resets_TB: True where the state becomes zeros before the step.
+            product: As in `step`.
+
+        Returns:
+            The [T,B,H] outputs, and the state after the window.
+        """
+        raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -11,10 +12,13 @@ from seqexp.backend.precision import allow_tf32
 from seqexp.backend.runtime import Tensor, start_quietly, tf
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.block import Layer
+from seqexp.nn.capture import captured_widths
 from seqexp.nn.cell import Cell
 from seqexp.nn.head import Sums
-from seqexp.nn.passes import ModelState, Pass, Recurrence, Steps, TrainingPass
+from seqexp.nn.passes import ModelState, Pass, Steps, TrainingPass
 from seqexp.nn.readout import Unrolled
+from seqexp.nn.recurrence import Recurrence, cell_weights
+from seqexp.nn.shapes import check_shape, naming_shape_errors
 
 AnyPass = TypeVar("AnyPass", bound=Pass)
 
@@ -31,26 +35,38 @@ class Model:
         self.weights = {name: tf.Variable(weight.draw(rng), name=name) for name, weight in architecture.layout.items()}
         self.head_weights = {name.removeprefix("head/"): weight for name, weight in self.weights.items()}
         self.recurrences = {name: self._recurrence(name, cell) for name, cell in self.cells.items()}
+        self.captured_widths = {
+            f"{layer}/{name}": width
+            for layer, cell in self.cells.items()
+            for name, width in captured_widths(cell).items()
+        }
+        """The numbers that a step gives of each layer's gates and state, as in `layer0/update`."""
 
     def begin(self, kind: type[AnyPass], steps: Steps, state: ModelState, **options: Any) -> AnyPass:
         """A pass of this `kind` over one window, for `unroll`."""
         return kind(weights=self.weights, recurrences=self.recurrences, steps=steps, state=state, **options)
 
+    @naming_shape_errors()
     def unroll(self, run: Pass) -> Unrolled:
         """The layer loop of training, inference and export."""
         hidden = self.inputs(run)
         for name, block in self.architecture.blocks.items():
             hidden = block(hidden, Layer(run, name))
+            if tf.is_tensor(hidden):  # an ONNX graph's are names
+                check_shape(block, "__call__", "outputs", hidden, (*run.steps.valid.shape, block.outputs))
         return Unrolled(hidden, run.state, run.gates, run.frame)
 
+    @naming_shape_errors()
     def outputs(self, unrolled: Unrolled) -> Tensor:
         """The head's [T,B,K] logits, or standardised numbers."""
         return self.architecture.readout.outputs(unrolled, self.head_weights)
 
+    @naming_shape_errors()
     def sums(self, unrolled: Unrolled, targets: Tensor, scored_TB: Tensor) -> Sums:
         """The head's sums over a window's scored steps."""
         return self.architecture.readout.sums(unrolled, self.head_weights, targets, scored_TB)
 
+    @naming_shape_errors()
     def training_loss(
         self, unrolled: Unrolled, targets: Tensor, scored_TB: Tensor, run: TrainingPass
     ) -> tuple[Tensor, Sums]:
@@ -68,17 +84,23 @@ class Model:
 
     def initial_state(self, lanes: int) -> ModelState:
         """The state at a sequence's start, in each lane."""
-        return self.inputs.initial_state(lanes) | {
-            f"{name}/{part}": tf.tile(first[None], (lanes, 1))
-            for name, own in self.recurrences.items()
-            for part, first in zip(own.cell.state_names, own.initial(), strict=True)
-        }
+        state = self.inputs.initial_state(lanes)
+        for name, own in self.recurrences.items():
+            for part, shape in own.shapes.items():
+                first = own.learned[part] if part in own.learned else tf.zeros(math.prod(shape))
+                state = state | {f"{name}/{part}": tf.tile(first[None], (lanes, 1))}
+        return state
+
+    @property
+    def state_size(self) -> int:
+        """The numbers that one lane carries."""
+        return sum(part.shape[1] for part in self.initial_state(1).values())
 
     def as_state(self, arrays: Mapping[str, np.ndarray]) -> ModelState:
         """The state that `arrays` hold, among other things."""
         return {name: tf.constant(arrays[name], tf.float32) for name in self.initial_state(1)}
 
     def _recurrence(self, name: str, cell: Cell) -> Recurrence:
-        learned = cell.state_names if self.architecture.learned_initial else ()
-        weights = {own: self.weights[f"{name}/{own}"] for own in cell.weights(1)}
+        learned = cell.state_shapes if self.architecture.learned_initial else ()
+        weights = {own: self.weights[f"{name}/{own}"] for own in cell_weights(cell, 1)}
         return Recurrence(cell, weights, {part: self.weights[f"{name}/initial_{part}"] for part in learned})

@@ -11,18 +11,25 @@ from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.cell import Cell, Product, State
+from seqexp.nn.convolution import CONVOLUTION, convolve
 from seqexp.nn.products import Multiply, flat, like_window, masked_rows, matmul
-from seqexp.nn.scan.native.scan import NativeScan
+from seqexp.nn.recurrence import Recurrence
+from seqexp.nn.scan.native.scan import NativeScan, why_unsupported
 from seqexp.nn.scan.reference import Scanned, compiled_scan, scan
-from seqexp.nn.scan.xla import XlaScan
+from seqexp.nn.scan.window import WindowScan
+from seqexp.nn.scan.xla import Projector, XlaScan
 from seqexp.nn.settings import ModelSettings
+from seqexp.nn.shapes import check_shape
 
 BACKWARD = "_backward"
 """Ends the name of a recurrence that reads each sequence from its last step."""
 _DRAWS = 1 << 16
 
 ModelState = dict[str, Tensor]
-"""[B,H] for each layer and each part of its state, as in `layer0/hidden`; and [B,N] for what the inputs keep."""
+"""[B,N] for each part of each layer's state, as in `layer0/hidden`, and for what the inputs keep.
+
+Only a cell sees its state's own shapes, so whatever carries or stores a state needs to know nothing of them.
+"""
 
 
 class Steps(NamedTuple):
@@ -51,21 +58,6 @@ class Steps(NamedTuple):
         return self._replace(valid=valid, resets=valid & after_gap)
 
 
-class Recurrence(NamedTuple):
-    """A cell in its place in a model."""
-
-    cell: Cell
-    weights: dict[str, Tensor]
-    """Under the names that the cell gave them."""
-    learned: dict[str, Tensor]
-    """The parts of the initial state that are weights."""
-
-    def initial(self) -> State:
-        """What a reset gives: [H] for each part of the state."""
-        zeros = tf.zeros(self.cell.size)
-        return tuple(tf.convert_to_tensor(self.learned.get(name, zeros)) for name in self.cell.state_names)
-
-
 class Lanes:
     """All the lanes of a batch. A replica, which holds only some of them, has a subclass."""
 
@@ -90,7 +82,11 @@ class Pass:
     multiply: Multiply = matmul
     compiled: bool = False
     native: bool = False
-    """Compile with the native scan, and not XLA. Its products are always plain float32 ones."""
+    """Use the native scan for each cell that allows it, and not XLA. Its products are always plain float32 ones."""
+    precision: str = "float32"
+    """Of training's large products."""
+    captures: bool = True
+    """Whether `gates` is needed. If not, a cell's window form can serve."""
     gates: dict[str, Tensor] = field(default_factory=dict)
     latest: Tensor = None
     """The outputs of the last scan."""
@@ -119,22 +115,51 @@ class Pass:
         recurrence = self.recurrences[name]
         backward = name.endswith(BACKWARD)
         in_order: Any = partial(tf.reverse, axis=[0]) if backward else lambda values: values
-        keys = [f"{name}/{part}" for part in recurrence.cell.state_names]
+        shapes = {f"{name}/{part}": shape for part, shape in recurrence.shapes.items()}
         steps = self.steps.reversed() if backward else self.steps
-        first = tuple(self.state[key] for key in keys)
-        outputs_TBH, last, gates = self._scan(recurrence, in_order(inputs_TBF), first, steps)
-        self.state = self.state | dict(zip(keys, last, strict=True))
+        first = tuple(_reshaped(self.state[key], shape) for key, shape in shapes.items())
+        by_windows = recurrence.by_windows and not self.captures and inputs_TBF.shape[0] != 1
+        run = self._by_windows if by_windows else self._by_steps
+        outputs_TBH, last, gates = run(recurrence, in_order(inputs_TBF), first, steps)
+        after = zip(shapes, last, strict=True)
+        self.state = self.state | {key: _reshaped(part, self.state[key].shape[1:]) for key, part in after}
         self.gates |= {f"{name}/{gate}": in_order(values) for gate, values in gates.items()}
         self.latest = in_order(outputs_TBH)
         return self.latest
 
+    def _by_windows(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        cell = recurrence.cell
+        run = cached(WindowScan, cell, self.precision, self.compiled)
+        outputs_TBH, last = run(self._weights(recurrence), inputs_TBF, state, steps.valid, steps.resets)
+        check_shape(cell, "window", "outputs", outputs_TBH, (*inputs_TBF.shape[:2], cell.size))
+        for part, before, after in zip(cell.state_shapes, state, last, strict=False):
+            check_shape(cell, "window", f"a state `{part}`", after, tuple(before.shape))
+        return Scanned(outputs_TBH, last, {})
+
+    def _by_steps(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        cell = recurrence.cell
+        if type(cell).expand is not Cell.expand:
+            inputs_TBF = like_window(cell.expand(flat(inputs_TBF), self._product(recurrence.weights)), inputs_TBF)
+        if not cell.convolution:
+            return self._scan(recurrence, inputs_TBF, state, steps)
+        kernel_KC = tf.convert_to_tensor(recurrence.weights[CONVOLUTION])
+        inputs_TBF, past_BPC = convolve(inputs_TBF, kernel_KC, state[-1], steps.valid, steps.resets)
+        scanned = self._scan(recurrence, inputs_TBF, state[:-1], steps)
+        return scanned._replace(state=(*scanned.state, past_BPC))
+
+    def _weights(self, recurrence: Recurrence) -> dict[str, Tensor]:
+        return recurrence.weights
+
+    def _product(self, weights: Mapping[str, Tensor]) -> Product:
+        return Product(weights, self.multiply)
+
     def _scan(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
         cell, multiply = recurrence.cell, self.multiply
-        if self.native:
+        if self.native and not why_unsupported(cell):
             run = NativeScan(cell, bool(recurrence.learned)).for_inference(inputs_TBF)
         else:
             run = cached(compiled_scan, cell, multiply) if self.compiled else partial(scan, cell, multiply=multiply)
-        weights, state = tf.nest.map_structure(tf.convert_to_tensor, (recurrence.weights, state))
+        weights, state = tf.nest.map_structure(tf.convert_to_tensor, (self._weights(recurrence), state))
         projected_TBG = like_window(cell.project(flat(inputs_TBF), Product(weights, multiply)), inputs_TBF)
         return run(weights, projected_TBG, state, recurrence.initial(), steps.valid, steps.resets)
 
@@ -146,7 +171,8 @@ class TrainingPass(Pass):
     settings: ModelSettings
     tape: Any
     seed: Tensor
-    precision: str = "float32"
+    compiled: bool = True
+    captures: bool = False
     lanes: Lanes = field(default_factory=Lanes)
     looked_up: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """Each embedding's ids and rows. The gradient is taken to those rows, and not to the whole table."""
@@ -192,19 +218,39 @@ class TrainingPass(Pass):
     def multiplied(self, values_TBN: Tensor, matrix_NM: Tensor) -> Tensor:
         return like_window(matmul(flat(values_TBN), matrix_NM, self.precision), values_TBN)
 
-    def _scan(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
-        cell, learned = recurrence.cell, bool(recurrence.learned)
-        weights = dict(recurrence.weights)
-        by_xla = partial(cached, XlaScan, cell, learned, self.precision)
+    def _weights(self, recurrence: Recurrence) -> dict[str, Tensor]:
+        cell, weights = recurrence.cell, dict(recurrence.weights)
         if rate := self.settings.recurrent_dropout:
-            for matrix in cell.recurrent_matrices or by_xla().matrices:
+            for matrix in (
+                self._xla(recurrence).matrices if cell.recurrent_matrices is None else cell.recurrent_matrices
+            ):
                 weights[matrix] = weights[matrix] * self._mask(weights[matrix].shape, rate)
-        run = NativeScan(cell, learned, precision=self.precision) if self.native else by_xla()
+        return weights
+
+    def _product(self, weights: Mapping[str, Tensor]) -> Product:
+        return Projector(weights, self.precision)
+
+    def _scan(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
+        if not self.compiled:
+            return super()._scan(recurrence, inputs_TBF, state, steps)._replace(gates={})
+        cell, weights = recurrence.cell, self._weights(recurrence)
+        is_native = self.native and not why_unsupported(cell)
+        run = (
+            NativeScan(cell, bool(recurrence.learned), precision=self.precision) if is_native else self._xla(recurrence)
+        )
         return Scanned(*run(weights, inputs_TBF, state, recurrence.initial(), steps.valid, steps.resets), {})
+
+    def _xla(self, recurrence: Recurrence) -> XlaScan:
+        return cached(XlaScan, recurrence.cell, bool(recurrence.learned), self.precision)
 
     def _mask(self, shape: Any, rate: float) -> Tensor:
         self.draws += 1
         return tf.cast(tf.random.stateless_uniform(shape, self.seed_of(self.draws - 1)) >= rate, "float32") / (1 - rate)
+
+
+def _reshaped(part: Tensor, shape: Any) -> Tensor:
+    """A part of the state, in this shape for each lane."""
+    return part if part.shape[1:] == shape else tf.reshape(part, (-1, *shape))
 
 
 def _squares(values_TBH: Tensor, counted_TB: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Unrolled(NamedTuple):
     """[T,B,H]: the last block's outputs, for the head."""
     state: ModelState
     gates: dict[str, Tensor]
-    """[T,B,H] for each layer's gates and state, as in `layer0/update`."""
+    """[T,B,N] for each layer's gates and state, as in `layer0/update`."""
     frame: Any = ()
     """What the inputs hand past the layers, to their readout."""
 

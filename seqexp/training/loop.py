@@ -194,7 +194,7 @@ class Loop:
         if past := self.feed.past(first.window):
             state = state | self.model.inputs.remembered(Steps.of(past, past.start))
         for lane, batches in self.feed.lead_ins(self.progress.epoch):
-            for _, unrolled in self.scorer.passes(batches):
+            for _, unrolled in self.scorer.passes(batches, gates=False):
                 after = unrolled.state
             state = {name: tf.tensor_scatter_nd_update(part, [[lane]], after[name]) for name, part in state.items()}
         return state

@@ -10,19 +10,25 @@ from seqexp.base.messages import log
 from seqexp.data.batching.options import Batching
 from seqexp.errors import UserError
 from seqexp.nn.architecture import Architecture
+from seqexp.nn.recurrence import has_window
 from seqexp.nn.scan.native.scan import why_unsupported
 from seqexp.training.optim import Optim
 
 
 def choose_scan(wanted: str, model: Architecture) -> str:
-    """`native` or `xla`, for the cells' loops."""
-    if wanted == "xla" or (wanted == "auto" and device.current().is_gpu):
+    """What compiles the cells' steps: `native` if any allows it, which leaves the others to `xla`; or `eager`."""
+    if wanted in ("xla", "eager"):
+        return wanted
+    if wanted == "auto" and device.current().is_gpu:
         return "xla"
-    if reason := next(filter(None, map(why_unsupported, model.cells.values())), None):
+    reasons = [(cell, why_unsupported(cell)) for cell in model.cells.values()]
+    # A cell with a window form trains in that, whatever compiles its step.
+    for reason in dict.fromkeys(
+        why for cell, why in reasons if why and (model.learned_initial or not has_window(cell))
+    ):
         say = log.info if wanted == "auto" else log.warning
         say(f"The model takes the XLA scan and not the native one: {reason}.")
-        return "xla"
-    return "native"
+    return "xla" if all(why for _, why in reasons) else "native"
 
 
 def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: device.Device | None = None) -> None:
@@ -33,6 +39,9 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: dev
     for_weights = 4 * (model.parameters + for_updates) * (1 if gpu else 2)
     limit, place = (gpu.memory, f"the GPU ({gpu.name})") if gpu and gpu.memory else (memory_limit(), "this machine")
     per_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
+    for cell in model.cells.values():  # a step form keeps each step's state for the way back
+        if model.learned_initial or not has_window(cell):
+            per_step += sum(math.prod(shape) for shape in cell.state_shapes.values() if len(shape) > 1)
     for_window = 4 * batching.size * batching.window * per_step
     encoding = model.inputs.lane_encoding
     # As measured: a forecast's targets, errors and gradients make 20 copies of its outputs, in evaluation too.

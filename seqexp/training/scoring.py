@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from seqexp.backend import device
@@ -51,9 +52,10 @@ class Scorer:
         steps = sum(map(task.length, task.per_lane(sequences)))
         return tracked(batches, self.purpose, steps, lambda batch: int(batch.window.valid.sum()))
 
-    def unroll(self, batch: Batch, state: ModelState | None = None) -> Unrolled:
-        """Take one window through the layers, from `state` or else from the initial one."""
-        return self._call.unroll(Steps.of(batch.window, batch.resets), self.state_before(batch, state))
+    def unroll(self, batch: Batch, state: ModelState | None = None, gates: bool = True) -> Unrolled:
+        """Take one window through the layers, from `state` or else the initial one. Capturing `gates` takes time."""
+        call = self._call.unroll if gates else self._call.without_gates
+        return call(Steps.of(batch.window, batch.resets), self.state_before(batch, state))
 
     def state_before(self, batch: Batch, state: ModelState | None) -> ModelState:
         """The `state` that the window before left, in the lanes that `batch` has; or else the initial one."""
@@ -69,18 +71,18 @@ class Scorer:
         """As `unroll`, but it gives only the head's [T,B,K] outputs and the state."""
         return self._call.advance(Steps.of(batch.window, batch.resets), state)
 
-    def passes(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Unrolled]]:
+    def passes(self, batches: Iterable[Batch], gates: bool = True) -> Iterator[tuple[Batch, Unrolled]]:
         """Unroll consecutive batches, with the state carried from each to the next."""
         state = None
         for batch in batches:
-            unrolled = self.unroll(batch, state)
+            unrolled = self.unroll(batch, state, gates)
             state = unrolled.state
             yield batch, unrolled
 
     def totals(self, sequences: list[Sequence], evaluator: Evaluator | None = None) -> Totals:
         """The head's sums over every target. Its outputs go to the `evaluator`."""
         totals = Totals()
-        for (window, _), unrolled in self.passes(self.batches(sequences, self._call.rows)):
+        for (window, _), unrolled in self.passes(self.batches(sequences, self._call.rows), gates=False):
             if count := int(window.scored.sum()):
                 given = unrolled._replace(state={}, gates={})
                 totals.add(self._call.sums(given, window.targets, window.scored), count)
@@ -103,13 +105,14 @@ class Scorer:
     @property
     def _call(self) -> _Calls:
         if self.multiply not in self._calls:
-            native = self.multiply is matmul and choose_scan(self.scan, self.model.architecture) == "native"
-            self._calls[self.multiply] = _calls_of(self.model, self.multiply, native)
+            scan = choose_scan(self.scan, self.model.architecture) if self.multiply is matmul else "xla"
+            self._calls[self.multiply] = _calls_of(self.model, self.multiply, scan)
         return self._calls[self.multiply]
 
 
 class _Calls(NamedTuple):
     unroll: Graph
+    without_gates: Graph
     advance: Graph
     sums: Graph
     outputs: Graph
@@ -117,16 +120,22 @@ class _Calls(NamedTuple):
     """The steps of a window that is scored."""
 
 
-def _calls_of(model: Model, multiply: Multiply, native: bool) -> _Calls:
-    def unroll(steps: Steps, state: ModelState) -> Unrolled:
-        return model.unroll(model.begin(Pass, steps, state, multiply=multiply, compiled=True, native=native))
+def _calls_of(model: Model, multiply: Multiply, scan: str) -> _Calls:
+    how = {"multiply": multiply, "compiled": scan != "eager", "native": scan == "native"}
+
+    def unroll(steps: Steps, state: ModelState, captures: bool = True) -> Unrolled:
+        return model.unroll(model.begin(Pass, steps, state, captures=captures, **how))
 
     def advance(steps: Steps, state: ModelState) -> tuple[Tensor, ModelState]:
-        unrolled = unroll(steps, state)
+        unrolled = unroll(steps, state, captures=False)
         return model.outputs(unrolled), unrolled.state
 
     # A narrow model's window costs less than the calls around it, unless it is long.
     width = model.head.width + model.inputs.context_steps + sum(cell.size for cell in model.cells.values())
     rows = ROWS * (8 if width <= 128 else 2 if width <= 512 else 1)
     serial = not device.current().is_gpu
-    return _Calls(Graph(unroll), Graph(advance, serial), Graph(model.sums), Graph(model.outputs), rows)
+    graph = partial(Graph, eager=scan == "eager")
+    with_gates = without_gates = graph(unroll)
+    if any(recurrence.by_windows for recurrence in model.recurrences.values()):
+        without_gates = graph(partial(unroll, captures=False))
+    return _Calls(with_gates, without_gates, graph(advance, serial), graph(model.sums), graph(model.outputs), rows)

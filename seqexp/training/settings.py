@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from seqexp.base.bounds import LIMIT, NO_EFFECT, Count, Positive
+from seqexp.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,8 @@ class TrainerSettings:
         precision: Of training's large products. `auto` takes `bfloat16` where it pays. See
             docs/performance.md#precision.
         scan: What compiles the recurrent loops. It changes only the rounding, and is no part of a trial's identity. See
-            docs/performance.md#the-native-scan.
+            docs/performance.md#the-native-scan. `eager` compiles nothing, so `print` and `breakpoint()` work in your
+            cell, block and head.
         workers: Replicas that divide the run's lanes: one for each GPU, or each task of a cluster. It changes only the
             rounding, and a resumed run may change it. See docs/workers.md.
         eval_lanes: Lanes in which one long sequence is evaluated. More are quicker, but lose the state at each cut.
@@ -48,9 +50,13 @@ class TrainerSettings:
     checkpoint_steps: Annotated[Count | None, NO_EFFECT] = None
     checkpoint_minutes: Annotated[Positive, NO_EFFECT] = 5.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    scan: Annotated[Literal["auto", "native", "xla"], NO_EFFECT] = "auto"
+    scan: Annotated[Literal["auto", "native", "xla", "eager"], NO_EFFECT] = "auto"
     workers: Annotated[Count, NO_EFFECT] = 1
     eval_lanes: Count = 1
     objective: str | None = None
     score_repeats: bool = False
     refit: bool | Literal["auto"] = False
+
+    def __post_init__(self) -> None:
+        if self.scan == "eager" and self.workers > 1:
+            raise UserError("trainer.scan=eager is for debugging one worker. Set trainer.workers=1.")

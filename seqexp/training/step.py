@@ -198,7 +198,7 @@ class TrainStep:
 
     def _run(self, function: Callable[..., Any], *given: Any) -> Any:
         """Call `function` as a graph."""
-        graph = self._graphs.setdefault(function.__name__, Graph(function))
+        graph = self._graphs.setdefault(function.__name__, Graph(function, eager=self.scan == "eager"))
         traces = len(graph.traces)
         results = graph(*given)
         self.compiled_now |= len(graph.traces) > traces
@@ -213,6 +213,7 @@ class TrainStep:
 
     def _begin(self, steps: Steps, state: ModelState, seed: Tensor, tape: Any) -> TrainingPass:
         how = {"settings": self.settings, "precision": self.precision, "native": self.scan == "native"}
+        how["compiled"] = self.scan != "eager"
         return self.model.begin(TrainingPass, steps, state, tape=tape, seed=seed, lanes=self.lanes, **how)
 
     def _of_embedding(self, name: str, of_head: Tensor | None, ids_N: Tensor, d_rows_NH: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from seqexp.data.carry import Stateful
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Batch
 from seqexp.nn.model import Model
+from seqexp.nn.recurrence import has_window
 from seqexp.training.optim import SGD
 from seqexp.training.step import TrainStep
 from tests import models
@@ -51,6 +52,8 @@ def case(request, defaults):
     keys |= {"block.mlp": 2} if groups["block"] == "residual" else {}
     values = defaults.values | {group: option_values(group, name) for group, name in groups.items()}
     config, dataset = Config(values, groups).changed(keys), dataset_for(groups["head"], np.random.default_rng(0))
+    if has_window(config.cell(4)):  # which a learned initial state would leave unused
+        config = config.changed({"carry.initial": "zeros", "model.hidden": 2 * config.cell(4).size_multiple})
     task = config.task.fitted(dataset)
     model = Model(config.architecture(task))
     return SimpleNamespace(task=task, model=model, sequences=dataset.train, causal=model.architecture.causal)

@@ -17,6 +17,9 @@ const chosen = {
   along: 0, // from 0 for the first steps to 1000 for the last
 };
 const units = () => data.units[chosen.layer];
+const gates = () => data.gates[chosen.layer];
+// Another layer may have another cell, with other gates.
+const gateIn = (layer) => (data.gates[layer].includes(chosen.gate) ? chosen.gate : data.gates[layer][0]);
 const counts = data.clusterings.map(({ count }) => count).sort((a, b) => a - b);
 const clustering = () => data.clusterings.find(({ count }) => count === chosen.count);
 const clusterOf = (sequence) => sequence.clusters[data.clusterings.indexOf(clustering())];
@@ -42,7 +45,7 @@ const ofRow = (values, row) => values.filter((_, at) => at % units().length === 
 
 // The unit whose chosen gate moves most in the chosen sequence: a telling one to begin with.
 function liveliestRow(layer) {
-  const values = unpack(chosen.sequence.trace.gates[`${layer}/${chosen.gate}`]), rows = data.units[layer].length;
+  const values = unpack(chosen.sequence.trace.gates[`${layer}/${gateIn(layer)}`]), rows = data.units[layer].length;
   const moved = new Float64Array(rows);
   values.forEach((value, at) => (moved[at % rows] += Math.abs(value - values[at - rows]) || 0));
   return moved.indexOf(extent(moved)[1]);
@@ -58,9 +61,10 @@ function remember() {
 function recall() {
   const given = new URLSearchParams(location.hash.slice(1)), upTo = (count) => [...Array(count).keys()];
   const among = (key, options, nameOf = String) => options.find((option) => nameOf(option) === given.get(key));
-  const known = { layer: Object.keys(data.units), gate: data.gates, colouring: ["cluster", "label"],
+  const known = { layer: Object.keys(data.units), gate: Object.values(data.gates).flat(), colouring: ["cluster", "label"],
     count: counts, zoom: upTo(101), along: upTo(1001) };
   for (const [key, options] of Object.entries(known)) chosen[key] = among(key, options) ?? chosen[key];
+  chosen.gate = gateIn(chosen.layer);
   chosen.cluster = among("cluster", upTo(chosen.count)) ?? -1;
   chosen.sequence = among("sequence", openable, ({ id }) => id) ?? chosen.sequence;
   chosen.row = among("unit", upTo(units().length), (row) => String(units()[row].unit)) ?? liveliestRow(chosen.layer);

@@ -55,7 +55,7 @@ function drawControls() {
     button.onclick = () => choose({ [key]: name, ...alsoChosen });
     return button;
   }));
-  buttons("gate", data.gates);
+  buttons("gate", gates());
   buttons("colouring", ["cluster", "label"]);
   byId("colouring").hidden = !labels.length;
   buttons("count", counts, { cluster: -1 }); // another count numbers its clusters anew
@@ -75,7 +75,7 @@ function buildControls() {
   byId("sequence").append(...openable.map(({ id }) => new Option(id)));
   byId("layer").append(...Object.keys(data.units).map((layer) => new Option(layer)));
   byId("sequence").onchange = ({ target }) => choose({ sequence: openable[target.selectedIndex] });
-  byId("layer").onchange = ({ target }) => choose({ layer: target.value, row: liveliestRow(target.value) });
+  byId("layer").onchange = ({ target }) => choose({ layer: target.value, gate: gateIn(target.value), row: liveliestRow(target.value) });
   byId("unit").onchange = ({ target }) => choose({ row: units().findIndex(({ unit }) => unit === +target.value) });
   for (const key of ["cluster", "zoom", "along"]) byId(key).oninput = ({ target }) => choose({ [key]: +target.value });
 }
@@ -158,7 +158,7 @@ function addRow(name, title, height, tell) {
     byId("cursor").style.left = `${canvas.offsetLeft + plot.x(step + 0.5)}px`;
     tell ? tell(event, step, row) : showTip(event, whereIs(step));
   };
-  if (data.gates.includes(name)) canvas.onclick = (event) => choose({ gate: name, row: cellAt(event)[1] });
+  if (gates().includes(name)) canvas.onclick = (event) => choose({ gate: name, row: cellAt(event)[1] });
   return plot;
 }
 
@@ -236,7 +236,7 @@ function drawDetail() {
 
   // Order and height do not depend on the choice, or a click would move the maps under the pointer.
   const height = rows * Math.max(Math.round(120 / rows), 1);
-  for (const gate of data.gates) {
+  for (const gate of gates()) {
     const { values, range } = gate === chosen.gate ? own : gateValues(gate);
     const title = [make("b", {}, gate), colourScale(range)];
     const plot = addRow(gate, title, height, (event, step, row) => tellGate(event, gate, values, step, row));

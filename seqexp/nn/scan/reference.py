@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from seqexp.backend.runtime import Tensor, tf
+from seqexp.nn.capture import captured, captured_names
 from seqexp.nn.cell import Cell, Product, State, Step
 from seqexp.nn.products import Multiply, matmul
 
@@ -15,10 +16,10 @@ class Scanned(NamedTuple):
     """What a cell made of a window."""
 
     outputs: Tensor
-    """[T,B,H]. On padding, the output before it."""
+    """[T,B,H]. On padding, the output before it, which at first is the state's first part if that can be one."""
     state: State
     gates: dict[str, Tensor]
-    """[T,B,H] for each gate and each part of the state. Gates are not masked."""
+    """[T,B,N] for each of `captured_names`. Gates are not masked."""
 
 
 def scan(
@@ -33,18 +34,18 @@ def scan(
 ) -> Scanned:
     """The plain loop: for any T and B, known or not, and differentiable by TensorFlow itself.
 
-    `initial` holds an [H] vector for each part of the state: what a reset gives.
+    `initial` holds each part of the state without the lanes: what a reset gives.
     """
     product = Product(weights, multiply)
 
     def advance(t: Tensor, carried: tuple[State, Tensor]) -> tuple[Any, Any]:
         step = masked_step(cell, projected_TBG[t], carried[0], initial, valid_TB[t], resets_TB[t], product)
         output_BH = tf.where(valid_TB[t][:, None], step.output, carried[1])
-        gates = [*(step.gates[name] for name in cell.gate_names), *step.state]
-        return (step.state, output_BH), [output_BH, *gates]
+        return (step.state, output_BH), [output_BH, *captured(cell, step)]
 
-    names = [*cell.gate_names, *cell.state_names]
-    first = tuple(state), state[0]
+    names = captured_names(cell)
+    is_output = state[0].shape[1:] == (cell.size,)
+    first = tuple(state), state[0] if is_output else tf.tile(tf.zeros_like(projected_TBG[0, :, :1]), (1, cell.size))
     steps = projected_TBG.shape[0] or tf.shape(projected_TBG)[0]
     (last, _), (outputs, *gates) = loop(advance, first, steps, 1 + len(names), projected_TBG.dtype)
     return Scanned(outputs, last, dict(zip(names, gates, strict=True)))
@@ -59,10 +60,14 @@ def masked_step(
     cell: Cell, projected_BG: Tensor, state: State, initial: State, valid_B: Tensor, resets_B: Tensor, product: Product
 ) -> Step:
     """One step: reset before it, and hold the state on padding. A select, unlike a product with 0, stops NaN."""
-    state = tuple(tf.where(resets_B[:, None], first, part) for first, part in zip(initial, state, strict=True))
+    state = tuple(tf.where(_like(resets_B, part), first, part) for first, part in zip(initial, state, strict=True))
     step = cell.step(projected_BG, state, product)
-    held = tuple(tf.where(valid_B[:, None], new, old) for new, old in zip(step.state, state, strict=True))
+    held = tuple(tf.where(_like(valid_B, old), new, old) for new, old in zip(step.state, state, strict=True))
     return Step(step.output, held, step.gates)
+
+
+def _like(mask_B: Tensor, part: Tensor) -> Tensor:
+    return mask_B[(slice(None), *[None] * (len(part.shape) - 1))]
 
 
 def loop(

@@ -64,7 +64,7 @@ class _Replayer(Product):
         return replay(left, next(self.results))
 
 
-class _Projector(Product):
+class Projector(Product):
     """Makes a whole window's products, in the precision of training."""
 
     def __init__(self, weights: Mapping[str, Tensor], precision: str) -> None:
@@ -81,8 +81,9 @@ class XlaScan:
     def __init__(self, cell: Cell, learned_initial: bool, precision: str = "float32") -> None:
         self.cell, self.learned_initial, self.precision = cell, learned_initial, precision
         seen = _Recorder({name: tf.zeros(weight.shape) for name, weight in cell.weights(1).items()})
-        projected = cell.project(tf.zeros((1, 1)), Product(seen.weights))
-        cell.step(projected, (tf.zeros((1, cell.size)),) * len(cell.state_names), seen)
+        product = Product(seen.weights)
+        projected = cell.project(cell.expand(tf.zeros((1, 1)), product), product)
+        cell.step(projected, tuple(tf.zeros((1, *shape)) for shape in cell.state_shapes.values()), seen)
         self.calls, self.others = seen.calls, sorted(seen.others)
         self.matrices = sorted({call.matrix for call in self.calls})
         self.names = sorted({name for call in self.calls for name in call if name} | seen.others)
@@ -106,7 +107,7 @@ class XlaScan:
             *(tf.split(part, groups) for part in state),
             strict=True,
         ):
-            projected = like_window(self.cell.project(flat(inputs), _Projector(weights, self.precision)), inputs)
+            projected = like_window(self.cell.project(flat(inputs), Projector(weights, self.precision)), inputs)
             output, last = self._scan(weights, projected, tuple(own), initial, valid, resets)
             outputs.append(output)
             lasts.append(last)

@@ -8,6 +8,7 @@ from typing import Any
 from seqexp.backend.compile_cache import cached
 from seqexp.backend.process import threads_per_replica
 from seqexp.backend.runtime import Tensor
+from seqexp.nn.capture import captured_widths
 from seqexp.nn.cell import Cell, State
 from seqexp.nn.scan.native.expressions import Unsupported
 from seqexp.nn.scan.native.tracing import TracedStep
@@ -57,6 +58,11 @@ def why_unsupported(cell: Cell) -> str | None:
 
 def _why_step_is_unsupported(cell: Cell) -> str | None:
     try:
+        by_unit = cell.state_shapes == dict.fromkeys(cell.state_names, (cell.size,))
+        if set(captured_widths(cell).values()) != {cell.size} or not by_unit:
+            raise Unsupported("its state or a gate is not a number for each unit")
+        if type(cell).expand is not Cell.expand:
+            raise Unsupported("it has its own `expand`")
         for inference in (False, True):
             TracedStep(cell, cell.size, False, inference, inference)
     except Unsupported as error:
