@@ -20,10 +20,12 @@ rerun: null
 edited: false
 replay: true
 init_from: null
+cells: null
 
 model:
   hidden: 64
   layers: 1
+  cells: null
   embedding: null
   parameters: null
   tied: false

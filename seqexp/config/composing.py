@@ -18,6 +18,7 @@ from seqexp.config.defaults import CONF, own_targets
 from seqexp.config.environment import with_variable_names
 from seqexp.config.implied_task import implied_overrides
 from seqexp.config.invocation import Invocation
+from seqexp.config.layer_cells import OPTIONS, with_cells
 from seqexp.config.overrides import for_hydra
 from seqexp.config.run_config import GROUPS, SECTIONS, RunKeys
 from seqexp.config.text_keys import TextKeys
@@ -101,7 +102,22 @@ def invocation_of(config: Any, hydra_config: Any, folders: tuple[str, ...], outp
     if "exp" in values and "exp" in choices:
         raise _no_package_line(f"exp/{choices['exp']}")
     overrides: Any = OmegaConf.to_container(hydra_config.overrides.task)
-    return Invocation(with_variable_names(config, values), choices, tuple(overrides), folders, output)
+    _check_one_option(overrides)
+    values = with_variable_names(config, values)
+    with_cells(values, choices, overrides)
+    own = tuple(override for override in overrides if OPTIONS not in override.partition("=")[0])
+    return Invocation(values, choices, own, folders, output)
+
+
+def _check_one_option(overrides: Sequence[str]) -> None:
+    """Hydra would merge a list of options into the last of them."""
+    for override in overrides:
+        group, _, value = override.lstrip("+").partition("=")
+        if group in GROUPS and value.startswith("["):
+            mix = f" To mix layers, write model.cells={value}." if group == "cell" else ""
+            raise UserError(
+                f"{override}: a run has one {group}.{mix} To try each, write -m {group}={value.strip('[]')}."
+            )
 
 
 def from_own_file(invocation: Invocation, flags: dict[str, str]) -> Invocation:

@@ -12,7 +12,8 @@ from seqexp.base.environment_text import EnvironmentText, interpolations_in, map
 from seqexp.base.plain_text import uninterpolated
 from seqexp.config.components import annotations_of
 from seqexp.config.defaults import flatten
-from seqexp.config.run_config import GROUPS
+from seqexp.config.layer_cells import OPTIONS
+from seqexp.config.run_config import GROUPS, PARTS
 from seqexp.config.text_keys import TextKeys, classes_of
 from seqexp.errors import UserError
 
@@ -28,6 +29,10 @@ def with_variable_names(config: Any, values: dict[str, Any]) -> dict[str, Any]:
             if isinstance(values.get(group), dict):
                 named = _with_names(config, group, values[group], read)
                 values[group] = _only_free_text(group, named, values[group])
+        for section in ("cells", OPTIONS) if "model" in values else ():
+            for name, own in (values.get(section) or {}).items():
+                named = _with_names(config[section], name, own, read)
+                values[section] = values[section] | {name: _only_free_text("cell", named, own)}
     return values
 
 
@@ -44,10 +49,10 @@ def check_search_space(config: Any, keys: TextKeys) -> None:
         for key, value in named.items():
             group, _, inner = key.lstrip("+~").partition(".")
             names = interpolations_in(value)
-            if group not in GROUPS or not inner or not names:
+            if group not in PARTS or not inner or not names:
                 continue
             field = inner.partition(".")[0]
-            kind = next(keys.parts(group, field), None)
+            kind = next(keys.parts(group, field), None) if group in GROUPS else None
             if kind is None or _may_be_secret(kind, field, flatten(plain)[key]):
                 raise UserError(
                     f"{key} takes {names[0]} in the sweep's {section}, whose values are stored with each trial. "
@@ -76,7 +81,7 @@ def read_variables(values: dict[str, Any], interpolations: Sequence[str], owner:
             return EnvironmentText.of(text, problem=f"{needs} Set the variable as it was for training.")
         return EnvironmentText.of(text, resolved[0])
 
-    return values | {group: map_text(values[group], read) for group in GROUPS if group in values}
+    return values | {group: map_text(values[group], read) for group in PARTS if group in values}
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from seqexp.config.layer_cells import option_overrides
 from seqexp.config.text_keys import classes_of
 from seqexp.data.sources.text import Text
 from seqexp.tasks.auto import asks_for_forecast
@@ -12,6 +13,10 @@ from seqexp.tasks.auto import asks_for_forecast
 
 def implied_overrides(config: Any) -> Sequence[str]:
     """The overrides with which to compose again what Hydra has composed as `config`. Most often there are none."""
+    return (*option_overrides(config), *_task_overrides(config))
+
+
+def _task_overrides(config: Any) -> Sequence[str]:
     if config.hydra.runtime.choices.get("task") != "auto" or config.get("resume") or config.get("rerun"):
         return ()
     if not asks_for_forecast(config.task, config.data):

@@ -23,6 +23,8 @@ def for_hydra(overrides: Iterable[str], keys: TextKeys, sweeping: bool = False) 
     stored = any(override.startswith(("resume='", "rerun='")) for override in protected)
 
     def may_be_new(key: str) -> bool:
+        if key.startswith("cells."):  # Hydra loads those options only once it has read model.cells
+            return True
         return "." in key and key.partition(".")[0] in GROUPS and (stored or keys.is_unlisted_field(key))
 
     return [f"++{override}" if may_be_new(override.partition("=")[0]) else override for override in protected]

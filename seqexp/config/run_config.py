@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -39,6 +39,8 @@ from seqexp.training.settings import TrainerSettings
 
 T = TypeVar("T")
 GROUPS = ("data", "task", "batching", "carry", "cell", "block", "head", "optim")
+PARTS = (*GROUPS, "cells")
+"""The sections that name classes, and that are trusted one by one."""
 SETTINGS = {"model": ModelSettings, "trainer": TrainerSettings, "tracking": TrackingSettings}
 SECTIONS = (*GROUPS, *SETTINGS)
 ABSENT = "(no such key)"
@@ -59,6 +61,7 @@ class RunKeys:
             sequences at once, and tags the run `exact=false`.
         init_from: A run whose weights, vocabulary and scaling a new run starts from; or the vendor's weights. See
             docs/export.md#the-way-back.
+        cells: The keys of each of `model.cells`, as in `cells.attention.span=256`.
         trust: Let a stored run import code that is not seqexp's. See docs/resume.md#trust.
         in_memory: The splits that `seqexp.fit` was handed, and that no file holds.
     """
@@ -69,6 +72,7 @@ class RunKeys:
     edited: Annotated[bool, NO_EFFECT] = False
     replay: Annotated[bool, NO_EFFECT] = True
     init_from: str | None = None
+    cells: dict[str, dict[str, Any]] | None = None
     trust: Annotated[bool, NO_EFFECT] = False
     in_memory: tuple[str, ...] = ()
 
@@ -84,7 +88,7 @@ class Config:
         self,
         values: Mapping[str, Any],
         choices: Mapping[str, str],
-        trusted: Iterable[str] = GROUPS,
+        trusted: Iterable[str] = PARTS,
         code: Code | None = None,
     ) -> None:
         self.values = copy.deepcopy(dict(values))
@@ -127,8 +131,8 @@ class Config:
 
     def user_modules(self) -> list[str]:
         """Each `package.module` or `file.py` beside ours that a trusted group names."""
-        targets = {group: target_of(self.values[group], group) for group in GROUPS if group in self.trusted}
-        modules = [target.rpartition(".")[0] for group, target in targets.items() if target not in own_targets(group)]
+        foreign = [target for section, target in self._foreign_targets() if section in self.trusted]
+        modules = [target.rpartition(".")[0] for target in foreign]
         functions = self.source.foreign_code() if "data" in self.trusted else []
         return [*modules, *(name.rpartition(":")[0] or name for name in functions)]
 
@@ -137,8 +141,8 @@ class Config:
         for part in ("keys", "source", "task", "batching", "carry", "optim", "model", "trainer", "tracking"):
             getattr(self, part)
         self.batching.check()
-        for group in ("cell", "block"):
-            self.check_trust(group)
+        for section in (*self._cell_sections, "block"):
+            self.check_trust(section)
         return self
 
     def changed(self, changes: Mapping[str, Any], choices: Mapping[str, str] | None = None) -> Config:
@@ -190,15 +194,21 @@ class Config:
         """The optimizer and its schedule."""
         return self._component(Optim, "optim")  # type: ignore[type-abstract]
 
-    def cell(self, size: int) -> Cell:
-        """The cell, with so many units."""
-        return self._component(Cell, "cell", size=size)  # type: ignore[type-abstract]
+    def cell(self, size: int, layer: int = 0) -> Cell:
+        """The cell of a layer, with so many units."""
+        sections = self._cell_sections
+        return self._component(Cell, sections[layer % len(sections)], size=size)  # type: ignore[type-abstract]
+
+    @property
+    def _cell_sections(self) -> list[str]:
+        return [f"cells.{name}" for name in self.model.cells or ()] or ["cell"]
 
     def architecture(self, task: Task) -> Architecture:
         """The model for a fitted task, without its weights."""
         block, head = partial(self._component, Block, "block"), partial(self._component, Head, "head")  # type: ignore[type-abstract]
         learned = self.carry.initial == "learned"
-        return Architecture(self.model, self.cell, task.encoding, learned, block, head, task.inputs, task.default_head)
+        cells = [partial(self.cell, layer=layer) for layer in range(len(self._cell_sections))]
+        return Architecture(self.model, cells, task.encoding, learned, block, head, task.inputs, task.default_head)
 
     def sized(self, task: Task) -> Config:
         """A copy whose `model.hidden` is what `model.parameters` asks for, if that is set."""
@@ -288,30 +298,47 @@ class Config:
         """Whether opening this run again needs `trust`."""
         if interpolations_in(self.values):
             return True
-        foreign = any(target_of(self.values[group], group) not in own_targets(group) for group in GROUPS)
-        return foreign or bool(self.trusting("data").source.foreign_code())  # a source of ours imports only to read
+        # A source of ours imports only to read.
+        return bool(self._foreign_targets() or self.trusting("data").source.foreign_code())
 
-    def check_trust(self, group: str) -> None:
-        """Refuse a group that is not trusted and names a class that is not ours."""
-        target = target_of(self.values.get(group), group)
-        if group not in self.trusted and target not in own_targets(group):
+    def check_trust(self, section: str) -> None:
+        """Refuse a group, or a section such as `cells.lstm`, that is not trusted and names a class that is not ours."""
+        group, values = self._section(section)
+        target = target_of(values, group)
+        if section.partition(".")[0] not in self.trusted and target not in own_targets(group):
             raise _untrusted(group, target)
 
-    def _component(self, base: type[T], group: str, **given: Any) -> T:
-        return component(self._class(base, group), self.values[group], group, **given)
+    def _section(self, section: str) -> tuple[str, Any]:
+        """The group of which a section is an option, and its values."""
+        part, _, name = section.partition(".")
+        return ("cell", (self.values.get(part) or {}).get(name)) if name else (part, self.values.get(part))
 
-    def _class(self, base: type[T], group: str) -> type[T]:
-        self.check_trust(group)
-        target = self.values[group]["_target_"]
-        if target in own_targets(group):
-            return component_class(base, self.values[group], group, import_module)
-        prepare_for(group, target)
-        code = Code() if group in self._chosen else self.code
-        return component_class(base, self.values[group], group, partial(code.module, lasting=group != "data"))
+    def _targets(self) -> Iterator[tuple[str, str, str]]:
+        """The section of `PARTS`, the group and the class of each part."""
+        for section in (*GROUPS, *(f"cells.{name}" for name in self.values.get("cells") or ())):
+            group, values = self._section(section)
+            if section in GROUPS or "_target_" in values:  # `resume` may be given a key alone
+                yield section.partition(".")[0], group, target_of(values, group)
+
+    def _foreign_targets(self) -> list[tuple[str, str]]:
+        return [(part, target) for part, group, target in self._targets() if target not in own_targets(group)]
+
+    def _component(self, base: type[T], section: str, **given: Any) -> T:
+        return component(self._class(base, section), self._section(section)[1], section, **given)
+
+    def _class(self, base: type[T], section: str) -> type[T]:
+        self.check_trust(section)
+        group, values = self._section(section)
+        if values["_target_"] in own_targets(group):
+            return component_class(base, values, section, import_module)
+        prepare_for(group, values["_target_"])
+        code = Code() if section in self._chosen else self.code
+        return component_class(base, values, section, partial(code.module, lasting=group != "data"))
 
     def _prepare(self) -> None:
-        for group in self.trusted:
-            prepare_for(group, self.values[group]["_target_"])
+        for part, group, target in self._targets():
+            if part in self.trusted:
+                prepare_for(group, target)
 
 
 def prepare_for(group: str, target: str) -> None:

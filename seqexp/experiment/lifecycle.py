@@ -132,7 +132,7 @@ class Experiment:
         if not self.kept:
             if patch := uncommitted(file.path for file in self.config.code.files.values() if not file.private):
                 run.write_text(UNCOMMITTED, patch)
-            run.log_metrics({"model/parameters": parameters}, 0)
+            run.log_metrics(self._sizes(), 0)
             self._save()
         run.set_status("RUNNING")
         log.info(f"Run {run.id} ({self.config.run_name}): {parameters:,} parameters, {self.data.task.encoding.task}.")
@@ -224,10 +224,13 @@ class Experiment:
             run.set_tag("pruned", "true")
         run.log_metrics(closing_points | test, at.step)
         watched = {key: value for key, value in point.items() if not key.startswith("train/")}
-        size = {"model/parameters": self.data.architecture.parameters}
-        metrics = train | prefixed("valid", best) | test | watched | size
+        metrics = train | prefixed("valid", best) | test | watched | self._sizes()
         failure = None if pruned else self.data.task.failure(metrics, dataset)
         return metrics, [failure] if failure else warnings
+
+    def _sizes(self) -> Metrics:
+        model = self.loop.scorer.model
+        return {"model/parameters": model.architecture.parameters, "model/state_size": model.state_size}
 
     def _best(self) -> tuple[Metrics, int, Arrays]:
         """The best validation's metrics, step and weights. The last step takes part, validated or not."""

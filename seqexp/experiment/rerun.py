@@ -36,16 +36,24 @@ def repeated(typed: Config, overrides: Iterable[str]) -> Config:
     stored = saved.config
     # An option may choose that of another group.
     groups = [group for group in GROUPS if group in keys or typed.choices.get(group) != default_option(group)]
+    if typed.model.cells and "cell" not in groups:
+        groups.append("cell")
     changes = {group: typed.values[group] for group in groups}
+    parts = list(groups)
+    if "cell" in groups:  # it takes the place of the run's cell, or of its mix
+        changes |= {"cells": typed.values["cells"], "model.cells": typed.values["model"]["cells"]}
+        parts.append("cells")
+    elif stored.model.cells and any(key.startswith("cell.") or key == "model.cells" for key in keys):
+        raise UserError(f"{saved.name} has model.cells. Set cells.NAME.KEY, or choose one for all with cell=OPTION.")
     for name, value in flatten(typed.values).items():
-        if any(f"{name}.".startswith(f"{key}.") for key in keys) and name.partition(".")[0] not in groups:
+        if any(f"{name}.".startswith(f"{key}.") for key in keys) and name.partition(".")[0] not in parts:
             changes[name] = value
     usual, tracking = asdict(TrackingSettings()), asdict(typed.tracking)
     for name in ("experiment", "figures"):
         if f"tracking.{name}" not in keys and tracking[name] == usual[name]:
             tracking[name] = getattr(stored.tracking, name)
     changes |= {"tracking": tracking, "rerun": saved.run.id, "trust": typed.keys.trust}
-    config = Config(stored.values, stored.choices, {*stored.trusted, *groups})
+    config = Config(stored.values, stored.choices, {*stored.trusted, *parts})
     config = config.changed(changes, {group: typed.choices[group] for group in groups})
     if saved.run.tags.get("extended") or saved.run.tags.get("exact") == "false":
         log.warning(f"{saved.name} was resumed with other limits, code or hardware, so its result may not repeat.")

@@ -117,6 +117,8 @@ def _check_supported(saved: Saved, request: Export, cell: str) -> None:
 def _unsupported_part(saved: Saved) -> str | None:
     """The first part that is more than an embedding, GRU or LSTM layers of one width, and a linear head."""
     config = saved.config
+    if config.model.cells:
+        return "model.cells"
     for group, known in _PLAIN.items():
         target = target_of(config.values[group], group)
         option = own_targets(group).get(target)
@@ -125,6 +127,7 @@ def _unsupported_part(saved: Saved) -> str | None:
     model = config.architecture(saved.task)
     parts = {
         "the task's own inputs": type(model.inputs) not in (TokenInputs, ColumnInputs),
+        "cell.convolution": model.cells["layer0"].convolution,
         "head.quantiles": isinstance(model.head, Quantiles),
         "data.categories": saved.encoding.categories,
         "a model.hidden of unequal widths": len(set(config.model.widths)) > 1,

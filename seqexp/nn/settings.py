@@ -18,6 +18,8 @@ class ModelSettings:
     Args:
         hidden: The units of each layer, or a list with a width for each, such as `[256,128]`.
         layers: How many blocks are stacked. A list of widths sets it.
+        cells: Options of `cell` that the layers take in turn, such as `[gated_delta,attention]`. There is a layer for
+            each, unless `model.layers` asks for more.
         embedding: The width of an embedding. null is the first layer's for tokens, and for a category 2√(levels + 1),
             up to the first layer's.
         parameters: Replace `model.hidden` by the width that comes nearest to so many weights, embeddings and head
@@ -39,6 +41,7 @@ class ModelSettings:
 
     hidden: Count | Annotated[list[Count], MinLen(1)] = 64
     layers: Count = 1
+    cells: Annotated[list[str], MinLen(1)] | None = None
     embedding: Count | None = None
     parameters: Count | None = None
     tied: bool = False
@@ -53,6 +56,11 @@ class ModelSettings:
     sampled_words: Count | None = None
 
     def __post_init__(self) -> None:
+        if self.cells and len(self.cells) > len(self.widths):
+            raise UserError(
+                f"model.cells has {len(self.cells)} cells, and the model only {len(self.widths)} layers. "
+                f"Set model.layers={len(self.cells)} or more, with one model.hidden or a width for each."
+            )
         if self.layers not in (1, len(self.widths)):
             raise UserError(
                 f"model.hidden gives {len(self.widths)} widths, and model.layers is {self.layers}. "
@@ -62,7 +70,8 @@ class ModelSettings:
     @property
     def widths(self) -> list[int]:
         """The units of each layer."""
-        return [self.hidden] * self.layers if isinstance(self.hidden, int) else self.hidden
+        layers = len(self.cells) if self.cells and self.layers == 1 else self.layers
+        return [self.hidden] * layers if isinstance(self.hidden, int) else self.hidden
 
     @property
     def token_width(self) -> int:

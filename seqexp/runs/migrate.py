@@ -198,6 +198,7 @@ def _checkpoint_to_2(record: Values, outputs: int) -> None:
 def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
     _write_defaults(values)
     values["replay"] = True
+    values["cells"] = values["model"]["cells"] = None
     if _is_ours(values["cell"]):
         values["cell"]["convolution"] = 0
     _split_tasks(values, choices, task)

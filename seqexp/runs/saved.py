@@ -15,7 +15,7 @@ from seqexp.base.messages import log
 from seqexp.base.user_code.finding import find_modules_in
 from seqexp.config.components import typed
 from seqexp.config.environment import read_variables
-from seqexp.config.run_config import GROUPS, Config
+from seqexp.config.run_config import PARTS, Config
 from seqexp.data.dataset import Dataset, Sequence, checksum
 from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.errors import OtherData, UserError
@@ -63,7 +63,7 @@ class Saved:
             values = read_variables(values, self.manifest.environment, name, trust)
         except (TypeError, KeyError, AttributeError):
             raise UserError(f"{name} is damaged: {MANIFEST} or {CONFIG} was altered.") from None
-        self.config = Config(values, self.manifest.choices, GROUPS if trust else (), code)
+        self.config = Config(values, self.manifest.choices, PARTS if trust else (), code)
         if trust:
             find_modules_in(self.manifest.code_folders)
 

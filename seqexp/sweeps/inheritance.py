@@ -14,7 +14,7 @@ from seqexp.base.environment_text import interpolations_in
 from seqexp.base.plain_text import hydra_text
 from seqexp.config.defaults import flatten
 from seqexp.config.identity import has_effect
-from seqexp.config.run_config import GROUPS, Config
+from seqexp.config.run_config import GROUPS, PARTS, Config
 from seqexp.config.settings import bare_key
 from seqexp.data.dataset import SPLITS
 from seqexp.errors import UserError
@@ -56,7 +56,7 @@ def inherited(
             values[group] = {key: values[group].get(key, own[key]) for key in own} | {"_target_": own["_target_"]}
         elif values[group]["_target_"] == today.values[group]["_target_"]:  # the user's class may have gained a key
             values[group] = today.values[group] | values[group]
-    trusted = [group for group in GROUPS if today.keys.trust or _code(values, group) == _code(today.values, group)]
+    trusted = [part for part in PARTS if today.keys.trust or _code(values, part) == _code(today.values, part)]
     return Config(values, choices, trusted)
 
 
@@ -99,6 +99,8 @@ def _merged(stored: Any, base: Any, today: Any, new_keys: Collection[str], key: 
 
 def _code(values: dict[str, Any], group: str) -> list[Any]:
     """The values of a group that can name code: its class, and a generator's functions with their arguments."""
+    if group == "cells":
+        return [own.get("_target_") for own in (values.get(group) or {}).values()]
     return [values[group].get(key) for key in ("_target_", "args", *SPLITS)]
 
 

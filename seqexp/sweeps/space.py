@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from seqexp.base.bounds import Count, Positive, Probability, Whole
-from seqexp.config.overrides import protect
+from seqexp.config.overrides import for_hydra
 from seqexp.config.settings import bare_key, key_list
 from seqexp.config.text_keys import TextKeys
 from seqexp.errors import UserError
@@ -97,7 +97,7 @@ class Space:
         """A key on the command line replaces the same key `from_file`, which is flat."""
         from hydra.core.override_parser.overrides_parser import OverridesParser
 
-        lines = [protect(f"{key}={_override_value(value)}", keys, True) for key, value in from_file.items()]
+        lines = for_hydra([f"{key}={_override_value(value)}" for key, value in from_file.items()], keys, sweeping=True)
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*lines, *overrides])
         fixed = []
         axes = {}

@@ -83,6 +83,8 @@ def winner_files(multirun: Multirun, config: Config, comment: str) -> dict[str, 
     """`config` as `+exp=winner`, by file name. Hydra takes one --config-dir, so the user's own options are included."""
     values = {key: value for key, value in config.to_store().items() if key != "tracking"}
     choices = {group: config.choices[group] for group in GROUPS if group in config.choices}
+    if config.model.cells:  # `cells` has their classes
+        del choices["cell"], values["cell"]
     built_in = {group: option for group, option in choices.items() if option in options(group)}
     # Only what differs from the defaults, so that a group can still be switched under it.
     changes = _changes(values, _defaults(multirun, built_in, flatten(values)))

@@ -1,6 +1,5 @@
 """A state of any shape, a cell's window form, and the convolution before a cell."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
-from seqexp.nn import GRU, LSTM, Block, Cell, Step, Weight
+from seqexp.nn import GRU, LSTM, Block, Step
 from seqexp.nn.architecture import Architecture
 from seqexp.nn.convolution import convolve
 from seqexp.nn.passes import Pass, Steps
@@ -16,42 +15,9 @@ from seqexp.nn.recurrence import has_window
 from seqexp.nn.settings import ModelSettings
 from seqexp.testing import check_cell
 from tests import models
+from tests.nn.outer_cell import Outer
 
 NUMBERS = models.numbers("xyz", "xyz")
-
-
-@dataclass(frozen=True)
-class Outer(Cell):
-    """Linear attention with two heads: S ← S + key ⊗ value."""
-
-    gate_names = ("write",)
-    size_multiple = 2
-
-    @property
-    def state_shapes(self):
-        return {"memory": (2, self.size // 2, self.size // 2)}
-
-    def weights(self, inputs):
-        return {"weight_input": Weight((inputs, 3 * self.size)), "bias_input": Weight((3 * self.size,))}
-
-    def parts(self, projected):
-        split = tf.split(tf.tanh(projected), 3, -1)
-        return [tf.reshape(part, tf.concat([tf.shape(part)[:-1], [2, self.size // 2]], 0)) for part in split]
-
-    def step(self, projected, state, product):
-        query, key, value = self.parts(projected)
-        memory = state[0] + tf.einsum("bhk,bhv->bhkv", key, value)
-        output = tf.reshape(tf.einsum("bhk,bhkv->bhv", query, memory), (-1, self.size))
-        return Step(output, (memory,), {"write": tf.sigmoid(key[..., 0])})
-
-    def window(self, projected, state, valid, resets, product):
-        query, key, value = self.parts(projected)
-        key = tf.where(valid[..., None, None], key, 0.0)
-        sequence = tf.cumsum(tf.cast(resets, tf.int32))
-        sees = tf.cast((sequence[:, None] == sequence) & np.tri(valid.shape[0], dtype=bool)[..., None], tf.float32)
-        memory = tf.einsum("tsb,sbhk,sbhv->tbhkv", sees, key, value)
-        memory += tf.where((sequence == 0)[..., None, None, None], state[0], 0.0)
-        return tf.reshape(tf.einsum("tbhk,tbhkv->tbhv", query, memory), (*valid.shape, self.size)), (memory[-1],)
 
 
 class Forgetful(Outer):
