@@ -17,11 +17,11 @@ from seqexp.analysis.truncation import Truncation, measure_truncation
 from seqexp.analysis.units import Units, unit_metrics, unit_notes
 from seqexp.base.bounds import Count, Whole
 from seqexp.base.overwriting import Place
+from seqexp.base.plain_text import natural
 from seqexp.data.dataset import Sequence
 from seqexp.data.labels import Label
 from seqexp.data.limits import check_fits
 from seqexp.data.sources.generator import Generator
-from seqexp.data.sources.table.sheet import natural
 from seqexp.errors import UserError
 from seqexp.inference.activations import Pooled, unlabelled, watch
 from seqexp.inference.trained import TrainedModel

@@ -58,6 +58,12 @@ def listing(names: list[str], most: int = 10) -> str:
     return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def natural(text: str) -> tuple[list[tuple[int, str]], str]:
+    """A sort key under which 2 comes before 10."""
+    parts = re.split(r"([0-9]+)", text)
+    return [(len(p.lstrip("0")), p.lstrip("0")) if at % 2 else (0, p) for at, p in enumerate(parts)], text
+
+
 def override(key: str, value: str | Iterable[str]) -> str:
     """The word that sets `data.KEY` to this text or list of texts, once a shell and then Hydra have read it."""
     if not isinstance(value, str):

@@ -11,7 +11,7 @@ import numpy as np
 from seqexp.data.dataset import Dataset
 from seqexp.data.labels import Label
 from seqexp.data.scaling import Scale
-from seqexp.data.vocabulary import Vocabulary
+from seqexp.data.vocabulary import Vocabulary, stored_vocabulary
 from seqexp.errors import OtherData, UserError
 
 TargetKind = Literal["numbers", "classes", "labels", "tokens"]
@@ -92,7 +92,7 @@ class Encoding:
             values[key] = Scale(np.array(scale["mean"]), np.array(scale["deviation"]))
         values["categories"] = {name: tuple(levels) for name, levels in record["categories"].items()}
         if vocabulary := record["vocabulary"]:
-            values["vocabulary"] = Vocabulary(tuple(vocabulary["tokens"]), vocabulary["level"])
+            values["vocabulary"] = stored_vocabulary(vocabulary)
         return cls(**values)
 
 
@@ -108,4 +108,4 @@ def check_inputs(encoding: Encoding, dataset: Dataset) -> None:
 
 
 def _inputs(data: Encoding | Dataset) -> str | list[str]:
-    return f"{data.vocabulary.level}s" if data.vocabulary else list(data.features)
+    return data.vocabulary.unit if data.vocabulary else list(data.features)

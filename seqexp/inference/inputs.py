@@ -25,7 +25,7 @@ from seqexp.data.sources.arrays.layouts import lay_out
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.text import Line
-from seqexp.data.vocabulary import Vocabulary, tokenize
+from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 from seqexp.tasks.task import Task
 
@@ -95,10 +95,10 @@ class NewText(NewData):
 
     def chunk(self, chunk: Any, first: bool) -> Sequence:
         vocabulary = self.vocabulary
-        tokens = tokenize(chunk, vocabulary.level) if isinstance(chunk, str) else chunk
+        tokens = vocabulary.tokenize(chunk) if isinstance(chunk, str) else chunk
         if not isinstance(tokens, list | tuple) or not all(isinstance(token, str) for token in tokens):
             raise UserError("This run reads text. Feed it a string, or a list of tokens.")
-        start = [vocabulary.end_of_sentence] if first else []
+        start = [vocabulary.edge] if first and vocabulary.edge is not None else []
         return Sequence("", np.array([*start, *vocabulary.encode_input(list(tokens))], np.int32))
 
 

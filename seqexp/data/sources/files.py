@@ -68,27 +68,55 @@ def read_text(file: Path, encoding: str | None, notes: list[str]) -> str:
 def read_utf8(file: Path, encoding: str | None, notes: list[str]) -> bytes:
     """The file's text as UTF-8 bytes, for a parser that takes those. Otherwise as `read_text`."""
     raw = _decompressed(file)
-    for magic, kind in _BINARY.items():
-        if raw.startswith(magic):
-            raise UserError(f"{file} is {kind}, not text. Export it as text or CSV, or choose its source with data=.")
-    if not encoding:
-        import chardet
-
-        telling = _BLOCK if raw.isascii() else len(raw)  # with no byte above 127, the start tells all
-        # A file with many control characters gets None. Decoding it then names the line that is at fault.
-        encoding = chardet.detect(raw, max_bytes=telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-        name = "The text" if encoding == "utf-8" else file.name  # once for a folder of ordinary files
-        note = f"{name} was read as {encoding}. data.encoding sets another encoding."
-        if encoding != "ascii" and note not in notes:
-            notes.append(note)
+    refuse_binary(file, raw)
+    encoding = encoding or detect_encoding(file, raw, notes)
     raw = _as_utf8(file, raw, encoding).removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
     for line_end in (b"\r\n", b"\r\n", b"\r"):  # twice, for Python's csv module writes \r\r\n on Windows
         if b"\r" in raw:
             raw = raw.replace(line_end, b"\n")
     if b"\0" in raw:
-        line = raw.count(b"\n", 0, raw.index(b"\0")) + 1
-        raise UserError(f"{file}, line {line}: a NUL byte, as in a binary file. Remove it, or set data.encoding.")
+        raise nul_byte(file, raw.count(b"\n", 0, raw.index(b"\0")) + 1)
     return raw
+
+
+def refuse_binary(file: Path | str, start: bytes) -> None:
+    """Refuse a file that begins as a known binary format does."""
+    for magic, kind in _BINARY.items():
+        if start.startswith(magic):
+            raise UserError(f"{file} is {kind}, not text. Export it as text or CSV, or choose its source with data=.")
+
+
+def detect_encoding(file: Path | str, raw: bytes, notes: list[str]) -> str:
+    """The encoding of a file's `raw` bytes. `notes` is told which it is."""
+    import chardet
+
+    telling = _BLOCK if raw.isascii() else len(raw)  # with no byte above 127, the start tells all
+    # A file with many control characters gets None. Decoding it then names the line that is at fault.
+    encoding = chardet.detect(raw, max_bytes=telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    name = "The text" if encoding == "utf-8" else os.path.basename(file)  # once for a folder of ordinary files
+    note = f"{name} was read as {encoding}. data.encoding sets another encoding."
+    if encoding != "ascii" and note not in notes:
+        notes.append(note)
+    return encoding
+
+
+def nul_byte(file: Path | str, line: int) -> UserError:
+    """The error for a text that holds one."""
+    return UserError(f"{file}, line {line}: a NUL byte, as in a binary file. Remove it, or set data.encoding.")
+
+
+def unknown_encoding(encoding: str) -> UserError:
+    """The error for a `data.encoding` that Python lacks."""
+    return UserError(f"data.encoding={encoding} is not a known encoding. Try utf-8, utf-16 or cp1252.")
+
+
+def invalid_text(file: Path | str, raw: bytes, encoding: str, error: UnicodeError, first_line: int = 1) -> UserError:
+    """The error for `raw` bytes that could not be decoded."""
+    line = first_line + raw[: getattr(error, "start", 0)].decode(encoding, "replace").count("\n")
+    return UserError(
+        f"{file}, line {line}: this is not valid {encoding} text. Unless it is a binary file, correct it, or "
+        "name its encoding with data.encoding, such as cp1252, cp1251, gbk or shift_jis."
+    )
 
 
 def _decompressed(file: Path) -> bytes:
@@ -137,10 +165,6 @@ def _as_utf8(file: Path, raw: bytes, encoding: str) -> bytes:
     try:
         return raw.decode(encoding).encode()
     except LookupError:
-        raise UserError(f"data.encoding={encoding} is not a known encoding. Try utf-8, utf-16 or cp1252.") from None
+        raise unknown_encoding(encoding) from None
     except UnicodeError as error:
-        line = raw[: getattr(error, "start", 0)].decode(encoding, "replace").count("\n") + 1
-        raise UserError(
-            f"{file}, line {line}: this is not valid {encoding} text. Unless it is a binary file, correct it, or "
-            "name its encoding with data.encoding, such as cp1252, cp1251, gbk or shift_jis."
-        ) from None
+        raise invalid_text(file, raw, encoding, error) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Ge
@@ -17,7 +17,7 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
 from seqexp.data.sources.files import existing_file, read_text
 from seqexp.data.splits import held_out_fractions, in_time, named_splits
-from seqexp.data.vocabulary import END_OF_SENTENCE, Level, Vocabulary, tokenize
+from seqexp.data.vocabulary import Vocabulary, tokenize
 from seqexp.errors import UserError
 
 
@@ -30,8 +30,8 @@ class Line(Sequence):
     @classmethod
     def of(cls, number: int, text: str, vocabulary: Vocabulary) -> Line:
         """Encode a user's text for a trained model."""
-        edge = END_OF_SENTENCE[vocabulary.level]
-        tokens = [edge, *tokenize(text, vocabulary.level), edge]
+        edge = [] if vocabulary.edge is None else [vocabulary.tokens[vocabulary.edge]]
+        tokens = [*edge, *vocabulary.tokenize(text), *edge]
         return cls(str(number), vocabulary.encode_input(tokens), tokens=tokens)
 
 
@@ -46,7 +46,7 @@ class Text(Source):
         encoding: The file's encoding, as any codec of Python's. null detects it.
     """
 
-    level: Level = "word"
+    level: Literal["word", "char"] = "word"
     min_count: Count = 1
     max_vocabulary: Annotated[int, Ge(3)] | None = None
     encoding: str | None = None
@@ -70,7 +70,11 @@ class Text(Source):
         spans = in_time(np.array([0]), np.array([len(whole)]), held_out_fractions(self, tokens), unit="tokens")
         tokens |= {name: whole[begins[0] : ends[0]] for name, (begins, ends) in spans.items()}
         vocabulary = vocabulary or Vocabulary.build(tokens["train"], self.level, self.min_count, self.max_vocabulary)
-        unknown = {name: vocabulary.unknown_fraction(tokens[name]) for name in SPLITS if name in tokens}
+        unknown = {
+            name: float(np.mean([token not in vocabulary.ids for token in tokens[name]]))
+            for name in SPLITS
+            if name in tokens
+        }
         notes += [_unknown_note(fraction, name) for name, fraction in unknown.items() if fraction]
         facts = {"vocabulary": len(vocabulary), "unknown_share": unknown}
         splits: dict[str, Any] = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
@@ -86,7 +90,7 @@ class Text(Source):
         assert encoding.vocabulary
         notes: list[str] = []
         tokens = self._tokens(self._new_text(path, "data.test", notes), path)
-        if fraction := encoding.vocabulary.unknown_fraction(tokens):
+        if fraction := float(np.mean([token not in encoding.vocabulary.ids for token in tokens])):
             notes.append(_unknown_note(fraction, path))
         for note in notes:
             log.info(note)

@@ -40,7 +40,7 @@ class NextToken(Task):
 
     @property
     def unit(self) -> str:
-        return {"word": "words", "char": "characters"}[self.vocabulary.level]
+        return self.vocabulary.unit
 
     def length(self, sequence: Sequence) -> int:
         return len(sequence) - 1  # the last token is only a target
@@ -128,5 +128,6 @@ class NextToken(Task):
 
     def next_inputs(self, head: Head, outputs_BK: np.ndarray, draw: Callable[[np.ndarray], int]) -> np.ndarray:
         logits_BK = outputs_BK.copy()
-        logits_BK[:, self.vocabulary.unknown] = -np.inf
+        if self.vocabulary.unknown not in (None, self.vocabulary.edge):
+            logits_BK[:, self.vocabulary.unknown] = -np.inf
         return np.array([draw(logits_K) for logits_K in logits_BK], np.int32)

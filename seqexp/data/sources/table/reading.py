@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqexp.base.plain_text import listing, override, quoted
+from seqexp.base.plain_text import listing, natural, override, quoted
 from seqexp.data.sources.files import check_size, existing_file, read_utf8, where_it_lies
 from seqexp.data.sources.table.formats import json_lines, partitions, report, wide, workbook
 from seqexp.data.sources.table.formats.delimited import first_lines, read_delimited
 from seqexp.data.sources.table.formats.layout import detect
 from seqexp.data.sources.table.formats.typed import read_frame, read_parquet
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet, fold, natural
+from seqexp.data.sources.table.sheet import Findings, Sheet, fold
 from seqexp.errors import UserError
 
 _SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".log", ".parquet", ".pq"}

@@ -243,9 +243,3 @@ def tidy(text: str) -> str:
 def fold(name: str) -> str:
     """A name without its case and spacing, to match it by."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", tidy(name)).casefold()) or name
-
-
-def natural(text: str) -> tuple[list[tuple[int, str]], str]:
-    """A sort key under which 2 comes before 10."""
-    parts = re.split(r"([0-9]+)", text)
-    return [(len(p.lstrip("0")), p.lstrip("0")) if at % 2 else (0, p) for at, p in enumerate(parts)], text

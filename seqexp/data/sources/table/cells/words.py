@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from seqexp.base.plain_text import listing, quoted
+from seqexp.base.plain_text import listing, natural, quoted
 from seqexp.data.sources.table.cells.markers import MISSING
-from seqexp.data.sources.table.sheet import Sheet, distinct, natural, tidy
+from seqexp.data.sources.table.sheet import Sheet, distinct, tidy
 from seqexp.errors import UserError
 
 Levels = dict[str, tuple[str, ...]]

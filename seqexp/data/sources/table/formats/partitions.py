@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from seqexp.base.plain_text import quoted
+from seqexp.base.plain_text import natural, quoted
 from seqexp.data.sources.files import existing_file
-from seqexp.data.sources.table.sheet import Sheet, natural
+from seqexp.data.sources.table.sheet import Sheet
 from seqexp.errors import UserError
 
 Parts = dict[Path, dict[str, str | None]]

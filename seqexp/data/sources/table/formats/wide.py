@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from seqexp.base.plain_text import listing, quoted
+from seqexp.base.plain_text import listing, natural, quoted
 from seqexp.data.sources.files import check_size
 from seqexp.data.sources.table.cells.numbers import Numbers, is_typed_number, parse_number
 from seqexp.data.sources.table.cells.words import read_ids
 from seqexp.data.sources.table.formats import calendar
 from seqexp.data.sources.table.formats.layout import SEPARATORS, SPACES, Layout, Row, given_separator, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
-from seqexp.data.sources.table.sheet import Findings, Sheet, fold, natural
+from seqexp.data.sources.table.sheet import Findings, Sheet, fold
 from seqexp.errors import UserError
 
 VALUE, _SERIES, _TIME = "value", "(series)", "(header)"

@@ -1,0 +1,1 @@
+"""Reads a corpus of any size, a block at a time: `files` ──► `rows` ──► `documents`."""

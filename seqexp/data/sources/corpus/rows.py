@@ -1,0 +1,201 @@
+"""The rows of JSON Lines, CSV and Parquet files, one at a time, each with its line."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from seqexp.base.plain_text import quoted
+from seqexp.data.limits import check_fits
+from seqexp.data.sources.corpus.files import LONGEST_LINE, Member, reading
+from seqexp.errors import UserError
+
+Row = tuple[int, dict[str, Any]]
+"""A row's line, and its cells by column."""
+_HEAD = 300
+"""The lines from which a table's separator and header are found."""
+_NO_SEPARATOR = "\x1f"
+_JSON_CURE = 'Write each document on a line, as {"text": "..."}. To read the file as plain text, set data.format=text.'
+
+
+def json_rows(name: str, lines: Iterator[str]) -> Iterator[Row]:
+    """An object or a string on each line, or else one list of them. An inner object's keys are `outer.inner`."""
+    is_first = True
+    for number, line in enumerate(lines, 1):
+        if not line or line.isspace():
+            continue
+        if is_first and line.lstrip().startswith("["):
+            yield from _json_list(name, number, chain([line], lines))
+            return
+        is_first = False
+        try:
+            value = json.loads(line.removeprefix("\ufeff"))  # files that were joined keep their marks
+        except (ValueError, RecursionError):
+            raise UserError(f"{name}, line {number}: {quoted(line)} is not a JSON object. {_JSON_CURE}") from None
+        yield number, _cells(name, number, value)
+
+
+def _json_list(name: str, first: int, lines: Iterable[str]) -> Iterator[Row]:
+    """It is held whole. Its items are numbered, in place of lines."""
+    text = io.StringIO()
+    for line in lines:
+        size = text.tell()
+        if text.write(line + "\n") + size >> 24 > size >> 24:
+            check_fits(12 * text.tell(), f"Reading {name}, which is one JSON list,", _JSON_CURE)
+    try:
+        values = json.loads(text.getvalue())
+    except (ValueError, RecursionError) as error:
+        number = first - 1 + getattr(error, "lineno", 1)
+        raise UserError(f"{name}, line {number}: this is not one JSON list of texts. {_JSON_CURE}") from None
+    for number, value in enumerate(values, 1):
+        yield number, _cells(name, number, value)
+
+
+def _cells(name: str, number: int, value: Any) -> dict[str, Any]:
+    if isinstance(value, str):
+        return {"text": value}
+    if not isinstance(value, dict):
+        raise UserError(f"{name}, line {number}: {quoted(value)} is not a JSON object. {_JSON_CURE}")
+    for outer in [key for key, inner in value.items() if type(inner) is dict]:
+        value |= {f"{outer}.{key}": cell for key, cell in value.pop(outer).items()}
+    return value
+
+
+def parquet_rows(member: Member) -> Iterator[Row]:
+    """Its rows are numbered, in place of lines."""
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with reading(member.name):
+            # A row group is read whole. A file that cannot seek lies in an archive, and is read whole itself.
+            file = parquet.ParquetFile(member.stream if member.stream.seekable() else io.BytesIO(member.stream.read()))
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            largest = max((group.total_byte_size for group in groups), default=0)
+            check_fits(2 * largest, f"A row group of {member.name}", "Write it with a smaller row_group_size.")
+            batches = file.iter_batches(64, use_threads=False)
+            for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+                yield number, _cells(member.name, number, row)
+    except (pyarrow.ArrowException, UnicodeError) as error:
+        raise UserError(f"{member.name} is no Parquet file, or is damaged: {quoted(error)}. Write it again.") from None
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    quoting: Any
+    first: int
+    """The line of the header, or else of the first row."""
+    titles: list[str]
+    has_header: bool
+
+
+def csv_rows(
+    name: str, lines: Iterator[str], separator: str | None, wanted: Collection[str], notes: list[str]
+) -> Iterator[Row]:
+    """The rows below the header, but for empty ones. `wanted` are names that a header should hold."""
+    head = list(islice(lines, _HEAD))
+    if not any(map(str.strip, head)):
+        return
+    limit = csv.field_size_limit(LONGEST_LINE)
+    try:
+        dialect = _dialect(head, "\t" if separator == "tab" else separator, wanted)
+        titles = dialect.titles
+        if above := [line for line in head[: dialect.first - 1] if line.strip(f' "{dialect.separator}')]:
+            notes.append(f"{name}: skipped above the data: {'; '.join(map(quoted, above[:3]))}.")
+        if not dialect.has_header:
+            notes.append(f"{name} has no header: its columns are called f0 to f{len(titles) - 1}.")
+        names = [title or f"f{index}" for index, title in enumerate(titles)]
+        if twice := [title for title, count in Counter(names).items() if count > 1]:
+            raise UserError(f"{name}, line {dialect.first}: two columns are called {quoted(twice[0])}. Rename one.")
+        body = islice(chain(head, lines), dialect.first - 1, None)
+        for number, cells in _parsed(name, body, dialect.separator, dialect.quoting, dialect.first):
+            if [cell.strip(" \ufeff") for cell in cells] == titles:  # also where files were joined
+                continue
+            if any(map(str.strip, cells[len(titles) :])) or any(titles[len(cells) :]):
+                raise UserError(
+                    f"{name}, line {number}: it has {len(cells)} cells, and line {dialect.first} has {len(titles)}. "
+                    "Correct it, put quotation marks around a cell that holds the separator, or set data.separator."
+                )
+            yield number, dict(zip(names, chain(cells, [""] * len(names)), strict=False))
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _parsed(
+    name: str, lines: Iterable[str], separator: str, quoting: Any, first: int = 1
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, each with its first line."""
+    ended = (line + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    number = first
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield number, cells
+            number = first + reader.line_num
+    except csv.Error:
+        raise UserError(
+            f"{name}, line {number}: a quotation mark is not closed, or text follows it. "
+            "Put the whole cell in quotation marks, and double those within it."
+        ) from None
+
+
+def _dialect(head: list[str], separator: str | None, wanted: Collection[str]) -> _Dialect:
+    """The separator under which most lines have one count of cells. Prose holds commas too, so those come last."""
+    options = [(one, csv.QUOTE_MINIMAL) for one in ([separator] if separator else "\t;|,")]
+    if separator in (None, "\t"):  # many such files have no quoting, and a text may begin with a quotation mark
+        options.append(("\t", csv.QUOTE_NONE))
+    best, most = None, 0.0
+    for option in options:
+        rows, fraction_read = _head_rows(head, *option)
+        if not rows:
+            continue
+        widths = Counter(len(cells) for _, cells in rows)
+        width = max(widths, key=lambda one: (widths[one], one > 1, -one))
+        dialect = _with_header(rows, width, *option, wanted)
+        is_table = width > 1 and (dialect.has_header or dialect.first == rows[0][0])
+        score = fraction_read * widths[width] / len(rows) + dialect.has_header
+        if (is_table or separator) and score > most:
+            best, most = dialect, score
+    if best:
+        return best
+    rows, _ = _head_rows(head, _NO_SEPARATOR, csv.QUOTE_MINIMAL)
+    return _with_header(rows or [(1, [""])], 1, _NO_SEPARATOR, csv.QUOTE_MINIMAL, wanted)
+
+
+def _head_rows(head: list[str], separator: str, quoting: Any) -> tuple[list[tuple[int, list[str]]], float]:
+    """The rows before any fault, and the fraction of `head` that they make up. Its last row may be cut short."""
+    rows = []
+    try:
+        for row in _parsed("", head, separator, quoting):
+            rows.append(row)
+    except UserError:
+        return rows, rows[-1][0] / len(head) if rows else 0.0
+    return rows, 1.0
+
+
+def _with_header(
+    rows: list[tuple[int, list[str]]], width: int, separator: str, quoting: Any, wanted: Collection[str]
+) -> _Dialect:
+    """The header is the row with a wanted name, or else the first full row if it is unlike those below."""
+    trimmed = [(number, [cell.strip() for cell in cells]) for number, cells in rows]
+    for number, cells in trimmed[:20]:
+        if len(cells) >= width and {cell.casefold() for cell in cells} & {name.casefold() for name in wanted}:
+            return _Dialect(separator, quoting, number, cells, True)
+    filled = Counter(sum(map(bool, cells)) for _, cells in trimmed).most_common(1)[0][0]
+    full = [row for row in trimmed if sum(map(bool, row[1])) >= min(filled, 2) and len(row[1]) >= min(filled, width)]
+    number, first = (full or trimmed)[0]
+    below = {pair for _, cells in full[1:] if cells != first for pair in enumerate(cells)}
+    is_data = any(
+        cell and ((index, cell) in below or re.fullmatch(r"-?[\d.]+|.*\s.*[.!]|(\S+\s+){8}.*", cell, re.DOTALL))
+        for index, cell in enumerate(first)
+    )
+    if is_data:
+        return _Dialect(separator, quoting, number, [f"f{index}" for index in range(width)], False)
+    return _Dialect(separator, quoting, number, first, True)

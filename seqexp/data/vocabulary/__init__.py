@@ -1,0 +1,39 @@
+"""Text to token ids, and back. `Vocabulary` is the interface, and holds words or characters itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from seqexp.data.vocabulary.bpe import learn_bpe
+from seqexp.data.vocabulary.fixed import Bytes, Ids
+from seqexp.data.vocabulary.subwords import Subwords
+from seqexp.data.vocabulary.words import Level, Vocabulary, tokenize
+
+__all__ = ["Bytes", "Ids", "Level", "Subwords", "Vocabulary", "learn", "stored_vocabulary", "tokenize"]
+
+
+def learn(
+    texts: Iterable[str], level: Level, min_count: int = 1, limit: int | None = None, documents: bool = False
+) -> Vocabulary:
+    """The vocabulary of the training `texts`.
+
+    Args:
+        texts: They are read once. A BPE is meant for a sample of up to some tens of megabytes.
+        level: `word`, `char`, `byte` or `bpe`.
+        min_count: A rarer word or character is unknown, and a rarer pair is not merged.
+        limit: The most tokens. A BPE's default follows the size of the texts.
+        documents: Give it a `separator`, for a language model of documents.
+    """
+    if level == "byte":
+        return Bytes.of(documents)
+    if level == "bpe":
+        return learn_bpe(texts, limit, min_count, documents)
+    tokens = (token for text in texts for token in tokenize(text, level))
+    return Vocabulary.build(tokens, level, min_count, limit, documents)
+
+
+def stored_vocabulary(record: dict[str, Any]) -> Vocabulary:
+    """The vocabulary whose fields are `record`."""
+    kinds: dict[str, type[Vocabulary]] = {"byte": Bytes, "id": Ids, "bpe": Subwords, "subword": Subwords}
+    return kinds.get(record["level"], Vocabulary)(**record | {"tokens": tuple(record["tokens"])})
