@@ -56,7 +56,7 @@ def sample(scorer: Scorer, sequences: list[Sequence], count: int, steps: int, se
             span = np.s_[: len(resets) - len(chunk.resets) + step + 1, [lane]]
             before = {name: values[[lane]] for name, values in recent[0].state.items()}
             yield Excerpts(Batch(part(window, span), resets[span]), before, age_TB[step, [lane]])
-        state = scorer.unroll(chunk, state).state
+        state = scorer.unroll(chunk, state, gates=False).state
 
 
 def stack(excerpts: list[Excerpts], lanes: int) -> Excerpts:

@@ -44,7 +44,7 @@ def store_validation(run: Run, scorer: Scorer, dataset: Dataset) -> list[str]:
         with run.writing(activations.FILE) as file:
             pooled.write(file)
     elif errors:
-        for batch, unrolled in scorer.passes(scorer.batches(sample)):
+        for batch, unrolled in scorer.passes(scorer.batches(sample), gates=False):
             errors.add(batch.window, unrolled)
     if errors:
         run.write_text(residuals.FILE, errors.to_text("valid" if valid else "train"))

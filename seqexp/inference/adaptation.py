@@ -77,7 +77,7 @@ def cache_probabilities(
     scorer = replace(scorer, size=1, lanes=1)
     model = scorer.model
     keys, tokens = np.zeros((0, model.head.inputs), np.float32), np.zeros(0, np.int32)
-    for (window, _), unrolled in scorer.passes(scorer.batches([text])):
+    for (window, _), unrolled in scorer.passes(scorer.batches([text]), gates=False):
         assert window.targets is not None
         hidden, targets = unrolled.hidden.numpy()[window.valid], window.targets[window.valid]
         log_probabilities = tf.nn.log_softmax(model.outputs(unrolled)).numpy()[: len(targets), 0]

@@ -59,9 +59,7 @@ def test_streams_the_served_model_and_an_export_agree_with_the_steps(here, train
 
     monkeypatch.setenv("SEQEXP_TRUST", "true")
     served = mlflow.pyfunc.load_model(str(here.artifacts(trained.run_id) / "model"))
-    assert served.predict(pd.DataFrame({"text": [text]}))["prediction"].tolist() == list(
-        model.predict_table([text])["prediction"]
-    )
+    pd.testing.assert_frame_equal(served.predict(pd.DataFrame({"text": [text]})), model.predict_table([text]))
 
     assert "model.cells" in here.refusal("export", f"run={trained.run_id}", "trust=true")
     here.command("export", f"run={trained.run_id}", "trust=true", "format=saved_model", "output=exported")
