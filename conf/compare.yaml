@@ -9,3 +9,4 @@ runs: null
 metric: null
 baseline: null
 tune: null
+x: null

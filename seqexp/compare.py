@@ -3,6 +3,7 @@
     python -m seqexp.compare sweep=last
     python -m seqexp.compare sweep=cells metric=valid/loss
     python -m seqexp.compare sweep=cells baseline='cell=lstm' tune=optim.lr
+    python -m seqexp.compare sweep=sizes x=parameters
     python -m seqexp.compare runs=[3f2a,9c41,07be]
 
 Runs that differ only by seed form a group. With tune=, each is shown at its own best value of those keys, chosen on
@@ -39,6 +40,8 @@ class Request:
         baseline: The group to compare the others with, by its settings: `baseline='cell=lstm carry=stateful'`.
         tune: Keys of which each group gets its own best value. null is the sweep's `search.tune`, or else the keys that
             `baseline` leaves open. `tune=[]` shows every group.
+        x: Also draw the metric against `parameters`, `state_size`, `seconds` or a key, in `scaling.pdf`. See
+            docs/compare.md#scaling.
     """
 
     sweep: str | None = None
@@ -46,6 +49,7 @@ class Request:
     metric: str | None = None
     baseline: str | None = None
     tune: list[str] | str | None = None
+    x: str | None = None
     trust: bool = False
     """Every command has it. This one imports no run's code."""
 
@@ -59,17 +63,21 @@ def compare(invocation: Invocation) -> None:
     store = Store(replace(tracking, outage_seconds=min(tracking.outage_seconds, 3)))
     records = _sweep(store, request.sweep) if request.sweep else _runs(store, request.runs or [])
 
-    from seqexp.comparison import comparison, figures, ranking, report, tables
+    from seqexp.comparison import comparison, figures, ranking, report, scaling, tables
 
     sweep = records[0].tags["sweep"] if request.sweep else None
     tune = None if request.tune is None else key_list(request.tune)
-    compared = comparison.compare(records, request.metric, request.baseline, tune)
+    plotted = scaling.keys_along(request.x) if request.x else ()
+    compared = comparison.compare(records, request.metric, request.baseline, tune, plotted)
+    lines = scaling.lines(compared, request.x) if request.x else []
     assert invocation.output
     files = [invocation.output / name for name in ("report.html", "table.csv", "table.tex", "curves.pdf")]
     page, csv, tex, pdf = files
+    if lines:
+        files.append(invocation.output / "scaling.pdf")
     data = {place for record in records for place in places_in(record.parameters)}
     refuse_overwriting([*files, invocation.output / "result.json"], data)
-    invocation.write_result({"sweep": sweep} | compared.to_json())
+    invocation.write_result({"sweep": sweep} | compared.to_json() | {"scaling": [line.to_json() for line in lines]})
     ranking.show(compared)
     if command := ranking.export_command(compared):
         log.info(f"To export the leader's best run: {command}{store.override}")
@@ -79,7 +87,12 @@ def compare(invocation: Invocation) -> None:
     tables.write_csv_table(csv, compared)
     atomic.write_text(tex, tables.latex(compared))
     figures.write_pdf(pdf, curves, ranking.setting_keys(compared))
-    log.info(f"Report: {page}\nBeside it, for a paper: {csv.name}, {tex.name}, {pdf.name}")
+    if request.x:
+        figures.write_scaling_pdf(files[-1], lines, request.x, compared.metric)
+        drawn = sum(len(line.points) for line in lines[: figures.MAX_CURVES])
+        if drawn < len(compared.groups):
+            log.info(f"scaling.pdf has {drawn} of the {len(compared.groups)} ranked groups: see docs/compare.md.")
+    log.info(f"Report: {page}\nBeside it, for a paper: {', '.join(path.name for path in files[1:])}")
     run = compared.best.run
     try:
         for path in files:

@@ -83,6 +83,7 @@ class Comparison:
                 "std": group.std(self.test_metric),
             },
             "parameters": group.mean("model/parameters"),
+            "state_size": group.mean("model/state_size"),
             "training_seconds": group.mean("speed/training_seconds"),
             "failed": group.ids("FAILED"),
             "pruned": group.ids("PRUNED"),
@@ -94,9 +95,13 @@ class Comparison:
 
 
 def compare(
-    records: Sequence[Record], metric: str | None = None, baseline: str | None = None, tune: Sequence[str] | None = None
+    records: Sequence[Record],
+    metric: str | None = None,
+    baseline: str | None = None,
+    tune: Sequence[str] | None = None,
+    plotted: Sequence[str] = (),
 ) -> Comparison:
-    """Group the runs and rank the groups. The arguments are the keys of the command `compare`."""
+    """Group the runs and rank the groups, by the keys of `compare`. Each value of a `plotted` key keeps its group."""
     complete = [record for record in records if record.complete]
     if not complete:
         raise UserError(f"None of the {len(records)} runs has finished unpruned, so there is nothing to rank.")
@@ -106,7 +111,7 @@ def compare(
         raise UserError(str(unknown_key(metric, known)).replace("There is no key", "No finished run has the metric", 1))
     groups = group_runs(records, metric)
     named = Baseline(baseline) if baseline else None
-    tuned = tuned_keys(groups, tune, named)
+    tuned = tuned_keys(groups, tune, named, plotted)
     if tuned:
         groups = best_tuned(groups, tuned)
     ranked = sorted((group for group in groups if group.scored), key=lambda group: cost(group.scored, metric))

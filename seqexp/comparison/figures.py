@@ -15,15 +15,15 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from seqexp.base import atomic
 from seqexp.base.plain_text import printable
-from seqexp.comparison import ranking
+from seqexp.comparison import ranking, scaling
 from seqexp.comparison.comparison import Comparison, tuning_scores
 from seqexp.comparison.fairness import BUDGET_RATIO
 from seqexp.comparison.groups import Group
-from seqexp.config.settings import format_value
+from seqexp.config.settings import format_settings, format_value
 from seqexp.tracking.records import Record
 
 MAX_CURVES = 20
@@ -78,9 +78,7 @@ def legend_entries(comparison: Comparison) -> list[LegendEntry]:
     for index, group in enumerate(comparison.all_groups):
         name = ranking.name(comparison, group)
         if group.scored:
-            cycle, colour = divmod(index, len(_COLOURS))
-            style = _COLOURS[colour], _MARKERS[index % len(_MARKERS)], _DASHES[cycle % len(_DASHES)]
-            entries.append(LegendEntry(group, f"{index + 1}", name, *style))
+            entries.append(LegendEntry(group, f"{index + 1}", name, *_nth_style(index)))
         else:
             entries.append(LegendEntry(group, f"({index + 1})", name, _GREY, "x", ":"))
     return entries
@@ -156,6 +154,34 @@ def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})
 
 
+def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric: str) -> None:
+    """Each line through its groups' means, with a bar from the lowest seed to the highest."""
+    lines = lines[:MAX_CURVES]
+    values = [value for line in lines for value, _ in line.points]
+    with _style(), atomic.writing(path) as file:
+        figure = Figure(figsize=(6, 4 + 0.2 * len(lines)), layout="constrained")
+        axes = figure.subplots()
+        if all(type(value) in (int, float) for value in values):
+            _scaling_axis(axes, values)
+            positions = iter(values)
+        else:
+            positions = iter(_x_positions(axes, values, jitter=False))
+        samples = []
+        for index, line in enumerate(lines):
+            xs, groups = [next(positions) for _ in line.points], [group for _, group in line.points]
+            style = _line_style(LegendEntry(groups[0], "", "", *_nth_style(index)))
+            seeds = [group.values() for group in groups]
+            axes.vlines(xs, list(map(min, seeds)), list(map(max, seeds)), color=style["color"], linewidth=1)
+            samples += axes.plot(xs, [group.mean() for group in groups], **style | {"markersize": 6})
+        axes.set(xlabel=printable(scaling.label(x)), ylabel=metric)
+        scores = [score for line in lines for _, group in line.points for score in group.values()]
+        _log_scale_if_wide(axes.yaxis, scores)
+        names = [_legend_line("", [format_settings(line.settings)]) for line in lines]
+        if any(names):
+            figure.legend(samples, names, loc="outside lower center", fontsize=9, frameon=False, handlelength=3)
+        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+
+
 def against_svg(comparison: Comparison, setting: str) -> str | None:
     """The metric of each run against one setting. For a tuned one, the validation score of each value tried."""
     tuned = setting in comparison.tuned
@@ -200,6 +226,12 @@ def _legend_line(start: str, parts: Iterable[str]) -> str:
     return text if len(text) <= _LEGEND_WIDTH else f"{text[:_LEGEND_WIDTH]}…"
 
 
+def _nth_style(index: int) -> tuple[str, str, str]:
+    """A colour, a marker and dashes."""
+    cycle, colour = divmod(index, len(_COLOURS))
+    return _COLOURS[colour], _MARKERS[index % len(_MARKERS)], _DASHES[cycle % len(_DASHES)]
+
+
 def _line_style(entry: LegendEntry) -> dict[str, Any]:
     return {
         "color": entry.colour,
@@ -216,9 +248,22 @@ def _draw_curves(axes: Any, plot: Plot, bands: Sequence[tuple[LegendEntry, Band]
         axes.vlines(steps[-1], low[-1], high[-1], color=entry.colour, linewidth=1)  # a band of one point has no area
         axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_line_style(entry))
     axes.set(xlabel=plot.x_label, ylabel=plot.metric, xlim=(0, None))
-    axes.xaxis.set_major_formatter(lambda x, _: EngFormatter(sep="")(x) if x >= 1000 else f"{x:g}")
+    axes.xaxis.set_major_formatter(_short_number)
     _log_scale_if_wide(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])
     _label_ends(axes, [(entry, steps[-1], mean[-1]) for entry, (steps, mean, _, _) in bands])
+
+
+def _short_number(value: float, _position: int) -> str:
+    return EngFormatter(sep="")(value) if value >= 1000 else f"{value:g}"
+
+
+def _scaling_axis(axes: Any, values: Sequence[float]) -> None:
+    """Sizes are swept by factors, so the axis is logarithmic once they span a factor of four."""
+    if 0 < 4 * min(values) <= max(values):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(values) < 1000 * min(values) else (1,)))
+        axes.xaxis.set_minor_formatter("")
+    axes.xaxis.set_major_formatter(_short_number)
 
 
 def _label_ends(axes: Any, ends: Sequence[tuple[LegendEntry, float, float]]) -> None:

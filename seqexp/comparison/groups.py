@@ -66,6 +66,11 @@ class Group:
         values = self.values(metric)
         return statistics.stdev(values) if len(values) > 1 else None
 
+    def value(self, key: str) -> Any:
+        """The value of a config key in its runs, whether it varies or not. None if they lack the key."""
+        text = self.parameters.get(key, self.records[0].parameters.get(key))
+        return None if text is None else _value(key, text)
+
     def by_seed(self) -> list[float]:
         """One value for each seed. A run is a function of its seed, so the same seed twice is no more evidence."""
         seeds = [record.parameters.get("seed") for record in self.scored]

@@ -41,8 +41,10 @@ class Baseline:
         raise UserError(f"baseline={self.text}: {problem}. Choose from {'; '.join(names)}.")
 
 
-def tuned_keys(groups: Sequence[Group], given: Sequence[str] | None, baseline: Baseline | None) -> list[str]:
-    """Those given, or else those that the sweep tuned, or else those that the baseline leaves open."""
+def tuned_keys(
+    groups: Sequence[Group], given: Sequence[str] | None, baseline: Baseline | None, plotted: Sequence[str] = ()
+) -> list[str]:
+    """Those given, or else those that the sweep tuned or the baseline leaves open, unless they are `plotted`."""
     varying = list(dict.fromkeys(key for group in groups for key in group.settings))
     known = {key for group in groups for key in group.parameters}
     if unknown := [key for key in given or () if key not in known]:
@@ -53,6 +55,7 @@ def tuned_keys(groups: Sequence[Group], given: Sequence[str] | None, baseline: B
             named = baseline.among(groups)
             given = [key for key in varying if len({format_value(group.settings.get(key)) for group in named}) > 1]
             given = [key for key in given if key not in DIGEST_KEYS]  # an edit is no setting
+        given = [key for key in given if key not in plotted]
     return [key for key in varying if key in given]
 
 

@@ -151,3 +151,45 @@ def test_larger_steps_are_a_larger_budget_and_are_drawn_by_targets(here, saved_f
     (valid,) = (figure.axes[0] for figure in saved_figures if figure.legends)
     assert valid.get_xlabel() == along
     assert sorted(x for line in valid.lines for x in line.get_xdata()[-1:]) == ends
+
+
+@pytest.fixture(scope="module")
+def sizes(log_run):
+    """The LSTM's best rate is another at each width."""
+    scores = {("gru", 8): (5, 9), ("gru", 32): (3, 9), ("lstm", 8): (4, 9), ("lstm", 32): (9, 1)}
+    for (cell, hidden), by_rate in scores.items():
+        for rate, score in zip((0.1, 0.2), by_rate, strict=True):
+            for seed in (0, 1):
+                settings = {"cell": cell, "model.hidden": hidden, "optim.lr": rate, "seed": seed}
+                more = {"model/state_size": hidden * (2 if cell == "lstm" else 1), "speed/training_seconds": hidden / 4}
+                log_run("scaling", score + seed, settings, size=hidden * len(cell), more=more)
+    return "sweep=scaling", "tune=optim.lr"
+
+
+@pytest.mark.parametrize(
+    ("x", "of_lstm", "of_gru"),
+    [
+        ("parameters", [32, 128], [24, 96]),
+        ("state_size", [16, 64], [8, 32]),
+        ("seconds", [2, 8], [2, 8]),
+        ("model.hidden", [8, 32], [8, 32]),
+    ],
+)
+def test_a_scaling_line_joins_a_cells_sizes_each_at_its_best_rate(here, sizes, saved_figures, x, of_lstm, of_gru):
+    outcome = here.command("compare", *sizes, f"x={x}")
+    axes = saved_figures[-1].axes[0]
+    drawn = [(list(line.get_xdata()), list(line.get_ydata())) for line in axes.lines]
+    assert drawn == [(of_lstm, [4.5, 1.5]), (of_gru, [5.5, 3.5])]
+    assert [text.get_text() for text in saved_figures[-1].legends[0].get_texts()] == ["cell=lstm", "cell=gru"]
+    assert outcome.result["scaling"][0]["points"][1] == {"x": of_lstm[1], "mean": 1.5, "low": 1, "high": 2}
+    assert (outcome.folder / "scaling.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_scaling_takes_a_key_of_names_and_refuses_what_no_run_has(here, sizes, odd_names):
+    lines = here.command("compare", *sizes, "x=cell").result["scaling"]
+    assert [[(point["x"], point["mean"]) for point in line["points"]] for line in lines] == [
+        [("gru", 3.5), ("lstm", 1.5)],
+        [("gru", 5.5), ("lstm", 4.5)],
+    ]
+    assert "model.hidden" in here.refusal("compare", *sizes, "x=model.hiden")
+    assert "x=state_size" in here.refusal("compare", "sweep=names", "x=state_size")
