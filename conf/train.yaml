@@ -28,6 +28,8 @@ model:
   cells: null
   embedding: null
   parameters: null
+  final_norm: auto
+  final_gain: 1.0
   tied: false
   init_scale: null
   init_bias: auto

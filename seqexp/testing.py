@@ -1,9 +1,12 @@
-"""The conformance suite for cells. Every built-in cell passes it, and so should yours:
+"""The conformance suite for cells and blocks. Every built-in one passes it, and so should yours:
 
-from seqexp.testing import check_cell
+from seqexp.testing import check_block, check_cell
 
 def test_my_cell():
     check_cell(MyCell)
+
+def test_my_block():
+    check_block(MyBlock)
 """
 
 from __future__ import annotations
@@ -18,8 +21,11 @@ import numpy as np
 from seqexp.backend.graphs import Graph
 from seqexp.backend.precision import allow_tf32
 from seqexp.backend.runtime import Tensor, tf
+from seqexp.nn import leaks
+from seqexp.nn.block import Block, Layer
 from seqexp.nn.capture import captured, captured_names
 from seqexp.nn.cell import Cell, Product, Step
+from seqexp.nn.passes import BACKWARD
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.recurrence import has_window
 from seqexp.nn.scan.native.scan import NativeScan, why_unsupported
@@ -61,6 +67,51 @@ def check_cell(cell: Cell | Callable[[int], Cell], equations: Equations | None =
             _check_window(case, np.random.default_rng(seed + 2))
     finally:
         allow_tf32(before)
+
+
+def check_block(block: Block | Callable[..., Block], seed: int = 0) -> None:
+    """Test a block, and raise an AssertionError that says what is wrong with it.
+
+    It checks the shapes, and that no output depends on a later step, on another lane or on padding. Nor may it depend
+    on an earlier step but through `layer.scan`, which alone carries state between windows and resets it.
+
+    Args:
+        block: An instance, or a class that takes `inputs` and `size`.
+        seed: Of the weights and inputs that it is tried on.
+    """
+    if not isinstance(block, Block):
+        for inputs in (6, 8):  # a first layer's input has another width than the layer, and a later one's the same
+            check_block(block(inputs=inputs, size=8), seed)
+        return
+    rng = np.random.default_rng(seed)
+    weights = leaks.Perturbed(
+        {f"layer/{name}": own.draw(rng, block.size**-0.5) for name, own in block.weights().items()}
+    )
+    middle = leaks.STEPS // 2
+    valid = np.ones((leaks.STEPS, leaks.LANES), bool)
+    padded = valid.copy()
+    padded[middle:, 0] = False
+
+    def outputs(inputs_TBF: Tensor, valid: np.ndarray = valid) -> Tensor:
+        run = leaks.BlockPass.of(block, weights, valid)
+        outputs_TBH = block(inputs_TBF, Layer(run, "layer"))
+        names = ["layer"] if block.causal else ["layer", "layer" + BACKWARD]
+        _require(sorted(name for name, _ in run.scanned) == names, "layer.scan must be called once for each cell")
+        for _, shape in run.scanned:
+            _require(shape == (*valid.shape, block.cell_inputs), f"layer.scan needs cell_inputs numbers, not {shape}")
+        shape = tuple(outputs_TBH.shape)
+        _require(shape == (*valid.shape, block.outputs), f"it must give [steps, lanes, outputs], and gives {shape}")
+        return outputs_TBH
+
+    probe = leaks.Probe(outputs, block.inputs, seed=seed)
+    _require(np.isfinite(probe.outputs).all(), "its outputs are not finite")
+    _require(not probe.noise, "it is random: a run could not be repeated. For dropout, use layer.drop")
+    _require(not (block.causal and probe.sees_the_future()), "it sees the future: a step depends on later ones")
+    _require(not probe.mixes_lanes(), "a lane depends on other lanes")
+    with_padding = leaks.Probe(partial(outputs, valid=padded), block.inputs, seed=seed)
+    _require(not with_padding.reads(~padded, padded), "a real step depends on padding")
+    reads_the_past = any(probe.reads(np.s_[:cut], np.s_[cut:]) for cut in (1, middle, leaks.STEPS - 1))
+    _require(not (block.causal and reads_the_past), "a step depends on earlier ones, other than through layer.scan")
 
 
 @dataclass(frozen=True)

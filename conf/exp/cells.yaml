@@ -8,7 +8,7 @@ defaults:
 
 batching: {size: 32, window: 20}
 block: {mlp: 2.0}
-model: {parameters: 500000, embedding: 32, layers: 2, tied: true, sampled_words: 500}
+model: {parameters: 500000, embedding: 32, layers: 2, final_norm: none, tied: true, sampled_words: 500}
 optim: {lr: 0.01, weight_decay: 0.05, warmup: 0.05, schedule: linear, cooldown: 0.7}
 trainer: {epochs: 1, validate_steps: 250, precision: float32, eval_lanes: 20}
 tracking: {figures: false}

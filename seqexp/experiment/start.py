@@ -28,6 +28,7 @@ from seqexp.experiment.resume import (
     why_data_differs,
 )
 from seqexp.experiment.workers import Workers, as_chief, workers_for
+from seqexp.nn.leaks import refuse_leaks
 from seqexp.runs.checksums import Checksums
 from seqexp.runs.format import FORMAT, Manifest
 from seqexp.runs.saved import Saved
@@ -74,6 +75,8 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     precision = choose_precision(config.trainer.precision, data.architecture.head_size)
     tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
     loop = build_loop(config, data, precision, weights, tags["scan"], workers)
+    if not config.keys.rerun:  # a stored run is repeated as it was
+        refuse_leaks(loop.model)
     tags |= checksums.to_tags()
     tags |= {"task": data.task.encoding.task, "objective": f"valid/{loop.objective.name}"}
     tags |= data.task.choices

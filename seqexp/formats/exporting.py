@@ -129,6 +129,7 @@ def _unsupported_part(saved: Saved) -> str | None:
         "the task's own inputs": type(model.inputs) not in (TokenInputs, ColumnInputs),
         "cell.convolution": model.cells["layer0"].convolution,
         "head.quantiles": isinstance(model.head, Quantiles),
+        "model.final_norm": model.final_norm,
         "data.categories": saved.encoding.categories,
         "a model.hidden of unequal widths": len(set(config.model.widths)) > 1,
         "model.tied with a model.embedding of another width": "head/projection" in model.layout,

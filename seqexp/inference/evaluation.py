@@ -183,7 +183,7 @@ def _fitted_on(saved: Saved) -> list[Sequence]:
 def _at_other_lengths(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:
     """Make the split of a synthetic task anew."""
     lengths = {f"data.{key}": length for key, length in data.lengths.items()}
-    config = saved.config.changed(lengths)
+    config = saved.config.changed(lengths | {"data.test_length": None})
     from_file = data.test or data.test_labels or config.values["data"].get(split)
     if from_file or not isinstance(saved.config.source, Synthetic):
         raise UserError(

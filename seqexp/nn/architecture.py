@@ -17,11 +17,14 @@ from seqexp.nn.cell import Cell, Weight
 from seqexp.nn.head import Head
 from seqexp.nn.heads import Auto
 from seqexp.nn.inputs import Inputs, default_inputs
+from seqexp.nn.norms import Norm
 from seqexp.nn.passes import BACKWARD
 from seqexp.nn.recurrence import cell_weights
 from seqexp.nn.settings import ModelSettings
 
 MakeCell = Callable[[int], Cell]
+FINAL = "final"
+"""Begins the names of the final norm's weights."""
 
 
 @dataclass
@@ -63,6 +66,9 @@ class Architecture:
         if settings.recurrent_dropout and all(cell.recurrent_matrices == () for cell in self.cells.values()):
             name = type(self.cells["layer0"]).__name__
             raise UserError(f"The cell {name} has no recurrent matrix to drop from. Set model.recurrent_dropout=0.")
+        self.final_norm = self._final_norm(block)
+        if self.final_norm:
+            self._declare(f"{FINAL}/", self.final_norm.weights(width, settings.final_gain), width)
         head = self.make_head(inputs=width, encoding=encoding, settings=settings)
         self.head = head.resolve(self.default_head) if isinstance(head, Auto) else head
         self.head.check()
@@ -120,6 +126,17 @@ class Architecture:
                 f"such as {wider}."
             )
         return cell
+
+    def _final_norm(self, last: Block) -> Norm | None:
+        """Numbers get none by default: a norm would take away the size of the values, and bound the predictions."""
+        kind = self.settings.final_norm
+        if kind not in ("auto", "none"):
+            return Norm(kind)
+        if kind == "auto" and last.final_norm and self.encoding.predicts != "numbers":
+            return Norm(last.final_norm)
+        if self.settings.final_gain != 1:
+            raise UserError("model.final_gain is for a final norm, and this model has none. Add model.final_norm=rms.")
+        return None
 
     def _declare(self, prefix: str, weights: dict[str, Weight], width: int) -> None:
         for name, weight in weights.items():

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from seqexp.backend.runtime import Tensor
+from seqexp.errors import UserError
 from seqexp.nn.cell import Weight
 from seqexp.nn.passes import BACKWARD, Pass
 
@@ -40,6 +41,22 @@ class Layer(NamedTuple):
     def drop(self, values_TBN: Tensor) -> Tensor:
         """Apply `model.dropout`, in training alone."""
         return self.run.drop(values_TBN)
+
+    def add_loss(self, name: str, values_TB: Tensor) -> None:
+        """Add a further loss to each real step's, in training alone. Its mean is logged as `train/NAME_loss`.
+
+        Args:
+            name: Of letters, digits and underscores. Losses of one name are summed, over the layers too.
+            values_TB: A number for each step of each lane, with any coefficient already in it.
+        """
+        if not (name.isascii() and name.isidentifier()):
+            raise UserError(f'layer.add_loss("{name}"): make the name of letters, digits and underscores.')
+        if values_TB.shape.rank != 2 or not values_TB.shape.is_compatible_with(self.run.steps.valid.shape):
+            raise UserError(
+                f'layer.add_loss("{name}") has values of shape {values_TB.shape.as_list()}, and needs [steps, lanes], '
+                "so that padding can be left out. Reduce over the last axis alone."
+            )
+        self.run.add_loss(name, values_TB)
 
 
 def dense(name: str, inputs: int, outputs: int) -> dict[str, Weight]:
@@ -76,6 +93,11 @@ class Block(ABC):
     def outputs(self) -> int:
         """The numbers that it gives at each step."""
         return self.size
+
+    @property
+    def final_norm(self) -> Literal["layer", "rms"] | None:
+        """The norm that a stack of these blocks needs after the last one, for `model.final_norm=auto`."""
+        return None
 
     def weights(self) -> dict[str, Weight]:
         """Declare its weights beside the cell's, by name."""

@@ -1,14 +1,14 @@
 """The built-in blocks."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Literal
 
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import NonNegative
+from seqexp.errors import UserError
 from seqexp.nn.block import Block, Layer, dense
 from seqexp.nn.cell import Weight
-from seqexp.nn.products import normalised
+from seqexp.nn.norms import Norm
 
 
 class Plain(Block):
@@ -23,33 +23,56 @@ class Residual(Block):
     """A norm, the cell and a projection, added to the input. An input of another width is first projected to this one.
 
     Args:
-        mlp: Above 0, x + mlp(norm(x)) follows, with a GELU of so many times the width.
+        mlp: Above 0, x + mlp(norm(x)) follows, with so many times the width inside. null is 0, or 8/3 if `gated`.
+        norm: A layer norm, or an RMS norm.
+        gated: The mlp is a SwiGLU (Shazeer, 2020), with three matrices, in place of a GELU between two.
     """
 
-    mlp: NonNegative = 0.0
+    mlp: NonNegative | None = None
+    norm: Literal["layer", "rms"] = "layer"
+    gated: bool = False
+
+    def __post_init__(self) -> None:
+        if self.gated and self.mlp == 0:
+            raise UserError("block.gated=true is for the mlp, and block.mlp=0 has none. Give it a width, such as 2.")
 
     @property
     def cell_inputs(self) -> int:
         return self.size
 
+    @property
+    def final_norm(self) -> Literal["layer", "rms"]:
+        return self.norm
+
+    @property
+    def mlp_width(self) -> int:
+        """The units inside the mlp, or 0 if there is none."""
+        factor = 8 / 3 if self.mlp is None and self.gated else self.mlp
+        return max(round(factor * self.size), 1) if factor else 0
+
     def weights(self) -> dict[str, Weight]:
-        size = self.size
+        size, wide = self.size, self.mlp_width
         weights = dense("entry", self.inputs, size) if self.inputs != size else {}
-        weights |= _norm("norm", size) | dense("projection", size, size)
-        if self.mlp:
-            wide = max(round(self.mlp * size), 1)
-            weights |= _norm("mlp_norm", size) | dense("mlp_in", size, wide) | dense("mlp_out", wide, size)
+        weights |= Norm(self.norm).weights(size) | dense("projection", size, size)
+        if wide:
+            weights |= Norm(self.norm, "mlp_norm").weights(size)
+            weights |= dense("mlp_in", size, wide) | dense("mlp_out", wide, size)
+        if self.gated:
+            weights |= dense("mlp_gate", size, wide)
         return weights
 
     def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
-        def norm(name: str, values_TBH: Tensor) -> Tensor:
-            return normalised(values_TBH) * layer.weight(f"{name}_gain") + layer.weight(f"{name}_bias")
-
         sum_TBH = layer.dense("entry", inputs_TBF) if self.inputs != self.size else inputs_TBF
-        sum_TBH += layer.drop(layer.dense("projection", layer.scan(norm("norm", sum_TBH))))
-        if self.mlp:
-            sum_TBH += layer.drop(layer.dense("mlp_out", tf.nn.gelu(layer.dense("mlp_in", norm("mlp_norm", sum_TBH)))))
+        sum_TBH += layer.drop(layer.dense("projection", layer.scan(Norm(self.norm)(sum_TBH, layer))))
+        if self.mlp_width:
+            sum_TBH += layer.drop(self._mlp(Norm(self.norm, "mlp_norm")(sum_TBH, layer), layer))
         return sum_TBH
+
+    def _mlp(self, values_TBH: Tensor, layer: Layer) -> Tensor:
+        wide_TBW = layer.dense("mlp_in", values_TBH)
+        if self.gated:
+            return layer.dense("mlp_out", tf.nn.silu(layer.dense("mlp_gate", values_TBH)) * wide_TBW)
+        return layer.dense("mlp_out", tf.nn.gelu(wide_TBW))
 
 
 class Bidirectional(Block):
@@ -66,7 +89,3 @@ class Bidirectional(Block):
         if self.summarises:  # at the last step, the backward cell has read one step. At the first, it has read all
             backward_TBH = backward_TBH[:1] + tf.zeros_like(backward_TBH)
         return layer.drop(tf.concat([forward_TBH, backward_TBH], -1))
-
-
-def _norm(name: str, size: int) -> dict[str, Weight]:
-    return {f"{name}_gain": Weight((size,), np.ones_like), f"{name}_bias": Weight((size,), np.zeros_like)}

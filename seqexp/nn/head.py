@@ -51,6 +51,11 @@ class Head(ABC):
         """The metric that chooses the best weights, unless `trainer.objective` names another."""
         return "loss"
 
+    @property
+    def samples_words(self) -> bool:
+        """Whether its `training_loss` follows `model.sampled_words`. If not, that key is refused."""
+        return False
+
     def check(self) -> None:
         """Raise a UserError if the head does not suit the task."""
         if self.predicts != self.encoding.predicts:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from seqexp.backend.precision import allow_tf32
 from seqexp.backend.runtime import Tensor, start_quietly, tf
-from seqexp.nn.architecture import Architecture
+from seqexp.nn.architecture import FINAL, Architecture
 from seqexp.nn.block import Layer
 from seqexp.nn.capture import captured_widths
 from seqexp.nn.cell import Cell
@@ -54,6 +55,8 @@ class Model:
             hidden = block(hidden, Layer(run, name))
             if tf.is_tensor(hidden):  # an ONNX graph's are names
                 check_shape(block, "__call__", "outputs", hidden, (*run.steps.valid.shape, block.outputs))
+        if norm := self.architecture.final_norm:  # after a dropout, it would have another scale in training
+            hidden = run.before_dropout(partial(norm, layer=Layer(run, FINAL)), hidden)
         return Unrolled(hidden, run.state, run.gates, run.frame)
 
     @naming_shape_errors()

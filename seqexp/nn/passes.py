@@ -106,6 +106,13 @@ class Pass:
         """Dropout, which only training has."""
         return values_TBN
 
+    def before_dropout(self, function: Callable[[Tensor], Tensor], values_TBN: Tensor) -> Tensor:
+        """Apply `function` ahead of the dropout that gave these values, if one did."""
+        return function(values_TBN)
+
+    def add_loss(self, name: str, values_TB: Tensor) -> None:
+        """A block's further loss, which only training has."""
+
     def multiplied(self, values_TBN: Tensor, matrix_NM: Tensor) -> Tensor:
         """Each step's product with a matrix."""
         return like_window(self.multiply(flat(values_TBN), matrix_NM), values_TBN)
@@ -177,6 +184,10 @@ class TrainingPass(Pass):
     looked_up: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """Each embedding's ids and rows. The gradient is taken to those rows, and not to the whole table."""
     draws: int = 0
+    last_dropout: tuple[Tensor, Tensor] = (None, None)
+    """What went into it, and what came out."""
+    added_losses: dict[str, Tensor] = field(default_factory=dict)
+    """[T,B], by name."""
 
     def masked(self, inputs: Tensor) -> Tensor:
         if inputs.shape.rank != 3 or not inputs.shape[-1]:
@@ -197,7 +208,16 @@ class TrainingPass(Pass):
         if not rate:
             return values_TBN
         shape, axis = (values_TBN.shape, 1) if self.settings.dropout_mask == "step" else (values_TBN.shape[1:], 0)
-        return values_TBN * self.lanes.drawn(partial(self._mask, rate=rate), shape, axis)
+        dropped_TBN = values_TBN * self.lanes.drawn(partial(self._mask, rate=rate), shape, axis)
+        self.last_dropout = values_TBN, dropped_TBN
+        return dropped_TBN
+
+    def before_dropout(self, function: Callable[[Tensor], Tensor], values_TBN: Tensor) -> Tensor:
+        whole_TBN, dropped_TBN = self.last_dropout
+        return self.drop(function(whole_TBN)) if values_TBN is dropped_TBN else function(values_TBN)
+
+    def add_loss(self, name: str, values_TB: Tensor) -> None:
+        self.added_losses[name] = self.added_losses.get(name, 0.0) + values_TB
 
     def penalty(self, hidden_TBH: Tensor, counted_TB: Tensor = None) -> Tensor:
         """The penalties on the head's input and on the last cell's change, summed over the steps that count."""

@@ -1,4 +1,4 @@
-"""Operations on a whole window: its large matrix products, and a norm."""
+"""Operations on a whole window: its large matrix products, and norms."""
 
 from __future__ import annotations
 
@@ -33,5 +33,9 @@ def matmul(left: Tensor, right: Tensor, precision: str = "float32", **transposes
 
 def normalised(values: Tensor) -> Tensor:
     """A layer norm without its gain and shift: along the last axis, a mean of 0 and a standard deviation of 1."""
-    centred = values - tf.reduce_mean(values, -1, keepdims=True)
-    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-5)
+    return rms_normalised(values - tf.reduce_mean(values, -1, keepdims=True))
+
+
+def rms_normalised(values: Tensor) -> Tensor:
+    """An RMS norm without its gain: along the last axis, a root mean square of 1."""
+    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), -1, keepdims=True) + 1e-5)

@@ -24,6 +24,9 @@ class ModelSettings:
             up to the first layer's.
         parameters: Replace `model.hidden` by the width that comes nearest to so many weights, embeddings and head
             included. A list keeps its proportions. The run records the width, and warns if none comes within 10%.
+        final_norm: A norm between the last layer and the head. `auto` is a residual block's own norm where the head
+            gives tokens, classes or labels, and otherwise `none`.
+        final_gain: The first gain of that norm. Before a tied head, try 0.3.
         tied: For text, the head shares the embedding's weights, through a projection if the widths differ.
         init_scale: Weights start uniform in ± this. null is 1/√hidden. A block's linear maps, a category's embedding
             and what a cell's paper prescribes keep their own.
@@ -44,6 +47,8 @@ class ModelSettings:
     cells: Annotated[list[str], MinLen(1)] | None = None
     embedding: Count | None = None
     parameters: Count | None = None
+    final_norm: Literal["auto", "none", "layer", "rms"] = "auto"
+    final_gain: Positive = 1.0
     tied: bool = False
     init_scale: Positive | None = None
     init_bias: Literal["auto", "uniform", "zipf"] = "auto"

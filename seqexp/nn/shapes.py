@@ -31,7 +31,7 @@ def naming_shape_errors() -> Iterator[None]:
     except (ValueError, tf.errors.InvalidArgumentError) as error:
         # TensorFlow's text holds the shapes, around a description of its graph's node.
         problem = re.sub(r" for '\{\{node .*\)'|\{\{function_node [^}]*\}\} | \[Op:.*", "", str(error), flags=re.DOTALL)
-        lines = [line for line in traceback.walk_tb(error.__traceback__) if _is_users(line[0].f_locals.get("self"))]
+        lines = [line for line in traceback.walk_tb(error.__traceback__) if is_users(line[0].f_locals.get("self"))]
         if isinstance(error, UserError) or not lines or not re.search(r"(?i)shape|dimension|incompatible", problem):
             raise
         frame, number = lines[-1]
@@ -39,7 +39,7 @@ def naming_shape_errors() -> Iterator[None]:
         raise UserError(f"{part}.{code.co_name} ({code.co_filename}, line {number}): {problem.strip()}") from error
 
 
-def _is_users(part: Any) -> bool:
+def is_users(part: Any) -> bool:
     """Whether it is of a class from outside seqexp that derives from one of `seqexp.nn`."""
     own, *bases = (kind.__module__ for kind in type(part).__mro__)
     return not own.startswith("seqexp.") and any(base.startswith("seqexp.nn.") for base in bases)

@@ -207,6 +207,9 @@ def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
         values["batching"]["max_padding"] = None
     values["trainer"]["score_repeats"] = True
     values["optim"] = {"groups": None, "frozen": None} | values["optim"]
+    values["model"] |= {"final_norm": "none", "final_gain": 1.0}
+    if values["block"]["_target_"] == "seqexp.nn.blocks.Residual":
+        values["block"] |= {"norm": "layer", "gated": False}
     for section in values.values():
         if isinstance(section, dict) and "_target_" in section:
             section["_target_"] = moved(section["_target_"])
@@ -225,6 +228,8 @@ def _source_to_3(data: Values, choices: Values) -> None:
         choices["data"] = "text"
     if data["_target_"] == _TS:
         data["dimensions"] = None
+    if data["_target_"] == "seqexp.data.sources.synthetic.Synthetic":
+        data["test_length"] = None
     if "valid_steps" in data and "time_format" not in data and _is_ours(data):
         data["overlap"] = 0
 

@@ -14,6 +14,9 @@ from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
 from seqexp.tasks.task import Task
 
+ADDED_LOSS = "added loss/"
+"""Begins the name of a sum that holds a block's further loss, and the steps that it was taken over."""
+
 
 @dataclass
 class Totals:
@@ -34,7 +37,12 @@ class Totals:
         if not self.targets:
             return {}
         loss = float(self.sums["loss"]) / self.targets
-        return {"loss": loss, "targets": self.targets} | head.metrics(self.sums, self.targets)
+        metrics = {"loss": loss, "targets": self.targets} | head.metrics(self.sums, self.targets)
+        for name, sums in self.sums.items():
+            if name.startswith(ADDED_LOSS):
+                total, steps = sums
+                metrics[f"{name.removeprefix(ADDED_LOSS)}_loss"] = float(total / steps)
+        return metrics
 
 
 class Objective(NamedTuple):

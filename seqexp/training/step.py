@@ -19,6 +19,7 @@ from seqexp.nn.products import flat
 from seqexp.nn.settings import ModelSettings
 from seqexp.training.feed import TrainingBatch
 from seqexp.training.machine import choose_scan
+from seqexp.training.metrics import ADDED_LOSS
 from seqexp.training.optim import SGD, Optim
 from seqexp.training.updates import apply_gradient, update_average
 
@@ -120,8 +121,8 @@ class TrainStep:
     ) -> tuple[Gradients, ModelState, Sums]:
         """The gradient of a window's loss, the state after it, and the head's sums. It changes nothing.
 
-        The summed loss is divided by `divisor`: by default, this window's own lanes or targets. The penalties count
-        the steps of `new_TB`: by default, all real ones.
+        The summed loss is divided by `divisor`: by default, this window's own lanes or targets. The penalties and the
+        blocks' losses count the steps of `new_TB`: by default, all real ones.
         """
         model = self.model
         if divisor is None:
@@ -132,6 +133,11 @@ class TrainStep:
             unrolled = model.unroll(run)
             penalty = run.penalty(unrolled.hidden, new_TB)
             loss, sums = model.training_loss(unrolled, targets, scored_TB, run)
+            counted_TB = steps.valid if new_TB is None else new_TB
+            for name, values_TB in run.added_losses.items():
+                total = tf.reduce_sum(tf.where(counted_TB, values_TB, 0.0))
+                penalty += total
+                sums = sums | {ADDED_LOSS + name: tf.stack([total, tf.math.count_nonzero(counted_TB, dtype="float32")])}
             objective = (loss + penalty) / divisor
         trained = {name: model.weights[name] for name in self.rules}
         looked_up = {name: found for name, found in run.looked_up.items() if name in trained}

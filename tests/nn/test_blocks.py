@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from scipy.special import erf
 
+from seqexp.backend.runtime import tf
 from seqexp.config.defaults import option_values, options
-from seqexp.data import Sequence
+from seqexp.data import Sequence, lockstep
 from seqexp.data.carry import Stateful
+from seqexp.errors import UserError
 from seqexp.formats import saved_model, signature
 from seqexp.inference.activations import Pooled, watch
 from seqexp.nn import cells
@@ -18,7 +20,7 @@ from seqexp.nn.blocks import Bidirectional, Plain, Residual
 from seqexp.nn.heads import Quantiles
 from seqexp.nn.settings import ModelSettings
 from tests import equations, models
-from tests.nn.test_model import WORDS, autodiff, gradients, text_batch
+from tests.nn.test_model import WORDS, autodiff, batches, gradients, series, text_batch
 
 RNG = np.random.default_rng(0)
 SERIES = [Sequence(str(n), RNG.normal(size=(n, 2))) for n in (70, 4, 1, 9)]
@@ -69,6 +71,66 @@ def test_a_residual_stack_of_unequal_widths_equals_its_equations():
     model.set_weights({name: w + RNG.normal(0, 0.1, w.shape) for name, w in model.get_weights().items()})
     assert model.weights["layer2/mlp_in_weight"].shape == (3, 6)
     assert_gives(model, hidden)
+
+
+def rms_norm(values):
+    return values / np.sqrt(np.mean(values**2, -1, keepdims=True) + 1e-5)
+
+
+def test_a_gated_block_with_rms_norms_and_a_final_norm_equals_its_equations():
+    def hidden(x, w):
+        def dense(name, values):
+            return values @ w[f"layer0/{name}_weight"] + w[f"layer0/{name}_bias"]
+
+        x = dense("entry", x)
+        x = x + dense("projection", gru(rms_norm(x) * w["layer0/norm_gain"], w, "layer0"))
+        normed = rms_norm(x) * w["layer0/mlp_norm_gain"]
+        gate = dense("mlp_gate", normed)
+        x = x + dense("mlp_out", gate / (1 + np.exp(-gate)) * dense("mlp_in", normed))
+        return equations.layer_norm(x) * w["final/norm_gain"] + w["final/norm_bias"]
+
+    block = partial(Residual, norm="rms", gated=True)
+    model = models.model_of(cells.GRU, NUMBERS, block=block, hidden=3, final_norm="layer", final_gain=0.25)
+    assert model.weights["layer0/mlp_gate_weight"].shape == (3, 8)
+    assert model.get_weights()["final/norm_gain"].tolist() == [0.25] * 3
+    model.set_weights({name: w + RNG.normal(0, 0.1, w.shape) for name, w in model.get_weights().items()})
+    assert_gives(model, hidden)
+
+
+@pytest.mark.parametrize(
+    ("block", "encoding", "weights"),
+    [
+        (Residual, WORDS, ["final/norm_gain", "final/norm_bias"]),
+        (partial(Residual, norm="rms"), models.classes("ab", "xy"), ["final/norm_gain"]),
+        (Residual, NUMBERS, []),
+        (Plain, WORDS, []),
+    ],
+)
+def test_only_a_residual_stack_that_gives_logits_ends_in_its_norm_by_default(block, encoding, weights):
+    layout = Architecture(ModelSettings(), cells.GRU, encoding, make_block=block).layout
+    assert [name for name in layout if name.startswith("final")] == weights
+
+
+def test_the_final_norm_comes_before_the_last_dropout_so_that_training_and_scoring_have_one_scale():
+    model, batch = (
+        models.model_of(cells.GRU, NUMBERS, hidden=16, dropout=0.5, final_norm="rms"),
+        batches(lockstep(series(6), 1, 6))[0],
+    )
+    with tf.GradientTape() as tape:
+        run = models.training_pass(model, models.steps_of(batch), model.initial_state(1), tape, scan="native")
+        trained = model.unroll(run).hidden.numpy()
+    scored, kept = models.plain_unroll(model, batch).hidden.numpy(), trained != 0
+    assert 0.3 < kept.mean() < 0.7
+    np.testing.assert_allclose(trained[kept], 2 * scored[kept], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [({"final_gain": 0.3}, "model.final_norm"), ({"block": partial(Residual, mlp=0, gated=True)}, "block.mlp")],
+)
+def test_a_key_of_a_part_that_is_absent_is_refused(keys, named):
+    with pytest.raises(UserError, match=named):
+        models.model_of(cells.GRU, NUMBERS, **keys)
 
 
 @pytest.mark.parametrize("last_only", [False, True])

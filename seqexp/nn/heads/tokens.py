@@ -27,6 +27,10 @@ class Tokens(Head):
     predicts = "tokens"
     headline = "perplexity"
 
+    @property
+    def samples_words(self) -> bool:
+        return not self._overrides("outputs", "sums", "training_loss")
+
     def layout(self) -> dict[str, Weight]:
         settings = self.settings
         zipf = settings.init_bias == "zipf" or (settings.init_bias == "auto" and settings.sampled_words)
@@ -55,6 +59,8 @@ class Tokens(Head):
     def training_loss(
         self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
     ) -> tuple[Tensor, Sums]:
+        if self._overrides("outputs", "sums"):  # the quick losses below stand for this class's own
+            return super().training_loss(hidden_TBH, targets, scored_TB, weights, run)
         hidden_TBH, own = self._untied(hidden_TBH, weights)
         given = (own["weight"], own["bias"], hidden_TBH, targets, scored_TB, run.precision)
         words = run.settings.sampled_words
@@ -75,6 +81,9 @@ class Tokens(Head):
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:
         return softmax(outputs_NK)
+
+    def _overrides(self, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(Tokens, name) for name in methods)
 
     def _untied(self, hidden_TBH: Tensor, weights: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         """The input and the weights of the last linear map."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import seqexp
+from seqexp.data.dataset import checksum
 from seqexp.data.sources.synthetic import Synthetic
 from seqexp.errors import UserError
 from seqexp.tasks.auto import Auto
@@ -48,7 +49,52 @@ def test_the_inputs_decide_the_targets_and_the_baseline_is_chance(kind, solved, 
     assert scores == pytest.approx(baseline, abs=0.03)
 
 
-@pytest.mark.parametrize("keys", [{"kind": "copy", "min_length": 6}, {"kind": "associative", "items": 5}])
+def test_mqar_asks_once_for_each_keys_value_and_scores_nothing_else():
+    dataset = Synthetic(kind="mqar", sequences=200, min_length=12, max_length=20, cues=11, items=4).read("auto")
+    task = Auto().fitted(dataset)
+    assert task.encoding.classes == ("10", "5", "6", "7", "8", "9") and len(task.encoding.categories["f0"]) == 10
+    for one in dataset.train:
+        tokens = one.values[:, 0].astype(int).tolist()
+        pairs = dict(zip(tokens[:8:2], tokens[1:8:2], strict=True))
+        assert sorted(pairs) == sorted(token for token in tokens[8:] if token) == [1, 2, 3, 4]
+        assert one.labels[:, 0].tolist() == [""] * 8 + [str(pairs.get(token, "")) for token in tokens[8:]]
+
+
+def test_the_target_of_permutations_is_the_product_of_their_matrices():
+    dataset = Synthetic(kind="permutations", sequences=30, min_length=9, max_length=9, items=4).read("auto")
+    names = dataset.categories["f0"]
+    assert len(set(names)) == len(Auto().fitted(dataset).encoding.classes) == 24
+    matrices = {name: np.eye(4)[["ABCD".index(letter) for letter in name]] for name in names}
+    for one in dataset.train:
+        product = np.eye(4)
+        for token, label in zip(one.values[:, 0], one.labels[:, 0], strict=True):
+            product = matrices[names[int(token) - 1]] @ product
+            np.testing.assert_array_equal(matrices[label], product)
+
+
+def test_a_test_length_changes_the_test_alone():
+    usual, longer = (Synthetic(kind="copy", sequences=40, test_length=length).read("auto") for length in (None, 200))
+    assert [checksum(usual.train), checksum(usual.valid)] == [checksum(longer.train), checksum(longer.valid)]
+    assert [len(one) for one in longer.test] == [200] * 4
+
+
+def test_permutations_are_tested_on_longer_sequences_and_evaluate_takes_other_lengths(workspace):
+    run = workspace.train("+exp=permutations", "data.sequences=100", "model.layers=1", "trainer.max_steps=1")
+    assert (run.metrics["valid/targets"], run.metrics["test/targets"]) == (5 * 32, 5 * 128)
+    assert workspace.command("evaluate", "run=last", "data.max_length=40").metrics["test/targets"] <= 5 * 40
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"kind": "copy", "min_length": 6},
+        {"kind": "copy", "test_length": 6},
+        {"kind": "associative", "items": 5},
+        {"kind": "mqar", "cues": 7},
+        {"kind": "mqar", "cues": 64, "items": 21},
+        {"kind": "permutations", "items": 8},
+    ],
+)
 def test_items_that_do_not_fit_are_refused(keys):
     with pytest.raises(UserError, match=r"data\.items"):
         Synthetic(**keys).read("auto")
