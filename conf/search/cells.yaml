@@ -1,4 +1,4 @@
-# Half an hour of two cores: every cell at one size, each at its own best rate, with three seeds.
+# Half an hour of two cores: every cell without heads, at one size, each at its own best rate, with three seeds.
 tune: optim.lr
 space:
   +exp: cells

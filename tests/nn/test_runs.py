@@ -131,7 +131,10 @@ def characters(tmp_path_factory):
 
 @pytest.mark.parametrize("cell", options("cell"))
 def test_each_cell_comes_within_3_percent_of_100000_weights_and_learns_characters(characters, cell):
-    with prepared(Config(characters.values | {"cell": option_values("cell", cell)}, characters.choices)) as data:
+    keys = option_values("cell", cell)
+    if "heads" in keys:  # four would leave too few widths to choose from
+        keys = keys | {"heads": 2}
+    with prepared(Config(characters.values | {"cell": keys}, characters.choices)) as data:
         model = Model(data.architecture)
         assert sum(weight.size for weight in model.get_weights().values()) == pytest.approx(100_000, 0.03)
         step, state, losses = TrainStep(model, data.config.optim), model.initial_state(8), []

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import yaml
 
-from seqexp.config.defaults import options
+from seqexp.config.defaults import option_values, options
 from seqexp.sweeps import job
 from seqexp.training.step import TrainStep
 from tests.sweeps.trials import TINY, heard, listen
@@ -200,11 +200,12 @@ def test_a_tuning_grid_gives_the_further_seeds_to_each_best_alone_and_runs_nothi
     assert "format=saved_model" in printed(here.command("compare", f"runs={earlier[1]}"), "export")
 
 
-def test_the_comparison_of_cells_holds_every_cell_with_three_seeds(workspace, monkeypatch):
+def test_the_comparison_of_cells_holds_every_cell_without_heads_with_three_seeds(workspace, monkeypatch):
     built = []
     monkeypatch.setattr("seqexp.sweeps.sweeper.Sweep.run", lambda sweep: built.append(sweep))
     workspace.train("-m", "+search=cells", "optim.lr=0.01,0.02", status=None)
-    assert {trial.config.choices["cell"] for trial in built[0].samples} == set(options("cell")) and built[0].total == 32
+    expected = {cell for cell in options("cell") if "heads" not in option_values("cell", cell)}
+    assert {trial.config.choices["cell"] for trial in built[0].samples} == expected and built[0].total == 32
 
 
 @pytest.mark.parametrize(

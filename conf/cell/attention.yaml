@@ -1,0 +1,5 @@
+# Causal softmax attention with rotary positions, across windows. Give it block=residual.
+_target_: seqexp.nn.cells.Attention
+convolution: 0
+heads: 4
+span: 128

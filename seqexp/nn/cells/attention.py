@@ -1,0 +1,108 @@
+"""Causal softmax attention with rotary positions (Su et al., 2021), whose state is its keys and values.
+
+Shapes: N heads, K numbers in a head, and L keys: those of the state, the oldest first, and then the new ones.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge
+
+from seqexp.backend.runtime import Tensor, tf
+from seqexp.nn.cell import Product, Shape, State, Step, Weight
+from seqexp.nn.cells.multihead import MultiHead
+
+ROTARY_BASE = 10_000
+_UNSEEN = -1e30
+
+
+@dataclass(frozen=True)
+class Attention(MultiHead):
+    """Blocks: query, key and value. Keys are kept unrotated, so no position grows with a sequence's length.
+
+    Args:
+        span: The steps that a step attends to, itself included. They may lie in earlier windows.
+    """
+
+    span: Annotated[int, Ge(2)] = 128
+
+    gate_names = ("focus", "distance")
+
+    @property
+    def size_multiple(self) -> int:
+        return 2 * self.heads
+
+    @property
+    def state_shapes(self) -> dict[str, Shape]:
+        cache = self.heads, self.span - 1, self.head_size
+        return {"keys": cache, "values": cache, "filled": (1,)}
+
+    def weights(self, inputs: int) -> dict[str, Weight]:
+        return self.input_weights(inputs, 3 * self.size, 0)
+
+    def step(self, projected_BG: Tensor, state: State, product: Product) -> Step:
+        query_BN1K, key, value = (self.by_head(part)[:, :, None] for part in tf.split(projected_BG, 3, axis=-1))
+        keys_BNLK, values_BNLK = tf.concat([state[0], key], 2), tf.concat([state[1], value], 2)
+        age_L = np.arange(self.span, dtype=np.float32)[::-1]
+        cosines, sines = self._rotations(-age_L)
+        scores_BNL = tf.reduce_sum(query_BN1K * _rotated(keys_BNLK, cosines, sines), -1) * self.head_size**-0.5
+        filled_B1 = self._slots(state[2])
+        weights_BNL = tf.nn.softmax(tf.where(filled_B1[:, None] >= age_L, scores_BNL, _UNSEEN))
+        output_BH = self.joined(tf.reduce_sum(weights_BNL[..., None] * values_BNLK, 2))
+        gates = {"focus": tf.reduce_max(weights_BNL, -1), "distance": tf.reduce_sum(weights_BNL * age_L, -1) / age_L[0]}
+        return Step(output_BH, (keys_BNLK[:, :, 1:], values_BNLK[:, :, 1:], self._fraction(filled_B1 + 1)), gates)
+
+    def window(
+        self, projected_TBG: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor, product: Product
+    ) -> tuple[Tensor, State]:
+        (steps, lanes), past = valid_TB.shape, self.span - 1
+        projected = tf.reshape(tf.where(valid_TB[..., None], projected_TBG, 0.0), (steps, lanes, 3, self.heads, -1))
+        query_BNTK, key, value = tf.unstack(tf.transpose(projected, (2, 1, 3, 0, 4)))
+        keys_BNLK, values_BNLK = tf.concat([state[0], key], 2), tf.concat([state[1], value], 2)
+
+        # Positions count real steps alone, and sequences count resets.
+        filled_B1 = self._slots(state[2])
+        real_BL = tf.concat([filled_B1 >= np.arange(past, 0, -1, dtype=np.float32), tf.transpose(valid_TB)], 1)
+        position_BL = tf.cumsum(
+            tf.cast(tf.pad(tf.transpose(valid_TB), [(0, 0), (past, 0)], constant_values=True), tf.int32), 1
+        )
+        sequence_BL = tf.cumsum(tf.pad(tf.cast(tf.transpose(resets_TB), tf.int32), [(0, 0), (past, 0)]), 1)
+        age_BTL = position_BL[:, past:, None] - position_BL[:, None]
+        same_BTL = sequence_BL[:, past:, None] == sequence_BL[:, None]
+        seen_BTL = real_BL[:, None] & same_BTL & (age_BTL >= 0) & (age_BTL <= past)
+
+        cosines, sines = (
+            tf.gather(table, position_BL)[:, None] for table in self._rotations(np.arange(past + steps + 1))
+        )
+        query_BNTK = _rotated(query_BNTK, cosines[:, :, past:], sines[:, :, past:]) * self.head_size**-0.5
+        scores_BNTL = tf.matmul(query_BNTK, _rotated(keys_BNLK, cosines, sines), transpose_b=True)
+        outputs_BNTK = tf.nn.softmax(tf.where(seen_BTL[:, None], scores_BNTL, _UNSEEN)) @ values_BNLK
+
+        latest_BP = tf.searchsorted(position_BL, position_BL[:, -1:] + tf.range(1 - past, 1))
+        current_BP = tf.gather(real_BL & same_BTL[:, -1], latest_BP, batch_dims=1)
+        caches = (
+            tf.where(current_BP[:, None, :, None], tf.gather(part, latest_BP, axis=2, batch_dims=1), 0.0)
+            for part in (keys_BNLK, values_BNLK)
+        )
+        filled_B1 = tf.reduce_sum(tf.cast(current_BP, tf.float32), 1, keepdims=True)
+        outputs_TBH = tf.reshape(tf.transpose(outputs_BNTK, (2, 0, 1, 3)), (steps, lanes, self.size))
+        return outputs_TBH, (*caches, self._fraction(filled_B1))
+
+    def _slots(self, fraction_B1: Tensor) -> Tensor:
+        """How many of the state's keys are real ones. The state `filled` has their fraction."""
+        return tf.maximum(tf.round(tf.stop_gradient(fraction_B1) * (self.span - 1)), 0.0)
+
+    def _fraction(self, slots_B1: Tensor) -> Tensor:
+        return tf.minimum(slots_B1 / (self.span - 1), 1.0)
+
+    def _rotations(self, positions_L: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The [L,K/2] cosines and sines of each position's angles."""
+        angles = np.outer(positions_L, ROTARY_BASE ** -np.linspace(0, 1, self.head_size // 2, endpoint=False))
+        return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+
+
+def _rotated(values: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    """Turn each channel of the first half with its partner in the second."""
+    first, second = tf.split(values, 2, axis=-1)
+    return tf.concat([first * cosines - second * sines, first * sines + second * cosines], -1)
