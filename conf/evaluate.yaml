@@ -9,6 +9,7 @@ run: null
 split: test
 arithmetic: float32
 adapt: null
+history: auto
 
 data:
   train: null

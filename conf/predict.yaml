@@ -8,6 +8,7 @@ run: null
 input: null
 output: null
 origins: all
+history: auto
 per: step
 surprises: 10
 cold_steps: 3

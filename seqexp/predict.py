@@ -3,11 +3,14 @@
     python -m seqexp.predict run=last input=new.csv
     python -m seqexp.predict run=last input=new.csv output=predictions.csv
     python -m seqexp.predict run=last input=sales.csv origins=last
+    python -m seqexp.predict run=last input=sales.csv origins=[2025-03-02,2025-03-09]
+    python -m seqexp.predict run=last input=last_week.csv origins=last history=sales.csv
     python -m seqexp.predict run=last input=lines.txt per=sequence
 
 The input is in any format that the run's source reads, and may lack the targets. Where the truth is known, `score`
 is an anomaly score: the error in units of the validation residuals' scale. The highest are listed (surprises=10).
-origins=last gives only each series' forecast from its last known target, and draws it in forecast.png.
+origins=last gives only the forecast as of the latest time that has a value, and draws it in forecast.png. New rows
+that continue the run's own series get their history from its data files, unless history= says otherwise.
 """
 
 from __future__ import annotations
@@ -34,7 +37,10 @@ class Prediction(RunRequest):
         input: New data, in any format that the run's source reads. For a generator's run: an `.npy` file, or
             `file.py:function`.
         output: The CSV file to write. null is `predictions.csv` in the output folder.
-        origins: `last` gives only each series' forecast from its last known target, and draws `forecast.png`.
+        origins: From where to forecast: `all` steps, the `last` time that has a value, the series' own `ends`, a time
+            or a list of times. But for `all`, `forecast.png` is drawn. See docs/forecasts.md#origins.
+        history: The rows before the input: a file, `none`, or `auto` for the run's own data. See
+            docs/forecasts.md#new-rows.
         per: Of text, `sequence` gives a row for each line, with its log probability and perplexity.
         surprises: How many of the highest anomaly scores to list.
         cold_steps: Predictions made at a sequence's first so many steps have no anomaly score. Nor have a
@@ -43,7 +49,8 @@ class Prediction(RunRequest):
 
     input: str | None = None
     output: str | None = None
-    origins: Literal["all", "last"] = "all"
+    origins: str | list[str] = "all"
+    history: str = "auto"
     per: Literal["step", "sequence"] = "step"
     surprises: Whole = 10
     cold_steps: Whole = 3
@@ -53,29 +60,30 @@ def predict(invocation: Invocation) -> None:
     """Write the predictions, and list the highest anomaly scores."""
     from seqexp.base.plots import rgb_image
     from seqexp.inference.anomalies import TopAnomalies
+    from seqexp.inference.history import with_history
     from seqexp.inference.outputs import check_outputs, csv_path
-    from seqexp.inference.predictions import ModelPredictor
     from seqexp.inference.spreadsheet import write_csv
-    from seqexp.inference.trained import TrainedModel
+    from seqexp.inference.trained import TrainedModel, as_origins
 
     assert invocation.output
     saved, request = open_run(Prediction, invocation.values)
     path = csv_path(request.output, invocation.output / "predictions.csv")
     figure_path = invocation.output / "forecast.png"
-    check_outputs([path, invocation.output / "result.json", figure_path], saved, request.input)
+    check_outputs([path, invocation.output / "result.json", figure_path], saved, request.input, request.history)
     model = TrainedModel(saved)
-    sequences = model.inputs.file(request.input)
-    anomalies = TopAnomalies(sequences, request.surprises)
-    rows = write_csv(
-        path, map(anomalies.add, model.tables(sequences, request.origins, request.per, request.cold_steps))
-    )
-    invocation.write_result({"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": anomalies.found})
+    origins = as_origins(request.origins)
+    sequences = with_history(saved, model.inputs.file(request.input), request.history, origins)
+    predictions = model.predictions(sequences, origins)
+    predicted = {one.sequence.id: one.sequence for one in predictions.wanted}
+    anomalies = TopAnomalies(list(predicted.values()), request.surprises)
+    rows = write_csv(path, map(anomalies.add, model.tables(predictions, request.per, request.cold_steps)))
+    result = {"run_id": saved.run.id, "output": str(path), "rows": rows, "surprises": anomalies.found}
+    left_out = [sequence.id for sequence in sequences if sequence.id not in predicted]
+    invocation.write_result(result | {"left_out": left_out})
     if anomalies.found:
         log.info(f"\nThe highest anomaly scores:\n{_listing(anomalies.found)}\n")
-    log.info(f"Wrote {counted(rows, 'prediction')} for {counted(len(sequences), 'sequence')} to {path}.")
-    if request.origins != "last":
-        return
-    if figure := model.task.origins_figure(ModelPredictor(model.scorer), sequences, model.task.last_origins(sequences)):
+    log.info(f"Wrote {counted(rows, 'prediction')} for {counted(len(predictions.wanted), 'sequence')} to {path}.")
+    if origins and (figure := model.task.origins_figure(model.scorer.model.head, *predictions)):
         from matplotlib.image import imsave
 
         with atomic.writing(figure_path, UserError) as file:

@@ -25,6 +25,7 @@ from seqexp.experiment.test_score import limit_reached, score_test
 from seqexp.experiment.validation_files import store_validation
 from seqexp.experiment.workers import Workers
 from seqexp.formats.mlflow_model import write_model
+from seqexp.inference.own_series import write_extents
 from seqexp.runs.checksums import UNREAD, Checksums
 from seqexp.runs.format import BEST, FORMAT, LAST, UNCOMMITTED, Manifest
 from seqexp.runs.writing import write_checkpoint, write_description, write_weights
@@ -128,6 +129,7 @@ class Experiment:
         run = self.run
         parameters = self.data.architecture.parameters
         write_description(run, self.config, self.manifest)
+        write_extents(run, self.config, self.data.task, self.data.dataset.splits)
         run.set_tags(self.machine)
         if not self.kept:
             if patch := uncommitted(file.path for file in self.config.code.files.values() if not file.private):

@@ -14,8 +14,10 @@ from seqexp.data.dataset import SPLITS, Sequence, checksum
 from seqexp.data.repeats import unseen
 from seqexp.data.sources.generator import Generator
 from seqexp.data.sources.synthetic import Synthetic
+from seqexp.data.splits import WARMUP, part
 from seqexp.errors import UserError
 from seqexp.inference.adaptation import adapted_metrics
+from seqexp.inference.history import with_history
 from seqexp.nn.npu_rounding import device_multiply
 from seqexp.runs.saved import RunRequest, Saved
 from seqexp.training.metrics import Metrics, prefixed
@@ -50,6 +52,8 @@ class Evaluation(RunRequest):
         arithmetic: `device` rounds as the Ascend NPU does. See docs/export.md#the-devices-arithmetic.
         adapt: Let a language model learn from the text that it has scored. See
             docs/language-models.md#adapting-to-the-text.
+        history: The rows before those of `data.test`: a file, `none`, or `auto` for the run's own data. See
+            docs/forecasts.md#new-rows.
         carry: Another carry policy than the run's own.
         data.train: Where the run's training data lies now. Other data is refused.
         data.valid: Likewise, its validation data.
@@ -67,6 +71,7 @@ class Evaluation(RunRequest):
     split: Literal["train", "valid", "test"] = "test"
     arithmetic: Literal["float32", "device"] = "float32"
     adapt: Literal["cache", "dynamic"] | None = None
+    history: str = "auto"
     carry: dict[str, Any] | None = None
     data: dict[str, Any] = field(default_factory=dict)
     batching: dict[str, Any] = field(default_factory=dict)
@@ -91,7 +96,7 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
             f"{saved.name} was refitted on its validation data, so split=valid would score steps that it was trained "
             "on. Its valid/* metrics are from before that. Use split=test, or train with trainer.refit=false."
         )
-    sequences = _sequences(saved, data, request.split)
+    sequences = _sequences(saved, data, request.split, request.history)
     tuning = saved.splits("valid")["valid"] if request.adapt else []
     scorer = saved.scorer(config)
     if request.arithmetic == "device":
@@ -138,7 +143,9 @@ def _follow_move(saved: Saved, data: _DataKeys, split: str) -> _DataKeys:
     return data if split == "test" else replace(data, **dict.fromkeys(moved))
 
 
-def _sequences(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:
+def _sequences(saved: Saved, data: _DataKeys, split: str, history: str) -> list[Sequence]:
+    if history != "auto" and not data.test:
+        raise UserError(f"history={history} is for the rows of data.test. Give that too, or leave it out.")
     if data.lengths:
         return _at_other_lengths(saved, data, split)
     takes_labels = "test_labels" in saved.config.values["data"]
@@ -151,6 +158,8 @@ def _sequences(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:
     # The run's own test labels belong to other sequences.
     labels = {"data.test_labels": data.test_labels} if takes_labels else {}
     sequences = saved.config.changed(labels).source.read_split(data.test, saved.encoding)
+    sequences = with_history(saved, sequences, history, scored=True)
+    sequences = [part(one, one.warmup, len(one)) if one.warmup > WARMUP else one for one in sequences]
     if checksum(sequences) == saved.manifest.checksums.get("test"):
         return sequences
     notes: list[str] = []

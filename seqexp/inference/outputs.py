@@ -13,11 +13,11 @@ from seqexp.errors import UserError
 from seqexp.runs.saved import Saved
 
 
-def check_outputs(outputs: Iterable[Path], saved: Saved, new_data: Place | None = None) -> None:
+def check_outputs(outputs: Iterable[Path], saved: Saved, *new_data: Place | None) -> None:
     """Refuse to write over `new_data`, or over the run's data, code, stored files or store."""
     code = [module.get("path") for module in saved.manifest.code.values()]
     store = [saved.run.folder, saved.run.client.file]
-    refuse_overwriting(outputs, [new_data, *places_in(flatten(saved.config.values)), *code, *store])
+    refuse_overwriting(outputs, [*new_data, *places_in(flatten(saved.config.values)), *code, *store])
 
 
 def csv_path(output: str | None, default: Path) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -15,18 +15,36 @@ from seqexp.data.labels import Label
 from seqexp.errors import UserError
 from seqexp.inference.activations import collect, gates_of
 from seqexp.inference.generation import Sampling, continue_series, continue_text
+from seqexp.inference.history import with_history
 from seqexp.inference.inputs import new_data
 from seqexp.inference.predictions import COLD_STEPS, ModelPredictor, tables
 from seqexp.inference.residuals import read_residual_scale
 from seqexp.inference.stream import Stream
 from seqexp.runs.saved import Saved
+from seqexp.tasks.task import Origins, Wanted
 from seqexp.training.scoring import Scorer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Origins = Literal["all", "last"]
 Per = Literal["step", "sequence"]
+
+
+class Predictions(NamedTuple):
+    """The model's outputs at the steps that were wanted of each sequence."""
+
+    wanted: list[Wanted]
+    outputs: list[np.ndarray]
+
+
+def as_origins(origins: Any) -> Origins | None:
+    """What the key `origins` asks of a task. None is for all steps."""
+    if isinstance(origins, str) and origins in ("all", "last", "ends"):
+        return None if origins == "all" else cast(Origins, origins)
+    times = [str(time) for time in (origins if np.ndim(origins) else [origins])]
+    if not times:
+        raise UserError("origins=[] names no time. Give some, or origins=last.")
+    return times
 
 
 class TrainedModel:
@@ -65,27 +83,32 @@ class TrainedModel:
         vocabulary = self.encoding.vocabulary
         return list(vocabulary.tokens if vocabulary and self.encoding.predicts == "tokens" else self.encoding.classes)
 
-    def predict(self, sequences: Any) -> list[np.ndarray]:
-        """Predict at every step.
+    def predict(self, sequences: Any, history: Any = "auto") -> list[np.ndarray]:
+        """Predict at every step. `history` is as for `predict_table`.
 
         Returns:
             For each sequence, [T,K] numbers in the data's units ([T,horizon,K] above 1), or probabilities.
         """
-        read = self.inputs.read(sequences)
-        self._origins([sequence for sequence in read if len(sequence)], "all")
+        read = with_history(self.saved, self.inputs.read(sequences), history)
+        self._note_missing_future([sequence for sequence in read if len(sequence)])
         predictor = ModelPredictor(self.scorer)
-        spans = [range(self.task.length(sequence)) for sequence in read]
+        spans = [range(sequence.warmup, self.task.length(sequence)) for sequence in read]
         return [self.task.predict(predictor.head, outputs) for outputs in predictor.outputs(read, spans)]
 
-    def predict_table(self, sequences: Any, origins: Origins = "all", per: Per = "step") -> DataFrame:
+    def predict_table(
+        self, sequences: Any, origins: Any = "all", per: Per = "step", history: Any = "auto"
+    ) -> DataFrame:
         """Predict as `seqexp predict` does: a table with ids, times and, where the truth is known, scores.
 
         Args:
             sequences: As for `predict`.
-            origins: `last` gives only the forecast from each series' last known target.
+            origins: `all` steps; the `last` time that has a value; the series' own `ends`; a time, or a list of times.
             per: Of text, `sequence` gives a row for each line, with its score.
+            history: The rows before these, in the same form; `none`; or `auto`, for the run's own data.
         """
-        return self.table(self.inputs.read(sequences), origins, per)
+        return self.table(
+            with_history(self.saved, self.inputs.read(sequences), history, as_origins(origins)), origins, per
+        )
 
     def activations(self, sequences: Any) -> list[dict[str, np.ndarray]]:
         """Read the gates: for each sequence, [T,H] for every gate and state, under names such as `layer0/update`.
@@ -120,41 +143,37 @@ class TrainedModel:
         if reason := self.task.why_not_generate():
             raise UserError(f"{self.saved.name} {reason}")
 
-    def tables(
-        self, sequences: list[Sequence], origins: Origins = "all", per: Per = "step", cold_steps: int = COLD_STEPS
-    ) -> Iterator[DataFrame]:
-        """The table of predictions for sequences that are read already, in parts."""
+    def predictions(self, sequences: list[Sequence], origins: Origins | None) -> Predictions:
+        """Run the model once, over sequences that are read already. Without `origins`, for every scored step."""
+        filled = [sequence for sequence in sequences if len(sequence)]
+        if not filled:
+            raise UserError("The input holds no step. Give data that does.")
+        if origins:
+            wanted = self.task.origins(filled, origins)
+            return Predictions(wanted, ModelPredictor(self.scorer).outputs_at(wanted))
+        self._note_missing_future(filled)
+        spans = []
+        for sequence in filled:
+            length = self.task.length(sequence)
+            spans.append(range(length - 1 if self.encoding.last_only else sequence.warmup, length))
+        return Predictions(list(map(Wanted, filled, spans)), ModelPredictor(self.scorer).table_outputs(filled, spans))
+
+    def tables(self, predictions: Predictions, per: Per = "step", cold_steps: int = COLD_STEPS) -> Iterator[DataFrame]:
+        """The table of `predictions`, in parts."""
         if per not in get_args(Per):
             raise UserError(f"per={per}: it should be step or sequence.")
-        filled = [sequence for sequence in sequences if len(sequence)]
-        steps = self._origins(filled, origins)
-        rows = ModelPredictor(self.scorer).rows(filled, steps, lambda: self._residual_scale, cold_steps)
+        rows = ModelPredictor(self.scorer).rows(*predictions, lambda: self._residual_scale, cold_steps)
         return tables(self.task.sequence_rows(rows) if per == "sequence" else rows)
 
-    def table(self, sequences: list[Sequence], origins: Origins = "all", per: Per = "step") -> DataFrame:
-        """As `tables`, but whole."""
+    def table(self, sequences: list[Sequence], origins: Any = "all", per: Per = "step") -> DataFrame:
+        """The whole table, for sequences that are read already."""
         import pandas as pd
 
-        parts = list(self.tables(sequences, origins, per))
-        if not parts:
-            raise UserError("The input holds no step. Give data that does.")
-        return pd.concat(parts, ignore_index=True)
+        return pd.concat(self.tables(self.predictions(sequences, as_origins(origins)), per), ignore_index=True)
 
-    def _origins(self, sequences: list[Sequence], origins: Origins) -> list[int] | None:
-        """The step of each sequence to predict from, or None for all."""
-        if origins not in get_args(Origins):
-            raise UserError(f"origins={origins}: it should be all or last.")
-        if origins == "all":
-            if missing := self.task.missing_future(sequences, [len(sequence) - 1 for sequence in sequences]):
-                log.warning(f"{missing} Past the input's end, the training mean stands in.")
-            return None
-        steps = self.task.last_origins(sequences)
-        if missing := self.task.missing_future(sequences, steps):
-            raise UserError(
-                f"{missing} Fill it in for every step, in rows at the series' end whose target is empty. "
-                "An empty cell there is not taken for 0 or no."
-            )
-        return steps
+    def _note_missing_future(self, sequences: list[Sequence]) -> None:
+        if missing := self.task.missing_future(sequences, [len(sequence) - 1 for sequence in sequences]):
+            log.warning(f"{missing} Past the input's end, the training mean stands in.")
 
     @cached_property
     def _residual_scale(self) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 Columns = dict[str, np.ndarray]
 """Rows of a table, by column."""
+Origins = Literal["last", "ends"] | list[str]
+"""From where to forecast: the latest time with a value, each series' own last value, or these times."""
 UNFITTED = Encoding(task="", predicts="numbers")
 
 
@@ -44,6 +47,15 @@ class ColumnTypes(NamedTuple):
     predicted: dict[str, str]
     actual: dict[str, str]
     """Those that are there only where the input holds the targets."""
+
+
+class Wanted(NamedTuple):
+    """The predictions that are wanted of a sequence: those made at its `steps`, of the steps `first` to `last`."""
+
+    sequence: Sequence
+    steps: list[int] | range
+    first: int = 0
+    last: int = sys.maxsize
 
 
 class Evaluator(ABC):
@@ -273,12 +285,12 @@ class Task(TaskOption):
         """[T,B,...]: what `rows` needs of a window's outputs. It is kept for every step of the input."""
         return outputs_TBK.numpy()
 
-    def last_origins(self, sequences: list[Sequence]) -> list[int]:
-        """The step of each sequence from which `origins=last` predicts."""
-        raise UserError(f"origins=last is for forecasts, and this run's task is {self.encoding.task}. Leave it out.")
+    def origins(self, sequences: list[Sequence], asked: Origins) -> list[Wanted]:
+        """The steps from which the key `origins` says to predict. A sequence may be left out, or gain empty steps."""
+        raise UserError(f"origins= is for forecasts, and this run's task is {self.encoding.task}. Leave it out.")
 
-    def origins_figure(self, predictor: Predictor, sequences: list[Sequence], origins: list[int]) -> Figure | None:
-        """The predictions from `last_origins`, as a figure."""
+    def origins_figure(self, head: Head, wanted: list[Wanted], outputs: list[np.ndarray]) -> Figure | None:
+        """The predictions from `origins`, as a figure. `outputs` are the head's at those steps."""
         return None
 
     def missing_future(self, sequences: list[Sequence], origins: list[int]) -> str | None:

@@ -10,7 +10,8 @@ def test_a_target_that_is_not_read_is_forecast_from_its_last_value_or_else_from_
     values, labels = np.zeros((9, 1)), np.arange(9.0)[:, None]
     task = NextStep().fitted(Dataset([Sequence("", values, labels)], label_names=("y",), forecast=("y",)))
     given = [None, labels * np.nan, np.where(labels < 5, labels, np.nan)]
-    assert task.last_origins([Sequence("", values, own) for own in given]) == [8, 8, 4]
+    wanted = task.origins([Sequence("", values, own) for own in given], "last")
+    assert [one.steps for one in wanted] == [[8], [8], [4]]
 
 
 def test_known_inputs_are_refused_and_swap_in_no_other_model():

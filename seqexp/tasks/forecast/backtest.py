@@ -11,10 +11,10 @@ from seqexp.data.dataset import Sequence
 from seqexp.data.window import Window
 from seqexp.nn.head import Head, Metrics
 from seqexp.tasks.forecast.naive import naive_forecasts
+from seqexp.tasks.forecast.scores import SUMS, scores, terms
 from seqexp.tasks.numbers import NumberTask
 from seqexp.tasks.task import Columns, Evaluator
 
-_SUMS = ("count", "absolute", "squared", "relative", "scaled", "pinball")
 _ROUNDING = 1e-5
 """A change over a season that is below this fraction of the change over a step is only rounding."""
 
@@ -25,7 +25,7 @@ class Backtest(Evaluator):
     Seasonal naive repeats a `season`. The changes over a `mase_season` scale the errors.
     """
 
-    names = ("mase", "smape", "scaled_pinball")
+    names = ("mase", "smape", "scaled_pinball", "wape")
 
     def __init__(
         self, task: NumberTask, sequences: list[Sequence], season: int, mase_season: int, head: Head | None = None
@@ -33,8 +33,8 @@ class Backtest(Evaluator):
         self.task, self.sequences, self.head = task, sequences, head
         self.season, self.mase_season = season, mase_season
         self.scales_NK = error_scales(task, sequences, mase_season, in_sample=True)
-        self.series = np.zeros((len(_SUMS), *self.scales_NK.shape))
-        self.leads = np.zeros((len(_SUMS), task.encoding.horizon))
+        self.series = np.zeros((len(SUMS), *self.scales_NK.shape))
+        self.leads = np.zeros((len(SUMS), task.encoding.horizon))
 
     def add(self, window: Window, outputs_NK: np.ndarray) -> None:
         lane, numbers = self.task.lane_encoding, window.sequence[window.scored]
@@ -43,20 +43,9 @@ class Backtest(Evaluator):
         def in_units(values_NK: np.ndarray) -> np.ndarray:
             return lane.target_scale.undo(values_NK.reshape(len(numbers), lane.horizon, -1))
 
-        truth_NLK, predicted_NLK = in_units(window.scored_targets), in_units(quantiles[0.5])
-        misses = ((level, truth_NLK - in_units(values_NK)) for level, values_NK in quantiles.items())
-        pinball_NLK = sum(miss_NLK * (level - (miss_NLK < 0)) for level, miss_NLK in misses) / len(quantiles)
-        errors_NLK, sizes_NLK = np.abs(predicted_NLK - truth_NLK), np.abs(predicted_NLK) + np.abs(truth_NLK)
-        terms = {
-            "count": ~np.isnan(errors_NLK),
-            "absolute": errors_NLK,
-            "squared": errors_NLK**2,
-            "relative": 200 * errors_NLK / np.where(sizes_NLK > 0, sizes_NLK, 1),
-            "scaled": errors_NLK / self.scales_NK[numbers, None],
-            "pinball": pinball_NLK / self.scales_NK[numbers, None],
-        }
-        for at, name in enumerate(_SUMS):
-            term_NLK = np.where(np.isnan(terms[name]), 0, terms[name])
+        forecasts = {level: in_units(values_NK) for level, values_NK in quantiles.items()}
+        found = terms(in_units(window.scored_targets), forecasts, self.scales_NK[numbers, None])
+        for at, term_NLK in enumerate(found.values()):
             np.add.at(self.series[at], numbers, term_NLK.sum(axis=1))
             self.leads[at] += term_NLK.sum(axis=(0, 2))
 
@@ -68,17 +57,17 @@ class Backtest(Evaluator):
         return backtest
 
     def overall(self) -> Metrics:
-        """The `rmse`, the `mae` and the metrics of `names`, over all targets. With no target, they are NaN."""
-        return {name: float(score) for name, score in _scores(self.leads.sum(axis=1)).items()}
+        """Every score, over all targets. With no target, they are NaN."""
+        return {name: float(score) for name, score in scores(self.leads.sum(axis=1)).items()}
 
     def metrics(self) -> Metrics:
         """Also the errors of each target that has a lane of its own: the head cannot tell those apart."""
         overall, targets = self.overall(), metric_names(self.task.encoding.targets)
-        metrics = {name: overall[name] for name in self.names}
+        metrics = {name: overall[name] for name in (*self.names, "bias")}
         if self.task.lanes > 1:
-            scores = _scores(self.series.reshape(len(_SUMS), -1, len(targets)).sum(axis=1))
-            for at in np.flatnonzero(~np.isnan(scores["mae"])):
-                metrics |= {f"{metric}/{targets[at]}": float(scores[metric][at]) for metric in ("rmse", "mae")}
+            by_target = scores(self.series.reshape(len(SUMS), -1, len(targets)).sum(axis=1))
+            for at in np.flatnonzero(~np.isnan(by_target["mae"])):
+                metrics |= {f"{metric}/{targets[at]}": float(by_target[metric][at]) for metric in ("rmse", "mae")}
         return metrics
 
     def tables(self) -> dict[str, Columns]:
@@ -127,19 +116,7 @@ def _mean_size(values: np.ndarray) -> float:
     return float(sizes.sum()) / max(len(sizes), 1)
 
 
-@np.errstate(invalid="ignore")
-def _scores(sums: np.ndarray) -> dict[str, np.ndarray]:
-    count, absolute, squared, relative, scaled, pinball = sums
-    return {
-        "rmse": np.sqrt(squared / count),
-        "mae": absolute / count,
-        "smape": relative / count,
-        "mase": scaled / count,
-        "scaled_pinball": pinball / count,
-    }
-
-
 def _table(sums: np.ndarray, naive_sums: np.ndarray) -> Columns:
-    sums, naive = sums.reshape(len(_SUMS), -1), _scores(naive_sums.reshape(len(_SUMS), -1))
-    beside = {f"seasonal_naive_{metric}": naive[metric] for metric in ("rmse", "mae", "smape", "mase")}
-    return {"forecasts": sums[0].astype(int)} | _scores(sums) | beside
+    sums, naive = sums.reshape(len(SUMS), -1), scores(naive_sums.reshape(len(SUMS), -1))
+    beside = {f"seasonal_naive_{metric}": naive[metric] for metric in ("rmse", "mae", "smape", "mase", "wape")}
+    return {"forecasts": sums[0].astype(int)} | scores(sums) | beside

@@ -11,6 +11,7 @@ from seqexp.base.plain_text import counted
 from seqexp.base.plots import short
 from seqexp.data.dataset import Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.nn.head import Head
 from seqexp.tasks.numbers import NumberTask
 from seqexp.tasks.task import Predictor
 
@@ -27,29 +28,45 @@ class _Event(NamedTuple):
 def forecast_figure(
     task: NumberTask, predictor: Predictor, sequences: list[Sequence], origins: list[int], title: str, most: int = 6
 ) -> Any:
-    """A matplotlib figure of the series, or of `most` of them, taken evenly.
+    """Draw series that are forecast from their origins and, while the truth goes on, anew after each horizon."""
+    count = len(task.encoding.targets)
+    spans = {}
+    for at in (_picks(len(sequences) * count, most) // count).tolist():
+        end = min(task.last_known_step(sequences[at]), origins[at] + _LEAST_STEPS)
+        spans[at] = range(origins[at], max(end, origins[at] + 1))
+    found = predictor.outputs([sequences[at] for at in spans], [*spans.values()])
+    outputs = {at: own[:: task.encoding.horizon] for at, own in zip(spans, found, strict=True)}
+    return draw_forecasts(task, predictor.head, sequences, origins, outputs, title, most)
 
-    Each is forecast from its origin and, while the truth goes on, anew after each horizon.
-    """
+
+def _picks(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def draw_forecasts(
+    task: NumberTask,
+    head: Head,
+    sequences: list[Sequence],
+    origins: list[int],
+    outputs: dict[int, np.ndarray],
+    title: str,
+    most: int,
+) -> Any:
+    """A matplotlib figure of the series, or of `most` of them, taken evenly. `outputs` are by a sequence's place."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    head, encoding = predictor.head, task.encoding
+    encoding = task.encoding
     count, horizon = len(encoding.targets), encoding.horizon
-    picks = np.linspace(0, len(sequences) * count - 1, min(len(sequences) * count, most)).astype(int)
+    picks = _picks(len(sequences) * count, most)
     shown = sorted(set((picks // count).tolist()))
-    spans = {}
-    for at in shown:
-        end = min(task.last_known_step(sequences[at]), origins[at] + _LEAST_STEPS)
-        spans[at] = range(origins[at], max(end, origins[at] + 1))
-    outputs = dict(zip(shown, predictor.outputs([sequences[at] for at in shown], [*spans.values()]), strict=True))
     events = _events(encoding, np.concatenate([sequences[at].values for at in shown]))
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "date.converter": "concise"}):
         columns = 2 if len(picks) > 3 else 1
         rows = -(-len(picks) // columns)
         figure = Figure((11, 2.4 * rows + 1.2), layout="constrained", dpi=110)
         for place, (at, target) in enumerate(zip(*np.divmod(picks, count), strict=True)):
-            own, axes = outputs[at][::horizon], figure.add_subplot(rows, columns, place + 1)
+            own, axes = outputs[at], figure.add_subplot(rows, columns, place + 1)
             curves = {"prediction": task.predict(head, own)} | task.further_columns(head, own)
             curves = {name: values.reshape(-1, count)[:, target] for name, values in curves.items()}
             truth = task.target_values(sequences[at])[:, target]

@@ -14,9 +14,10 @@ from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
 from seqexp.nn.head import Head
 from seqexp.tasks.columns import fit_scale
-from seqexp.tasks.forecast.figure import forecast_figure
+from seqexp.tasks.forecast.figure import draw_forecasts
+from seqexp.tasks.forecast.origins import choose_origins
 from seqexp.tasks.numbers import NumberTask
-from seqexp.tasks.task import Predictor
+from seqexp.tasks.task import Origins, Wanted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,18 +66,14 @@ class HorizonTask(NumberTask):
                     f"To score all, hold out more: for files, with data.{name}_steps={horizon}."
                 )
 
-    def last_origins(self, sequences: list[Sequence]) -> list[int]:
-        """Each sequence's last step that has a target. The rows after it only give the known inputs' future."""
-        if self.encoding.target_features is not None:
-            return [self.last_known_step(sequence) for sequence in sequences]
-        # The model does not read its target, so the input need not hold any.
-        return [
-            len(sequence) - 1 if np.isnan(self.target_values(sequence)).all() else self.last_known_step(sequence)
-            for sequence in sequences
-        ]
+    def origins(self, sequences: list[Sequence], asked: Origins) -> list[Wanted]:
+        return choose_origins(self, sequences, asked)
 
-    def origins_figure(self, predictor: Predictor, sequences: list[Sequence], origins: list[int]) -> Figure | None:
-        return forecast_figure(self, predictor, sequences, origins, "Forecast", _SERIES_DRAWN)
+    def origins_figure(self, head: Head, wanted: list[Wanted], outputs: list[np.ndarray]) -> Figure | None:
+        """Of several origins, the latest is drawn."""
+        sequences, origins = [one.sequence for one in wanted], [one.steps[-1] for one in wanted]
+        latest = {at: own[-1:] for at, own in enumerate(outputs)}
+        return draw_forecasts(self, head, sequences, origins, latest, "Forecast", _SERIES_DRAWN)
 
     def why_not_generate(self) -> str | None:
         lacking = [name for name in self.encoding.features if name not in self.encoding.targets]

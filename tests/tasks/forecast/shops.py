@@ -24,3 +24,18 @@ def shop_table(days=210, seed=0):
         }
         parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
+
+
+TINY = ["data=table", "data.target=sold", "data.known=[promo]", "task.horizon=3", "model.hidden=8"]
+TINY += ["trainer.max_steps=4", "trainer.validations=1", "trainer.refit=false"]
+
+
+def stores(days, seed=0):
+    """Two items in each of two stores, with a week's cycle and promotions, from 1 January 2024 on."""
+    rng, dates = np.random.default_rng(seed), pd.date_range("2024-01-01", periods=days)
+    table = pd.MultiIndex.from_product([["N", "S"], [1, 2], dates], names=["store", "item", "day"]).to_frame(
+        index=False
+    )
+    table["promo"] = rng.binomial(1, 0.2, len(table))
+    level = 40 * table["item"] * (1 + 0.3 * (table.day.dt.day_of_week > 4)) * (1 + table.promo)
+    return table.assign(sold=rng.poisson(level).astype(float))

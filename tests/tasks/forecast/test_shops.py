@@ -10,7 +10,6 @@ import pytest
 import seqexp
 from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
-from seqexp.inference.predictions import ModelPredictor
 from tests.tasks.forecast.shops import SHOP_KEYS, SIZES, SMALL, shop_table
 
 TARGETS = ["sold", "visits"]
@@ -34,8 +33,7 @@ def planned(table, days=3):
 
 
 def picture(model, table):
-    sequences = model.inputs.read(table)
-    return model.task.origins_figure(ModelPredictor(model.scorer), sequences, model.task.last_origins(sequences))
+    return model.task.origins_figure(model.scorer.model.head, *model.predictions(model.inputs.read(table), "last"))
 
 
 def with_truth(forecasts, table):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from seqexp.base.messages import log
 from seqexp.base.plain_text import listing, quoted
 from seqexp.data.dataset import Dataset, Sequence
-from seqexp.data.encoding import Encoding, check_inputs
+from seqexp.data.encoding import Encoding
 from seqexp.data.sources.table.cells.numbers import Numbers
 from seqexp.data.sources.table.cells.words import Levels, read_categories, read_classes, read_levels
 from seqexp.data.sources.table.history import with_history
@@ -118,11 +118,14 @@ def _read_splits(
         findings.dialect["columns"] = str(len(sheet.columns))
     decided = source.decisions(findings.decided)
     resolved = source.resolved(**decided)
+    if forecast:
+        _add_id_columns([sequence for split in splits.values() for sequence in split], steps, resolved)
     for name, place in given.items():
         key = f"data.{name}"
         past = [sequence for before in splits.values() for sequence in before]
         later = read_steps(place, key, resolved, _columns(features) + labelled, findings)
         split = _read_like(later, key, features, levels, labelled, classes)
+        _add_id_columns(split, later, resolved)
         splits[name] = with_history(split, past, resolved, key, findings) if forecast and source.history else split
         if name == "valid" and "test" in splits and any(series.warmup for series in splits[name]):
             return _without_test(source, places, earlier)
@@ -170,15 +173,6 @@ def read_new(source: TableSettings, place: Any, key: str, encoding: Encoding, ne
         steps = read_steps(place, key, source, _columns(features) + labelled, findings)
         labelled = labelled if needs_labels or any(map(steps.sheet.lookup, labelled)) else []
         sequences = _read_like(steps, key, features, encoding.categories, labelled, encoding.predicts != "numbers")
-    if needs_labels and encoding.horizon and source.history:
-        places = {"train": source.train, "valid": source.valid}
-        whole = replace(source, valid_share=0, test_share=0)
-        try:
-            past = read_dataset(whole, places, encoding)
-            check_inputs(encoding, past)
-            sequences = with_history(sequences, past.train + past.valid, source, key, findings)
-        except UserError as error:
-            findings.warnings.append(f"The series are scored without the training data's history: {error}")
     _add_id_columns(sequences, steps, source)
     for note in findings.notes:
         log.info(note)
@@ -228,7 +222,9 @@ def _read_like(
             f"{findings.dialect['columns']}. With no header they cannot be matched: give it the same columns."
         )
     values = _values(steps, numbers, features, levels)
-    if empty := [name for name, column in zip(features, values.T, strict=True) if np.isnan(column).all()]:
+    planned = sheet.source.listed("target") if sheet.source.listed("known") else []  # a plan has no targets yet
+    empty = [name for name, column in zip(features, values.T, strict=True) if np.isnan(column).all()]
+    if empty := [name for name in empty if name not in planned]:
         findings.warnings.append(f"{sheet.name} has no value for {listing(empty)}: every row's is read as missing.")
     _fills(steps, values)
     labels = _labels(steps, numbers, [sheet.find(name, key) for name in labelled], classes)

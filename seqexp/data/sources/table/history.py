@@ -15,7 +15,7 @@ from seqexp.data.sources.table.sheet import Findings
 from seqexp.data.splits import WARMUP
 from seqexp.data.time.intervals import Interval, ticks
 
-_LONGEST_BREAK = 100
+LONGEST_BREAK = 100
 """A file that begins more steps than this after a series' end does not continue it."""
 
 
@@ -23,7 +23,7 @@ def with_history(
     sequences: list[Sequence], earlier: list[Sequence], source: TableSettings, key: str, findings: Findings
 ) -> list[Sequence]:
     """Put the steps of `earlier` before each sequence that continues one of them."""
-    latest = {_series_id(sequence, source): sequence for sequence in earlier}
+    latest = {_series_id(sequence.id, source): sequence for sequence in earlier}
     if not source.listed("id") and _is_one_series(earlier, source) and _is_one_series(sequences, source):
         latest = {sequences[0].id: earlier[-1]}  # two files of one series have different names
     if source.spelling == "loose" and source.listed("id"):
@@ -39,7 +39,7 @@ def with_history(
         )
         return sequences
     joined = [
-        _continued(latest[sequence.id], sequence, source) if sequence.id in latest else sequence
+        continued(latest[sequence.id], sequence, source) if sequence.id in latest else sequence
         for sequence in sequences
     ]
     if count := sum(sequence.warmup > 0 for sequence in joined):
@@ -50,13 +50,19 @@ def with_history(
     return joined
 
 
-def _series_id(sequence: Sequence, source: TableSettings) -> str:
+def series_key(name: str, source: TableSettings) -> str:
+    """What the ids of one series have in common, in any of its pieces and spellings."""
+    name = _series_id(name, source)
+    return loose(name) if source.spelling == "loose" and source.listed("id") else name
+
+
+def _series_id(name: str, source: TableSettings) -> str:
     """Without the #2 of a piece that follows a long gap."""
-    return sequence.id if source.max_gap is None else re.sub(r"#\d+#*$", "", sequence.id)
+    return name if source.max_gap is None else re.sub(r"#\d+#*$", "", name)
 
 
 def _is_one_series(split: list[Sequence], source: TableSettings) -> bool:
-    return len({_series_id(sequence, source) for sequence in split if not sequence.warmup}) == 1
+    return len({_series_id(sequence.id, source) for sequence in split if not sequence.warmup}) == 1
 
 
 def _is_horizon(sequences: list[Sequence], latest: dict[str, Sequence], source: TableSettings) -> bool:
@@ -69,8 +75,8 @@ def _is_horizon(sequences: list[Sequence], latest: dict[str, Sequence], source: 
     return len(lengths) == 1 and max(lengths) < max(past.first + len(past) for past in latest.values())
 
 
-def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequence:
-    """`later` behind the steps of `past`, if it begins soon after them. On a grid, the steps between are missing."""
+def continued(past: Sequence, later: Sequence, source: TableSettings, most: int = WARMUP) -> Sequence:
+    """`later` behind at `most` so many steps of `past`, if it begins soon after. On a grid, those between are empty."""
     between: Any = ()
     if past.times is not None and later.times is not None:
         if past.times.dtype.kind != later.times.dtype.kind or later.times[0] <= past.times[-1]:
@@ -78,7 +84,7 @@ def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequen
         ends = np.r_[past.times[-1], later.times[0]]
         gap = np.diff(ticks(ends))[0]
         interval = past.clock.interval if past.clock else None
-        longest_gap = _LONGEST_BREAK * (interval.length if interval else np.inf)
+        longest_gap = LONGEST_BREAK * (interval.length if interval else np.inf)
         if past.clock and past.clock.closed:  # a night or a weekend is no break
             longest_gap += gap - np.diff(past.clock.closed.open_time(past.clock.local(ends)))[0]
         if source.max_gap is not None:
@@ -89,7 +95,7 @@ def _continued(past: Sequence, later: Sequence, source: TableSettings) -> Sequen
         if source.has_grid and interval and gap > 1.5 * interval.length:
             between = past.times_at(len(past) + np.arange(int(gap / interval.length) + 1))
             between = between[ticks(between) + interval.length / 2 < ticks(later.times)[0]]
-    head = max(len(past) - WARMUP, 0)
+    head = max(len(past) - most, 0)
 
     def joined(before: Any, after: Any) -> Any:
         missing = np.full((len(between), after.shape[1]), np.nan)

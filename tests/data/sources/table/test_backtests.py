@@ -10,7 +10,6 @@ import pytest
 from seqexp.data.sources.table import Table
 from seqexp.data.time.calendar import calendar_at
 from seqexp.errors import UserError
-from seqexp.tasks import NextStep
 from seqexp.tasks.forecast.task import Forecast
 
 WHOLE = {"valid_share": 0, "test_share": 0}
@@ -140,9 +139,8 @@ def test_a_file_that_continues_the_series_is_scored_with_their_history(tmp_path,
     later = pd.concat([frame[frame.step >= 40], shops(new=5)])
     source = table(train=str(tmp_path / "train.csv"), split="time", **keys)
     dataset = source.read("forecast", test=later)
-    for split in (dataset.test, source.read_split(later, NextStep().fit(dataset))):
-        assert [(one.id, one.warmup) for one in split] == [("a", 40), ("b", 40), ("new", 0)]
-        assert split[0].values[:, 0].tolist() == list(range(50))
+    assert [(one.id, one.warmup) for one in dataset.test] == [("a", 40), ("b", 40), ("new", 0)]
+    assert dataset.test[0].values[:, 0].tolist() == list(range(50))
     alone = replace(source, history=False).read("forecast", test=later)
     assert [series.warmup for series in alone.test] == [0, 0, 0]
 
@@ -154,8 +152,7 @@ def test_series_that_only_share_an_id_are_not_joined(tmp_path, keys):
     shops(a=50, b=50).to_csv(tmp_path / "train.csv", index=False)
     source, others = table(train=str(tmp_path / "train.csv"), **keys), shops(a=10, b=10)
     dataset = source.read("forecast", test=others)
-    for split in (dataset.test, source.read_split(others, NextStep().fit(dataset))):
-        assert sum(map(len, split)) == 20
+    assert sum(map(len, dataset.test)) == 20
     assert any("data.history=ids" in note for note in dataset.notes) == (keys["time"] == "none")
 
 

@@ -1,0 +1,111 @@
+"""New rows go on from the run's own data, and forecasts are made as of a date."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import seqexp
+from seqexp.errors import UserError
+from tests.tasks.forecast.shops import TINY, stores
+
+NUMBERS = ["prediction", "q0.1", "q0.9"]
+
+
+@pytest.fixture(scope="module")
+def run(module_workspace):
+    """It has seen the days up to 30 April. A week has passed since, and three more days are planned."""
+    space, table = module_workspace, stores(days=131)
+    table.loc[table.day > "2024-05-07", "sold"] = np.nan
+    space.write("sales.csv", table[table.day <= "2024-04-30"].to_csv(index=False))
+    space.write("week.csv", table[table.day > "2024-04-30"].to_csv(index=False))
+    run_id = space.train(*TINY, "data.train=sales.csv", "data.calendar=true").run_id
+    week = table[table.day > "2024-04-30"]
+    return SimpleNamespace(space=space, table=table, week=week, id=run_id, model=seqexp.load(run_id, space.uri))
+
+
+@contextmanager
+def moved(run):
+    (run.space.folder / "sales.csv").rename(run.space.folder / "moved.csv")
+    yield
+    (run.space.folder / "moved.csv").rename(run.space.folder / "sales.csv")
+
+
+def predicted(run, *keys):
+    return pd.read_csv(run.space.command("predict", f"run={run.id}", *keys).result["output"])
+
+
+def test_new_rows_alone_give_the_forecast_of_the_whole_file(run):
+    whole = run.model.predict_table(run.table, origins="last")
+    found = predicted(run, "input=week.csv", "origins=last")
+    assert found[["store", "item"]].drop_duplicates().to_numpy().tolist() == [[s, i] for s in "NS" for i in (1, 2)]
+    assert sorted(set(found.target_time.str[:10])) == ["2024-05-08", "2024-05-09", "2024-05-10"]
+    np.testing.assert_allclose(found[NUMBERS], whole[NUMBERS], rtol=1e-5)
+    overlapping = run.table[run.table.day > "2024-04-27"]
+    np.testing.assert_allclose(run.model.predict_table(overlapping, "last")[NUMBERS], whole[NUMBERS], rtol=1e-5)
+    alone = run.model.predict_table(run.week, "last", history="none")
+    assert not np.allclose(alone.prediction, whole.prediction, rtol=1e-3)
+
+
+def test_every_new_step_is_predicted_as_in_the_whole_file_and_no_earlier_one(run):
+    whole = np.array(run.model.predict(run.table))[:, -10:]
+    np.testing.assert_allclose(run.model.predict(run.week), whole, rtol=1e-4)
+    np.testing.assert_allclose(run.model.predict_table(run.week).prediction, whole.ravel(), rtol=1e-4)
+
+
+def test_a_forecast_as_of_a_time_is_that_from_the_rows_up_to_it(run):
+    times = ["2024-04-10", "2024-04-30"]
+    found = predicted(run, "input=week.csv", f"origins=[{','.join(times)}]")
+    for time in times:
+        then = run.model.predict(run.table.assign(sold=run.table.sold.where(run.table.day <= time)))
+        step = (pd.Timestamp(time) - run.table.day.min()).days
+        own = found[found.time.str.startswith(time)]
+        np.testing.assert_allclose(own.prediction, np.array(then)[:, step].ravel(), rtol=1e-4)
+    plan = run.week.assign(sold=np.nan)
+    np.testing.assert_allclose(run.model.predict_table(plan, "last").prediction, own.prediction, rtol=1e-4)
+
+
+def test_without_the_runs_data_only_short_rows_that_continue_it_are_refused(run):
+    expected = run.model.predict_table(run.table, "last").prediction
+    others = [run.week.assign(store=run.week.store + "ew"), run.table[run.table.day > "2024-02-01"]]
+    before = [run.model.predict_table(other, "last") for other in others]
+    with moved(run):
+        assert "history=" in run.space.refusal("predict", f"run={run.id}", "input=week.csv", "origins=last")
+        assert "history=" in run.space.refusal("evaluate", f"run={run.id}", "data.test=week.csv")
+        found = run.model.predict_table(run.week, "last", history=run.space.folder / "moved.csv")
+        np.testing.assert_allclose(found.prediction, expected, rtol=1e-5)
+        for other, table in zip(others, before, strict=True):
+            pd.testing.assert_frame_equal(run.model.predict_table(other, "last"), table)
+        run.space.write("sales.csv", run.week.to_csv(index=False))
+        with pytest.raises(UserError, match="history="):
+            run.model.predict_table(run.week, "last")
+
+
+def test_a_history_of_other_series_is_refused_and_is_never_written_over(run):
+    with pytest.raises(UserError, match="history="):
+        run.model.predict_table(run.week, "last", history=run.table.assign(store=run.table.store + "ew"))
+    run.space.write("old.csv", "kept")
+    assert "old.csv" in run.space.refusal(
+        "predict", f"run={run.id}", "input=week.csv", "history=old.csv", "output=old.csv"
+    )
+
+
+def test_last_week_is_scored_as_the_forecasts_that_were_issued(run):
+    issued = run.model.predict_table(run.table).query("time >= '2024-04-30'").dropna(subset="actual")
+    errors = issued.prediction - issued.actual
+    metrics = run.space.command("evaluate", f"run={run.id}", "data.test=week.csv").metrics
+    assert metrics["test/coverage"] == pytest.approx(issued.actual.between(issued["q0.1"], issued["q0.9"]).mean())
+    assert metrics["test/wape"] == pytest.approx(errors.abs().sum() / issued.actual.sum(), rel=1e-4)
+    assert metrics["test/bias"] == pytest.approx(errors.sum() / issued.actual.sum(), abs=1e-5)
+    alone = run.space.command("evaluate", f"run={run.id}", "data.test=week.csv", "history=none").metrics
+    assert (metrics["test/targets"], alone["test/targets"]) == (4 * 7, 4 * 6)
+
+
+def test_series_with_no_times_continue_by_their_ids_where_the_run_says_so(workspace):
+    table = stores(days=60).query("item == 1")
+    for name, rows in (("past.csv", table.groupby("store").head(50)), ("later.csv", table.groupby("store").tail(10))):
+        workspace.write(name, rows[["store", "promo", "sold"]].to_csv(index=False))
+    workspace.train(*TINY, "data.train=past.csv", "data.id=store", "data.history=ids", "data.split=time")
+    assert workspace.command("evaluate", "run=last", "data.test=later.csv").metrics["test/targets"] == 2 * 10
