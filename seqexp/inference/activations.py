@@ -57,16 +57,18 @@ def collect(
     read: Callable[[Batch, Unrolled], Mapping[str, np.ndarray]],
     tail: int | None = None,
     spans: list[range] | None = None,
+    gates: bool = True,
 ) -> list[Arrays]:
     """For each sequence, the rows that `read` finds in its windows' [T,B,...] arrays: all, a `tail` or a span.
 
     A sequence with no step gets an empty dictionary. Targets that are forecast apart count as a sequence each.
+    Without `gates`, which `read` then cannot have, a cell's quicker window form serves.
     """
     sequences = scorer.task.per_lane(sequences)
     spans = spans or [range(scorer.task.length(sequence))[-(tail or 0) :] for sequence in sequences]
     steps = sum(map(len, spans))
     collected: list[Arrays] = [{} for _ in sequences]
-    for batch, unrolled in _passes(scorer, unlabelled(sequences)):
+    for batch, unrolled in _passes(scorer, unlabelled(sequences), gates):
         window, arrays = batch.window, read(batch, unrolled)
         step_bytes = sum(array[0, 0].nbytes for array in arrays.values())
         check_fits(2 * steps * step_bytes, "The outputs", "Give less data, or forecast with origins=last.")
@@ -84,9 +86,9 @@ def collect(
     return collected
 
 
-def _passes(scorer: Scorer, sequences: list[Sequence]) -> Iterator[tuple[Batch, Unrolled]]:
+def _passes(scorer: Scorer, sequences: list[Sequence], gates: bool = True) -> Iterator[tuple[Batch, Unrolled]]:
     whole = replace(scorer, lanes=1)  # never one sequence cut into lanes
-    return whole.passes(whole.batches(sequences))
+    return whole.passes(whole.batches(sequences), gates)
 
 
 def _packed(scorer: Scorer, sequences: list[Sequence], length: int, size: int) -> Iterator[Batch]:

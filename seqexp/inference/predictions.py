@@ -45,7 +45,7 @@ class ModelPredictor:
 
     def windows(self, sequences: list[Sequence]) -> Iterator[tuple[Window, np.ndarray]]:
         """The encoded windows of `sequences`, each with the head's [T,B,K] outputs."""
-        for batch, unrolled in self.scorer.passes(self.scorer.batches(sequences)):
+        for batch, unrolled in self.scorer.passes(self.scorer.batches(sequences), gates=False):
             yield batch.window, self.scorer.model.outputs(unrolled).numpy()
 
     def outputs(self, sequences: list[Sequence], spans: list[range]) -> list[np.ndarray]:
@@ -122,7 +122,7 @@ class ModelPredictor:
 
         lanes = self.scorer.task.lanes
         no_steps = np.zeros((0, self.head.width), np.float32)
-        found = collect(self.scorer, sequences, read, spans=[span for span in spans for _ in range(lanes)])
+        found = collect(self.scorer, sequences, read, spans=[span for span in spans for _ in range(lanes)], gates=False)
         of_lanes = (arrays.pop("outputs", no_steps) for arrays in found)
         return [np.hstack(list(islice(of_lanes, lanes))) for _ in sequences]
 
