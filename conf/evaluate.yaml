@@ -9,6 +9,10 @@ run: null
 split: test
 arithmetic: float32
 adapt: null
+cutoffs: null
+refit: auto
+forecasts: null
+by: null
 history: auto
 
 data:

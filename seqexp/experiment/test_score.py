@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from seqexp.base.messages import log
 from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset
 from seqexp.inference.spreadsheet import csv_bytes
@@ -73,3 +74,5 @@ def _store(run: Run, tables: dict[str, Columns]) -> None:
     for name, columns in tables.items():
         with run.writing(name) as file:
             file.write(csv_bytes(pd.DataFrame(columns)))
+    if tables:
+        log.info(f"The test's tables are in {run.folder}: {', '.join(tables)}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import metric_names
@@ -20,11 +20,14 @@ from seqexp.inference.adaptation import adapted_metrics
 from seqexp.inference.history import with_history
 from seqexp.nn.npu_rounding import device_multiply
 from seqexp.runs.saved import RunRequest, Saved
+from seqexp.tasks.task import Columns
 from seqexp.training.metrics import Metrics, prefixed
 
 
 @dataclass(frozen=True)
-class _DataKeys:
+class DataKeys:
+    """The `data` keys of `evaluate`."""
+
     train: str | None = None
     valid: str | None = None
     labels: str | None = None
@@ -52,6 +55,12 @@ class Evaluation(RunRequest):
         arithmetic: `device` rounds as the Ascend NPU does. See docs/export.md#the-devices-arithmetic.
         adapt: Let a language model learn from the text that it has scored. See
             docs/language-models.md#adapting-to-the-text.
+        cutoffs: Backtest a forecast from so many origins, a horizon apart, or from a list of times. See
+            docs/backtests.md.
+        refit: `true` trains the model anew before each cutoff. `auto` does so once, and only if the run was fitted on
+            steps after the first cutoff. `false` refuses such cutoffs.
+        forecasts: Tables of forecasts, those of `predict` or of statsforecast, to score beside the run's own.
+        by: Columns of the data, for each of which a backtest writes a table of scores.
         history: The rows before those of `data.test`: a file, `none`, or `auto` for the run's own data. See
             docs/forecasts.md#new-rows.
         carry: Another carry policy than the run's own.
@@ -71,19 +80,40 @@ class Evaluation(RunRequest):
     split: Literal["train", "valid", "test"] = "test"
     arithmetic: Literal["float32", "device"] = "float32"
     adapt: Literal["cache", "dynamic"] | None = None
+    cutoffs: str | list[str] | None = None
+    refit: bool | Literal["auto"] = "auto"
+    forecasts: str | list[str] | None = None
+    by: str | list[str] | None = None
     history: str = "auto"
     carry: dict[str, Any] | None = None
     data: dict[str, Any] = field(default_factory=dict)
     batching: dict[str, Any] = field(default_factory=dict)
     trainer: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_backtest(self) -> bool:
+        """Whether any key of a backtest is given."""
+        return self.cutoffs is not None or self.refit is True or bool(self.forecasts or self.by)
 
-def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tuple[Metrics, str | None]:
-    """Score a run. Returns the metrics under their plain names, and the prefix to log them under.
+    def listed(self, key: str) -> list[str]:
+        """A key that takes one value or a list, as a list."""
+        value = getattr(self, key) or []
+        return [value] if isinstance(value, str) else list(dict.fromkeys(value))
 
-    Other data than the run's has no prefix: the store may be shared, and that data private.
-    """
-    data = _follow_move(saved, typed(_DataKeys, request.data, "data"), request.split)
+
+class Scores(NamedTuple):
+    """What scoring a split gave."""
+
+    metrics: Metrics
+    tables: dict[str, Columns]
+    """The task's own, by the name of their CSV file."""
+    logged_as: str | None
+    """The metrics' prefix in the store. Other data than the run's has none: the store may be shared, and it private."""
+
+
+def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> Scores:
+    """Score a run on one of its splits, or on `data.test`."""
+    data = data_keys(saved, request)
     sections = flatten({"batching": request.batching, "trainer": request.trainer})
     changes = {key: value for key, value in sections.items() if value is not None and value != {}}
     config = _with_carry(saved.config.changed(changes | {"carry.burn_in": 0}), request.carry)  # that is for training
@@ -96,24 +126,26 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> tu
             f"{saved.name} was refitted on its validation data, so split=valid would score steps that it was trained "
             "on. Its valid/* metrics are from before that. Use split=test, or train with trainer.refit=false."
         )
-    sequences = _sequences(saved, data, request.split, request.history)
+    sequences = sequences_to_score(saved, data, request.split, request.history)
     tuning = saved.splits("valid")["valid"] if request.adapt else []
     scorer = saved.scorer(config)
     if request.arithmetic == "device":
         scorer = replace(scorer, multiply=device_multiply(scorer.model.cells["layer0"]))
         changes["arithmetic"] = "device"
-    metrics = scorer.score(sequences)
+    evaluator = saved.task.evaluator(scorer.model.head, sequences)
+    metrics = scorer.score(sequences, evaluator)
     if not metrics:
         raise UserError(f"{data.test or request.split} holds no target to score. Give data with labels.")
     if request.adapt:
         metrics |= adapted_metrics(request.adapt, scorer, tuning[0], sequences[0])
+    tables = evaluator.tables() if evaluator else {}
     if data.test and checksum(sequences) != saved.manifest.checksums.get("test"):
-        return prefixed(request.split, metrics), None
+        return Scores(prefixed(request.split, metrics), tables, None)
     changes |= data.lengths
     if carry_name:
         changes["carry"] = carry_name
     name = "-".join(["evaluate", *(f"{key.rpartition('.')[2]}_{value}" for key, value in changes.items())])
-    return prefixed(request.split, metrics), metric_names((name,))[0]
+    return Scores(prefixed(request.split, metrics), tables, metric_names((name,))[0])
 
 
 def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
@@ -123,8 +155,11 @@ def _with_carry(config: Config, carry: dict[str, Any] | None) -> Config:
     return config.changed({"carry": carry | {"initial": config.values["carry"].get("initial")}}).trusting("carry")
 
 
-def _follow_move(saved: Saved, data: _DataKeys, split: str) -> _DataKeys:
+def data_keys(saved: Saved, request: Evaluation) -> DataKeys:
     """Have the run read its own data where that lies now. Returns the keys that are left to apply."""
+    data = typed(DataKeys, request.data, "data")
+    if request.history != "auto" and not data.test:
+        raise UserError(f"history={request.history} is for the rows of data.test. Give that too, or leave it out.")
     moved = data.paths.keys() - {"test", "test_labels"}
     if not moved:
         return data
@@ -140,12 +175,11 @@ def _follow_move(saved: Saved, data: _DataKeys, split: str) -> _DataKeys:
             f"This is not the data of {saved.name}: the checksum differs for {', '.join(changed)}. "
             "Name the files that it was trained on. To score other data, give that as data.test."
         )
-    return data if split == "test" else replace(data, **dict.fromkeys(moved))
+    return data if request.split == "test" else replace(data, **dict.fromkeys(moved))
 
 
-def _sequences(saved: Saved, data: _DataKeys, split: str, history: str) -> list[Sequence]:
-    if history != "auto" and not data.test:
-        raise UserError(f"history={history} is for the rows of data.test. Give that too, or leave it out.")
+def sequences_to_score(saved: Saved, data: DataKeys, split: str, history: str) -> list[Sequence]:
+    """Those of a split, or of `data.test` less the steps that the run was fitted on."""
     if data.lengths:
         return _at_other_lengths(saved, data, split)
     takes_labels = "test_labels" in saved.config.values["data"]
@@ -155,10 +189,7 @@ def _sequences(saved: Saved, data: _DataKeys, split: str, history: str) -> list[
         return saved.splits(split)[split]
     if split != "test":
         raise UserError(f"data.test names test data, and split={split} asks for another. Give one of the two.")
-    # The run's own test labels belong to other sequences.
-    labels = {"data.test_labels": data.test_labels} if takes_labels else {}
-    sequences = saved.config.changed(labels).source.read_split(data.test, saved.encoding)
-    sequences = with_history(saved, sequences, history, scored=True)
+    sequences = new_test(saved, data, history)
     sequences = [part(one, one.warmup, len(one)) if one.warmup > WARMUP else one for one in sequences]
     if checksum(sequences) == saved.manifest.checksums.get("test"):
         return sequences
@@ -167,6 +198,15 @@ def _sequences(saved: Saved, data: _DataKeys, split: str, history: str) -> list[
     for note in notes:
         log.info(note)
     return sequences
+
+
+def new_test(saved: Saved, data: DataKeys, history: str) -> list[Sequence]:
+    """The sequences of `data.test`, behind their history."""
+    assert data.test
+    # The run's own test labels belong to other sequences.
+    labels = {"data.test_labels": data.test_labels} if "test_labels" in saved.config.values["data"] else {}
+    sequences = saved.config.changed(labels).source.read_split(data.test, saved.encoding)
+    return with_history(saved, list(map(saved.task.completed, sequences)), history, scored=True)
 
 
 def _fitted_on(saved: Saved) -> list[Sequence]:
@@ -189,7 +229,7 @@ def _fitted_on(saved: Saved) -> list[Sequence]:
     return [sequence for name in names for sequence in splits.get(name, [])]
 
 
-def _at_other_lengths(saved: Saved, data: _DataKeys, split: str) -> list[Sequence]:
+def _at_other_lengths(saved: Saved, data: DataKeys, split: str) -> list[Sequence]:
     """Make the split of a synthetic task anew."""
     lengths = {f"data.{key}": length for key, length in data.lengths.items()}
     config = saved.config.changed(lengths | {"data.test_length": None})

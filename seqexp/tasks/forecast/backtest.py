@@ -75,7 +75,10 @@ class Backtest(Evaluator):
         naive, encoding = self.naive(), self.task.encoding
         ids = np.array([sequence.id for sequence in self.sequences], object)
         targets = np.array(encoding.targets, object)
-        series = {"id": ids.repeat(len(targets)), "target": np.tile(targets, len(ids))}
+        own = [sequence.id_columns or {} for sequence in self.sequences]
+        columns = {name: np.array([one.get(name) for one in own], object) for name in own[0] if name != "id"}
+        series = {name: values.repeat(len(targets)) for name, values in ({"id": ids} | columns).items()}
+        series["target"] = np.tile(targets, len(ids))
         leads = {"lead": np.arange(1, encoding.horizon + 1)}
         return {
             "backtest/series.csv": series | _table(self.series, naive.series) | {"scale": self.scales_NK.ravel()},

@@ -16,6 +16,7 @@ from seqexp.nn.head import Head
 from seqexp.tasks.columns import fit_scale
 from seqexp.tasks.forecast.figure import draw_forecasts
 from seqexp.tasks.forecast.origins import choose_origins
+from seqexp.tasks.forecast.seasonality import calendar_seasons
 from seqexp.tasks.numbers import NumberTask
 from seqexp.tasks.task import Origins, Wanted
 
@@ -74,6 +75,12 @@ class HorizonTask(NumberTask):
         sequences, origins = [one.sequence for one in wanted], [one.steps[-1] for one in wanted]
         latest = {at: own[-1:] for at, own in enumerate(outputs)}
         return draw_forecasts(self, head, sequences, origins, latest, "Forecast", _SERIES_DRAWN)
+
+    def naive_seasons(self, sequences: list[Sequence]) -> tuple[int, int]:
+        """The season that seasonal naive repeats, and the one whose changes scale `mase`."""
+        shown = [*calendar_seasons(sequences), 1][0]
+        season = self.choices.get("task.season", shown if self.season == "auto" else self.season)
+        return int(season), int(self.choices.get("task.mase_season", shown))
 
     def why_not_generate(self) -> str | None:
         lacking = [name for name in self.encoding.features if name not in self.encoding.targets]

@@ -33,6 +33,15 @@ def naive_forecasts(task: NumberTask, sequences: list[Sequence], season: int) ->
         yield window, forecasts_NLK.reshape(len(numbers), -1)
 
 
+def naive_at(task: NumberTask, sequence: Sequence, origins: np.ndarray, season: int) -> np.ndarray:
+    """[S,L,K]: those forecasts from some steps of one sequence, in the data's units."""
+    values_TK = task.target_values(sequence).astype(float)
+    steps_SL = origins[:, None] + np.arange(task.encoding.horizon) % season + 1 - season
+    repeated_SLK = _filled(values_TK, season)[np.maximum(steps_SL, 0)]
+    unknown_SLK = np.isnan(repeated_SLK) | (steps_SL < 0)[..., None]
+    return np.where(unknown_SLK, np.nan_to_num(_filled(values_TK, 1)[origins, None]), repeated_SLK)
+
+
 def naive_rmse(task: NumberTask, sequences: list[Sequence], season: int) -> float | None:
     """The error of those forecasts, in the data's units."""
     lane = task.lane_encoding

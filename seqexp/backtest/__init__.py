@@ -1,0 +1,1 @@
+"""Forecasts from chosen cutoffs, ours and anyone's, scored against what happened."""
