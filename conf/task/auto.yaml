@@ -8,3 +8,4 @@ scale: null
 transform: null
 channels: null
 mase_season: null
+bounds: null

@@ -12,6 +12,7 @@ task:
   transform: auto
   channels: apart
   mase_season: auto
+  bounds: auto
 model: {hidden: 128, dropout: 0.2}
 batching: {size: 32, window: 24}
 # Small data stops early, while the learning rate is still level: the average stands in for its decay.

@@ -92,6 +92,7 @@ class Stream:
             )
         self._lanes, self._inputs, self._model = Lanes(scorer, 1), inputs, scorer.model
         self._last = LastStep()
+        self._outputs = np.zeros((0, self._lanes.width), np.float32)
         self._checksum = 0
         for _, weight in sorted(scorer.model.get_weights().items()):
             self._checksum = zlib.crc32(weight.tobytes(), self._checksum)
@@ -102,6 +103,11 @@ class Stream:
     def state(self) -> Arrays:
         """A copy, as plain arrays: for `numpy.savez(path, **stream.state)` and `model.stream(state=...)`."""
         return self._numbers() | self._last.to_arrays()
+
+    @property
+    def columns(self) -> Arrays:
+        """The latest feed's quantiles and `mean`, by their names in a table. Each is shaped as the prediction was."""
+        return self._lanes.task.further_columns(self._model.head, self._outputs)
 
     def _numbers(self) -> Arrays:
         lanes = self._lanes
@@ -135,7 +141,8 @@ class Stream:
             fed = self._lanes.advance([with_missed_steps(whole, missed, task.encoding, table)], len(whole) - len(steps))
             rows += [outputs_TBK[: counts[0], 0] for outputs_TBK, counts in fed]
             self._last = self._last.after(steps)
-        return self._lanes.task.predict(self._model.head, np.concatenate(rows))
+        self._outputs = np.concatenate(rows)
+        return self._lanes.task.predict(self._model.head, self._outputs)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         cure = "Give the `state` of a stream of this run, or start anew without one."

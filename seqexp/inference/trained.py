@@ -173,7 +173,7 @@ class TrainedModel:
 
     def _note_missing_future(self, sequences: list[Sequence]) -> None:
         if missing := self.task.missing_future(sequences, [len(sequence) - 1 for sequence in sequences]):
-            log.warning(f"{missing} Past the input's end, the training mean stands in.")
+            log.warning(f"{missing} Past the input's end, a usual value stands in.")
 
     @cached_property
     def _residual_scale(self) -> np.ndarray:

@@ -73,6 +73,7 @@ class Architecture:
         self.head = head.resolve(self.default_head) if isinstance(head, Auto) else head
         self.head.check()
         self.readout = self.inputs.readout(self.head)
+        self.head = self.readout.head  # which also reads any outputs that the readout adds
         self._declare("head/", self.readout.layout(), width)
         self.causal = all(block.causal for block in self.blocks.values())
         if not self.causal and (encoding.horizon or encoding.predicts == "tokens"):

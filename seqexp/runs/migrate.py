@@ -281,6 +281,8 @@ def _encoding_to_3(record: Values) -> Values:
         names = ("season", "context", "rolling", "apart", "means", "deviations", "interval", "effects", "signed")
         record["extra"] = {name: record.pop(name, []) for name in names} | {"asinh_scales": record.pop("knees")}
         record["extra"]["mase_season"] = record["extra"]["season"]
+        record["extra"] |= dict.fromkeys(("cumulative", "bounds_given", "has_mean"), False)
+        record["extra"] |= {"bounds": [], "covariates": [], "beginnings": []}
         record["task"] = "forecast"
     elif record["task"] == "forecast":
         record["task"] = "next_step"
@@ -324,8 +326,10 @@ def _split_tasks(values: Values, choices: Values, fitted: str | None) -> None:
         values["task"] = {"_target_": _FORECASTS[name]} | {key: task[key] for key in kept}
         if name == "forecast":
             values["task"]["mase_season"] = task["season"]
+            values["task"]["bounds"] = "auto"
         choices["task"] = name
     elif kind == "Auto":
+        task["bounds"] = None
         task |= dict.fromkeys(("horizon", "context", "scale", "transform", "channels", "mase_season"))
     elif kind == "NextToken":
         values["task"] = {"_target_": task["_target_"]}

@@ -13,13 +13,14 @@ from seqexp.data.labels import all_answers
 from seqexp.errors import UserError
 from seqexp.tasks.classification import Classification, MultiLabel
 from seqexp.tasks.columns import ScoredSteps
+from seqexp.tasks.forecast.bounds import Bounds
 from seqexp.tasks.forecast.task import Forecast
 from seqexp.tasks.language.task import NextToken
 from seqexp.tasks.next_step import NextStep
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.task import Task, TaskOption
 
-_FORECAST_KEYS = ("horizon", "context", "scale", "transform", "channels", "mase_season")
+_FORECAST_KEYS = ("horizon", "context", "scale", "transform", "channels", "mase_season", "bounds")
 _FORECAST_DATA_KEYS = ("target", "known", "calendar")
 
 
@@ -38,6 +39,7 @@ class Auto(ScoredSteps, TaskOption):
         transform: Setting it chooses `task=forecast`.
         channels: Setting it chooses `task=forecast`.
         mase_season: Setting it chooses `task=forecast`.
+        bounds: Setting it chooses `task=forecast`.
     """
 
     horizon: Count | None = None
@@ -47,6 +49,7 @@ class Auto(ScoredSteps, TaskOption):
     transform: str | None = None
     channels: str | None = None
     mase_season: Count | Literal["auto"] | None = None
+    bounds: Bounds | None = None
 
     name = "auto"
     target_role = "auto"

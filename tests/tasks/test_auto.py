@@ -59,7 +59,11 @@ def test_an_experiment_of_the_users_wins_over_the_recipe_that_it_implies(workspa
 
 @pytest.mark.parametrize(
     ("keys", "head", "objective"),
-    [([], "Quantiles", "scaled_pinball"), (["head=point"], "Point", "rmse"), (["head.loss=mse"], "Point", "rmse")],
+    [
+        ([], "QuantilesAndMean", "scaled_pinball"),
+        (["head=point"], "Point", "rmse"),
+        (["head.loss=mse"], "Point", "rmse"),
+    ],
 )
 def test_the_forecaster_gives_quantiles_unless_another_head_is_chosen_and_the_objective_follows(keys, head, objective):
     config = config_of("data=npy", "task.horizon=2", *keys)

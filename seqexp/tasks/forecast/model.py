@@ -1,10 +1,9 @@
-"""A forecaster's two ends: inputs that see a series in its own scale, and the readout that gives the scale back."""
+"""A forecaster's inputs, which see each series in its own scale: the frame, which its readout undoes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,42 +11,31 @@ from seqexp.backend.graphs import Graph
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.encoding import Encoding
 from seqexp.errors import UserError
-from seqexp.nn.block import dense
 from seqexp.nn.cell import Weight
-from seqexp.nn.head import Head, Sums
+from seqexp.nn.head import Head
+from seqexp.nn.heads import Quantiles
 from seqexp.nn.inputs import ColumnInputs, Columns
-from seqexp.nn.passes import ModelState, Pass, Steps, TrainingPass
-from seqexp.nn.readout import Readout, Unrolled, Weights
-from seqexp.tasks.forecast.history import PREFIX, empty_history, look_back
+from seqexp.nn.passes import ModelState, Pass, Steps
+from seqexp.nn.readout import Readout
+from seqexp.tasks.forecast.bounds import LEAST_RISES
+from seqexp.tasks.forecast.history import PREFIX, Recent, empty_history, look_back
+from seqexp.tasks.forecast.mean import QuantilesAndMean
+from seqexp.tasks.forecast.readout import Frame, SeriesReadout
+from seqexp.tasks.forecast.running import OPEN, Extremes, Levels, empty, extremes_of, last_state, levels_of
 from seqexp.tasks.forecast.series import COLUMN, SeriesFit, lane_columns, lane_encoding
 
 _FLOOR = 1e-3
 """Of the context's mean, added to its standard deviation: a flat stretch then has a scale."""
-_FARTHEST = 50.0
-"""In the context's standard deviations. A target is clipped here, or one jump after a flat stretch is the loss."""
+_FEW_VALUES = 32
+"""A context with fewer takes a part of its scale from how the training series began."""
 _MOST_EFFECT = 5.0
 """The logarithm of the largest factor, which a known input far beyond those of training would pass."""
+_MOST_CHANGE = 4.0
+"""A network sees a known input at most so many units from its series' level. Beyond, its factor acts alone."""
 _NEITHER_LEVEL = 1.5
 """Between the codes of a category's two levels. An unseen or missing one has the code 0, which lies beyond both."""
-_KNOWN_UNITS = 64
 _WORTH_COMPILING = 30_000
 """The values in all of a window's contexts. For fewer, XLA takes longer to compile than it saves."""
-
-
-class Frame(NamedTuple):
-    """The scale in which a window's K series are seen at each step. But for three, each is [T,B,K]."""
-
-    context: Tensor
-    """[T,B,K,C] in this scale, with 0 for a missing value."""
-    location: Tensor
-    scale: Tensor
-    asinh_scale: Tensor
-    lowest: Tensor
-    """The forecast's bound: 0 in the data's units until the series has been negative, or all of training's were."""
-    future: Any = ()
-    """[T,B,L,N]: the known inputs at each of L leads."""
-    factor: Any = ()
-    """[T,B,L,K]: their multiplicative effect, if any, which the context is free of."""
 
 
 class SeriesInputs(ColumnInputs):
@@ -89,7 +77,13 @@ class SeriesInputs(ColumnInputs):
         return self.columns.weights() | self.known.weights()
 
     def initial_state(self, lanes: int) -> ModelState:
-        return empty_history(lanes, len(self.lane_encoding.targets), self.series.context)
+        targets = len(self.lane_encoding.targets)
+        state = empty_history(lanes, targets, self.series.context)
+        if self.series.bounds:
+            state |= empty(Extremes, lanes, targets)
+        if self._has_levels:
+            state |= empty(Levels, lanes, len(self.lane_encoding.known))
+        return state
 
     def remembered(self, steps: Steps) -> ModelState:
         """The state after these steps, from an empty one."""
@@ -98,7 +92,7 @@ class SeriesInputs(ColumnInputs):
     @cached_property
     def _remember(self) -> Graph:
         def remember(inputs_TBF: Tensor, valid_TB: Tensor) -> ModelState:
-            return self._see(inputs_TBF, valid_TB, valid_TB & False, self.initial_state(valid_TB.shape[1]))[2]
+            return self._see(inputs_TBF, valid_TB, valid_TB & False, self.initial_state(valid_TB.shape[1]))[-1]
 
         return Graph(remember)
 
@@ -108,22 +102,29 @@ class SeriesInputs(ColumnInputs):
                 f"A forecast that reads its history moves and scales each of the head's outputs as it does the target. "
                 f"If that is right for {type(head).__name__}, give it in_units = True. Or use task=next_step."
             )
-        return SeriesReadout(head, self)
+        if self.series.has_mean and type(head) is Quantiles:
+            head = QuantilesAndMean.of(head)
+        return SeriesReadout(head, self.series, self.known.width)
 
     def __call__(self, run: Pass) -> Tensor:
-        inputs_TBF, steps = run.masked(run.steps.inputs), run.steps
+        inputs_TBF, steps, encoding = run.masked(run.steps.inputs), run.steps, self.lane_encoding
         state = {name: part for name, part in run.state.items() if name.startswith(PREFIX)}
         fresh_TB = tf.zeros_like(steps.valid) if isinstance(steps.fresh, tuple) else steps.fresh
-        own_TBN, frame, state = self._seen(inputs_TBF, steps.valid, fresh_TB, state)
-        if self.lane_encoding.known:
+        own_TBN, frame, levels, state = self._seen(inputs_TBF, steps.valid, fresh_TB, state)
+        if encoding.known:
             future_TBLN = tf.where(steps.valid[..., None, None], steps.future, 0.0)
-            frame = frame._replace(future=self.known(run, future_TBLN))
+            frame = frame._replace(future=self.known(run, self._against_levels(future_TBLN, levels)[0]))
             if self.series.effects:
-                frame = frame._replace(factor=self._factor(inputs_TBF, future_TBLN))
+                frame = frame._replace(factor=self._factor(frame.target, future_TBLN, levels))
+        if self._has_levels:
+            present_TBN = self._against_levels(self._known_now(inputs_TBF), levels)[0][:, :, 0]
+            places = np.arange(len(encoding.features))
+            places[encoding.known_features] = len(places) + np.arange(len(encoding.known))
+            inputs_TBF = tf.gather(tf.concat([inputs_TBF, present_TBN], -1), places, axis=-1)
         run.state, run.frame = run.state | state, frame
         return tf.concat([own_TBN, self.columns(run, inputs_TBF)], -1) if self.columns.width else own_TBN
 
-    def _seen(self, inputs_TBF: Tensor, *others: Any) -> tuple[Tensor, Frame, ModelState]:
+    def _seen(self, inputs_TBF: Tensor, *others: Any) -> tuple[Tensor, Frame, Any, ModelState]:
         """Compiled for a large window, unless its shape is open, as in an export."""
         steps = tf.TensorShape(inputs_TBF.shape)[:2].num_elements() or 0
         large = steps * len(self.lane_encoding.targets) * self.series.context >= _WORTH_COMPILING
@@ -134,141 +135,171 @@ class SeriesInputs(ColumnInputs):
     def _compiled(self) -> Any:
         return tf.function(self._see, jit_compile=True, autograph=False)
 
-    def _of_target(self, inputs_TBF: Tensor, numbers: Any) -> Tensor:
-        """[T,B,K,...]: of `numbers` for every target, those of the K that each lane holds."""
-        numbers, places_TBK = np.float32(numbers), tf.cast(inputs_TBF[..., -1:], tf.int32) - 1
-        if COLUMN not in self.lane_encoding.categories:
-            places_TBK = tf.zeros_like(places_TBK) + np.arange(len(numbers), dtype=np.int32)
-        return tf.gather(numbers, tf.maximum(places_TBK, 0))  # padding names no column
+    def _see(
+        self, inputs_TBF: Tensor, valid_TB: Tensor, fresh_TB: Tensor, state: ModelState
+    ) -> tuple[Tensor, Frame, Any, ModelState]:
+        """What the cell reads of the targets, the frame, any `Levels` of the known inputs, and the state after."""
+        encoding, series, marks = self.lane_encoding, self.series, (valid_TB, fresh_TB)
+        given_TBK = values_TBK = tf.gather(inputs_TBF, encoding.target_features, axis=-1)
+        target_TBK = self._target_places(inputs_TBF)
+        asinh_scale_TBK = _of_target(series.asinh_scales or series.deviations, target_TBK)
+        levels: Any = ()
+        after: ModelState = {}
+        if self._has_levels:
+            known_TBN = self._known_now(inputs_TBF)[:, :, 0]
+            levels = levels_of(known_TBN, *marks, state, series.context)
+            after |= last_state(levels)
+        if series.effects:
+            values_TBK /= self._factor(target_TBK, self._known_now(inputs_TBF), levels)[:, :, 0]
+        seen_TBK = tf.asinh(values_TBK / asinh_scale_TBK) if series.asinh_scales else values_TBK
+        recent, history = look_back(seen_TBK, given_TBK < self._zero, *marks, state)
+        signed_TBK = _of_target(series.signed, target_TBK) > 0 if series.signed else False
+        lowest_TBK = tf.where(recent.was_negative_TBK | signed_TBK, -OPEN, self._zero)
+        highest_TBK = tf.fill(tf.shape(lowest_TBK), OPEN)
+        if series.bounds:
+            extremes = extremes_of(given_TBK, *marks, state)
+            lowest_TBK, highest_TBK = self._bounds(extremes, lowest_TBK, target_TBK)
+            after |= last_state(extremes)
+        own_TBN, scaling = self._scaled(recent, target_TBK)
+        frame = Frame(
+            **scaling,
+            asinh_scale=asinh_scale_TBK,
+            lowest=lowest_TBK,
+            highest=highest_TBK,
+            is_empty=tf.math.is_nan(recent.last_TBK),
+            target=target_TBK,
+        )
+        return own_TBN, frame, levels, history | after
 
-    def _factor(self, inputs_TBF: Tensor, known_TBLN: Tensor) -> Tensor:
+    @cached_property
+    def _zero(self) -> np.ndarray:
+        """[K]: 0 in the data's units."""
+        return self.lane_encoding.target_scale.apply(np.zeros(1))
+
+    def _target_places(self, inputs_TBF: Tensor) -> Tensor:
+        """[T,B,K]: which of the run's targets each lane holds."""
+        places_TB1 = tf.cast(inputs_TBF[..., -1:], tf.int32) - 1
+        if COLUMN not in self.lane_encoding.categories:
+            return tf.zeros_like(places_TB1) + np.arange(len(self.encoding.targets), dtype=np.int32)
+        return tf.maximum(places_TB1, 0)  # padding names no column
+
+    # The scale of the context
+
+    def _scaled(self, recent: Recent, target_TBK: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """What the cell reads, and the parts of the frame that rest on the context."""
+        series, values_TBKC = self.series, recent.values_TBKC
+        earlier_TBK = tf.where(tf.math.is_nan(recent.last_TBK), _of_target(series.means, target_TBK), recent.last_TBK)
+        if series.cumulative:
+            values_TBKC -= tf.concat([values_TBKC[..., :1] * np.nan, values_TBKC[..., :-1]], -1)
+        missing_TBKC = tf.math.is_nan(values_TBKC)
+        count_TBK = series.context - tf.reduce_sum(tf.cast(missing_TBKC, tf.float32), -1)
+
+        def mean(terms_TBKC: Tensor) -> Tensor:
+            return tf.reduce_sum(tf.where(missing_TBKC, 0.0, terms_TBKC), -1) / tf.maximum(count_TBK, 1)
+
+        location_TBK, scale_TBK = _of_target(series.means, target_TBK), _of_target(series.deviations, target_TBK)
+        if series.rolling:
+            location_TBK = tf.where(count_TBK > 0, mean(values_TBKC), 0.0 if series.cumulative else earlier_TBK)
+        centred_TBKC = tf.where(missing_TBKC, 0.0, values_TBKC - location_TBK[..., None])
+        size_TBK = tf.ones_like(location_TBK) if series.asinh_scales else tf.abs(location_TBK) + 1e-9
+        filled_TBK, newness_TBK = count_TBK / series.context, tf.zeros_like(count_TBK)
+        if series.rolling:
+            scale_TBK = tf.sqrt(mean(tf.square(centred_TBKC))) + _FLOOR * size_TBK
+        if series.rolling and series.beginnings:  # one value has no spread, and a few understate theirs
+            newness_TBK = self._newness(count_TBK)
+            scale_TBK += newness_TBK * self._usual_spread(size_TBK, target_TBK)
+            filled_TBK -= 2 * newness_TBK  # or a first day and a first week would look alike to the cell
+        context_TBKC = centred_TBKC / scale_TBK[..., None]
+        spread_TBK = scale_TBK / (scale_TBK + size_TBK) * float(series.rolling)
+        shape = tf.concat([tf.shape(count_TBK)[:2], [len(self.lane_encoding.targets) * series.context]], 0)
+        own_TBN = tf.concat([tf.reshape(context_TBKC, shape), filled_TBK, spread_TBK], -1)
+        location_TBLK, scale_TBLK = location_TBK[:, :, None], scale_TBK[:, :, None]
+        parts = {"context": context_TBKC, "newness": newness_TBK}
+        if not series.cumulative:
+            zeros_TBK = mean(tf.cast(values_TBKC == 0, tf.float32)) * float(series.rolling)
+            return own_TBN, parts | {"location": location_TBLK, "scale": scale_TBLK, "sparseness": zeros_TBK}
+        # The frame is of the increments. They add up, as in a random walk, from the latest value on.
+        gap_TBKC = tf.math.cumprod(tf.cast(tf.math.is_nan(recent.values_TBKC), tf.float32), -1, reverse=True)
+        leads_L1 = np.arange(1, self.encoding.horizon + 1, dtype=np.float32)[:, None]
+        steps_TBLK = tf.reduce_sum(gap_TBKC, -1)[:, :, None] + leads_L1
+        location_TBLK = earlier_TBK[:, :, None] + steps_TBLK * location_TBLK
+        scale_TBLK *= tf.sqrt(steps_TBLK)
+        return own_TBN, parts | {"location": location_TBLK, "scale": scale_TBLK, "sparseness": tf.ones_like(count_TBK)}
+
+    def _newness(self, count_TBK: Tensor) -> Tensor:
+        """1 for a context of one value. It falls as a standard error does, to 0 for a full one or `_FEW_VALUES`."""
+        enough = max(min(_FEW_VALUES, self.series.context - self.series.cumulative), 2) ** -0.5
+        newness_TBK = (tf.math.rsqrt(tf.maximum(count_TBK, 1)) - enough) / (1 - enough)
+        return tf.where(newness_TBK > 1e-4, newness_TBK, 0.0)
+
+    def _usual_spread(self, size_TBK: Tensor, target_TBK: Tensor) -> Tensor:
+        """How far a new series of this size strays from its first value."""
+        relative_TBK = _of_target([own.relative_spread for own in self.series.beginnings], target_TBK)
+        least_TBK = _of_target([own.least_spread for own in self.series.beginnings], target_TBK)
+        return tf.maximum(relative_TBK * size_TBK, least_TBK)
+
+    # Bounds
+
+    def _bounds(self, extremes: Extremes, floor_TBK: Tensor, target_TBK: Tensor) -> tuple[Tensor, Tensor]:
+        """The lowest and the highest forecast. `floor` is 0 for a series that stays above it."""
+        series = self.series
+        lows_TBK, highs_TBK = (_of_target(side, target_TBK) for side in self._stored_bounds)
+        if not series.bounds_given:
+            lows_TBK = floor_TBK
+            highs_TBK = tf.where(extremes.highest > highs_TBK, OPEN, highs_TBK)
+            rests_TBK = (extremes.arrivals >= 2) & (extremes.stays > extremes.arrivals)
+            highs_TBK = tf.where(rests_TBK, extremes.highest, highs_TBK)
+        only_rose_TBK = (extremes.falls == 0) & (extremes.begun > 0)
+        if not series.cumulative:
+            only_rose_TBK &= extremes.rises >= LEAST_RISES
+        return tf.where(only_rose_TBK, tf.maximum(lows_TBK, extremes.latest), lows_TBK), highs_TBK
+
+    @cached_property
+    def _stored_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each target's lowest and highest, scaled as the targets are."""
+        lows, highs = self.encoding.target_scale.apply(np.array(self.series.bounds, float).T)
+        return np.nan_to_num(lows, nan=-OPEN), np.nan_to_num(highs, nan=OPEN)
+
+    # Known inputs
+
+    @cached_property
+    def _has_levels(self) -> bool:
+        return any(read.kind != "plain" for read in self.series.covariates)
+
+    def _known_now(self, inputs_TBF: Tensor) -> Tensor:
+        """[T,B,1,N]: the known inputs at each step itself."""
+        return tf.gather(inputs_TBF, [self.lane_encoding.known_features], axis=-1)
+
+    def _against_levels(self, known_TBLN: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
+        """The known inputs as a network reads them, and as their effects are proportional to.
+
+        Where a logarithm is taken, 0 is a missing value, for which the series' level stands in.
+        """
+        if not self._has_levels:
+            return known_TBLN, known_TBLN
+        is_log_N, is_plain_N = ([read.kind == kind for read in self.series.covariates] for kind in ("log", "plain"))
+        count, first, level = (part[:, :, None] for part in levels)
+        given_TBLN = known_TBLN > 0
+        change_TBLN = tf.where(
+            given_TBLN & (count > 0), tf.math.log(tf.where(given_TBLN, known_TBLN, 1.0)) - level, 0.0
+        )
+        ratio_TBLN = tf.where(given_TBLN, tf.exp(tf.minimum(change_TBLN, _MOST_CHANGE)), 0.0)
+        read_TBLN = tf.where(is_log_N, change_TBLN / [read.unit for read in self.series.covariates], ratio_TBLN)
+        # The level moves, and the history was divided by the factors of its time. Against the first value, it cancels.
+        acting_TBLN = tf.where(is_log_N, change_TBLN + level - first, ratio_TBLN)
+        read_TBLN = tf.clip_by_value(read_TBLN, -_MOST_CHANGE, _MOST_CHANGE)
+        return tf.where(is_plain_N, known_TBLN, read_TBLN), tf.where(is_plain_N, known_TBLN, acting_TBLN)
+
+    def _factor(self, target_TBK: Tensor, known_TBLN: Tensor, levels: Levels) -> Tensor:
         """[T,B,L,K]: the multiplicative effect of these known inputs."""
-        effects_TBKN = self._of_target(inputs_TBF, np.reshape(self.series.effects, (-1, len(self.lane_encoding.known))))
-        if any(worded_N := [name in self.lane_encoding.categories for name in self.lane_encoding.known]):
+        encoding, known_TBLN = self.lane_encoding, self._against_levels(known_TBLN, levels)[1]
+        effects_TBKN = _of_target(np.reshape(self.series.effects, (-1, len(encoding.known))), target_TBK)
+        if any(worded_N := [name in encoding.categories for name in encoding.known]):
             known_TBLN = tf.where((known_TBLN == 0) & worded_N, _NEITHER_LEVEL, known_TBLN)
         logs_TBLK = tf.matmul(known_TBLN, effects_TBKN, transpose_b=True)
         return tf.exp(tf.clip_by_value(logs_TBLK, -_MOST_EFFECT, _MOST_EFFECT))
 
-    def _see(
-        self, inputs_TBF: Tensor, valid_TB: Tensor, fresh_TB: Tensor, state: ModelState
-    ) -> tuple[Tensor, Frame, ModelState]:
-        encoding, series = self.lane_encoding, self.series
-        values_TBK = tf.gather(inputs_TBF, encoding.target_features, axis=-1)
-        of_target = partial(self._of_target, inputs_TBF)
-        zero_K, asinh_scale_TBK = (
-            encoding.target_scale.apply(np.zeros(1)),
-            of_target(series.asinh_scales or series.deviations),
-        )
-        negative_TBK = values_TBK < zero_K
-        if series.effects:
-            values_TBK /= self._factor(inputs_TBF, tf.gather(inputs_TBF, [encoding.known_features], axis=-1))[:, :, 0]
-        seen_TBK = tf.asinh(values_TBK / asinh_scale_TBK) if series.asinh_scales else values_TBK
-        recent, state = look_back(seen_TBK, negative_TBK, valid_TB, fresh_TB, state)
-        missing_TBKC = tf.math.is_nan(recent.values_TBKC)
-        count_TBK = series.context - tf.reduce_sum(tf.cast(missing_TBKC, tf.float32), -1)
-        location_TBK, scale_TBK = of_target(series.means), of_target(series.deviations)
-        if series.rolling:
-            mean_TBK = tf.reduce_sum(tf.where(missing_TBKC, 0.0, recent.values_TBKC), -1) / tf.maximum(count_TBK, 1)
-            earlier_TBK = tf.where(tf.math.is_nan(recent.last_TBK), location_TBK, recent.last_TBK)
-            location_TBK = tf.where(count_TBK > 0, mean_TBK, earlier_TBK)
-        centred_TBKC = tf.where(missing_TBKC, 0.0, recent.values_TBKC - location_TBK[..., None])
-        size_TBK = tf.ones_like(location_TBK) if series.asinh_scales else tf.abs(location_TBK) + 1e-9
-        if series.rolling:
-            squares_TBK = tf.reduce_sum(tf.square(centred_TBKC), -1)
-            scale_TBK = tf.sqrt(squares_TBK / tf.maximum(count_TBK, 1)) + _FLOOR * size_TBK
-        context_TBKC = centred_TBKC / scale_TBK[..., None]
-        spread_TBK = scale_TBK / (scale_TBK + size_TBK) * float(series.rolling)
-        shape = tf.concat([tf.shape(valid_TB), [len(encoding.targets) * series.context]], 0)
-        own_TBN = tf.concat([tf.reshape(context_TBKC, shape), count_TBK / series.context, spread_TBK], -1)
-        signed_TBK = of_target(series.signed) > 0 if series.signed else False
-        lowest_TBK = tf.where(recent.was_negative_TBK | signed_TBK, np.finfo(np.float32).min, zero_K)
-        return own_TBN, Frame(context_TBKC, location_TBK, scale_TBK, asinh_scale_TBK, lowest_TBK), state
 
-
-@dataclass(frozen=True)
-class SeriesReadout(Readout):
-    """The head forecasts in the frame. A linear map of the context is added, and each lead's known inputs act on it.
-
-    Both start at no effect. The loss is taken in the frame, so that a small series weighs as much as a large one.
-    """
-
-    inputs: SeriesInputs
-
-    def layout(self) -> dict[str, Weight]:
-        encoding, series, units = self.inputs.lane_encoding, self.inputs.series, _KNOWN_UNITS
-        own = {"from_context": Weight((series.context, encoding.horizon), np.zeros_like)}
-        if encoding.known:
-            own |= dense("known_in", self.inputs.known.width + len(encoding.targets), units)
-            own |= dense("known_state", self.head.inputs, units) | dense("known_middle", units, units)
-            own["known_lead"] = Weight((encoding.horizon, units), np.zeros_like)
-            own["known_out"] = Weight((units, 2 * len(encoding.targets)), np.zeros_like)
-        return super().layout() | own
-
-    def outputs(self, unrolled: Unrolled, weights: Weights) -> Tensor:
-        return self._flat(self._restored(self._framed(unrolled, weights), unrolled.frame))
-
-    def sums(self, unrolled: Unrolled, weights: Weights, targets: Tensor, scored_TB: Tensor) -> Sums:
-        frame, framed_TBLKQ = unrolled.frame, self._framed(unrolled, weights)
-        truth_TBLK = tf.reshape(targets, tf.shape(framed_TBLKQ)[:-1])
-        if self.inputs.series.effects:
-            truth_TBLK /= frame.factor
-        truth_TBLK = (
-            tf.asinh(truth_TBLK / frame.asinh_scale[:, :, None]) if self.inputs.series.asinh_scales else truth_TBLK
-        )
-        truth_TBLK = (truth_TBLK - frame.location[:, :, None]) / frame.scale[:, :, None]
-        truth_TBLK = tf.where(tf.abs(truth_TBLK) > _FARTHEST, tf.sign(truth_TBLK) * _FARTHEST, truth_TBLK)
-        loss = self.head.sums(self._flat(framed_TBLKQ), tf.reshape(truth_TBLK, targets.shape), scored_TB)["loss"]
-        outputs_TBK = self._flat(self._restored(tf.stop_gradient(framed_TBLKQ), frame))
-        return self.head.sums(outputs_TBK, targets, scored_TB) | {"loss": loss}
-
-    def training_loss(
-        self, unrolled: Unrolled, weights: Weights, targets: Tensor, scored_TB: Tensor, run: TrainingPass
-    ) -> tuple[Tensor, Sums]:
-        sums = self.sums(unrolled, weights, targets, scored_TB)
-        return sums["loss"], sums
-
-    def _framed(self, unrolled: Unrolled, weights: Weights) -> Tensor:
-        """[T,B,L,K,Q]: the head's Q numbers for each lead and series."""
-        encoding, frame = self.inputs.lane_encoding, unrolled.frame
-        inner = [encoding.horizon, len(encoding.targets), self.head.width // encoding.outputs]
-        outputs_TBLKQ = _reshaped(self.head.outputs(unrolled.hidden, weights), inner)
-        outputs_TBLKQ += tf.transpose(_times(frame.context, weights["from_context"]), (0, 1, 3, 2))[..., None]
-        if not encoding.known:
-            return outputs_TBLKQ
-
-        def layer(name: str, values: Tensor) -> Tensor:
-            return _times(values, weights[f"{name}_weight"]) + weights[f"{name}_bias"]
-
-        centre_TBLK = tf.reduce_mean(outputs_TBLKQ, -1)
-        units_TBLD = layer("known_in", tf.concat([frame.future, centre_TBLK], -1)) + weights["known_lead"]
-        units_TBLD = tf.nn.relu(units_TBLD + layer("known_state", unrolled.hidden)[:, :, None])
-        effects_TBLN = _times(tf.nn.relu(layer("known_middle", units_TBLD)), weights["known_out"])
-        shift_TBLK, widening_TBLK = tf.split(effects_TBLN, 2, -1)
-        around_TBLKQ = (outputs_TBLKQ - centre_TBLK[..., None]) * (2 * tf.sigmoid(widening_TBLK))[..., None]
-        return (centre_TBLK + shift_TBLK)[..., None] + around_TBLKQ
-
-    def _restored(self, framed_TBLKQ: Tensor, frame: Frame) -> Tensor:
-        location, scale, asinh_scale, lowest = (part[:, :, None, :, None] for part in frame[1:5])
-        if self.inputs.series.asinh_scales:
-            grown_TBLKQ = tf.exp(location + tf.clip_by_value(scale * framed_TBLKQ, -10, 10))
-            values_TBLKQ = asinh_scale / 2 * (grown_TBLKQ - 1 / grown_TBLKQ)  # tf.sinh takes ten times as long
-        else:
-            values_TBLKQ = location + scale * framed_TBLKQ
-        if self.inputs.series.effects:
-            values_TBLKQ *= frame.factor[..., None]
-        return tf.maximum(values_TBLKQ, lowest)
-
-    def _flat(self, outputs_TBLKQ: Tensor) -> Tensor:
-        return _reshaped(outputs_TBLKQ, [self.head.width])
-
-
-def _reshaped(values: Tensor, inner: list[int]) -> Tensor:
-    """[T,B,...] as [T,B,*inner]."""
-    outer = values.shape[:2].as_list() if values.shape[:2].is_fully_defined() else tf.unstack(tf.shape(values)[:2])
-    return tf.reshape(values, [*outer, *inner])
-
-
-def _times(values: Tensor, matrix_NM: Tensor) -> Tensor:
-    """[T,B,...,N] times a matrix, as one product."""
-    rows = tf.matmul(tf.reshape(values, (-1, matrix_NM.shape[0])), matrix_NM)
-    return tf.reshape(rows, tf.concat([tf.shape(values)[:-1], matrix_NM.shape[1:]], 0))
+def _of_target(numbers: Any, target_TBK: Tensor) -> Tensor:
+    """[T,B,K,...]: of `numbers` for every target, those of the K that each lane holds."""
+    return tf.gather(np.asarray(numbers, np.float32), target_TBK)

@@ -12,7 +12,9 @@ from seqexp.data.dataset import Dataset, blocks
 from seqexp.data.encoding import Encoding
 from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
-from seqexp.tasks.forecast.covariates import covariate_effects
+from seqexp.tasks.forecast.bounds import Bounds, ceiling, check_bounds, is_cumulative
+from seqexp.tasks.forecast.covariates import Covariate, covariate, covariate_effects, regressor
+from seqexp.tasks.forecast.new_series import HEAD_STEPS, Beginning, beginning, newest_series
 from seqexp.tasks.forecast.seasonality import choose_context, choose_season, logarithm_gain, sampled_series
 
 COLUMN = "task.channels"
@@ -36,6 +38,8 @@ class SeriesKeys:
             together.
         mase_season: The season whose changes scale `mase` and `scaled_pinball`. `auto` is the season that the data
             shows, whatever `task.season` is, so that all trials of a sweep have one scale.
+        bounds: `[low,high]`, which no forecast passes, with null for an open side. `auto` keeps a series that has not
+            been negative at 0 or above, and one that rests on a ceiling below it.
     """
 
     context: Count | Literal["auto"] = "auto"
@@ -43,6 +47,7 @@ class SeriesKeys:
     transform: Literal["auto", "none", "log"] = "auto"
     channels: Literal["apart", "together"] = "apart"
     mase_season: Count | Literal["auto"] = "auto"
+    bounds: Bounds = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,14 +71,25 @@ class SeriesFit:
     interval: tuple[Any, ...]
     """The count and the unit of the usual time between training steps. Without times it is empty."""
     effects: tuple[float, ...]
-    """What a standard deviation of each covariate adds to the logarithm of each target in turn. Empty if all are 0."""
+    """What 1 more of each covariate's regressor adds to the logarithm of each target in turn. Empty if all are 0."""
     signed: tuple[bool, ...]
     """Whether every training series of each target went below 0. Then any series may. Empty where none did."""
+    cumulative: bool
+    """No training series ever fell, so the frame is of the increments."""
+    bounds_given: bool
+    has_mean: bool
+    """Quantiles come with a mean. A run that was stored without one has none of the following either."""
+    bounds: tuple[tuple[float | None, float | None], ...]
+    """Of each target, in the data's units: those that were given, or else any ceiling of the training series."""
+    covariates: tuple[Covariate, ...]
+    beginnings: tuple[Beginning, ...]
 
     @classmethod
     def of(cls, encoding: Encoding) -> SeriesFit:
         """Read it from a forecaster's encoding."""
         values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in encoding.extra.items()}
+        values["covariates"] = tuple(Covariate(*fields) for fields in values["covariates"])
+        values["beginnings"] = tuple(Beginning(*fields) for fields in values["beginnings"])
         return cls(**values)
 
 
@@ -116,7 +132,10 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
     series = sampled_series(dataset, columns)
     own_season = choose_season(dataset, series)
     season = own_season if season == "auto" else season
-    lowest, least_positive = _lowest(dataset, columns)
+    context = choose_context(dataset, season, plain.horizon) if keys.context == "auto" else keys.context
+    lowest, least_positive, highest = _ranges(dataset, columns)
+    check_bounds(keys.bounds, plain.targets, lowest, highest)
+    cumulative = keys.scale == "rolling" and context > 2 and is_cumulative(series)
     if keys.transform == "log" and lowest.min() < 0:
         raise UserError(
             f'task.transform=log needs targets that are never negative, and "{plain.targets[lowest.argmin()]}" '
@@ -124,19 +143,20 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
         )
     log = keys.transform == "log"
     if keys.transform == "auto":
-        log = bool(lowest.min() > 0 and logarithm_gain(series, season) > 0)
+        log = bool(lowest.min() > 0 and not cumulative and logarithm_gain(series, season) > 0)
     # A generator's columns come step by step, and cannot go to lanes that are read at different times.
     apart = keys.channels == "apart" and not dataset.stream
     unit = _unit(plain.target_scale, apart, log)
     asinh_scales = np.where(np.isfinite(least_positive), least_positive / 2 / unit.deviation, 1.0)
     seen = (unit.apply(block[:, columns]) for block in blocks(sequence.values for sequence in dataset.train))
     levels = Scale.fit((np.arcsinh(block / asinh_scales) if log else block for block in seen), len(columns))
-    proportional = (lowest >= 0) & (unit.mean == 0)
-    effects, interval = _effects(plain, dataset, np.flatnonzero(proportional), season), dataset.interval
+    proportional = (lowest >= 0) & (unit.mean == 0) & (not cumulative)
+    covariates, effects = _covariates(plain, dataset, np.flatnonzero(proportional), season)
+    interval = dataset.interval
     fit = SeriesFit(
         season=season,
         mase_season=own_season if keys.mase_season == "auto" else keys.mase_season,
-        context=choose_context(dataset, season, plain.horizon) if keys.context == "auto" else keys.context,
+        context=context,
         rolling=keys.scale == "rolling",
         apart=apart,
         asinh_scales=tuple(asinh_scales.tolist()) if log else (),
@@ -145,23 +165,70 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
         interval=(np.asarray(interval.count).item(), interval.unit) if interval else (),
         effects=tuple(effects.ravel().tolist()) if effects.any() else (),
         signed=_signed(dataset, columns, lowest),
+        cumulative=cumulative,
+        bounds_given=keys.bounds != "auto",
+        has_mean=True,
+        bounds=tuple(_bounds(keys.bounds, dataset, at, top) for at, top in zip(columns, highest, strict=True)),
+        covariates=covariates,
+        beginnings=(),
     )
+    fit = replace(fit, beginnings=_beginnings(fit, dataset, columns, unit, plain.horizon))
     mean, deviation = plain.input_scale.mean.copy(), plain.input_scale.deviation.copy()
     mean[columns], deviation[columns] = unit.mean, unit.deviation
+    for name, read in zip(dataset.known, covariates, strict=True):
+        if read.kind != "plain":  # ratios are taken, so 0 stays where it is
+            mean[plain.features.index(name)] = 0
     return replace(plain, input_scale=Scale(mean, deviation), target_scale=unit, known=dataset.known, extra=asdict(fit))
 
 
-def _effects(plain: Encoding, dataset: Dataset, targets: np.ndarray, season: int) -> np.ndarray:
-    """[K,N]: the effect of each covariate on the targets at these places. A category needs two levels."""
+def bound_notes(targets: tuple[str, ...], fit: SeriesFit) -> list[str]:
+    """The bounds that the training data showed, in words."""
+    notes = ["No training series ever falls, so they are forecast by their increments."] if fit.cumulative else []
+    ceilings = [f"{name} at {high:g}" for name, (_, high) in zip(targets, fit.bounds, strict=False) if high is not None]
+    if ceilings and not fit.bounds_given:
+        notes.append(f"The data rests on a ceiling, which forecasts keep to: {', '.join(ceilings[:10])}.")
+    return notes
+
+
+def _covariates(
+    plain: Encoding, dataset: Dataset, targets: np.ndarray, season: int
+) -> tuple[tuple[Covariate, ...], np.ndarray]:
+    """How each known input is read, and [K,N]: its effect on the targets at these places."""
+    covariates, regressors = [], {}
+    for at, name in enumerate(dataset.known):
+        place = plain.features.index(name)
+        series = sampled_series(dataset, [place])
+        lowest, _, highest = _ranges(dataset, [place])
+        read = covariate(series, lowest.item(), highest.item(), name in plain.categories)
+        covariates.append(read)
+        if read.kind != "plain":
+            regressors[at] = [regressor(values, read.kind) for values in series]
+        elif len(plain.categories.get(name, ())) in (0, 2):  # a category needs two levels
+            regressors[at] = [plain.input_scale.select([place]).apply(values).astype(float) for values in series]
     effects = np.zeros((len(plain.targets), len(dataset.known)))
-    if numbers := [at for at, name in enumerate(dataset.known) if len(plain.categories.get(name, ())) in (0, 2)]:
-        places = [plain.features.index(dataset.known[at]) for at in numbers]
-        scale, columns = plain.input_scale.select(places), [sampled_series(dataset, [at]) for at in places]
-        known = [scale.apply(np.stack(own, axis=1)).astype(float) for own in zip(*columns, strict=True)]
+    if regressors:
+        known = [np.stack(own, axis=1) for own in zip(*regressors.values(), strict=True)]
         for at in targets:
             series = sampled_series(dataset, [plain.features.index(plain.targets[at])])
-            effects[at, numbers] = covariate_effects(series, known, season)
-    return effects
+            effects[at, list(regressors)] = covariate_effects(series, known, season)
+    return tuple(covariates), effects
+
+
+def _bounds(asked: Bounds, dataset: Dataset, column: int, highest: float) -> tuple[float | None, float | None]:
+    if asked != "auto":
+        return asked
+    return None, float(highest) if ceiling(sampled_series(dataset, [column])) == highest else None
+
+
+def _beginnings(
+    fit: SeriesFit, dataset: Dataset, columns: list[int], unit: Scale, horizon: int
+) -> tuple[Beginning, ...]:
+    newest, beginnings = newest_series(dataset.train, len(columns)), []
+    for at, column in enumerate(columns):
+        series = [unit.select([at]).apply(sequence.values[:HEAD_STEPS, column]) for sequence in newest]
+        asinh_scale = fit.asinh_scales[at] if fit.asinh_scales else None
+        beginnings.append(beginning(series, fit.context, horizon, asinh_scale, fit.cumulative))
+    return tuple(beginnings)
 
 
 def _signed(dataset: Dataset, columns: list[int], lowest: np.ndarray) -> tuple[bool, ...]:
@@ -174,14 +241,15 @@ def _signed(dataset: Dataset, columns: list[int], lowest: np.ndarray) -> tuple[b
     return tuple(signed.tolist())
 
 
-def _lowest(dataset: Dataset, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each target's lowest training value, and its lowest above 0."""
+def _ranges(dataset: Dataset, columns: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's lowest training value, its lowest above 0, and its highest."""
     lowest = positive = np.full(len(columns), np.inf)
+    highest = -lowest
     for block in blocks(sequence.values for sequence in dataset.train):
         values = block[:, columns]
-        lowest = np.fmin(lowest, np.fmin.reduce(values))
+        lowest, highest = np.fmin(lowest, np.fmin.reduce(values)), np.fmax(highest, np.fmax.reduce(values))
         positive = np.fmin(positive, np.where(values > 0, values, np.inf).min(axis=0))
-    return lowest, positive
+    return lowest, positive, highest
 
 
 def _unit(scale: Scale, shared: bool, log: bool) -> Scale:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,14 +25,15 @@ from seqexp.nn.inputs import Inputs
 from seqexp.nn.settings import ModelSettings
 from seqexp.tasks.columns import standardised
 from seqexp.tasks.forecast.backtest import Backtest
-from seqexp.tasks.forecast.covariates import effect_notes, missing_covariates
+from seqexp.tasks.forecast.bounds import rounded
+from seqexp.tasks.forecast.covariates import check_plan, effect_notes, missing_covariates
 from seqexp.tasks.forecast.error_units import changes_so_far
 from seqexp.tasks.forecast.figure import forecast_figure
 from seqexp.tasks.forecast.horizon import HorizonTask
 from seqexp.tasks.forecast.model import SeriesInputs
 from seqexp.tasks.forecast.naive import naive_rmse
-from seqexp.tasks.forecast.series import SeriesFit, SeriesKeys, fit_series, lane_columns, lane_encoding
-from seqexp.tasks.task import Baseline, Evaluator, Predictor
+from seqexp.tasks.forecast.series import SeriesFit, SeriesKeys, bound_notes, fit_series, lane_columns, lane_encoding
+from seqexp.tasks.task import Baseline, Columns, Evaluator, Origins, Predictor, Wanted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,11 +68,13 @@ class Forecast(SeriesKeys, HorizonTask):
             "task.transform": "log" if series.asinh_scales else "none",
             "task.channels": "apart" if series.apart else "together",
             "task.mase_season": str(series.mase_season),
+            "task.bounds": json.dumps(series.bounds[0], separators=(",", ":")) if series.bounds_given else "auto",
         }
 
     def check(self, dataset: Dataset) -> None:
         dataset.notes.append(f"The forecast has {' '.join(f'{key}={value}' for key, value in self.choices.items())}.")
-        dataset.notes += effect_notes(self.encoding, self.series.effects)
+        dataset.notes += effect_notes(self.encoding, self.series.effects, self.series.covariates)
+        dataset.notes += bound_notes(self.encoding.targets, self.series)
         for name, split in (("valid", dataset.valid), ("test", dataset.test)):
             if split and not any(sequence.warmup for sequence in split):
                 dataset.notes.append(
@@ -131,8 +135,8 @@ class Forecast(SeriesKeys, HorizonTask):
         return [lane.features.index(name) for name in (*lane.targets, *lane.known)]
 
     def cold_steps(self, sequence: Sequence) -> int:
-        """Two seasons, or a third of a short series."""
-        return min(2 * self.series.season, len(sequence) // 3)
+        """None, unless the frame has no scale for a short context. Then two seasons, or a third of a short series."""
+        return 0 if self.series.beginnings else min(2 * self.series.season, len(sequence) // 3)
 
     def completed(self, sequence: Sequence) -> Sequence:
         """With the training data's interval, where the sequence is too short to show its own."""
@@ -211,5 +215,23 @@ class Forecast(SeriesKeys, HorizonTask):
         ]
         return forecast_figure(self, predictor, sequences, origins, f"Forecasts of the {split} split")
 
+    def predict(self, head: Head, outputs_NK: np.ndarray) -> np.ndarray:
+        return rounded(super().predict(head, outputs_NK), self.encoding.target_scale.mean)
+
+    def further_columns(self, head: Head, outputs_NK: np.ndarray) -> Columns:
+        columns = super().further_columns(head, outputs_NK)
+        return {name: rounded(values, self.encoding.target_scale.mean) for name, values in columns.items()}
+
+    def origins(self, sequences: list[Sequence], asked: Origins) -> list[Wanted]:
+        chosen = super().origins(sequences, asked)
+        for one in chosen:
+            check_plan(self.encoding, self.series.covariates, one.sequence, one.steps[-1])
+        return chosen
+
     def missing_future(self, sequences: list[Sequence], origins: list[int]) -> str | None:
+        """Those that are given, but far from any so far, are refused."""
+        if not self.encoding.known:
+            return None
+        for sequence, origin in zip(sequences, origins, strict=True):
+            check_plan(self.encoding, self.series.covariates, sequence, min(origin, self.last_known_step(sequence)))
         return missing_covariates(self.encoding, sequences, origins)

@@ -36,6 +36,8 @@ def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, 
     if batching is Even:  # as a large window is
         monkeypatch.setattr("seqexp.tasks.forecast.model._WORTH_COMPILING", 1)
     feed, seen = TrainingFeed(dataset, models.task_of(model.encoding), batching(size=4, window=5), carry, 0), 0
+    relative, least = np.array([own[:2] for own in model.inputs.series.beginnings]).T
+    least *= model.encoding.target_scale.deviation
     state = {name: part + 1 for name, part in model.initial_state(4).items()}  # what an earlier epoch left
     for number, (window, resets) in enumerate(feed.epoch(1)):
         if not number and (past := feed.past(window)):
@@ -45,8 +47,10 @@ def test_each_step_reads_its_own_last_values_in_their_own_scale(case, batching, 
         for step, lane in np.argwhere(window.valid):
             values = dataset.train[window.sequence[step, lane]].values[: window.position[step, lane] + 1]
             recent = np.ma.masked_invalid(np.r_[np.full((CONTEXT, 2), np.nan), values][-CONTEXT:])
-            scaled = (recent - recent.mean(0)) / (recent.std(0) + 1e-3 * abs(recent.mean(0)))
-            expected = np.r_[scaled.filled(0).T.ravel(), recent.count(0) / CONTEXT]
+            size, count = abs(recent.mean(0)), recent.count(0)
+            newness = (np.maximum(count, 1) ** -0.5 - CONTEXT**-0.5) / (1 - CONTEXT**-0.5)
+            scale = recent.std(0) + 1e-3 * size + newness * np.maximum(relative * size, least)
+            expected = np.r_[((recent - recent.mean(0)) / scale).filled(0).T.ravel(), count / CONTEXT - 2 * newness]
             np.testing.assert_allclose(found[step, lane, : len(expected)], expected, atol=1e-3)
             seen += 1
     assert seen == 71

@@ -168,7 +168,7 @@ def test_the_saved_model_gives_the_same_forecasts_from_its_description_alone(sho
     for steps in (slice(15), slice(15, 40)):
         results = run(inputs[steps, None], state, future[steps, None])
         found, state = [*found, results["outputs"].numpy()], results["next_state"]
-    medians = np.concatenate(found).reshape(40, 3, 2, 3)[..., 1]
+    medians = np.concatenate(found).reshape(40, 3, 2, 4)[..., 1]
     medians = medians * about["target_scale"]["deviation"] + about["target_scale"]["mean"]
     np.testing.assert_allclose(medians, shops.model.predict(rows)[0][:40], rtol=1e-4)
 
