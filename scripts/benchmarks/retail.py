@@ -55,7 +55,7 @@ def train(rows: pd.DataFrame, overrides: list[str]) -> seqexp.TrainedModel:
 
 
 def forecast(model: seqexp.TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
-    table = model.predict_table(rows, origins="last")
+    table = model.predict_table(rows, origins="last", history="none")
     return table.assign(item=table["id"], date=pd.to_datetime(table["target_time"]))[COLUMNS]
 
 

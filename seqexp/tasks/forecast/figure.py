@@ -112,6 +112,7 @@ def _draw(
     truth = truth[steps[0] : steps[-1] + 1]
     axes.plot(times[: len(truth)], truth, ".-", color="0.25", linewidth=1, markersize=2, label="actual")
     axes.plot(times[-ahead:], forecast, ".-", color="C0", linewidth=1.5, markersize=3, label="forecast")
+    curves.pop("mean", None)
     if len(curves) > 1:
         low, *_, high = curves
         levels = [re.fullmatch(r"q(0\.\d+)", name) for name in (low, high)]

@@ -1,14 +1,21 @@
 """The effects of covariates: measured where they are significant, and given back at each lead."""
 
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import seqexp
+from seqexp.data import Dataset, Sequence
 from seqexp.data.sources.table import Table
+from seqexp.errors import UserError
+from seqexp.inference.predictions import ModelPredictor
+from seqexp.nn.cells import GRU
 from seqexp.tasks.forecast.covariates import covariate_effects
+from seqexp.tasks.forecast.task import Forecast
+from tests import models
 from tests.tasks.forecast.shops import SMALL
 
 
@@ -29,6 +36,47 @@ def test_only_a_significant_effect_is_measured_whatever_the_size_trend_season_an
 
 def test_one_series_effect_is_not_forced_on_the_others():
     assert not covariate_effects(*shops([1, 1, 1], [1, 1, 4]), 7).any()
+
+
+def test_slow_sellers_share_an_effect_that_none_of_them_shows_alone():
+    rng = np.random.default_rng(0)
+    promo = rng.random((100, 300, 1)) < 0.2
+    sold = rng.poisson(0.3 * 1.6 ** promo[..., 0]) * 1.0
+    assert not covariate_effects([sold[0]], [promo[0] * 1.0], 7).any()
+    assert np.exp(covariate_effects(list(sold), list(promo * 1.0), 7)) == pytest.approx([1.6], rel=0.06)
+
+
+def advertised(budgets):
+    """Shops that advertise on a third of their days, each with its own budget. That doubles their sales."""
+    rng, sequences = np.random.default_rng(0), []
+    for budget in budgets:
+        on = rng.random(120) < 0.3
+        sold = 50 * 2.0**on * rng.normal(1, 0.02, 120)
+        sequences.append(Sequence(str(budget), np.c_[sold, budget * on * rng.normal(1, 0.02, 120)]))
+    return Dataset(sequences, features=("sold", "ads"), known=("ads",))
+
+
+def test_an_input_that_is_often_0_counts_against_what_its_series_usually_spends():
+    task = Forecast(season=1, context=8, horizon=2).fitted(advertised([10, 300, 5_000]))
+    model = models.model_of(GRU, task.encoding, hidden=2)
+    model.set_weights({name: np.zeros_like(one) for name, one in model.get_weights().items()})
+    shops = advertised([2, 80_000]).train
+    for shop in shops:
+        shop.values[-2:] = [[np.nan, float(shop.id)], [np.nan, 0]]
+    for outputs in ModelPredictor(models.scorer_of(model)).outputs(shops, [range(117, 118)] * 2):
+        assert task.predict(model.head, outputs).ravel() == pytest.approx([100, 50], rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("past", "plan", "is_refused"),
+    [((8, 10), 950, True), ((800, 1_000), 9.5, True), ((8, 10), 3, False), ((0, 1), 100, True), ((2, 30), -5, False)],
+    ids=["cents", "dollars", "a clearance", "percent for a flag", "a frost"],
+)
+def test_a_single_series_plan_is_refused_only_far_outside_its_past(past, plan, is_refused):
+    values = np.c_[np.arange(40.0) % 7, np.tile(past, 20)]
+    task = Forecast().fitted(Dataset([Sequence("0", values)], features=("sold", "x"), known=("x",)))
+    with pytest.raises(UserError, match='"x"') if is_refused else nullcontext():
+        assert task.origins([Sequence("0", np.r_[values, [[np.nan, plan]]])], "last")[0].steps == [39]
 
 
 def test_a_few_rows_show_no_effect():

@@ -61,7 +61,9 @@ def test_a_plan_in_another_unit_than_the_past_is_refused(shop, factor):
 
 def test_the_means_of_slow_sellers_add_up_to_their_demand_and_their_medians_do_not(shop):
     unseen = of_kind(retail_panel(items=150, days=200, planned=HORIZON, seed=1).astype({"sales": float}), "slow")
-    sums = shop.model.predict_table(unseen).dropna(subset="actual")[["mean", "prediction", "actual"]].sum()
+    sums = (
+        shop.model.predict_table(unseen, history="none").dropna(subset="actual")[["mean", "prediction", "actual"]].sum()
+    )
     assert sums["mean"] == pytest.approx(sums["actual"], rel=0.1)
     assert sums["prediction"] < 0.7 * sums["actual"]
 
@@ -72,7 +74,8 @@ def test_a_new_items_interval_is_as_wide_as_new_items_errors_are(shop, days):
     unseen = unseen.groupby("item").head(max(days, 1) + HORIZON)
     age = unseen.groupby("item").cumcount()
     unseen = unseen.assign(date=pd.Timestamp("2025-01-01") + pd.to_timedelta(age, "D"))
-    rows = shop.model.predict_table(unseen.assign(sales=unseen["sales"].where(age < days)), origins="last")
+    given = unseen.assign(sales=unseen["sales"].where(age < days))
+    rows = shop.model.predict_table(given, origins="last", history="none")
     rows = rows.assign(item=rows["id"], date=pd.to_datetime(rows["target_time"])).merge(unseen.dropna())
     assert 0.7 <= rows["sales"].between(rows["q0.1"], rows["q0.9"]).mean() <= 0.9
 

@@ -111,7 +111,7 @@ def test_the_picture_marks_the_rarer_value_and_the_same_one_in_every_shop(shops)
     table = planned(shops.table.assign(promo=(1 - shops.table["promo"]).where(shops.table["shop"] != "kiosk", 0)))
     figure = picture(shops.model, table)
     assert table["promo"].mean() > 0.5
-    assert [text.get_text() for text in figure.legends[0].texts][3:] == ["when promo is 0"]
+    assert [text.get_text() for text in figure.legends[0].texts][2:] == ["80% interval", "when promo is 0"]
 
 
 def test_an_absent_future_is_named_with_its_times(shops):
