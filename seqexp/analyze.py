@@ -5,7 +5,8 @@
     python -m seqexp.analyze run=last input=new.csv pool=last layer=0 gates=[update,reset]
 
 It writes activations.npz, clusters.csv, counts.csv, units.csv, a page to explore them (explorer.html), reach.csv,
-context.csv and truncation.png, and logs them to the run. With input=, they go to the output folder alone.
+context.csv, truncation.png and, for a language model, position.csv, and logs them to the run. With input=, they go to
+the output folder alone.
 """
 
 from __future__ import annotations

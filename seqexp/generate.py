@@ -68,7 +68,7 @@ def _print_text(model: TrainedModel, vocabulary: Vocabulary, request: Generation
     _refuse(request, ("input", "output"), "text", "prompt=")
     text = continue_text(model.scorer, vocabulary, request.prompt, request)
     invocation.write_result({"run_id": model.saved.run.id, "text": text})
-    space = " " if vocabulary.level == "word" and request.prompt[-1:].strip() else ""
+    space = " " if vocabulary.level in ("word", "id") and request.prompt[-1:].strip() else ""
     print("".join(char if char.isspace() else printable(char) for char in request.prompt + space + text))
 
 

@@ -47,18 +47,22 @@ def test_describe_reads_a_generator_up_to_max_steps_and_imports_no_tensorflow(tm
 
 
 @pytest.mark.parametrize(
-    ("text", "warned"),
+    ("text", "vocabulary"),
     [
-        ('{"id": 1, "text": "a b"}\n' * 30, True),
-        ('[\n  {\n    "text": "a b"\n  },\n' * 30, True),
-        ("[1, 2, 3]\n" * 30, True),
-        ('[Enter Hamlet]\n{aside} "a": b\n' * 30, False),
+        ('{"id": 1, "text": "a b"}\n' * 30, 2 + 3),
+        ('[\n  {\n    "text": "a b"\n  },\n' * 30, None),
+        ("[1, 2, 3]\n" * 30, None),
+        ('[Enter Hamlet]\n{aside} "a": b\n' * 30, 5 + 2),
     ],
-    ids=["lines", "indented", "lists", "a play"],
+    ids=["lines", "malformed", "lists", "a play"],
 )
-def test_json_is_warned_of_as_text(workspace, text, warned):
+def test_json_is_never_read_as_plain_text(workspace, text, vocabulary):
     workspace.write("a.txt", text)
-    assert ("JSON" in workspace.command("describe", "data=text", "data.train=a.txt").err) == warned
+    if vocabulary:
+        described = workspace.command("describe", "data=text", "data.train=a.txt")
+        assert described.result["facts"]["vocabulary"] == vocabulary
+    else:
+        assert "data.format=text" in workspace.refusal("describe", "data=text", "data.train=a.txt")
 
 
 LATE = ["data=table", "data.train=late.csv"]

@@ -1,4 +1,4 @@
-# Your own text, as words or characters.
+# Your own text, as one plain file or a corpus of documents.
 _target_: seqexp.data.sources.text.Text
 train: null
 valid: null
@@ -6,7 +6,12 @@ test: null
 seed: 0
 valid_share: 0.05
 test_share: 0.05
-level: word
+max_held_out: 1000000
+level: auto
+tokenizer: null
 min_count: 1
 max_vocabulary: null
+column: auto
+format: auto
+separator: null
 encoding: null

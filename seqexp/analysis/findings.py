@@ -11,6 +11,7 @@ from pandas import DataFrame
 
 from seqexp.analysis import clustering
 from seqexp.analysis.clustering import Clusterer, Clustering
+from seqexp.analysis.positions import loss_by_position
 from seqexp.analysis.profile import Profiles
 from seqexp.analysis.rejoining import rejoined
 from seqexp.analysis.truncation import Truncation, measure_truncation
@@ -95,6 +96,7 @@ class Findings:
     truncation: Truncation | None = None
     input: Place | None = None
     """Where the sequences were read, unless they are the run's or were in memory."""
+    positions: DataFrame | None = None
 
     @property
     def clusters(self) -> Clustering:
@@ -153,9 +155,10 @@ def analyse(model: TrainedModel, request: Analysis, given: Any = None) -> Findin
     truncation, verdict = measure_truncation(model, scored, request.lags, request.seed)
     if truncation:
         metrics |= truncation.metrics
+    positions = loss_by_position(scorer, scored)
     clustered = data, sequences, labels, pooled, pool, layer, gates, points, clusterings, counts
     place = given if isinstance(given, str | os.PathLike) else request.input
-    return Findings(*clustered, table, units.ranges, metrics, [*notes, verdict], truncation, place)
+    return Findings(*clustered, table, units.ranges, metrics, [*notes, verdict], truncation, place, positions)
 
 
 def _clusterings(points: np.ndarray, asked: int | None, seed: int) -> tuple[list[Clustering], DataFrame]:

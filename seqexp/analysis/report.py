@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from pandas import DataFrame
 
+from seqexp.analysis import positions
 from seqexp.analysis.explorer import explorer_page
 from seqexp.analysis.findings import Findings
 from seqexp.base.plain_text import aligned, number, printable
@@ -69,9 +70,15 @@ class Report:
         return DataFrame(self.findings.truncation.context_columns) if self.findings.truncation else None
 
     @property
+    def position(self) -> DataFrame | None:
+        """A language model's `loss` by `position` in the document, as position.csv holds it."""
+        return self.findings.positions
+
+    @property
     def files(self) -> tuple[str, ...]:
         """The names of what `write` writes."""
-        return FILES + WINDOW_FILES if self.findings.truncation else FILES
+        files = FILES + WINDOW_FILES if self.findings.truncation else FILES
+        return files if self.position is None else (*files, positions.FILE)
 
     @property
     def activations(self) -> Arrays:
@@ -86,6 +93,8 @@ class Report:
         write_csv(clusters, [self.clusters])
         write_csv(counts, [self.counts])
         write_csv(units, [self.units])
+        if self.position is not None:
+            write_csv(units.with_name(positions.FILE), [self.position])
         page = explorer_page(self.model, self.findings)
         try:
             with gates.open("wb") as file:

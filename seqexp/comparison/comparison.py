@@ -13,6 +13,7 @@ from seqexp.comparison.directions import direction
 from seqexp.comparison.groups import Group, cost, group_runs
 from seqexp.comparison.intervals import Difference, welch
 from seqexp.comparison.selection import Baseline, best_tuned, tuned_keys, validation_runs
+from seqexp.comparison.tokenizers import check_tuning, comparable_metric
 from seqexp.config.components import unknown_key
 from seqexp.errors import UserError
 from seqexp.tracking.records import Record
@@ -105,7 +106,7 @@ def compare(
     complete = [record for record in records if record.complete]
     if not complete:
         raise UserError(f"None of the {len(records)} runs has finished unpruned, so there is nothing to rank.")
-    metric = metric or _objective(complete)
+    metric = comparable_metric(metric or _objective(complete), complete, was_asked=bool(metric))
     if all(record.score(metric) is None for record in complete):
         known = {key for record in complete for key in record.run.record.data.metrics}
         raise UserError(str(unknown_key(metric, known)).replace("There is no key", "No finished run has the metric", 1))
@@ -114,6 +115,8 @@ def compare(
     tuned = tuned_keys(groups, tune, named, plotted)
     if tuned:
         groups = best_tuned(groups, tuned)
+        for group in groups:
+            check_tuning([run for tried in group.tried for run in tried.scored])
     ranked = sorted((group for group in groups if group.scored), key=lambda group: cost(group.scored, metric))
     sign = direction(metric, complete)
     for ahead, behind in pairwise(ranked):
@@ -143,6 +146,8 @@ def tuning_scores(group: Group) -> dict[Group, float]:
 
 def _objective(complete: Sequence[Record]) -> str:
     objectives = sorted({record.objective for record in complete})
+    if len(objectives) > 1 and set(objectives) == {"valid/perplexity", "valid/bits_per_byte"}:
+        return "valid/perplexity"  # every language model has it, and it yields where the tokenizers differ
     if len(objectives) > 1:
         raise UserError(f"The runs have different objectives: {', '.join(objectives)}. Compare them with metric=NAME.")
     validated = any(record.score(objectives[0]) is not None for record in complete)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from seqexp.comparison.groups import Group
 from seqexp.config.settings import format_settings
+from seqexp.runs.checksums import TEXT_TAG
 
 SIZE_RATIO = 1.5
 BUDGET_RATIO = 1.1
@@ -22,7 +23,10 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
     if unscored := sum(run.complete for group in groups for run in group.records) - len(scored):
         yield f"{unscored} finished runs have no {metric}, and are not ranked."
     for split, name in (("valid", "validation"), ("test", "test")):
-        if len({(run.tags.get(f"data.checksum.{split}"), run.score(f"{split}/targets")) for run in scored}) > 1:
+        data: set[object] = {(run.checksums.get(split), run.score(f"{split}/targets")) for run in scored}
+        if metric.endswith("/bits_per_byte") and all(TEXT_TAG + split in run.tags for run in scored):
+            data = {run.tags[TEXT_TAG + split] for run in scored}
+        if len(data) > 1:
             yield f"The runs were scored on different data: their {name} splits or targets differ."
     if sizes := _range_if_wide(ranked, "model/parameters", SIZE_RATIO):
         yield f"The models differ much in size, {sizes} parameters. A lead may come from size alone."

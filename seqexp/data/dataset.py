@@ -131,6 +131,7 @@ class Dataset:
         categories: The levels of each feature that is a category. Its values are 1 + a level's index, or 0 if unseen.
         decided: The plain value that each `auto` key of the source took, as in `{"time": "ts"}`. It is printed, and the
             run stores it in place of `auto`, so that later files are read with it.
+        text_checksums: A digest of each held-out split's text, which is the same under any tokenizer.
     """
 
     train: list[Sequence]
@@ -150,6 +151,7 @@ class Dataset:
     known: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     decided: dict[str, Any] = field(default_factory=dict)
+    text_checksums: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
     pending: dict[str, Pending] = field(default_factory=dict)
 

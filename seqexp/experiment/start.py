@@ -29,7 +29,7 @@ from seqexp.experiment.resume import (
 )
 from seqexp.experiment.workers import Workers, as_chief, workers_for
 from seqexp.nn.leaks import refuse_leaks
-from seqexp.runs.checksums import Checksums
+from seqexp.runs.checksums import TEXT_TAG, Checksums
 from seqexp.runs.format import FORMAT, Manifest
 from seqexp.runs.saved import Saved
 from seqexp.tracking.claim import claim
@@ -78,6 +78,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     if not config.keys.rerun:  # a stored run is repeated as it was
         refuse_leaks(loop.model)
     tags |= checksums.to_tags()
+    tags |= {TEXT_TAG + name: digest for name, digest in data.dataset.text_checksums.items()}
     tags |= {"task": data.task.encoding.task, "objective": f"valid/{loop.objective.name}"}
     tags |= data.task.choices
     tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)

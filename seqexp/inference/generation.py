@@ -51,8 +51,11 @@ def continue_text(scorer: Scorer, vocabulary: Vocabulary, prompt: Any, sampling:
     line = Line.of(1, prompt, vocabulary)
     if unknown := sorted({line.tokens[at] for at in np.flatnonzero(line.values == vocabulary.unknown)}):
         log.warning(f"The vocabulary lacks {', '.join(map(repr, unknown[:10]))} of the prompt: read as <unk>.")
-    steps = _free_run(scorer, [line.values[:-1]], 1, sampling)
-    return vocabulary.decode(np.concatenate([tokens_B for _, tokens_B in steps]))
+    start = line.values if vocabulary.edge is None else line.values[:-1]
+    if not len(start):
+        raise UserError("This run has no token that begins a text. Give a prompt of at least one id.")
+    steps = _free_run(scorer, [start], 1, sampling)
+    return vocabulary.decode(np.concatenate([tokens_B for _, tokens_B in steps]), after=start)
 
 
 def _free_run(

@@ -10,6 +10,8 @@ from seqexp.data.dataset import SPLITS, Dataset, Sequence, checksum
 
 _VALUES_TAG = "data.checksum."
 _INDEX_TAG = "data.index_checksum."
+TEXT_TAG = "data.text_checksum."
+"""Of a held-out split's text, whatever its tokens."""
 UNREAD = "unread"
 """In the place of the checksum of a split that a generator is still giving."""
 

@@ -84,6 +84,9 @@ def check(trials: Sequence[Trial], searching: bool, memory: bool) -> None:
             if memory:
                 check_memory(architecture, config.batching, config.optim)
             headlines.add(config.trainer.objective or tasks[kind].objective(architecture.head))
+    tokenizers = {task.encoding.vocabulary for task in tasks.values() if task.encoding.predicts == "tokens"}
+    if searching and len(tokenizers) > 1 and headlines != {"bits_per_byte"}:
+        raise UserError("These trials have different tokenizers. Search by trainer.objective=bits_per_byte.")
     if searching and len(headlines) > 1:
         raise UserError(f"A search has one objective, and these trials have {' and '.join(sorted(headlines))}.")
 

@@ -177,6 +177,13 @@ class Task(TaskOption):
         """A split as the sequences whose gates are stored and clustered."""
         return self.per_lane(split)
 
+    def documents(self, split: list[Sequence], length: int) -> list[Sequence]:
+        """The texts whose loss `analyze` gives by position, if any. `table_outputs` are then log probabilities.
+
+        A text that has no documents is cut into stretches of `length` steps.
+        """
+        return []
+
     def completed(self, sequence: Sequence) -> Sequence:
         """A sequence of new data, with whatever the run knows about it that it cannot show itself."""
         return sequence

@@ -19,7 +19,7 @@ from seqexp.base import interrupts
 from seqexp.base.messages import log
 from seqexp.base.progress import tracked
 from seqexp.data.dataset import Dataset
-from seqexp.errors import Diverged, RunError
+from seqexp.errors import Diverged, RunError, UserError
 from seqexp.nn.passes import ModelState, Steps
 from seqexp.training.checkpoint import Arrays, Checkpoint
 from seqexp.training.feed import Cursor, TrainingBatch, TrainingFeed
@@ -270,6 +270,8 @@ class Loop:
         self._refuse_not_finite(weights)
         with self.using(weights), interrupts.held(False):
             metrics = replace(self.scorer, purpose="validating").score(self.valid)
+        if metrics and self.objective.name not in metrics:  # as bits per byte, where a character is unknown
+            raise UserError(f"trainer.objective={self.objective.name}: the validation data has none. Choose another.")
         if not all(map(math.isfinite, metrics.values())):
             raise self.diverged(f"the validation {self.objective.name}", self.progress.step)
         self._clock = None

@@ -127,8 +127,5 @@ class _Functions(Generator):
 class _Lines(Text):
     given: Given
 
-    def _text(self, path: str | None, key: str, notes: list[str]) -> str:
-        lines = self.given.get(key.removeprefix("data."))
-        if lines is None:
-            return super()._text(path, key, notes)
-        return "".join(line.removesuffix("\n") + "\n" for line in lines)
+    def texts(self) -> dict[str, str]:
+        return {name: "".join(line.removesuffix("\n") + "\n" for line in lines) for name, lines in self.given.items()}

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.sources.arrays.axes import sideways_doubts
 from seqexp.data.sources.arrays.files import load
 from seqexp.data.sources.arrays.layouts import to_sequences
+from seqexp.data.sources.arrays.padding import padding_of
 from seqexp.data.sources.numeric import Recorded
 from seqexp.data.splits import Splits
 from seqexp.errors import UserError
@@ -41,6 +44,12 @@ class Npy(Recorded):
         training = self.training(notes)
         dataset = self.dataset({"train": training} | self._held_out(notes), notes)
         dataset.doubts += [] if self.axes else sideways_doubts(training, self.train or "The training data")
+        if _are_padded_ids(training):
+            doubt = f"{self.train} looks like rows of token ids with padding, which data=tokens reads."
+            if self.axes:
+                dataset.notes.append(f"{doubt} Here they are numbers, and so is the padding.")
+            else:
+                dataset.doubts.append(f"{doubt} To read it as numbers, set data.axes=NT, or data.axes=TF.")
         return dataset
 
     def training(self, notes: list[str]) -> list[Sequence]:
@@ -70,3 +79,13 @@ class Npy(Recorded):
         labels = getattr(self, key)
         targets = load(labels, f"data.{key}") if labels else None
         return to_sequences(content, str(path), notes, targets, labels, self.axes)
+
+
+def _are_padded_ids(sequences: list[Sequence]) -> bool:
+    """Whether an [N,T] array of them was read, as one sequence or as N."""
+    rows, first = sequences[0].values, sequences[:1000]
+    if len(first) > 1:
+        if {sequence.values.shape for sequence in first} != {(len(rows), 1)}:
+            return False
+        rows = np.stack([sequence.values[:, 0] for sequence in first])
+    return rows.dtype.kind in "iu" and min(rows.shape) >= 8 and padding_of(rows) is not None

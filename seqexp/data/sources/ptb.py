@@ -31,16 +31,15 @@ class PennTreebank(Text):
 
     lines: Count | None = None
 
-    def texts(self, notes: list[str]) -> dict[str, str]:
-        """The corpus's splits, each cut to `lines`, or the files that replace them."""
+    def texts(self) -> dict[str, str]:
+        """The corpus's splits that no file replaces, each cut to `lines`."""
         if self.train:
             raise UserError(
                 f"data=ptb is the Penn Treebank, and takes no data.train. To read {self.train}, name its source: "
                 "data=text, data=table, data=npy or data=ts."
             )
         texts = {name: "".join(text.splitlines(keepends=True)[: self.lines]) for name, text in _corpus().items()}
-        given = {name: path for name, path in (("valid", self.valid), ("test", self.test)) if path}
-        return texts | {name: self._text(path, f"data.{name}", notes) for name, path in given.items()}
+        return {name: text for name, text in texts.items() if not getattr(self, name)}
 
 
 def _corpus() -> dict[str, str]:

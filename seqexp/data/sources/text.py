@@ -1,13 +1,13 @@
-"""`data=text`: the user's own text, as words or characters."""
+"""`data=text`: the user's own text, as one plain file or a corpus of documents."""
 
 from __future__ import annotations
 
-import json
-import re
-from dataclasses import dataclass
+import io
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from annotated_types import Ge
 
 from seqexp.base.bounds import Count, Fraction
@@ -15,137 +15,236 @@ from seqexp.base.messages import log
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.source import Source
-from seqexp.data.sources.files import existing_file, read_text
-from seqexp.data.splits import held_out_fractions, in_time, named_splits
-from seqexp.data.vocabulary import Vocabulary, tokenize
+from seqexp.data.sources.corpus import cache, held_out
+from seqexp.data.sources.corpus.documents import Corpus, Format, unspaced_letters
+from seqexp.data.sources.corpus.ids import Tokenized, read_ids, write_ids
+from seqexp.data.sources.corpus.spool import Spool, Texts
+from seqexp.data.splits import held_out_fractions, named_splits
+from seqexp.data.vocabulary import Level, Subwords, Vocabulary, learn
+from seqexp.data.vocabulary.subwords import anchored
 from seqexp.errors import UserError
+
+_BPE_SAMPLE = 1 << 24
+"""A BPE is learned from so many bytes of the training split. Documents with more get one by default."""
 
 
 @dataclass(slots=True, kw_only=True)
 class Line(Sequence):
-    """A text that stands alone, between two end-of-sentence tokens. `tokens` has each one as it was written."""
+    """A text that stands alone, between two of the vocabulary's edges. `tokens` has each one as it was written."""
 
     tokens: list[str]
 
     @classmethod
-    def of(cls, number: int, text: str, vocabulary: Vocabulary) -> Line:
+    def of(cls, number: int | str, text: str, vocabulary: Vocabulary) -> Line:
         """Encode a user's text for a trained model."""
         edge = [] if vocabulary.edge is None else [vocabulary.tokens[vocabulary.edge]]
         tokens = [*edge, *vocabulary.tokenize(text), *edge]
-        return cls(str(number), vocabulary.encode_input(tokens), tokens=tokens)
+        ids = vocabulary.encode_input(tokens)
+        return cls(str(number), ids, tokens=tokens if vocabulary.level in ("word", "char") else vocabulary.pieces(ids))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Source):
-    """Reads text files as words or characters. Each split is one long sequence.
+    """Reads text. One plain file is one long sequence. Among several, or in a table, each file or row is a document.
 
     Args:
-        level: `word` splits at white space, with `<eos>` for each newline. `char` takes every character.
+        level: `word` splits at white space, with `<eos>` for each newline. `char` takes every character, and `byte`
+            every byte of UTF-8. `bpe` learns sub-words from the training split. `auto` is `bpe` for over 16 MB of
+            documents, `char` for a text with no spaces between its words, and else `word`.
+        tokenizer: A `tokenizer.json`, or a model's name on the Hugging Face hub, in place of `level`. A run stores it.
         min_count: A rarer token is `<unk>`.
-        max_vocabulary: Keep the commonest so many tokens, `<unk>` and the end of a sentence included.
+        max_vocabulary: Keep the commonest so many tokens, `<unk>` and the end of a sentence included. Under `bpe` it is
+            the size, and null is a token for each 1,000 bytes of text, from 512 to 8,192.
+        column: The column of a table that holds the text. `auto` takes the one of prose.
+        format: That of the files. `auto` goes by each one's name and start.
+        separator: That of a CSV file: one character, or `tab`. null detects it.
         encoding: The file's encoding, as any codec of Python's. null detects it.
+        max_held_out: A split that is held out has about so many bytes at most, whatever its share. null is no limit.
     """
 
-    level: Literal["word", "char"] = "word"
+    level: Literal["auto", "word", "char", "byte", "bpe"] = "auto"
+    tokenizer: str | None = None
     min_count: Count = 1
     max_vocabulary: Annotated[int, Ge(3)] | None = None
+    column: str = "auto"
+    format: Format = "auto"
+    separator: str | None = None
     encoding: str | None = None
     valid_share: Fraction = 0.05
     test_share: Fraction = 0.05
+    max_held_out: Count | None = 1_000_000
+
+    def __post_init__(self) -> None:
+        if self.separator not in (None, "tab") and (len(self.separator or "") != 1 or self.separator in '"\r\n '):
+            raise UserError(f"data.separator={self.separator} cannot separate cells. Give one character, or tab.")
 
     def read(self, task: str) -> Dataset:
-        """Read the splits, and build the vocabulary from the training text."""
-        return self._read(None)
+        """Read the splits, and learn the vocabulary from the training text."""
+        return self._dataset(None)
 
     def read_again(self, task: str, encoding: Encoding) -> Dataset:
-        """Read the splits with the run's vocabulary, if that is of the same level."""
+        """Read the splits with the run's vocabulary, unless the keys ask for another kind."""
         stored = encoding.vocabulary
-        return self._read(stored if stored and stored.level == self.level else None)
-
-    def _read(self, vocabulary: Vocabulary | None) -> Dataset:
-        notes: list[str] = []
-        texts = self.texts(notes)
-        tokens = {name: self._tokens(text, f"data.{name}") for name, text in texts.items()}
-        whole = tokens["train"]
-        spans = in_time(np.array([0]), np.array([len(whole)]), held_out_fractions(self, tokens), unit="tokens")
-        tokens |= {name: whole[begins[0] : ends[0]] for name, (begins, ends) in spans.items()}
-        vocabulary = vocabulary or Vocabulary.build(tokens["train"], self.level, self.min_count, self.max_vocabulary)
-        unknown = {
-            name: float(np.mean([token not in vocabulary.ids for token in tokens[name]]))
-            for name in SPLITS
-            if name in tokens
-        }
-        notes += [_unknown_note(fraction, name) for name, fraction in unknown.items() if fraction]
-        facts = {"vocabulary": len(vocabulary), "unknown_share": unknown}
-        splits: dict[str, Any] = {name: [Sequence(name, vocabulary.encode(split))] for name, split in tokens.items()}
-        warnings = [_json_warning(f"data.{name}") for name, text in texts.items() if _is_json(text)]
-        return Dataset(**splits, vocabulary=vocabulary, notes=notes, warnings=warnings, facts=facts)
-
-    def texts(self, notes: list[str]) -> dict[str, str]:
-        """The text of each split that is given."""
-        return {name: self._text(path, f"data.{name}", notes) for name, path in named_splits(self).items()}
+        kinds = ["subword"] if self.tokenizer else [self.level]
+        return self._dataset(stored if stored and (stored.level in ("subword", *kinds) or "auto" in kinds) else None)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
-        """Read a file as one sequence of the run's token ids."""
-        assert encoding.vocabulary
-        notes: list[str] = []
-        tokens = self._tokens(self._new_text(path, "data.test", notes), path)
-        if fraction := float(np.mean([token not in encoding.vocabulary.ids for token in tokens])):
-            notes.append(_unknown_note(fraction, path))
-        for note in notes:
+        """Read a corpus whole, as the run's token ids."""
+        tokenized = self._tokenized({"test": path}, {}, encoding.vocabulary)
+        for note in _notes(tokenized, {"test": path}):
             log.info(note)
-        return [Sequence("test", encoding.vocabulary.encode(tokens))]
+        return tokenized.splits["test"]
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
-        """Each line that is not empty is a sequence, and its id is its number."""
+        """Each line or row that is not empty is a sequence. Its id is its line, after its file if there are several."""
         assert encoding.vocabulary
-        notes: list[str] = []
-        lines = self._new_text(path, "input", notes).removesuffix("\n").split("\n")
-        kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-        if len(kept) < len(lines):
-            notes.append(f"Skipped {len(lines) - len(kept):,} empty lines of {path}.")
-        for note in notes:
+        corpus = self.corpus(path, "input", [])
+        rows = list(corpus.documents(by_line=True))
+        for note in corpus.notes:
             log.info(note)
-        return [Line.of(number, line, encoding.vocabulary) for number, line in kept]
+        is_one_file = rows[0].file == rows[-1].file
+        ids = [row.line if is_one_file else f"{row.file}:{row.line}" for row in rows]
+        return [Line.of(id, row.text, encoding.vocabulary) for id, row in zip(ids, rows, strict=True)]
 
-    def _new_text(self, path: str, key: str, notes: list[str]) -> str:
-        text = self._text(path, key, notes)
-        if _is_json(text):
-            log.warning(_json_warning(path))
-        return text
+    def anchors(self) -> dict[str, Any]:
+        """A tokenizer's file is among the paths."""
+        return super().anchors() | anchored(self.tokenizer)
 
-    def _text(self, path: str | None, key: str, notes: list[str]) -> str:
-        text = read_text(existing_file(path, key), self.encoding, notes)
-        if not text.strip():
-            raise UserError(f"{key}: {path} is empty but for white space. Name a file that holds text.")
-        return text
+    def corpus(self, place: str | None, key: str, notes: list[str]) -> Corpus:
+        """The files that `key` names, to be read with these settings."""
+        return Corpus(place, key, self.column, self.format, self.encoding, self.separator, notes=notes)
 
-    def _tokens(self, text: str, owner: str) -> list[str]:
-        if self.level == "word":  # an editor may leave any number of line ends after the last sentence
-            text = text.rstrip() + "\n"
-        tokens = tokenize(text, self.level)
-        if len(tokens) < 2:
-            raise UserError(f"{owner} has a single token, and so no target. Give a longer text.")
-        return tokens
+    def texts(self) -> dict[str, str]:
+        """The splits that are plain texts in memory, in place of files."""
+        return {}
+
+    def _dataset(self, vocabulary: Vocabulary | None) -> Dataset:
+        texts = self.texts()
+        places = {name: place for name, place in named_splits(self).items() if name not in texts}
+        tokenized = self._tokenized(places, texts, vocabulary)
+        found = tokenized.record["splits"]
+        facts = {
+            "vocabulary": len(tokenized.vocabulary),
+            "documents": {name: split["documents"] for name, split in found.items() if split["documents"]},
+            "unknown_share": {name: split["unknown"] for name, split in found.items()},
+        }
+        splits: dict[str, Any] = tokenized.splits
+        return Dataset(
+            **splits,
+            vocabulary=tokenized.vocabulary,
+            notes=_notes(tokenized, {name: name for name in found}),
+            facts=facts,
+            decided={key: value for key, value in tokenized.record["decided"].items() if getattr(self, key) == "auto"},
+            text_checksums={name: split["text_checksum"] for name, split in found.items() if split["text_checksum"]},
+        )
+
+    def _tokenized(
+        self, places: dict[str, str | None], texts: dict[str, str], vocabulary: Vocabulary | None
+    ) -> Tokenized:
+        """From the cache if it is there. A large corpus is put there."""
+        notes: list[str] = []
+        corpora = {name: self.corpus(place, f"data.{name}", notes) for name, place in places.items()}
+        stamps = [corpus.stamp() for corpus in corpora.values()]
+        contents = {name: cache.contents(corpus.files) for name, corpus in corpora.items()}
+        given = Subwords.load(self.tokenizer) if self.tokenizer and not vocabulary else None
+        path = cache.path_of(self._key(contents, vocabulary, given))
+        if not texts and (cached := read_ids(cache.mapped(path) or b"")):
+            cached.record["notes"].append(f"The corpus's tokens were read from {path}.")
+            return cached
+
+        with ExitStack() as stack:
+            spools = {name: Spool.of_text(text, f"{name}=") for name, text in texts.items()}
+            column = self.column
+            for name, corpus in corpora.items():
+                spools[name], corpus.column = stack.enter_context(closing(Spool())), column
+                spools[name].fill(corpus)
+                column = corpus.column
+            if stamps != [corpus.stamp() for corpus in corpora.values()]:
+                raise UserError("The corpus changed while it was read. Start again once its files are written.")
+            splits, used = self._splits(spools, vocabulary, given, notes)
+            decided = {"column": column} if column != "auto" else {}
+            decided |= {"level": used.level} if used.level != "subword" else {}
+            added = {"notes": notes, "decided": decided}
+            if texts or sum(spool.size for spool in spools.values()) < cache.SMALL:
+                held = io.BytesIO()
+                write_ids(held, splits, used, added)
+                return _checked(read_ids(held.getvalue()))
+            with cache.writing(path) as file:
+                write_ids(file, splits, used, added)
+        # A stored run comes back with what was decided, and with its vocabulary.
+        cache.link(path, cache.path_of(replace(self, **decided)._key(contents, used, None)))  # type: ignore[arg-type]
+        tokenized = _checked(read_ids(cache.mapped(path) or b""))
+        tokenized.record["notes"].append(f"The corpus's tokens are kept in {path}, for the next run.")
+        return tokenized
+
+    def _key(self, contents: dict[str, str], vocabulary: Vocabulary | None, given: Vocabulary | None) -> list[Any]:
+        """All that decides the ids."""
+        reading = [contents, self.column, self.format, self.separator, self.encoding]
+        splitting = [self.seed, self.valid_share, self.test_share, self.max_held_out]
+        if vocabulary:
+            return [*reading, *splitting, asdict(vocabulary)]
+        return [*reading, *splitting, given and asdict(given), self.level, self.min_count, self.max_vocabulary]
+
+    def _splits(
+        self, spools: dict[str, Spool], vocabulary: Vocabulary | None, given: Subwords | None, notes: list[str]
+    ) -> tuple[dict[str, Texts], Vocabulary]:
+        """The text of every split, and the vocabulary that is given or else learned from `train`."""
+        train = spools.get("train")
+        fractions = held_out_fractions(self, spools) if train else {}
+        splits = {name: spool.whole() for name, spool in spools.items()}
+        has_documents = bool(train and not train.is_plain)
+        if fractions and has_documents:
+            splits |= held_out.of_documents(splits["train"], fractions, self.seed, self.max_held_out, notes)
+        known = vocabulary or given
+        level = known.level if known else self._level(splits["train"], 1 - sum(fractions.values()))
+        for name, spool in spools.items():
+            if level == "word" and spool.is_plain:
+                spool.end_with_one_line_end()
+                splits[name] = spool.whole()
+        if fractions and not has_documents:
+            splits |= held_out.of_plain_text(splits["train"], fractions, level, self.max_held_out)
+        if given:
+            vocabulary = given.for_documents() if has_documents else given
+        elif not vocabulary:
+            sample = splits["train"].sample(_BPE_SAMPLE if level == "bpe" else None)
+            vocabulary = learn(sample, level, self.min_count, self.max_vocabulary, has_documents)
+        return {name: splits[name] for name in SPLITS if name in splits}, vocabulary
+
+    def _level(self, train: Texts, trained_fraction: float) -> Level:
+        if self.level != "auto":
+            return self.level
+        if train.spool.is_plain:  # its end is yet to be held out
+            start = train.spool.read(0, min(int(trained_fraction * train.size), 1 << 18)).decode("utf-8", "ignore")
+            return "word" if has_spaces(start) else "char"
+        if train.size > _BPE_SAMPLE:
+            return "bpe"
+        return "word" if has_spaces("\n".join(islice(train.sample(1 << 18), 10_000))) else "char"
 
 
-def _is_json(text: str) -> bool:
-    """Whether it begins as an object or a list of texts does, or with lines that each hold a list."""
-    head = text[:1_000_000].lstrip()
-    if re.match(r'(\[\s*)*(\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*")', head):
-        return True
-    try:  # as for lines of token ids
-        return all(isinstance(json.loads(line), list) for line in head.split("\n", 2)[:2] if line) and bool(head)
-    except (ValueError, RecursionError):
+def has_spaces(text: str) -> bool:
+    """Whether white space divides a text into words, and not merely into lines or sentences."""
+    words = text.split()
+    letters = sum(map(len, words))
+    if letters > len(words) * (4 if unspaced_letters(text) > letters / 3 else 24):
         return False
+    lines = sum(1 for line in text.split("\n") if line.strip())
+    return len(words) > 1.05 * lines
 
 
-def _json_warning(owner: str) -> str:
-    return (
-        f"{owner} is JSON, whose braces, keys and escapes are read as text. Write the texts alone to a file, one a "
-        "line. If its lines are rows of numbers, use data=table."
-    )
+def _checked(tokenized: Tokenized | None) -> Tokenized:
+    if tokenized is None:
+        raise UserError(f"The corpus's tokens vanished from {cache.folder()} as they were written. Start again.")
+    for name, split in tokenized.splits.items():
+        if max(map(len, split)) < 2:
+            raise UserError(f"data.{name} has a single token, and so no target. Give a longer text.")
+    return tokenized
 
 
-def _unknown_note(fraction: float, owner: str) -> str:
-    return f"{fraction:.2%} of the tokens of {owner} are not in the vocabulary, and are read as <unk>."
+def _notes(tokenized: Tokenized, owners: dict[str, str]) -> list[str]:
+    """Those of the reading, and the unknown tokens of each split, under the name of its owner."""
+    unknown = {owners[name]: split["unknown"] for name, split in tokenized.record["splits"].items()}
+    return tokenized.record["notes"] + [
+        f"{fraction:.2%} of the tokens of {owner} are not in the vocabulary, and are read as <unk>."
+        for owner, fraction in unknown.items()
+        if fraction
+    ]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from seqexp.data.limits import check_fits
 from seqexp.data.vocabulary.bpe import learn_bpe
 from seqexp.data.vocabulary.fixed import Bytes, Ids
 from seqexp.data.vocabulary.subwords import Subwords
 from seqexp.data.vocabulary.words import Level, Vocabulary, tokenize
 
 __all__ = ["Bytes", "Ids", "Level", "Subwords", "Vocabulary", "learn", "stored_vocabulary", "tokenize"]
+
+_BYTES_A_WORD = 300
 
 
 def learn(
@@ -29,8 +33,11 @@ def learn(
         return Bytes.of(documents)
     if level == "bpe":
         return learn_bpe(texts, limit, min_count, documents)
-    tokens = (token for text in texts for token in tokenize(text, level))
-    return Vocabulary.build(tokens, level, min_count, limit, documents)
+    counts: Counter[str] = Counter()
+    for text in texts:
+        counts.update(tokenize(text, level))
+        check_fits(_BYTES_A_WORD * len(counts), "Counting the different words", "Use data.level=bpe.")
+    return Vocabulary.build(counts, level, min_count, limit, documents)
 
 
 def stored_vocabulary(record: dict[str, Any]) -> Vocabulary:

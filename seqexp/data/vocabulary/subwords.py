@@ -34,7 +34,7 @@ class Subwords(Closed):
     definition: str = field(default="", repr=False)
 
     @classmethod
-    def load(cls, name: str, documents: bool = False, key: str = "data.tokenizer") -> Subwords:
+    def load(cls, name: str, key: str = "data.tokenizer") -> Subwords:
         """From a `tokenizer.json`, a folder that holds one, or a model's name on the hub. `key` named it."""
         path = os.path.expanduser(name)
         try:
@@ -42,7 +42,7 @@ class Subwords(Closed):
                 tokenizer = Tokenizer.from_pretrained(name)
             else:
                 tokenizer = Tokenizer.from_file(os.path.join(path, "tokenizer.json") if os.path.isdir(path) else path)
-            return cls.of(tokenizer, "subword", documents)
+            return cls.of(tokenizer, "subword", documents=False)
         except Exception as error:  # the hub's client raises those of its HTTP library too
             reason = str(error).strip().partition("\n")[0][:200]
             raise UserError(
@@ -66,6 +66,10 @@ class Subwords(Closed):
         by_id = {index: token for token, index in ids.items()}
         tokens = tuple(by_id.get(index, f"<unused {index}>") for index in range(max(by_id) + 1))
         return cls(tokens, level, separator, tokenizer.to_str())
+
+    def for_documents(self) -> Subwords:
+        """The same tokenizer, with a separator."""
+        return self.of(Tokenizer.from_str(self.definition), self.level, documents=True)
 
     @cached_property
     def tokenizer(self) -> CompiledTokenizer:
@@ -131,6 +135,11 @@ class Subwords(Closed):
                 stream = self.tokenizer.decode_stream()
             pieces.append("\n" if index in ends else stream.step(index) or "")
         return pieces
+
+
+def anchored(name: str | None) -> dict[str, str]:
+    """`data.tokenizer` as an absolute path, if it names a file."""
+    return {"tokenizer": os.path.abspath(os.path.expanduser(name))} if name and is_path(name) else {}
 
 
 def is_path(name: str) -> bool:

@@ -54,7 +54,12 @@ class Tokens(Head):
             -tf.math.log(tf.maximum(chosen_TB, _UNDERFLOW)),
             margin_TB - tf.math.log(tf.reduce_max(probabilities_TBK, -1)),
         )
-        return {"loss": tf.reduce_sum(tf.where(scored_TB, losses_TB, 0.0))}
+        sums = {"loss": tf.reduce_sum(tf.where(scored_TB, losses_TB, 0.0))}
+        vocabulary = self.encoding.vocabulary
+        if vocabulary and vocabulary.byte_lengths is not None:
+            bytes_TB = tf.where(scored_TB, tf.gather(vocabulary.byte_lengths, targets), 0.0)
+            sums["bytes"] = tf.reduce_sum(bytes_TB)
+        return sums
 
     def training_loss(
         self, hidden_TBH: Tensor, targets: Tensor, scored_TB: Tensor, weights: Mapping[str, Tensor], run: TrainingPass
@@ -77,6 +82,8 @@ class Tokens(Head):
         vocabulary = self.encoding.vocabulary
         if vocabulary and vocabulary.level == "char":
             metrics["bits_per_character"] = loss / math.log(2)
+        if sums.get("bytes", 0) > 0:  # NaN after an unknown token, for which the text cannot be told
+            metrics["bits_per_byte"] = float(sums["loss"] / sums["bytes"]) / math.log(2)
         return metrics
 
     def predict(self, outputs_NK: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -11,6 +12,7 @@ from seqexp.backend.runtime import Tensor
 from seqexp.data.batching.readers import Steps
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding
+from seqexp.data.limits import check_fits
 from seqexp.data.sources.text import Line
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.data.window import Window
@@ -20,9 +22,12 @@ from seqexp.nn.heads.tokens import perplexity
 from seqexp.tasks.language.model import log_probabilities
 from seqexp.tasks.task import Baseline, Columns, ColumnTypes, Task, places, with_class_ids
 
+_STRETCH = 128
+"""Ids that came with no tokenizer have no lines, and are studied in stretches of so many."""
+
 
 class NextToken(Task):
-    """Predict the next word or character. Its table has a row for each token, with the token's log probability."""
+    """Predict the next token. Its table has a row for each token, with the token's log probability."""
 
     name = "next_token"
     target_role = "future"
@@ -49,18 +54,38 @@ class NextToken(Task):
         return Steps(sequence.values[:-1], sequence.values[1:], number, sequence.first)
 
     def encode(self, window: Window, before: np.ndarray | float = 0.0) -> Window:
-        return with_class_ids(window)
+        """A separator begins a document, also where several lie in one sequence."""
+        start = window.start
+        if self.vocabulary.separator:
+            start = start | (window.valid & (window.inputs == self.vocabulary.edge))
+        targets = None if window.targets is None else window.targets.astype(np.int32)
+        return with_class_ids(replace(window, inputs=window.inputs.astype(np.int32), targets=targets, start=start))
 
     def examples(self, split: list[Sequence]) -> list[Sequence]:
-        """Each line that is not empty, under its number."""
-        edge, lines = self.vocabulary.end_of_sentence, []
+        """Each document, or else each line that is not empty, under its number."""
+        vocabulary = self.vocabulary
+        edge, lines = vocabulary.edge, []
+        check_fits(16 * sum(map(len, split)), "Dividing this split into lines", "Choose a smaller one, or give input=.")
+        if edge is None:
+            return split if len(split) > 1 else self._stretches(split[0], _STRETCH)
         for text in split:
             tokens = np.concatenate([[edge], text.values, [edge]]).astype(np.int32)
             edges = np.flatnonzero(tokens == edge)
+            found = np.flatnonzero(np.diff(edges) > 1).tolist()
             prefix = f"{text.id}/" if len(split) > 1 else ""
-            for index in np.flatnonzero(np.diff(edges) > 1).tolist():
-                lines.append(Sequence(f"{prefix}{index + 1}", tokens[edges[index] : edges[index + 1] + 1]))
+            for index in found:
+                name = text.id if vocabulary.separator and len(found) == 1 else f"{prefix}{index + 1}"
+                lines.append(Sequence(name, tokens[edges[index] : edges[index + 1] + 1]))
         return lines
+
+    def documents(self, split: list[Sequence], length: int) -> list[Sequence]:
+        """A single plain text has none, and is cut into stretches."""
+        if self.vocabulary.separator:
+            return self.examples(split)
+        return split if len(split) > 1 else self._stretches(split[0], length)
+
+    def _stretches(self, text: Sequence, length: int) -> list[Sequence]:
+        return [Sequence(str(at), text.values[at : at + length + 1]) for at in range(0, len(text) - 1, length)]
 
     def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
         return [Baseline("unigram", "perplexity", self._unigram_perplexity(train, test))]
@@ -85,7 +110,7 @@ class NextToken(Task):
     def _target_counts(self, split: list[Sequence]) -> np.ndarray:
         counts_K = np.zeros(len(self.vocabulary), np.int64)
         for tokens in blocks(sequence.values[1:] for sequence in split):
-            counts_K += np.bincount(tokens, minlength=len(counts_K))
+            counts_K += np.bincount(tokens.astype(np.int32), minlength=len(counts_K))
         return counts_K
 
     def column_types(self, head: Head) -> ColumnTypes:

@@ -86,8 +86,9 @@ def _choose(names: list[str], member: str | None, file: str, key: str) -> str | 
     if member is None and len(stems) == 1 and not stems & set(names):
         return names
     listed = ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    tokens = " For token ids, use data=tokens." if {"X", "input_ids"} & set(names) else ""
     problem = f"has no array {member!r}, but" if member else "holds several arrays:"
-    raise UserError(f"{key}: {file} {problem} {listed}. Choose one with {key}={file}:NAME.")
+    raise UserError(f"{key}: {file} {problem} {listed}. Choose one with {key}={file}:NAME.{tokens}")
 
 
 def _read(content: bytes | mmap.mmap, name: str) -> Any:

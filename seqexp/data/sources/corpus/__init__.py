@@ -1,1 +1,4 @@
-"""Reads a corpus of any size, a block at a time: `files` ──► `rows` ──► `documents`."""
+"""Reads a corpus of any size, a block at a time.
+
+files ──► rows ──► documents ──► spool ──► held_out ──► ids ──► cache
+"""

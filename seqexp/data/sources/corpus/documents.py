@@ -72,6 +72,11 @@ class Corpus:
         """In the order in which they are read."""
         return find_files(self.place, self.key, self.notes)
 
+    def stamp(self) -> list[tuple[int, int]]:
+        """What changes when its files do."""
+        with reading(str(self.place)):
+            return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files)]
+
     def documents(self, by_line: bool = False) -> Iterator[Document]:
         """Each row of a table, and each plain file whole or `by_line`. Those with no text are skipped, and counted."""
         count = empty = 0
@@ -81,14 +86,14 @@ class Corpus:
                 yield document
             else:
                 empty += 1
-        self.check_counts(count, empty)
+        self.check_counts(count, empty, by_line)
 
-    def check_counts(self, count: int, empty: int) -> None:
+    def check_counts(self, count: int, empty: int, by_line: bool = False) -> None:
         """Refuse a corpus with no document, and note the `empty` ones."""
         if not count:
             raise UserError(f"{self.key}: {self.place} is empty but for white space. Name a file that holds text.")
         if empty:
-            self.notes.append(f"Skipped {counted(empty, 'empty text')} of {self.place}.")
+            self.notes.append(f"Skipped {counted(empty, 'empty line' if by_line else 'empty text')} of {self.place}.")
 
     def blocks(self, by_line: bool = False) -> Iterator[Document]:
         """Each row of a table, and each plain file in blocks or `by_line`. Empty ones are among them."""
@@ -161,8 +166,9 @@ def _joined(blocks: Iterator[Document]) -> Iterator[Document]:
 
 
 def _is_json(start: str) -> bool:
-    """Whether it begins as an object or a list of texts does."""
-    return bool(re.match(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*,\s*")', start))
+    """Whether it begins as an object does, or a list of objects, of texts or of numbers."""
+    key, texts, numbers = r'\{\s*"[^"\n]*"\s*:', r'\[\s*"[^"\n]*"\s*,\s*"', r"\[\d+(, ?\d+){2,}\]\n"
+    return bool(re.match(rf"\s*((\[\s*)?{key}|{texts}|{numbers})", start))
 
 
 def _prose_column(name: str, rows: list[dict[str, Any]], others: tuple[str, ...]) -> str:

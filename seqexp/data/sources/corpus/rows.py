@@ -151,6 +151,8 @@ def _dialect(head: list[str], separator: str | None, wanted: Collection[str]) ->
     options = [(one, csv.QUOTE_MINIMAL) for one in ([separator] if separator else "\t;|,")]
     if separator in (None, "\t"):  # many such files have no quoting, and a text may begin with a quotation mark
         options.append(("\t", csv.QUOTE_NONE))
+    if not separator and head[0].strip(' "').casefold() in map(str.casefold, wanted):  # the only column
+        options = []
     best, most = None, 0.0
     for option in options:
         rows, fraction_read = _head_rows(head, *option)
@@ -160,7 +162,7 @@ def _dialect(head: list[str], separator: str | None, wanted: Collection[str]) ->
         width = max(widths, key=lambda one: (widths[one], one > 1, -one))
         dialect = _with_header(rows, width, *option, wanted)
         is_table = width > 1 and (dialect.has_header or dialect.first == rows[0][0])
-        score = fraction_read * widths[width] / len(rows) + dialect.has_header
+        score = fraction_read * widths[width] / len(rows) + 0.1 * dialect.has_header
         if (is_table or separator) and score > most:
             best, most = dialect, score
     if best:

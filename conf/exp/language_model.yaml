@@ -1,0 +1,12 @@
+# @package _global_
+# A language model of your own text, over sub-words: add data.train=FILE, a folder, a glob or an archive.
+defaults:
+  - override /data: text
+  - override /cell: lstm
+  - override /optim: adamw
+
+data: {level: bpe}
+batching: {size: 32, window: 64}
+model: {hidden: 256, tied: true, dropout: 0.2}
+optim: {lr: 0.008, weight_decay: 0.1, warmup: 0.02, schedule: linear, cooldown: 0.7}
+trainer: {epochs: 10}
