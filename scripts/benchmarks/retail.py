@@ -15,6 +15,7 @@ import logging
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +35,10 @@ import pandas as pd
 from statsforecast import StatsForecast
 from statsforecast.models import AutoETS, HistoricAverage
 
-past = pd.read_csv(sys.argv[1], parse_dates=["ds"])
 models = StatsForecast([AutoETS(season_length=7)], "D", fallback_model=HistoricAverage())
-models.forecast(df=past, h=int(sys.argv[2]), level=[80]).to_csv(sys.argv[1], index=False)
+for file in sys.argv[2:]:
+    past = pd.read_csv(file, parse_dates=["ds"])
+    models.forecast(df=past, h=int(sys.argv[1]), level=[80]).to_csv(file, index=False)
 """
 
 
@@ -59,15 +61,17 @@ def forecast(model: seqexp.TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
     return table.assign(item=table["id"], date=pd.to_datetime(table["target_time"]))[COLUMNS]
 
 
-def auto_ets(python: Path, rows: pd.DataFrame) -> pd.DataFrame:
-    """It takes no known inputs. Its forecasts are cut off at 0, as ours are."""
-    past = rows.dropna(subset="sales").rename(columns={"item": "unique_id", "date": "ds", "sales": "y"})
+def auto_ets(python: Path, inputs: list[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """It is fitted anew to each input, and takes no known inputs. Its forecasts are cut off at 0, as ours are."""
     with tempfile.TemporaryDirectory() as folder:
-        past[["unique_id", "ds", "y"]].to_csv(file := Path(folder) / "past.csv", index=False)
-        subprocess.run([python, "-W", "ignore", "-c", AUTO_ETS, file, str(HORIZON)], check=True)
-        table = pd.read_csv(file, parse_dates=["ds"])
-    values = table[["AutoETS", "AutoETS", "AutoETS-lo-80", "AutoETS-hi-80"]].clip(lower=0)
-    return pd.concat([table[["unique_id", "ds"]], values], axis=1).set_axis(COLUMNS, axis=1)
+        files = [Path(folder) / f"{number}.csv" for number in range(len(inputs))]
+        for rows, file in zip(inputs, files, strict=True):
+            rows[["item", "date", "sales"]].dropna().to_csv(file, header=["unique_id", "ds", "y"], index=False)
+        subprocess.run([python, "-W", "ignore", "-c", AUTO_ETS, str(HORIZON), *files], check=True)
+        for file in files:
+            table = pd.read_csv(file, parse_dates=["ds"])
+            values = table[["AutoETS", "AutoETS", "AutoETS-lo-80", "AutoETS-hi-80"]].clip(lower=0)
+            yield pd.concat([table[["unique_id", "ds"]], values], axis=1).set_axis(COLUMNS, axis=1)
 
 
 def with_truth(table: pd.DataFrame, panel: pd.DataFrame, cutoff: pd.Timestamp) -> pd.DataFrame:
@@ -142,9 +146,8 @@ def trial(seed: int, overrides: list[str], peer: Path | None) -> pd.DataFrame:
     unseen = retail_panel(5 * ITEMS, seed=1_000 + seed).astype({"sales": float})
     columns = {"seqexp": scores(ours) | first_days(model, unseen) | effects(model, as_of(panel, cutoffs[-1])) | seconds}
     if peer:
-        columns["AutoETS"] = scores(
-            pd.concat(with_truth(auto_ets(peer, as_of(panel, day)), panel, day) for day in cutoffs)
-        )
+        tables = zip(auto_ets(peer, [as_of(panel, day) for day in cutoffs]), cutoffs, strict=True)
+        columns["AutoETS"] = scores(pd.concat(with_truth(table, panel, day) for table, day in tables))
     return pd.DataFrame(columns)
 
 
