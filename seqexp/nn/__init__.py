@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from seqexp.nn.block import Block, Layer, dense
 from seqexp.nn.cell import Cell, Product, State, Step, Weight
 from seqexp.nn.cells import GRU, LSTM
+from seqexp.nn.chunked import linear_recurrence
 from seqexp.nn.head import Head
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ __all__ = [
     "Step",
     "Weight",
     "dense",
+    "linear_recurrence",
 ]
 
 

@@ -35,7 +35,8 @@ def linear_recurrence(
         S = S + outer(key, rate * (value - key @ S))    with it: the delta rule
         output = query @ S
 
-    It computes in float32, whatever it is given. T must be known, and need not be a multiple of `chunk`.
+    It computes in float32, whatever it is given. T must be known, and need not be a multiple of `chunk`. The loop over
+    the chunks is unrolled: seqexp gives a cell's `window` a few chunks at a time.
 
     Args:
         query: [T,B,N,K], or [T,B,1,K] if the heads share it.
@@ -63,7 +64,7 @@ def linear_recurrence(
     log_decay = masked(log_decay if len(log_decay.shape) == 4 else log_decay[..., None])
     log_decay = tf.where(resets[:, :, None, None], _FORGET, tf.maximum(log_decay, _FORGET))
     rates = [None] * len(sizes) if rate is None else chunks(masked(rate[..., None]))
-    state = tf.where(resets[0][:, None, None, None], 0.0, tf.cast(state, tf.float32))
+    state = tf.cast(state, tf.float32)
     outputs = []
     for parts in zip(*map(chunks, (masked(query), masked(key), masked(value), log_decay)), rates, strict=True):
         output_BNCV, state = _chunk(state, *parts)

@@ -16,10 +16,9 @@ from seqexp.nn.products import Multiply, flat, like_window, masked_rows, matmul
 from seqexp.nn.recurrence import Recurrence
 from seqexp.nn.scan.native.scan import NativeScan, why_unsupported
 from seqexp.nn.scan.reference import Scanned, compiled_scan, scan
-from seqexp.nn.scan.window import WindowScan
+from seqexp.nn.scan.window import WindowScan, compiled_convolve
 from seqexp.nn.scan.xla import Projector, XlaScan
 from seqexp.nn.settings import ModelSettings
-from seqexp.nn.shapes import check_shape
 
 BACKWARD = "_backward"
 """Ends the name of a recurrence that reads each sequence from its last step."""
@@ -135,13 +134,8 @@ class Pass:
         return self.latest
 
     def _by_windows(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
-        cell = recurrence.cell
-        run = cached(WindowScan, cell, self.precision, self.compiled)
-        outputs_TBH, last = run(self._weights(recurrence), inputs_TBF, state, steps.valid, steps.resets)
-        check_shape(cell, "window", "outputs", outputs_TBH, (*inputs_TBF.shape[:2], cell.size))
-        for part, before, after in zip(cell.state_shapes, state, last, strict=False):
-            check_shape(cell, "window", f"a state `{part}`", after, tuple(before.shape))
-        return Scanned(outputs_TBH, last, {})
+        run = cached(WindowScan, recurrence.cell, self.precision, self.compiled)
+        return Scanned(*run(self._weights(recurrence), inputs_TBF, state, steps.valid, steps.resets), {})
 
     def _by_steps(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
         cell = recurrence.cell
@@ -150,7 +144,8 @@ class Pass:
         if not cell.convolution:
             return self._scan(recurrence, inputs_TBF, state, steps)
         kernel_KC = tf.convert_to_tensor(recurrence.weights[CONVOLUTION])
-        inputs_TBF, past_BPC = convolve(inputs_TBF, kernel_KC, state[-1], steps.valid, steps.resets)
+        run = compiled_convolve if self.compiled and not self.captures else convolve
+        inputs_TBF, past_BPC = run(inputs_TBF, kernel_KC, state[-1], steps.valid, steps.resets)
         scanned = self._scan(recurrence, inputs_TBF, state[:-1], steps)
         return scanned._replace(state=(*scanned.state, past_BPC))
 

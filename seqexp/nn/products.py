@@ -31,11 +31,11 @@ def matmul(left: Tensor, right: Tensor, precision: str = "float32", **transposes
     return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)
 
 
-def normalised(values: Tensor) -> Tensor:
+def normalised(values: Tensor, epsilon: float = 1e-5) -> Tensor:
     """A layer norm without its gain and shift: along the last axis, a mean of 0 and a standard deviation of 1."""
-    return rms_normalised(values - tf.reduce_mean(values, -1, keepdims=True))
+    return rms_normalised(values - tf.reduce_mean(values, -1, keepdims=True), epsilon)
 
 
-def rms_normalised(values: Tensor) -> Tensor:
+def rms_normalised(values: Tensor, epsilon: float = 1e-5) -> Tensor:
     """An RMS norm without its gain: along the last axis, a root mean square of 1."""
-    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), -1, keepdims=True) + 1e-5)
+    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), -1, keepdims=True) + epsilon)

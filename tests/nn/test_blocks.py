@@ -166,12 +166,15 @@ def test_model_parameters_takes_the_nearest_width(cell, block):
     def sized(hidden):
         return Architecture(ModelSettings(hidden=hidden), kind, NUMBERS, make_block=block, make_head=Quantiles)
 
+    multiple = kind(64).size_multiple
+    widths = range(multiple, 2_000 if cell == "min_gru" or multiple > 1 else 80, multiple)
     for wanted in (1, 5_000):
-        nearest = min(range(1, 2_000 if cell == "min_gru" else 80), key=lambda n: abs(sized(n).parameters - wanted))
+        nearest = min(widths, key=lambda n: abs(sized(n).parameters - wanted))
         assert sized(64).nearest(wanted).settings.hidden == nearest
-    unequal = sized([20, 10]).nearest(100_000)
+    unequal = sized([32, 16]).nearest(100_000)
     first, second = unequal.settings.hidden
-    assert abs(first - 2 * second) <= 1 and unequal.parameters == pytest.approx(100_000, 0.03)
+    assert abs(first - 2 * second) <= multiple
+    assert unequal.parameters == pytest.approx(100_000, 0.03 if multiple == 1 else 2 * multiple / first)
 
 
 @pytest.mark.parametrize(

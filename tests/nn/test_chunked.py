@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seqexp.backend.runtime import tf
-from seqexp.nn.chunked import linear_recurrence
+from seqexp.nn import linear_recurrence
 
 LANES, HEADS, KEY, VALUE = 3, 2, 4, 5
 FORMS = pytest.mark.parametrize(
@@ -94,12 +94,3 @@ def test_the_delta_rule_is_stable_when_one_key_is_overwritten_at_every_step():
 @FORMS
 def test_bfloat16_arguments_lose_nothing_beyond_their_own_rounding(by_channel, delta_rule):
     check(*drawn(40, by_channel, delta_rule), "bfloat16", gradient_tolerance=2**-8)
-
-
-def test_a_reset_at_the_first_step_drops_a_state_that_is_not_finite():
-    given, valid, resets = drawn(5, False, True)
-    resets[0] = True
-    expected, _ = by_steps(**given, valid=valid, resets=resets)
-    given["state"][:] = np.nan
-    outputs, _ = linear_recurrence(**given, valid=valid, resets=resets)
-    np.testing.assert_allclose(outputs, expected, atol=1e-5, equal_nan=False)

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from seqexp.backend.runtime import tf
+from seqexp.formats import saved_model, signature
 from seqexp.nn import Product
 from seqexp.nn.cells import GLA, MLSTM, RGLRU, Attention, GatedDelta, Mamba2
+from seqexp.nn.passes import Pass, Steps
 from seqexp.testing import check_cell
+from tests import models
 from tests.equations import sigmoid
 
 SIZE, HEADS, WIDE = 12, 2, 6
@@ -157,3 +160,14 @@ def test_saturated_gates_leave_outputs_and_gradients_finite(kind):
         outputs, state = cell.window(tf.reshape(projected, (20, 2, -1)), state, yes, ~yes, Product(w))
     gradients = tape.gradient(outputs, w, unconnected_gradients="zero")
     assert all(np.isfinite(values).all() for values in (outputs, *state, *gradients.values()))
+
+
+def test_a_saved_model_of_these_cells_gives_what_their_window_forms_give(tmp_path):
+    kinds = [partial(kind, heads=2) for kind in (Mamba2, RGLRU, partial(Attention, span=5))]
+    model = models.model_of(kinds, models.numbers("ab", "y"), hidden=8, layers=3)
+    saved_model.write(model, tmp_path, {})
+    inputs, _ = signature.sample(model, 11, 2)
+    outputs, _ = saved_model.read(tmp_path)(inputs, signature.initial_state(model, 2))
+    yes = tf.ones((11, 2), bool)
+    run = model.begin(Pass, Steps(tf.constant(inputs), yes, ~yes), model.initial_state(2), captures=False)
+    np.testing.assert_allclose(outputs, model.outputs(model.unroll(run)), atol=1e-5)

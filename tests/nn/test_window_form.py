@@ -74,11 +74,33 @@ def test_the_convolution_skips_padding_stops_at_resets_and_crosses_windows(taps)
     np.testing.assert_allclose(np.concatenate(found)[valid], expected[valid], atol=1e-6, equal_nan=False)
 
 
-@pytest.mark.parametrize("scan", ["native", "xla"])
-def test_a_hybrid_with_convolutions_trains_as_its_steps_define(scan):
+@pytest.mark.parametrize("taps", [1, 4])
+def test_the_convolutions_gradient_equals_its_differences_with_nan_on_padding(taps):
+    rng = np.random.default_rng(taps)
+    values, valid, resets = window_of(rng, 12, 5)
+    values[~valid] = np.nan
+    given = [values, *(rng.standard_normal(shape, np.float32) for shape in [(taps, 2), (5, max(taps - 1, 1), 2)])]
+    d_results, d_past = (rng.standard_normal(part.shape, np.float32) for part in given[::2])
+
+    def loss(given):
+        results, past = convolve(*given, valid, resets)
+        return tf.reduce_sum(tf.where(valid[..., None], results, 0.0) * d_results) + tf.reduce_sum(past * d_past)
+
+    given = list(map(tf.constant, given))
+    with tf.GradientTape() as tape:
+        tape.watch(given)
+        before = loss(given)
+    for index, gradient in enumerate(tape.gradient(before, given)):
+        change = rng.standard_normal(gradient.shape, np.float32)  # it is linear in each argument
+        after = loss([part + change if number == index else part for number, part in enumerate(given)])
+        assert np.sum(gradient * change) == pytest.approx(float(after - before), abs=1e-4)
+
+
+@pytest.mark.parametrize(("scan", "length"), [("native", 9), ("xla", 67)], ids=["one_segment", "three_segments"])
+def test_a_hybrid_with_convolutions_trains_as_its_steps_define(scan, length):
     cells = [partial(LSTM, convolution=3), partial(Outer, convolution=2), Changed]
     model = models.model_of(cells, NUMBERS, hidden=4, layers=3)
-    inputs, valid, resets = window_of(np.random.default_rng(0))
+    inputs, valid, resets = window_of(np.random.default_rng(0), length)
     steps = Steps(*map(tf.constant, (inputs, valid, resets & valid)))
     state = {name: part + 0.3 for name, part in model.initial_state(3).items()}
 

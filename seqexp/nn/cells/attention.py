@@ -57,7 +57,7 @@ class Attention(MultiHead):
         self, projected_TBG: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor, product: Product
     ) -> tuple[Tensor, State]:
         (steps, lanes), past = valid_TB.shape, self.span - 1
-        projected = tf.reshape(tf.where(valid_TB[..., None], projected_TBG, 0.0), (steps, lanes, 3, self.heads, -1))
+        projected = tf.reshape(projected_TBG, (steps, lanes, 3, self.heads, -1))
         query_BNTK, key, value = tf.unstack(tf.transpose(projected, (2, 1, 3, 0, 4)))
         keys_BNLK, values_BNLK = tf.concat([state[0], key], 2), tf.concat([state[1], value], 2)
 
@@ -77,7 +77,7 @@ class Attention(MultiHead):
         )
         query_BNTK = _rotated(query_BNTK, cosines[:, :, past:], sines[:, :, past:]) * self.head_size**-0.5
         scores_BNTL = tf.matmul(query_BNTK, _rotated(keys_BNLK, cosines, sines), transpose_b=True)
-        outputs_BNTK = tf.nn.softmax(tf.where(seen_BTL[:, None], scores_BNTL, _UNSEEN)) @ values_BNLK
+        outputs_BNTK = tf.nn.softmax(scores_BNTL + tf.where(seen_BTL, 0.0, _UNSEEN)[:, None]) @ values_BNLK
 
         latest_BP = tf.searchsorted(position_BL, position_BL[:, -1:] + tf.range(1 - past, 1))
         current_BP = tf.gather(real_BL & same_BTL[:, -1], latest_BP, batch_dims=1)

@@ -4,7 +4,8 @@ import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Product, Shape, Weight
-from seqexp.nn.cells.multihead import LinearAttention, Terms, rms_normalised, silu
+from seqexp.nn.cells.multihead import LinearAttention, Terms, silu
+from seqexp.nn.products import rms_normalised
 
 RANK = 16
 TEMPERATURE = 16
@@ -43,4 +44,4 @@ class GLA(LinearAttention):
         return Terms(*map(self.by_head, (query, key, value, log_decay)), gate + product.weight("bias_gate"))
 
     def output(self, read_RNV: Tensor, terms: Terms, product: Product) -> Tensor:
-        return self.joined(rms_normalised(read_RNV, 1e-5) * product.weight("gain")) * silu(terms.gate)
+        return self.joined(rms_normalised(read_RNV) * product.weight("gain") * silu(self.by_head(terms.gate)))

@@ -7,7 +7,8 @@ import numpy as np
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import Whole
 from seqexp.nn.cell import Product, Shape, Weight
-from seqexp.nn.cells.multihead import LinearAttention, Terms, rms_normalised, silu, time_step_weights
+from seqexp.nn.cells.multihead import LinearAttention, Terms, silu, time_step_weights
+from seqexp.nn.products import rms_normalised
 
 
 @dataclass(frozen=True)
@@ -39,5 +40,5 @@ class Mamba2(LinearAttention):
         return Terms(query[:, None], key[:, None], self.by_head(value), log_decay, gate, time_step)
 
     def output(self, read_RNV: Tensor, terms: Terms, product: Product) -> Tensor:
-        summed_RH = self.joined(read_RNV + product.weight("skip")[:, None] * terms.value)
-        return rms_normalised(summed_RH * silu(terms.gate), 1e-5) * product.weight("gain")
+        gated_RNV = (read_RNV + product.weight("skip")[:, None] * terms.value) * silu(self.by_head(terms.gate))
+        return rms_normalised(self.joined(gated_RNV)) * product.weight("gain")

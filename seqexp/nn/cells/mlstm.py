@@ -4,7 +4,8 @@ import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Product, Shape, Weight
-from seqexp.nn.cells.multihead import LinearAttention, Terms, rms_normalised
+from seqexp.nn.cells.multihead import LinearAttention, Terms
+from seqexp.nn.products import normalised
 
 CAP = 15.0
 
@@ -47,8 +48,8 @@ class MLSTM(LinearAttention):
     def output(self, read_RNV: Tensor, terms: Terms, product: Product) -> Tensor:
         hidden_RNV, normaliser_RN1 = tf.split(read_RNV, [self.head_size, 1], axis=-1)
         hidden_RNV /= tf.maximum(tf.abs(normaliser_RN1), 1.0)
-        normalised_RNV = rms_normalised(hidden_RNV - tf.reduce_mean(hidden_RNV, -1, keepdims=True), 1e-6)
-        return self.joined(normalised_RNV) * product.weight("gain") * tf.sigmoid(terms.gate)
+        normalised_RNV = normalised(hidden_RNV, 1e-6)
+        return self.joined(normalised_RNV * self.by_head(product.weight("gain")) * tf.sigmoid(self.by_head(terms.gate)))
 
 
 def _capped(values: Tensor) -> Tensor:

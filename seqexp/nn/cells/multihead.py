@@ -57,7 +57,7 @@ class MultiHead(Cell):
         return tf.reshape(values, (-1, self.heads, values.shape[-1] // self.heads))
 
     def joined(self, values_RNV: Tensor) -> Tensor:
-        """The heads side by side, as [R,H]."""
+        """The heads side by side, as [R,H]. Join last: XLA does not vectorise a loop that mixes both shapes."""
         return tf.reshape(values_RNV, (-1, self.size))
 
 
@@ -134,11 +134,6 @@ def time_step_weights(heads: int, least_rate: float) -> dict[str, Weight]:
     return {"log_rate": Weight((heads,), log_rate), "bias_time_step": Weight((heads,), bias)}
 
 
-def rms_normalised(values: Tensor, epsilon: float) -> Tensor:
-    """An RMS norm along the last axis, without its gain."""
-    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), -1, keepdims=True) + epsilon)
-
-
 def silu(values: Tensor) -> Tensor:
-    """x σ(x)."""
+    """x σ(x). `tf.nn.silu` would compute the sigmoid once more for its gradient."""
     return values * tf.sigmoid(values)

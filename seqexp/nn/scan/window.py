@@ -1,14 +1,54 @@
-"""Run a cell's window form, with its convolution and projection, in training and scoring."""
+"""Run a cell's window form, with its convolution and projection, in training and scoring.
+
+A window is cut into equal segments, which hand on the state and its gradient. So XLA compiles one short program for any
+length, and a segment's arrays stay in the cache. The way back computes each segment anew, and only its inputs are kept.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
+from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.nn.cell import Cell, Product, State
+from seqexp.nn.cell import Cell, State
+from seqexp.nn.chunked import CHUNK
 from seqexp.nn.convolution import CONVOLUTION, convolve
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.scan.xla import Projector
+from seqexp.nn.shapes import check_shape
+
+
+class Compiled:
+    """A function of tensors and of a window's two masks, compiled by XLA. Its gradient computes it again.
+
+    TensorFlow's own gradient of a compiled function would write out every intermediate result.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.forward = tf.function(function, jit_compile=True, autograph=False)
+        self.backward = tf.function(self._backward, jit_compile=True, autograph=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        *given, valid_TB, resets_TB = arguments
+
+        @tf.custom_gradient
+        def run(*leaves: Tensor) -> tuple[Any, Callable[..., Any]]:
+            # A tape that saw the compiled function would have TensorFlow build its own gradient of it too.
+            own = tf.nest.pack_sequence_as(given, [tf.stop_gradient(leaf) for leaf in leaves])
+            return self.forward(*own, valid_TB, resets_TB), lambda *d: self.backward(own, valid_TB, resets_TB, d)
+
+        return run(*tf.nest.flatten(given))
+
+    def _backward(self, given: Any, valid_TB: Tensor, resets_TB: Tensor, d_results: Any) -> list[Tensor | None]:
+        leaves = tf.nest.flatten(given)
+        with tf.GradientTape() as tape:
+            tape.watch(leaves)
+            # Identities keep the results apart where one tensor is given twice.
+            results = [tf.identity(result) for result in self.function(*given, valid_TB, resets_TB)]
+        return [d if d is None else tf.convert_to_tensor(d) for d in tape.gradient(results, leaves, list(d_results))]
 
 
 class WindowScan:
@@ -16,27 +56,62 @@ class WindowScan:
 
     def __init__(self, cell: Cell, precision: str = "float32", compiled: bool = True) -> None:
         self.cell, self.precision = cell, precision
-        self.run = tf.function(self._run, jit_compile=True, autograph=False) if compiled else self._run
+        self.convolve = cached(Compiled, convolve) if compiled else convolve
+        self.segment = Compiled(self._segment) if compiled else self._segment
 
     def __call__(
         self, weights: Mapping[str, Tensor], inputs_TBF: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor
     ) -> tuple[Tensor, State]:
         """The outputs and the last state. With a convolution, the state's last part is its past inputs."""
+        cell, parts = self.cell, len(self.cell.state_shapes)
         weights = {name: tf.convert_to_tensor(weight) for name, weight in weights.items()}
-        # The large product is quicker outside XLA, with oneDNN.
-        expanded_TBE = like_window(self.cell.expand(flat(inputs_TBF), self._product(weights)), inputs_TBF)
-        return self.run(weights, expanded_TBE, state, valid_TB, resets_TB)
+        steps = valid_TB.shape[0]
+        # The large product stays outside, so that it is made only once.
+        expanded_TBE = like_window(cell.expand(flat(inputs_TBF), Projector(weights, self.precision)), inputs_TBF)
+        own, past, outputs = list(state[:parts]), list(state[parts:]), []
+        for values, *masks in _segments(self._longest(expanded_TBE.shape[2]), expanded_TBE, valid_TB, resets_TB):
+            if cell.convolution:
+                values, *past = self.convolve(values, weights[CONVOLUTION], *past, *masks)
+            output, *own = self.segment(weights, values, tuple(own), *masks)
+            outputs.append(output)
+        return tf.reshape(tf.concat(outputs, 0)[:steps], (*valid_TB.shape, cell.size)), (*own, *past)
 
-    def _run(
-        self, weights: dict[str, Tensor], expanded_TBE: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor
-    ) -> tuple[Tensor, State]:
-        cell, product, past = self.cell, self._product(weights), []
-        if cell.convolution:
-            expanded_TBE, past_BPC = convolve(expanded_TBE, weights[CONVOLUTION], state[-1], valid_TB, resets_TB)
-            state, past = state[:-1], [past_BPC]
-        projected_TBG = like_window(cell.project(flat(expanded_TBE), product), expanded_TBE)
+    def _longest(self, width: int) -> int:
+        """The most steps in a segment: a chunk, or more if the state outweighs its inputs, as attention's does."""
+        state_size = sum(math.prod(shape) for shape in self.cell.state_shapes.values())
+        steps = CHUNK
+        while steps * width < state_size:
+            steps *= 2
+        return steps
+
+    def _segment(
+        self, weights: dict[str, Tensor], inputs_TBE: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor
+    ) -> tuple[Tensor, ...]:
+        cell, product = self.cell, Projector(weights, self.precision)
+        projected_TBG = like_window(cell.project(flat(inputs_TBE), product), inputs_TBE)
         outputs_TBH, last = cell.window(projected_TBG, state, valid_TB, resets_TB, product)
-        return outputs_TBH, (*last, *past)
+        check_shape(cell, "window", "outputs", outputs_TBH, (*valid_TB.shape, cell.size))
+        for name, before, after in zip(cell.state_shapes, state, last, strict=True):
+            check_shape(cell, "window", f"a state `{name}`", after, tuple(before.shape))
+        # By heads: XLA vectorises its last loop only if that does not cross from one head to the next.
+        return tf.reshape(outputs_TBH, (*valid_TB.shape, cell.size_multiple, -1)), *last
 
-    def _product(self, weights: dict[str, Tensor]) -> Product:
-        return Projector(weights, self.precision)
+
+def compiled_convolve(
+    values_TBN: Tensor, kernel_KC: Tensor, past_BPC: Tensor, valid_TB: Tensor, resets_TB: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`convolve`, for training and scoring a cell that has no window form."""
+    results = []
+    for values, *masks in _segments(CHUNK, values_TBN, valid_TB, resets_TB):
+        result, past_BPC = cached(Compiled, convolve)(values, kernel_KC, past_BPC, *masks)
+        results.append(result)
+    return tf.concat(results, 0)[: valid_TB.shape[0]], past_BPC
+
+
+def _segments(longest: int, *windows: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Cut each [T,...] into the fewest equal runs of at most so many steps. Zeros, which are padding, fill the last."""
+    steps = windows[0].shape[0]
+    count = math.ceil(steps / longest)
+    if missing := -steps % count:
+        windows = tuple(tf.concat([part, tf.zeros((missing, *part.shape[1:]), part.dtype)], 0) for part in windows)
+    return zip(*(tf.split(part, count) for part in windows), strict=True)
