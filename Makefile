@@ -88,8 +88,8 @@ $(OLD)/installed: | $(INSTALLED)
 		$(BIN)/uv pip install --quiet --python $(OLD)/$${package#*==}/bin/python $$package "protobuf<3.20" || exit; done
 	touch $@
 
-# PyTorch is only a peer in the benchmark, and has an environment of its own.
-.venv/torch/installed: | $(INSTALLED)
+# PyTorch and transformers are only peers in the benchmark, and have an environment of their own.
+.venv/torch/installed: Makefile | $(INSTALLED)
 	$(PYTHON) -m venv .venv/torch
-	.venv/torch/bin/python -m pip install --quiet torch==2.13.0 numpy
+	.venv/torch/bin/python -m pip install --quiet torch==2.13.0 transformers==5.27.1 numpy
 	touch $@

@@ -229,16 +229,16 @@ def time_on_request(step: Callable[[], Any]) -> None:
         step()
 
 
-def slices(warm_up: int) -> Iterator[bool]:
+def slices(warm_up: int, clock: Callable[[], float] = time.perf_counter) -> Iterator[bool]:
     """Yields before each step that is to be taken."""
     yield from [True] * warm_up
     print("ready", file=sys.__stdout__, flush=True)
     for _ in sys.stdin:
-        start, steps = time.perf_counter(), 0
-        while time.perf_counter() - start < SLICE_SECONDS or steps < 2:
+        start, steps = clock(), 0
+        while clock() - start < SLICE_SECONDS or steps < 2:
             yield True
             steps += 1
-        print(steps / (time.perf_counter() - start), file=sys.__stdout__, flush=True)
+        print(steps / (clock() - start), file=sys.__stdout__, flush=True)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import tempfile
 import numpy as np
 from commands import batchings, release, starts
 from contender import SHAPES
+from layers import CELLS, growth, layers
 from lengths import lengths
 from race import CONTENDER, heading, race, ratio, row
 
@@ -68,11 +69,14 @@ def windows(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (steps, release, windows, batchings, starts, lengths)}
+    parts = {part.__name__: part for part in (steps, release, windows, batchings, starts, lengths, layers, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch and NumPy")
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch and transformers")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--parts", nargs="+", choices=parts, default=["steps", "release", "lengths"])
+    parser.add_argument(
+        "--parts", nargs="+", choices=parts, default=["steps", "release", "lengths", "layers", "growth"]
+    )
+    parser.add_argument("--cells", nargs="+", default=CELLS, help="for layers and growth; your own as module.Class")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["torch"])
     parser.add_argument("--command-rounds", type=int, default=2, help="for whole commands; a sweep has half of them")
     parser.add_argument("--rounds", type=int, default=7)
