@@ -27,6 +27,8 @@ model:
   layers: 1
   cells: null
   embedding: null
+  vectors: null
+  pooling: auto
   parameters: null
   final_norm: auto
   final_gain: 1.0

@@ -157,6 +157,7 @@ def _source_for(given: in_memory.Given, written: list[str], config_dir: str | No
     exp = [override for override in written if override.startswith("+exp=")]
     if exp and kind in ("table", "text"):
         alone = compose("train", exp, config_dir)
-        if isinstance(Config(alone.values, alone.choices).source, in_memory.SOURCES[kind]):
+        source = Config(alone.values, alone.choices).source
+        if isinstance(source, in_memory.SOURCES[kind]) or in_memory.is_labelled_text(source):
             return []
     return [f"data={kind}"]

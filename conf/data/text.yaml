@@ -12,6 +12,7 @@ tokenizer: null
 min_count: 1
 max_vocabulary: null
 column: auto
+target: null
 format: auto
 separator: null
 encoding: null

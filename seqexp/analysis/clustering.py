@@ -14,6 +14,7 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.labels import Label, plain_label
 from seqexp.data.limits import check_fits
 from seqexp.data.scaling import Scale
+from seqexp.data.sources.labelled.sentences import Sentence
 from seqexp.training.metrics import Metrics
 
 MAX_CLUSTERS = 16
@@ -31,6 +32,8 @@ _STABILITY_MARGIN = 0.1
 """A count is stable if it is within this of the most stable one."""
 _SILHOUETTE_FRACTION = 0.9
 """A count with this much of the chosen one's silhouette fits about as well."""
+_BINS = 256
+"""A text is summarised by how its token ids fall into so many."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,8 @@ def adjusted_rand_index(labels: list[Label | None], assignments: np.ndarray) -> 
 
 def raw_summaries(sequences: list[Sequence], scale: Scale) -> np.ndarray:
     """[N,2F]: each sequence's mean and standard deviation, in the units that the model reads. It needs no model."""
+    if isinstance(sequences[0], Sentence):  # a bag of words
+        return np.array([np.bincount(text.values[:, 0] % _BINS, minlength=_BINS) / len(text) for text in sequences])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a column with no value counts as the training mean
         steps = (sequence.values[sequence.warmup :] for sequence in sequences)

@@ -16,6 +16,7 @@ from seqexp.analysis.units import SATURATED, by_unit
 from seqexp.base.plain_text import counted
 from seqexp.data.dataset import Sequence
 from seqexp.data.labels import plain_label
+from seqexp.data.sources.labelled.sentences import Sentence
 from seqexp.data.window import Batch
 from seqexp.inference.activations import collect, gates_of
 from seqexp.inference.trained import TrainedModel
@@ -172,6 +173,8 @@ def _trace(sequence: Sequence, found: Arrays, task: Task) -> dict[str, Any]:
     if labels is not None and len(labels) == len(sequence) > 1:
         columns = labels[begin:end].reshape(len(resets), -1).T[:_MAX_LABELS]
         trace["labels"] = [list(map(plain_label, column)) for column in columns]
+    if isinstance(sequence, Sentence):
+        return trace | {"tokens": sequence.tokens[begin:end]}
     if vocabulary := task.encoding.vocabulary:
         return trace | {"tokens": vocabulary.names(sequence.values[begin:end])}
     return trace | {"inputs": [_quantized(column) for column in sequence.values[begin:end, :MAX_FEATURES].T]}

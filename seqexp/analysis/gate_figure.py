@@ -38,8 +38,9 @@ class GateFigure:
         }
         heat = self.rows[names[-1]].heat
         if vocabulary := model.encoding.vocabulary:
-            tokens = [token.replace("\n", "¶")[:14] for token in vocabulary.names(window.inputs[: self.steps, 0])]
-            rotation = 90 if vocabulary.level == "word" else 0
+            ids = window.inputs[: self.steps, 0].reshape(self.steps, -1)[:, 0]  # a spelling may follow each
+            tokens = [token.replace("\n", "¶")[:14] for token in vocabulary.names(ids)]
+            rotation = 0 if vocabulary.level == "char" else 90
             heat.set_xticks(range(self.steps), tokens, rotation=rotation, size=8, parse_math=False)
         else:
             heat.set_xticks(range(0, self.steps, 5))

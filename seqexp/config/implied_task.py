@@ -7,6 +7,7 @@ from typing import Any
 
 from seqexp.config.layer_cells import option_overrides
 from seqexp.config.text_keys import classes_of
+from seqexp.data.sources.labelled.conll import Conll
 from seqexp.data.sources.text import Text
 from seqexp.data.sources.tokens import Tokens
 from seqexp.tasks.auto import asks_for_forecast
@@ -23,6 +24,6 @@ def _task_overrides(config: Any) -> Sequence[str]:
     if not asks_for_forecast(config.task, config.data):
         return ()
     source, head = (next(classes_of(group, [config[group]]), object) for group in ("data", "head"))
-    if issubclass(source, Text | Tokens) or getattr(head, "predicts", "numbers") in ("classes", "labels"):
+    if issubclass(source, Conll | Text | Tokens) or getattr(head, "predicts", "numbers") in ("classes", "labels"):
         return ()
     return ("task=forecast",)

@@ -44,7 +44,7 @@ def summarise(dataset: Dataset, encoding: Encoding | None, batching: Batching) -
         summary["targets"] = _columns(labels, dataset.label_names)
     elif labels and len(dataset.label_names) == 1:
         summary["classes"] = dict(count_classes(labels).most_common())
-    no_input = 1 if dataset.vocabulary else 0  # a text's last token is only a target
+    no_input = 1 if dataset.vocabulary and not labels else 0  # a language model's last token is only a target
     lengths = [len(sequence) - no_input for sequence in dataset.train]
     return summary | {
         "padding": _padding(np.array(lengths), batching, bool(encoding and encoding.last_only)),

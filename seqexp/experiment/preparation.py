@@ -20,6 +20,7 @@ from seqexp.data.encoding import Encoding, check_inputs
 from seqexp.data.labels import class_key
 from seqexp.data.summary import decision_notes, window_warnings
 from seqexp.errors import UserError
+from seqexp.experiment.pretrained import take_language_model, take_vectors, with_further_words
 from seqexp.experiment.workers import Workers, check_lanes, training_step
 from seqexp.formats.vendor_weights import names_a_file, read_model
 from seqexp.nn.architecture import Architecture
@@ -61,6 +62,8 @@ def prepared(
     `sized`: the run is resumed, so `model.parameters` has chosen the widths already, and no doubt refuses it.
     """
     dataset = config.begin_reading(given, encoding)
+    if encoding is None and (wider := with_further_words(config, dataset)):
+        dataset = config.begin_reading(given, wider)
     config = config.with_decisions(dataset)
     try:
         with _logging_notes(dataset):
@@ -171,6 +174,8 @@ def _adopt(encoding: Encoding, dataset: Dataset, config: Config) -> Task:
     """Have `dataset` read as an earlier run read its own: stored weights mean nothing under another encoding."""
     own = config.task.fit(dataset)
     check_inputs(encoding, dataset)
+    if encoding.predicts == "tokens" and own.predicts != "tokens":  # a language model lends only its tokens
+        return config.task.with_encoding(own)
     for name in ("task", "targets", "horizon", "predicts", "known"):
         theirs, ours = getattr(encoding, name), getattr(own, name)
         if theirs != ours:
@@ -196,16 +201,28 @@ def first_weights(config: Config) -> tuple[Encoding | None, Arrays]:
 
 
 def build_loop(
-    config: Config, data: Prepared, precision: str, weights: Arrays, scan: str = "auto", workers: Workers | None = None
+    config: Config,
+    data: Prepared,
+    precision: str,
+    weights: Arrays | None,
+    scan: str = "auto",
+    workers: Workers | None = None,
 ) -> Loop:
-    """Build the model, its training step and the loop. It imports TensorFlow, so check the config first."""
+    """Build the model, its training step and the loop. It imports TensorFlow, so check the config first.
+
+    `weights` are those of `first_weights`, or None where a checkpoint is about to replace them all.
+    """
     batching = config.batching
     current = device.current()
     if current.is_gpu:
         check_memory(data.architecture, batching, config.optim, current)
     model = Model(data.architecture, config.keys.seed)
-    if weights:
+    if weights and "spelling" in model.weights.keys() - weights.keys():
+        take_language_model(model, weights, str(config.keys.init_from))
+    elif weights:
         _initialise(model, weights, str(config.keys.init_from))
+    elif weights is not None and config.model.vectors:
+        take_vectors(model, config.model.vectors)
     step = training_step(config, model, precision, scan, workers)
     scorer = Scorer(
         model, data.task, config.carry, batching.window, batching.size, config.trainer.eval_lanes, scan=step.scan

@@ -18,6 +18,7 @@ from seqexp.experiment.forking import fork, reason_to_fork
 from seqexp.experiment.lifecycle import Experiment, Launch, Result, ended
 from seqexp.experiment.origin import check_code, command_of, pinned, placed
 from seqexp.experiment.preparation import build_loop, first_weights, prepared
+from seqexp.experiment.pretrained import like_language_model, with_vectors
 from seqexp.experiment.rerun import typed_keys
 from seqexp.experiment.resume import (
     check_limits,
@@ -37,6 +38,7 @@ from seqexp.tracking.provenance import provenance
 from seqexp.tracking.records import DIRECTIONS_TAG
 from seqexp.tracking.store import TRAINING_TAG, Store
 from seqexp.training.machine import choose_scan
+from seqexp.training.metrics import higher_is_better
 
 
 def train(config: Config, launch: Launch) -> Result:
@@ -59,6 +61,9 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     config, parent = placed(pinned(config.check()), launch.overrides)
     check_code(config)
     config, workers = workers_for(config, workers)
+    asked, config = config, with_vectors(config)
+    if not (config.keys.rerun or launch.own_config):
+        config = like_language_model(config, typed_keys(launch.overrides))
     encoding, weights = first_weights(config)
     tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | parent | provenance(command_of(config, launch.overrides))
     tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
@@ -68,7 +73,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
         run = Store(config.tracking, create=True).start(config.run_name, tags)
         run.log_parameters(config.parameters())
         return ended(run, error, {})
-    unresolved = config.differences(data.config)
+    unresolved = asked.differences(data.config)
     config, checksums = data.config, Checksums.of(data.dataset, data.checksums)
     store = Store(config.tracking, create=True)
     store.experiment_id()
@@ -81,7 +86,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     tags |= {TEXT_TAG + name: digest for name, digest in data.dataset.text_checksums.items()}
     tags |= {"task": data.task.encoding.task, "objective": f"valid/{loop.objective.name}"}
     tags |= data.task.choices
-    tags[DIRECTIONS_TAG] = json.dumps(loop.model.head.higher_is_better)
+    tags[DIRECTIONS_TAG] = json.dumps(higher_is_better(data.task, loop.model.head))
     stack.enter_context(interrupts.held())
     run = store.start(config.run_name, tags)
     run.log_parameters(config.parameters())
@@ -126,7 +131,7 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     before = checkpoint.record["machine"] if checkpoint else {}
     precision = choose_precision(config.trainer.precision, data.architecture.head_size, before.get("precision"))
     scan = choose_scan(config.trainer.scan, data.architecture)
-    loop = build_loop(config, data, precision, {} if checkpoint else first_weights(config)[1], scan, workers)
+    loop = build_loop(config, data, precision, None if checkpoint else first_weights(config)[1], scan, workers)
     if checkpoint:
         loop.restore(checkpoint)
     check_limits(saved, config, loop.progress)

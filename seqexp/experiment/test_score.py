@@ -10,7 +10,7 @@ from seqexp.data.dataset import Dataset
 from seqexp.inference.spreadsheet import csv_bytes
 from seqexp.tasks.task import Baseline, Columns
 from seqexp.tracking.run import Run
-from seqexp.training.metrics import Metrics, prefixed
+from seqexp.training.metrics import Metrics, higher_is_better, prefixed
 from seqexp.training.progress import Progress
 from seqexp.training.scoring import Scorer
 from seqexp.training.settings import TrainerSettings
@@ -38,7 +38,7 @@ def score_test(run: Run, scorer: Scorer, dataset: Dataset, cut_short: str | None
     if evaluator:
         _store(run, evaluator.tables())
     baselines = task.baselines(dataset.train, dataset.test)
-    warnings = head.shortcomings(metrics, defeats(metrics, baselines, head.higher_is_better))
+    warnings = head.shortcomings(metrics, defeats(metrics, baselines, higher_is_better(task, head)))
     if warnings and cut_short:
         smaller = ", or a smaller batching.size" if cut_short == "trainer.epochs" else ""
         more = f"Train again with more {cut_short}{smaller}."

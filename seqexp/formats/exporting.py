@@ -128,6 +128,7 @@ def _unsupported_part(saved: Saved) -> str | None:
     parts = {
         "the task's own inputs": type(model.inputs) not in (TokenInputs, ColumnInputs),
         "cell.convolution": model.cells["layer0"].convolution,
+        "model.pooling": model.pooling,
         "head.quantiles": isinstance(model.head, Quantiles),
         "model.final_norm": model.final_norm,
         "data.categories": saved.encoding.categories,

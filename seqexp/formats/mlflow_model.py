@@ -176,12 +176,42 @@ class _TextRequests(_RowRequests):
         return inputs.read(frame["text"])
 
 
+class _SentenceRequests(_RowRequests):
+    """A row for each text to label or to tag, in a column called `text` or as in training."""
+
+    def __init__(self, scorer: Scorer, config: Config) -> None:
+        super().__init__(scorer, config)
+        self.by_word = "token" in self.column_types.predicted
+        self.column: str = "text" if self.by_word else config.values["data"]["column"]
+
+    def input_columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        columns = dict.fromkeys([self.column, "text"], "string")
+        return (columns, {}) if len(columns) == 1 else ({}, columns)
+
+    def output_columns(self) -> tuple[dict[str, str], dict[str, str]]:
+        predicted = self.column_types.predicted
+        given = f"input_{self.column}" if self.column in predicted else self.column
+        return {"id": "string"} | ({"position": "long"} if self.by_word else {given: "string"}) | predicted, {}
+
+    def example(self) -> list[dict[str, Any]]:
+        return [{self.column: "An example."}]
+
+    def read(self, frame: DataFrame, inputs: Any) -> list[Sequence]:
+        for column in (self.column, "text"):
+            if column in frame:
+                return inputs.read(frame[column].fillna("").tolist())
+        raise UserError(f"The input has no text. Give it in a column called {self.column}.")
+
+
 def _named(columns: Iterable[str]) -> Any:
     return [f"f{name}" if name.isdecimal() else name for name in columns]
 
 
 def _requests(scorer: Scorer, config: Config) -> _RowRequests:
-    return _TextRequests(scorer, config) if scorer.task.encoding.vocabulary else _RowRequests(scorer, config)
+    encoding = scorer.task.encoding
+    if not encoding.vocabulary:
+        return _RowRequests(scorer, config)
+    return _TextRequests(scorer, config) if encoding.predicts == "tokens" else _SentenceRequests(scorer, config)
 
 
 class Served:

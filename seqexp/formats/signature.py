@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.data.encoding import Encoding
 from seqexp.errors import RunError
 from seqexp.nn.model import Model
 from seqexp.nn.passes import Pass, Steps
@@ -82,25 +81,15 @@ def sample(model: Model, steps: int, lanes: int) -> Sample:
     rng = np.random.default_rng([steps, lanes])
     state = initial_state(model, lanes)
     state[:, 1:] = rng.uniform(-1, 1, state[:, 1:].shape)
-    return Sample(_noise(model.encoding, rng, steps, lanes), state)
+    return Sample(model.inputs.noise(rng, steps, lanes), state)
 
 
 def sample_future(model: Model, steps: int, lanes: int) -> dict[str, np.ndarray]:
     """The further argument of a forecaster with known inputs: `future`, their [T,B,horizon,N] values at each lead."""
     if not model.encoding.known:
         return {}
-    noise = _noise(model.encoding, np.random.default_rng([steps, lanes, 1]), steps, lanes, model.encoding.horizon)
+    noise = model.inputs.noise(np.random.default_rng([steps, lanes, 1]), steps, lanes, model.encoding.horizon)
     return {"future": noise[..., model.encoding.known_features]}
-
-
-def _noise(encoding: Encoding, rng: np.random.Generator, *shape: int) -> np.ndarray:
-    """Random encoded inputs for steps of this `shape`."""
-    if encoding.vocabulary:
-        return rng.integers(len(encoding.vocabulary), size=shape, dtype=np.int64)
-    noise = rng.standard_normal((*shape, len(encoding.features)), np.float32)
-    for name, levels in encoding.categories.items():
-        noise[..., encoding.features.index(name)] = rng.integers(len(levels) + 1, size=shape)
-    return noise
 
 
 def check(model: Model, exported: Exported) -> float:

@@ -22,9 +22,11 @@ from seqexp.data.objects import ColumnOrder, as_frame, column_names, frame_of, i
 from seqexp.data.source import Source
 from seqexp.data.sources.arrays.axes import like_training
 from seqexp.data.sources.arrays.layouts import lay_out
+from seqexp.data.sources.labelled.conll import Conll
+from seqexp.data.sources.labelled.sentences import Encoder
 from seqexp.data.sources.numeric import Numeric
 from seqexp.data.sources.table import Table
-from seqexp.data.sources.text import Line
+from seqexp.data.sources.text import Line, Text
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import UserError
 from seqexp.tasks.task import Task
@@ -100,6 +102,46 @@ class NewText(NewData):
             raise UserError("This run reads text. Feed it a string, or a list of tokens.")
         start = [vocabulary.edge] if first and vocabulary.edge is not None else []
         return Sequence("", np.array([*start, *vocabulary.encode_input(list(tokens))], np.int32))
+
+
+class NewSentences(NewData):
+    """A sequence for each string, or for each row of a DataFrame or a `Path`. A tagger takes lists of words too."""
+
+    @cached_property
+    def _tags_words(self) -> bool:
+        return isinstance(self.source, Conll)
+
+    def _encoder(self) -> Encoder:
+        """A new one for each call, for it remembers every word, and a server lives long."""
+        assert self.encoding.vocabulary
+        return Encoder(self.encoding.vocabulary)
+
+    def read(self, data: Any) -> list[Sequence]:
+        if isinstance(data, os.PathLike):
+            return self.file(os.fspath(data))
+        data = frame_of(data) if isinstance(data, Mapping) else as_frame(data)
+        if is_frame(data) and isinstance(self.source, Text):
+            return self.source.labelled().read_new(data, "input", self.encoding, needs_labels=False)
+        texts = [data] if isinstance(data, str) or is_frame(data) or not np.iterable(data) else list(data)
+        encoder = self._encoder()
+        return [self._sequence(encoder, number, text) for number, text in enumerate(texts, 1)]
+
+    def chunk(self, chunk: Any, first: bool) -> Sequence:
+        if self._tags_words:
+            return Sequence("", self._sequence(self._encoder(), 1, chunk).values)
+        if not isinstance(chunk, str):
+            raise UserError("This run reads text. Feed it a string of whole words.")
+        return Sequence("", self._encoder().steps(chunk)[1])
+
+    def _sequence(self, encoder: Encoder, number: int, text: Any) -> Sequence:
+        if not self._tags_words:
+            if not isinstance(text, str):
+                raise UserError("This run reads text. Give a list of strings, or a DataFrame.")
+            return encoder.sentence(number, text, {self.config.values["data"]["column"]: text})
+        words = encoder.words(text) if isinstance(text, str) else text
+        if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+            raise UserError("This run tags words. Give each sentence as a string, or as a list of its words.")
+        return encoder.tagged(number, list(words), [])
 
 
 class NewColumns(NewData):
@@ -253,4 +295,6 @@ def table_settings(config: Config) -> Table | None:
 
 def new_data(task: Task, config: Config) -> NewData:
     """The reader for a run's kind of input: text, or columns."""
-    return NewText(task, config) if task.encoding.vocabulary else NewColumns(task, config)
+    if not task.encoding.vocabulary:
+        return NewColumns(task, config)
+    return NewText(task, config) if task.encoding.predicts == "tokens" else NewSentences(task, config)

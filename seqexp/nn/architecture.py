@@ -19,6 +19,7 @@ from seqexp.nn.heads import Auto
 from seqexp.nn.inputs import Inputs, default_inputs
 from seqexp.nn.norms import Norm
 from seqexp.nn.passes import BACKWARD
+from seqexp.nn.pooling import Pooling, pooling_kind
 from seqexp.nn.recurrence import cell_weights
 from seqexp.nn.settings import ModelSettings
 
@@ -52,11 +53,12 @@ class Architecture:
         self.blocks: dict[str, Block] = {}
         self.cells: dict[str, Cell] = {}
         """By the name of its layer, and a backward one as in `layer0_backward`."""
+        pooling = pooling_kind(settings, encoding)
         width = self.inputs.width
         self._declare("", self.inputs.weights(), width)
         for layer, size in enumerate(sizes):
             name = f"layer{layer}"
-            summarises = encoding.last_only and layer == len(sizes) - 1
+            summarises = encoding.last_only and pooling == "last" and layer == len(sizes) - 1
             block = self.blocks[name] = self.make_block(inputs=width, size=size, summarises=summarises)
             for own in [name] if block.causal else [name, name + BACKWARD]:
                 self.cells[own] = self._cell(layer, size)
@@ -69,6 +71,7 @@ class Architecture:
         self.final_norm = self._final_norm(block)
         if self.final_norm:
             self._declare(f"{FINAL}/", self.final_norm.weights(width, settings.final_gain), width)
+        self.pooling = None if pooling == "last" else Pooling(pooling, width)
         head = self.make_head(inputs=width, encoding=encoding, settings=settings)
         self.head = head.resolve(self.default_head) if isinstance(head, Auto) else head
         self.head.check()

@@ -61,6 +61,16 @@ class Inputs(ABC):
         """The way from the last block to `head`."""
         return Readout(head)
 
+    def noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        """Random encoded inputs for steps of this `shape`, to check the model on."""
+        encoding = self.encoding
+        if encoding.vocabulary:
+            return rng.integers(len(encoding.vocabulary), size=shape, dtype=np.int64)
+        noise = rng.standard_normal((*shape, len(encoding.features)), np.float32)
+        for name, levels in encoding.categories.items():
+            noise[..., encoding.features.index(name)] = rng.integers(len(levels) + 1, size=shape)
+        return noise
+
     @abstractmethod
     def __call__(self, run: Pass) -> Tensor:
         """[T,B,width] for the window of `run`."""

@@ -57,6 +57,8 @@ class Model:
                 check_shape(block, "__call__", "outputs", hidden, (*run.steps.valid.shape, block.outputs))
         if norm := self.architecture.final_norm:  # after a dropout, it would have another scale in training
             hidden = run.before_dropout(partial(norm, layer=Layer(run, FINAL)), hidden)
+        if pooling := self.architecture.pooling:
+            hidden = run.before_dropout(partial(pooling, run=run), hidden)
         return Unrolled(hidden, run.state, run.gates, run.frame)
 
     @naming_shape_errors()
@@ -92,7 +94,8 @@ class Model:
             for part, shape in own.shapes.items():
                 first = own.learned[part] if part in own.learned else tf.zeros(math.prod(shape))
                 state = state | {f"{name}/{part}": tf.tile(first[None], (lanes, 1))}
-        return state
+        pooling = self.architecture.pooling
+        return state | pooling.initial_state(lanes) if pooling else state
 
     @property
     def state_size(self) -> int:

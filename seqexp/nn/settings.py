@@ -22,6 +22,10 @@ class ModelSettings:
             each, unless `model.layers` asks for more.
         embedding: The width of an embedding. null is the first layer's for tokens, and for a category 2√(levels + 1),
             up to the first layer's.
+        vectors: First values for the embedding of tokens: a GloVe or word2vec text file, or a model on the Hugging Face
+            hub or in a folder, whose tokenizer comes with it. See docs/text-labels.md#start-from-vectors.
+        pooling: What the head reads for a target of the whole sequence: the `last` step's outputs, or the `mean` or
+            `max` over its steps. `auto` is `max` for text, and otherwise `last`.
         parameters: Replace `model.hidden` by the width that comes nearest to so many weights, embeddings and head
             included. A list keeps its proportions. The run records the width, and warns if none comes within 10%.
         final_norm: A norm between the last layer and the head. `auto` is a residual block's own norm where the head
@@ -46,6 +50,8 @@ class ModelSettings:
     layers: Count = 1
     cells: Annotated[list[str], MinLen(1)] | None = None
     embedding: Count | None = None
+    vectors: str | None = None
+    pooling: Literal["auto", "last", "mean", "max"] = "auto"
     parameters: Count | None = None
     final_norm: Literal["auto", "none", "layer", "rms"] = "auto"
     final_gain: Positive = 1.0

@@ -207,6 +207,7 @@ def _config_to_3(values: Values, choices: Values, task: str | None) -> None:
     _source_to_3(values["data"], choices)
     if values["batching"]["_target_"] == "seqexp.data.batching.Auto":  # it packed several sequences at any cost
         values["batching"]["max_padding"] = None
+    values["model"] |= {"vectors": None, "pooling": "last"}
     values["trainer"]["score_repeats"] = True
     values["optim"] = {"groups": None, "frozen": None} | values["optim"]
     values["model"] |= {"final_norm": "none", "final_gain": 1.0}
@@ -230,7 +231,7 @@ def _source_to_3(data: Values, choices: Values) -> None:
         choices["data"] = "text"
     if data.keys() >= {"level", "min_count", "max_vocabulary"}:  # a text, and a user's subclass of it too
         is_table = {".csv", ".tsv"} & set(Path(str(data["train"]).lower()).suffixes)  # it was read as plain text
-        keys = {"tokenizer": None, "column": "auto", "separator": None, "max_held_out": None}
+        keys = {"tokenizer": None, "column": "auto", "target": None, "separator": None, "max_held_out": None}
         data |= keys | {"format": "text" if is_table else "auto"} | data
     if data["_target_"] == _TS:
         data["dimensions"] = None

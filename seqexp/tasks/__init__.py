@@ -1,6 +1,6 @@
 """What a model predicts. A task owns all that is particular to it, and the rest of the program calls `Task`.
 
-Task ─┬─ language/       NextToken
+Task ─┬─ language/       NextToken, Tagging, and LabelledText around a task on labels
       └─ ColumnTask ─┬─ classification.py   Classification, MultiLabel
                      └─ NumberTask ─┬─ regression.py   Regression
                                     └─ HorizonTask ─┬─ next_step.py   NextStep

@@ -10,11 +10,13 @@ from seqexp.base.bounds import Count
 from seqexp.data.dataset import Dataset
 from seqexp.data.encoding import Encoding, TargetKind
 from seqexp.data.labels import all_answers
+from seqexp.data.sources.labelled.sentences import Tagged
 from seqexp.errors import UserError
 from seqexp.tasks.classification import Classification, MultiLabel
 from seqexp.tasks.columns import ScoredSteps
 from seqexp.tasks.forecast.bounds import Bounds
 from seqexp.tasks.forecast.task import Forecast
+from seqexp.tasks.language.tagging import Tagging
 from seqexp.tasks.language.task import NextToken
 from seqexp.tasks.next_step import NextStep
 from seqexp.tasks.regression import Regression
@@ -28,6 +30,7 @@ _FORECAST_DATA_KEYS = ("target", "known", "calendar")
 class Auto(ScoredSteps, TaskOption):
     """`next_token` for text, `regression` for float labels, `classification` for other labels, and else `next_step`.
 
+    Words with tags get `tagging`, and a text with a label is treated as any other labelled sequence.
     Several columns of 0 and 1 are classified, though they are floats.
     Keys that ask for a forecast have replaced it before the data is read: see `asks_for_forecast`.
 
@@ -56,7 +59,9 @@ class Auto(ScoredSteps, TaskOption):
 
     def fit(self, dataset: Dataset) -> Encoding:
         labels = dataset.train[0].labels
-        if dataset.vocabulary:
+        if isinstance(dataset.train[0], Tagged):
+            return self._as(Tagging).fit(dataset)
+        if dataset.vocabulary and labels is None:
             return self._as(NextToken).fit(dataset)
         if labels is None or dataset.forecast:
             return self._as(NextStep).fit(dataset)
@@ -64,6 +69,8 @@ class Auto(ScoredSteps, TaskOption):
         return self._as(Regression if are_numbers else Classification).fit(dataset)
 
     def with_encoding(self, encoding: Encoding) -> Task:
+        if encoding.task == Tagging.name:
+            return self._as(Tagging).with_encoding(encoding)
         kinds: dict[str, type[Task]] = {"tokens": NextToken, "classes": Classification, "labels": MultiLabel}
         of_numbers: type[Task] = Regression
         if encoding.horizon:

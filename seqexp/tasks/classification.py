@@ -98,7 +98,7 @@ class Classification(_Classifier):
 
     def with_encoding(self, encoding: Encoding) -> Task:
         if encoding.predicts == "labels":
-            return MultiLabel(scored=self.scored, encoding=encoding)
+            return MultiLabel(scored=self.scored).with_encoding(encoding)
         return super().with_encoding(encoding)
 
     def for_head(self, predicts: TargetKind) -> TaskOption:

@@ -13,13 +13,19 @@ from seqexp.data.batching.readers import Steps
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding, TargetKind
 from seqexp.data.scaling import FARTHEST_INPUT, FARTHEST_TARGET, Scale, fill_forward
+from seqexp.data.sources.labelled.sentences import Tagged, as_sentence
 from seqexp.data.window import Window
 from seqexp.errors import SourceFailed, UserError
+from seqexp.tasks.language.labelled import LabelledText
 from seqexp.tasks.task import Task
 
 
 class ColumnTask(Task):
-    """A task whose inputs are columns of numbers."""
+    """A task whose inputs are columns of numbers, or the tokens of a labelled text."""
+
+    def with_encoding(self, encoding: Encoding) -> Task:
+        task = super().with_encoding(encoding)
+        return LabelledText(labels=task, encoding=encoding) if encoding.vocabulary else task
 
     def make_labels(self, sequence: Sequence) -> np.ndarray:
         """The labels to learn, from a sequence that has some. Override it to derive them from those that were read.
@@ -50,10 +56,15 @@ class ColumnTask(Task):
     def fit_inputs(self, dataset: Dataset, predicts: TargetKind) -> Encoding:
         """An encoding of the features, to which `fit` adds the targets."""
         if dataset.vocabulary:
-            raise UserError(
-                f"task={self.name} needs numbers, and this data is text. Use task=next_token. To classify texts, "
-                "give each as a sequence of vectors with its label, by data=npy or data=generator."
-            )
+            if not isinstance(self, ScoredSteps):
+                raise UserError(
+                    f"task={self.name} needs numbers, and this data is text. Use task=next_token, or task=auto."
+                )
+            if isinstance(as_sentence(dataset.train[0]), Tagged):
+                raise UserError(
+                    f"task={self.name} is for one label a text, and these words have tags. Use task=tagging."
+                )
+            return Encoding(task=self.name, predicts=predicts, vocabulary=dataset.vocabulary, dialect=dataset.dialect)
         scale = fit_scale(dataset, [sequence.values for sequence in dataset.train], len(dataset.features))
         categorical = np.array([name in dataset.categories for name in dataset.features])
         return Encoding(
@@ -88,6 +99,8 @@ class ColumnTask(Task):
     def check(self, dataset: Dataset) -> None:
         """Refuse a number that overflows now, and not once the training is over."""
         encoding = self.encoding
+        if encoding.vocabulary:
+            return
         limits = np.full(len(encoding.features), FARTHEST_INPUT)
         limits[encoding.target_features or []] = FARTHEST_TARGET
         for name, split in dataset.splits.items():
@@ -127,10 +140,13 @@ class ColumnTask(Task):
 
     def encode(self, window: Window, before: np.ndarray | float = 0.0) -> Window:
         encoding = self.encoding
-        inputs = standardised(window.inputs, window, encoding.input_scale, encoding.features)
+        inputs = window.inputs
+        if not encoding.vocabulary:
+            inputs = standardised(inputs, window, encoding.input_scale, encoding.features)
+            inputs = fill_forward(inputs, window.start, before)
         window = self.encode_targets(window)
         scored = window.scored & window.end if encoding.last_only else window.scored
-        return replace(window, inputs=fill_forward(inputs, window.start, before), scored=scored)
+        return replace(window, inputs=inputs, scored=scored)
 
 
 @dataclass(frozen=True, kw_only=True)

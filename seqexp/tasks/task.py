@@ -59,7 +59,7 @@ class Wanted(NamedTuple):
 
 
 class Evaluator(ABC):
-    """Adds up a task's own metrics over a split, in NumPy. They stand beside the head's, and lower is better."""
+    """Adds up a task's own metrics over a split, in NumPy. They stand beside the head's."""
 
     names: ClassVar[tuple[str, ...]]
     """The metrics that `trainer.objective` may name."""
@@ -128,6 +128,8 @@ class Task(TaskOption):
     """MLflow's type for a target in a request."""
     default_head: ClassVar[type[Head] | None] = None
     """What `head=auto` tries first."""
+    higher_is_better: ClassVar[tuple[str, ...]] = ()
+    """Among its own metrics, and its baselines as `baseline/NAME`. Of all others, lower is better."""
     advice: ClassVar[str] = ""
     """What to tell a user whose model loses to a baseline."""
 

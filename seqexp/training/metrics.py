@@ -46,7 +46,7 @@ class Totals:
 
 
 class Objective(NamedTuple):
-    """The metric that chooses the best weights, with the direction that its head declares."""
+    """The metric that chooses the best weights, with the direction that its head or its task declares."""
 
     name: str
     sign: int
@@ -56,7 +56,7 @@ class Objective(NamedTuple):
     def of(cls, task: Task, head: Head, name: str | None = None) -> Objective:
         """The metric `name`, or else the task's default for this head."""
         name = (name or task.objective(head)).removeprefix("valid/")
-        return cls(name, -1 if name.partition("/")[0] in head.higher_is_better else 1)
+        return cls(name, -1 if name.partition("/")[0] in higher_is_better(task, head) else 1)
 
     def check(self, task: Task, head: Head, like: Window) -> None:
         """Refuse a metric that `head` does not give. It is asked about one step, with targets shaped `like` these."""
@@ -75,6 +75,11 @@ class Objective(NamedTuple):
         """By this metric, and on a tie by the loss."""
         name, sign = self
         return not best or (sign * metrics[name], metrics["loss"]) < (sign * best[name], best["loss"])
+
+
+def higher_is_better(task: Task, head: Head) -> tuple[str, ...]:
+    """The metrics of a run of which more is better."""
+    return (*head.higher_is_better, *task.higher_is_better)
 
 
 def prefixed(prefix: str, metrics: Metrics) -> Metrics:

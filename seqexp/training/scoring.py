@@ -133,7 +133,7 @@ def _calls_of(model: Model, multiply: Multiply, scan: str) -> _Calls:
     # A narrow model's window costs less than the calls around it, unless it is long.
     width = model.head.width + model.inputs.context_steps + sum(cell.size for cell in model.cells.values())
     rows = ROWS * (8 if width <= 128 else 2 if width <= 512 else 1)
-    serial = not device.current().is_gpu
+    serial = not (device.current().is_gpu or model.architecture.pooling)  # that executor runs no uncompiled loop
     graph = partial(Graph, eager=scan == "eager")
     with_gates = without_gates = graph(unroll)
     if any(recurrence.by_windows for recurrence in model.recurrences.values()):

@@ -204,16 +204,17 @@ function drawLabels() {
 function drawText({ values, range }) {
   const { tokens, resets, steps } = inView(), text = byId("text");
   text.hidden = false;
-  text.className = data.level;
+  const level = data.level === "char" ? "char" : "word"; // bytes and sub-words stand apart, as words do
+  text.className = level;
   text.replaceChildren(...[...ofRow(values, chosen.row)].flatMap((value, step) => {
     const colour = colourOf(value, range), style = `background:${css(colour)};color:${inkOn(colour)}`;
     const span = make("span", { style, class: resets.includes(step) ? "reset" : "" }, visible(tokens[step]));
     span.onmousemove = (event) => tellGate(event, chosen.gate, values, step, chosen.row);
-    return data.level === "word" ? [span, make("wbr")] : [span];
+    return level === "word" ? [span, make("wbr")] : [span];
   }));
   const column = (byId("rows").clientWidth - parseFloat(token("--gutter"))) / steps;
-  if (data.level === "word" && column >= 13) addRow("the words", [], 56).labels((step) => tokens[step].slice(0, 12), 1);
-  if (data.level === "char" && column >= 7) addRow("the words", [], 16).letters(tokens.map(visible));
+  if (level === "word" && column >= 13) addRow("the words", [], 56).labels((step) => tokens[step].slice(0, 12), 1);
+  if (level === "char" && column >= 7) addRow("the words", [], 16).letters(tokens.map(visible));
 }
 
 function drawDetail() {

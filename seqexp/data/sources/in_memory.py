@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
@@ -50,6 +50,12 @@ def kind_of(given: Given, tabular: bool = False) -> str:
 
 def read(source: Source, task: str, given: Given, encoding: Encoding | None = None) -> Dataset:
     """`source`'s settings, applied to `given`. Any other split is read from its file, or held out."""
+    if is_labelled_text(source):
+        if kind_of(given) != "table":
+            raise UserError(
+                "data.target names a column of labels. Give train= a DataFrame that has it beside the text."
+            )
+        return source.labelled().read(encoding, given)
     reader = _reader(source, given)
     if isinstance(reader, Table):
         return (reader.coding(encoding) if encoding else reader).read(task, **given)
@@ -58,8 +64,15 @@ def read(source: Source, task: str, given: Given, encoding: Encoding | None = No
 
 def survey(source: Source, task: str, given: Given) -> Dataset:
     """As `read`, for `describe`."""
+    if is_labelled_text(source):
+        return read(source, task, given)
     reader = _reader(source, given)
     return reader.read(task, **given) if isinstance(reader, Table) else reader.survey(task)
+
+
+def is_labelled_text(source: Source) -> TypeGuard[Text]:
+    """Whether `source` reads a table of texts with their labels."""
+    return isinstance(source, Text) and source.target is not None
 
 
 def _reader(source: Source, given: Given) -> Source:

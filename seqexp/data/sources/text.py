@@ -6,7 +6,7 @@ import io
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from annotated_types import Ge
 
@@ -23,6 +23,9 @@ from seqexp.data.splits import held_out_fractions, named_splits
 from seqexp.data.vocabulary import Level, Subwords, Vocabulary, learn
 from seqexp.data.vocabulary.subwords import anchored
 from seqexp.errors import UserError
+
+if TYPE_CHECKING:
+    from seqexp.data.sources.labelled.texts import LabelledTexts
 
 _BPE_SAMPLE = 1 << 24
 """A BPE is learned from so many bytes of the training split. Documents with more get one by default."""
@@ -56,6 +59,8 @@ class Text(Source):
         max_vocabulary: Keep the commonest so many tokens, `<unk>` and the end of a sentence included. Under `bpe` it is
             the size, and null is a token for each 1,000 bytes of text, from 512 to 8,192.
         column: The column of a table that holds the text. `auto` takes the one of prose.
+        target: The column of labels, or several, to classify or to regress on. Each row is then one example, and
+            `auto` is `word`: lowercased, with the marks apart. See docs/text-labels.md.
         format: That of the files. `auto` goes by each one's name and start.
         separator: That of a CSV file: one character, or `tab`. null detects it.
         encoding: The file's encoding, as any codec of Python's. null detects it.
@@ -67,6 +72,7 @@ class Text(Source):
     min_count: Count = 1
     max_vocabulary: Annotated[int, Ge(3)] | None = None
     column: str = "auto"
+    target: str | list[str] | None = None
     format: Format = "auto"
     separator: str | None = None
     encoding: str | None = None
@@ -80,16 +86,20 @@ class Text(Source):
 
     def read(self, task: str) -> Dataset:
         """Read the splits, and learn the vocabulary from the training text."""
-        return self._dataset(None)
+        return self._dataset(None) if self.target is None else self.labelled().read(None, {})
 
     def read_again(self, task: str, encoding: Encoding) -> Dataset:
         """Read the splits with the run's vocabulary, unless the keys ask for another kind."""
+        if self.target is not None:
+            return self.labelled().read(encoding, {})
         stored = encoding.vocabulary
         kinds = ["subword"] if self.tokenizer else [self.level]
         return self._dataset(stored if stored and (stored.level in ("subword", *kinds) or "auto" in kinds) else None)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Read a corpus whole, as the run's token ids."""
+        if self.target is not None:
+            return self.labelled().read_new(path, "data.test", encoding, needs_labels=True)
         tokenized = self._tokenized({"test": path}, {}, encoding.vocabulary)
         for note in _notes(tokenized, {"test": path}):
             log.info(note)
@@ -97,6 +107,8 @@ class Text(Source):
 
     def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
         """Each line or row that is not empty is a sequence. Its id is its line, after its file if there are several."""
+        if self.target is not None:
+            return self.labelled().read_new(path, "input", encoding, needs_labels=False)
         assert encoding.vocabulary
         corpus = self.corpus(path, "input", [])
         rows = list(corpus.documents(by_line=True))
@@ -113,6 +125,12 @@ class Text(Source):
     def corpus(self, place: str | None, key: str, notes: list[str]) -> Corpus:
         """The files that `key` names, to be read with these settings."""
         return Corpus(place, key, self.column, self.format, self.encoding, self.separator, notes=notes)
+
+    def labelled(self) -> LabelledTexts:
+        """The reader for `data.target`. It is imported only now, for it needs PyArrow."""
+        from seqexp.data.sources.labelled.texts import LabelledTexts
+
+        return LabelledTexts(self)
 
     def texts(self) -> dict[str, str]:
         """The splits that are plain texts in memory, in place of files."""

@@ -21,7 +21,7 @@ ClassWeights = Literal["auto", "balanced"] | tuple[NonNegative, ...] | None
 _RARE = 0.25
 """A class is rare if it has less than this fraction of the commonest one's training targets."""
 _FEW_CLASSES = 10
-"""Among more, such as the tags of words, some are always rare. They are weighted only if one class has most targets."""
+"""Among more, as among the topics of texts, some are always rare. They are weighted only if one has most targets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +110,8 @@ class Classes(_Choice):
             return tf.reduce_sum(tf.one_hot(tf.where(counted_TB, classes_TB, -1), self.width), (0, 1))
 
         return {
-            "loss": cross_entropy(outputs_TBK, targets, scored_TB),
+            # A tag that training lacks has the id after the last. It is a mistake, and has no loss.
+            "loss": cross_entropy(outputs_TBK, targets, scored_TB & (targets < self.width)),
             "correct": tf.reduce_sum(tf.cast(right_TB, tf.float32)),
             "tallies": tf.stack([tally(targets, right_TB), tally(targets, scored_TB), tally(predicted_TB, scored_TB)]),
         }
@@ -130,8 +131,11 @@ class Classes(_Choice):
         return softmax(outputs_NK)
 
     def _has_rare_class(self) -> bool:
+        if self.encoding.vocabulary and not self.encoding.last_only:  # weighted tags would make up spans
+            return False
         counts = [count for count in self.encoding.counts if count]
-        if not counts or (len(counts) > _FEW_CLASSES and max(counts) <= sum(counts) / 2):
+        has_a_tail = len(counts) > _FEW_CLASSES or self.encoding.vocabulary
+        if not counts or (has_a_tail and max(counts) <= sum(counts) / 2):
             return False
         return min(counts) < _RARE * max(counts)
 

@@ -35,6 +35,8 @@ class NextToken(Task):
     def fit(self, dataset: Dataset) -> Encoding:
         if dataset.vocabulary is None:
             raise UserError(f"task={self.name} needs text, and this data is numbers. Use task=next_step.")
+        if dataset.train[0].labels is not None:
+            raise UserError(f"task={self.name} is for plain text, and this text has labels. Use task=auto.")
         return Encoding(task=self.name, predicts="tokens", vocabulary=dataset.vocabulary)
 
     @property

@@ -1,0 +1,15 @@
+# Sentences with a tag for each word: a word on each line, and an empty line after each sentence.
+_target_: seqexp.data.sources.labelled.conll.Conll
+train: null
+valid: null
+test: null
+seed: 0
+valid_share: 0.1
+test_share: 0.1
+column: auto
+target: null
+level: auto
+tokenizer: null
+min_count: 2
+max_vocabulary: null
+encoding: null

@@ -1,0 +1,6 @@
+# A table of texts, whose labels data.target names.
+defaults: [text, _self_]
+target: []
+valid_share: 0.1
+test_share: 0.1
+min_count: 2

@@ -1,0 +1,1 @@
+"""Labelled text: rows with a text and its label, and CoNLL files with a tag for each word."""
