@@ -6,7 +6,7 @@ defaults:
   - override /optim: adamw
 
 data: {level: bpe}
-batching: {size: 32, window: 64}
-model: {hidden: 256, tied: true, dropout: 0.2}
-optim: {lr: 0.008, weight_decay: 0.1, warmup: 0.02, schedule: linear, cooldown: 0.7}
-trainer: {epochs: 10}
+batching: {size: 32, window: 32}
+model: {hidden: 256, tied: true, dropout: 0.2, sampled_words: 2000}
+optim: {lr: 0.008, weight_decay: 0.15, warmup: 0.02, schedule: linear, cooldown: 0.7}
+trainer: {epochs: 7}
