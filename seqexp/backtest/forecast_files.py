@@ -15,9 +15,9 @@ from seqexp.base.plain_text import listing, quoted
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.table.cells.numbers import Numbers
 from seqexp.data.sources.table.cells.times import read_times
-from seqexp.data.sources.table.cells.words import read_ids
+from seqexp.data.sources.table.cells.words import loose, read_ids
 from seqexp.data.sources.table.reading import read_sheet
-from seqexp.data.sources.table.sheet import Findings, Sheet
+from seqexp.data.sources.table.sheet import Findings, Sheet, distinct, tidy
 from seqexp.data.time.clock import in_utc
 from seqexp.data.time.intervals import ticks
 from seqexp.errors import UserError
@@ -28,7 +28,7 @@ POINT = ["series", "origin", "lead", "target"]
 """What is forecast: places in a `Panel`, steps, and places among the targets. Beside them, a model's table has
 `prediction`, and maybe `mean` and quantiles such as `q0.1`."""
 QUANTILE = re.compile(r"q0\.\d+")
-_BOUND = re.compile(r"(?P<model>.+)-(?P<side>lo|hi)-(?P<percent>\d\d?(\.\d+)?)")
+_BOUND = re.compile(r"(?P<model>.+)[-_ ](?P<side>lo|hi)[-_ ](?P<percent>\d\d?(\.\d+)?)", re.IGNORECASE)
 _HEADER = ["unique_id", "ds", "id", "prediction"]
 
 
@@ -65,6 +65,9 @@ def _read_file(path: str, panel: Panel, table: Table) -> dict[str, pd.DataFrame]
         }
     for note in findings.notes + findings.warnings:
         log.info(note)
+    for name, forecasts in models.items():
+        if empty := forecasts["prediction"].isna().sum():
+            log.info(f"{sheet.name}: {name or 'prediction'} is empty in {empty:,} rows. No model is scored on those.")
     return {name: forecasts[forecasts["lead"] > 0].dropna(subset="prediction") for name, forecasts in models.items()}
 
 
@@ -88,7 +91,7 @@ def _model_columns(sheet: Sheet, numbers: Numbers, others: list[str]) -> dict[st
         )
     models = {name.removesuffix("-median"): {"prediction": name} for name in plain}
     for bound in bounds:
-        level = 0.5 + float(bound["percent"]) / (200 if bound["side"] == "hi" else -200)
+        level = 0.5 + float(bound["percent"]) / (200 if bound["side"].lower() == "hi" else -200)
         if bound["model"] in models:
             models[bound["model"]][f"q{level:.6g}"] = bound.string
     return models
@@ -126,7 +129,7 @@ def _points(sheet: Sheet, panel: Panel, table: Table) -> tuple[pd.DataFrame, lis
         # Of a cutoff before the series' first row, only the count of the forecast's own rows tells the lead.
         ranks = pd.Series(due[rows]).groupby(np.zeros(len(rows)) if cutoffs is None else cutoffs[rows]).rank("dense")
         origins[rows] = np.where(origins[rows] < 0, places - ranks, origins[rows])
-    points = points.assign(origin=origins, lead=np.where((steps < 0) | (points["target"] < 0), 0, steps - origins))
+    points = points.assign(origin=origins, lead=np.where(steps < 0, 0, steps - origins))
     _check(points, sheet, panel, id_names + time_names)
     return points, [*id_names, *table.listed("id"), *time_names, "cutoff", "lead", "position", "target"]
 
@@ -172,16 +175,19 @@ def _series(sheet: Sheet, names: list[str], panel: Panel, table: Table) -> np.nd
 
 
 def _targets(sheet: Sheet, panel: Panel) -> np.ndarray:
-    """Each row's place among the run's targets, or -1."""
-    targets = panel.task.encoding.targets
-    if name := sheet.lookup("target"):
-        places = {spelling: at for at, target in enumerate(targets) for spelling in (target, as_text(target))}
-        found = np.array([places.get(text, -1) for text in sheet.text(name).to_pylist()])
-        if found.max() >= 0:
-            return found
-    if len(targets) > 1 or (name and name not in targets):
+    """Each row's place among the run's targets."""
+    targets, name = panel.task.encoding.targets, sheet.lookup("target")
+    if len(targets) == 1 and name in (None, targets[0]):
+        return np.zeros(len(sheet), int)
+    if not name:
         raise UserError(f'forecasts: {sheet.name} needs a column "target" that names one of {listing(list(targets))}.')
-    return np.zeros(len(sheet), int)
+    places = {loose(spelling): at for at, target in enumerate(targets) for spelling in (target, as_text(target))}
+    texts, codes = distinct(sheet.text(name))
+    found = np.array([places.get(loose(tidy(text)), -1) for text in texts.to_pylist()])[codes]
+    if found.min() < 0:
+        problem = f"the run forecasts only {listing(list(targets))}. Correct it, or remove the row."
+        raise sheet.fault(int(found.argmin()), name, problem)
+    return found
 
 
 def _moments(sheet: Sheet, names: list[str], panel: Panel, table: Table) -> np.ndarray:

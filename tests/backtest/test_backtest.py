@@ -47,7 +47,7 @@ def flat(run, days=("2024-05-01", "2024-05-02", "2024-05-03")):
     """As statsforecast writes it: two models, of which one has intervals."""
     rows = run.table[run.table.day.isin(pd.to_datetime(days))]
     table = pd.DataFrame({"unique_id": rows.store + "/" + rows["item"].astype(str), "ds": rows.day, "Low": 30.0})
-    bounds = {"Fifty-lo-95": 1.0, "Fifty-lo-80": 40.0, "Fifty-hi-80": 60.0, "Fifty-hi-95": 999.0}
+    bounds = {"Fifty-lo-95": 1.0, "Fifty-LO-80": 40.0, "Fifty-hi-80": 60.0, "Fifty-hi-95": 999.0}
     return table.assign(Fifty=50.0, **bounds), rows.sold
 
 
@@ -166,12 +166,14 @@ def test_a_table_is_scored_without_the_runs_data_only_on_request(run):
         ("cutoffs=1 by=[colour]", "by=colour"),
         ("forecasts=ahead.csv", "data.test"),
         ("forecasts=twice.csv data.test=actuals.csv", "line 14"),
+        ("forecasts=visits.csv data.test=actuals.csv", '"target"'),
         ("forecasts=nowhere.csv", "nowhere.csv"),
     ],
 )
 def test_a_backtest_that_cannot_be_made_is_refused(run, keys, named):
     table, _ = flat(run)
     run.space.write("ahead.csv", table.to_csv(index=False))
+    run.space.write("visits.csv", table.assign(target="visits").to_csv(index=False))
     run.space.write("twice.csv", pd.concat([table, table]).to_csv(index=False))
     assert named in refusal(run, *keys.split())
 
