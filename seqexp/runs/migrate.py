@@ -289,7 +289,7 @@ def _encoding_to_3(record: Values) -> Values:
         record["extra"] = {name: record.pop(name, []) for name in names} | {"asinh_scales": record.pop("knees")}
         record["extra"]["mase_season"] = record["extra"]["season"]
         record["extra"] |= dict.fromkeys(("cumulative", "bounds_given", "has_mean"), False)
-        record["extra"] |= {"bounds": [], "covariates": [], "beginnings": []}
+        record["extra"] |= {"bounds": [], "covariates": [], "beginnings": [], "launched_after": None}
         record["task"] = "forecast"
     elif record["task"] == "forecast":
         record["task"] = "next_step"

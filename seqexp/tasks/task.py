@@ -275,6 +275,10 @@ class Task(TaskOption):
         """What a user gets for each step's outputs. Those of a step's `lanes` lie side by side."""
         return self.join_lanes(head.predict(outputs_NK.reshape(-1, head.width)))
 
+    def further_columns(self, head: Head, outputs_NK: np.ndarray) -> Columns:
+        """What the head gives beside the prediction, such as quantiles, each as `predict` gives that."""
+        return {}
+
     @abstractmethod
     def column_types(self, head: Head) -> ColumnTypes:
         """The columns of `rows`, for the served model's signature. A `score` among them is filled in for the task."""

@@ -20,14 +20,13 @@ from seqexp.nn.readout import Readout
 from seqexp.tasks.forecast.bounds import LEAST_RISES
 from seqexp.tasks.forecast.history import PREFIX, Recent, empty_history, look_back
 from seqexp.tasks.forecast.mean import QuantilesAndMean
+from seqexp.tasks.forecast.new_series import FEW_VALUES
 from seqexp.tasks.forecast.readout import Frame, SeriesReadout
 from seqexp.tasks.forecast.running import OPEN, Extremes, Levels, empty, extremes_of, last_state, levels_of
 from seqexp.tasks.forecast.series import COLUMN, SeriesFit, lane_columns, lane_encoding
 
 _FLOOR = 1e-3
 """Of the context's mean, added to its standard deviation: a flat stretch then has a scale."""
-_FEW_VALUES = 32
-"""A context with fewer takes a part of its scale from how the training series began."""
 _MOST_EFFECT = 5.0
 """The logarithm of the largest factor, which a known input far beyond those of training would pass."""
 _MOST_CHANGE = 4.0
@@ -227,8 +226,8 @@ class SeriesInputs(ColumnInputs):
         return own_TBN, parts | {"location": location_TBLK, "scale": scale_TBLK, "sparseness": tf.ones_like(count_TBK)}
 
     def _newness(self, count_TBK: Tensor) -> Tensor:
-        """1 for a context of one value. It falls as a standard error does, to 0 for a full one or `_FEW_VALUES`."""
-        enough = max(min(_FEW_VALUES, self.series.context - self.series.cumulative), 2) ** -0.5
+        """1 for a context of one value. It falls as a standard error does, to 0 for a full one or `FEW_VALUES`."""
+        enough = max(min(FEW_VALUES, self.series.context - self.series.cumulative), 2) ** -0.5
         newness_TBK = (tf.math.rsqrt(tf.maximum(count_TBK, 1)) - enough) / (1 - enough)
         return tf.where(newness_TBK > 1e-4, newness_TBK, 0.0)
 

@@ -10,6 +10,8 @@ from seqexp.data.dataset import Sequence
 
 FIRST_LEVELS = (np.arange(40) + 0.5) / 40
 """The levels of the quantiles that are kept of first values."""
+FEW_VALUES = 32
+"""A context with fewer takes a part of its scale from how the training series began."""
 _ENOUGH_SERIES = 10
 _SERIES, HEAD_STEPS = 1_000, 5_000
 """At most so many series are looked at, and steps of each."""
@@ -26,14 +28,21 @@ class Beginning(NamedTuple):
     """The quantiles of what series had in their first horizon, at `FIRST_LEVELS`."""
 
 
-def newest_series(train: list[Sequence], targets: int) -> list[Sequence]:
-    """Those that begin after the data does, if there are enough, and otherwise all. Of very many, an even sample."""
-    chosen = [sequence for sequence in train if len(sequence)]
-    starts = [sequence.times[0] for sequence in chosen if sequence.times is not None]
-    if len(starts) == len(chosen):
-        earliest = min(starts)
-        later = [sequence for sequence, start in zip(chosen, starts, strict=True) if start > earliest]
-        chosen = later if len(later) >= _ENOUGH_SERIES else chosen
+def launched_after(train: list[Sequence]) -> str | None:
+    """The data's first time, if enough series begin later. Those are launches, and the rest were only cut off there."""
+    starts = [sequence.times[0] for sequence in train if len(sequence) and sequence.times is not None]
+    earliest = min(starts, default=None)
+    return str(earliest) if sum(start > earliest for start in starts) >= _ENOUGH_SERIES else None
+
+
+def is_new(sequence: Sequence, after: str | None) -> bool:
+    """Whether a training series shows how new ones begin. Without launches `after` a time, all must serve."""
+    return len(sequence) > 0 and (sequence.times is None or str(sequence.times[0]) != after)
+
+
+def newest_series(train: list[Sequence], after: str | None, targets: int) -> list[Sequence]:
+    """Those that are new, or an even sample of very many."""
+    chosen = [sequence for sequence in train if is_new(sequence, after)]
     return chosen[:: 1 + len(chosen) // max(_SERIES // targets, _ENOUGH_SERIES)]
 
 

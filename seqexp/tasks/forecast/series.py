@@ -14,7 +14,7 @@ from seqexp.data.scaling import Scale
 from seqexp.errors import UserError
 from seqexp.tasks.forecast.bounds import Bounds, ceiling, check_bounds, is_cumulative
 from seqexp.tasks.forecast.covariates import Covariate, covariate, covariate_effects, regressor
-from seqexp.tasks.forecast.new_series import HEAD_STEPS, Beginning, beginning, newest_series
+from seqexp.tasks.forecast.new_series import HEAD_STEPS, Beginning, beginning, launched_after, newest_series
 from seqexp.tasks.forecast.seasonality import choose_context, choose_season, logarithm_gain, sampled_series
 
 COLUMN = "task.channels"
@@ -83,6 +83,8 @@ class SeriesFit:
     """Of each target, in the data's units: those that were given, or else any ceiling of the training series."""
     covariates: tuple[Covariate, ...]
     beginnings: tuple[Beginning, ...]
+    launched_after: str | None
+    """The training data's first time, where many series begin later."""
 
     @classmethod
     def of(cls, encoding: Encoding) -> SeriesFit:
@@ -171,6 +173,7 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
         bounds=tuple(_bounds(keys.bounds, dataset, at, top) for at, top in zip(columns, highest, strict=True)),
         covariates=covariates,
         beginnings=(),
+        launched_after=launched_after(dataset.train),
     )
     fit = replace(fit, beginnings=_beginnings(fit, dataset, columns, unit, plain.horizon))
     mean, deviation = plain.input_scale.mean.copy(), plain.input_scale.deviation.copy()
@@ -223,7 +226,7 @@ def _bounds(asked: Bounds, dataset: Dataset, column: int, highest: float) -> tup
 def _beginnings(
     fit: SeriesFit, dataset: Dataset, columns: list[int], unit: Scale, horizon: int
 ) -> tuple[Beginning, ...]:
-    newest, beginnings = newest_series(dataset.train, len(columns)), []
+    newest, beginnings = newest_series(dataset.train, fit.launched_after, len(columns)), []
     for at, column in enumerate(columns):
         series = [unit.select([at]).apply(sequence.values[:HEAD_STEPS, column]) for sequence in newest]
         asinh_scale = fit.asinh_scales[at] if fit.asinh_scales else None

@@ -32,6 +32,7 @@ from seqexp.tasks.forecast.figure import forecast_figure
 from seqexp.tasks.forecast.horizon import HorizonTask
 from seqexp.tasks.forecast.model import SeriesInputs
 from seqexp.tasks.forecast.naive import naive_rmse
+from seqexp.tasks.forecast.new_series import FEW_VALUES, is_new
 from seqexp.tasks.forecast.series import SeriesFit, SeriesKeys, bound_notes, fit_series, lane_columns, lane_encoding
 from seqexp.tasks.task import Baseline, Columns, Evaluator, Origins, Predictor, Wanted
 
@@ -135,8 +136,11 @@ class Forecast(SeriesKeys, HorizonTask):
         return [lane.features.index(name) for name in (*lane.targets, *lane.known)]
 
     def cold_steps(self, sequence: Sequence) -> int:
-        """None, unless the frame has no scale for a short context. Then two seasons, or a third of a short series."""
-        return 0 if self.series.beginnings else min(2 * self.series.season, len(sequence) // 3)
+        """Where there are launches, they alone teach how a series begins: an old one's first steps are steadier."""
+        series = self.series
+        if not series.beginnings:  # a short context then has no scale
+            return min(2 * series.season, len(sequence) // 3)
+        return 0 if is_new(sequence, series.launched_after) else min(FEW_VALUES, len(sequence) // 3)
 
     def completed(self, sequence: Sequence) -> Sequence:
         """With the training data's interval, where the sequence is too short to show its own."""
