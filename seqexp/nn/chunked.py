@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
+from seqexp.nn.compiled import saved
 
 CHUNK = 32
 _FORGET = -1e4
@@ -78,14 +79,21 @@ def _chunk(
     """One chunk, whose arguments are [B,N,C,·]. Each step reads the state before the chunk, and the earlier steps."""
     row, column = np.indices((value.shape[2],) * 2)
     from_start, to_end = _decay(column <= row, log_decay), _decay(column > row, log_decay)
-    scores = _scores_by_head(key, log_decay) if log_decay.shape[-1] == 1 else _scores_by_channel(key, log_decay)
+    by_head = log_decay.shape[-1] == 1
+    scores = _scores_by_head(key, log_decay) if by_head else _scores_by_channel(key, log_decay)
+
+    def read(queries: Tensor) -> Tensor:
+        # A decay for each head is cheaper on the product than on its factor.
+        return from_start * saved(queries @ state) if by_head else saved((queries * from_start) @ state)
+
     if rate is not None:
         # What a step writes depends on what the earlier ones wrote: a triangular system.
         overlaps = tf.where(column < row, rate * scores(key), 0.0)
-        value = _inverse_of_one_plus(overlaps) @ (rate * (value - (key * from_start) @ state))
-    outputs = (query * from_start) @ state + scores(query) @ value
+        value = saved(_inverse_of_one_plus(overlaps) @ (rate * (value - read(key))))
+    outputs = read(query) + saved(scores(query) @ value)
     kept = tf.exp(tf.reduce_sum(log_decay, 2))[..., None]
-    return outputs, kept * state + tf.matmul(key * to_end, value, transpose_a=True)
+    key, value = (key, value * to_end) if by_head else (key * to_end, value)
+    return outputs, kept * state + tf.matmul(key, value, transpose_a=True)
 
 
 def _decay(spans_XC: np.ndarray, log_decay_BNCK: Tensor) -> Tensor:
@@ -102,7 +110,7 @@ def _scores_by_head(key: Tensor, log_decay: Tensor) -> Callable[[Tensor], Tensor
     i, j, step = np.indices((steps,) * 3)
     between = _decay(((j < step) & (step <= i)).reshape(-1, steps), log_decay)
     between = tf.reshape(between, (lanes, heads, steps, steps)) * np.tri(steps, dtype=np.float32)
-    return lambda query: tf.matmul(query, key, transpose_b=True) * between
+    return lambda query: saved(tf.matmul(query, key, transpose_b=True)) * between
 
 
 def _scores_by_channel(key: Tensor, log_decay: Tensor) -> Callable[[Tensor], Tensor]:
@@ -124,7 +132,7 @@ def _scores_by_channel(key: Tensor, log_decay: Tensor) -> Callable[[Tensor], Ten
         total = tf.reduce_sum(query * key, -1, keepdims=True) * np.eye(steps, dtype=np.float32)
         for decay, across in levels:
             total += tf.where(across, tf.matmul(query * decay, key * decay, transpose_b=True), 0.0)
-        return total
+        return saved(total)
 
     return scores
 
@@ -135,7 +143,7 @@ def _inverse_of_one_plus(lower: Tensor) -> Tensor:
     @tf.custom_gradient
     def invert(lower: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         identity = tf.eye(lower.shape[-1], batch_shape=lower.shape[:-2])
-        inverse = tf.linalg.triangular_solve(identity + lower, identity)
+        inverse = saved(tf.linalg.triangular_solve(identity + lower, identity))
         return inverse, lambda d: -tf.matmul(tf.matmul(inverse, d, transpose_a=True), inverse, transpose_b=True)
 
     return invert(lower)

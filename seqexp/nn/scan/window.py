@@ -1,54 +1,23 @@
 """Run a cell's window form, with its convolution and projection, in training and scoring.
 
 A window is cut into equal segments, which hand on the state and its gradient. So XLA compiles one short program for any
-length, and a segment's arrays stay in the cache. The way back computes each segment anew, and only its inputs are kept.
+length, and a segment's arrays stay in the cache.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.cell import Cell, State
 from seqexp.nn.chunked import CHUNK
+from seqexp.nn.compiled import Compiled
 from seqexp.nn.convolution import CONVOLUTION, convolve
 from seqexp.nn.products import flat, like_window
 from seqexp.nn.scan.xla import Projector
 from seqexp.nn.shapes import check_shape
-
-
-class Compiled:
-    """A function of tensors and of a window's two masks, compiled by XLA. Its gradient computes it again.
-
-    TensorFlow's own gradient of a compiled function would write out every intermediate result.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.forward = tf.function(function, jit_compile=True, autograph=False)
-        self.backward = tf.function(self._backward, jit_compile=True, autograph=False)
-
-    def __call__(self, *arguments: Any) -> Any:
-        *given, valid_TB, resets_TB = arguments
-
-        @tf.custom_gradient
-        def run(*leaves: Tensor) -> tuple[Any, Callable[..., Any]]:
-            # A tape that saw the compiled function would have TensorFlow build its own gradient of it too.
-            own = tf.nest.pack_sequence_as(given, [tf.stop_gradient(leaf) for leaf in leaves])
-            return self.forward(*own, valid_TB, resets_TB), lambda *d: self.backward(own, valid_TB, resets_TB, d)
-
-        return run(*tf.nest.flatten(given))
-
-    def _backward(self, given: Any, valid_TB: Tensor, resets_TB: Tensor, d_results: Any) -> list[Tensor | None]:
-        leaves = tf.nest.flatten(given)
-        with tf.GradientTape() as tape:
-            tape.watch(leaves)
-            # Identities keep the results apart where one tensor is given twice.
-            results = [tf.identity(result) for result in self.function(*given, valid_TB, resets_TB)]
-        return [d if d is None else tf.convert_to_tensor(d) for d in tape.gradient(results, leaves, list(d_results))]
 
 
 class WindowScan:
@@ -66,7 +35,7 @@ class WindowScan:
         cell, parts = self.cell, len(self.cell.state_shapes)
         weights = {name: tf.convert_to_tensor(weight) for name, weight in weights.items()}
         steps = valid_TB.shape[0]
-        # The large product stays outside, so that it is made only once.
+        # The large product stays outside: oneDNN is quicker, and it is not computed again.
         expanded_TBE = like_window(cell.expand(flat(inputs_TBF), Projector(weights, self.precision)), inputs_TBF)
         own, past, outputs = list(state[:parts]), list(state[parts:]), []
         for values, *masks in _segments(self._longest(expanded_TBE.shape[2]), expanded_TBE, valid_TB, resets_TB):
@@ -74,7 +43,7 @@ class WindowScan:
                 values, *past = self.convolve(values, weights[CONVOLUTION], *past, *masks)
             output, *own = self.segment(weights, values, tuple(own), *masks)
             outputs.append(output)
-        return tf.reshape(tf.concat(outputs, 0)[:steps], (*valid_TB.shape, cell.size)), (*own, *past)
+        return tf.reshape(_joined(outputs, steps), (*valid_TB.shape, cell.size)), (*own, *past)
 
     def _longest(self, width: int) -> int:
         """The most steps in a segment: a chunk, or more if the state outweighs its inputs, as attention's does."""
@@ -105,7 +74,7 @@ def compiled_convolve(
     for values, *masks in _segments(CHUNK, values_TBN, valid_TB, resets_TB):
         result, past_BPC = cached(Compiled, convolve)(values, kernel_KC, past_BPC, *masks)
         results.append(result)
-    return tf.concat(results, 0)[: valid_TB.shape[0]], past_BPC
+    return _joined(results, valid_TB.shape[0]), past_BPC
 
 
 def _segments(longest: int, *windows: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -115,3 +84,9 @@ def _segments(longest: int, *windows: Tensor) -> Iterator[tuple[Tensor, ...]]:
     if missing := -steps % count:
         windows = tuple(tf.concat([part, tf.zeros((missing, *part.shape[1:]), part.dtype)], 0) for part in windows)
     return zip(*(tf.split(part, count) for part in windows), strict=True)
+
+
+def _joined(segments: list[Tensor], steps: int) -> Tensor:
+    """The segments' results as one window, without what filled the last."""
+    joined = tf.concat(segments, 0)
+    return joined if joined.shape[0] == steps else joined[:steps]
