@@ -3,7 +3,7 @@
     python scripts/compare_transformers.py TORCH_PYTHON
 
 TORCH_PYTHON has torch and transformers, as `.venv/torch/bin/python` does after `make bench`. It runs this file too, and
-writes each layer's random weights, inputs and outputs to a file. The exit status is 1 if an output differs by over 1e-4.
+writes each layer's random weights, inputs and outputs to a file. It fails if an output differs by over 1e-4.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Race seqexp's real training step against PyTorch, and its commands against the first release. It prints Markdown.
 
-    make bench                                     # a quarter of an hour on two cores
+    make bench                                     # half an hour on two cores
     python scripts/benchmarks/run.py --torch-python PYTHON --parts steps --shapes small --peers torch keras seqexp:xla
 
 Each contender is a process of its own. They take turns, so that a noisy machine slows them all alike. A ratio is the
