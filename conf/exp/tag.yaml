@@ -5,6 +5,6 @@ defaults:
   - override /cell: lstm
   - override /block: bidirectional
 
-model: {hidden: 128, dropout: 0.3, embedding_dropout: 0.05}
+model: {hidden: 128, dropout: 0.35, embedding_dropout: 0.05}
 optim: {lr: 0.006, normalize: targets}
-trainer: {epochs: 8}
+trainer: {epochs: auto}

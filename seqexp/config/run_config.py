@@ -113,10 +113,8 @@ class Config:
 
     def differences(self, other: Config) -> dict[str, Any]:
         """The changes that turn `other`, which was resolved from this config, back into it."""
-        own = flatten(self.values)
-        return {
-            key: own.get(key, ABSENT) for key, value in flatten(other.values).items() if own.get(key, ABSENT) != value
-        }
+        own, theirs = flatten(self.values), flatten(other.values)
+        return {key: own.get(key, ABSENT) for key in theirs | own if own.get(key, ABSENT) != theirs.get(key, ABSENT)}
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the parts that were built: a worker builds them from `code`, which travels with it."""

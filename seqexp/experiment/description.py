@@ -12,6 +12,7 @@ from seqexp.data.sources import in_memory
 from seqexp.data.summary import summarise
 from seqexp.errors import UserError
 from seqexp.experiment.preparation import checked
+from seqexp.experiment.pretrained import with_vectors
 
 
 class Description(dict[str, Any]):
@@ -31,7 +32,7 @@ class Description(dict[str, Any]):
 
 def description_of(config: Config, given: in_memory.Given | None = None) -> Description:
     """Read the data, and put it through training's own checks. `given` holds the splits that are in memory."""
-    config.check()
+    config = with_vectors(config.check())
     task, batching = config.task, config.batching
     with config.code.in_use():
         dataset = in_memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)

@@ -114,11 +114,22 @@ def checked(config: Config, dataset: Dataset, task: Task, sized: bool = False) -
             "The valid split holds only one class, so the weights are chosen by trainer.objective=loss."
         )
     feed = training_feed(config, dataset, task, architecture, config.batching)
+    if config.values["trainer"]["epochs"] == "auto":
+        config = config.changed({"trainer.epochs": _enough_epochs(feed, config.trainer.accumulate)})
     check_lanes(config.trainer.workers, feed.batching.size)
     _check_splits(config, dataset)
     _check_targets(dataset, task)
     dataset.warnings += window_warnings(dataset, task.encoding, feed.batching.window)
     return Prepared(dataset, task, feed, {}, architecture, config)
+
+
+def _enough_epochs(feed: TrainingFeed, accumulate: int) -> int:
+    """Little data needs many passes to make enough updates, and much data only a few."""
+    windows = feed.count(0)
+    if windows is None:
+        raise UserError("trainer.epochs=auto counts an epoch's updates, and a generator's are unknown. Give a number.")
+    updates = 1_000 if feed.task.encoding.last_only else 2_500
+    return min(max(round(updates * accumulate / windows), 3), 30)
 
 
 def training_feed(

@@ -12,7 +12,7 @@ from seqexp.backend.process import wants_determinism
 from seqexp.base import interrupts
 from seqexp.base.messages import log
 from seqexp.config.defaults import flatten
-from seqexp.config.run_config import Config
+from seqexp.config.run_config import ABSENT, Config
 from seqexp.errors import RunError, SourceFailed
 from seqexp.experiment.forking import fork, reason_to_fork
 from seqexp.experiment.lifecycle import Experiment, Launch, Result, ended
@@ -120,7 +120,10 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     config, workers = workers_for(config, workers)
     try:
         stored = flatten(saved.config.values)
-        config = config.changed({key: stored[key] for key in ("model.hidden", *saved.manifest.unresolved)})
+        resolved = {key: stored.get(key, ABSENT) for key in sorted(["model.hidden", *saved.manifest.unresolved])}
+        if config.values["trainer"]["epochs"] != "auto":  # the user may have raised it
+            resolved.pop("trainer.epochs", None)
+        config = config.changed(resolved)
         data = stack.enter_context(prepared(config, saved.encoding, launch.data, sized=True))
     except SourceFailed as error:
         if saved.finished or fork_reason:  # it is as whole as it was

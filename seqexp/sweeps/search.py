@@ -103,7 +103,7 @@ class Pruner:
     def _is_last(self, step: int, validations: int) -> bool:
         """Then pruning would save nothing."""
         limits = self.trainer
-        by_epoch = not (limits.validate_steps or limits.validations)
+        by_epoch = not (limits.validate_steps or limits.validations or limits.epochs == "auto")
         expected = limits.epochs if by_epoch else max(map(len, self.others.values()), default=0)
         return validations >= expected or step >= (limits.max_steps or math.inf)
 

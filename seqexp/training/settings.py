@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from seqexp.base.bounds import LIMIT, NO_EFFECT, Count, Positive
 from seqexp.errors import UserError
@@ -14,7 +14,8 @@ class TrainerSettings:
     """How long to train, and when to validate and save. A step here is one update.
 
     Args:
-        epochs: Passes over the training data.
+        epochs: Passes over the training data. `auto` is from 3 to 30: as many as make 2,500 updates, or 1,000 where
+            a sequence has one target.
         max_steps: Stop here, then evaluate and save as usual. It does not shorten the schedule.
         max_targets: Stop at the step that reaches so many scored targets, unless `trainer.epochs` ends first.
         accumulate: Windows whose gradients make one update.
@@ -40,7 +41,10 @@ class TrainerSettings:
             See docs/forecasts.md#refitting.
     """
 
-    epochs: Annotated[Count, LIMIT] = 10
+    if TYPE_CHECKING:  # a number, once the data is read
+        epochs: int = 10
+    else:
+        epochs: Annotated[Count | Literal["auto"], LIMIT] = 10
     max_steps: Annotated[Count | None, LIMIT] = None
     max_targets: Annotated[Count | None, LIMIT] = None
     accumulate: Count = 1

@@ -54,8 +54,11 @@ def test_a_files_vectors_are_kept_also_for_words_that_training_lacks(pets):
     vocabulary, weights = weights_of(pets, outcome)
     rows = weights["embedding"][[vocabulary.ids[word] for word in ("cat", "kitten", "ran")]]
     assert rows.tolist() == [[3, 4], [7, 8], [0, 0]]
-    again = pets.command("evaluate", f"run={outcome.run_id}")
-    assert again.metrics["test/loss"] == pytest.approx(outcome.metrics["test/loss"])
+    assert pets.client.get_run(outcome.run_id).data.params["trainer.epochs"] == "30"  # the most that `auto` takes
+
+    resumed = pets.train(f"resume={outcome.run_id}", "trainer.epochs=31", "trainer.max_steps=3")
+    assert seqexp.load(resumed.run_id, pets.uri).saved.config.trainer.epochs == 31
+    assert pets.client.get_run(resumed.run_id).data.tags.get("exact") != "false"
 
 
 def test_a_models_embedding_comes_with_its_tokenizer(pets):

@@ -54,7 +54,7 @@ def tagger(module_workspace):
     module_workspace.write("train.conll", sentences(STEMS[:140]))
     module_workspace.write("test.conll", sentences(STEMS[140:]) + "Qixson B-PER\nsaw O\nQixville B-NEW\n. O\n")
     keys = ["data.train=train.conll", "data.test=test.conll", "model.hidden=16", "optim.lr=0.03"]
-    return module_workspace.train("+exp=tag", *keys)
+    return module_workspace.train("+exp=tag", *keys, "trainer.epochs=4")
 
 
 def test_reviews_are_learned_with_no_key_but_the_target(classifier):
@@ -100,7 +100,7 @@ def test_a_number_is_predicted_for_each_row_of_a_dataframe(module_workspace):
     frame = REVIEWS.assign(stars=REVIEWS["label"].map({"positive": 4.5, "negative": 1.5})).drop(columns="label")
     with contextlib.chdir(module_workspace.folder):
         keys = "+exp=classify data.target=stars block=plain model.hidden=16 optim.lr=0.03 tracking.figures=false"
-        result = seqexp.fit(keys, train=frame)
+        result = seqexp.fit(f"{keys} trainer.epochs=6", train=frame)
     table = loaded(module_workspace, result).predict_table(frame.iloc[[0, 2]])
     assert table["review"].tolist() == ["Well, the chair is lovely.", "Well, the chair is awful."]
     assert table["prediction"].tolist() == pytest.approx([4.5, 1.5], abs=0.6)

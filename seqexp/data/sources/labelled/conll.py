@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
@@ -75,7 +76,7 @@ class Conll(Source):
         found: list[_Words] = []
         for name, text in files:
             blocks = blocks_of(text)
-            if not _are_columns(blocks, encoding):
+            if not _are_columns(text, blocks, encoding):
                 log.info(f"{name} is read as plain text, with a sentence on each line.")
                 found += [_Words(encoder.words(line), [], name) for line in text.split("\n") if line.strip()]
                 continue
@@ -139,18 +140,24 @@ class Conll(Source):
         if str(table.width) != encoding.dialect["columns"] and (self.target is not None or table.width == 1):
             return False
         tag = table.tag_column(self.target)
-        return not {row.cells[tag] for rows in table.sentences for row in rows}.isdisjoint(encoding.classes)
+        found = {row.cells[tag] for rows in table.sentences for row in rows}
+        return tag != table.word_column(self.column) and not found.isdisjoint(encoding.classes)
 
 
-def _are_columns(blocks: list[list[Row]], encoding: Encoding) -> bool:
-    """Whether new data has a line for each word: most lines hold a tag, or all have few cells and as many."""
-    rows = [row for block in blocks for row in block]
+def _are_columns(text: str, blocks: list[list[Row]], encoding: Encoding) -> bool:
+    """Whether new data has a line for each word. Nearly all such lines have one count of cells."""
+    rows = [row.cells for block in blocks for row in block]
+    if not rows:
+        return False
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    if count < 0.8 * len(rows):
+        return False
     tags = set(encoding.classes)
-    if 2 * sum(not tags.isdisjoint(row.cells[1:]) for row in rows) > len(rows):
-        return True
-    widths = {len(row.cells) for row in rows}
-    has_sentences = len(rows) > len(blocks) > 1
-    return widths == {1} or (len(widths) == 1 and max(widths) <= int(encoding.dialect["columns"]) and has_sentences)
+    has_tags = 2 * sum(not tags.isdisjoint(cells[1:]) for cells in rows) > len(rows)
+    has_layout = len(rows) > len(blocks) > 1 or text.count("\t") >= len(rows)
+    if width > int(encoding.dialect["columns"]):
+        return has_tags and has_layout
+    return width == 1 or has_tags or has_layout
 
 
 def _cells(rows: list[Row], column: int) -> list[str]:

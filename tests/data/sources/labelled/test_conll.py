@@ -91,6 +91,8 @@ def test_a_malformed_file_is_refused_by_its_line(tmp_path, content, keys, named)
     [
         ("Ann NN B-PER\nleft VB O\n", [(["Ann", "left"], ["B-PER", "O"])]),
         ("Ann NN\nleft VB\n\nBye UH\n", [(["Ann", "left"], []), (["Bye"], [])]),
+        ("Ann\tNN\nleft\tVB\n", [(["Ann", "left"], [])]),
+        ("Write an O here\n", [(["Write", "an", "O", "here"], [])]),
         ("Ann\nleft\n\nBye\n", [(["Ann", "left"], []), (["Bye"], [])]),
         ("Ann left Rome.\n\nBye, Ann\n", [(["Ann", "left", "Rome", "."], []), (["Bye", ",", "Ann"], [])]),
     ],
