@@ -17,6 +17,7 @@ from seqexp.base.messages import log
 from seqexp.data.batching.lanes import lockstep
 from seqexp.data.dataset import Sequence
 from seqexp.data.window import Batch
+from seqexp.errors import UserError
 from seqexp.nn.heads.tokens import perplexity
 from seqexp.nn.model import Model
 from seqexp.nn.settings import ModelSettings
@@ -45,11 +46,23 @@ class Adapted(NamedTuple):
     settings: dict[str, float]
 
 
-def adapted_metrics(method: str, scorer: Scorer, valid: Sequence, text: Sequence) -> dict[str, float]:
+def adapted_metrics(method: str, scorer: Scorer, valid: list[Sequence], scored: list[Sequence]) -> dict[str, float]:
     """The loss and perplexity of `method`, under names of their own: they do not compare with plain ones."""
-    loss, settings = {"cache": neural_cache, "dynamic": dynamic_evaluation}[method](scorer, valid, text)
+    texts = (_as_one_text(split, scorer) for split in (valid, scored))
+    loss, settings = {"cache": neural_cache, "dynamic": dynamic_evaluation}[method](scorer, *texts)
     log.info(f"Chosen on the validation text: {', '.join(f'{name} {value:.3g}' for name, value in settings.items())}.")
     return {f"loss_{method}": loss, f"perplexity_{method}": perplexity(loss)}
+
+
+def _as_one_text(split: list[Sequence], scorer: Scorer) -> Sequence:
+    """Documents end to end. The state still resets at each separator, and what was adapted goes on."""
+    if len(split) == 1:
+        return split[0]
+    vocabulary = scorer.task.encoding.vocabulary
+    assert vocabulary
+    if not vocabulary.separator or any((text.values[[0, -1]] != vocabulary.edge).any() for text in split):
+        raise UserError("adapt needs one text, or documents with a separator token between them. Leave it out.")
+    return Sequence("", np.concatenate([split[0].values[:1], *(text.values[1:] for text in split)]))
 
 
 def neural_cache(scorer: Scorer, valid: Sequence, text: Sequence) -> Adapted:

@@ -137,7 +137,7 @@ def score_again(saved: Saved, request: Evaluation, carry_name: str | None) -> Sc
     if not metrics:
         raise UserError(f"{data.test or request.split} holds no target to score. Give data with labels.")
     if request.adapt:
-        metrics |= adapted_metrics(request.adapt, scorer, tuning[0], sequences[0])
+        metrics |= adapted_metrics(request.adapt, scorer, tuning, sequences)
     tables = evaluator.tables() if evaluator else {}
     if data.test and checksum(sequences) != saved.manifest.checksums.get("test"):
         return Scores(prefixed(request.split, metrics), tables, None)

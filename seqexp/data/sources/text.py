@@ -14,6 +14,7 @@ from seqexp.base.bounds import Count, Fraction
 from seqexp.base.messages import log
 from seqexp.data.dataset import SPLITS, Dataset, Sequence
 from seqexp.data.encoding import Encoding
+from seqexp.data.limits import SMALL, check_fits
 from seqexp.data.source import Source
 from seqexp.data.sources.corpus import cache, held_out
 from seqexp.data.sources.corpus.documents import Corpus, Format, unspaced_letters
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 
 _BPE_SAMPLE = 1 << 24
 """A BPE is learned from so many bytes of the training split. Documents with more get one by default."""
+_BYTES_A_LINE, _BYTES_A_CHARACTER = 1_000, 20
+"""What new input takes in memory, with its tokens as they were written."""
+_MOST_NOTES = 12
 
 
 @dataclass(slots=True, kw_only=True)
@@ -111,7 +115,12 @@ class Text(Source):
             return self.labelled().read_new(path, "input", encoding, needs_labels=False)
         assert encoding.vocabulary
         corpus = self.corpus(path, "input", [])
-        rows = list(corpus.documents(by_line=True))
+        rows, size = [], 0
+        for count, row in enumerate(corpus.documents(by_line=True), 1):
+            rows.append(row)
+            size += _BYTES_A_LINE + _BYTES_A_CHARACTER * len(row.text)
+            if size > SMALL and (not count % 1_000 or len(row.text) > 10_000):
+                check_fits(size, f"Reading {path} as far as line {row.line:,}", "Divide it, or score it with evaluate.")
         for note in corpus.notes:
             log.info(note)
         is_one_file = rows[0].file == rows[-1].file
@@ -261,7 +270,10 @@ def _checked(tokenized: Tokenized | None) -> Tokenized:
 def _notes(tokenized: Tokenized, owners: dict[str, str]) -> list[str]:
     """Those of the reading, and the unknown tokens of each split, under the name of its owner."""
     unknown = {owners[name]: split["unknown"] for name, split in tokenized.record["splits"].items()}
-    return tokenized.record["notes"] + [
+    notes = tokenized.record["notes"]
+    if len(notes) > _MOST_NOTES:  # each of many files may have one
+        notes = [*notes[: _MOST_NOTES - 2], f"{len(notes) - _MOST_NOTES + 1:,} more remarks are not shown.", notes[-1]]
+    return notes + [
         f"{fraction:.2%} of the tokens of {owner} are not in the vocabulary, and are read as <unk>."
         for owner, fraction in unknown.items()
         if fraction

@@ -14,6 +14,7 @@ from seqexp.base.bounds import Count, Fraction
 from seqexp.base.messages import log
 from seqexp.data.dataset import Dataset, Sequence, blocks
 from seqexp.data.encoding import Encoding
+from seqexp.data.limits import check_fits
 from seqexp.data.source import Source
 from seqexp.data.sources.arrays.files import load
 from seqexp.data.sources.arrays.padding import padding_of, without_padding
@@ -25,6 +26,7 @@ from seqexp.data.vocabulary.subwords import anchored
 from seqexp.errors import UserError
 
 _MOST_TOKENS = 1 << 21
+_BYTES_A_ROW = 1_000
 _SAMPLE = 1 << 20
 _USUAL_NAMES = ("input_ids", "ids", "tokens", "X", "x")
 
@@ -102,8 +104,14 @@ class Tokens(Source):
             content = load(_with_usual_name(str(path)), key)
         else:
             content = self._bare_ids(path, key, decided)
-        is_ragged = isinstance(content, list) or (content.dtype == object and content.ndim == 1)
-        arrays = [np.asarray(row) for row in content if np.size(row)] if is_ragged else [content]
+        try:
+            content = content if isinstance(content, list) else np.asarray(content)
+            is_ragged = isinstance(content, list) or (content.dtype == object and content.ndim == 1)
+            arrays = [np.asarray(row) for row in content if np.size(row)] if is_ragged else [content]
+        except ValueError:
+            raise UserError(
+                f"{key}: {path} holds rows within rows. Save a flat row of ids for each sequence."
+            ) from None
         for array in arrays:
             if array.dtype.kind not in "iu" or not 1 <= array.ndim <= (1 if is_ragged else 2):
                 raise UserError(
@@ -117,6 +125,7 @@ class Tokens(Source):
         return [Sequence(str(index), array) for index, array in enumerate(arrays) if len(array)]
 
     def _rows(self, ids_NT: np.ndarray, decided: dict[str, Any]) -> list[np.ndarray]:
+        check_fits(_BYTES_A_ROW * len(ids_NT), f"{len(ids_NT):,} rows of ids", "Save them end to end, in one row.")
         padding = decided.get("padding", self.padding)
         if padding == "auto":
             found = padding_of(ids_NT)

@@ -69,7 +69,7 @@ class NextToken(Task):
         edge, lines = vocabulary.edge, []
         check_fits(16 * sum(map(len, split)), "Dividing this split into lines", "Choose a smaller one, or give input=.")
         if edge is None:
-            return split if len(split) > 1 else self._stretches(split[0], _STRETCH)
+            return [text for text in self.documents(split, _STRETCH) if len(text) > 1]
         for text in split:
             tokens = np.concatenate([[edge], text.values, [edge]]).astype(np.int32)
             edges = np.flatnonzero(tokens == edge)

@@ -210,6 +210,12 @@ def test_the_column_of_prose_is_taken_and_two_are_refused(tmp_path):
     assert documents(read(path, column="reply", valid_share=0, test_share=0))["train"][0] == "it is not 0"
 
 
+@pytest.mark.parametrize("content", ["id,text\n1, = A title =\n", 'id, text\n1, " = A title ="\n'])
+def test_a_text_keeps_the_space_that_it_begins_with(tmp_path, content):
+    dataset = read(write(tmp_path, {"a.csv": content}), valid_share=0, test_share=0)
+    assert documents(dataset) == {"train": [" = A title ="]}
+
+
 FAULTS = {
     "cut.jsonl": (LINES + '{"text": "cut sh', "cut.jsonl, line 41"),
     "lacking.jsonl": (LINES + '{"id": 1}\n', "lacking.jsonl, line 41.*data.column"),

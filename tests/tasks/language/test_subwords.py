@@ -8,6 +8,7 @@ import pytest
 import seqexp
 from seqexp.backend.runtime import tf
 from seqexp.data.sources.text import Text
+from seqexp.inference import adaptation
 from seqexp.nn.heads import Tokens
 from seqexp.nn.settings import ModelSettings
 from seqexp.tasks.language.task import NextToken
@@ -90,6 +91,12 @@ def test_documents_are_scored_apart_by_evaluate_predict_and_analyze(module_works
     positions = pd.read_csv(analysed.folder / "position.csv")
     assert positions["position"].tolist() == expected.index.tolist() and len(positions) > 8
     np.testing.assert_allclose(positions["loss"], expected, atol=1e-4)
+
+
+def test_adapting_scores_every_document(module_workspace, run, monkeypatch):
+    monkeypatch.setattr(adaptation, "CACHE_WEIGHTS", np.zeros(1))  # so that the cache changes no probability
+    metrics = module_workspace.command("evaluate", f"run={run.run_id}", "adapt=cache").metrics
+    assert metrics["test/loss_cache"] == pytest.approx(run.metrics["test/loss"], rel=1e-4)
 
 
 def test_generation_gives_characters_whole_that_span_tokens(model):

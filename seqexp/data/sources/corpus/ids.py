@@ -64,7 +64,7 @@ def read_ids(content: Any) -> Tokenized | None:
 
 def _write_split(file: IO[bytes], name: str, texts: Texts, vocabulary: Vocabulary, dtype: np.dtype) -> dict[str, Any]:
     """A plain text is its tokens alone. Documents lie between edges, of which two neighbours share one."""
-    is_plain = texts.spool.is_plain and not vocabulary.separator
+    is_plain = (texts.spool.is_plain and not vocabulary.separator) or vocabulary.edge is None
     edge = np.array([] if is_plain else [vocabulary.edge], np.int32)
     together = math.ceil(len(texts.numbers) / MOST_SEQUENCES) if vocabulary.separator else 1
     text_checksum = hashlib.sha256()
@@ -81,7 +81,7 @@ def _write_split(file: IO[bytes], name: str, texts: Texts, vocabulary: Vocabular
                 parts.append(edge)
                 tokens += len(edge)
                 documents += 1
-                if documents % together == 0 or documents == len(texts.numbers):
+                if (documents % together == 0 and not is_plain) or documents == len(texts.numbers):
                     edges.append(tokens - 1)
         joined = np.concatenate(parts)
         if vocabulary.unknown not in (None, vocabulary.edge):

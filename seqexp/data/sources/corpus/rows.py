@@ -114,7 +114,9 @@ def csv_rows(
         if twice := [title for title, count in Counter(names).items() if count > 1]:
             raise UserError(f"{name}, line {dialect.first}: two columns are called {quoted(twice[0])}. Rename one.")
         body = islice(chain(head, lines), dialect.first - 1, None)
-        for number, cells in _parsed(name, body, dialect.separator, dialect.quoting, dialect.first):
+        # A space after a separator is the text's own, unless the first line has one there too.
+        spaced = dialect.separator + (" " if dialect.has_header else ' "') in head[dialect.first - 1]
+        for number, cells in _parsed(name, body, dialect.separator, dialect.quoting, dialect.first, spaced):
             if [cell.strip(" \ufeff") for cell in cells] == titles:  # also where files were joined
                 continue
             if any(map(str.strip, cells[len(titles) :])) or any(titles[len(cells) :]):
@@ -128,11 +130,11 @@ def csv_rows(
 
 
 def _parsed(
-    name: str, lines: Iterable[str], separator: str, quoting: Any, first: int = 1
+    name: str, lines: Iterable[str], separator: str, quoting: Any, first: int = 1, spaced: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, each with its first line."""
     ended = (line + "\n" for line in lines)
-    reader = csv.reader(ended, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    reader = csv.reader(ended, delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True)
     number = first
     try:
         for cells in reader:
