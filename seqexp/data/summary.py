@@ -66,7 +66,7 @@ def decision_notes(dataset: Dataset) -> list[str]:
 def _setting(key: str, value: Any) -> str:
     if isinstance(value, list):
         return override(key, map(str, value))
-    needs_no_quotes = re.fullmatch(r"\d+[a-z]+|\.", str(value))  # as 15min, or a decimal point
+    needs_no_quotes = isinstance(value, int) or re.fullmatch(r"\d+[a-z]+|\.", str(value))  # as 15min, or a point
     return f"data.{key}={value}" if needs_no_quotes else override(key, str(value))
 
 

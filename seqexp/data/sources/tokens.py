@@ -109,9 +109,7 @@ class Tokens(Source):
             is_ragged = isinstance(content, list) or (content.dtype == object and content.ndim == 1)
             arrays = [np.asarray(row) for row in content if np.size(row)] if is_ragged else [content]
         except ValueError:
-            raise UserError(
-                f"{key}: {path} holds rows within rows. Save a flat row of ids for each sequence."
-            ) from None
+            raise UserError(f"{key}: {path} holds rows within rows. Save one row of ids for each sequence.") from None
         for array in arrays:
             if array.dtype.kind not in "iu" or not 1 <= array.ndim <= (1 if is_ragged else 2):
                 raise UserError(
