@@ -61,6 +61,7 @@ class Columns(NamedTuple):
 def blocks_of(text: str) -> list[list[Row]]:
     """The rows between empty lines, without comments and the marks of a document's start."""
     lines = [line.strip(" \t\ufeff") for line in unicodedata.normalize("NFC", text).split("\n")]
+    lines = _with_tabs(lines)
     has_tabs = 2 * sum("\t" in line for line in lines) > sum(map(bool, lines))
     rows = [Row(number, _cells(line, has_tabs)) for number, line in enumerate(lines, 1)]
     width = _usual_width(rows)
@@ -100,10 +101,25 @@ def as_columns(name: str, blocks: list[list[Row]]) -> Columns:
     return Columns(name, [block for block in blocks if block], width, titles)
 
 
+def _with_tabs(lines: list[str]) -> list[str]:
+    """Where a spreadsheet has saved the columns with commas or semicolons, tabs take their place."""
+    filled = [line for line in lines if line]
+    for mark in ";,":
+        if sum(mark in line and len(line.split()) == 1 for line in filled) > 0.8 * len(filled):
+            cell = rf'("(?:[^"]|"")*"|^{mark}(?={mark}[^{mark}])|[^{mark}]*){mark}'  # the mark may be the word too
+            return [re.sub(cell, "\\1\t", line).strip("\t") for line in lines]
+    return lines
+
+
+def _unquoted(cell: str) -> str:
+    """As a spreadsheet quotes. A word of one or two quotation marks stays as it is."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")+"', cell) else cell
+
+
 def _cells(line: str, has_tabs: bool) -> list[str]:
     """Where tabs divide the columns, a word may hold spaces."""
     if has_tabs and "\t" in line:
-        return [cell.strip(" ") for cell in re.split("\t+", line)]
+        return [_unquoted(cell.strip(" ")) for cell in re.split("\t+", line)]
     return re.findall(r"[^ \t]+", line)
 
 
