@@ -8,4 +8,6 @@ scale: null
 transform: null
 channels: null
 mase_season: null
+simulated: null
+full_test: null
 bounds: null

@@ -12,6 +12,8 @@ task:
   transform: auto
   channels: apart
   mase_season: auto
+  simulated: auto
+  full_test: true
   bounds: auto
 model: {hidden: 128, dropout: 0.2}
 batching: {size: 32, window: 24}
@@ -23,4 +25,4 @@ optim:
   total_steps: ${trainer.max_steps}
   average: 0.99
   normalize: targets
-trainer: {epochs: 300, max_steps: 3000, validations: 10, patience: 4, refit: auto}
+trainer: {epochs: auto, max_steps: 3000, validations: auto, patience: 4, refit: auto}

@@ -15,6 +15,7 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.splits import Cut, Splits, in_time, part
 from seqexp.data.time.calendar import LEVELS
 from seqexp.errors import UserError
+from seqexp.experiment.calibration import calibrated
 from seqexp.experiment.display import TrainingDisplay
 from seqexp.experiment.preparation import build_loop, checked
 from seqexp.experiment.refit import refitted
@@ -59,9 +60,8 @@ def _trained(config: Config, dataset: Dataset) -> Scorer:
     (metrics, weights), steps = loop.score_now(), at.step
     if metrics and not loop.objective.is_better(metrics, at.best):
         weights, steps = loop.best_weights, at.best_step
-    if data.refits and metrics:
-        weights = refitted(data, precision, scan, at, steps)
-    loop.model.set_weights(weights)
+    final = refitted(data, precision, scan, at, steps) if data.refits and metrics else weights
+    loop.model.set_weights(calibrated(loop, weights, final))
     return loop.scorer
 
 

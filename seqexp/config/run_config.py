@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Annotated, Any, TypeVar
@@ -215,9 +215,10 @@ class Config:
         return self.changed({"model.hidden": self.architecture(task).nearest(self.model.parameters).settings.hidden})
 
     def with_decisions(self, dataset: Dataset) -> Config:
-        """A copy with the values that the source decided. One that wraps another may lack some of those keys."""
-        own = {key: value for key, value in dataset.decided.items() if hasattr(self.source, key)}
-        return self.changed({f"data.{key}": value for key, value in own.items()}) if own else self
+        """A copy with the values that the source and the task decided. A source that wraps another may lack keys."""
+        changes = {f"data.{key}": value for key, value in dataset.decided.items() if hasattr(self.source, key)}
+        changes |= self.task.decisions(dataset, self.values)
+        return self.changed(changes) if changes else self
 
     @cached_property
     def model(self) -> ModelSettings:
@@ -253,14 +254,25 @@ class Config:
                     f"This run's {name} data was given in memory, and is not stored. Name a file (input= to analyze, "
                     f'data.test= to evaluate), or resume with the data again: seqexp.fit(["resume=RUN"], {name}=...).'
                 )
-        source, task = self.source, self.task.name
-        with self.code.in_use():
+        task = self.task.name
+
+        def read(source: Source) -> Dataset:
             if given:
                 from seqexp.data.sources import in_memory
 
-                dataset = in_memory.read(source, task, given, encoding)
-            else:
-                dataset = source.read_again(task, encoding) if encoding else source.read(task)
+                return in_memory.read(source, task, given, encoding)
+            return source.read_again(task, encoding) if encoding else source.read(task)
+
+        return self.read_by(read, given)
+
+    def read_by(self, read: Callable[[Source], Dataset], given: Mapping[str, Any] | None) -> Dataset:
+        """What `read` gives of the source, with the splits that the task needs, and `without_repeats`."""
+        source = self.source
+        with self.code.in_use():
+            dataset = read(source)
+            if keys := self.task.split_keys(dataset, source):
+                dataset = read(replace(source, **keys))
+                dataset.decided |= keys
         return self.without_repeats(dataset, given)
 
     def without_repeats(self, dataset: Dataset, given: Mapping[str, Any] | None = None) -> Dataset:

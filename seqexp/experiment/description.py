@@ -33,12 +33,14 @@ class Description(dict[str, Any]):
 def description_of(config: Config, given: in_memory.Given | None = None) -> Description:
     """Read the data, and put it through training's own checks. `given` holds the splits that are in memory."""
     config = with_vectors(config.check())
-    task, batching = config.task, config.batching
-    with config.code.in_use():
-        dataset = in_memory.survey(config.source, task.name, given) if given else config.source.survey(task.name)
-    dataset = config.without_repeats(dataset, given)
+    task, batching, name = config.task, config.batching, config.task.name
+    dataset = config.read_by(
+        lambda source: in_memory.survey(source, name, given) if given else source.survey(name), given
+    )
     encoding = None
     try:
+        config = config.with_decisions(dataset)
+        task = config.task
         encoding = task.fit(dataset)
         checked(config, dataset, task.with_encoding(encoding))
     except UserError as error:

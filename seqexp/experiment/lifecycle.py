@@ -16,6 +16,7 @@ from seqexp.base.messages import log
 from seqexp.base.passwords import conceal
 from seqexp.config.run_config import Config
 from seqexp.errors import Diverged, RunError, SourceFailed, UserError, WorkerLost
+from seqexp.experiment.calibration import calibrated
 from seqexp.experiment.display import TrainingDisplay, show_metrics
 from seqexp.experiment.figures import Figures
 from seqexp.experiment.preparation import Prepared, receive
@@ -210,9 +211,11 @@ class Experiment:
             if not (pruned or dataset.test):  # before a refit has seen the validation data
                 self.figures.show_fit(dataset)
             served = store_validation(run, loop.scorer, dataset)
+        validated = weights
         if self.data.refits and best and not pruned:
             weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step, self.workers)
             run.set_tag("refit", "true")
+        weights = calibrated(loop, validated, weights)
         write_weights(run, BEST, weights)
         test: Metrics = {}
         warnings: list[str] = []

@@ -106,7 +106,8 @@ class EarlierRuns:
             if not stored:
                 continue
             config = trial.config
-            reading = repr([config.values["data"], config.task.name, config.keys.init_from])
+            horizon = config.values["task"].get("horizon")  # a default test may follow it
+            reading = repr([config.values["data"], config.task.name, horizon, config.keys.init_from])
             if reading not in self._data:
                 self._data[reading] = pool.submit(_current_checksums, config, list(stored.values())).result()
             if current := self._data[reading]:

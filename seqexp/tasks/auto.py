@@ -22,7 +22,7 @@ from seqexp.tasks.next_step import NextStep
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.task import Task, TaskOption
 
-_FORECAST_KEYS = ("horizon", "context", "scale", "transform", "channels", "mase_season", "bounds")
+_FORECAST_KEYS = ("horizon", "context", "scale", "transform", "channels", "mase_season", "bounds", "simulated")
 _FORECAST_DATA_KEYS = ("target", "known", "calendar")
 
 
@@ -42,6 +42,8 @@ class Auto(ScoredSteps, TaskOption):
         transform: Setting it chooses `task=forecast`.
         channels: Setting it chooses `task=forecast`.
         mase_season: Setting it chooses `task=forecast`.
+        simulated: Setting it chooses `task=forecast`.
+        full_test: Handed to `forecast`, where another key chooses that.
         bounds: Setting it chooses `task=forecast`.
     """
 
@@ -52,6 +54,8 @@ class Auto(ScoredSteps, TaskOption):
     transform: str | None = None
     channels: str | None = None
     mase_season: Count | Literal["auto"] | None = None
+    simulated: float | Literal["auto"] | None = None
+    full_test: bool | None = None
     bounds: Bounds | None = None
 
     name = "auto"

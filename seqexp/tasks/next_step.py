@@ -27,6 +27,18 @@ class NextStep(HorizonTask):
             )
         return super().fit(dataset)
 
+    def check(self, dataset: Dataset) -> None:
+        super().check(dataset)
+        horizon = self.encoding.horizon
+        for name, split in (("valid", dataset.valid), ("test", dataset.test)):
+            leads = (self.last_known_step(sequence) + 1 - max(sequence.warmup, 1) for sequence in split)
+            farthest = max(leads, default=0)
+            if 0 < farthest < horizon:
+                dataset.warnings.append(
+                    f"The {name} split has at most {farthest} steps of a series, so leads beyond that are not scored. "
+                    f"To score all, hold out more: for files, with data.{name}_steps={horizon}."
+                )
+
     def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
         scores = {"last_value": naive_rmse(self, test, 1), "ridge": ridge_rmse(self, train, test)}
         seasons = calendar_seasons(train) if self.season == "auto" else [self.season]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ from seqexp.data.batching.scoring import scoring_windows
 from seqexp.data.carry import Setting
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding, TargetKind
-from seqexp.data.source import TargetRole
+from seqexp.data.source import Source, TargetRole
 from seqexp.data.window import Window
 from seqexp.errors import UserError
 from seqexp.nn.head import Head, Metrics
@@ -110,6 +110,14 @@ class TaskOption(ABC):
         """The task with its encoding for `dataset`."""
         return self.with_encoding(self.fit(dataset))
 
+    def split_keys(self, dataset: Dataset, source: Source) -> dict[str, Any]:
+        """The keys with which to read `source` again, if its default splits in `dataset` do not suit the task."""
+        return {}
+
+    def decisions(self, dataset: Dataset, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The value that `dataset` gives to dotted keys that are `auto` in `config`. The run stores that."""
+        return {}
+
     def for_head(self, predicts: TargetKind) -> TaskOption:
         """The task that a head for this kind of target implies. By default it is this one."""
         return self
@@ -174,6 +182,10 @@ class Task(TaskOption):
     def cold_steps(self, sequence: Sequence) -> int:
         """The first steps of a sequence, which have too little history to be trained on."""
         return 0
+
+    def simulator(self, train: list[Sequence]) -> Callable[[np.random.Generator], list[Steps]] | None:
+        """What draws further sequences for an epoch, beside `train`. Their lengths must be the same at each call."""
+        return None
 
     def examples(self, split: list[Sequence]) -> list[Sequence]:
         """A split as the sequences whose gates are stored and clustered."""
@@ -249,6 +261,10 @@ class Task(TaskOption):
     def evaluator(self, head: Head, sequences: list[Sequence]) -> Evaluator | None:
         """An empty evaluator for `sequences`, if the task has metrics of its own."""
         return None
+
+    def calibration(self, predictor: Predictor, valid: list[Sequence]) -> dict[str, float]:
+        """What to add to some weights once training is over, by their names. `valid` was not trained on."""
+        return {}
 
     def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
         """Simple predictors, fitted on `train` and scored on exactly the model's targets in `test`."""

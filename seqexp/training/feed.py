@@ -13,6 +13,7 @@ import numpy as np
 from seqexp.data.batching.lanes import lockstep
 from seqexp.data.batching.layout import Layout
 from seqexp.data.batching.options import Batching
+from seqexp.data.batching.readers import Steps
 from seqexp.data.batching.scoring import scoring_windows
 from seqexp.data.batching.strides import Span, StridedBatch, cut_anew, overlapped, padded, sliced, spans, window_rows
 from seqexp.data.carry import Carry, ages
@@ -21,7 +22,7 @@ from seqexp.data.window import Batch, SeriesWindow, Window
 from seqexp.errors import UserError
 from seqexp.tasks.task import Task
 
-_ORDER, _RESETS, _LENGTHS = 1, 2, 3  # keep the uses of one seed apart
+_ORDER, _RESETS, _LENGTHS, _SIMULATED = 1, 2, 3, 4  # keep the uses of one seed apart
 _NUMBERS_AT_ONCE = 1 << 17
 _WINDOWS_AT_ONCE = 32
 _LEAD_IN_ROWS = 4096
@@ -53,7 +54,10 @@ class TrainingFeed:
         self.stream = dataset.stream
         train = [_without_cold_steps(task, sequence) for sequence in task.per_lane(dataset.train)]
         self.setting = replace(task.carry_setting(batching.window), overlap=batching.window - batching.new_steps)
-        self.steps = [task.steps(sequence, number) for number, sequence in enumerate(train)]
+        self._real = [task.steps(sequence, number) for number, sequence in enumerate(train)]
+        self._simulator = task.simulator(train)
+        self.steps = self._steps_in(0)
+        """The sequences of the epoch that was begun last."""
         self._lengths = np.array([len(steps.inputs) for steps in self.steps])
         resolved = batching.resolve(replace(dataset, train=train))
         self.batching = resolved.for_lengths(self._lengths, task.encoding.last_only, dataset.notes)
@@ -174,13 +178,20 @@ class TrainingFeed:
         at_once = min(max(_NUMBERS_AT_ONCE // numbers, 1), _WINDOWS_AT_ONCE)
         remaining = islice(self._window_rows(epoch), cursor.windows, None)
         before = cursor.last_inputs
+        self.steps = steps = self._steps_in(epoch)
         while several := list(islice(remaining, at_once)):
             start, stop = several[0].start, several[-1].stop
-            block = self.task.encode(layout.gather(self.steps, start, stop, self.task.encoding.horizon), before)
+            block = self.task.encode(layout.gather(steps, start, stop, self.task.encoding.horizon), before)
             before = block.inputs[-1]
             if start == 0 and self.task.context_steps:
                 block = self._keeping_history(block)
             yield from sliced(block, [slice(rows.start - start, rows.stop - start) for rows in several])
+
+    def _steps_in(self, epoch: int) -> list[Steps]:
+        """The real sequences, and any that the task simulates for this epoch."""
+        if self._simulator is None:
+            return self._real
+        return self._real + self._simulator(np.random.default_rng([self.seed, _SIMULATED, epoch]))
 
     def _steps_before(self, window: Window) -> list[int]:
         places = zip(window.sequence[0].tolist(), window.position[0].tolist(), strict=True)

@@ -30,7 +30,7 @@ from seqexp.training.settings import TrainerSettings
 from seqexp.training.step import TrainStep, count_targets
 from seqexp.training.validation import ValidationSchedule, spread_validations
 
-POINTS = 50
+POINTS, VALIDATIONS = 50, 10
 SPEED = "speed/targets_per_second"
 HIGHER_IS_BETTER = (SPEED,)
 
@@ -111,7 +111,8 @@ class Loop:
             last = min(last, math.ceil(self._steps_of(self.count) * limits.max_targets / epoch_targets))
         valid_steps = sum(map(len, self.scorer.task.per_lane(self.valid)))
         valid_windows = valid_steps // (self.feed.batching.size * self.scorer.window)
-        return spread_validations(last, limits.validations, least_distance=valid_windows // 2)
+        count = VALIDATIONS if limits.validations == "auto" else limits.validations
+        return spread_validations(last, count, least_distance=valid_windows // 2)
 
     def _steps_of(self, windows: int) -> int:
         return math.ceil(windows / self.settings.accumulate)

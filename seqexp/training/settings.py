@@ -15,13 +15,14 @@ class TrainerSettings:
 
     Args:
         epochs: Passes over the training data. `auto` is from 3 to 30: as many as make 2,500 updates, or 1,000 where
-            a sequence has one target.
+            a sequence has one target. For a forecaster it is 300, or 60 on a short history.
         max_steps: Stop here, then evaluate and save as usual. It does not shorten the schedule.
         max_targets: Stop at the step that reaches so many scored targets, unless `trainer.epochs` ends first.
         accumulate: Windows whose gradients make one update.
         validate_steps: Validate this often, in place of after each epoch.
         validations: Or validate so many times over the run, more closely at first; less often where that would cost
             more than the training. The printed lines and the checkpoints then come with these, and not with epochs.
+            `auto` is 10, or 1 on a forecaster's short history.
         patience: Stop after this many validations with no new best.
         checkpoint_steps: Write a checkpoint this often too.
         checkpoint_minutes: The longest time between two checkpoints.
@@ -37,8 +38,8 @@ class TrainerSettings:
             null is the head's first, scaled in a forecast and for several targets. The test split is scored once, with
             those weights.
         score_repeats: Score the steps of `data.valid` and `data.test` that repeat the training data too.
-        refit: At the end, train afresh on the training and validation data together. `auto` does so wherever it can.
-            See docs/forecasts.md#refitting.
+        refit: At the end, train afresh on the training and validation data together. `auto` does so wherever it can,
+            but for a forecaster's short history. See docs/forecasts.md#refitting.
     """
 
     if TYPE_CHECKING:  # a number, once the data is read
@@ -49,7 +50,7 @@ class TrainerSettings:
     max_targets: Annotated[Count | None, LIMIT] = None
     accumulate: Count = 1
     validate_steps: Count | None = None
-    validations: Count | None = None
+    validations: Count | Literal["auto"] | None = None
     patience: Count | None = None
     checkpoint_steps: Annotated[Count | None, NO_EFFECT] = None
     checkpoint_minutes: Annotated[Positive, NO_EFFECT] = 5.0

@@ -209,11 +209,12 @@ class Even(Contiguous):
     name = "even"
 
     def resolve(self, dataset: Dataset) -> Batching:
-        """Take no more lanes than the data fills for a window. A generator cannot be cut, and goes in lockstep."""
-        if dataset.stream:
-            return self.as_kind(Lockstep)
-        steps = sum(map(len, dataset.train))
-        return replace(self, size=min(self.size, math.ceil(steps / self.window)))
+        """A generator cannot be cut, and goes in lockstep."""
+        return self.as_kind(Lockstep) if dataset.stream else self
+
+    def for_lengths(self, lengths: np.ndarray, last_only: bool, notes: list[str]) -> Batching:
+        """Take no more lanes than the data fills for a window."""
+        return replace(self, size=min(self.size, max(math.ceil(lengths.sum() / self.window), 1)))
 
     def _parts(self, lengths: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Begin anywhere in the first one. With the same cuts in each epoch, a cell would learn to count from them."""

@@ -55,18 +55,6 @@ class HorizonTask(NumberTask):
             raise UserError(f'data.target: there is no feature "{unknown}". Choose from {", ".join(dataset.features)}.')
         return replace(inputs, targets=targets, target_scale=scale, horizon=self.horizon)
 
-    def check(self, dataset: Dataset) -> None:
-        super().check(dataset)
-        horizon = self.encoding.horizon
-        for name, split in (("valid", dataset.valid), ("test", dataset.test)):
-            leads = (self.last_known_step(sequence) + 1 - max(sequence.warmup, 1) for sequence in split)
-            farthest = max(leads, default=0)
-            if 0 < farthest < horizon:
-                dataset.warnings.append(
-                    f"The {name} split has at most {farthest} steps of a series, so leads beyond that are not scored. "
-                    f"To score all, hold out more: for files, with data.{name}_steps={horizon}."
-                )
-
     def origins(self, sequences: list[Sequence], asked: Origins) -> list[Wanted]:
         return choose_origins(self, sequences, asked)
 

@@ -12,6 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from seqexp.backend.runtime import Tensor, tf
+from seqexp.nn.head import Metrics
 from seqexp.nn.heads import Quantiles
 
 CORRECTIONS = 3
@@ -41,6 +42,10 @@ class QuantilesAndMean(Quantiles):
 
     def columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         return super().columns(outputs) | {"mean": outputs[..., len(self.levels) :: len(self.levels) + 1]}
+
+    def shortcomings(self, metrics: Metrics, defeats: list[str]) -> list[str]:
+        """Not its coverage: that of a short test is mostly chance, and more data calibrates the intervals."""
+        return defeats
 
     def _by_level(self, outputs_TBK: Tensor) -> Tensor:
         return tf.reshape(outputs_TBK, (-1, self.encoding.outputs, len(self.levels) + 1))[..., :-1]

@@ -17,6 +17,8 @@ from seqexp.tasks.forecast.mean import CORRECTIONS, QuantilesAndMean, mean_of
 from seqexp.tasks.forecast.new_series import FIRST_LEVELS
 from seqexp.tasks.forecast.series import SeriesFit
 
+WIDENING = "log_interval_factor"
+"""The weight that calibration sets. No gradient reaches it."""
 _FARTHEST = 50.0
 """In the context's standard deviations. A target is clipped here, or one jump after a flat stretch is the loss."""
 _KNOWN_UNITS = 64
@@ -82,6 +84,7 @@ class SeriesReadout(Readout):
         if self._has_mean:
             own["mean_weight"] = Weight((self.head.inputs, CORRECTIONS * len(encoding.targets)), np.zeros_like)
             own["mean_bias"] = Weight((CORRECTIONS * len(encoding.targets),), np.zeros_like)
+            own[WIDENING] = Weight((1,), np.zeros_like)
         return self._framed_head.layout() | own
 
     def outputs(self, unrolled: Unrolled, weights: Weights) -> Tensor:
@@ -122,7 +125,15 @@ class SeriesReadout(Readout):
         return tf.reduce_sum(within_TBLK * (errors_TBLK - within_TBLK / 2)) / self.head.encoding.outputs
 
     def _framed(self, unrolled: Unrolled, weights: Weights) -> Tensor:
-        """[T,B,L,K,Q]: the head's Q numbers for each lead and series."""
+        """[T,B,L,K,Q]: the head's Q numbers for each lead and series, with quantiles as far apart as calibrated."""
+        outputs_TBLKQ = self._uncalibrated(unrolled, weights)
+        if not isinstance(self.head, QuantilesAndMean):
+            return outputs_TBLKQ
+        median = self.head.levels.index(0.5)
+        gaps_TBLKQ = outputs_TBLKQ - outputs_TBLKQ[..., median : median + 1]
+        return outputs_TBLKQ + tf.stop_gradient(gaps_TBLKQ * tf.math.expm1(weights[WIDENING]))
+
+    def _uncalibrated(self, unrolled: Unrolled, weights: Weights) -> Tensor:
         head, encoding, frame = self._framed_head, self.head.encoding, unrolled.frame
         inner = [encoding.horizon, len(encoding.targets), head.width // encoding.outputs]
         outputs_TBLKQ = _reshaped(head.outputs(unrolled.hidden, weights), inner)

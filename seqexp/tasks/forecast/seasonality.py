@@ -52,12 +52,14 @@ def choose_season(dataset: Dataset, series: list[np.ndarray]) -> int:
     return int(near[distances[multiples - 1].mean(axis=1).argmin()])
 
 
-def choose_context(dataset: Dataset, season: int, horizon: int) -> int:
-    """Several seasons and horizons, in whole seasons, but no more than a usual training series can fill."""
-    wanted = max(4 * season, 2 * max(calendar_seasons(dataset.train), default=0), min(7 * horizon, 336), 32)
+def choose_context(dataset: Dataset, season: int, horizon: int, simulated: bool) -> int:
+    """Several seasons and horizons, in whole seasons, but no more than a usual or a `simulated` series can fill."""
+    least = max(4 * season, 32)
+    wanted = max(least, 2 * max(calendar_seasons(dataset.train), default=0), min(7 * horizon, 336))
     lengths = np.sort([len(sequence) for sequence in dataset.train])
     usual = int(lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)])
-    context = max(min(wanted, LONGEST_CONTEXT, usual // 2), min(season, LONGEST_CONTEXT), 2)
+    filled = max(usual // 2, least if simulated else 0)
+    context = max(min(wanted, LONGEST_CONTEXT, filled), min(season, LONGEST_CONTEXT), 2)
     return context - context % season if context >= season else context
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from seqexp.base.bounds import Count
+from seqexp.base.bounds import Count, Fraction
 from seqexp.data.dataset import Dataset, blocks
 from seqexp.data.encoding import Encoding
 from seqexp.data.scaling import Scale
@@ -30,7 +30,7 @@ class SeriesKeys:
     Args:
         context: The values of a target that each step reads, its own among them. `auto` is four seasons, seven
             horizons (up to 336), two of the calendar's longest cycles or 32, whichever is most, cut to half a usual
-            series and to whole seasons. It is at least one season, and at most 512.
+            series and to whole seasons. It is at least one season, or four with simulated series, and at most 512.
         scale: `rolling` standardises each step by its context, and `global` by the training data.
         transform: `log` forecasts in logarithms, as an asinh so that 0 is allowed. `auto` takes it for positive series
             whose changes grow with their level.
@@ -38,6 +38,9 @@ class SeriesKeys:
             together.
         mase_season: The season whose changes scale `mase` and `scaled_pinball`. `auto` is the season that the data
             shows, whatever `task.season` is, so that all trials of a sweep have one scale.
+        simulated: The fraction of the lanes that train on simulated series. `auto` takes it from the amount of real
+            data, and 0 is none. See docs/forecasts.md#short-histories.
+        full_test: Where the default test is shorter than the horizon, lengthen it to that, or go without a test.
         bounds: `[low,high]`, which no forecast passes, with null for an open side. `auto` keeps a series that has not
             been negative at 0 or above, and one that rests on a ceiling below it.
     """
@@ -47,6 +50,8 @@ class SeriesKeys:
     transform: Literal["auto", "none", "log"] = "auto"
     channels: Literal["apart", "together"] = "apart"
     mase_season: Count | Literal["auto"] = "auto"
+    simulated: Fraction | Literal["auto"] = 0.0
+    full_test: bool = False
     bounds: Bounds = "auto"
 
 
@@ -134,7 +139,9 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
     series = sampled_series(dataset, columns)
     own_season = choose_season(dataset, series)
     season = own_season if season == "auto" else season
-    context = choose_context(dataset, season, plain.horizon) if keys.context == "auto" else keys.context
+    context = (
+        choose_context(dataset, season, plain.horizon, bool(keys.simulated)) if keys.context == "auto" else keys.context
+    )
     lowest, least_positive, highest = _ranges(dataset, columns)
     check_bounds(keys.bounds, plain.targets, lowest, highest)
     cumulative = keys.scale == "rolling" and context > 2 and is_cumulative(series)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqexp.base.messages import log
 from seqexp.data.batching.lanes import any_present
 from seqexp.data.batching.readers import Steps
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.encoding import Encoding
 from seqexp.data.scaling import fill_forward
+from seqexp.data.source import Source
 from seqexp.data.time.calendar import LEVELS, calendar_at
 from seqexp.data.time.clock import Clock
 from seqexp.data.time.intervals import Interval
@@ -26,14 +29,19 @@ from seqexp.nn.settings import ModelSettings
 from seqexp.tasks.columns import standardised
 from seqexp.tasks.forecast.backtest import Backtest
 from seqexp.tasks.forecast.bounds import rounded
+from seqexp.tasks.forecast.calibration import interval_factor
 from seqexp.tasks.forecast.covariates import check_plan, effect_notes, missing_covariates
 from seqexp.tasks.forecast.error_units import changes_so_far
 from seqexp.tasks.forecast.figure import forecast_figure
+from seqexp.tasks.forecast.holdout import full_test_keys
 from seqexp.tasks.forecast.horizon import HorizonTask
+from seqexp.tasks.forecast.mean import QuantilesAndMean
 from seqexp.tasks.forecast.model import SeriesInputs
 from seqexp.tasks.forecast.naive import naive_rmse
 from seqexp.tasks.forecast.new_series import FEW_VALUES, is_new
+from seqexp.tasks.forecast.readout import WIDENING
 from seqexp.tasks.forecast.series import SeriesFit, SeriesKeys, bound_notes, fit_series, lane_columns, lane_encoding
+from seqexp.tasks.forecast.simulation import Simulator, simulation_keys
 from seqexp.tasks.task import Baseline, Columns, Evaluator, Origins, Predictor, Wanted
 
 if TYPE_CHECKING:
@@ -50,6 +58,12 @@ class Forecast(SeriesKeys, HorizonTask):
     name = "forecast"
     target_role = "series"
     default_head = Quantiles
+
+    def split_keys(self, dataset: Dataset, source: Source) -> dict[str, Any]:
+        return full_test_keys(dataset, source, self.horizon) if self.full_test else {}
+
+    def decisions(self, dataset: Dataset, config: Mapping[str, Any]) -> dict[str, Any]:
+        return simulation_keys(self, dataset, config)
 
     def fit(self, dataset: Dataset) -> Encoding:
         return fit_series(self, self.season, super().fit(dataset), dataset)
@@ -76,6 +90,15 @@ class Forecast(SeriesKeys, HorizonTask):
         dataset.notes.append(f"The forecast has {' '.join(f'{key}={value}' for key, value in self.choices.items())}.")
         dataset.notes += effect_notes(self.encoding, self.series.effects, self.series.covariates)
         dataset.notes += bound_notes(self.encoding.targets, self.series)
+        if self.simulated:
+            dataset.notes.append(
+                f"With task.simulated={self.simulated}, that fraction of training is simulated series."
+            )
+        if "test_share" in dataset.decided:
+            dataset.notes.append(
+                "No test is held out, for one that scores every lead would take over a quarter of a series. "
+                f"To have it, set data.test_steps={self.horizon}."
+            )
         for name, split in (("valid", dataset.valid), ("test", dataset.test)):
             if split and not any(sequence.warmup for sequence in split):
                 dataset.notes.append(
@@ -142,6 +165,10 @@ class Forecast(SeriesKeys, HorizonTask):
             return min(2 * series.season, len(sequence) // 3)
         return 0 if is_new(sequence, series.launched_after) else min(FEW_VALUES, len(sequence) // 3)
 
+    def simulator(self, train: list[Sequence]) -> Simulator | None:
+        assert self.simulated != "auto", "`decisions` gives its value"
+        return Simulator(self, train, self.simulated) if self.simulated else None
+
     def completed(self, sequence: Sequence) -> Sequence:
         """With the training data's interval, where the sequence is too short to show its own."""
         if sequence.times is None or not self.series.interval or len(sequence) >= _ENOUGH_TIMES:
@@ -196,6 +223,13 @@ class Forecast(SeriesKeys, HorizonTask):
 
     def evaluator(self, head: Head, sequences: list[Sequence]) -> Evaluator | None:
         return Backtest(self, sequences, self.series.season, self.series.mase_season, head)
+
+    def calibration(self, predictor: Predictor, valid: list[Sequence]) -> dict[str, float]:
+        factor = interval_factor(self, predictor, valid) if isinstance(predictor.head, QuantilesAndMean) else 1
+        if factor == 1:
+            return {}
+        log.info(f"Calibrated on the validation data, the intervals are {factor:.2f} times as wide.")
+        return {f"head/{WIDENING}": math.log(factor)}
 
     def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
         seasonal = Backtest(self, test, self.series.season, self.series.mase_season).naive().overall()

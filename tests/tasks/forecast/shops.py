@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-SMALL = ["+exp=forecast", "model.hidden=16", "trainer.validations=3"]
+SMALL = ["+exp=forecast", "model.hidden=16", "trainer.validations=3", "task.simulated=0"]
+"""So small a model, in so few steps, learns only the data at hand."""
 SHOP_KEYS = ["data.id=shop", "data.time=day", "data.target=[sold,visits]", "data.known=[promo]", "data.calendar=true"]
 SHOP_KEYS += ["data.categories=[kind]", "task.horizon=3"]
 SIZES = {"=mall": 50_000, "kiosk": 5, "store": 400}

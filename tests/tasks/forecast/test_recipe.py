@@ -49,7 +49,7 @@ def test_with_only_its_target_named_a_rising_price_goes_on_rising(workspace):
     pd.DataFrame({"day": pd.date_range("2022-01-01", periods=400), "price": prices}).to_csv(
         workspace.folder / "prices.csv", index=False
     )
-    keys = ["data=table", "data.train=prices.csv", "data.time=day", "data.target=price", *SMALL[1:]]
+    keys = ["data=table", "data.train=prices.csv", "data.time=day", "data.target=price", *SMALL[1:3]]
     workspace.train(*keys, "trainer.max_steps=150", "optim.average=0.9", "trainer.refit=false")
     done = workspace.command("predict", "run=last", "input=prices.csv", "origins=last")
     assert pd.read_csv(done.result["output"])["prediction"].item() == pytest.approx(194, abs=1)
@@ -58,7 +58,7 @@ def test_with_only_its_target_named_a_rising_price_goes_on_rising(workspace):
 def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(workspace):
     table = shop_table(70)
     keys = [*SMALL, *SHOP_KEYS, "data.train=shops.csv", "data.test_steps=10", "trainer.validate_steps=2"]
-    keys += ["optim.total_steps=8"]
+    keys += ["optim.total_steps=8", "task.simulated=0.5"]
     table.to_csv(workspace.folder / "shops.csv", index=False)
     first = workspace.train(*keys, "trainer.max_steps=8")
     table.loc[table.groupby("shop").tail(10).index, ["sold", "visits", "promo", "kind"]] = -3.0, 1e6, 5.0, "other"
@@ -70,7 +70,8 @@ def test_other_test_data_changes_no_weight_and_a_resumed_run_ends_the_same(works
     assert first.metrics["valid/mase"] == second.metrics["valid/mase"]
     np.testing.assert_equal(weights(workspace, first), weights(workspace, second))
     for again, warning in (("resume", "step 8"), ("rerun", "optim.total_steps=9")):
-        assert warning in workspace.train(f"{again}={second.run_id}", "trainer.max_steps=9").err
+        assert warning in workspace.train(f"{again}={second.run_id}", "trainer.max_steps=9", "trainer.epochs=400").err
+    assert "epochs: 400" in (workspace.artifacts(second.run_id) / "config.yaml").read_text()  # it was auto
 
 
 def test_a_refit_is_a_fresh_run_on_both_splits_and_keeps_the_validation_from_before(workspace):
@@ -96,11 +97,11 @@ def test_validation_steps_join_the_series_that_they_continue():
 
 
 @pytest.mark.parametrize("planned", [0, 12])
-def test_a_split_that_is_shorter_than_the_horizon_is_warned_of_whatever_is_planned_after_it(workspace, planned):
+def test_the_plain_model_warns_of_a_split_that_is_shorter_than_the_horizon_whatever_follows_it(workspace, planned):
     table = shop_table(70 + planned)
     table.loc[table.groupby("shop").cumcount() >= 70, ["sold", "visits"]] = np.nan
     table.to_csv(workspace.folder / "shops.csv", index=False)
-    keys = ["+exp=forecast", *SHOP_KEYS[:4], "data.train=shops.csv", "task.horizon=12"]
+    keys = ["data=table", "task=next_step", *SHOP_KEYS[:3], "data.train=shops.csv", "task.horizon=12"]
     assert "data.test_steps=12" in workspace.command("describe", *keys).err
     assert "data.valid_steps=12" in workspace.command("describe", *keys, "data.test_share=0").err
     assert "_steps=12" not in workspace.command("describe", *keys, "data.test_steps=12", "data.valid_steps=12").err
