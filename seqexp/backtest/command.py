@@ -227,7 +227,7 @@ def _name(request: Evaluation, points: pd.DataFrame) -> str:
 
 def _metrics(overall: pd.DataFrame) -> Metrics:
     """As in test/mase for the run, and test/mase/AutoETS for another model."""
-    metrics = {}
+    metrics: Metrics = {}
     names = metric_names(tuple(overall["model"]))
     for name, (_, scores) in zip(names, overall.drop(columns="model").iterrows(), strict=True):
         suffix = "" if name == OURS else f"/{name}"

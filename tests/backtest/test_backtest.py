@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import seqexp
+from tests.runs.test_formats import restore
 from tests.tasks.forecast.shops import TINY, stores
 
 KEYS = [*TINY, "data.test_steps=6", "data.features=[sold]", "data.categories=[sign]", "trainer.refit=true"]
@@ -187,3 +188,10 @@ def test_series_that_count_their_own_steps_are_cut_back_from_their_own_ends(work
     rows = pd.read_csv(done.folder / "backtest" / "forecasts.csv").query("model == 'seqexp'")
     assert rows.groupby("item")["target_time"].agg(list).tolist() == [list(range(54, 60)), list(range(39, 45))]
     assert "refit=true" in workspace.refusal("evaluate", "run=last", "cutoffs=3", "refit=false")
+
+
+def test_a_run_of_an_earlier_release_is_backtested_and_knows_what_it_has_seen(workspace):
+    restore(workspace, 2, "promotion", "shops.csv")
+    metrics = workspace.command("evaluate", "run=last", "cutoffs=1", "refit=false", "trust=true").metrics
+    assert metrics["test/forecasts"] == metrics["test/forecasts/seasonal_naive"] > 0
+    assert "refit=true" in workspace.refusal("evaluate", "run=last", "cutoffs=8", "refit=false", "trust=true")

@@ -9,6 +9,7 @@ import pytest
 
 import seqexp
 from seqexp.errors import UserError
+from seqexp.training.scoring import Scorer
 from tests.tasks.forecast.shops import TINY, stores
 
 NUMBERS = ["prediction", "q0.1", "q0.9"]
@@ -47,6 +48,24 @@ def test_new_rows_alone_give_the_forecast_of_the_whole_file(run):
     np.testing.assert_allclose(run.model.predict_table(overlapping, "last")[NUMBERS], whole[NUMBERS], rtol=1e-5)
     alone = run.model.predict_table(run.week, "last", history="none")
     assert not np.allclose(alone.prediction, whole.prediction, rtol=1e-3)
+
+
+def test_one_pass_forecasts_and_draws_all_items_but_a_delisted_one(run, monkeypatch):
+    table = run.table.query("not (store == 'S' and item == 2 and day > '2024-05-07')")
+    table = table.assign(sold=table.sold.mask((table.store == "N") & (table.day > "2024-05-04")))
+    run.space.write("ragged.csv", table.to_csv(index=False))
+    steps, unroll = [], Scorer.unroll
+
+    def counting(scorer, batch, *others):
+        steps.append(batch.window.valid.sum())
+        return unroll(scorer, batch, *others)
+
+    monkeypatch.setattr(Scorer, "unroll", counting)
+    done = run.space.command("predict", f"run={run.id}", "input=ragged.csv", "origins=last")
+    days = pd.read_csv(done.result["output"]).groupby("id").target_time.agg(lambda times: list(times.str[:10]))
+    assert days.to_dict() == {name: ["2024-05-08", "2024-05-09", "2024-05-10"] for name in ("N/1", "N/2", "S/1")}
+    assert done.result["left_out"] == ["S/2"] and "S/2" in done.err
+    assert sum(steps) == 3 * 131 and (done.folder / "forecast.png").is_file()
 
 
 def test_every_new_step_is_predicted_as_in_the_whole_file_and_no_earlier_one(run):

@@ -94,4 +94,4 @@ def fill_calendar(sequence: Sequence, steps: np.ndarray, features: tuple[str, ..
     names = [name for name in features if name in LEVELS]
     if names and len(steps) and is_dated(sequence):
         columns = [features.index(name) for name in names]
-        sequence.values[np.ix_(steps, columns)] = calendar_at(sequence, steps, names)
+        sequence.values[steps[:, None], columns] = calendar_at(sequence, steps, names)
