@@ -165,12 +165,15 @@ def _ours(saved: Saved, request: Evaluation, panel: Panel, origins: pd.DataFrame
             f"{saved.name} began with the weights of init_from, which may have seen what follows the cutoffs. "
             "Give cutoffs after its training data, with refit=false."
         )
+    # What the run made of an `auto` may rest on later steps. Only its reading of the file is kept.
+    asked = {key: value for key, value in saved.manifest.unresolved.items() if not key.startswith("data.")}
+    config = saved.config.changed(asked)
     parts = []
     for _, own in origins.groupby("cutoff") if request.refit is True else [(None, origins)]:
         cutoff = panel.named(own["cutoff"].min())
         log.info(f"Training on the steps up to {cutoff}.")
         try:
-            scorer, series = trained_anew(saved.config, panel, panel.steps_before(own))
+            scorer, series = trained_anew(config, panel, panel.steps_before(own))
         except UserError as error:
             reason = str(error).partition(". ")[0].removesuffix(".")
             raise UserError(

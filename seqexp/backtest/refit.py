@@ -49,6 +49,7 @@ def trained_anew(config: Config, panel: Panel, lengths: np.ndarray) -> tuple[Sco
 
 
 def _trained(config: Config, dataset: Dataset) -> Scorer:
+    config = config.with_decisions(dataset)
     data = checked(config, dataset, config.task.fitted(dataset))
     precision = choose_precision(config.trainer.precision, data.architecture.head_size)
     scan = choose_scan(config.trainer.scan, data.architecture)
