@@ -30,7 +30,9 @@ class TextKeys:
         section, _, name = key.rpartition(".")
         owners = self.parts(section, name) if section in GROUPS else [{"": self.top, **SETTINGS}.get(section)]
         found = (_members(annotations_of(owner).get(name)) for owner in owners if owner)
-        return next((types for types in found if str in types or list[str] in types), [])
+        texts = [types for types in found if str in types or list[str] in types]
+        with_lists = [types for types in texts if list in map(get_origin, types)]  # the chosen part may be one of these
+        return next(iter(with_lists or texts), [])
 
     def parts(self, group: str, name: str) -> Iterator[type]:
         """The classes that may take the key. Which is chosen shows only once Hydra has read the overrides."""
