@@ -12,6 +12,7 @@ from seqexp.nn.cells import GRU
 from seqexp.nn.heads import Quantiles
 from seqexp.nn.passes import Pass, Steps
 from seqexp.tasks.forecast.mean import mean_of
+from seqexp.tasks.forecast.readout import WIDENING
 from seqexp.tasks.forecast.task import Forecast
 from tests import models
 
@@ -32,7 +33,7 @@ def test_learning_it_changes_nothing_that_the_quantiles_rest_on():
     for has_mean in (True, False):
         encoding = replace(task.encoding, extra=task.encoding.extra | {"has_mean": has_mean})
         model = models.model_of(GRU, encoding, head=Quantiles, hidden=2)
-        weights = weights or {name: one + 0.1 for name, one in model.get_weights().items()}
+        weights = weights or {name: one + 0.1 * (WIDENING not in name) for name, one in model.get_weights().items()}
         model.set_weights({name: weights[name] for name in model.weights})
         head = {name.removeprefix("head/"): one for name, one in model.weights.items()}
         with tf.GradientTape() as tape:
@@ -40,7 +41,8 @@ def test_learning_it_changes_nothing_that_the_quantiles_rest_on():
             unrolled = model.unroll(model.begin(Pass, steps, model.initial_state(window.valid.shape[1])))
             targets, scored = tf.constant(window.targets), tf.constant(window.scored)
             loss, _ = model.architecture.readout.training_loss(unrolled, head, targets, scored, None)
-        gradients.append({name: one.numpy() for name, one in tape.gradient(loss, model.weights).items()})
+        found = tape.gradient(loss, model.weights)
+        gradients.append({name: one.numpy() for name, one in found.items() if one is not None})
     with_mean, without = gradients
     assert with_mean.pop("head/mean_weight").all() and with_mean.pop("head/mean_bias").all()
     np.testing.assert_equal(with_mean, without)
