@@ -4,6 +4,7 @@ defaults:
   - override /data: mqar
   - override /batching: lockstep
   - override /block: residual
+  - override /optim: muon # in as many updates, AdamW leaves gated_delta short of the answer
 
 batching:
   size: 32

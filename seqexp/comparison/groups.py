@@ -185,7 +185,8 @@ def _varying(runs: Sequence[Parameters], typed: Sequence[str]) -> list[str]:
 
     def follows(key: str, cause: str) -> bool:
         named = cause in ("exp", key.split(".")[0]) or (cause == "data" and key.split(".")[0] in GROUPS)
-        named |= key == "code" and cause in GROUPS
+        named |= key == "code" and cause in (*GROUPS, "model.cells")
+        named |= cause == "model.cells" and key.split(".")[0] in ("cell", "cells")
         decided = len(set(zip(column(cause), column(key), strict=True))) == len(set(column(cause)))
         return (named and decided) or (key, cause) == ("data.fit_lanes", "batching.size")
 

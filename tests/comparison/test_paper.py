@@ -14,6 +14,7 @@ from scipy import stats
 from seqexp.comparison.figures import band, centred
 from seqexp.comparison.ranking import _mean_and_std
 from seqexp.comparison.tables import as_latex
+from seqexp.tracking.store import TRAINING_TAG
 
 
 @pytest.fixture(scope="module")
@@ -193,3 +194,11 @@ def test_scaling_takes_a_key_of_names_and_refuses_what_no_run_has(here, sizes, o
     ]
     assert "model.hidden" in here.refusal("compare", *sizes, "x=model.hiden")
     assert "x=state_size" in here.refusal("compare", "sweep=names", "x=state_size")
+
+
+def test_a_mix_of_cells_is_named_without_the_keys_that_follow_from_it(here, log_run):
+    for score, cells in enumerate((["lstm"], ["gru", "lstm"])):
+        settings = {"model.cells": cells, "cell": "+".join(cells)} | {f"cells.{cell}.convolution": 0 for cell in cells}
+        log_run("mixes", score, settings, command=f"train model.cells=[{','.join(cells)}]", **{TRAINING_TAG: "3"})
+    groups = here.command("compare", "sweep=mixes", "baseline=cell=lstm").result["groups"]
+    assert [group["settings"] for group in groups] == [{"model.cells": ["lstm"]}, {"model.cells": ["gru", "lstm"]}]

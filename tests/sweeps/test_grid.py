@@ -200,12 +200,16 @@ def test_a_tuning_grid_gives_the_further_seeds_to_each_best_alone_and_runs_nothi
     assert "format=saved_model" in printed(here.command("compare", f"runs={earlier[1]}"), "export")
 
 
-def test_the_comparison_of_cells_holds_every_cell_without_heads_with_three_seeds(workspace, monkeypatch):
+def test_the_two_comparisons_hold_every_cell_with_three_seeds(workspace, monkeypatch):
     built = []
     monkeypatch.setattr("seqexp.sweeps.sweeper.Sweep.run", lambda sweep: built.append(sweep))
     workspace.train("-m", "+search=cells", "optim.lr=0.01,0.02", status=None)
     expected = {cell for cell in options("cell") if "heads" not in option_values("cell", cell)}
     assert {trial.config.choices["cell"] for trial in built[0].samples} == expected and built[0].total == 32
+    workspace.write("text.txt", "to be, or not to be\n" * 500)
+    workspace.train("-m", "+search=layers", "data.train=text.txt", status=None)
+    others = set(options("cell")) - expected | {"lstm", "gated_delta+attention"}
+    assert {trial.config.choices["cell"] for trial in built[1].samples} == others and built[1].total == 40
 
 
 @pytest.mark.parametrize(
