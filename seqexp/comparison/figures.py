@@ -170,9 +170,10 @@ def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric:
         for index, line in enumerate(lines):
             xs, groups = [next(positions) for _ in line.points], [group for _, group in line.points]
             style = _line_style(LegendEntry(groups[0], "", "", *_nth_style(index)))
+            style["markersize"] = 6
             seeds = [group.values() for group in groups]
             axes.vlines(xs, list(map(min, seeds)), list(map(max, seeds)), color=style["color"], linewidth=1)
-            samples += axes.plot(xs, [group.mean() for group in groups], **style | {"markersize": 6})
+            samples += axes.plot(xs, np.array([group.mean() for group in groups]), **style)
         axes.set(xlabel=printable(scaling.label(x)), ylabel=metric)
         scores = [score for line in lines for _, group in line.points for score in group.values()]
         _log_scale_if_wide(axes.yaxis, scores)
