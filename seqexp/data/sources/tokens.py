@@ -104,20 +104,11 @@ class Tokens(Source):
             content = load(_with_usual_name(str(path)), key)
         else:
             content = self._bare_ids(path, key, decided)
-        try:
-            content = content if isinstance(content, list) else np.asarray(content)
-            is_ragged = isinstance(content, list) or (content.dtype == object and content.ndim == 1)
-            arrays = [np.asarray(row) for row in content if np.size(row)] if is_ragged else [content]
-        except ValueError:
-            raise UserError(f"{key}: {path} holds rows within rows. Save one row of ids for each sequence.") from None
-        for array in arrays:
-            if array.dtype.kind not in "iu" or not 1 <= array.ndim <= (1 if is_ragged else 2):
-                raise UserError(
-                    f"{key}: {path} holds {array.dtype} values in the shape {array.shape}. Token ids are integers, in "
-                    "one row or in a row for each sequence. For other numbers, use data=npy."
-                )
-        if not is_ragged and content.ndim == 2:
-            arrays = [content[:, 0]] if content.shape[1] == 1 else self._rows(content, decided)
+        if isinstance(content, list) or (getattr(content, "dtype", None) == "O" and content.ndim == 1):
+            arrays = [_integers(row, f"{key}: {path}, row {at}", axes=1) for at, row in enumerate(content)]
+        else:
+            ids = _integers(content, f"{key}: {path}", axes=2)
+            arrays = [ids.ravel()] if ids.shape[1:] in ((), (1,)) else self._rows(ids, decided)
         if not any(len(array) > 1 for array in arrays):
             raise UserError(f"{key}: {path} has no two tokens in a row, and so no target. Give longer sequences.")
         return [Sequence(str(index), array) for index, array in enumerate(arrays) if len(array)]
@@ -148,6 +139,18 @@ class Tokens(Source):
                 f"{key}: the size of {path} is no multiple of a {dtype}'s. Copy it again, or set data.dtype."
             )
         return raw.view(np.dtype(dtype).newbyteorder("<"))
+
+
+def _integers(content: Any, name: str, axes: int) -> np.ndarray:
+    """An array of ids, with at most so many `axes`."""
+    cure = "Token ids are integers, in one row or in a row for each sequence. For other numbers, use data=npy."
+    try:
+        array = np.asarray(content)
+    except ValueError:
+        raise UserError(f"{name} holds rows within rows. {cure}") from None
+    if array.size and (array.dtype.kind not in "iu" or not 1 <= array.ndim <= axes):
+        raise UserError(f"{name} holds {array.dtype} values in the shape {array.shape}. {cure}")
+    return array
 
 
 def _with_usual_name(path: str) -> str:

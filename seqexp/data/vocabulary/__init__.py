@@ -43,4 +43,5 @@ def learn(
 def stored_vocabulary(record: dict[str, Any]) -> Vocabulary:
     """The vocabulary whose fields are `record`."""
     kinds: dict[str, type[Vocabulary]] = {"byte": Bytes, "id": Ids, "bpe": Subwords, "subword": Subwords}
-    return kinds.get(record["level"], Vocabulary)(**record | {"tokens": tuple(record["tokens"])})
+    fields: dict[str, Any] = record | {"tokens": tuple(record["tokens"])}
+    return kinds.get(record["level"], Vocabulary)(**fields)

@@ -117,6 +117,11 @@ def test_tokenizers_are_ranked_by_bits_per_byte_or_not_at_all(module_workspace, 
     assert "trainer.objective" in module_workspace.refusal("compare", runs, "tune=[data.level,trainer.max_steps]")
 
 
+def test_a_search_over_tokenizers_needs_bits_per_byte_as_its_objective(module_workspace, run):
+    searching = ["-m", *SMALL, "data.level=char,byte", "search.trials=2"]
+    assert "trainer.objective=bits_per_byte" in module_workspace.refusal("train", *searching)
+
+
 def test_bare_ids_train_and_are_continued_as_ids(module_workspace):
     np.tile(np.arange(1, 8, dtype=np.uint16), 100).tofile(module_workspace.folder / "a.bin")
     run = module_workspace.train("data=tokens", "data.train=a.bin", *SMALL[2:5], "optim.lr=0.05", "trainer.epochs=2")

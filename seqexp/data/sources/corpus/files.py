@@ -192,7 +192,7 @@ def _in_tar(file: Path, stream: io.BufferedReader, notes: list[str]) -> Iterator
                 names.append(entry.name)
                 if _is_text(entry.name):
                     opened: Any = archive.extractfile(entry)
-                    member = io.BufferedReader(_Counted(opened, None), BLOCK)
+                    member: Any = io.BufferedReader(_Counted(opened, None), BLOCK)
                     yield Member(f"{file}/{PurePath(entry.name)}", _decompressed(member))
     _texts_among(names, str(file), notes)
 

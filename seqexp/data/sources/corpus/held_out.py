@@ -22,10 +22,10 @@ def of_documents(
     texts: Texts, fractions: Mapping[str, float], seed: int, most: int | None, notes: list[str]
 ) -> dict[str, Texts]:
     """Drawn by their text and not by their place, so that copies stay together and the files' order has no say."""
-    distinct, groups = np.unique(np.frombuffer(texts.spool.hashes, np.uint32), return_inverse=True)
-    if len(distinct) <= len(fractions):  # there is nothing else to hold out than copies
-        distinct = groups = np.arange(len(groups))
-    starts = np.zeros(len(distinct), np.int8)
+    _, groups = np.unique(np.frombuffer(texts.spool.hashes, np.uint32), return_inverse=True)
+    if groups.max() < len(fractions):  # there is nothing else to hold out than copies
+        groups = np.arange(len(groups))
+    starts = np.zeros(groups.max() + 1, np.int8)
     spans = by_sequence(starts, starts + 1, bounded(fractions, texts.size, most), seed)
     splits = {name: texts.chosen(np.flatnonzero(ends[groups])) for name, (_, ends) in spans.items()}
     for name in fractions:
