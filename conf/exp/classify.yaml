@@ -6,5 +6,5 @@ defaults:
   - override /block: bidirectional
 
 model: {hidden: 128, dropout: 0.4, embedding_dropout: 0.05}
-optim: {lr: 0.003, average: 0.99, normalize: targets}
+optim: {lr: 0.005, average: 0.99, normalize: targets}
 trainer: {epochs: auto}

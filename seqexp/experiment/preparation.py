@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -129,7 +130,7 @@ def _enough_epochs(feed: TrainingFeed, accumulate: int) -> int:
     if windows is None:
         raise UserError("trainer.epochs=auto counts an epoch's updates, and a generator's are unknown. Give a number.")
     updates = 1_000 if feed.task.encoding.last_only else 2_500
-    return min(max(round(updates * accumulate / windows), 3), 30)
+    return min(max(math.ceil(updates * accumulate / windows), 3), 30)
 
 
 def training_feed(

@@ -27,8 +27,10 @@ class SpelledInputs(Inputs):
 
     def weights(self) -> dict[str, Weight]:
         assert self.encoding.vocabulary
+        # One label says little about each of a text's words. Vectors that start large move slowly, and overfit less.
+        scale = self.settings.init_scale or (1.0 if self.encoding.last_only else None)
         weights = {
-            "embedding": Weight((len(self.encoding.vocabulary), self.width)),
+            "embedding": Weight((len(self.encoding.vocabulary), self.width), scale=scale),
             "spelling": Weight((BUCKETS, self.width), np.zeros_like),
         }
         return weights | {GAIN: Weight((self.width,), np.ones_like)} if self.settings.vectors else weights
