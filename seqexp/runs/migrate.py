@@ -146,8 +146,6 @@ def may_have_misread(version: int, values: Values) -> bool:
     errors of Excel's days.
     """
     data = values["data"]
-    if "max_held_out" in data:  # JSON was read as plain text, with its braces
-        return version < 3 and any(".json" in str(data[split]) for split in ("train", "valid", "test"))
     if "time_format" not in data:
         return False
     if version < 3 and data["time_format"] == "excel":
@@ -230,9 +228,8 @@ def _source_to_3(data: Values, choices: Values) -> None:
         del data["lines"]
         choices["data"] = "text"
     if data.keys() >= {"level", "min_count", "max_vocabulary"}:  # a text, and a user's subclass of it too
-        is_table = {".csv", ".tsv"} & set(Path(str(data["train"]).lower()).suffixes)  # it was read as plain text
         keys = {"tokenizer": None, "column": "auto", "target": None, "separator": None, "max_held_out": None}
-        data |= keys | {"format": "text" if is_table else "auto"} | data
+        data |= keys | {"format": "text"} | data  # whatever a file held, it was one plain text
     if data["_target_"] == _TS:
         data["dimensions"] = None
     if data["_target_"] == "seqexp.data.sources.synthetic.Synthetic":

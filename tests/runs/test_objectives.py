@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from seqexp.data.sources.text import Text
 from seqexp.runs import migrate
 from tests.runs.test_formats import FIXTURES
 
@@ -33,3 +34,17 @@ def test_one_hot_targets_that_were_learned_as_numbers_still_are():
     scale = {"mean": [0.2, 0.8], "deviation": [0.4, 0.4]}
     manifest["encoding"] |= {"task": "regression", "horizon": 0, "target_scale": scale}
     assert migrate.run(manifest, values)[0]["choices"]["task"] == "regression"
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("a.jsonl", '{"text": "cat N"}'), ("a.txt", '{"a": "N"} and on'), ("a.json", '{ "N":')]
+)
+def test_a_text_run_on_json_still_holds_out_the_end_of_the_plain_file(tmp_path, name, line):
+    text = "".join(line.replace("N", f"{number:03}") + "\n" for number in range(100))
+    (tmp_path / name).write_text(text)
+    manifest, values = stored(2, "text")
+    values["data"] |= {"train": str(tmp_path / name), "valid": None, "test": None, "level": "char", "test_share": 0.1}
+    keys = migrate.run(manifest, values)[1]["data"]
+    del keys["_target_"]
+    dataset = Text(**keys).read("auto")
+    assert dataset.vocabulary.decode(dataset.test[0].values) == text[len(text) * 9 // 10 :]
