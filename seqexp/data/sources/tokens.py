@@ -20,6 +20,7 @@ from seqexp.data.sources.arrays.files import load
 from seqexp.data.sources.arrays.padding import padding_of, without_padding
 from seqexp.data.sources.corpus.held_out import bounded
 from seqexp.data.sources.files import existing_file
+from seqexp.data.sources.text import Text
 from seqexp.data.splits import Splits, by_sequence, held_out_fractions, in_time, named_splits
 from seqexp.data.vocabulary import Ids, Subwords, Vocabulary
 from seqexp.data.vocabulary.subwords import anchored
@@ -28,6 +29,7 @@ from seqexp.errors import UserError
 _MOST_TOKENS = 1 << 21
 _BYTES_A_ROW = 1_000
 _SAMPLE = 1 << 20
+_FILE_OF_IDS = re.compile(r"\.(bin|np[yz](:.+)?)$", re.IGNORECASE)
 _USUAL_NAMES = ("input_ids", "ids", "tokens", "X", "x")
 
 
@@ -62,14 +64,20 @@ class Tokens(Source):
         return self._dataset(encoding.vocabulary)
 
     def read_split(self, path: str, encoding: Encoding) -> list[Sequence]:
-        """Read a file of ids whole."""
+        """Read a file of ids whole, or a text."""
         assert encoding.vocabulary
+        if not _FILE_OF_IDS.search(path):
+            return Text().read_split(path, encoding)
         decided: dict[str, Any] = {}
         sequences = self._sequences(path, "data.test", decided)
         _highest(sequences, path, len(encoding.vocabulary))
         if decided:
             log.info(f"{path} was read with {' '.join(f'data.{key}={value}' for key, value in decided.items())}.")
         return sequences
+
+    def read_input(self, path: str, encoding: Encoding) -> list[Sequence]:
+        """Read a file of ids, or each line of a text."""
+        return self.read_split(path, encoding) if _FILE_OF_IDS.search(path) else Text().read_input(path, encoding)
 
     def anchors(self) -> dict[str, Any]:
         """A tokenizer's file is among the paths."""
@@ -163,6 +171,9 @@ def _with_usual_name(path: str) -> str:
 
 def _width_of(start: bytes, size: int) -> str:
     """The widest type under which every id is small. Two 16-bit ids make a huge 32-bit one."""
+    halves = np.frombuffer(start, "<u2", len(start) // 2)
+    if halves[1::2].any() and halves.max() < 4:  # but for so few tokens as DNA has
+        return "uint16"
     for dtype in ("int64", "uint32"):
         width = np.dtype(dtype).itemsize
         if size % width == 0 and np.frombuffer(start, f"<u{width}").max(initial=0) < 1 << 18:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from seqexp.data.encoding import Encoding
 from seqexp.data.sources.npy import Npy
 from seqexp.data.sources.tokens import Tokens
 from seqexp.data.vocabulary import learn
@@ -60,3 +61,23 @@ def test_what_is_no_id_is_refused(tmp_path, content, keys, named):
     np.save(tmp_path / "a.npy", content)
     with pytest.raises(UserError, match=named):
         Tokens(train=str(tmp_path / "a.npy"), **keys).read("auto")
+
+
+@pytest.mark.parametrize(("keys", "line"), [({}, "3 1 2"), ({"tokenizer": "tokenizer.json"}, "the cat")])
+def test_a_run_on_ids_reads_new_text_too(tmp_path, monkeypatch, keys, line):
+    monkeypatch.chdir(tmp_path)
+    made = learn(["the cat sat"] * 3, "bpe", documents=True)
+    (tmp_path / "tokenizer.json").write_text(made.definition)
+    np.array([made.edge, 1, 2, 9] * 40, np.uint16).tofile("a.bin")
+    (tmp_path / "new.txt").write_text(line)
+    source = Tokens(train="a.bin", **keys)
+    encoding = Encoding(task="next_token", predicts="tokens", vocabulary=source.read("auto").vocabulary)
+    for (sequence,) in (source.read_input("new.txt", encoding), source.read_split("new.txt", encoding)):
+        assert encoding.vocabulary.decode(sequence.values).strip() == line
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int32", "int64"])
+def test_the_width_of_four_different_ids_is_found(tmp_path, dtype):
+    (FLAT % 4).astype(dtype).tofile(tmp_path / "a.bin")
+    (sequence,) = Tokens(train=str(tmp_path / "a.bin"), valid_share=0, test_share=0).read("auto").train
+    assert sequence.values.tolist() == (FLAT % 4).tolist()
