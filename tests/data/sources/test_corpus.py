@@ -299,3 +299,22 @@ def test_memory_does_not_follow_the_size_of_a_corpus(tmp_path, cached):
         return most
 
     assert peak(40) - peak(10) < 5e6
+
+
+def test_a_cell_that_says_text_does_not_make_its_row_the_header(tmp_path):
+    rows = [f"message number {number} is here,{'text' if number > 2 else 'photo'}\n" for number in range(9)]
+    dataset = read(write(tmp_path, {"chat.csv": "body,kind\n" + "".join(rows)}), valid_share=0, test_share=0)
+    assert documents(dataset)["train"] == [row.partition(",")[0] for row in rows]
+
+
+def test_mail_markup_and_code_in_a_folder_are_text(tmp_path):
+    texts = {f"a.{suffix}": f"some {suffix}" for suffix in ("eml", "js", "sh", "src", "tex", "tr")}
+    write(tmp_path, texts | {"a.pdf": b"%PDF\0", "a.mp3": b"ID3\0", "a.pyc": b"\0"})
+    assert documents(read(tmp_path, valid_share=0, test_share=0))["train"] == list(texts.values())
+
+
+def test_a_conll_file_is_plain_text_only_on_request(tmp_path):
+    path = write(tmp_path, {"a.conll": "Ann B-PER\nleft O\n\n" * 20})
+    with pytest.raises(UserError, match="data=conll"):
+        read(path)
+    assert "B-PER" in read(path, "word", format="text").vocabulary.tokens

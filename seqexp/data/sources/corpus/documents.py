@@ -113,16 +113,37 @@ class Corpus:
         blocks = chain([first], blocks)
         kind = self.format
         if kind == "auto":
-            kind = _FORMATS.get(member.suffix, "jsonl" if _is_json(first[1]) else "text")
+            kind = self._format_of(member, first[1])
         if kind == "jsonl":
             yield from self._in_column(name, json_rows(name, lines(name, blocks)))
         elif kind == "csv":
-            wanted = [*self.others, "text" if self.column == "auto" else self.column]
+            wanted = [*self.others, *self._text_names()]
             yield from self._in_column(name, csv_rows(name, lines(name, blocks), self.separator, wanted, self.notes))
         elif by_line:
             yield from (Document(line, name, number, {}) for number, line in enumerate(lines(name, blocks), 1))
         else:
             yield from (Document(text, name, line, {}, index > 0) for index, (line, text) in enumerate(blocks))
+
+    def _format_of(self, member: Member, start: str) -> Format:
+        """By its name, or else by its start. A table of labelled texts may have any name, and is told by its header."""
+        if member.suffix in _FORMATS:
+            return _FORMATS[member.suffix]
+        if member.suffix in (".conll", ".conllu"):
+            raise UserError(
+                f"{member.name} holds words with their tags. Use data=conll, or data.format=text to read the tags as "
+                "words."
+            )
+        if _is_json(start):
+            return "jsonl"
+        titles = [title.strip(' "').casefold() for title in re.split("[\t;|,]", start.partition("\n")[0])]
+        has_name = any(name.casefold() in titles for name in [*self.others, *self._text_names()])
+        return "csv" if self.others and len(titles) > 1 and has_name else "text"
+
+    def _text_names(self) -> list[str]:
+        """What the column of text may be called. In a trained run's input it may be `text`, as in a request."""
+        if self.column == "auto":
+            return ["text"]
+        return [self.column, "text"] if self.key == "input" else [self.column]
 
     def _in_column(self, name: str, rows: Iterator[Row]) -> Iterator[Document]:
         sample = list(islice(rows, _SAMPLE if self.column == "auto" else 1))
@@ -131,15 +152,16 @@ class Corpus:
         if self.column == "auto":
             self.column = _prose_column(name, [cells for _, cells in sample], self.others)
         titles = sample[0][1]
-        alike = (title for title in titles if title.casefold() == self.column.casefold())
+        alike = (title for own in self._text_names() for title in titles if title.casefold() == own.casefold())
         column = self.column if self.column in titles else next(alike, self.column)
         for line, cells in chain(sample, rows):
             text = cells.get(column)
             if not isinstance(text, str):
                 if column not in cells:
+                    cure = "call its column of text so" if self.key == "input" else "name the text with data.column"
                     raise UserError(
                         f"{name}, line {line}: there is no column {quoted(column)}, only {listing(list(cells))}. "
-                        "Correct the line, or name the column of text with data.column."
+                        f"Correct the line, or {cure}."
                     )
                 if text is not None:
                     raise UserError(

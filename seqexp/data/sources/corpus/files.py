@@ -216,7 +216,10 @@ def _is_text(name: str) -> bool:
 @cache
 def _known_types() -> dict[str, str]:
     """Python's own table, which is the same on every machine."""
-    return mimetypes.MimeTypes().types_map[True] | dict.fromkeys((".docx", ".xlsx", ".npy", ".npz", ".webp"), "binary")
+    binary = dict.fromkeys((".docx", ".xlsx", ".npy", ".npz", ".webp"), "binary")
+    # It has other types for mail, markup and code, and for the suffixes of a source language, Malay and Turkish.
+    text = dict.fromkeys((".eml", ".latex", ".tex", ".js", ".mjs", ".sh", ".src", ".ms", ".tr"), "text/plain")
+    return mimetypes.MimeTypes().types_map[True] | binary | text
 
 
 class _Counted(io.RawIOBase):

@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 from seqexp.base.plain_text import quoted
@@ -21,6 +21,8 @@ Row = tuple[int, dict[str, Any]]
 _HEAD = 300
 """The lines from which a table's separator and header are found."""
 _NO_SEPARATOR = "\x1f"
+_STRAY_QUOTE = re.compile(r' *"(?!(?:[^"]|"")*+"$)')
+"""A cell that begins with a quotation mark, and is no quoted cell."""
 _JSON_CURE = 'Write each document on a line, as {"text": "..."}. To read the file as plain text, set data.format=text.'
 
 
@@ -113,10 +115,15 @@ def csv_rows(
         names = [title or f"f{index}" for index, title in enumerate(titles)]
         if twice := [title for title, count in Counter(names).items() if count > 1]:
             raise UserError(f"{name}, line {dialect.first}: two columns are called {quoted(twice[0])}. Rename one.")
-        body = islice(chain(head, lines), dialect.first - 1, None)
+        body: Iterator[str] = islice(chain(head, lines), dialect.first - 1, None)
         # A space after a separator is the text's own, unless the first line has one there too.
         spaced = dialect.separator + (" " if dialect.has_header else ' "') in head[dialect.first - 1]
+        is_one_line_a_row = all(line.count("\t") == len(titles) - 1 for line in head[dialect.first - 1 :] if line)
+        if (dialect.separator, dialect.quoting) == ("\t", csv.QUOTE_MINIMAL) and is_one_line_a_row:
+            body = _with_stray_quotes_quoted(body, len(titles))
         for number, cells in _parsed(name, body, dialect.separator, dialect.quoting, dialect.first, spaced):
+            if len(titles) > 1 and _is_empty(cells):  # in the only column, "" is an empty text
+                continue
             if [cell.strip(" \ufeff") for cell in cells] == titles:  # also where files were joined
                 continue
             if any(map(str.strip, cells[len(titles) :])) or any(titles[len(cells) :]):
@@ -129,16 +136,42 @@ def csv_rows(
         csv.field_size_limit(limit)
 
 
+def _with_stray_quotes_quoted(lines: Iterator[str], width: int) -> Iterator[str]:
+    """Many TSV files have no quoting, and a text in one may begin with a quotation mark.
+
+    That would open a cell which swallows the rows below. It is text where its line and the next are both whole rows.
+    """
+    is_in_cell = False
+    for line, following in pairwise(chain(lines, [None])):
+        assert line is not None
+        if '"' in line:
+            cells = line.split("\t")
+            is_whole = len(cells) == width and (following is None or following.count("\t") == width - 1)
+            if is_whole and not is_in_cell:
+                line = "\t".join(_quoted(cell) if _STRAY_QUOTE.match(cell) else cell for cell in cells)
+            elif is_in_cell or any(map(_STRAY_QUOTE.match, cells)):
+                is_in_cell ^= line.count('"') % 2 == 1
+        yield line
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
+
+
+def _is_empty(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
 def _parsed(
     name: str, lines: Iterable[str], separator: str, quoting: Any, first: int = 1, spaced: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, each with its first line."""
+    """The rows, each with its first line. An empty line is none."""
     ended = (line + "\n" for line in lines)
     reader = csv.reader(ended, delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True)
     number = first
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
+            if cells:
                 yield number, cells
             number = first + reader.line_num
     except csv.Error:
@@ -177,8 +210,9 @@ def _head_rows(head: list[str], separator: str, quoting: Any) -> tuple[list[tupl
     """The rows before any fault, and the fraction of `head` that they make up. Its last row may be cut short."""
     rows = []
     try:
-        for row in _parsed("", head, separator, quoting):
-            rows.append(row)
+        for number, cells in _parsed("", head, separator, quoting):
+            if not _is_empty(cells):
+                rows.append((number, cells))
     except UserError:
         return rows, rows[-1][0] / len(head) if rows else 0.0
     return rows, 1.0
@@ -189,8 +223,13 @@ def _with_header(
 ) -> _Dialect:
     """The header is the row with a wanted name, or else the first full row if it is unlike those below."""
     trimmed = [(number, [cell.strip() for cell in cells]) for number, cells in rows]
-    for number, cells in trimmed[:20]:
-        if len(cells) >= width and {cell.casefold() for cell in cells} & {name.casefold() for name in wanted}:
+    names = {name.casefold() for name in wanted}
+    wide = [(number, cells) for number, cells in trimmed if len(cells) >= width]
+    for at, (number, cells) in enumerate(wide[:20]):
+        named = {(index, cell) for index, cell in enumerate(cells) if cell.casefold() in names}
+        if at and named:  # `text` may also be a value, as in a column of the kinds of messages
+            named -= {pair for _, others in wide if others != cells for pair in enumerate(others)}
+        if named:
             return _Dialect(separator, quoting, number, cells, True)
     filled = Counter(sum(map(bool, cells)) for _, cells in trimmed).most_common(1)[0][0]
     full = [row for row in trimmed if sum(map(bool, row[1])) >= min(filled, 2) and len(row[1]) >= min(filled, width)]

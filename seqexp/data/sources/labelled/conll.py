@@ -76,7 +76,7 @@ class Conll(Source):
         found: list[_Words] = []
         for name, text in files:
             blocks = blocks_of(text)
-            if not _are_columns(text, blocks, encoding):
+            if not _are_columns(text, blocks, encoding, encoder):
                 log.info(f"{name} is read as plain text, with a sentence on each line.")
                 found += [_Words(encoder.words(line), [], name) for line in text.split("\n") if line.strip()]
                 continue
@@ -144,7 +144,7 @@ class Conll(Source):
         return tag != table.word_column(self.column) and not found.isdisjoint(encoding.classes)
 
 
-def _are_columns(text: str, blocks: list[list[Row]], encoding: Encoding) -> bool:
+def _are_columns(text: str, blocks: list[list[Row]], encoding: Encoding, encoder: Encoder) -> bool:
     """Whether new data has a line for each word. Nearly all such lines have one count of cells."""
     rows = [row.cells for block in blocks for row in block]
     if not rows:
@@ -152,12 +152,14 @@ def _are_columns(text: str, blocks: list[list[Row]], encoding: Encoding) -> bool
     width, count = Counter(map(len, rows)).most_common(1)[0]
     if count < 0.8 * len(rows):
         return False
+    if width == 1:  # a sentence of a script with no spaces is one cell too
+        return sum(len(encoder.words(cells[0])) for cells in rows) < 3 * len(rows)
     tags = set(encoding.classes)
     has_tags = 2 * sum(not tags.isdisjoint(cells[1:]) for cells in rows) > len(rows)
     has_layout = len(rows) > len(blocks) > 1 or text.count("\t") >= len(rows)
     if width > int(encoding.dialect["columns"]):
         return has_tags and has_layout
-    return width == 1 or has_tags or has_layout
+    return has_tags or has_layout
 
 
 def _cells(rows: list[Row], column: int) -> list[str]:

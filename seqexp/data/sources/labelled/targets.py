@@ -15,7 +15,7 @@ from seqexp.data.source import TargetRole
 from seqexp.data.sources.corpus.documents import Document
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.table.cells.markers import MISSING
-from seqexp.data.sources.table.cells.words import are_answers, read_classes
+from seqexp.data.sources.table.cells.words import are_answers, has_na_code, read_classes
 from seqexp.data.sources.table.sheet import Findings, Sheet, fold
 from seqexp.errors import UserError
 
@@ -67,7 +67,8 @@ class Targets:
             return np.stack([_numbers(documents, name, cells) for name, cells in texts.items()], axis=1)
         arrays = {name: pa.chunked_array([cells], pa.string()) for name, cells in texts.items()}
         sheet = Sheet("", Table(target=list(self.names), spelling="loose"), self.findings, [], arrays)
-        return np.stack([read_classes(sheet, name) for name in self.names], axis=1)
+        known = json.loads(self.findings.dialect.get("classes", "[]")) or set(texts[self.names[0]]) - {""}
+        return np.stack([read_classes(sheet, name, has_na_code(known)) for name in self.names], axis=1)
 
     def _cells(self, documents: list[Document], name: str) -> list[Any]:
         """A line of JSON may leave its label out, but some row of each file must have the column."""
@@ -76,7 +77,7 @@ class Targets:
         for document in documents:
             if document.file not in labelled:
                 has = f"Its columns are {listing(list(document.columns), 30)}."
-                cure = has if document.columns else "It is plain text. Give a CSV, JSON Lines or Parquet file."
+                cure = has if document.columns else "It was read as plain text. If it is a table, set data.format=csv."
                 raise UserError(f"data.target: {document.file} has no column {quoted(name)}. {cure}")
         return [document.columns.get(title or "") for document, title in zip(documents, titles, strict=True)]
 

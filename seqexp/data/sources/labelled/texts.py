@@ -37,8 +37,16 @@ class _Frame(Corpus):
 
     def blocks(self, by_line: bool = False) -> Iterator[Document]:
         cells = self.frame.rename(columns=str).astype(object)
-        rows = cells.where(cells.notna(), None).to_dict("records")
+        records = cells.where(cells.notna(), None).to_dict("records")
+        rows = ({title: _as_in_json(cell) for title, cell in record.items()} for record in records)
         return self._in_column(f"The {self.key.removeprefix('data.')} DataFrame", enumerate(rows, 1))
+
+
+def _as_in_json(cell: Any) -> Any:
+    """pandas reads Parquet's lists as arrays."""
+    if isinstance(cell, np.ndarray):
+        return cell.tolist()
+    return list(cell) if isinstance(cell, tuple | set) else cell
 
 
 @dataclass(frozen=True)

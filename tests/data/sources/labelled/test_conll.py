@@ -98,6 +98,7 @@ def test_a_malformed_file_is_refused_by_its_line(tmp_path, content, keys, named)
         ("Ann\tNN\nleft\tVB\n", [(["Ann", "left"], [])]),
         ("Write an O here\n", [(["Write", "an", "O", "here"], [])]),
         ("Ann\nleft\n\nBye\n", [(["Ann", "left"], []), (["Bye"], [])]),
+        ("安在罗马\n他走了\n", [(list("安在罗马"), []), (list("他走了"), [])]),
         ("Ann left Rome.\n\nBye, Ann\n", [(["Ann", "left", "Rome", "."], []), (["Bye", ",", "Ann"], [])]),
     ],
 )

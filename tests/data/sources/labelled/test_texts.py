@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -37,10 +38,11 @@ def labelled(labels):
         ("rows.csv", CSV.replace("\n", "\n,\n\n")),
         ("rows.csv", CSV.replace("text,label", "Review,Label").removesuffix("good\n") + "GOOD \n"),
         ("rows.csv", CSV + "No label here,\n"),
+        ("rows.txt", FRAME.to_csv(sep="\t", index=False)),
         ("rows.jsonl.gz", gzip.compress(FRAME.to_json(orient="records", lines=True).encode())),
         ("rows.parquet", FRAME.to_parquet()),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_it_is_read_the_same_however_it_was_saved(tmp_path, name, content):
     train = read(tmp_path, content, name).train
@@ -131,3 +133,51 @@ def test_a_class_that_training_lacks_is_refused_by_its_line(tmp_path):
     dataset = read(tmp_path, CSV, test=str(tmp_path / "test.csv"))
     with pytest.raises(UserError, match=r"test\.csv, line 3"):
         Auto().fitted(dataset).check(dataset)
+
+
+@pytest.mark.parametrize("before", [0, 400])
+@pytest.mark.parametrize("texts", [['"Come home', "No way", "He is 6' 2\""], ['"Jaws" is fine', "So it is", '"Go']])
+def test_a_stray_quotation_mark_in_a_tsv_file_is_text_and_swallows_no_row(tmp_path, before, texts):
+    texts = ["Some words here"] * before + texts
+    content = "label\ttext\n" + "".join(f"ham\t{text}\n" for text in texts)
+    assert [one.text for one in read(tmp_path, content, "rows.tsv").train] == texts
+
+
+@pytest.mark.parametrize("columns", [["text", "label"], ["label", "text"]])
+def test_a_tsv_file_may_quote_its_first_cell_late(tmp_path, columns):
+    texts = ["Some words here"] * 400 + ['"So", he said', 'One\n"two" and\n\nthree', "A\ttab", "One\ntwo"]
+    content = pd.DataFrame({"text": texts, "label": "ham"})[columns].to_csv(sep="\t", index=False)
+    assert [one.text for one in read(tmp_path, content, "rows.tsv").train] == texts
+
+
+@pytest.mark.parametrize(
+    ("labels", "kept"), [(["EU", "NA", "APAC", ""], ["EU", "NA", "APAC"]), (["good", "NA", "bad"], ["good", "bad"])]
+)
+def test_na_is_a_class_among_codes_and_else_no_label(tmp_path, labels, kept):
+    (tmp_path / "test.csv").write_text(labelled(labels[:2]))
+    dataset = read(tmp_path, labelled(labels), test=str(tmp_path / "test.csv"))
+    assert [text.labels.item() for text in dataset.train] == kept
+    assert [text.labels.item() for text in dataset.test] == [label for label in labels[:2] if label in kept]
+
+
+def test_a_frames_labels_may_be_arrays_as_pandas_reads_them_from_parquet():
+    frame = FRAME.assign(label=[np.array(own, object) for own in (["b", "a"], [], ["b"])])
+    reader = Text(target="label", valid_share=0, test_share=0).labelled()
+    dataset = reader.read(None, {"train": frame})
+    assert [text.labels[0].tolist() for text in dataset.train] == [[1, 1], [0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("new.csv", 'review\n"Fine, I think."\n""\nBad\n'),
+        ("new.csv", 'id,text\n1,"Fine, I think."\n2,\n3,Bad\n'),
+        ("new.txt", "id\treview\n1\tFine, I think.\n2\t\n3\tBad\n"),
+        ("new.json", '["Fine, I think.", "", "Bad"]'),
+    ],
+)
+def test_every_new_row_comes_back_from_the_trained_column_or_one_called_text(tmp_path, name, content):
+    encoding = Auto().fit(read(tmp_path, CSV))
+    (tmp_path / name).write_text(content)
+    rows = Text(target="label", column="review").read_input(str(tmp_path / name), encoding)
+    assert [row.text for row in rows] == ["Fine, I think.", "", "Bad"]

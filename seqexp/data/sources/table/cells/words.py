@@ -182,9 +182,16 @@ def _in_usual_spelling(sheet: Sheet, name: str, counts: Counter[str]) -> dict[st
     return spellings
 
 
-def read_classes(sheet: Sheet, name: str) -> np.ndarray:
+def has_na_code(words: Collection[str]) -> bool:
+    """Whether NA is a value, as it is among codes such as EU and APAC."""
+    others = [word for word in words if word.casefold() != "na"]
+    are_codes = all(re.fullmatch(r"[A-Z]{2,5}", word) and word.lower() not in _YES_OR_NO for word in others)
+    return bool(others) and are_codes and "NA" in words
+
+
+def read_classes(sheet: Sheet, name: str, with_na: bool = False) -> np.ndarray:
     """Each row's class: None if missing, an integer if it spells one or, among several targets, yes or no, or text."""
-    words, codes = _words(sheet, name)
+    words, codes = _words(sheet, name, with_na)
     if len(sheet.source.listed("target")) > 1:
         answers = _YES_OR_NO | _ALSO_YES_OR_NO if is_loose(sheet) else _YES_OR_NO
         return np.array([word and answers.get(loose(word), _meaning(word)) for word in words], object)[codes]
@@ -201,11 +208,8 @@ def read_levels(sheet: Sheet, name: str, training: np.ndarray) -> tuple[str, ...
     """The different values of a column of categories in the `training` rows, sorted."""
     words, codes = _words(sheet, name, with_na=True)
     counts = _counts(words, codes[training])
-    others = [word for word in counts if word.casefold() != "na"]
-    # Among codes such as EU and APAC, NA is one more.
-    are_codes = all(re.fullmatch(r"[A-Z]{2,5}", word) and word.lower() not in _YES_OR_NO for word in others)
-    if not (others and are_codes and "NA" in counts):
-        counts = Counter({word: counts[word] for word in others})
+    if not has_na_code(counts):
+        counts = Counter({word: count for word, count in counts.items() if word.casefold() != "na"})
     if not counts:
         raise UserError(f"data.categories: {quoted(name)} has no value in the training rows. Leave it out.")
     return tuple(sorted(set(_in_usual_spelling(sheet, name, counts).values()) if is_loose(sheet) else counts))
