@@ -31,7 +31,8 @@ class TextKeys:
         owners = self.parts(section, name) if section in GROUPS else [{"": self.top, **SETTINGS}.get(section)]
         found = (_members(annotations_of(owner).get(name)) for owner in owners if owner)
         texts = [types for types in found if str in types or list[str] in types]
-        with_lists = [types for types in texts if list in map(get_origin, types)]  # the chosen part may be one of these
+        # Any of the parts may be chosen, so a list is allowed if one takes it.
+        with_lists = [types for types in texts if any(get_origin(kind) is list for kind in types)]
         return next(iter(with_lists or texts), [])
 
     def parts(self, group: str, name: str) -> Iterator[type]:

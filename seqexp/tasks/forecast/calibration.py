@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from seqexp.data.dataset import Sequence
+from seqexp.data.scaling import Scale
+from seqexp.tasks.forecast.series import SeriesFit
+from seqexp.tasks.numbers import NumberTask
 from seqexp.tasks.task import Predictor
-
-if TYPE_CHECKING:
-    from seqexp.tasks.forecast.task import Forecast
 
 ENOUGH_HORIZONS = 50
 """Of validation steps, in all series. Forecasts that overlap share their errors, so a horizon is one observation."""
 _FACTORS = np.geomspace(1 / 4, 4, 281)
 
 
-def interval_factor(task: Forecast, predictor: Predictor, valid: list[Sequence]) -> float:
+def interval_factor(task: NumberTask, predictor: Predictor, valid: list[Sequence]) -> float:
     """The factor on each quantile's distance from the median. The less `valid` shows, the nearer it stays to 1."""
     horizons = sum(len(sequence) - sequence.warmup for sequence in valid) * task.lanes / task.encoding.horizon
     if horizons < ENOUGH_HORIZONS:
         return 1.0
-    scales = task.series.asinh_scales
+    series = SeriesFit.of(task.encoding)
+    scales, unit = series.asinh_scales, task.lane_encoding.target_scale
     allowed, needed_F = 0.0, np.zeros(len(_FACTORS) + 1)
     for window, outputs_TBK in predictor.windows(valid):
         quantiles = predictor.head.quantiles_of(outputs_TBK[window.scored])
         truth_NK, levels = window.scored_targets, sorted(quantiles)
-        can_pass = {level: _can_pass(task, quantiles[level], level) & ~np.isnan(truth_NK) for level in levels}
+        can_pass = {level: _can_pass(series, unit, quantiles[level], level) & ~np.isnan(truth_NK) for level in levels}
         if scales:  # the factor acts on the logarithms
             truth_NK = np.arcsinh(truth_NK / min(scales))
             quantiles = {level: np.arcsinh(values / min(scales)) for level, values in quantiles.items()}
@@ -47,10 +46,9 @@ def interval_factor(task: Forecast, predictor: Predictor, valid: list[Sequence])
     return float(factor ** (horizons / (horizons + ENOUGH_HORIZONS)))
 
 
-def _can_pass(task: Forecast, quantile_NK: np.ndarray, level: float) -> np.ndarray:
+def _can_pass(series: SeriesFit, unit: Scale, quantile_NK: np.ndarray, level: float) -> np.ndarray:
     """Where the truth can lie beyond a quantile. It cannot where that rests on a bound, however narrow the rest is."""
-    series, scale = task.series, task.lane_encoding.target_scale
     if series.cumulative and level < 0.5:  # its bound is the latest value
         return np.zeros(quantile_NK.shape, bool)
     bounds = {0.0, *(bound for own in series.bounds for bound in own if bound is not None)}
-    return ~np.isin(quantile_NK, scale.apply(np.array([*bounds])[:, None]))
+    return ~np.isin(quantile_NK, unit.apply(np.array([*bounds])[:, None]))

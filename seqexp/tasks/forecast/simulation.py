@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from itertools import cycle, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,8 @@ from seqexp.data.dataset import Dataset, Sequence
 from seqexp.errors import UserError
 from seqexp.tasks.forecast.prior import Prior
 from seqexp.tasks.forecast.seasonality import calendar_seasons
-
-if TYPE_CHECKING:
-    from seqexp.tasks.forecast.task import Forecast
+from seqexp.tasks.forecast.series import SeriesFit, SeriesKeys
+from seqexp.tasks.numbers import NumberTask
 
 EPOCH_STEPS = 15_360
 """`auto` fills an epoch up to so many steps, which are 20 of the recipe's updates."""
@@ -38,7 +37,7 @@ _OTHER_KIND = 0.1
 _SMALL_COUNT = 20
 
 
-def simulation_keys(task: Forecast, dataset: Dataset, config: Mapping[str, Any]) -> dict[str, Any]:
+def simulation_keys(task: SeriesKeys, dataset: Dataset, config: Mapping[str, Any]) -> dict[str, Any]:
     """The value of `task.simulated=auto`, and of the trainer's `auto` keys that follow from it."""
     fraction = task.simulated
     if fraction == "auto":
@@ -53,7 +52,7 @@ def simulation_keys(task: Forecast, dataset: Dataset, config: Mapping[str, Any])
     return {"task.simulated": fraction} | keys
 
 
-def _auto_fraction(task: Forecast, dataset: Dataset, updates: int | None) -> float:
+def _auto_fraction(task: SeriesKeys, dataset: Dataset, updates: int | None) -> float:
     """A shorter run sees its data less often, and so needs fewer. A global scale has no use for series of any level."""
     if dataset.stream or task.scale == "global":
         return 0.0
@@ -72,19 +71,20 @@ class Simulator:
     Each takes its level from a real series, and whether it has zeros or negative values. Its other columns are missing.
     """
 
-    def __init__(self, task: Forecast, train: list[Sequence], fraction: float) -> None:
+    def __init__(self, task: NumberTask, train: list[Sequence], fraction: float) -> None:
         self.task, self.first_number = task, len(train)
-        season = task.series.season
+        series = SeriesFit.of(task.encoding)
+        season, self.cumulative = series.season, series.cumulative
         longer = [steps for steps in calendar_seasons(train) if steps > season]
         self.seasons = [steps for steps in (season, *longer) if steps > 1]
         steps = round(sum(map(len, train)) * fraction / (1 - fraction))
-        count = math.ceil(steps / max(2 * task.series.context, _LEAST_LENGTH))
+        count = math.ceil(steps / max(2 * series.context, _LEAST_LENGTH))
         self.lengths = np.diff(run_edges(steps, count)).tolist() if count else []
         scale = task.lane_encoding.target_scale
         real = [
             task.target_values(train[at]) for at in np.linspace(0, len(train) - 1, min(len(train), 1_000), dtype=int)
         ]
-        real = [np.diff(values, axis=0) if task.series.cumulative else values - scale.mean for values in real]
+        real = [np.diff(values, axis=0) if self.cumulative else values - scale.mean for values in real]
         columns = [column[~np.isnan(column)] for values in real for column in values.T]
         columns = [column for column in columns if column.any()] or [scale.deviation]
         self.levels = np.array([np.abs(column).mean() for column in columns])
@@ -101,7 +101,7 @@ class Simulator:
         like_N1 = rng.integers(len(self.levels), size=(count * targets, 1))
         sparse_N1 = self.sparse[like_N1] != (rng.random(like_N1.shape) < _OTHER_KIND)
         drawn_NT = Prior(rng, len(like_N1), steps).series(self.seasons, sparse_N1, self.signed[like_N1])
-        if task.series.cumulative:
+        if self.cumulative:
             drawn_NT = np.where(np.isnan(drawn_NT), np.nan, np.nancumsum(drawn_NT, axis=1))
         drawn_STK = (drawn_NT * self.levels[like_N1]).reshape(count, targets, steps).transpose(0, 2, 1)
         values_STF = np.full((count, steps, len(encoding.features)), np.nan)
