@@ -55,7 +55,7 @@ def defeats(metrics: Metrics, baselines: list[Baseline], higher_is_better: tuple
     for name, metric, score in baselines:
         own = metrics.get(metric)
         sign = -1 if metric in higher_is_better else 1
-        if own is None or sign * own < sign * score:
+        if own is None or sign * own < sign * score or (sign < 0 and own == score == 1):  # no accuracy beats 1
             continue
         verdict = "does no better than" if own == score else "loses to"
         sentence = (

@@ -144,7 +144,7 @@ class Tagging(Task):
             "probability": probabilities_WK.max(axis=1),
         }
         if actual:
-            rows["actual"] = np.array(sentence.tags or [None] * len(sentence.words), object)[words_W]
+            rows["actual"] = np.array(sentence.tags, object)[words_W] if sentence.tags else np.full(len(words_W), None)
         return rows
 
     def sequence_rows(self, pieces: Iterable[Columns]) -> Iterator[Columns]:

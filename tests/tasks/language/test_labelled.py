@@ -60,6 +60,7 @@ def tagger(module_workspace):
 def test_reviews_are_learned_with_no_key_but_the_target(classifier):
     metrics = classifier.metrics
     assert (metrics["test/targets"], metrics["test/accuracy"], metrics["test/baseline/tfidf"]) == (10, 1, 1)
+    assert "warning" not in classifier.err  # a tie at 100% is no defeat
 
 
 def test_predict_gives_every_row_back_with_its_label_and_probability(module_workspace, classifier):

@@ -11,6 +11,7 @@ import numpy as np
 from seqexp.data.dataset import Sequence
 from seqexp.data.spelling import folded, spelling, split_words
 from seqexp.data.vocabulary import Vocabulary
+from seqexp.data.vocabulary.words import UNKNOWN
 from seqexp.errors import UserError
 
 
@@ -106,11 +107,11 @@ class Encoder:
     def _nothing(self) -> int:
         return self.vocabulary.edge or 0
 
-    def _word_id(self, word: str) -> int | None:
+    def _word_id(self, word: str) -> int:
         ids = self.vocabulary.ids
-        return ids[word] if word in ids else ids.get(folded(word), self.vocabulary.unknown)
+        return ids[word] if word in ids else ids.get(folded(word), ids[UNKNOWN])
 
-    def _values(self, ids: Iterable[int | None], tokens: list[str]) -> np.ndarray:
+    def _values(self, ids: Iterable[int], tokens: list[str]) -> np.ndarray:
         for token in set(tokens) - self._spellings.keys():
             self._spellings[token] = spelling(token.strip())
         rows = [[index, *self._spellings[token]] for index, token in zip(ids, tokens, strict=True)]
