@@ -33,6 +33,11 @@ _MOST_CHANGE = 4.0
 """A network sees a known input at most so many units from its series' level. Beyond, its factor acts alone."""
 _NEITHER_LEVEL = 1.5
 """Between the codes of a category's two levels. An unseen or missing one has the code 0, which lies beyond both."""
+_LEAST_MOVES, _MOVES_A_TIE = 12, 5
+"""A pause at a series' highest value shows a ceiling only after so many moves, and so many more for each pause below.
+
+A rounded rate or a headcount pauses at every level, and then goes on.
+"""
 _WORTH_COMPILING = 30_000
 """The values in all of a window's contexts. For fewer, XLA takes longer to compile than it saves."""
 
@@ -247,6 +252,8 @@ class SeriesInputs(ColumnInputs):
             lows_TBK = floor_TBK
             highs_TBK = tf.where(extremes.highest > highs_TBK, OPEN, highs_TBK)
             rests_TBK = (extremes.arrivals >= 2) & (extremes.stays > extremes.arrivals)
+            ties_below_TBK = extremes.ties - extremes.stays
+            rests_TBK &= extremes.rises + extremes.falls >= _LEAST_MOVES + _MOVES_A_TIE * ties_below_TBK
             highs_TBK = tf.where(rests_TBK, extremes.highest, highs_TBK)
         only_rose_TBK = (extremes.falls == 0) & (extremes.begun > 0)
         if not series.cumulative:

@@ -39,6 +39,8 @@ class Extremes(NamedTuple):
     highest: Tensor
     rises: Tensor
     falls: Tensor
+    ties: Tensor
+    """The steps that equalled the one before."""
     arrivals: Tensor
     """The steps that reached `highest` from below."""
     stays: Tensor
@@ -83,12 +85,13 @@ def extremes_of(values_TBK: Tensor, valid_TB: Tensor, fresh_TB: Tensor, state: M
     highest = _accumulated(top_BK, kept_TBK, tf.where(present_TBK, values_TBK, -OPEN), maximum=True)
     follows_TBK = present_TBK & (kept_TBK > 0) & (highest[:-1] > -OPEN)
     rose_TBK, fell_TBK = follows_TBK & (values_TBK > latest[:-1]), follows_TBK & (values_TBK < latest[:-1])
+    tied_TBK = follows_TBK & ~rose_TBK & ~fell_TBK
     at_top_TBK = follows_TBK & (values_TBK >= highest[:-1])
     same_top_TBK = kept_TBK * _number(highest[1:] == highest[:-1])
     counts_TBKP = _accumulated(
         tf.stack(before[3:], -1),
-        tf.stack([kept_TBK, kept_TBK, same_top_TBK, same_top_TBK], -1),
-        _number(tf.stack([rose_TBK, fell_TBK, at_top_TBK & rose_TBK, at_top_TBK & ~rose_TBK], -1)),
+        tf.stack([kept_TBK, kept_TBK, kept_TBK, same_top_TBK, same_top_TBK], -1),
+        _number(tf.stack([rose_TBK, fell_TBK, tied_TBK, at_top_TBK & rose_TBK, at_top_TBK & tied_TBK], -1)),
     )
     begun_TBK = highest[1:] > -OPEN
     counts = tf.unstack(counts_TBKP[1:], axis=-1)

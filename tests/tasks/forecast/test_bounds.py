@@ -41,6 +41,12 @@ def test_a_ceiling_that_a_series_comes_to_rest_on_holds_though_training_never_sa
         assert (values[1:] > np.c_[[100, 101, 19, NOISE.max()]]).all()
 
 
+def test_a_pause_at_the_top_is_no_ceiling_in_a_series_that_pauses_anywhere_or_has_hardly_moved():
+    headcount = np.repeat([20.0, 21, 20, 21, 22, 23, 22, 23, 24, 25, 24, 25, 26, 25, 26], 4)
+    found = forecasts(fitted(NOISE), [headcount, [0.0, 1, 1, 1, 0, 1, 1]], 5)
+    assert (found["q0.9"] > np.c_[[26, 1]]).all()
+
+
 def test_the_training_datas_ceiling_holds_for_any_series_that_has_not_passed_it():
     found = forecasts(fitted(OFTEN_FULL), [[0.5, 0.6, 0.7], [0.5, 0.99, 0.7]], 20)["q0.9"]
     assert found[0].tolist() == [0.95] * 3
