@@ -53,6 +53,12 @@ def unseen(split: list[Sequence], seen: list[Sequence], name: str, notes: list[s
     return kept
 
 
+def are_copies(sequences: list[Sequence], seen: list[Sequence]) -> list[bool]:
+    """Whether each sequence repeats steps of the `seen`."""
+    series = _Series(seen)
+    return [series.has_twin(sequence) or series.repeated_steps(sequence) > 0 for sequence in sequences]
+
+
 def _scored_part(sequence: Sequence) -> Sequence:
     if not sequence.warmup:
         return sequence

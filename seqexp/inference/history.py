@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from seqexp.base.messages import log
 from seqexp.base.plain_text import listing
 from seqexp.data.dataset import Sequence
+from seqexp.data.repeats import are_copies
 from seqexp.data.sources.table import Table
 from seqexp.data.splits import part
 from seqexp.data.time.timeline import fill_calendar, read_time, step_at
@@ -55,7 +57,7 @@ def with_history(
             f"{listing([one.id for one in sequences], 3)}. Give the earlier rows of the same series."
         )
     joined = [
-        sequence if place is None else _behind(earlier[place], sequence, saved)
+        sequence if place is None else _behind(earlier[place], sequence, saved, scored)
         for sequence, place in zip(sequences, places, strict=True)
     ]
     log.info(f"{sum(one.warmup > 0 for one in joined):,} of the {len(joined):,} series go on from rows of history=.")
@@ -72,10 +74,13 @@ def _behind_own_series(
     short = [_is_short(saved, sequence, origins) for sequence in sequences]
     if not scored and not any(short):
         return sequences
-    if sequences[0].times is None:
-        return _by_ids(saved, sequences, rule == "ids" and any(short)) if scored or rule == "ids" else sequences
-
     ids, extents = [sequence.id for sequence in sequences], stored_extents(saved)
+    if sequences[0].times is None:
+        # Only its id says that such a series is the run's, so a run that stored no ids has no short one of its own.
+        places = same_series(ids, [extent.id for extent in extents or []], table)
+        needs = [rule == "ids" and short[at] and place is not None for at, place in enumerate(places)]
+        return _by_ids(saved, sequences, needs, scored) if scored or any(needs) else sequences
+
     needing = []
     if extents is not None:
         own = [None if place is None else extents[place] for place in same_series(ids, [e.id for e in extents], table)]
@@ -97,10 +102,14 @@ def _behind_own_series(
         if place is None or extent_place is None or not (scored or short[at]):
             continue
         if _follows(sequence, extents[extent_place]) and not _differs(earlier[place], sequence, saved):
-            joined[at] = _behind(earlier[place], sequence, saved)
+            joined[at] = _behind(earlier[place], sequence, saved, scored)
     begins = [np.inf if place is None else moments(earlier[place])[0] for place in places]
     if lost := [ids[at] for at in needing if begins[at] >= moments(sequences[at])[0]]:
         _without_own_data(lost, "Its files no longer hold the earlier rows")
+    return _announced(joined)
+
+
+def _announced(joined: list[Sequence]) -> list[Sequence]:
     if count := sum(sequence.warmup > 0 for sequence in joined):
         log.info(
             f"{count:,} of the {len(joined):,} series go on from the run's own data. history=none takes them alone."
@@ -108,23 +117,29 @@ def _behind_own_series(
     return joined
 
 
-def _by_ids(saved: Saved, sequences: list[Sequence], needed: bool) -> list[Sequence]:
-    """Without times, the rule of `data.history` says whether a table continues the training data."""
+def _by_ids(saved: Saved, sequences: list[Sequence], needs: list[bool], scored: bool) -> list[Sequence]:
+    """Without times, the rule of `data.history` says whether a table continues the training data.
+
+    Unless they are `scored`, only a series that `needs` a history gets one, and not if it is a copy of the run's rows.
+    """
     from seqexp.data.sources.table.history import with_history
     from seqexp.data.sources.table.sheet import Findings
 
     try:
         source, splits = saved.config.source, saved.splits()
     except UserError as error:
-        _without_own_data([one.id for one in sequences] if needed else [], str(error).partition(". ")[0])
+        _without_own_data([one.id for one in compress(sequences, needs)], str(error).partition(". ")[0])
         return sequences
     assert isinstance(source, Table)
     earlier = whole_series(saved, {name: split for name, split in splits.items() if name != "test" or not source.test})
     findings = Findings()
-    sequences = with_history(sequences, earlier, source, "the new data", findings)
+    joined = with_history(sequences, earlier, source, "the new data", findings)
+    if not scored:
+        copies = are_copies(sequences, earlier)
+        return _announced([joined[at] if needs[at] and not copies[at] else one for at, one in enumerate(sequences)])
     for note in findings.notes:
         log.info(note)
-    return sequences
+    return joined
 
 
 def _without_own_data(needing: list[str], reason: str) -> None:
@@ -172,13 +187,14 @@ def _differs(past: Sequence, later: Sequence, saved: Saved) -> bool:
     return bool(both.sum() >= _ENOUGH_TO_COMPARE and np.isclose(before[both], now[both]).mean() < 0.5)
 
 
-def _behind(past: Sequence, later: Sequence, saved: Saved) -> Sequence:
-    """`later` behind the steps of `past` that come before it. Where both have a step, the newer row counts."""
+def _behind(past: Sequence, later: Sequence, saved: Saved, scored: bool) -> Sequence:
+    """`later` behind the steps of `past` that come before it. Where both have a value, the newer one counts."""
     from seqexp.data.sources.table.history import continued
 
     if (past.times is None) != (later.times is None):
         raise UserError("Of history= and the new data, only one has times. Give both the same columns.")
     if past.times is not None and len(later):
+        later = later if scored else _with_observed(past, later, saved)
         past = part(past, 0, int(np.searchsorted(moments(past), moments(later)[0])))
     if not len(past) or not len(later):
         return later
@@ -190,3 +206,13 @@ def _behind(past: Sequence, later: Sequence, saved: Saved) -> Sequence:
     joined = continued(past, later, table_settings(saved.config) or Table().resolved(), most=len(past))
     fill_calendar(joined, np.arange(len(past), joined.warmup), saved.encoding.features)
     return joined
+
+
+def _with_observed(past: Sequence, later: Sequence, saved: Saved) -> Sequence:
+    """A plan may reach back over steps that have happened. Its empty cells do not undo what was observed there."""
+    _, past_steps, later_steps = np.intersect1d(moments(past), moments(later), return_indices=True)
+    is_open_SF = np.isnan(later.values[later_steps])
+    is_open_SF[:, saved.encoding.known_features] = False
+    values_TF = later.values.astype(np.result_type(past.values, later.values))
+    values_TF[later_steps] = np.where(is_open_SF, past.values[past_steps], values_TF[later_steps])
+    return replace(later, values=values_TF)

@@ -86,6 +86,15 @@ def test_a_forecast_as_of_a_time_is_that_from_the_rows_up_to_it(run):
     np.testing.assert_allclose(run.model.predict_table(plan, "last").prediction, own.prediction, rtol=1e-4)
 
 
+def test_a_plan_that_reaches_back_over_what_has_happened_does_not_undo_it(run):
+    plan = run.table[run.table.day > "2024-04-01"].assign(sold=np.nan)
+    expected = run.model.predict_table(run.table, "2024-04-30")
+    for history in ("auto", run.space.folder / "sales.csv"):
+        found = run.model.predict_table(plan, "last", history=history)
+        assert sorted(set(found.target_time.str[:10])) == ["2024-05-01", "2024-05-02", "2024-05-03"]
+        np.testing.assert_allclose(found[NUMBERS], expected[NUMBERS], rtol=1e-5)
+
+
 def test_without_the_runs_data_only_short_rows_that_continue_it_are_refused(run):
     expected = run.model.predict_table(run.table, "last").prediction
     others = [run.week.assign(store=run.week.store + "ew"), run.table[run.table.day > "2024-02-01"]]
@@ -123,8 +132,27 @@ def test_last_week_is_scored_as_the_forecasts_that_were_issued(run):
 
 
 def test_series_with_no_times_continue_by_their_ids_where_the_run_says_so(workspace):
-    table = stores(days=60).query("item == 1")
-    for name, rows in (("past.csv", table.groupby("store").head(50)), ("later.csv", table.groupby("store").tail(10))):
-        workspace.write(name, rows[["store", "promo", "sold"]].to_csv(index=False))
-    workspace.train(*TINY, "data.train=past.csv", "data.id=store", "data.history=ids", "data.split=time")
+    table = stores(days=60).query("item == 1")[["store", "promo", "sold"]]
+    past, later = table.groupby("store").head(50), table.groupby("store").tail(10)
+    workspace.write("past.csv", past.to_csv(index=False))
+    workspace.write("later.csv", later.to_csv(index=False))
+    run_id = workspace.train(
+        *TINY, "data.train=past.csv", "data.id=store", "data.history=ids", "data.split=time"
+    ).run_id
     assert workspace.command("evaluate", "run=last", "data.test=later.csv").metrics["test/targets"] == 2 * 10
+
+    def first_positions(*parts):
+        return model.predict_table(pd.concat(parts)).groupby("id").position.min().to_dict()
+
+    model, is_north = seqexp.load(run_id, workspace.uri), "store == 'N'"
+    other_south = table.query("store == 'S'").assign(sold=lambda rows: rows.sold + 100)
+    assert first_positions(later.query(is_north), other_south) == {"N": 50, "S": 0}
+    assert first_positions(past.query(is_north).tail(14), later.query("store == 'S'")) == {"N": 0, "S": 50}
+    (workspace.folder / "past.csv").unlink()
+    assert first_positions(later.assign(store=later.store + "ew")) == {"New": 0, "Sew": 0}
+    with pytest.raises(UserError, match="history="):
+        first_positions(later)
+    # An earlier release stored no series, and its runs forecast from the input alone.
+    (workspace.artifacts(run_id) / "series.json").unlink()
+    model = seqexp.load(run_id, workspace.uri)
+    assert first_positions(later) == {"N": 0, "S": 0}
