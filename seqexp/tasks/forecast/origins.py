@@ -125,7 +125,12 @@ def _as_far_as_planned(task: NumberTask, chosen: list[Wanted]) -> list[Wanted]:
         missing_TN = np.isnan(one.sequence.values[:, columns])
         last = int(np.flatnonzero(~missing_TN.all(axis=1)).max(initial=0)) if columns else one.steps[-1] + horizon
         steps = [step for step in one.steps if step < last]
-        if any(missing_TN[step + 1 : min(step + horizon, last) + 1].any() for step in steps):
+        # A step that has passed with no row cannot be filled in. It is a missing one, as in training.
+        is_hole_T = missing_TN.any(axis=1)
+        has_no_target_T = np.isnan(task.target_values(one.sequence)).all(axis=1)
+        passed = task.last_known_step(one.sequence)
+        is_hole_T[:passed] &= ~(missing_TN.all(axis=1) & has_no_target_T)[:passed]
+        if any(is_hole_T[step + 1 : min(step + horizon, last) + 1].any() for step in steps):
             with_gaps.append(one)
         if not steps:
             left_out.append(one.sequence.id)

@@ -81,6 +81,13 @@ def test_a_delisted_item_stops_no_other_and_a_launch_is_forecast_from_its_first_
     assert '"delisted"' in caplog.text and '"leaving"' in caplog.text
 
 
+def test_a_day_that_passed_with_no_row_is_no_hole_in_the_plan():
+    closed = item("b", 59, 63).query("step not in (42, 61)")
+    assert origins([item("a", 59, 63), closed], ["2024-02-10"], known="promo")["b"] == ([40], [41, 42, 43, 44])
+    with pytest.raises(UserError, match=r'"promo".*2024-03-02'):
+        origins([item("a", 59, 63), closed], known="promo")
+
+
 def test_a_plan_with_a_hole_or_one_that_is_short_for_all_is_refused():
     holed = item("b", 59, 63).assign(promo=lambda frame: frame.promo.mask(frame.step == 61))
     for items, day in (([item("a", 59, 63), holed], "2024-03-02"), ([item("a", 59, 62), item("b", 59)], "2024-03-04")):
