@@ -59,11 +59,23 @@ def run_backtest(saved: Saved, request: Evaluation, folder: Path) -> dict[str, o
     with run.adding("The backtest", name):
         earlier = run.record.data.metrics
         run.log_metrics({key: value for key, value in logged.items() if earlier.get(key) != value}, saved.last_step())
-        # The store may be shared. It gets no row of the user's, and of other data than the run's not even an id.
-        for file in [] if data.test else sorted(tables.keys() - {"forecasts.csv"}):
+        for file in _shareable(saved, request, data):
             with run.writing(f"{name}/{file}") as stored:
                 stored.write(csv_bytes(tables[file]))
     return {"run_id": run.id, "metrics": metrics, "tables": [str(folder / file) for file in tables]}
+
+
+def _shareable(saved: Saved, request: Evaluation, data: DataKeys) -> list[str]:
+    """The tables for the store, which may be shared.
+
+    It gets no row of the user's, no value of a column that the run does not read, and of other data not even an id.
+    """
+    if data.test:
+        return []
+    ids = (table_settings(saved.config) or Table().resolved()).listed("id")
+    read = {*ids, *saved.encoding.categories, *saved.encoding.known}
+    groups = [file for file, name in zip(_group_tables(request), request.listed("by"), strict=True) if name in read]
+    return [f"{file}.csv" for file in ("models", "series", "leads", "cutoffs", *groups)]
 
 
 def _checked(saved: Saved, request: Evaluation) -> DataKeys:

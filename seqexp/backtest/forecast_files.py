@@ -58,7 +58,7 @@ def _read_file(path: str, panel: Panel, table: Table) -> dict[str, pd.DataFrame]
             path, "forecasts", source, _HEADER + table.listed("id", "time"), findings
         ).without_empty_rows()
         points, keys = _points(sheet, panel, table)
-        numbers = Numbers(sheet)
+        numbers = Numbers(sheet, has_keys=False)
         models = {
             model: points.assign(**{own: numbers.read(name) for own, name in columns.items()})
             for model, columns in _model_columns(sheet, numbers, [*keys, *panel.task.encoding.features]).items()
@@ -107,7 +107,7 @@ def _points(sheet: Sheet, panel: Panel, table: Table) -> tuple[pd.DataFrame, lis
         needed = '"target_time" or "ds"' if is_timed else '"position" and "lead", for the run\'s data has no times'
         raise UserError(f"forecasts: {sheet.name} does not say which steps it is for. Give it {needed}.")
 
-    numbers = Numbers(sheet)
+    numbers = Numbers(sheet, has_keys=False)
     points = pd.DataFrame({"series": _series(sheet, id_names, panel, table), "target": _targets(sheet, panel)})
     leads = numbers.read(lead_names[0]) if lead_names else None
     due = _moments(sheet, time_names, panel, table) if time_names else numbers.read(sheet.find("position", "")) + leads

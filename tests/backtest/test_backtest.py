@@ -72,7 +72,8 @@ def test_cutoffs_are_a_horizon_apart_and_are_scored_by_series_lead_and_group(run
     weekly = run.table.sold.diff(7)[run.table.day.between("2024-04-25", "2024-04-30")]
     assert done.metrics["test/mae/seasonal_naive"] == pytest.approx(weekly.abs().mean())
     assert str(done.folder / "backtest") in done.out
-    assert list(run.space.artifacts(run.id).glob("evaluate-cutoffs_2*/by_store.csv"))
+    stored = run.space.artifacts(run.id).glob("evaluate-cutoffs_2*/by_*.csv")
+    assert {path.name for path in stored} == {"by_store.csv", "by_promo.csv"}  # the run does not read the region
 
 
 def test_groups_alone_break_down_the_test_score(run):
@@ -177,6 +178,20 @@ def test_a_backtest_that_cannot_be_made_is_refused(run, keys, named):
     run.space.write("visits.csv", table.assign(target="visits").to_csv(index=False))
     run.space.write("twice.csv", pd.concat([table, table]).to_csv(index=False))
     assert named in refusal(run, *keys.split())
+
+
+def test_a_bad_cell_among_forecasts_is_refused_with_no_key_that_evaluate_lacks(run):
+    table = flat(run)[0].astype({"Low": object}).reset_index(drop=True)
+    table.loc[[2, 3, 4], "Low"] = ["oops", "30,5", 30.5]
+    run.space.write("bad.csv", table.to_csv(index=False))
+    message = refusal(run, "forecasts=bad.csv", "data.test=actuals.csv")
+    assert (
+        "line 4" in message and "line 5" in message and "data.missing" not in message and "data.decimal" not in message
+    )
+
+
+def test_runs_are_not_ranked_by_their_signed_bias(run):
+    assert "metric=" in run.space.refusal("compare", f"runs=[{run.id}]", "metric=test/bias")
 
 
 def test_series_that_count_their_own_steps_are_cut_back_from_their_own_ends(workspace):

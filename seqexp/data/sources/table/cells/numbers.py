@@ -41,9 +41,13 @@ def is_typed_number(cells: Cells) -> bool:
 
 
 class Numbers:
-    """Reads the numbers of one sheet. `report` tells what was wrong in all the columns that `collect` read."""
+    """Reads the numbers of one sheet. `report` tells what was wrong in all the columns that `collect` read.
 
-    def __init__(self, sheet: Sheet) -> None:
+    Without `has_keys`, no `data` key reaches this sheet, so a bad cell's only cure is to correct it.
+    """
+
+    def __init__(self, sheet: Sheet, has_keys: bool = True) -> None:
+        self.has_keys = has_keys
         self.sheet, self.source, self.findings = sheet, sheet.source, sheet.findings
         self.markers = Markers(sheet)
         self.absent = MISSING | {marker.strip().casefold() for marker in self.source.listed("missing")}
@@ -121,12 +125,13 @@ class Numbers:
             if parse_quantity(text, mark) and name in self.units:
                 return f"{quoted(text)} is not in {quoted(self.units[name])}, as most of the column is."
             if not parse_quantity(text, mark) and parse_number(text, other_mark(mark)) is not None:
-                return (
-                    f'{quoted(text)} is not a number with the decimal mark "{mark}". Correct it, or set data.decimal.'
-                )
+                cure = " Correct it, or set data.decimal." if self.has_keys else ""
+                return f'{quoted(text)} is not a number with the decimal mark "{mark}".{cure}'
         return f"{quoted(text)} is not a number."
 
     def _refuse_bad_cells(self) -> None:
+        if self.bad and not self.has_keys:
+            raise UserError("\n".join([*list(self.bad.values())[:5], "Correct such cells, or leave them empty."]))
         # A number in the other decimal mark is no marker: as one, it would take its equals with it.
         texts = [t for t, why in self.bad.items() if t.isprintable() and len(t) < 200 and "data.decimal" not in why]
         markers = self.source.listed("missing") + list(map(str, self.markers.as_setting())) + texts
