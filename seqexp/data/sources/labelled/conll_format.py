@@ -41,10 +41,12 @@ class Columns(NamedTuple):
         return int(self.width > 1 and _are_numbered(self.sentences))
 
     def tag_column(self, given: str | int | None) -> int:
-        """The column of `data.target`. By default it is the last, or CoNLL-U's part of speech."""
+        """The column of `data.target`. By default it is the last but for the words', or CoNLL-U's part of speech."""
         if given is not None:
             return self._find(given, "data.target")
-        return _CONLL_U.index("upos") if self.titles == _CONLL_U else self.width - 1
+        if self.titles == _CONLL_U:
+            return _CONLL_U.index("upos")
+        return self.width - 2 if self.titles and self.titles[-1] in _WORD_TITLES else self.width - 1
 
     def _find(self, given: str | int, key: str) -> int:
         name = str(given).lower()
@@ -62,14 +64,16 @@ def blocks_of(text: str) -> list[list[Row]]:
     """The rows between empty lines, without comments and the marks of a document's start."""
     lines = [line.strip(" \t\ufeff") for line in unicodedata.normalize("NFC", text).split("\n")]
     lines = _with_tabs(lines)
-    has_tabs = 2 * sum("\t" in line for line in lines) > sum(map(bool, lines))
+    plain = [line for line in lines if line and not line.startswith("#")]
+    has_tabs = 2 * sum("\t" in line for line in plain) > len(plain)
     rows = [Row(number, _cells(line, has_tabs)) for number, line in enumerate(lines, 1)]
     width = _usual_width(rows)
+    tags = {row.cells[-1] for row in rows if row.cells and not row.cells[0].startswith("#")}
     blocks: list[list[Row]] = [[]]
     for line, row in zip(lines, rows, strict=True):
         if not line.strip() or line.startswith("-DOCSTART-"):
             blocks.append([])
-        elif blocks[-1] or not _is_comment(line, row, width, has_tabs):
+        elif blocks[-1] or not _is_comment(line, row, width, has_tabs, tags):
             blocks[-1].append(row)
     return [block for block in blocks if block]
 
@@ -90,6 +94,8 @@ def as_columns(name: str, blocks: list[list[Row]]) -> Columns:
     titles = [cell.lower() for cell in blocks[0][0].cells]
     if set(titles) & set(_WORD_TITLES) and set(titles) & set(_TAG_TITLES):
         blocks = [blocks[0][1:], *blocks[1:]]
+    elif width == 2 and _holds_spans(blocks, 0) and not _holds_spans(blocks, 1):
+        titles = ["tag", "word"]
     else:
         titles = []
     # CoNLL-U has further lines for a contraction, as 1-2, and for a word that is left unsaid, as 1.1.
@@ -128,8 +134,10 @@ def _usual_width(rows: list[Row]) -> int:
     return max(widths, key=widths.__getitem__, default=1)
 
 
-def _is_comment(line: str, row: Row, width: int, has_tabs: bool) -> bool:
-    """For a line before a sentence. # may also be a word, and begin a hashtag."""
+def _is_comment(line: str, row: Row, width: int, has_tabs: bool, tags: set[str]) -> bool:
+    """For a line before a sentence. # may also be a word, and begin a hashtag. `tags` end the lines of other words."""
+    if row.cells[0] == "#" and len(row.cells) > 2 and row.cells[-1] not in {*tags, "#"} and row.cells[1] != "#":
+        return True
     if not line.startswith("#") or (has_tabs and "\t" in line):
         return False
     is_hashtag = len(row.cells[0].strip("#")) > 0 and len(row.cells) <= width
@@ -142,3 +150,9 @@ def _are_numbered(sentences: list[list[Row]]) -> bool:
         all(row.cells[0] == str(number) for rows in sentences for number, row in enumerate(rows, first))
         for first in (0, 1)
     )
+
+
+def _holds_spans(sentences: list[list[Row]], column: int) -> bool:
+    """Whether a column has BIO or BIOES tags, and nothing else."""
+    inside = {row.cells[column] for rows in sentences for row in rows} - {"O"}
+    return bool(inside) and all(re.fullmatch(r"[BIES]-.+", tag) for tag in inside)

@@ -106,3 +106,17 @@ def test_new_data_may_lack_its_tags_or_be_plain_text(tmp_path, content, expected
     conll = source(tmp_path, PLAIN.replace(" ", " NN "))
     (tmp_path / "new.txt").write_text(content)
     assert pairs(conll.read_input(str(tmp_path / "new.txt"), Tagging().fit(conll.read("auto")))) == expected
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "# id 309f5b26\tdomain=en\nAnn _ _ B-PER\nleft _ _ O\n",
+        "#\thttp://a.example\t[2009]\n1\tAnn\tB-PER\n2\tleft\tO\n",
+        "# sent_id = 1\n# text = Ann left\n# a remark\nAnn\tproper noun\tB-PER\nleft\tverb\tO\n",
+        "B-PER\tAnn\nO\tleft\n",
+    ],
+)
+def test_a_comment_is_no_word_and_the_tags_may_come_first(tmp_path, sentence):
+    train = source(tmp_path, f"{sentence}\n" * 2).read("auto").train
+    assert pairs(train) == [(["Ann", "left"], ["B-PER", "O"])] * 2
