@@ -101,7 +101,7 @@ def test_a_number_is_predicted_for_each_row_of_a_dataframe(module_workspace):
     frame = REVIEWS.assign(stars=REVIEWS["label"].map({"positive": 4.5, "negative": 1.5})).drop(columns="label")
     with contextlib.chdir(module_workspace.folder):
         keys = "+exp=classify data.target=stars block=plain model.hidden=16 optim.lr=0.03 tracking.figures=false"
-        result = seqexp.fit(f"{keys} trainer.epochs=6", train=frame)
+        result = seqexp.fit(f"{keys} trainer.epochs=20", train=frame)
     table = loaded(module_workspace, result).predict_table(frame.iloc[[0, 2]])
     assert table["review"].tolist() == ["Well, the chair is lovely.", "Well, the chair is awful."]
     assert table["prediction"].tolist() == pytest.approx([4.5, 1.5], abs=0.6)
