@@ -107,8 +107,12 @@ class Loop:
         if limits.validate_steps or not limits.validations or not last:
             return []
         if limits.max_targets and self.count:
-            epoch_targets = sum(count_targets([batch]) for batch in self.feed.epoch(0))
-            last = min(last, math.ceil(self._steps_of(self.count) * limits.max_targets / epoch_targets))
+            windows = targets = 0
+            for batch in self.feed.epoch(0):
+                windows, targets = windows + 1, targets + count_targets([batch])
+                if targets >= limits.max_targets:  # the rest of a large corpus would take long
+                    break
+            last = min(last, math.ceil(self._steps_of(windows) * limits.max_targets / targets))
         valid_steps = sum(map(len, self.scorer.task.per_lane(self.valid)))
         valid_windows = valid_steps // (self.feed.batching.size * self.scorer.window)
         count = VALIDATIONS if limits.validations == "auto" else limits.validations

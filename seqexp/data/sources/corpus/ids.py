@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import fields
 from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
@@ -40,7 +40,8 @@ def write_ids(file: IO[bytes], splits: Mapping[str, Texts], vocabulary: Vocabula
     if vocabulary.level in ("word", "char"):  # the checksums of stored runs are of this type
         dtype = np.dtype(np.int32)
     written = {name: _write_split(file, name, texts, vocabulary, dtype) for name, texts in splits.items()}
-    record = json.dumps({"dtype": dtype.str, "vocabulary": asdict(vocabulary), "splits": written, **added}).encode()
+    described = {key.name: getattr(vocabulary, key.name) for key in fields(vocabulary)}  # `asdict` copies each token
+    record = json.dumps({"dtype": dtype.str, "vocabulary": described, "splits": written, **added}).encode()
     file.write(record + len(record).to_bytes(8, "little"))
 
 
@@ -71,19 +72,19 @@ def _write_split(file: IO[bytes], name: str, texts: Texts, vocabulary: Vocabular
     file.write(edge.astype(dtype).tobytes())
     tokens, documents, unknown, edges = len(edge), 0, 0, [0]
     for batch in tracked(_batches(texts), f"tokenizing {name}", texts.size, _size):
-        parts = []
-        for piece, ids in zip(batch, vocabulary.encode_texts([raw.decode() for raw, _ in batch]), strict=True):
-            parts.append(ids)
-            tokens += len(ids)
-            if name != "train":
-                text_checksum.update(piece.raw + b"\xff" if piece.is_last else piece.raw)
-            if piece.is_last:
-                parts.append(edge)
-                tokens += len(edge)
-                documents += 1
-                if (documents % together == 0 and not is_plain) or documents == len(texts.numbers):
-                    edges.append(tokens - 1)
-        joined = np.concatenate(parts)
+        raws, lasts = zip(*batch, strict=True)
+        encoded = vocabulary.encode_texts(list(map(bytes.decode, raws)))
+        if name != "train":
+            text_checksum.update(b"".join(raw + b"\xff" if is_last else raw for raw, is_last in batch))
+        ends = np.cumsum(list(map(len, encoded)))[list(lasts)]
+        joined = np.concatenate(encoded)
+        if not is_plain:
+            joined = np.insert(joined, ends, edge)
+        counts = np.arange(1, len(ends) + 1)
+        closing = ((documents + counts) % together == 0) & (not is_plain) | (documents + counts == len(texts.numbers))
+        edges += (tokens - 1 + ends + counts * len(edge))[closing].tolist()
+        tokens += len(joined)
+        documents += len(ends)
         if vocabulary.unknown not in (None, vocabulary.edge):
             unknown += int(np.count_nonzero(joined == vocabulary.unknown))
         file.write(joined.astype(dtype).tobytes())
