@@ -41,7 +41,8 @@ class GLA(LinearAttention):
         query, key, value, gate, low_rank = tf.split(projected_RG, [size // 2, size // 2, size, size, RANK], axis=-1)
         log_decay = -tf.nn.softplus(-product("weight_keep", low_rank, "bias_keep")) / TEMPERATURE
         query *= (self.head_size // 2) ** -0.5
-        return Terms(*map(self.by_head, (query, key, value, log_decay)), gate + product.weight("bias_gate"))
+        query, key, value, log_decay = map(self.by_head, (query, key, value, log_decay))
+        return Terms(query, key, value, log_decay, gate + product.weight("bias_gate"))
 
     def output(self, read_RNV: Tensor, terms: Terms, product: Product) -> Tensor:
         return self.joined(rms_normalised(read_RNV) * product.weight("gain") * silu(self.by_head(terms.gate)))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Terms(NamedTuple):
 class LinearAttention(MultiHead):
     """A cell with a [K,V] matrix for each head. A subclass gives the terms of the recurrence, and reads its result."""
 
-    gate_names: tuple[str, ...] = ("keep", "write")
+    gate_names: ClassVar[tuple[str, ...]] = ("keep", "write")
     keep_gate = "keep"
     delta_rule = False
     """Write what the memory does not yet give for the key, and not the whole value."""
@@ -116,9 +116,11 @@ class LinearAttention(MultiHead):
             rate = by_step(terms.write)
         elif terms.write is not None:
             value *= terms.write[..., None]
-        given = map(by_step, (terms.query, terms.key, value, terms.log_decay))
-        read_TBNV, memory_BNKV = linear_recurrence(*given, state[0], valid_TB, resets_TB, rate=rate)
-        outputs_RH = self.output(tf.reshape(read_TBNV, value.shape), terms, product)
+        query, key, value, log_decay = map(by_step, (terms.query, terms.key, value, terms.log_decay))
+        read_TBNV, memory_BNKV = linear_recurrence(
+            query, key, value, log_decay, state[0], valid_TB, resets_TB, rate=rate
+        )
+        outputs_RH = self.output(tf.reshape(read_TBNV, terms.value.shape), terms, product)
         return like_window(outputs_RH, projected_TBG), (memory_BNKV,)
 
 
