@@ -19,6 +19,7 @@ from seqexp.base.messages import log
 from seqexp.base.plain_text import aligned, metric_names, number
 from seqexp.data.dataset import Sequence
 from seqexp.data.sources.table import Table
+from seqexp.data.time.timeline import is_dated
 from seqexp.errors import UserError
 from seqexp.inference.evaluation import DataKeys, Evaluation, data_keys, new_test, sequences_to_score
 from seqexp.inference.inputs import table_settings
@@ -180,6 +181,8 @@ def _ours(saved: Saved, request: Evaluation, panel: Panel, origins: pd.DataFrame
     # What the run made of an `auto` may rest on later steps. Only its reading of the file is kept.
     asked = {key: value for key, value in saved.manifest.unresolved.items() if not key.startswith("data.")}
     config = saved.config.changed(asked)
+    if request.data.get("test") and request.history == "auto":
+        panel = _with_other_series(saved, panel)
     parts = []
     for _, own in origins.groupby("cutoff") if request.refit is True else [(None, origins)]:
         cutoff = panel.named(own["cutoff"].min())
@@ -193,6 +196,17 @@ def _ours(saved: Saved, request: Evaluation, panel: Panel, origins: pd.DataFrame
             ) from None
         parts.append(_forecasts(scorer, series, own))
     return pd.concat(parts)
+
+
+def _with_other_series(saved: Saved, panel: Panel) -> Panel:
+    """Behind the panel's series, the run's others: a new model learns from them too. Only dates say how far."""
+    try:
+        own = whole_series(saved, saved.splits())
+    except UserError:  # reading `data.test` has said that it stands alone
+        return panel
+    places = same_series([one.id for one in own], [one.id for one in panel.series], table_settings(saved.config))
+    series = panel.series + [one for one, place in zip(own, places, strict=True) if place is None]
+    return Panel(panel.task, series) if all(map(is_dated, series)) else panel
 
 
 def _forecasts(scorer: Scorer, series: list[Sequence], origins: pd.DataFrame) -> pd.DataFrame:

@@ -105,6 +105,14 @@ def test_nothing_after_a_cutoff_reaches_a_model_that_is_refitted_before_it(run):
     np.testing.assert_allclose(once.prediction, expected.prediction, rtol=1e-5)
 
 
+def test_a_refit_learns_from_all_of_the_runs_series_though_few_are_scored(run):
+    one = run.table.query("store == 'N' and item == 1 and day > '2024-04-30'")
+    run.space.write("one.csv", one.drop(columns="region").to_csv(index=False))
+    found = [evaluated(run, "cutoffs=1", "refit=true", f"data.test={name}") for name in ("one.csv", "actuals.csv")]
+    alone, among_all = (done.tables["forecasts"].query("model == 'seqexp'") for done in found)
+    np.testing.assert_allclose(alone.prediction, among_all.query("id == 'N/1'").prediction, rtol=1e-5)
+
+
 def test_anyones_forecasts_are_scored_beside_the_runs_and_logged(run):
     table, sold = flat(run)
     run.space.write("ets.csv", table.to_csv())
