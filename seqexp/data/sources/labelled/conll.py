@@ -101,7 +101,7 @@ class Conll(Source):
                 )
         if first.width > 2 and self.target is None:
             notes.append(f"The tags are column {first.tag_column(None)}, counted from 0. data.target sets another.")
-        splits = with_held_out(self, given)
+        splits = with_held_out(self, given, [" ".join(sentence.words) for sentence in given["train"]])
         words = (word for sentence in splits["train"] for word in sentence.words)
         texts = ("".join(f" {word}" for word in sentence.words) for sentence in splits["train"])
         vocabulary = vocabulary_of(self, words, texts, earlier)

@@ -19,12 +19,23 @@ from seqexp.data.vocabulary import Subwords, Vocabulary, learn
 T = TypeVar("T")
 
 
-def with_held_out(source: Source, given: dict[str, list[T]], classes: list[object] | None = None) -> dict[str, list[T]]:
-    """Draw the splits that were not `given` from the training examples, with their `classes` in proportion."""
-    train = given["train"]
-    starts = np.zeros(len(train), int)
-    drawn = by_sequence(starts, starts + 1, held_out_fractions(source, given), source.seed, classes)
-    splits = given | {name: [train[at] for at in np.flatnonzero(ends)] for name, (_, ends) in drawn.items()}
+def with_held_out(
+    source: Source, given: dict[str, list[T]], texts: list[str], classes: list[Any] | None = None
+) -> dict[str, list[T]]:
+    """Draw the splits that were not `given` from the training examples, with their `classes` in proportion.
+
+    Those with the same text and class stay together, or a model would be scored on what it has learned by heart.
+    """
+    train, fractions = given["train"], held_out_fractions(source, given)
+    numbers: dict[tuple[str, Any], int] = {}
+    examples = zip(texts, classes or [None] * len(texts), strict=True)
+    groups = np.array([numbers.setdefault(example, len(numbers)) for example in examples])
+    if len(numbers) < 2 * len(set(classes or [None])) + len(fractions):  # there is little to hold out but copies
+        groups = np.arange(len(train))
+    _, firsts = np.unique(groups, return_index=True)
+    starts = np.zeros(len(firsts), int)
+    drawn = by_sequence(starts, starts + 1, fractions, source.seed, classes and [classes[at] for at in firsts])
+    splits = given | {name: [train[at] for at in np.flatnonzero(ends[groups])] for name, (_, ends) in drawn.items()}
     return {name: splits[name] for name in SPLITS if name in splits}
 
 

@@ -74,7 +74,8 @@ class LabelledTexts:
             documents, column = self._documents(place, f"data.{name}", column, findings.notes)
             given[name] = self._examples(documents, targets, findings.notes)
         has_classes = not targets.are_numbers and len(targets.label_names) == 1
-        splits = with_held_out(source, given, [labels[0, 0] for *_, labels in given["train"]] if has_classes else None)
+        classes = [labels[0, 0] for *_, labels in given["train"]] if has_classes else None
+        splits = with_held_out(source, given, [document.text for _, document, _ in given["train"]], classes)
         texts = [document.text for _, document, _ in splits["train"]]
         vocabulary = vocabulary_of(source, (word for text in texts for word in split_words(text)), texts, earlier)
         encoder = Encoder(vocabulary)

@@ -120,3 +120,9 @@ def test_new_data_may_lack_its_tags_or_be_plain_text(tmp_path, content, expected
 def test_a_comment_is_no_word_and_the_tags_may_come_first(tmp_path, sentence):
     train = source(tmp_path, f"{sentence}\n" * 2).read("auto").train
     assert pairs(train) == [(["Ann", "left"], ["B-PER", "O"])] * 2
+
+
+def test_copies_of_a_sentence_lie_in_one_split(tmp_path):
+    content = "".join(f"w{number} B-X\n. O\n\n" for number in range(50)) * 3
+    splits = source(tmp_path, content, valid_share=0.2, test_share=0.2).read("auto").splits.values()
+    assert [(len(split), len({one.words[0] for one in split})) for split in splits] == [(90, 30), (30, 10), (30, 10)]

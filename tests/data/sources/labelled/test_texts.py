@@ -181,3 +181,9 @@ def test_every_new_row_comes_back_from_the_trained_column_or_one_called_text(tmp
     (tmp_path / name).write_text(content)
     rows = Text(target="label", column="review").read_input(str(tmp_path / name), encoding)
     assert [row.text for row in rows] == ["Fine, I think.", "", "Bad"]
+
+
+def test_copies_of_a_text_lie_in_one_split(tmp_path):
+    rows = "".join(f"Text number {number},{'ab'[number % 2]}\n" for number in range(50))
+    splits = read(tmp_path, "text,label\n" + rows * 3, valid_share=0.2, test_share=0.2).splits.values()
+    assert [(len(split), len({one.text for one in split})) for split in splits] == [(90, 30), (30, 10), (30, 10)]
