@@ -62,7 +62,7 @@ def _trained(config: Config, dataset: Dataset) -> Scorer:
     if metrics and not loop.objective.is_better(metrics, at.best):
         weights, steps = loop.best_weights, at.best_step
     final = refitted(data, precision, scan, at, steps) if data.refits and metrics else weights
-    loop.model.set_weights(calibrated(loop, weights, final))
+    loop.model.set_weights(calibrated(loop, data.dataset.train, weights, final))
     return loop.scorer
 
 

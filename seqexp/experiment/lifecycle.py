@@ -215,7 +215,7 @@ class Experiment:
         if self.data.refits and best and not pruned:
             weights = refitted(self.data, loop.step.precision, loop.step.scan, at, best_step, self.workers)
             run.set_tag("refit", "true")
-        weights = calibrated(loop, validated, weights)
+        weights = calibrated(loop, self.data.dataset.train, validated, weights)
         write_weights(run, BEST, weights)
         test: Metrics = {}
         warnings: list[str] = []

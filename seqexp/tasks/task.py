@@ -262,7 +262,7 @@ class Task(TaskOption):
         """An empty evaluator for `sequences`, if the task has metrics of its own."""
         return None
 
-    def calibration(self, predictor: Predictor, valid: list[Sequence]) -> dict[str, float]:
+    def calibration(self, predictor: Predictor, train: list[Sequence], valid: list[Sequence]) -> dict[str, float]:
         """What to add to some weights once training is over, by their names. `valid` was not trained on."""
         return {}
 

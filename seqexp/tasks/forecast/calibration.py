@@ -1,4 +1,4 @@
-"""One factor on the width of all intervals, with which they hold what they should of the validation data."""
+"""Two factors that are set after training: on the width of all intervals, and on the means of rare values."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import numpy as np
 
 from seqexp.data.dataset import Sequence
 from seqexp.data.scaling import Scale
+from seqexp.tasks.forecast.mean import is_rare
 from seqexp.tasks.forecast.series import SeriesFit
 from seqexp.tasks.numbers import NumberTask
 from seqexp.tasks.task import Predictor
 
 ENOUGH_HORIZONS = 50
 """Of validation steps, in all series. Forecasts that overlap share their errors, so a horizon is one observation."""
+_PRIOR_EVENTS = 5
 _FACTORS = np.geomspace(1 / 4, 4, 281)
 
 
@@ -44,6 +46,21 @@ def interval_factor(task: NumberTask, predictor: Predictor, valid: list[Sequence
     misses_F = needed_F.sum() - np.cumsum(needed_F)[:-1]
     factor = _FACTORS[misses_F <= allowed].min(initial=_FACTORS[-1])
     return float(factor ** (horizons / (horizons + ENOUGH_HORIZONS)))
+
+
+def rare_mean_factor(task: NumberTask, predictor: Predictor, real: list[Sequence]) -> float:
+    """The factor with which the means of rare values sum to the `real` ones. A few of those keep it near 1.
+
+    Simulated series have a mix of rates of their own, towards which the mean is drawn.
+    """
+    truth = forecast = events = 0.0
+    for window, outputs_TBK in predictor.windows(real):
+        outputs_NK, truth_NK = outputs_TBK[window.scored], window.scored_targets
+        mean_NK = predictor.head.columns(outputs_NK)["mean"]
+        used = is_rare(predictor.head.quantiles_of(outputs_NK)[0.5], mean_NK) & ~np.isnan(truth_NK)
+        truth, forecast = truth + float(truth_NK[used].sum()), forecast + float(mean_NK[used].sum())
+        events += np.count_nonzero(truth_NK[used]) / task.encoding.horizon
+    return (truth / forecast) ** (events / (events + _PRIOR_EVENTS)) if truth > 0 else 1.0
 
 
 def _can_pass(series: SeriesFit, unit: Scale, quantile_NK: np.ndarray, level: float) -> np.ndarray:

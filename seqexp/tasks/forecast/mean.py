@@ -51,6 +51,11 @@ class QuantilesAndMean(Quantiles):
         return tf.reshape(outputs_TBK, (-1, self.encoding.outputs, len(self.levels) + 1))[..., :-1]
 
 
+def is_rare(median: Tensor, mean: Tensor) -> Tensor:
+    """Where most of the mean lies in rare values, as a slow seller's does."""
+    return (median >= 0) & (mean > 2 * median)
+
+
 def mean_of(
     quantiles_TBLKQ: Tensor, levels: list[float], usual_TBLK: Tensor, sparseness_TBK: Tensor, corrections_TBKN: Tensor
 ) -> Tensor:

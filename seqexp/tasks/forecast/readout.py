@@ -13,12 +13,12 @@ from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head, Sums
 from seqexp.nn.passes import TrainingPass
 from seqexp.nn.readout import Readout, Unrolled, Weights
-from seqexp.tasks.forecast.mean import CORRECTIONS, QuantilesAndMean, mean_of
+from seqexp.tasks.forecast.mean import CORRECTIONS, QuantilesAndMean, is_rare, mean_of
 from seqexp.tasks.forecast.new_series import FIRST_LEVELS
 from seqexp.tasks.forecast.series import SeriesFit
 
-WIDENING = "log_interval_factor"
-"""The weight that calibration sets. No gradient reaches it."""
+WIDENING, RARE_MEANS = "log_interval_factor", "log_rare_mean_factor"
+"""The weights that calibration sets. No gradient reaches them."""
 _FARTHEST = 50.0
 """In the context's standard deviations. A target is clipped here, or one jump after a flat stretch is the loss."""
 _KNOWN_UNITS = 64
@@ -84,7 +84,7 @@ class SeriesReadout(Readout):
         if self._has_mean:
             own["mean_weight"] = Weight((self.head.inputs, CORRECTIONS * len(encoding.targets)), np.zeros_like)
             own["mean_bias"] = Weight((CORRECTIONS * len(encoding.targets),), np.zeros_like)
-            own[WIDENING] = Weight((1,), np.zeros_like)
+            own[WIDENING] = own[RARE_MEANS] = Weight((1,), np.zeros_like)
         return self._framed_head.layout() | own
 
     def outputs(self, unrolled: Unrolled, weights: Weights) -> Tensor:
@@ -176,13 +176,16 @@ class SeriesReadout(Readout):
         if not isinstance(self.head, QuantilesAndMean):
             return values_TBLKQ
         corrections_TBN = _times(tf.stop_gradient(unrolled.hidden), weights["mean_weight"]) + weights["mean_bias"]
+        quantiles_TBLKQ = tf.stop_gradient(_bounded(values_TBLKQ, frame))
         mean_TBLK = mean_of(
-            tf.stop_gradient(_bounded(values_TBLKQ, frame)),
+            quantiles_TBLKQ,
             self.head.levels,
             tf.stop_gradient(self._in_units(tf.zeros(1), frame)[..., 0]),
             frame.sparseness,
             _reshaped(corrections_TBN, [len(self.head.encoding.targets), CORRECTIONS]),
         )
+        rare_TBLK = is_rare(quantiles_TBLKQ[..., self.head.levels.index(0.5)], mean_TBLK)
+        mean_TBLK *= tf.where(rare_TBLK, tf.stop_gradient(tf.exp(weights[RARE_MEANS])), 1.0)
         return tf.concat([values_TBLKQ, mean_TBLK[..., None]], -1)
 
     def _finished(self, values_TBLKQ: Tensor, frame: Frame) -> Tensor:

@@ -29,7 +29,7 @@ from seqexp.nn.settings import ModelSettings
 from seqexp.tasks.columns import standardised
 from seqexp.tasks.forecast.backtest import Backtest
 from seqexp.tasks.forecast.bounds import rounded
-from seqexp.tasks.forecast.calibration import interval_factor
+from seqexp.tasks.forecast.calibration import interval_factor, rare_mean_factor
 from seqexp.tasks.forecast.covariates import check_plan, effect_notes, missing_covariates
 from seqexp.tasks.forecast.error_units import changes_so_far
 from seqexp.tasks.forecast.figure import forecast_figure
@@ -39,7 +39,7 @@ from seqexp.tasks.forecast.mean import QuantilesAndMean
 from seqexp.tasks.forecast.model import SeriesInputs
 from seqexp.tasks.forecast.naive import naive_rmse
 from seqexp.tasks.forecast.new_series import FEW_VALUES, is_new
-from seqexp.tasks.forecast.readout import WIDENING
+from seqexp.tasks.forecast.readout import RARE_MEANS, WIDENING
 from seqexp.tasks.forecast.series import SeriesFit, SeriesKeys, bound_notes, fit_series, lane_columns, lane_encoding
 from seqexp.tasks.forecast.simulation import Simulator, simulation_keys
 from seqexp.tasks.task import Baseline, Columns, Evaluator, Origins, Predictor, Wanted
@@ -224,12 +224,15 @@ class Forecast(SeriesKeys, HorizonTask):
     def evaluator(self, head: Head, sequences: list[Sequence]) -> Evaluator | None:
         return Backtest(self, sequences, self.series.season, self.series.mase_season, head)
 
-    def calibration(self, predictor: Predictor, valid: list[Sequence]) -> dict[str, float]:
-        factor = interval_factor(self, predictor, valid) if isinstance(predictor.head, QuantilesAndMean) else 1
-        if factor == 1:
+    def calibration(self, predictor: Predictor, train: list[Sequence], valid: list[Sequence]) -> dict[str, float]:
+        if not isinstance(predictor.head, QuantilesAndMean):
             return {}
-        log.info(f"Calibrated on the validation data, the intervals are {factor:.2f} times as wide.")
-        return {f"head/{WIDENING}": math.log(factor)}
+        widening = interval_factor(self, predictor, valid)
+        if widening != 1:
+            log.info(f"Calibrated on the validation data, the intervals are {widening:.2f} times as wide.")
+        has_zeros = self.simulated and any((self.target_values(sequence) == 0).any() for sequence in train)
+        of_means = rare_mean_factor(self, predictor, train) if has_zeros else 1
+        return {f"head/{WIDENING}": math.log(widening), f"head/{RARE_MEANS}": math.log(of_means)}
 
     def baselines(self, train: list[Sequence], test: list[Sequence]) -> list[Baseline]:
         seasonal = Backtest(self, test, self.series.season, self.series.mase_season).naive().overall()

@@ -10,8 +10,12 @@ from scipy.stats import norm
 import seqexp
 from seqexp.data import Dataset, Sequence
 from seqexp.data.splits import part
+from seqexp.inference.predictions import ModelPredictor
+from seqexp.nn.cells import GRU
+from seqexp.nn.heads import Quantiles
 from seqexp.tasks.forecast.calibration import interval_factor
 from seqexp.tasks.forecast.task import Forecast
+from tests import models
 
 
 def factor(values, quantiles, **keys):
@@ -67,3 +71,26 @@ def test_a_refitted_model_that_has_hardly_trained_is_tested_stored_and_served_wi
     served = mlflow.pyfunc.load_model(str(workspace.artifacts(run.run_id) / "model"))
     found = served.predict(pd.DataFrame({"f0": series[0, :, 0]})).query("149 <= position < 199")
     np.testing.assert_allclose(found[["q0.1", "q0.9"]], rows[["q0.1", "q0.9"]].head(50), rtol=1e-4)
+
+
+def test_means_of_rare_lumps_that_run_high_are_scaled_to_sum_to_the_demand():
+    rng = np.random.default_rng(0)
+    lumps = (rng.random((8, 200, 1)) < 0.15) * rng.integers(1, 8, (8, 200, 1)).astype(float)
+    train = [Sequence(str(number), values) for number, values in enumerate(lumps)]
+    task = Forecast(season=1, context=32, horizon=3, simulated=0.9).fitted(Dataset(train))
+    model = models.model_of(GRU, task.encoding, head=Quantiles, hidden=2)
+    weights = {name: np.zeros_like(weight) for name, weight in model.get_weights().items()}
+    weights["head/bias"] -= 50  # every quantile rests on 0
+    weights["head/mean_bias"][2] = 0.8  # the history's mean counts far too much
+    predictor = ModelPredictor(models.scorer_of(model))
+
+    def means_over_demand():
+        model.set_weights(weights)
+        scored = [(outputs[window.scored], window.scored_targets) for window, outputs in predictor.windows(train)]
+        outputs, truth = map(np.concatenate, zip(*scored, strict=True))
+        return model.head.columns(outputs)["mean"][~np.isnan(truth)].sum() / np.nansum(truth)
+
+    assert means_over_demand() > 1.3
+    for name, change in task.calibration(predictor, train, []).items():
+        weights[name] += change
+    assert means_over_demand() == pytest.approx(1, abs=0.06)
