@@ -1,4 +1,4 @@
-# An hour of one core: the LSTM, the cells with a window form and a hybrid, on the text of data.train, with three seeds.
+# The LSTM, the cells with a window form and a hybrid, on the text of data.train, with three seeds.
 tune: optim.lr
 space:
   +exp: layers

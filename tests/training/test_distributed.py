@@ -18,7 +18,8 @@ CASES = {
     "carry=random model.embedding_dropout=0.1 model.recurrent_dropout=0.1 model.slowness_penalty=1",
     "windows and lanes with no target": "data=recall batching=packed block=residual model.dropout_mask=window "
     "optim.normalize=targets optim.average=0.9 carry.initial=learned",
-    "strides and accumulation": "data=ragged batching.stride=4 batching.jitter=0.3 trainer.accumulate=3 cell=lstm",
+    "strides, accumulation and a matrix state": "data=ragged batching.stride=4 batching.jitter=0.3 "
+    "trainer.accumulate=3 model.cells=[lstm,mamba2] cells.mamba2.heads=2",
     "a generator and the XLA scan": "data=springs trainer.scan=xla",
 }
 SHORT = (
