@@ -127,7 +127,10 @@ def test_an_export_computes_the_cells_equations(tmp_path, format, cell, task, ti
     outputs, next_state = format.read(tmp_path)(inputs, state)
 
     step = {GRU: equations.gru, LSTM: equations.lstm, DynamicGRUV2Cell: equations.dynamic_gru_v2}[type(cell)]
-    weights, options = model.get_weights(), {key: value for key, value in vars(cell).items() if key != "size"}
+    weights, options = (
+        model.get_weights(),
+        {key: value for key, value in vars(cell).items() if key not in ("size", "convolution")},
+    )
     hidden, states = list(weights["embedding"][inputs] if task == "text" else inputs), np.split(state, 2)
     for layer in range(2):
         own = {name: weights[f"layer{layer}/{name}"] for name in cell.weights(1)}
