@@ -38,7 +38,7 @@ Equations = Callable[[np.ndarray, tuple[np.ndarray, ...], Arrays], tuple[Any, tu
 
 _STEPS, _LANES, _FEATURES, _SIZE = 7, 4, 3, 5
 _LONG_STEPS = 75
-"""More than a chunk of a window form, and no multiple of one."""
+"""Each half is more than a chunk of a window form, and no multiple of one."""
 
 
 def check_cell(cell: Cell | Callable[[int], Cell], equations: Equations | None = None, seed: int = 0) -> None:
@@ -176,8 +176,13 @@ class _Case:
         return kind(self.cell, learned_initial=True)(values, self.expanded(values), *self.given(values))
 
     def by_window(self, values: Mapping[str, Tensor]) -> Any:
+        """In two segments, as in training, so that the gradient has to pass through the state between them."""
         state, _, valid, resets = self.given(values)
-        return self.cell.window(self.projected(values), state, valid, resets, Product(values))
+        projected, middle, outputs = self.projected(values), len(self.valid) // 2, []
+        for steps in slice(middle), slice(middle, None):
+            output, state = self.cell.window(projected[steps], state, valid[steps], resets[steps], Product(values))
+            outputs.append(output)
+        return tf.concat(outputs, 0), state
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tf.constant(value) for name, value in self.values.items()}

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from seqexp.backend.runtime import Tensor, tf
-from seqexp.nn.cell import Cell, Shape, State, Weight
+from seqexp.nn.cell import Cell, Product, Shape, State, Weight
 from seqexp.nn.convolution import CONVOLUTION, past_shape
 
 
 def cell_weights(cell: Cell, inputs: int) -> dict[str, Weight]:
     """What the cell declares, and its convolution's kernel unless that is among it."""
     weights = cell.weights(inputs)
-    if cell.convolution:
-        return weights | {CONVOLUTION: weights.get(CONVOLUTION, _kernel(cell.convolution, inputs))}
+    if cell.convolution and CONVOLUTION not in weights:
+        return weights | {CONVOLUTION: _kernel(cell.convolution, _expanded_width(cell, inputs))}
     return {name: weight for name, weight in weights.items() if name != CONVOLUTION or weight.shape[0]}
 
 
@@ -54,6 +54,13 @@ class Recurrence(NamedTuple):
             tf.reshape(self.learned[name], shape) if name in self.learned else tf.zeros(shape)
             for name, shape in self.cell.state_shapes.items()
         )
+
+
+def _expanded_width(cell: Cell, inputs: int) -> int:
+    if type(cell).expand is Cell.expand:  # so that a model is sized without TensorFlow
+        return inputs
+    product = Product({name: tf.zeros(weight.shape) for name, weight in cell.weights(inputs).items()})
+    return cell.expand(tf.zeros((1, inputs)), product).shape[1]
 
 
 def _kernel(taps: int, channels: int) -> Weight:

@@ -25,6 +25,19 @@ class Forgetful(Outer):
         return super().window(projected, state, valid, tf.zeros_like(resets), product)
 
 
+class Detached(Outer):
+    def window(self, projected, state, valid, resets, product):
+        return super().window(projected, (tf.stop_gradient(state[0]),), valid, resets, product)
+
+
+class Expanding(Outer):
+    def expand(self, inputs, product):
+        return product("weight_input", inputs, "bias_input")
+
+    def project(self, inputs, product):
+        return inputs
+
+
 class Changed(Outer):
     def step(self, projected, state, product):
         return super().step(2 * projected, state, product)
@@ -47,6 +60,19 @@ def test_check_cell_takes_a_matrix_state_and_finds_a_window_form_that_ignores_re
     check_cell(Outer, equations)
     with pytest.raises(AssertionError, match="window"):
         check_cell(Forgetful)
+
+
+def test_check_cell_finds_a_window_form_that_cuts_the_gradient_between_segments():
+    with pytest.raises(AssertionError, match=r"window\(\)'s gradient"):
+        check_cell(Detached)
+
+
+def test_the_convolution_covers_all_that_expand_gives():
+    model = models.model_of(partial(Expanding, convolution=2), NUMBERS, hidden=4)
+    assert model.weights["layer0/convolution"].shape == (2, 3 * 4)
+    model.weights["layer0/convolution"].assign(np.zeros((2, 12), np.float32))
+    steps = Steps(*map(tf.constant, window_of(np.random.default_rng(0))))
+    assert not model.unroll(model.begin(Pass, steps, model.initial_state(3))).state["layer0/memory"].numpy().any()
 
 
 def test_a_changed_step_does_not_inherit_the_window_form():
