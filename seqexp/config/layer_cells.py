@@ -30,6 +30,17 @@ def with_cells(values: dict[str, Any], choices: dict[str, str], overrides: Seque
         del choices[group]
     if not names and (values.get("resume") or values.get("rerun")):
         return  # the stored run has the cells
+    check_cell_keys(keys, names)
+    if names:
+        values["cells"] = {name: options.get(name, {}) | (given.get(name) or {}) for name in names}
+        values["cell"] = {"_target_": values["cells"][names[0]].get("_target_")}
+        choices["cell"] = "+".join(names)
+    elif given:
+        values["cells"] = None
+
+
+def check_cell_keys(keys: Sequence[str], names: Sequence[str]) -> None:
+    """Refuse any of the typed `keys` that has no effect where `model.cells` has these `names`."""
     for key in keys:
         section, name, *_ = [*key.split("."), ""]
         if section == "cell" and names:
@@ -39,12 +50,6 @@ def with_cells(values: dict[str, Any], choices: dict[str, str], overrides: Seque
             )
         if section == "cells" and name and name not in names:
             raise UserError(f"{key} has no effect, for {name} is not among model.cells. Add it there, or use cell.KEY.")
-    if names:
-        values["cells"] = {name: options.get(name, {}) | (given.get(name) or {}) for name in names}
-        values["cell"] = {"_target_": values["cells"][names[0]].get("_target_")}
-        choices["cell"] = "+".join(names)
-    elif given:
-        values["cells"] = None
 
 
 def _names(model: Any) -> list[str]:

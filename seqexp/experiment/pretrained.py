@@ -116,18 +116,27 @@ def like_language_model(config: Config, typed: Collection[str]) -> Config:
     changes = {key: theirs.values["model"][key.removeprefix("model.")] for key in _SHAPE_KEYS if key not in typed}
     if "model.hidden" in typed and "model.embedding" not in typed:
         changes["model.embedding"] = theirs.model.token_width
+    if theirs.model.cells and "model.layers" in changes:  # their mix may have set the depth
+        changes["model.layers"] = len(theirs.model.widths)
+    if "cell" in typed:
+        changes.pop("model.cells", None)
     if "model.cells" in changes:
         changes["cells"] = theirs.values["cells"]
         for section in (changes["cells"] or {}).values():
             _check_is_ours(saved, "cell", section, "model.cells")
     choices = {}
     keeps_block = _option(theirs, "block") == "plain" and _option(config, "block") == "bidirectional"
-    for group in ("cell",) if keeps_block else ("cell", "block"):
+    groups = ["cell"] if keeps_block else ["cell", "block"]
+    if "model.cells" in typed and config.model.cells:
+        groups.remove("cell")
+    for group in groups:
         if group not in typed:
             _check_is_ours(saved, group, theirs.values[group], group)
             own = {key: value for key, value in config.values[group].items() if f"{group}.{key}" in typed}
             changes[group] = theirs.values[group] | own
             choices[group] = _option(theirs, group)
+    if changes.get("model.cells"):
+        choices["cell"] = "+".join(changes["cells"])
     return config.changed(changes, choices)
 
 

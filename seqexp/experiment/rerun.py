@@ -9,6 +9,7 @@ from seqexp.base.messages import log
 from seqexp.base.plain_text import number
 from seqexp.base.user_code import Code
 from seqexp.config.defaults import default_option, flatten
+from seqexp.config.layer_cells import check_cell_keys
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.errors import UserError
 from seqexp.runs.saved import Saved
@@ -21,6 +22,12 @@ from seqexp.training.metrics import Metrics
 def typed_keys(overrides: Iterable[str]) -> list[str]:
     """The keys that these arguments of a command set."""
     return [override.partition("=")[0].lstrip("+~") for override in overrides if not override.startswith("-")]
+
+
+def changes_model(overrides: Iterable[str]) -> bool:
+    """Whether these arguments of a rerun may give it other layers, or another head, than the stored run has."""
+    sections = {key.partition(".")[0] for key in typed_keys(overrides)}
+    return bool(sections & {"cell", "cells", "block", "head", "model", "edited"})
 
 
 def repeated(typed: Config, overrides: Iterable[str]) -> Config:
@@ -43,6 +50,8 @@ def repeated(typed: Config, overrides: Iterable[str]) -> Config:
     if "cell" in groups:  # it takes the place of the run's cell, or of its mix
         changes |= {"cells": typed.values["cells"], "model.cells": typed.values["model"]["cells"]}
         parts.append("cells")
+        if stored.model.cells and not typed.model.cells:  # the mix may have set the depth
+            changes["model.layers"] = len(stored.model.widths)
     elif stored.model.cells and any(key.startswith("cell.") or key == "model.cells" for key in keys):
         raise UserError(f"{saved.name} has model.cells. Set cells.NAME.KEY, or choose one for all with cell=OPTION.")
     for name, value in flatten(typed.values).items():
@@ -55,6 +64,7 @@ def repeated(typed: Config, overrides: Iterable[str]) -> Config:
     changes |= {"tracking": tracking, "rerun": saved.run.id, "trust": typed.keys.trust}
     config = Config(stored.values, stored.choices, {*stored.trusted, *parts})
     config = config.changed(changes, {group: typed.choices[group] for group in groups})
+    check_cell_keys(keys, config.model.cells or [])
     if saved.run.tags.get("extended") or saved.run.tags.get("exact") == "false":
         log.warning(f"{saved.name} was resumed with other limits, code or hardware, so its result may not repeat.")
     steps = config.trainer.max_steps or 0

@@ -19,7 +19,7 @@ from seqexp.experiment.lifecycle import Experiment, Launch, Result, ended
 from seqexp.experiment.origin import check_code, command_of, pinned, placed
 from seqexp.experiment.preparation import build_loop, first_weights, prepared
 from seqexp.experiment.pretrained import like_language_model, with_vectors
-from seqexp.experiment.rerun import typed_keys
+from seqexp.experiment.rerun import changes_model, typed_keys
 from seqexp.experiment.resume import (
     check_limits,
     code_differs,
@@ -80,7 +80,7 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     precision = choose_precision(config.trainer.precision, data.architecture.head_size)
     tags["scan"] = choose_scan(config.trainer.scan, data.architecture)
     loop = build_loop(config, data, precision, weights, tags["scan"], workers)
-    if not config.keys.rerun:  # a stored run is repeated as it was
+    if not config.keys.rerun or changes_model(launch.overrides):  # a stored model is repeated as it was
         refuse_leaks(loop.model)
     tags |= checksums.to_tags()
     tags |= {TEXT_TAG + name: digest for name, digest in data.dataset.text_checksums.items()}
@@ -135,6 +135,8 @@ def _resume(typed: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     precision = choose_precision(config.trainer.precision, data.architecture.head_size, before.get("precision"))
     scan = choose_scan(config.trainer.scan, data.architecture)
     loop = build_loop(config, data, precision, None if checkpoint else first_weights(config)[1], scan, workers)
+    if code_differs(saved, config):
+        refuse_leaks(loop.model)
     if checkpoint:
         loop.restore(checkpoint)
     check_limits(saved, config, loop.progress)

@@ -11,6 +11,8 @@ import pytest
 import seqexp
 from seqexp.config.composing import compose
 from seqexp.config.run_config import Config
+from seqexp.experiment.pretrained import like_language_model
+from seqexp.experiment.rerun import typed_keys
 from tests.nn import outer_cell
 from tests.resume.runs import TEXT, essence, without_curves
 
@@ -47,6 +49,39 @@ def test_a_users_cell_in_the_mix_needs_trust_and_resumes_bit_for_bit(here, train
     assert "trust=true" in here.refusal("train", f"rerun={stopped.run_id}", "cells.lstm.forget_bias=2")
     resumed = here.command("train", f"resume={stopped.run_id}", "trainer.max_steps=12", "trust=true")
     assert essence(here, resumed)["last"] == without_curves(essence(here, trained))["last"]
+
+
+def test_a_rerun_refuses_a_key_of_a_cell_that_the_run_lacks(here, trained):
+    again = f"rerun={trained.run_id}", "trust=true"
+    assert "cells.lstn.forget_bias" in here.refusal("train", *again, "cells.lstn.forget_bias=2")
+    assert "cells.lstm.forget_bias" in here.refusal("train", *again, "cell=lstm", "cells.lstm.forget_bias=2")
+
+
+def test_a_rerun_with_one_cell_for_all_keeps_the_layers(here, trained):
+    again = here.train(f"rerun={trained.run_id}", "cell=lstm", "trainer.max_steps=1", "trust=true")
+    assert again.metrics["model/state_size"] == 2 * (2 * 6)
+
+
+@pytest.mark.parametrize(
+    ("keys", "choice", "kinds"),
+    [("cell=gru", "gru", ["GRU", "GRU"]), ("model.cells=[lstm,gru]", "lstm+gru", ["LSTM", "GRU"])],
+)
+def test_cells_that_are_typed_win_over_a_language_models_mix(here, trained, keys, choice, kinds):
+    config = classifier_from(here, trained, keys)
+    assert config.choices["cell"] == choice
+    assert [type(config.cell(6, layer)).__name__ for layer in range(len(config.model.widths))] == kinds
+
+
+def test_a_classifier_is_named_for_the_mix_that_it_takes(here):
+    source = here.train("data=text", "data.train=text.txt", "model.cells=[lstm,gru]", "trainer.max_steps=1")
+    config = classifier_from(here, source)
+    assert (config.choices["cell"], config.model.cells) == ("lstm+gru", ["lstm", "gru"])
+
+
+def classifier_from(here, source, *keys):
+    keys = "+exp=classify", "data.train=pets.csv", "data.target=pet", f"init_from={source.run_id}", *keys
+    composed = compose("train", [*keys, f"tracking.uri={here.uri}"])
+    return like_language_model(Config(composed.values, composed.choices), typed_keys(keys))
 
 
 def test_streams_the_served_model_and_an_export_agree_with_the_steps(here, trained, monkeypatch):

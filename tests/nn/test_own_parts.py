@@ -226,3 +226,10 @@ def test_train_refuses_a_leak_before_it_makes_a_run_and_logs_a_blocks_loss(works
     workspace.command("train", f"resume={first.run_id}", "trainer.max_steps=4", "trust=true")
     metrics = workspace.client.get_run(first.run_id).data.metrics
     assert {name: value for name, value in metrics.items() if "balance" in name} == {"train/balance_loss": 0.25}
+
+    again = f"rerun={first.run_id}", "trust=true"
+    assert "Averaging" in workspace.refusal("train", *again, "block._target_=own_blocks.Averaging")
+    workspace.write("own_blocks.py", BLOCKS + "\nclass Constant(Averaging):\n    pass\n")
+    assert "Constant" in workspace.refusal("train", *again, "edited=true")
+    resumed = f"resume={first.run_id}", "trainer.max_steps=6", "trust=true", "edited=true"
+    assert "Constant" in workspace.refusal("train", *resumed)
