@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from seqexp.config import defaults
 from seqexp.config.settings import bare_key
 from seqexp.errors import UserError
 
@@ -32,11 +33,21 @@ def with_cells(values: dict[str, Any], choices: dict[str, str], overrides: Seque
         return  # the stored run has the cells
     check_cell_keys(keys, names)
     if names:
+        shared = _set_by_experiment(values["cell"], choices.get("cell"))
+        options = {name: {key: shared.get(key, value) for key, value in own.items()} for name, own in options.items()}
         values["cells"] = {name: options.get(name, {}) | (given.get(name) or {}) for name in names}
         values["cell"] = {"_target_": values["cells"][names[0]].get("_target_")}
         choices["cell"] = "+".join(names)
     elif given:
         values["cells"] = None
+
+
+def _set_by_experiment(cell: dict[str, Any], option: str | None) -> dict[str, Any]:
+    """The keys of `cell` that are not its option's. They hold for each cell of a mix that has them."""
+    if option not in defaults.options("cell"):
+        return {}
+    usual = defaults.option_values("cell", option)
+    return {key: value for key, value in cell.items() if key != "_target_" and value != usual.get(key)}
 
 
 def check_cell_keys(keys: Sequence[str], names: Sequence[str]) -> None:

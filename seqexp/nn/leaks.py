@@ -25,6 +25,8 @@ _FEW_STEPS = 6
 """For a cell without a window form, whose loop is slow outside a graph."""
 _ROUNDING = 1e-4
 """A change by less than this fraction of the largest output is no evidence."""
+_FORMS_DIFFER = 1e-2
+"""The same, between two forms of a cell, which sum in other orders."""
 
 
 class Probe:
@@ -113,6 +115,12 @@ def refuse_leaks(model: Model) -> None:
         if is_users(cell) and not name.endswith(BACKWARD):
             cure = "Its expand, project and step must treat each row alone, and a window must equal the steps."
             _refuse("cell", cell, _cell_probe(model, name), True, f"{cure} seqexp.testing.check_cell tests that.")
+            if model.recurrences[name].by_windows and not _window_equals_steps(model, name):
+                raise UserError(
+                    f"The window form of the cell {type(cell).__name__} does not compute what its step does, so its "
+                    "scores would be wrong. It must begin from the state, zero it at each reset, hold it on padding, "
+                    "and return it. seqexp.testing.check_cell says where the two differ."
+                )
     if is_users(model.head):
         weights = Perturbed(model.head_weights)
         probe = Probe(lambda hidden_TBH: model.head.outputs(hidden_TBH, weights), model.head.inputs)
@@ -170,6 +178,26 @@ def _cell_probe(model: Model, name: str) -> Probe:
         )
 
     return Probe(outputs, model.architecture.blocks[name].cell_inputs, count)
+
+
+def _window_equals_steps(model: Model, name: str) -> bool:
+    """Over a window in which one lane has a reset, and the other ends in padding."""
+    recurrence = model.recurrences[name]
+    recurrences = {name: recurrence._replace(weights=dict(Perturbed(recurrence.weights)))}
+    valid_TB, resets_TB = np.ones((STEPS, LANES), bool), np.zeros((STEPS, LANES), bool)
+    resets_TB[STEPS // 2 + 3, 0], valid_TB[-5:, 1] = True, False
+    steps = Steps(None, tf.constant(valid_TB), tf.constant(resets_TB))
+    shape = STEPS, LANES, model.architecture.blocks[name].cell_inputs
+    inputs_TBF = tf.constant(np.random.default_rng(0).standard_normal(shape, np.float32))
+
+    def results(by_steps: bool) -> list[np.ndarray]:
+        run = Pass(
+            weights={}, recurrences=recurrences, steps=steps, state=model.initial_state(LANES), captures=by_steps
+        )
+        return [run.scan(name, inputs_TBF).numpy()[valid_TB], *map(np.asarray, run.state.values())]
+
+    pairs = zip(results(by_steps=False), results(by_steps=True), strict=True)
+    return not any(np.abs(found - defined).max() > _FORMS_DIFFER * np.abs(defined).max() for found, defined in pairs)
 
 
 def _steps(count: int, valid: np.ndarray | None = None) -> Steps:

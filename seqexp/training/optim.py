@@ -177,7 +177,7 @@ class Muon(AdamW):
 
     def for_weight(self, name: str, shape: Shape) -> Optim:
         layer, _, own = name.partition("/")
-        is_linear_map = len(shape) == 2 and "convolution" not in own and not own.startswith("initial_")
+        is_linear_map = len(shape) == 2 and "convolution" not in own
         if layer.startswith("layer") and is_linear_map:
             return self
         return AdamW(**{key.name: getattr(self, key.name) for key in fields(AdamW)})

@@ -151,6 +151,11 @@ def test_an_experiments_keys_win_over_the_options_and_go_with_the_mix(tmp_path):
     assert cells("model.cells=null", "cell=lstm") == [seqexp.nn.LSTM(4)] * 3
 
 
+def test_an_experiments_keys_of_the_cell_hold_for_each_of_a_mix():
+    cells = compose("train", ["+exp=mqar", "model.cells=[attention,gru]", "cells.gru.convolution=2"]).values["cells"]
+    assert (cells["attention"]["convolution"], cells["gru"]["convolution"]) == (4, 2)
+
+
 @pytest.mark.parametrize(
     ("keys", "named"),
     [

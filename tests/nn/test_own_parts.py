@@ -58,7 +58,21 @@ class Summing(Cell):
 
 class RightWindow(Summing):
     def window(self, projected, state, valid, resets, product):
-        return tf.cumsum(projected), state
+        sums = [state[0]]
+        for step in range(projected.shape[0]):
+            before = tf.where(resets[step][:, None], 0.0, sums[-1])
+            sums.append(tf.where(valid[step][:, None], before + projected[step], before))
+        return tf.stack(sums[1:]), (sums[-1],)
+
+
+def window_without(what):
+    class Careless(RightWindow):
+        def window(self, projected, state, valid, resets, product):
+            given = {"state": state, "valid": valid, "resets": resets}
+            ignored = {"state": (0 * state[0],), "valid": tf.ones_like(valid), "resets": tf.zeros_like(resets)}
+            return super().window(projected, product=product, **given | {what: ignored[what]})
+
+    return Careless
 
 
 class BackwardWindow(Summing):
@@ -140,6 +154,12 @@ def test_a_part_that_reads_only_its_own_past_is_let_by_with_its_weights_unchange
     before = model.get_weights()
     leaks.refuse_leaks(model)
     np.testing.assert_equal(model.get_weights(), before)
+
+
+@pytest.mark.parametrize("what", ["state", "valid", "resets"])
+def test_a_window_form_that_differs_from_the_steps_is_refused(what):
+    with pytest.raises(UserError, match=r"Careless.*check_cell"):
+        leaks.refuse_leaks(model_with(cell=window_without(what)))
 
 
 def test_a_subclass_of_the_tokens_head_trains_on_its_own_loss_with_tied_weights():
