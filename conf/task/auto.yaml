@@ -10,4 +10,5 @@ channels: null
 mase_season: null
 simulated: null
 full_test: null
+new_series: null
 bounds: null

@@ -14,6 +14,7 @@ task:
   mase_season: auto
   simulated: auto
   full_test: true
+  new_series: true
   bounds: auto
 model: {hidden: 128, dropout: 0.2}
 batching: {size: 32, window: 24}

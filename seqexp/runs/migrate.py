@@ -330,13 +330,13 @@ def _split_tasks(values: Values, choices: Values, fitted: str | None) -> None:
         values["task"] = {"_target_": _FORECASTS[name]} | {key: task[key] for key in kept}
         if name == "forecast":
             values["task"]["mase_season"] = task["season"]
-            values["task"] |= {"simulated": 0.0, "full_test": False}
+            values["task"] |= {"simulated": 0.0, "full_test": False, "new_series": False}
             values["task"]["bounds"] = "auto"
         choices["task"] = name
     elif kind == "Auto":
         task["bounds"] = None
         task |= dict.fromkeys(("horizon", "context", "scale", "transform", "channels", "mase_season"))
-        task |= dict.fromkeys(("simulated", "full_test"))
+        task |= dict.fromkeys(("simulated", "full_test", "new_series"))
     elif kind == "NextToken":
         values["task"] = {"_target_": task["_target_"]}
         choices["task"] = "next_token"

@@ -44,6 +44,7 @@ class Auto(ScoredSteps, TaskOption):
         mase_season: Setting it chooses `task=forecast`.
         simulated: Setting it chooses `task=forecast`.
         full_test: Handed to `forecast`, where another key chooses that.
+        new_series: The same.
         bounds: Setting it chooses `task=forecast`.
     """
 
@@ -56,6 +57,7 @@ class Auto(ScoredSteps, TaskOption):
     mase_season: Count | Literal["auto"] | None = None
     simulated: float | Literal["auto"] | None = None
     full_test: bool | None = None
+    new_series: bool | None = None
     bounds: Bounds | None = None
 
     name = "auto"

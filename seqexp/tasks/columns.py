@@ -60,7 +60,7 @@ class ColumnTask(Task):
                 raise UserError(
                     f"task={self.name} needs numbers, and this data is text. Use task=next_token, or task=auto."
                 )
-            if isinstance(as_sentence(dataset.train[0]), Tagged):
+            if isinstance(as_sentence(dataset.train[0], self.name), Tagged):
                 raise UserError(
                     f"task={self.name} is for one label a text, and these words have tags. Use task=tagging."
                 )

@@ -41,6 +41,8 @@ class SeriesKeys:
         simulated: The fraction of the lanes that train on simulated series. `auto` takes it from the amount of real
             data, and 0 is none. See docs/forecasts.md#short-histories.
         full_test: Where the default test is shorter than the horizon, lengthen it to that, or go without a test.
+        new_series: Learn how series begin, so that one with few values gets an interval as wide as its errors. If not,
+            no origin with under two seasons behind it is trained on. See docs/forecasts.md#new-series.
         bounds: `[low,high]`, which no forecast passes, with null for an open side. `auto` keeps a series that has not
             been negative at 0 or above, and one that rests on a ceiling below it.
     """
@@ -52,6 +54,7 @@ class SeriesKeys:
     mase_season: Count | Literal["auto"] = "auto"
     simulated: Fraction | Literal["auto"] = 0.0
     full_test: bool = False
+    new_series: bool = True
     bounds: Bounds = "auto"
 
 
@@ -182,7 +185,8 @@ def fit_series(keys: SeriesKeys, season: int | Literal["auto"], plain: Encoding,
         beginnings=(),
         launched_after=launched_after(dataset.train),
     )
-    fit = replace(fit, beginnings=_beginnings(fit, dataset, columns, unit, plain.horizon))
+    if keys.new_series:
+        fit = replace(fit, beginnings=_beginnings(fit, dataset, columns, unit, plain.horizon))
     mean, deviation = plain.input_scale.mean.copy(), plain.input_scale.deviation.copy()
     mean[columns], deviation[columns] = unit.mean, unit.deviation
     for name, read in zip(dataset.known, covariates, strict=True):

@@ -61,7 +61,7 @@ def _auto_fraction(task: SeriesKeys, dataset: Dataset, updates: int | None) -> f
     ]
     real = sum(map(len, dataset.train)) * (len(targets) if task.channels == "apart" else 1)
     epoch = EPOCH_STEPS * min((updates or math.inf) / _SHORT_UPDATES, 1)
-    fraction = round(1 - real / epoch, 4)
+    fraction = round(1 - max(real, 1) / epoch, 4)
     return fraction if fraction >= _LEAST_FRACTION else 0.0
 
 

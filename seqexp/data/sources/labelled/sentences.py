@@ -41,10 +41,13 @@ class Tagged(Sentence):
     word_ends: np.ndarray
 
 
-def as_sentence(sequence: Sequence) -> Sentence:
+def as_sentence(sequence: Sequence, task: str = "classification") -> Sentence:
     """Refuse the bare token ids of a source that is not for labelled text."""
     if not isinstance(sequence, Sentence):
-        raise UserError("This text has no labels. Name their column with data.target, or use task=next_token.")
+        raise UserError(
+            f"task={task} needs labels, and this text has none. Name their column with data.target, or use "
+            "task=next_token."
+        )
     return sequence
 
 
