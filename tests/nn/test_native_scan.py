@@ -47,6 +47,8 @@ class Assorted(Cell):
 class Applying(MinGRU):
     function: object = None
 
+    gate_names, keep_gate = (), None
+
     def project(self, inputs, product):
         return inputs
 
