@@ -12,8 +12,8 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -48,8 +48,13 @@ OPENING = """<!-- Written by `make keys`. Edit the docstrings and conf/, and not
 
 # Keys
 
-Every key with its default, and in brackets its other choices. [The command line](config.md) says how to set them.
-`describe` takes the keys of `train`."""
+This page lists every config key with its default. Other allowed values are in parentheses. Set keys with
+[overrides](config.md). `describe` takes the same keys as `train`.
+[Lanes and windows](carry.md) are batch rows and BPTT segments."""
+FORWARDING = {"task": "auto", "head": "auto"}
+"""These options only pass their keys on to the option that they choose, so the keys are described there."""
+OWN_TABLE_KEYS = 4
+"""Where at least this many keys belong to the same few options, they get a table to themselves."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,15 @@ class Key:
     name: str
     default: str
     meaning: str
+    choices: tuple[str, ...] = ()
+    other_defaults: str = ""
+
+    @property
+    def values(self) -> str:
+        """The cell with the default, the other choices, and any option's different default."""
+        others = ", ".join(f"`{word}`" for word in self.choices if word != self.default)
+        listed = f"`{self.default}` ({others})" if others else f"`{self.default}`"
+        return listed + self.other_defaults
 
 
 def arguments(kind: type) -> dict[str, str]:
@@ -95,8 +109,7 @@ def keys_of(kind: type, values: Mapping[str, Any], prefix: str = "") -> list[Key
     keys = []
     for name, value in flatten(values).items():
         if name != "_target_":
-            others = ", ".join(f"`{word}`" for word in choices(hints.get(name)) if word != value)
-            keys.append(Key(prefix + name, f"`{spelled(value)}`" + (others and f" ({others})"), meanings.get(name, "")))
+            keys.append(Key(prefix + name, spelled(value), meanings.get(name, ""), tuple(choices(hints.get(name)))))
     return keys
 
 
@@ -115,15 +128,28 @@ def command_keys(name: str, kind: type) -> list[Key]:
 
 
 def group_keys(group: str) -> dict[Key, list[str]]:
-    """Each key of the group, and the options that have it. A preset counts as the option that it is made from."""
-    owners: dict[Key, list[str]] = {}
-    for option in options(group):
-        if not preset_of(group, option):
-            values = option_values(group, option)
-            for key in keys_of(resolve_name(values["_target_"]), values, f"{group}."):
-                owners.setdefault(key, []).append(option)
-    names = [key.name for key in owners]
-    return dict(sorted(owners.items(), key=lambda item: names.index(item[0].name)))
+    """Each key of the group, and the options that have it. Options that describe a key alike share its row."""
+    variants: dict[tuple[str, str], dict[Key, list[str]]] = {}
+    for option in described_options(group):
+        values = option_values(group, option)
+        for key in keys_of(resolve_name(values["_target_"]), values, f"{group}."):
+            variants.setdefault((key.name, key.meaning), {}).setdefault(key, []).append(option)
+    names = [name for name, _ in variants]
+    rows = [merged(owners) for owners in variants.values()]
+    return dict(sorted(rows, key=lambda row: names.index(row[0].name)))
+
+
+def merged(owners: dict[Key, list[str]]) -> tuple[Key, list[str]]:
+    """One row for keys that differ only in their defaults, with the most common default first; and their options."""
+    usual, *others = sorted(owners, key=lambda key: -len(owners[key]))
+    other_defaults = "".join(f"; `{key.default}` for {', '.join(owners[key])}" for key in others)
+    every = sorted(option for some in owners.values() for option in some)
+    return replace(usual, other_defaults=other_defaults), every
+
+
+def described_options(group: str) -> list[str]:
+    """The options that have keys of their own. A preset has those of the option that it is made from."""
+    return [option for option in options(group) if not preset_of(group, option) and option != FORWARDING.get(group)]
 
 
 def preset_of(group: str, option: str) -> str | None:
@@ -134,17 +160,21 @@ def preset_of(group: str, option: str) -> str | None:
 
 
 def option_row(group: str, option: str) -> tuple[str, str]:
-    """An option's name and what it is for. Of a preset, also what it sets."""
+    """An option's name and what it is for."""
     comment = re.match(r"(?:# @package.*\n)?# (.+)", (CONF / group / f"{option}.yaml").read_text("utf-8"))
-    meaning = comment[1] if comment else ""
-    if meaning and (parent := preset_of(group, option)):
-        own, defaults = file_values(f"{group}/{option}")
-        for entry in defaults:
-            if isinstance(entry, dict):  # as in `override /task@_global_.task: next_step`
-                own |= {re.split("[/@]", key)[1]: value for key, value in entry.items()}
-        settings = " ".join(f"{key}={spelled(value)}" for key, value in own.items() if key != "_target_")
-        meaning += f" A preset of `{parent}`: `{settings}`."
-    return f"`{option}`" + ", the default" * (option == default_option(group)), meaning
+    name = f"`{option}` (default)" if option == default_option(group) else f"`{option}`"
+    return name, comment[1] if comment else ""
+
+
+def preset_row(group: str, option: str) -> tuple[str, str, str]:
+    """A preset's name, the overrides that it stands for, and what it is for."""
+    own, defaults = file_values(f"{group}/{option}")
+    for entry in defaults:
+        if isinstance(entry, dict):  # as in `override /task@_global_.task: next_step`
+            own |= {re.split("[/@]", key)[1]: value for key, value in entry.items()}
+    settings = " ".join(f"{key}={spelled(value)}" for key, value in own.items() if key != "_target_")
+    name, meaning = option_row(group, option)
+    return name, f"`{preset_of(group, option)}`: `{settings}`", meaning
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -161,10 +191,10 @@ def _link(found: re.Match[str]) -> str:
 
 def key_table(keys: Iterable[Key]) -> str:
     """Of keys that do not depend on an option."""
-    return table(["Key", "Default", "Meaning"], ([f"`{key.name}`", key.default, key.meaning] for key in keys))
+    return table(["Key", "Default", "Meaning"], ([f"`{key.name}`", key.values, key.meaning] for key in keys))
 
 
-def some_of(chosen: list[str], every: list[str]) -> str:
+def some_of(chosen: Sequence[str], every: Sequence[str]) -> str:
     """Name the `chosen` options, or the others if those are much fewer."""
     others = [option for option in every if option not in chosen]
     if not others:
@@ -173,14 +203,25 @@ def some_of(chosen: list[str], every: list[str]) -> str:
 
 
 def group_tables(group: str) -> Iterator[str]:
-    """The group's options, and their keys."""
-    yield table([f"`{group}=`", "Meaning"], (option_row(group, option) for option in options(group)))
-    owners, every = group_keys(group), [option for option in options(group) if not preset_of(group, option)]
-    if all(of == every for of in owners.values()):
-        yield key_table(owners)
-        return
-    rows = ([f"`{key.name}`", some_of(of, every), key.default, key.meaning] for key, of in owners.items())
-    yield table(["Key", "Of", "Default", "Meaning"], rows)
+    """The group's options, its presets, and its keys."""
+    presets = [option for option in options(group) if preset_of(group, option)]
+    plain = [option for option in options(group) if option not in presets]
+    yield table([f"`{group}=`", "Meaning"], (option_row(group, option) for option in plain))
+    if presets:
+        yield table(["Preset", "Short for", "Meaning"], (preset_row(group, option) for option in presets))
+
+    owners, every = group_keys(group), described_options(group)
+    by_options: dict[str, list[Key]] = {}
+    for key, some in owners.items():
+        by_options.setdefault(some_of(some, every), []).append(key)
+    own_tables = {
+        some: keys for some, keys in by_options.items() if len(keys) >= OWN_TABLE_KEYS and some.split()[0] != "all"
+    }
+    shared = {key: some_of(some, every) for key, some in owners.items() if some_of(some, every) not in own_tables}
+    rows = ([f"`{key.name}`", some, key.values, key.meaning] for key, some in shared.items())
+    yield table(["Key", "For", "Default", "Meaning"], rows)
+    for some, keys in own_tables.items():
+        yield from (f"Further keys for {some}:", key_table(keys))
 
 
 def parts() -> Iterator[str]:

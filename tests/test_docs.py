@@ -71,6 +71,13 @@ def test_a_key_without_a_description_is_found_and_so_is_a_description_without_a_
         write_keys.arguments(Keys)
 
 
+def test_options_that_differ_only_in_a_keys_default_share_its_row():
+    rows = [(key, options) for key, options in write_keys.group_keys("optim").items() if key.name == "optim.lr"]
+    ((key, options),) = rows
+    assert options == ["adamw", "muon", "sgd"]
+    assert key.values == "`0.005`; `1` for sgd"
+
+
 def test_every_key_that_a_page_names_exists():
     known = keys_in_conf()
     sections = "|".join({key.partition(".")[0] for key in known if "." in key} - {"model"})  # also a loaded model
