@@ -50,8 +50,8 @@ class Checkup:
     """The keys of `doctor`.
 
     Args:
-        cells: The options of `cell` on which to run `check_cell`.
-        seconds: For how long to time each precision.
+        cells: The cells to test with `check_cell`.
+        seconds: How long to time each precision.
     """
 
     cells: list[str] = field(default_factory=list)

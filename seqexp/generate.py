@@ -31,8 +31,8 @@ class Generation(RunRequest, Sampling):
 
     Args:
         prompt: The text to continue.
-        input: The series to continue, in a file such as `predict` takes.
-        output: The CSV file to write them to. null is `generated.csv` in the output folder.
+        input: A file of series to continue.
+        output: The CSV file to write. null means `generated.csv` in the output folder.
     """
 
     prompt: str = ""

@@ -34,17 +34,15 @@ class Prediction(RunRequest):
     """The keys of `predict`.
 
     Args:
-        input: New data, in any format that the run's source reads. For a generator's run: an `.npy` file, or
-            `file.py:function`.
-        output: The CSV file to write. null is `predictions.csv` in the output folder.
-        origins: From where to forecast: `all` steps, the `last` time that has a value, the series' own `ends`, a time
-            or a list of times. But for `all`, `forecast.png` is drawn. See docs/forecasts.md#origins.
-        history: The rows before the input: a file, `none`, or `auto` for the run's own data. See
+        input: New data, in the run's data format. For a generator, an `.npy` file or `file.py:function`.
+        output: The CSV file to write. null means `predictions.csv` in the output folder.
+        origins: Where forecasts start: `all` steps, the `last` observed time, each series' own end (`ends`), or given
+            times. Any choice but `all` also plots `forecast.png`. See docs/forecasts.md#origins.
+        history: The rows preceding the input: a file, `none`, or `auto` for the run's own data. See
             docs/forecasts.md#new-rows.
-        per: Of text, `sequence` gives a row for each line, with its log probability and perplexity.
+        per: For text, `sequence` returns one row per line, with its log probability and perplexity.
         surprises: How many of the highest anomaly scores to list.
-        cold_steps: Predictions made at a sequence's first so many steps have no anomaly score. Nor have a
-            forecaster's, until it has seen a season and eight more steps.
+        cold_steps: Initial steps that get no anomaly score. Forecasters skip at least one season plus eight steps.
     """
 
     input: str | None = None

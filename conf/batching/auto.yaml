@@ -1,4 +1,4 @@
-# contiguous for one sequence, lockstep for a generator or a bidirectional block, and otherwise packed unless it wastes steps.
+# Chosen from the data to keep padding low. See docs/carry.md#batching.
 _target_: seqexp.data.batching.auto.Auto
 size: 32
 window: null

@@ -1,4 +1,4 @@
-# One long sequence, cut into a run for each lane.
+# One long sequence is cut into one part per lane.
 _target_: seqexp.data.batching.options.Contiguous
 size: 32
 window: 32

@@ -1,4 +1,4 @@
-# All sequences end to end, cut into a run for each lane.
+# All sequences are concatenated, then cut into one part per lane.
 _target_: seqexp.data.batching.options.Even
 size: 32
 window: 32

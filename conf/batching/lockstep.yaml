@@ -1,4 +1,4 @@
-# Sequences start together, and are padded until all have ended.
+# Sequences start together and are padded to the longest.
 _target_: seqexp.data.batching.options.Lockstep
 size: 32
 window: 32

@@ -1,4 +1,4 @@
-# A lane takes the next sequence as soon as it is free.
+# A lane starts its next sequence immediately.
 _target_: seqexp.data.batching.options.Packed
 size: 32
 window: 32

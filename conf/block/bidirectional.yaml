@@ -1,2 +1,2 @@
-# A second cell reads each sequence backwards, so outputs see the future.
+# A forward and a backward cell. Outputs see future steps.
 _target_: seqexp.nn.blocks.Bidirectional

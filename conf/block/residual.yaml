@@ -1,4 +1,4 @@
-# A norm, the cell and a projection, added to the block's input.
+# A pre-norm residual block.
 _target_: seqexp.nn.blocks.Residual
 mlp: null
 norm: layer

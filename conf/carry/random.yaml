@@ -1,4 +1,4 @@
-# In training, reset a lane at a window's start by chance.
+# Also reset at random windows during training.
 _target_: seqexp.data.carry.Random
 initial: zeros
 burn_in: 0

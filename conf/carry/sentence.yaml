@@ -1,4 +1,4 @@
-# Reset before each sentence too.
+# Also reset before each sentence.
 _target_: seqexp.data.carry.Sentence
 initial: zeros
 burn_in: 0

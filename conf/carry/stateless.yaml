@@ -1,4 +1,4 @@
-# Reset at each window too.
+# Also reset at every window.
 _target_: seqexp.data.carry.Stateless
 initial: zeros
 burn_in: 0

@@ -1,4 +1,4 @@
-# The Ascend NPU's GRU, which resets after the product, as PyTorch's does.
+# The GRU of PyTorch and the Ascend NPU.
 _target_: seqexp.nn.cells.DynamicGRUV2Cell
 gate_order: zrh
 convolution: 0

@@ -1,4 +1,4 @@
-# Gated DeltaNet: a matrix for each head, written by the delta rule (Yang et al., 2025). Give it block=residual.
+# Gated DeltaNet. Use with block=residual.
 _target_: seqexp.nn.cells.GatedDelta
 convolution: 4
 heads: 4

@@ -1,4 +1,4 @@
-# Gated linear attention, with a decay for each channel (Yang et al., 2024). Give it block=residual.
+# Gated linear attention. Use with block=residual.
 _target_: seqexp.nn.cells.GLA
 convolution: 0
 heads: 4

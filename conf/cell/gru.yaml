@@ -1,3 +1,3 @@
-# The GRU that resets the state before its product.
+# The original GRU. See docs/models.md#cells.
 _target_: seqexp.nn.cells.GRU
 convolution: 0

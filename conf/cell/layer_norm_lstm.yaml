@@ -1,4 +1,4 @@
-# The LSTM with layer normalisation (Ba et al., 2016).
+# An LSTM with layer normalisation.
 _target_: seqexp.nn.cells.LayerNormLSTM
 forget_bias: 0.0
 convolution: 0

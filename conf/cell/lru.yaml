@@ -1,4 +1,4 @@
-# The linear recurrent unit (Orvieto et al., 2023). It is linear, so give it block=residual block.mlp=2.
+# The linear recurrent unit. Use with block=residual block.mlp=2.
 _target_: seqexp.nn.cells.LRU
 min_radius: 0.0
 max_radius: 1.0

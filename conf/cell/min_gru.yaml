@@ -1,3 +1,3 @@
-# The GRU whose gate reads only the input (Feng et al., 2024).
+# A GRU whose gate depends only on the input.
 _target_: seqexp.nn.cells.MinGRU
 convolution: 0

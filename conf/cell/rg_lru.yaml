@@ -1,4 +1,4 @@
-# Griffin's real-gated linear recurrent unit (De et al., 2024). Give it block=residual.
+# Griffin's gated linear recurrent unit. Use with block=residual.
 _target_: seqexp.nn.cells.RGLRU
 convolution: 4
 heads: 4

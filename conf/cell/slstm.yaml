@@ -1,3 +1,3 @@
-# The LSTM with an exponential input gate (Beck et al., 2024).
+# An LSTM with an exponential input gate.
 _target_: seqexp.nn.cells.SLSTM
 convolution: 0

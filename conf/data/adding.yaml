@@ -1,4 +1,4 @@
-# Add two marked numbers, one from each half of the sequence.
+# Add two marked numbers.
 defaults: [synthetic, _self_]
 kind: adding
 sequences: 10000

@@ -1,4 +1,4 @@
-# Name the letter that came with a key.
+# Recall the letter paired with a key.
 defaults: [synthetic, _self_]
 kind: associative
 sequences: 20000

@@ -1,4 +1,4 @@
-# Sentences with a tag for each word: a word on each line, and an empty line after each sentence.
+# Tagged sentences in CoNLL format.
 _target_: seqexp.data.sources.labelled.conll.Conll
 train: null
 valid: null

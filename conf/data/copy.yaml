@@ -1,4 +1,4 @@
-# Repeat the first letters after a delay.
+# Repeat letters after a delay.
 defaults: [synthetic, _self_]
 kind: copy
 sequences: 10000

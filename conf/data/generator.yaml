@@ -1,4 +1,4 @@
-# Sequences that your function makes while the model trains.
+# Sequences that your function yields during training.
 _target_: seqexp.data.sources.generator.Generator
 train: null
 valid: null

@@ -1,4 +1,4 @@
-# A table of texts, whose labels data.target names.
+# A table of texts, with labels in data.target.
 defaults: [text, _self_]
 target: []
 valid_share: 0.1

@@ -1,4 +1,4 @@
-# Multi-query associative recall: name the value that followed each key.
+# Multi-query associative recall.
 defaults: [synthetic, _self_]
 kind: mqar
 sequences: 25000

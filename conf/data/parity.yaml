@@ -1,4 +1,4 @@
-# Say whether the count of ones is even or odd.
+# Say whether the number of ones is odd.
 defaults: [synthetic, _self_]
 kind: parity
 sequences: 10000

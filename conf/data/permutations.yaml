@@ -1,4 +1,4 @@
-# State tracking: the running product of permutations, tested on longer sequences.
+# State tracking by composing permutations.
 defaults: [synthetic, _self_]
 kind: permutations
 sequences: 10000

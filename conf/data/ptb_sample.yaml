@@ -1,3 +1,3 @@
-# The first lines of each split of the Penn Treebank.
+# A small sample of the Penn Treebank.
 defaults: [ptb, _self_]
 lines: 300

@@ -1,4 +1,4 @@
-# Springs of unequal length, in a file that it writes unless it is given one.
+# Simulated springs of unequal length.
 defaults:
   - npy
   - _self_

@@ -1,4 +1,4 @@
-# A cue at the first step, to be named at every later one.
+# Remember a cue from the first step.
 defaults: [synthetic, _self_]
 kind: recall
 sequences: 1000

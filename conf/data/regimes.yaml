@@ -1,4 +1,4 @@
-# Waves of three kinds, to be forecast. Their labels are kept for analyze.
+# Three kinds of wave, labelled for analyze.
 defaults:
   - synthetic
   - _self_

@@ -1,4 +1,4 @@
-# A made-up log of 12 pumps over 60 days, as a table.
+# A synthetic log of 12 pumps.
 defaults:
   - table
   - _self_

@@ -1,3 +1,3 @@
-# Your own text, as sub-words that are learned from it.
+# Your own text, as BPE tokens.
 defaults: [text, _self_]
 level: bpe

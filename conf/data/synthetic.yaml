@@ -1,4 +1,4 @@
-# Seeded sequences whose right answer is known.
+# Generated sequences with known answers.
 defaults: [npy, _self_]
 _target_: seqexp.data.sources.synthetic.Synthetic
 kind: regimes

@@ -1,4 +1,4 @@
-# Your own table: CSV, TSV, text with spaces, Parquet, JSON Lines or .xlsx. A file, a folder or a glob.
+# CSV, TSV, whitespace-separated, Parquet, JSON Lines or .xlsx tables.
 _target_: seqexp.data.sources.table.Table
 train: null
 valid: null

@@ -1,4 +1,4 @@
-# Your own text, as one plain file or a corpus of documents.
+# A text file or a corpus of documents.
 _target_: seqexp.data.sources.text.Text
 train: null
 valid: null

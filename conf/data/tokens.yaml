@@ -1,4 +1,4 @@
-# Token ids that are made already, in a .bin, .npy or .npz file.
+# Token ids in a .bin, .npy or .npz file.
 _target_: seqexp.data.sources.tokens.Tokens
 train: null
 valid: null

@@ -1,4 +1,4 @@
-# The tables that scripts/prepare_turbofan.py makes of NASA's simulated engines.
+# NASA's simulated engines, from scripts/prepare_turbofan.py.
 defaults:
   - table
   - _self_

@@ -1,4 +1,4 @@
-# The head that suits the task, with whichever of these keys it has.
+# Chosen from the task and your overrides. Setting head.loss or head.quantiles selects that head.
 _target_: seqexp.nn.heads.Auto
 loss: null
 quantiles: null

@@ -1,4 +1,4 @@
-# Yes or no, for each target.
+# Several yes-or-no labels.
 _target_: seqexp.nn.heads.Labels
 weights: auto
 smoothing: 0.0

@@ -1,3 +1,3 @@
-# One number for each target.
+# One number per target.
 _target_: seqexp.nn.heads.Point
 loss: mse

@@ -1,2 +1,2 @@
-# The next word or character.
+# The next token.
 _target_: seqexp.nn.heads.Tokens

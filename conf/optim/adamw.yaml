@@ -1,4 +1,4 @@
-# Adam, with weight decay apart from the gradient.
+# Adam with decoupled weight decay.
 _target_: seqexp.training.optim.AdamW
 lr: 0.005
 clip: 5.0

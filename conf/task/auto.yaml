@@ -1,4 +1,4 @@
-# Chosen by the keys, the head and the data: see docs/data.md#tasks.
+# Chosen from the data and your overrides. It accepts every task's keys. See docs/data.md#tasks.
 _target_: seqexp.tasks.auto.Auto
 scored: auto
 horizon: null

@@ -1,3 +1,3 @@
-# Predict a class: one a sequence, or one a step.
+# Predict a class per sequence or per step.
 _target_: seqexp.tasks.classification.Classification
 scored: auto

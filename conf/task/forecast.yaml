@@ -1,5 +1,5 @@
 # @package _global_
-# The best forecast of the next task.horizon steps, with intervals. It is a whole recipe: see docs/forecasts.md.
+# Forecast with prediction intervals. It also sets model and training defaults. See docs/forecasts.md.
 defaults:
   - override /batching: even
 

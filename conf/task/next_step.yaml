@@ -1,4 +1,4 @@
-# Predict the next task.horizon steps from the cell's state alone: for studying cells, carry policies and gates.
+# Predict ahead from the recurrent state alone, for studying cells and gates.
 _target_: seqexp.tasks.next_step.NextStep
 horizon: 1
 season: auto

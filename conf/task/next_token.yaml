@@ -1,2 +1,2 @@
-# Predict the next word or character.
+# Language modelling.
 _target_: seqexp.tasks.language.task.NextToken

@@ -1,3 +1,3 @@
-# Predict numbers: one set a sequence, or one a step.
+# Predict numbers per sequence or per step.
 _target_: seqexp.tasks.regression.Regression
 scored: auto

@@ -46,19 +46,17 @@ class Analysis(RunRequest):
     """The keys of `analyze`.
 
     Args:
-        input: New data in place of a split, in a file such as `predict` takes.
-        split: `auto` is all of a `next_step` run's stored data. For any other run, and always for the window's curves,
-            it is the first of `test`, `valid` and `train` that the run has. The data is read again, so a run on your
-            own generator needs `trust=true`.
-        sample: Of more sequences than this, so many are drawn, and a note says so. null is as many as 512 MB of
-            pooled gates hold.
-        clusters: How many. `auto` chooses from 2 to 16. See docs/activations.md#how-many-clusters.
-        pool: Cluster by the gates at each sequence's last step, by their mean, or by a `profile`: that mean beside the
-            correlations between the units. null is `last` for a run that is scored there, and else `profile`.
-        gates: One name or a list, which may hold parts of the cell's state too. null is the cell's gates.
-        layer: Counted from 0. null is the last. A bidirectional block's second cell is `0_backward`.
-        seed: Of the samples of sequences, and of the targets at which reach and context are measured.
-        lags: How many steps back reach and context are measured. null is four windows, and at least 128.
+        input: A file of new data to analyse instead of a split.
+        split: `auto` clusters all of a `next_step` run's stored data. Otherwise, and for the truncation curves, it
+            takes the first available of `test`, `valid` and `train`. A run on your own generator needs `trust=true`.
+        sample: Maximum number of sequences, drawn at random. null allows 512 MB of pooled gates.
+        clusters: Number of clusters. See docs/activations.md#how-many-clusters.
+        pool: How gates are summarised over time. null means `last` if only the last step is scored, otherwise
+            `profile`. See docs/activations.md#clusters.
+        gates: The gates or states to cluster. null means all gates.
+        layer: The layer, counted from 0, or `0_backward` for a backward cell. null means the last.
+        seed: Random seed for sampling sequences and targets.
+        lags: How far back the truncation curves go. null means four windows, and at least 128 steps.
     """
 
     input: str | None = None

@@ -53,16 +53,16 @@ class RunKeys:
     """The keys of `train` that are in no section.
 
     Args:
-        seed: Decides the first weights, the order and the dropout.
-        resume: A run to go on with. See docs/resume.md.
-        rerun: A run to repeat, from its stored config and code. See docs/repeating.md.
-        edited: With `resume` or `rerun`: use your files as they are now, and not the stored copy.
-        replay: With `resume`, of a generator: go through its steps again as far as the run had come. false starts new
-            sequences at once, and tags the run `exact=false`.
-        init_from: A run whose weights, vocabulary and scaling a new run starts from; or the vendor's weights. See
+        seed: Random seed for initialisation, shuffling and dropout.
+        resume: A run to continue. See docs/resume.md.
+        rerun: A run to repeat from its saved config and code. See docs/repeating.md.
+        edited: With `resume` or `rerun`, use your current code instead of the saved copy.
+        replay: When resuming, replay a generator up to the checkpoint. false starts new sequences and tags the run
+            `exact=false`.
+        init_from: Start from this run's weights, vocabulary and scaling, or from Ascend weights. See
             docs/export.md#the-way-back.
-        cells: The keys of each of `model.cells`, as in `cells.attention.span=256`.
-        trust: Let a stored run import code that is not seqexp's. See docs/resume.md#trust.
+        cells: Settings for each of `model.cells`, as in `cells.attention.span=256`.
+        trust: Allow a saved run to import custom code. See docs/resume.md#trust.
         in_memory: The splits that `seqexp.fit` was handed, and that no file holds.
     """
 

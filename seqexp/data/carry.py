@@ -34,8 +34,8 @@ class Carry(ABC):
     config key under `carry.`.
 
     Args:
-        initial: The state after a reset: zeros, or weights that are learned.
-        burn_in: So many real steps after a reset only warm the state, and are not trained on. Evaluation scores them.
+        initial: The state after a reset.
+        burn_in: Steps after each reset that are left out of the training loss. Evaluation still scores them.
     """
 
     initial: Literal["zeros", "learned"] = "zeros"
@@ -112,7 +112,7 @@ class Random(Carry):
     """Also resets lanes at random at a window's first step, in training only.
 
     Args:
-        probability: The probability that a lane is reset, at each window.
+        probability: Probability of resetting a lane at each window.
     """
 
     probability: Probability = 0.1

@@ -30,11 +30,11 @@ class Source(ABC):
 
     Args:
         train: The training data, usually a path.
-        valid: The validation data. Without it, some of the training data is held out.
-        test: The test data. Without it, some of the training data is held out.
-        seed: Decides the splits and made-up data. The run's `seed` does not, so all its values share a test set.
-        valid_share: The fraction of the training data to hold out for validation. 0 is for none.
-        test_share: The fraction of the training data to hold out for the test. 0 is for none.
+        valid: The validation data. null holds out part of the training data.
+        test: The test data. null holds out part of the training data.
+        seed: Random seed for splits and synthetic data, independent of the run's `seed`.
+        valid_share: Fraction of the training data held out for validation. 0 means no validation set.
+        test_share: Fraction of the training data held out for testing. 0 means no test set.
 
     Attributes:
         target_role: What the task needs of `data.target`. The task sets it, and it is no config key.

@@ -40,11 +40,10 @@ class Export(RunRequest):
     """The keys of `export`.
 
     Args:
-        format: What to write. See docs/export.md.
-        output: The folder to write to. null is one of the format's name, in the output folder.
-        gate_order: For `format=ascend`: the order of the blocks. null is the run's own.
-        train_steps: For `format=ascend`: also write so many windows of the training data, and a script that trains on
-            them.
+        format: The export format. See docs/export.md.
+        output: The folder to write. null creates one in the output folder.
+        gate_order: For `ascend`, the order of the gate weights. null keeps the run's.
+        train_steps: For `ascend`, also write this many training windows and a training script.
     """
 
     format: Literal["onnx", "saved_model", "ascend"] = "onnx"

@@ -53,28 +53,26 @@ class Evaluation(RunRequest):
     Args:
         split: The split to score.
         arithmetic: `device` rounds as the Ascend NPU does. See docs/export.md#the-devices-arithmetic.
-        adapt: Let a language model learn from the text that it has scored. See
-            docs/language-models.md#adapting-to-the-text.
-        cutoffs: Backtest a forecast from so many origins, a horizon apart, or from a list of times. See
-            docs/backtests.md.
-        refit: `true` trains the model anew before each cutoff. `auto` does so once, and only if the run was fitted on
-            steps after the first cutoff. `false` refuses such cutoffs.
-        forecasts: Tables of forecasts, those of `predict` or of statsforecast, to score beside the run's own.
-        by: Columns of the data, for each of which a backtest writes a table of scores.
-        history: The rows before those of `data.test`: a file, `none`, or `auto` for the run's own data. See
+        adapt: Let a language model adapt to the text already scored. See docs/language-models.md#adapting-to-the-text.
+        cutoffs: Backtest from this many cutoffs, one horizon apart, or from a list of times. See docs/backtests.md.
+        refit: `true` retrains before each cutoff. `auto` retrains once, if the run was trained on data after the first
+            cutoff. `false` rejects such cutoffs.
+        forecasts: Forecast tables from `predict` or statsforecast, to score alongside the run.
+        by: Columns by which to break down the backtest's scores.
+        history: The rows preceding `data.test`: a file, `none`, or `auto` for the run's own data. See
             docs/forecasts.md#new-rows.
-        carry: Another carry policy than the run's own.
-        data.train: Where the run's training data lies now. Other data is refused.
-        data.valid: Likewise, its validation data.
-        data.labels: Likewise, the training targets of a run on arrays.
-        data.valid_labels: Likewise, their validation targets.
-        data.test: Another file to score, as a whole.
-        data.test_labels: That file's targets, for a run on arrays.
-        data.min_length: Of a synthetic task: make the split anew, with sequences at least so long.
-        data.max_length: Likewise, at most so long.
-        batching.size: Another number of lanes, which changes only the speed.
-        batching.window: Another window, which matters to `carry=stateless` alone.
-        trainer.eval_lanes: Another number of lanes for one long sequence.
+        carry: Evaluate with a different carry policy.
+        data.train: New location of the run's training data.
+        data.valid: New location of its validation data.
+        data.labels: New location of its training labels.
+        data.valid_labels: New location of its validation labels.
+        data.test: A different file to score.
+        data.test_labels: That file's labels, for array data.
+        data.min_length: Regenerate synthetic data with this minimum length.
+        data.max_length: Regenerate synthetic data with this maximum length.
+        batching.size: The batch size, which affects only speed.
+        batching.window: The window length, which matters only for `carry=stateless`.
+        trainer.eval_lanes: Lanes used to evaluate one long sequence.
     """
 
     split: Literal["train", "valid", "test"] = "test"

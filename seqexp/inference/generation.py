@@ -32,10 +32,10 @@ class Sampling:
     """How much to generate, and how tokens are drawn.
 
     Args:
-        length: The tokens or steps to add.
-        temperature: Divides the logits. 0 takes the likeliest token.
-        top_k: Draw only among so many of the likeliest tokens. null is all.
-        seed: Decides the draws.
+        length: Number of tokens or steps to generate.
+        temperature: Sampling temperature. 0 is greedy decoding.
+        top_k: Sample only from this many most likely tokens.
+        seed: Random seed for sampling.
     """
 
     length: Count = 100

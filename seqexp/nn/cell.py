@@ -89,8 +89,7 @@ class Cell(ABC):
 
     Args:
         size: The number of units, H. It comes from `model.hidden`.
-        convolution: The length of a short causal convolution before the cell, with its own taps for each channel.
-            0 is none.
+        convolution: Kernel size of a depthwise causal convolution before the cell. 0 disables it.
     """
 
     size: int

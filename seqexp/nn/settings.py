@@ -13,37 +13,34 @@ from seqexp.errors import UserError
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    """The model's size, its first weights and its regularisation.
+    """The model's size, initialisation and regularisation.
 
     Args:
-        hidden: The units of each layer, or a list with a width for each, such as `[256,128]`.
-        layers: How many blocks are stacked. A list of widths sets it.
-        cells: Options of `cell` that the layers take in turn, such as `[gated_delta,attention]`. There is a layer for
-            each, unless `model.layers` asks for more.
-        embedding: The width of an embedding. null is the first layer's for tokens, and for a category 2√(levels + 1),
-            up to the first layer's.
-        vectors: First values for the embedding of tokens: a GloVe or word2vec text file, or a model on the Hugging Face
-            hub or in a folder, whose tokenizer comes with it. See docs/text-labels.md#start-from-vectors.
-        pooling: What the head reads for a target of the whole sequence: the `last` step's outputs, or the `mean` or
-            `max` over its steps. `auto` is `max` for text, and otherwise `last`.
-        parameters: Replace `model.hidden` by the width that comes nearest to so many weights, embeddings and head
-            included. A list keeps its proportions. The run records the width, and warns if none comes within 10%.
-        final_norm: A norm between the last layer and the head. `auto` is a residual block's own norm where the head
-            gives tokens, classes or labels, and otherwise `none`.
-        final_gain: The first gain of that norm. Before a tied head, try 0.3.
-        tied: For text, the head shares the embedding's weights, through a projection if the widths differ.
-        init_scale: Weights start uniform in ± this. null is 1/√hidden. A block's linear maps, a category's embedding
-            and what a cell's paper prescribes keep their own.
-        init_bias: For text, the head's first bias: `uniform` like any weight, or `zipf`, where a token's probability
-            falls with its rank. `auto` is `zipf` with `model.sampled_words`.
-        dropout: On the embedding, and on each layer's output. In a residual block, on what is added.
-        dropout_mask: A new mask at each step, or one for a whole window.
-        embedding_dropout: Drops whole words of the vocabulary, or levels of a category, for a window.
-        recurrent_dropout: Drops entries of the recurrent matrices, for a window.
-        activation_penalty: Adds this times the mean square of the head's input to each step's loss.
-        slowness_penalty: Adds this times the mean square of the last layer's change from step to step.
-        sampled_words: Train each window against so many words of the vocabulary. null is all. See
-            docs/language-models.md#sampled-softmax.
+        hidden: Units per layer, or a list such as `[256,128]`.
+        layers: Number of layers.
+        cells: Cells that the layers cycle through, such as `[gated_delta,attention]`. Each gets one layer, unless
+            `model.layers` is larger.
+        embedding: Embedding width. null means the first layer's width for tokens, and at most 2√(levels + 1) for
+            categories.
+        vectors: Pretrained embeddings: a GloVe or word2vec text file, or a Hugging Face model together with its
+            tokenizer. See docs/text-labels.md#start-from-vectors.
+        pooling: How outputs are pooled when a sequence has one target. `auto` means `max` for text, otherwise `last`.
+        parameters: Scale `model.hidden` to come closest to this parameter count, including the embeddings and head. A
+            list of widths keeps its proportions.
+        final_norm: The norm before the head. `auto` adds one after residual blocks, unless the model predicts numbers.
+        final_gain: That norm's initial gain. With `model.tied`, try 0.3.
+        tied: Share the token embedding with the output layer.
+        init_scale: Bound of the uniform initialisation. null means 1/√hidden. Weights with their own initialisation
+            ignore it.
+        init_bias: The initial output bias for text. `zipf` follows token rank, and `auto` uses it with
+            `model.sampled_words`.
+        dropout: Dropout on the embedding and on each layer's output or residual branch.
+        dropout_mask: Draw a new dropout mask every step, or every window.
+        embedding_dropout: Dropout on whole embedding rows, per window.
+        recurrent_dropout: Dropout on the recurrent weights (DropConnect), per window.
+        activation_penalty: L2 penalty on the head's input (activation regularisation).
+        slowness_penalty: L2 penalty on the last layer's change between steps (temporal activation regularisation).
+        sampled_words: Train with a sampled softmax over this many words. See docs/language-models.md#sampled-softmax.
     """
 
     hidden: Count | Annotated[list[Count], MinLen(1)] = 64

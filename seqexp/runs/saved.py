@@ -201,7 +201,7 @@ class RunRequest:
     """The keys of every command that opens a run.
 
     Args:
-        run: The run to open. See docs/config.md#naming-a-run.
+        run: The run to load. See docs/config.md#naming-a-run.
     """
 
     run: str | None = None

@@ -63,8 +63,8 @@ class SweeperKeys:
     """The keys that Hydra's own sweeper has too.
 
     Args:
-        params: Values to sweep, by key. The command line replaces them key by key.
-        max_batch_size: The most trials that run at once. null leaves it to the launcher. See docs/launchers.md.
+        params: Values to sweep, by key. The command line takes precedence.
+        max_batch_size: Maximum number of concurrent trials. See docs/launchers.md.
     """
 
     params: dict[str, Any] | None = None

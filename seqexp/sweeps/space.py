@@ -27,17 +27,16 @@ class SearchSettings:
     """What `train -m` searches, and for how long.
 
     Args:
-        trials: The budget in trials, pruned and failed ones included. With no budget of either kind, 20.
-        minutes: The budget in minutes, over all its starts. No trial is drawn after it, and running ones finish.
-        sampler: Which of Optuna's samplers draws the trials.
-        seed: Decides the draws.
-        startup: The trials that TPE draws at random first.
-        prune: Stop bad trials early.
+        trials: Maximum number of trials, including pruned and failed ones. With neither limit set, it is 20.
+        minutes: Start no new trials after this many minutes, counted across restarts.
+        sampler: The Optuna sampler.
+        seed: The sampler's random seed.
+        startup: Random trials before TPE takes over.
+        prune: Stop unpromising trials early.
         prune_after: The first validation at which a trial can be pruned.
-        keep: A trial goes on while it is within this best fraction of the complete trials. 0.5 is the median rule.
-        space: In a search's file: overrides, both those that vary and fixed ones. The command line replaces them key by
-            key.
-        tune: In a grid: a key, or a list of them, whose best value alone gets the further seeds. See
+        keep: Keep a trial while it ranks within this top fraction of completed trials.
+        space: In a search file, the fixed and swept overrides. The command line takes precedence.
+        tune: In a grid, keys to tune on the first seed. Only the best values get more seeds. See
             docs/sweeps.md#tuning-each-setting.
     """
 

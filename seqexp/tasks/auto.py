@@ -33,19 +33,7 @@ class Auto(ScoredSteps, TaskOption):
     Words with tags get `tagging`, and a text with a label is treated as any other labelled sequence.
     Several columns of 0 and 1 are classified, though they are floats.
     Keys that ask for a forecast have replaced it before the data is read: see `asks_for_forecast`.
-
-    Args:
-        horizon: Setting it chooses `task=forecast`.
-        season: Handed to `next_step` or `forecast`.
-        context: Setting it chooses `task=forecast`.
-        scale: Setting it chooses `task=forecast`.
-        transform: Setting it chooses `task=forecast`.
-        channels: Setting it chooses `task=forecast`.
-        mase_season: Setting it chooses `task=forecast`.
-        simulated: Setting it chooses `task=forecast`.
-        full_test: Handed to `forecast`, where another key chooses that.
-        new_series: The same.
-        bounds: Setting it chooses `task=forecast`.
+    Its own keys are only passed on, so `NextStep` and `Forecast` describe them.
     """
 
     horizon: Count | None = None

@@ -154,8 +154,7 @@ class ScoredSteps:
     """The key of the tasks that learn labels.
 
     Args:
-        scored: Score `every` step of a sequence, or only its `last`. `auto` is `last` where each sequence has one
-            target.
+        scored: Score every step, or only the last. `auto` means `last` if each sequence has one target.
     """
 
     scored: Literal["auto", "every", "last"] = "auto"

@@ -31,23 +31,23 @@ class Optim(ABC):
     Subclass it for one of your own, and choose that with `optim=`. Further dataclass fields become config keys.
 
     Args:
-        lr: The learning rate at its highest.
-        clip: The gradient's largest global norm. null does not clip.
-        weight_decay: Each step shrinks the matrices by this times the learning rate.
-        schedule: How the learning rate falls. Under `cosine` it goes from the warm-up's end to 0 along half a wave.
-        total_steps: The schedule's length. null is `trainer.max_targets` or else that of `trainer.epochs`, at the first
-            start. A generator without either has no warm-up, and no linear or cosine decay.
-        warmup: The fraction of the steps over which the learning rate rises from 0, under any schedule.
-        cooldown: Under `linear`: the fraction of the steps, at the end, over which the learning rate falls to 0.
-        decay: Under `exponential` and `plateau`: the factor by which the learning rate falls.
-        flat_epochs: Under `exponential`: the learning rate falls in each epoch after this many.
-        patience: Under `plateau`: the validations with no new best that pass before the learning rate falls.
-        average: Score and keep a moving average of the weights, with this decay a step, such as 0.999.
-        normalize: What the summed loss is divided by: the `lanes`, so that every target weighs the same, or the scored
-            `targets`, so that every update does.
-        groups: Factors on `lr` and `weight_decay`, by the start of a weight's name, as in `'{embedding:{lr:0.1}}'`. See
+        lr: The peak learning rate.
+        clip: Maximum global gradient norm. null disables clipping.
+        weight_decay: Decoupled weight decay, applied to matrices only.
+        schedule: The learning rate schedule. `linear` and `cosine` decay to 0.
+        total_steps: The schedule's length. null follows `trainer.max_targets` or `trainer.epochs`. A generator needs
+            this key or `trainer.max_targets` for warm-up and for linear or cosine decay.
+        warmup: Fraction of the steps used for warm-up.
+        cooldown: For `linear`, the final fraction of the steps over which the learning rate falls to 0.
+        decay: For `exponential` and `plateau`, the learning rate's decay factor.
+        flat_epochs: For `exponential`, the epochs before decay starts.
+        patience: For `plateau`, the validations without improvement allowed before decay.
+        average: Evaluate and save an exponential moving average of the weights, with this decay, such as 0.999.
+        normalize: Divide the summed loss by the number of `lanes` (targets weigh equally) or `targets` (updates weigh
+            equally).
+        groups: Multipliers for `lr` and `weight_decay`, by weight name prefix. See
             docs/models.md#groups-and-frozen-weights.
-        frozen: The weights that do not train, by the start of their names, as in `[embedding,layer0]`.
+        frozen: Name prefixes of weights to freeze, as in `[embedding,layer0]`.
     """
 
     lr: Positive
@@ -141,9 +141,9 @@ class AdamW(Optim):
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
 
     Args:
-        beta1: The decay a step of the gradient's running mean.
-        beta2: The decay a step of its running square.
-        epsilon: Added to that square's root, by which the mean is divided.
+        beta1: Adam's first-moment decay.
+        beta2: Adam's second-moment decay.
+        epsilon: Added to Adam's denominator.
     """
 
     beta1: Fraction = 0.9
@@ -166,8 +166,8 @@ class Muon(AdamW):
     An update is scaled to the size that AdamW's has, so one learning rate serves both (Liu et al., 2025).
 
     Args:
-        momentum: The decay a step of a matrix's Nesterov momentum.
-        iterations: The Newton-Schulz steps that bring an update's singular values near 1.
+        momentum: Nesterov momentum.
+        iterations: Number of Newton-Schulz iterations.
     """
 
     momentum: Fraction = 0.95

@@ -14,32 +14,29 @@ class TrainerSettings:
     """How long to train, and when to validate and save. A step here is one update.
 
     Args:
-        epochs: Passes over the training data. `auto` is from 3 to 30: as many as make 2,500 updates, or 1,000 where
-            a sequence has one target. For a forecaster it is 300, or 60 on a short history.
-        max_steps: Stop here, then evaluate and save as usual. It does not shorten the schedule.
-        max_targets: Stop at the step that reaches so many scored targets, unless `trainer.epochs` ends first.
-        accumulate: Windows whose gradients make one update.
-        validate_steps: Validate this often, in place of after each epoch.
-        validations: Or validate so many times over the run, more closely at first; less often where that would cost
-            more than the training. The printed lines and the checkpoints then come with these, and not with epochs.
-            `auto` is 10, or 1 on a forecaster's short history.
-        patience: Stop after this many validations with no new best.
-        checkpoint_steps: Write a checkpoint this often too.
-        checkpoint_minutes: The longest time between two checkpoints.
-        precision: Of training's large products. `auto` takes `bfloat16` where it pays. See
+        epochs: Number of epochs. `auto` runs 3 to 30, aiming for 2,500 updates, or 1,000 if each sequence has one
+            target. For a forecaster it means 300, or 60 with little history.
+        max_steps: Stop after this many updates, without shortening the schedule.
+        max_targets: Stop after training on this many targets, unless `trainer.epochs` ends first.
+        accumulate: Windows per update (gradient accumulation).
+        validate_steps: Validate every this many updates instead of every epoch.
+        validations: Validate and checkpoint up to this many times in total, more often early on. `auto` means 10, or 1
+            for a forecaster with little history.
+        patience: Early stopping: validations without improvement before training stops.
+        checkpoint_steps: Also write a checkpoint every this many updates.
+        checkpoint_minutes: Maximum time between checkpoints.
+        precision: Precision of large matrix products in training. `auto` uses `bfloat16` where it is faster. See
             docs/performance.md#precision.
-        scan: What compiles the recurrent loops. It changes only the rounding, and is no part of a trial's identity. See
-            docs/performance.md#the-native-scan. `eager` compiles nothing, so `print` and `breakpoint()` work in your
-            cell, block and head.
-        workers: Replicas that divide the run's lanes: one for each GPU, or each task of a cluster. It changes only the
-            rounding, and a resumed run may change it. See docs/workers.md.
-        eval_lanes: Lanes in which one long sequence is evaluated. More are quicker, but lose the state at each cut.
-        objective: The validation metric that chooses the best weights, prunes and ranks: `loss`, or any of the head's.
-            null is the head's first, scaled in a forecast and for several targets. The test split is scored once, with
-            those weights.
-        score_repeats: Score the steps of `data.valid` and `data.test` that repeat the training data too.
-        refit: At the end, train afresh on the training and validation data together. `auto` does so wherever it can,
-            but for a forecaster's short history. See docs/forecasts.md#refitting.
+        scan: How recurrent loops are compiled, which affects only speed and rounding. `eager` is for debugging. See
+            docs/performance.md#the-native-scan.
+        workers: Number of data-parallel replicas, which divide the batch among them. It affects only speed and
+            rounding. See docs/workers.md.
+        eval_lanes: Lanes used to evaluate one long sequence. More are faster, but reset the state at each cut.
+        objective: The validation metric that selects the best checkpoint and ranks trials: `loss`, or one of the head's
+            metrics. The test set is scored once, with that checkpoint. See docs/models.md#heads.
+        score_repeats: Also score validation and test steps that repeat the training data.
+        refit: Finally retrain on the training and validation sets together. `auto` does so where possible, except for a
+            forecaster with little history. See docs/forecasts.md#refitting.
     """
 
     if TYPE_CHECKING:  # a number, once the data is read

@@ -27,9 +27,10 @@ class Auto(Packed):
     """`contiguous` for one sequence, `lockstep` for a generator, and `packed` for several unless that wastes steps.
 
     Args:
-        window: The steps in a window. null is 32 or, for a target at the last step, a whole sequence of up to 1,024.
-        max_padding: Where a larger fraction of an epoch would be padding, another layout is chosen. null keeps
-            `packed`. See docs/carry.md#unequal-lengths.
+        window: The truncated BPTT length. null means 32, or whole sequences of up to 1,024 steps if only the last step
+            has a target.
+        max_padding: Use another layout if padding exceeds this fraction. null always uses `packed`. See
+            docs/carry.md#unequal-lengths.
     """
 
     if TYPE_CHECKING:  # a number, once it is built

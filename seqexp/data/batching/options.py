@@ -26,11 +26,12 @@ class Batching(ABC):
     Each field is a config key under `batching.`.
 
     Args:
-        size: The number of lanes.
-        window: The steps in a window, which is how far back the gradient reaches.
-        shuffle: Take whole sequences in a new order in each epoch.
-        stride: The new steps in each window, which alone are scored. null is all. See docs/truncation.md#the-family.
-        jitter: Each window's length is drawn uniformly, down to this fraction below `batching.window`.
+        size: The batch size: the number of lanes.
+        window: The truncated BPTT length, in steps.
+        shuffle: Shuffle the sequences every epoch.
+        stride: Steps between the starts of overlapping windows. null means no overlap. See
+            docs/truncation.md#the-family.
+        jitter: Randomly shorten each window by up to this fraction.
     """
 
     size: Count = 32

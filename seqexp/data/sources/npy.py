@@ -25,10 +25,10 @@ class Npy(Recorded):
     """Reads dense or ragged arrays.
 
     Args:
-        labels: A file with the targets of `data.train`.
-        valid_labels: A file with the targets of `data.valid`.
-        test_labels: A file with the targets of `data.test`.
-        axes: The order of an array's series (N), steps (T) and features (F), such as `NFT`.
+        labels: A file of labels for `data.train`.
+        valid_labels: A file of labels for `data.valid`.
+        test_labels: A file of labels for `data.test`.
+        axes: The order of the series (N), time (T) and feature (F) axes, such as `NFT`.
     """
 
     labels: str | None = None

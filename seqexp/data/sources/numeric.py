@@ -55,10 +55,8 @@ class Numeric(Source):
     """A source whose columns have no names of their own.
 
     Args:
-        features: The columns that the model reads, as in `[f0,f2]` or `[0,2]`. null is all, less the target of a
-            regression or classification.
-        target: The columns to forecast, where null is all that are read. With `task=regression` or `classification`,
-            the columns that hold each step's target.
+        features: Input columns, as in `[f0,f2]` or `[0,2]`. null means all except labels.
+        target: Columns to forecast (null means all), or the label columns for regression or classification.
     """
 
     features: Names = None
@@ -124,10 +122,10 @@ class Recorded(Numeric):
     """Numbers from files.
 
     Args:
-        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a fraction.
-        test_steps: Hold out the last so many steps of each sequence, in place of a fraction.
-        overlap: The steps that each sequence shares with the next, where they are sliding windows of one series.
-            `auto` finds them by their values. See docs/data.md#sliding-windows.
+        valid_steps: Hold out this many steps per sequence for validation, instead of a fraction.
+        test_steps: Hold out this many final steps per sequence for testing, instead of a fraction.
+        overlap: Steps shared by consecutive sequences that are sliding windows of one series. See
+            docs/data.md#sliding-windows.
     """
 
     valid_steps: Whole | None = None

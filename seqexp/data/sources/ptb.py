@@ -26,7 +26,7 @@ class PennTreebank(Text):
     """Reads the Penn Treebank. `valid` and `test` replace one split each.
 
     Args:
-        lines: Read only the first so many lines of each split.
+        lines: Read only this many lines of each split.
     """
 
     lines: Count | None = None

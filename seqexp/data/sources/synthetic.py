@@ -36,14 +36,14 @@ class Synthetic(Npy):
     """Makes up the training data. Any other split is held out, or read from an array file.
 
     Args:
-        kind: What to make. See docs/data.md#synthetic-data.
-        sequences: How many, over all splits.
-        min_length: The steps of the shortest sequence.
-        max_length: The steps of the longest.
-        test_length: The steps of every test sequence, to test on longer ones than those of training. null is as there.
-        noise: The standard deviation of the added noise.
-        cues: How many cues `recall` has, letters `copy` and `associative`, or tokens `mqar`.
-        items: The letters to `copy`, the pairs of `associative` and `mqar`, or the things that `permutations` orders.
+        kind: The data to generate. See docs/data.md#synthetic-data.
+        sequences: Total number of sequences.
+        min_length: Minimum sequence length.
+        max_length: Maximum sequence length.
+        test_length: Length of the test sequences. null uses the training lengths.
+        noise: Standard deviation of the added noise.
+        cues: Number of distinct cues (`recall`), letters (`copy`, `associative`) or tokens (`mqar`).
+        items: Number of letters (`copy`), pairs (`associative`, `mqar`) or elements (`permutations`) per sequence.
     """
 
     kind: Literal["regimes", "recall", "adding", "copy", "parity", "associative", "mqar", "permutations"] = "regimes"

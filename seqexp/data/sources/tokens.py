@@ -38,13 +38,12 @@ class Tokens(Source):
     """Reads token ids: one long sequence in a `.bin` or `.npy` file, or an array with a row for each sequence.
 
     Args:
-        padding: The id that fills the rows out, at either end. `auto` finds it, and `none` is for full rows.
-        dtype: That of a `.bin` file. `auto` tells `uint16`, `uint32` and `int64` apart.
-        tokenizer: The `tokenizer.json` or the model on the hub that made the ids. With it, the run takes and gives
-            text, has `bits_per_byte`, and resets its state at each end-of-text token. Without it, a text is ids with
-            spaces between them.
-        max_vocabulary: The count of tokens, where there is no tokenizer. null is the highest id and one.
-        max_held_out: A split that is held out has about so many tokens at most, whatever its share. null is no limit.
+        padding: The id that pads the rows at either end, or `none`. `auto` detects it.
+        dtype: The integer type of a `.bin` file. `auto` detects `uint16`, `uint32` and `int64`.
+        tokenizer: The tokenizer that produced the ids. It enables text input and output, `bits_per_byte`, and state
+            resets at end-of-text tokens.
+        max_vocabulary: The vocabulary size, if there is no tokenizer. null means the highest id plus one.
+        max_held_out: Approximate maximum size of a held-out split, in tokens.
     """
 
     padding: int | Literal["auto", "none"] = "auto"

@@ -31,9 +31,9 @@ class Ts(Recorded):
     """Reads `.ts` files, in which each line is a sequence and its label, and `.tsf` files of named series.
 
     Args:
-        encoding: The file's encoding, as any codec of Python's. null detects it.
-        dimensions: How many a `.ts` file has, where it lacks `@dimensions` and every line ends in a colon. With null,
-            nothing after the last colon is no dimension.
+        encoding: The text encoding, as a Python codec name. null detects it.
+        dimensions: Number of dimensions, for a file without `@dimensions` whose lines all end in a colon. null ignores
+            that colon.
     """
 
     encoding: str | None = None

@@ -78,7 +78,7 @@ class DynamicGRUV2Cell(Cell):
     """The Ascend NPU's GRU, which resets after the product.
 
     Args:
-        gate_order: The order of the blocks in its weights: z is the update, r the reset and h the new state.
+        gate_order: Order of the update (z), reset (r) and candidate (h) weights.
     """
 
     gate_order: Literal["zrh", "rzh"] = "zrh"

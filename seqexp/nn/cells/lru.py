@@ -17,9 +17,9 @@ class LRU(Cell):
     The λ start evenly spread over a ring's area, with random phases. Blocks of `weight_input`: Re B, Im B and D.
 
     Args:
-        min_radius: The inner radius of the ring over which λ starts. Nearer to 1, it remembers for longer.
-        max_radius: That ring's outer radius.
-        max_phase: The largest phase with which λ starts, in radians.
+        min_radius: Minimum initial magnitude of the eigenvalues. Values near 1 remember longer.
+        max_radius: Maximum initial magnitude of the eigenvalues.
+        max_phase: Maximum initial phase of the eigenvalues, in radians.
     """
 
     min_radius: Fraction = 0.0

@@ -13,7 +13,7 @@ class Mogrifier(LSTM):
     """The state gates the input and the input the state, in turn, at full rank, before an LSTM's step.
 
     Args:
-        rounds: The turns of gating. 0 is the LSTM.
+        rounds: Rounds of mutual gating. 0 is a plain LSTM.
     """
 
     rounds: Whole = 5

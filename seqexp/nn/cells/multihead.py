@@ -23,7 +23,7 @@ class MultiHead(Cell):
     """A cell whose heads share its width, and whose convolution follows the product with `weight_input`.
 
     Args:
-        heads: How many heads share the width.
+        heads: Number of heads.
     """
 
     heads: Count = 4

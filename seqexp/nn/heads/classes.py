@@ -29,10 +29,9 @@ class _Choice(Head):
     """The keys that shape training. The reported loss and metrics are without them.
 
     Args:
-        weights: `balanced` gives each class the same total weight in the training data. Or a list: a weight for each
-            class in sorted order or, for `labels`, for each target's yes, where a no has 1. `auto` is `balanced`
-            where a class is rare, and else null, which weighs every target alike. See docs/models.md#rare-classes.
-        smoothing: The fraction of each target that is spread evenly over all classes.
+        weights: Class weights: `balanced`, null, or a list in sorted class order. For `labels`, the list weights each
+            target's positives. `auto` means `balanced` if a class is rare. See docs/models.md#rare-classes.
+        smoothing: Label smoothing: the fraction of each target that is spread evenly over all classes.
     """
 
     weights: ClassWeights = "auto"

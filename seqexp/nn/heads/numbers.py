@@ -61,7 +61,7 @@ class Point(_Numbers):
     """One number for each target. A step's loss is the mean over the targets that it has.
 
     Args:
-        loss: Of an error in standard deviations. `huber` is half its square up to 1, and grows as `mae` beyond.
+        loss: The loss on standardised targets. `huber` has a threshold of 1.
     """
 
     loss: Literal["mse", "mae", "huber"] = "mse"
@@ -80,7 +80,7 @@ class Quantiles(_Numbers):
     """Quantiles of each target, under the pinball loss. Each lies a positive gap beyond the last, so none cross.
 
     Args:
-        quantiles: The levels. The median is the prediction, so 0.5 is always added.
+        quantiles: Quantile levels. The median is always included.
     """
 
     quantiles: Levels = (0.1, 0.5, 0.9)

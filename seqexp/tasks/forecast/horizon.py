@@ -31,10 +31,10 @@ class HorizonTask(NumberTask):
     """Predicts the next `horizon` steps of some columns, from every step.
 
     Args:
-        horizon: The later steps that are predicted at each step.
-        season: The period in steps. `auto` is the calendar's shortest cycle (a day, a week, a year). Without dates,
-            `forecast` takes the first lag at which the series clearly repeat, or else 1. Under `next_step` it is only
-            the season of the baseline `seasonal_naive`.
+        horizon: Number of steps to predict ahead.
+        season: The seasonal period, in steps. `auto` takes the shortest calendar cycle. Without dates, `forecast` takes
+            the first lag at which the series clearly repeat, or else 1. `next_step` uses it only for the
+            `seasonal_naive` baseline.
     """
 
     horizon: Count = 1

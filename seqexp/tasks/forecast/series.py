@@ -28,23 +28,23 @@ class SeriesKeys:
     """How a forecast reads its series' history.
 
     Args:
-        context: The values of a target that each step reads, its own among them. `auto` is four seasons, seven
-            horizons (up to 336), two of the calendar's longest cycles or 32, whichever is most, cut to half a usual
-            series and to whole seasons. It is at least one season, or four with simulated series, and at most 512.
-        scale: `rolling` standardises each step by its context, and `global` by the training data.
-        transform: `log` forecasts in logarithms, as an asinh so that 0 is allowed. `auto` takes it for positive series
-            whose changes grow with their level.
-        channels: `apart` forecasts each target column as a series of its own, with shared weights. A generator's stay
-            together.
-        mase_season: The season whose changes scale `mase` and `scaled_pinball`. `auto` is the season that the data
-            shows, whatever `task.season` is, so that all trials of a sweep have one scale.
-        simulated: The fraction of the lanes that train on simulated series. `auto` takes it from the amount of real
-            data, and 0 is none. See docs/forecasts.md#short-histories.
-        full_test: Where the default test is shorter than the horizon, lengthen it to that, or go without a test.
-        new_series: Learn how series begin, so that one with few values gets an interval as wide as its errors. If not,
-            no origin with under two seasons behind it is trained on. See docs/forecasts.md#new-series.
-        bounds: `[low,high]`, which no forecast passes, with null for an open side. `auto` keeps a series that has not
-            been negative at 0 or above, and one that rests on a ceiling below it.
+        context: Number of recent values that the model reads at each step. `auto` takes the largest of 32 steps, four
+            seasons, seven horizons (up to 336 steps) and two of the longest calendar cycle. It takes less for short
+            series, and never more than 512.
+        scale: Standardise by each step's context (`rolling`), or by the training set (`global`).
+        transform: `log` applies an asinh transform, which allows zeros. `auto` uses it for positive series whose
+            variation grows with their level.
+        channels: `apart` forecasts each target column as a separate series, with shared weights. Generators always use
+            `together`.
+        mase_season: The period that scales `mase` and `scaled_pinball`. `auto` ignores `task.season`, so a sweep's
+            trials stay comparable.
+        simulated: Fraction of lanes that train on simulated series. `auto` uses more when there is less real data. See
+            docs/forecasts.md#short-histories.
+        full_test: Extend a default test set that is shorter than the horizon, or drop it if that is impossible.
+        new_series: Also train on the first two seasons of each series, so that new series get realistic intervals. See
+            docs/forecasts.md#new-series.
+        bounds: Clip forecasts to `[low,high]`, with null for no bound. `auto` keeps a series that was never negative at
+            or above 0, and respects a ceiling that the data rests on.
     """
 
     context: Count | Literal["auto"] = "auto"

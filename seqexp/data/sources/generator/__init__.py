@@ -43,18 +43,17 @@ class Generator(Numeric):
     """Trains on a function's sequences as it makes them. Validation and test data are read once, and kept.
 
     Args:
-        train: The function that makes the training sequences, as `module:function` or `file.py:function`. A run finds
-            the file again from any folder.
-        valid: The function for validation. A generator is never split.
-        test: The function for the test.
-        args: Keyword arguments for each of the functions, as in `'{count:32}'`.
-        workers: How many lanes may compute a step at once. null is all. 0 pulls in turn, with no threads.
-        buffer: How many time steps a lane may run ahead. Keep it above `batching.window`, or lanes wait for each other.
-        timeout: The seconds to wait for a step or a sequence.
-        fit_steps: The first time steps, on which scaling and classes are fitted. 0 turns scaling off.
-        fit_lanes: Over how many sequences at a time those steps are spread.
-        max_steps: The most time steps that `describe` and evaluation read from a split.
-        classes: Classes that the first steps may lack.
+        train: The function that yields training sequences, as `module:function` or `file.py:function`.
+        valid: The validation function. A generator is never split.
+        test: The test function.
+        args: Keyword arguments for the functions, as in `'{count:32}'`.
+        workers: How many lanes may compute at once. null means all, and 0 disables threads.
+        buffer: Time steps prefetched per lane. Keep it above `batching.window`.
+        timeout: Seconds to wait for a step or sequence.
+        fit_steps: Time steps used to fit the scaling and find the classes. 0 disables scaling.
+        fit_lanes: Number of parallel sequences that supply those steps.
+        max_steps: Maximum time steps read per split by `describe` and evaluation.
+        classes: Classes that may be absent from the first steps.
     """
 
     args: dict[str, Any] | None = None

@@ -37,13 +37,13 @@ class Conll(Source):
     """Reads a word and its tags on each line, with an empty line after each sentence. CoNLL-U too.
 
     Args:
-        column: The column of words, counted from 0. `auto` is the first, or the second after the words' numbers.
-        target: The column of tags, by its number or a name such as `xpos`. null is the last, or CoNLL-U's `upos`.
-        level: The tokens that a word is read as. `auto` is `word`.
-        tokenizer: A `tokenizer.json`, or a model's name on the Hugging Face hub, in place of `data.level`.
-        min_count: A rarer word is known only by its spelling.
-        max_vocabulary: Keep the commonest so many tokens.
-        encoding: The file's encoding, as any codec of Python's. null detects it.
+        column: The column of words, counted from 0. `auto` takes the first, skipping word numbers.
+        target: The column of tags, by number or name. null takes the last, or CoNLL-U's `upos`.
+        level: The token type. `auto` means `word`.
+        tokenizer: A `tokenizer.json` or Hugging Face model name, used instead of `data.level`.
+        min_count: Rarer words are represented only by their spelling.
+        max_vocabulary: Keep only this many of the most frequent tokens.
+        encoding: The text encoding, as a Python codec name. null detects it.
     """
 
     column: int | str = "auto"

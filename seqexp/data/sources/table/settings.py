@@ -36,47 +36,43 @@ class TableSettings(Source):
     A key that is `auto` or null is decided from the file, or refused. See docs/tables.md#what-is-decided.
 
     Args:
-        id: The column, or columns, that tell sequences apart, also across files. With `none`, each file is one
-            sequence.
-        time: The column to sort by, or several to be joined: `[Date,Time]`, `[year,month,day,hour]`, `[year,quarter]`,
-            `[year,week]`. With `none`, rows keep the file's order.
-        time_format: A `strptime` format; the date's part, such as `%d/%m/%Y`, is enough. For numbers: `unix`,
-            `unix_ms`, `unix_us`, `unix_ns` or `excel`. null detects it.
-        features: The model's inputs. null is the numeric columns, less the id, the time and the target of a regression
-            or classification.
-        target: What to predict. null is every feature. Alone it means a forecast; add `task=regression` or
-            `task=classification` for a label of the same row.
-        categories: Features that are categories, as words or numbers. See docs/tables.md#categories.
-        missing: Markers of a missing value, beside the usual words: `[-999,ERR]`. `'["temp=-200"]'` holds for one
-            column of numbers. `auto` finds them in the training rows, and `[]` takes every number as a value.
-        separator: One character, `tab`, or `space` for any run of spaces and tabs. null detects it.
+        id: The columns that identify a series. `none` makes each file one series.
+        time: The time column, or several to combine, as in `[Date,Time]`, `[year,month,day,hour]`, `[year,quarter]` or
+            `[year,week]`. `none` keeps the row order.
+        time_format: A `strptime` format such as `%d/%m/%Y`, or `unix`, `unix_ms`, `unix_us`, `unix_ns` or `excel`. null
+            detects it.
+        features: Input columns. null means all numeric columns except the id, time and labels.
+        target: Columns to forecast (null means all), or the label columns for regression or classification.
+        categories: Categorical features. See docs/tables.md#categories.
+        missing: Extra missing-value markers, as in `[-999,ERR]`, or `'["temp=-200"]'` for one column. `auto` detects
+            them in the training rows, and `[]` accepts every number.
+        separator: The delimiter: one character, `tab`, or `space` for any whitespace. null detects it.
         decimal: The decimal mark. null detects it.
-        thousands: The mark between thousands, which settles a column such as `1,382`. null detects it.
-        spelling: `loose` takes ids, classes and categories as one where they differ only in case, width or a final
-            stop, and all the ways to write yes and no. `exact` keeps them apart, and takes `$5` or `12%` for text
-            unless the column is named.
-        encoding: The file's encoding, as any codec of Python's. null detects it.
-        header: The header's line, from 1, or 0 if there is none. null detects it.
-        layout: A row is a step (`long`), a series (`wide`), or a year or a day with a column for each month, quarter
-            or time of day (`calendar`).
-        sheet: A workbook's sheet, by its name or its place from 0, or `first` for the first that is filled. null
-            reads all that hold data.
-        interval: The step of a regular grid, such as `15min`: in `us`, `ms`, `s`, `min`, `h`, `d`, `bd` (business
-            days), `w`, `sm` (twice a month), `mo`, `q` or `y`. A plain number where the times are numbers. `none` is
-            for no grid.
-        closed: The weekdays and the times of day that are no steps of the grid, as in `[sun,'18:00-09:00']`.
-        max_gap: A longer silence starts a new sequence, called `ID#2`, `ID#3` and so on.
-        aggregate: How a step's rows are joined on the grid. `auto` averages readings, and refuses events.
-        split: Hold out the latest steps, or whole ids. See docs/tables.md#splits.
-        valid_steps: Hold out so many steps of each sequence, before the test's, in place of a fraction.
-        test_steps: Hold out the last so many steps of each sequence, in place of a fraction.
-        valid_from: Begin validation at this time, in place of a fraction: `2024-01-31`, `'2024-01-31 18:00'` or
-            a number.
-        test_from: Begin the test at this time, in place of a fraction.
-        history: Score a `data.valid` or `data.test` file behind the training series that it continues in time.
-            `ids` does so without times too, by the ids alone. See docs/tables.md#history.
-        known: Features whose future is known, such as a promotion. See docs/tables.md#known-inputs.
-        calendar: Add the hour, weekday and month of `data.time` as known inputs.
+        thousands: The thousands separator. null detects it.
+        spelling: `loose` merges ids, classes and categories that differ only in case, character width or a final full
+            stop, and all spellings of yes and no. `exact` keeps them apart, and reads `$5` or `12%` as text unless you
+            name the column.
+        encoding: The text encoding, as a Python codec name. null detects it.
+        header: The header's line number, from 1, or 0 for no header. null detects it.
+        layout: Each row is a time step (`long`), a series (`wide`), or a year or day with one column per period
+            (`calendar`).
+        sheet: A worksheet's name or index, or `first`. null reads all non-empty sheets.
+        interval: Resample to this interval, such as `15min`. Units are `us`, `ms`, `s`, `min`, `h`, `d`, `bd` (business
+            days), `w`, `sm` (half months), `mo`, `q` and `y`. Numeric times take a plain number. `none` disables
+            resampling.
+        closed: Weekdays and hours to skip when resampling, as in `[sun,'18:00-09:00']`.
+        max_gap: A longer gap starts a new sequence, named `ID#2` and so on.
+        aggregate: How rows within one interval are combined. `auto` averages measurements, but asks you to choose for
+            events.
+        split: Hold out the latest times, or whole series. See docs/tables.md#splits.
+        valid_steps: Hold out this many steps per sequence for validation, instead of a fraction.
+        test_steps: Hold out this many final steps per sequence for testing, instead of a fraction.
+        valid_from: Start the validation set at this time, such as `2024-01-31`.
+        test_from: Start the test set at this time.
+        history: Use the training series as history for validation and test files that continue them. `ids` also matches
+            series without times. See docs/tables.md#history.
+        known: Covariates known in advance, such as promotions. See docs/tables.md#known-inputs.
+        calendar: Add the hour, weekday and month as known covariates.
     """
 
     id: Columns = "auto"
