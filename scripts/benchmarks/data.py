@@ -1,4 +1,4 @@
-"""The figures of docs/data.md and docs/generators.md that are about speed and memory.
+"""Measure the speed and memory of reading arrays, batching them, and running generators.
 
 python scripts/benchmarks/data.py
 python scripts/benchmarks/data.py lanes memory
