@@ -312,7 +312,7 @@ def test_a_month_whose_last_days_are_only_planned_has_no_sum(read):
     np.testing.assert_array_equal(values(dataset), [31, 29, 31, np.nan])
 
 
-@pytest.mark.parametrize("keys", [{}, {"interval": "1h"}])
+@pytest.mark.parametrize("keys", [{}, {"interval": "1h"}, {"target": None, "target_role": "auto"}])
 @pytest.mark.parametrize("stray", ["9999-01-01", "1970-01-01"])
 def test_a_stray_date_is_refused_with_its_line(read, stray, keys):
     times = np.insert(np.datetime64("2024-01-01", "s") + np.arange(400).astype("m8[h]"), 200, stray)

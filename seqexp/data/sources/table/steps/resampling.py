@@ -8,12 +8,7 @@ import numpy as np
 
 from seqexp.base.plain_text import listing
 from seqexp.data.sources.files import check_size
-from seqexp.data.sources.table.steps.choices import (
-    choose_aggregate,
-    choose_closed,
-    doubt_sparse_grid,
-    needs_grid,
-)
+from seqexp.data.sources.table.steps.choices import choose_aggregate, choose_closed, doubt_sparse_grid
 from seqexp.data.sources.table.steps.coverage import partly_covered
 from seqexp.data.sources.table.steps.grid import slots_of
 from seqexp.data.sources.table.steps.regularity import Pace
@@ -47,14 +42,12 @@ def on_grid(rows: Grouping, interval: Interval, pace: Pace) -> Grouping | None:
 
     dated = dating(slots, series)
     closed = choose_closed(sheet, interval, dated if shift is None else dated + (offsets - shift))
+    _refuse_stray_time(rows, jumps)
     if source.interval == "auto" and source.aggregate == "auto" and total > 2 * held:
         open_steps = closed.steps_by_weekday(interval, dated[0]).mean() * interval.length / DAY if closed else 1
         if total * open_steps > 2 * held:
-            if needs_grid(sheet):
-                _refuse_stray_time(rows, jumps)
             doubt_sparse_grid(sheet, interval, held / (total * open_steps), _longest_silence(rows, jumps))
             return None
-    _refuse_stray_time(rows, jumps)
     cure = "Raise data.interval, or skip the silences with data.max_gap."
     what = f"With data.interval={interval}, the {total:,.0f} steps of {sheet.name}"
     check_size(8 * total * len(sheet.columns), what, cure)
