@@ -16,8 +16,10 @@ from seqexp.data.encoding import Encoding
 from seqexp.data.sources.in_memory import is_labelled_text
 from seqexp.data.sources.labelled.conll import Conll
 from seqexp.data.sources.text import Text
+from seqexp.data.sources.tokens import Tokens
 from seqexp.data.spelling import folded
 from seqexp.data.vectors import ModelVectors, WordVectors, open_vectors
+from seqexp.data.vocabulary import Subwords
 from seqexp.errors import UserError
 from seqexp.nn.blocks import Bidirectional
 from seqexp.nn.model import Model
@@ -92,7 +94,28 @@ def take_vectors(model: Model, name: str) -> None:
     log.info(f"Taken from {name}: the embedding of {is_found.sum():,} of {len(rows):,} tokens. All else is new.")
 
 
-# init_from a language model
+# init_from a run on text
+
+
+def refuse_other_tokens(config: Config, stored: Encoding | None) -> None:
+    """The weights of `init_from` mean nothing under other tokens than its `stored` ones."""
+    vocabulary = stored.vocabulary if stored else None
+    if vocabulary is None or not isinstance(config.source, Text | Conll | Tokens):
+        return
+    if name := config.source.tokenizer:
+        key, given = f"data.tokenizer={name}", Subwords.load(name)
+        given = given.for_documents() if vocabulary.separator else given
+        is_same = isinstance(vocabulary, Subwords) and vocabulary.definition == given.definition
+    else:
+        level = config.values["data"].get("level", "auto")
+        key = f"data.level={level}"
+        # A recipe's `bpe` asks for sub-words, which any tokenizer gives.
+        is_same = level in ("auto", vocabulary.level) or (level, vocabulary.level) == ("bpe", "subword")
+    if not is_same:
+        raise UserError(
+            f"init_from={config.keys.init_from} was trained on other tokens than those of {key}. To keep its "
+            "tokens, set data.tokenizer=null, and any data.level to auto. To use the new ones, leave out init_from."
+        )
 
 
 def like_language_model(config: Config, typed: Collection[str]) -> Config:
@@ -110,9 +133,6 @@ def like_language_model(config: Config, typed: Collection[str]) -> Config:
         raise UserError("model.vectors and init_from each give the first embedding. Give one of the two.")
     if vocabulary.level == "id":
         raise UserError(f"init_from: {saved.name} read bare token ids, so it has no tokenizer for this text.")
-    data = config.values["data"]
-    if data["tokenizer"] or data["level"] not in ("auto", vocabulary.level):
-        raise UserError(f"init_from: {saved.name} brings its own tokens. Leave out data.level and data.tokenizer.")
     changes = {key: theirs.values["model"][key.removeprefix("model.")] for key in _SHAPE_KEYS if key not in typed}
     if "model.hidden" in typed and "model.embedding" not in typed:
         changes["model.embedding"] = theirs.model.token_width

@@ -18,7 +18,7 @@ from seqexp.experiment.forking import fork, reason_to_fork
 from seqexp.experiment.lifecycle import Experiment, Launch, Result, ended
 from seqexp.experiment.origin import check_code, command_of, pinned, placed
 from seqexp.experiment.preparation import build_loop, first_weights, prepared
-from seqexp.experiment.pretrained import like_language_model, with_vectors
+from seqexp.experiment.pretrained import like_language_model, refuse_other_tokens, with_vectors
 from seqexp.experiment.rerun import changes_model, typed_keys
 from seqexp.experiment.resume import (
     check_limits,
@@ -65,6 +65,9 @@ def _begin(config: Config, launch: Launch, stack: ExitStack, workers: Workers | 
     if not (config.keys.rerun or launch.own_config):
         config = like_language_model(config, typed_keys(launch.overrides))
     encoding, weights = first_weights(config)
+    if not config.keys.rerun or {"data.tokenizer", "data.level"} & set(typed_keys(launch.overrides)):
+        # A repeat was checked when it first ran, and its tokenizer's file may be gone.
+        refuse_other_tokens(config, encoding)
     tags = {TRAINING_TAG: str(FORMAT), **launch.tags} | parent | provenance(command_of(config, launch.overrides))
     tags |= {name: value for name, value in (("sweep", config.tracking.sweep), ("rerun", config.keys.rerun)) if value}
     try:

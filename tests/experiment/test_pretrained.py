@@ -92,3 +92,17 @@ def test_a_language_model_lends_its_tokens_and_layers(pets):
 
     assert "init_from" in pets.refusal("train", *start, "model.hidden=7")
     assert "data.level" in pets.refusal("train", *start, "data.level=char")
+
+
+def test_a_run_that_starts_from_another_refuses_other_tokens_and_takes_the_same(pets):
+    pets.write("corpus.txt", "the cat sat on a mat\na dog ran off\n" * 40)
+    theirs, other = (learn(texts * 5, "bpe") for texts in (TEXTS, ["one red fox", "is in my den"]))
+    pets.write("theirs.json", theirs.definition)
+    pets.write("other.json", other.definition)
+    text = ["data=text", "data.train=corpus.txt", "model.hidden=6", "trainer.max_steps=1"]
+    start = f"init_from={pets.train(*text, 'data.tokenizer=theirs.json').run_id}"
+    pets.write("ids.bin", np.arange(200, dtype=np.uint16).tobytes())
+    for keys in (text, CLASSIFY, ["data=tokens", "data.train=ids.bin", "model.hidden=6"]):
+        assert "data.tokenizer" in pets.refusal("train", *keys, start, "data.tokenizer=other.json")
+    assert "data.level" in pets.refusal("train", *text, start, "data.level=char")
+    assert weights_of(pets, pets.train(*text, start, "data.tokenizer=theirs.json"))[0].tokens == theirs.tokens
