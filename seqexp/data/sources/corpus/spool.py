@@ -169,6 +169,11 @@ class Texts:
         """The documents at some indices."""
         return Texts(self.spool, self.starts[which], self.ends[which], self.numbers[which])
 
+    def joined(self, other: Texts) -> Texts:
+        """These documents, and then the `other` ones."""
+        pairs = (self.starts, other.starts), (self.ends, other.ends), (self.numbers, other.numbers)
+        return Texts(self.spool, *map(np.concatenate, pairs))
+
     def stretch(self, begin: int, end: int) -> Texts:
         """Of a plain text, between two offsets."""
         return replace(self, starts=np.array([begin]), ends=np.array([end]))
