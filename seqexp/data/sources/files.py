@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import gzip
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -22,6 +23,8 @@ _BINARY = {
 _COPIES = 4
 """Reading needs about this many times the size of what is read."""
 _BLOCK, _FORETASTE = 1 << 22, 1 << 27
+SURROGATE = re.compile("[\ud800-\udfff]")
+"""JSON can spell half of an emoji, which no file or table of UTF-8 can hold."""
 
 
 def existing_file(path: str | os.PathLike[str] | None, key: str = "data.train") -> Path:
@@ -103,6 +106,11 @@ def detect_encoding(file: Path | str, raw: bytes, notes: list[str]) -> str:
 def nul_byte(file: Path | str, line: int) -> UserError:
     """The error for a text that holds one."""
     return UserError(f"{file}, line {line}: a NUL byte, as in a binary file. Remove it, or set data.encoding.")
+
+
+def half_a_pair(file: Path | str, line: int) -> UserError:
+    """The error for a text that holds a `SURROGATE`."""
+    return UserError(f"{file}, line {line}: it holds half of a surrogate pair, such as \\ud83d. Remove it.")
 
 
 def unknown_encoding(encoding: str) -> UserError:

@@ -10,6 +10,7 @@ import tracemalloc
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -74,6 +75,10 @@ SAVED = {
     "a.jsonl.xz": lzma.compress(LINES.encode()),
     "list.json": json.dumps([{"page": {"body": text}} for text in TEXTS], indent=2),
     "strings.json": json.dumps(TEXTS),
+    "pandas.json": pd.DataFrame({"id": range(40), "text": TEXTS}).to_json(),
+    "indented.json": pd.DataFrame({"text": TEXTS}, [f"d{number}" for number in range(40)]).to_json(indent=2),
+    "by_index.json": pd.DataFrame({"id": range(40), "text": TEXTS}).to_json(orient="index"),
+    "objects.zip": zipped({f"{n}.json": json.dumps({"page": {"body": text}}) for n, text in enumerate(TEXTS)}),
     "a.csv": table(),
     "excel.csv": table(";", above="sep=;\n", between=[["", ""]], end="\r\n").encode("cp1252"),
     "titled.tsv": table("\t", above="Our texts\n\n", between=[[]], end="\r").encode("utf-16"),
@@ -166,8 +171,28 @@ def test_the_held_out_splits_of_a_large_corpus_are_bounded(tmp_path):
     assert [len(split) for split in read(path, max_held_out=None).splits.values()] == [1800, 100, 100]
     plain = read(write(tmp_path, {"a.txt": "word " * 4000}), max_held_out=200)
     assert [len(split[0]) for split in plain.splits.values()] == [19_600, 200, 200]
-    books = read(write(tmp_path, {"b.json": json.dumps([letter * 5000 for letter in "abcd"])}), max_held_out=200)
+    books = read(
+        write(tmp_path, {"b.json": json.dumps([letter * 5000 for letter in "abcdefghijkl"])}), max_held_out=200
+    )
     assert len(books.valid[0]) == pytest.approx(200, abs=6)
+
+
+@pytest.mark.parametrize("word", ["word{:05} ", "早上好"], ids=["spaced", "unspaced"])
+@pytest.mark.parametrize("counts", [(400, 400), (500, 2000, 7001)])
+def test_a_few_large_files_are_all_trained_on_and_their_ends_are_held_out(tmp_path, word, counts):
+    books = [str(count) + "".join(map(word.format, range(count))) for count in counts]
+    write(tmp_path, {f"{number}.txt": book for number, book in enumerate(books)})
+    for book, parts in zip(books, zip(*documents(read(tmp_path)).values(), strict=True), strict=True):
+        assert "".join(parts) == book
+        assert [len(part) / len(book) for part in parts] == pytest.approx([0.9, 0.05, 0.05], abs=0.005)
+        assert [word for part in parts for word in part.split()] == book.split() or " " not in book
+
+
+@pytest.mark.parametrize(("short", "drawn"), [(TEXTS, [36, 2, 2]), (TEXTS[:2], [2, 0, 0])])
+def test_short_documents_beside_a_large_one_stay_whole(tmp_path, short, drawn):
+    splits = documents(read(write(tmp_path, {"a.json": json.dumps([*short, "x" * 20_000])}))).values()
+    assert [sum(text in short for text in split) for split in splits] == drawn
+    assert [len(text) for split in splits for text in split if text not in short] == [18_000, 1_000, 1_000]
 
 
 def test_the_state_resets_at_each_document_also_where_many_share_a_sequence(tmp_path, monkeypatch):
@@ -220,7 +245,11 @@ FAULTS = {
     "cut.jsonl": (LINES + '{"text": "cut sh', "cut.jsonl, line 41"),
     "lacking.jsonl": (LINES + '{"id": 1}\n', "lacking.jsonl, line 41.*data.column"),
     "ids.jsonl": (LINES + '{"text": [1, 2]}\n', "ids.jsonl, line 41.*data=tokens"),
-    "deep.jsonl": (LINES + "[" * 100_000 + "\n", "deep.jsonl, line 41"),
+    "deep.jsonl": (LINES + "[" * 100_000 + "\n", r"deep.jsonl, line 41.* 100\b"),
+    "split.json": (pd.DataFrame({"text": TEXTS}).to_json(orient="split"), "split.json.*lines=True"),
+    "schema.json": (pd.DataFrame({"text": TEXTS}).to_json(orient="table"), "schema.json.*lines=True"),
+    "columns.json": (json.dumps({"text": TEXTS}), "columns.json.*lines=True"),
+    "broken.json": ('\n[\n\n"one",\ntwo]', "broken.json, line 5"),
     "half.jsonl": (LINES + '{"text": "\\ud83d"}\n', "half.jsonl, line 41"),
     "open.csv": (table() + '40,"never closed\n', "open.csv, line 82"),
     "long.csv": (table() + "40,one, two\n", "long.csv, line 82.*data.separator"),

@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from seqexp.base.plain_text import counted, listing, override, quoted
+from seqexp.data.limits import check_fits
 from seqexp.data.sources.corpus.files import Member, find_files, lines, members, reading, text_blocks, with_newlines
 from seqexp.data.sources.corpus.rows import Row, csv_rows, json_rows, parquet_rows
-from seqexp.data.sources.files import check_size
+from seqexp.data.sources.files import SURROGATE, half_a_pair
 from seqexp.errors import UserError
 
 Format = Literal["auto", "text", "jsonl", "csv", "parquet"]
 _FORMATS: dict[str, Format] = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv"}
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _SAMPLE = 200
 """The rows from which the column of text is chosen."""
+_BYTES_A_CHARACTER, _BYTES_A_LINE = 12, 500
+"""About what a file that is held whole takes in memory, once its lines are cut into cells."""
 
 
 class Document(NamedTuple):
@@ -169,8 +171,8 @@ class Corpus:
                         "Correct it, or name another with data.column. For token ids, use data=tokens."
                     )
                 text = ""
-            if not text.isascii() and _SURROGATE.search(text):
-                raise UserError(f"{name}, line {line}: it holds half of a surrogate pair, such as \\ud83d. Remove it.")
+            if not text.isascii() and SURROGATE.search(text):
+                raise half_a_pair(name, line)
             yield Document(with_newlines(text), name, line, cells)
 
 
@@ -180,11 +182,10 @@ def _joined(blocks: Iterator[Document]) -> Iterator[Document]:
     for block in chain(blocks, [Document("", "", 0, {})]):
         if held and not block.continues:
             yield held[0]._replace(text="".join(part.text for part in held)) if len(held) > 1 else held[0]
-            held, size = [], 0
+            held = []
         held.append(block)
-        size += len(block.text)
-        if block.continues:
-            check_size(size, f"Reading {block.file} as one document")
+        size += _BYTES_A_CHARACTER * len(block.text) + _BYTES_A_LINE * block.text.count("\n")
+        check_fits(size, f"Reading {block.file} as far as line {block.line:,}", "Use a part of it.")
 
 
 def _is_json(start: str) -> bool:

@@ -30,6 +30,7 @@ from seqexp.data.sources.files import (
     unknown_encoding,
     where_it_lies,
 )
+from seqexp.data.sources.pandas_json import AS_LINES
 from seqexp.errors import UserError
 
 BLOCK = 1 << 20
@@ -129,7 +130,8 @@ def lines(name: str, blocks: Iterator[tuple[int, str]]) -> Iterator[str]:
     for number, text in blocks:
         first, *others = text.split("\n")
         if len(rest) + len(first) > LONGEST_LINE:
-            raise UserError(f"{name}, line {number}: it has over {LONGEST_LINE:,} characters. Divide it.")
+            cure = f"Write each row on a line. {AS_LINES}" if rest.startswith(("{", "[")) else "Divide it."
+            raise UserError(f"{name}, line {number}: it has over {LONGEST_LINE:,} characters. {cure}")
         *whole, rest = [rest + first, *others]
         yield from whole
     if rest:

@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
-from seqexp.base.plain_text import quoted
+from seqexp.base.plain_text import listing, quoted
 from seqexp.data.limits import check_fits
 from seqexp.data.sources.corpus.files import LONGEST_LINE, Member, reading
+from seqexp.data.sources.pandas_json import AS_LINES, table_rows
 from seqexp.errors import UserError
 
 Row = tuple[int, dict[str, Any]]
@@ -23,40 +24,65 @@ _HEAD = 300
 _NO_SEPARATOR = "\x1f"
 _STRAY_QUOTE = re.compile(r' *"(?!(?:[^"]|"")*+"$)')
 """A cell that begins with a quotation mark, and is no quoted cell."""
-_JSON_CURE = 'Write each document on a line, as {"text": "..."}. To read the file as plain text, set data.format=text.'
+_JSON_CURE = (
+    f'Write each document on a line, as {{"text": "..."}}. {AS_LINES} '
+    "To read the file as plain text, set data.format=text."
+)
 
 
 def json_rows(name: str, lines: Iterator[str]) -> Iterator[Row]:
-    """An object or a string on each line, or else one list of them. An inner object's keys are `outer.inner`."""
-    is_first = True
-    for number, line in enumerate(lines, 1):
-        if not line or line.isspace():
-            continue
-        if is_first and line.lstrip().startswith("["):
-            yield from _json_list(name, number, chain([line], lines))
-            return
-        is_first = False
-        try:
-            value = json.loads(line.removeprefix("\ufeff"))  # files that were joined keep their marks
-        except (ValueError, RecursionError):
-            raise UserError(f"{name}, line {number}: {quoted(line)} is not a JSON object. {_JSON_CURE}") from None
-        yield number, _cells(name, number, value)
+    """An object or a string on each line, or else one JSON value in all. An inner object's keys are `outer.inner`."""
+    numbered = enumerate(lines, 1)
+    filled = ((number, line) for number, line in numbered if line and not line.isspace())
+    for first, start in islice(filled, 1):
+        if start.lstrip().startswith("[") or start.strip() == "{":
+            yield from _rows_of_one_value(name, first, _joined(name, chain([start], lines)))
+        elif second := next(filled, None):
+            for number, line in chain([(first, start), second], filled):
+                yield number, _cells(name, number, _json_value(name, number, line))
+        else:
+            yield from _rows_of_one_value(name, first, start)
 
 
-def _json_list(name: str, first: int, lines: Iterable[str]) -> Iterator[Row]:
-    """It is held whole. Its items are numbered, in place of lines."""
+def _joined(name: str, lines: Iterable[str]) -> str:
     text = io.StringIO()
     for line in lines:
         size = text.tell()
         if text.write(line + "\n") + size >> 24 > size >> 24:
-            check_fits(12 * text.tell(), f"Reading {name}, which is one JSON list,", _JSON_CURE)
+            check_fits(12 * text.tell(), f"Reading {name}, which is one JSON value,", _JSON_CURE)
+    return text.getvalue()
+
+
+def _json_value(name: str, first: int, text: str) -> Any:
+    """Parse a text that begins on the line `first`."""
     try:
-        values = json.loads(text.getvalue())
-    except (ValueError, RecursionError) as error:
+        return json.loads(text.removeprefix("\ufeff"))  # files that were joined keep their marks
+    except RecursionError:
+        raise UserError(
+            f"{name}, line {first}: it is nested too deeply. Up to 100 levels would pass. {_JSON_CURE}"
+        ) from None
+    except ValueError as error:
         number = first - 1 + getattr(error, "lineno", 1)
-        raise UserError(f"{name}, line {number}: this is not one JSON list of texts. {_JSON_CURE}") from None
-    for number, value in enumerate(values, 1):
-        yield number, _cells(name, number, value)
+        raise UserError(f"{name}, line {number}: this is not valid JSON. {_JSON_CURE}") from None
+
+
+def _rows_of_one_value(name: str, first: int, text: str) -> Iterator[Row]:
+    """A list's items and a table's rows are numbered, in place of lines. Any other value is one row."""
+    value = _json_value(name, first, text)
+    rows = value if isinstance(value, list) else table_rows(value)
+    if rows is not None:
+        for number, row in enumerate(rows, 1):
+            yield number, _cells(name, number, row)
+    elif isinstance(value, dict) and _keeps_rows_in_lists(value):
+        raise UserError(f"{name} is one JSON object, with its data in lists under {listing(list(value))}. {_JSON_CURE}")
+    else:
+        yield first, _cells(name, first, value)
+
+
+def _keeps_rows_in_lists(value: dict[str, Any]) -> bool:
+    """As in a list for each column, or in pandas' layouts `split` and `table`."""
+    lists = [key for key, inner in value.items() if isinstance(inner, list)]
+    return 0 < len(lists) == len(value) or ("data" in lists and not isinstance(value.get("text"), str))
 
 
 def _cells(name: str, number: int, value: Any) -> dict[str, Any]:

@@ -13,6 +13,8 @@ import pyarrow as pa
 from seqexp.base.plain_text import listing, quoted
 from seqexp.data.source import TargetRole
 from seqexp.data.sources.corpus.documents import Document
+from seqexp.data.sources.files import SURROGATE, half_a_pair
+from seqexp.data.sources.labelled.label_lists import are_lists, labels_in
 from seqexp.data.sources.table import Table
 from seqexp.data.sources.table.cells.markers import MISSING
 from seqexp.data.sources.table.cells.words import are_answers, has_na_code, read_classes
@@ -32,10 +34,10 @@ def column_of(document: Document, name: str) -> str | None:
 
 
 def cell_text(cell: Any) -> str | None:
-    """A cell of any type, as text."""
+    """A cell of any type, as text. Half of a surrogate pair is spelled as JSON spells it."""
     if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    return None if cell is None or cell != cell else str(cell)
+        cell = json.dumps(cell, ensure_ascii=False, default=str)
+    return None if cell is None or cell != cell else str(cell).encode(errors="backslashreplace").decode()
 
 
 class Targets:
@@ -58,8 +60,9 @@ class Targets:
         """[N,K] labels, with None or NaN for a missing one."""
         columns = {name: self._cells(documents, name) for name in self.names}
         first = columns[self.names[0]]
-        if "listed" in self.findings.dialect or (len(columns) == 1 and any(isinstance(cell, list) for cell in first)):
-            return self._listed(first)
+        is_open = "targets" not in self.findings.dialect and len(columns) == 1
+        if "listed" in self.findings.dialect or (is_open and are_lists(first)):
+            return self._listed(documents, first)
         texts = {name: [(cell_text(cell) or "").strip() for cell in cells] for name, cells in columns.items()}
         if "targets" not in self.findings.dialect:
             self.findings.dialect["targets"] = "numbers" if self._choose_numbers(texts) else "classes"
@@ -79,7 +82,9 @@ class Targets:
                 has = f"Its columns are {listing(list(document.columns), 30)}."
                 cure = has if document.columns else "It was read as plain text. If it is a table, set data.format=csv."
                 raise UserError(f"data.target: {document.file} has no column {quoted(name)}. {cure}")
-        return [document.columns.get(title or "") for document, title in zip(documents, titles, strict=True)]
+        cells = [document.columns.get(title or "") for document, title in zip(documents, titles, strict=True)]
+        _refuse_surrogates(documents, cells)
+        return cells
 
     def _choose_numbers(self, texts: dict[str, list[str]]) -> bool:
         if self.role in ("number", "class"):
@@ -104,19 +109,22 @@ class Targets:
             )
         return False
 
-    def _listed(self, cells: list[Any]) -> np.ndarray:
+    def _listed(self, documents: list[Document], cells: list[Any]) -> np.ndarray:
         """A column of yes or no for each label that the first file's lists hold."""
-        rows = [
-            {str(label) for label in (cell if isinstance(cell, list) else [cell] if cell else [])} for cell in cells
-        ]
-        found = set().union(*rows)
+        rows = list(map(labels_in, cells, documents))
+        _refuse_surrogates(documents, ["".join(row or ()) for row in rows])
+        found = set().union(*filter(None, rows))
         self.findings.dialect.setdefault("listed", json.dumps(sorted(found)))
         names = self.label_names
         if unknown := sorted(found - set(names)):
             self.findings.notes.append(f"The training data lacks the labels {listing(unknown)}: they are not scored.")
-        answers = np.array([[int(name in row) for name in names] for row in rows], object)
-        answers[[cell is None for cell in cells]] = None
-        return answers
+        return np.array([[None if row is None else int(name in row) for name in names] for row in rows], object)
+
+
+def _refuse_surrogates(documents: list[Document], labels: list[Any]) -> None:
+    for document, label in zip(documents, labels, strict=True):
+        if isinstance(label, str) and SURROGATE.search(label):
+            raise half_a_pair(document.file, document.line)
 
 
 def _numbers(documents: list[Document], name: str, cells: list[str]) -> np.ndarray:

@@ -105,7 +105,7 @@ class LabelledTexts:
             titles = dict.fromkeys(title for document in documents for title in document.columns or [column])
             for number, (document, own) in enumerate(zip(documents, labels, strict=True), 1):
                 row = document.columns or {column: document.text}
-                cells = {title: cell_text(row.get(title)) for title in titles}
+                cells = {str(cell_text(title)): cell_text(row.get(title)) for title in titles}
                 sentences.append(replace(_sentence(encoder, number, document, own), cells=cells))
         for note in findings.notes:
             log.info(note)

@@ -126,3 +126,10 @@ def test_copies_of_a_sentence_lie_in_one_split(tmp_path):
     content = "".join(f"w{number} B-X\n. O\n\n" for number in range(50)) * 3
     splits = source(tmp_path, content, valid_share=0.2, test_share=0.2).read("auto").splits.values()
     assert [(len(split), len({one.words[0] for one in split})) for split in splits] == [(90, 30), (30, 10), (30, 10)]
+
+
+def test_a_file_whose_words_would_fill_the_memory_is_refused_by_its_start(tmp_path, monkeypatch):
+    monkeypatch.setattr("seqexp.data.limits.memory_limit", lambda: 1e9)
+    packed = gzip.compress(b"the O\ncat O\n\n" * 100_000) * 20
+    with pytest.raises(UserError, match="GB"):  # a reader that came to the end would find it damaged
+        source(tmp_path, packed[:-9]).read("auto")

@@ -41,8 +41,9 @@ def labelled(labels):
         ("rows.txt", FRAME.to_csv(sep="\t", index=False)),
         ("rows.jsonl.gz", gzip.compress(FRAME.to_json(orient="records", lines=True).encode())),
         ("rows.parquet", FRAME.to_parquet()),
+        ("rows.json", FRAME.to_json()),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_it_is_read_the_same_however_it_was_saved(tmp_path, name, content):
     train = read(tmp_path, content, name).train
@@ -103,6 +104,38 @@ def test_several_labels_are_columns_or_a_list(tmp_path):
         assert [text.labels[0].tolist() for text in dataset.train] == [[1, 1], [0, 0], [0, 1]]
 
 
+@pytest.mark.parametrize("kind", [list, tuple, set, np.array, json.dumps, lambda labels: list(np.array(labels))])
+def test_a_list_of_labels_in_a_csv_cell_is_several_labels(tmp_path, kind):
+    first, second = "it's, so", "z😀"
+    cells = [str(kind(own)) for own in ([second, first], [], [second])] + [None, first]
+    dataset = read(tmp_path, pd.DataFrame({"text": "Some words here", "label": cells}).to_csv(index=False))
+    assert Auto().fit(dataset).targets == (first, second)
+    assert [text.labels[0].tolist() for text in dataset.train] == [[1, 1], [0, 0], [0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "predicts", "outputs"),
+    [(["[3, 17]", "[]", "[5]"], "labels", 3), (["[0,10]", "(10,20]"], "classes", 2), (["[a]", "[b]"], "classes", 2)],
+)
+def test_numbers_in_brackets_are_labels_and_intervals_are_classes(tmp_path, labels, predicts, outputs):
+    encoding = Auto().fit(read(tmp_path, labelled(labels * 2)))
+    assert (encoding.predicts, encoding.outputs) == (predicts, outputs)
+
+
+@pytest.mark.parametrize("label", ["b\ud83d", ["b\ud83d"], '["b\\ud83d"]'], ids=range(3))
+def test_half_a_surrogate_pair_in_a_label_is_refused_by_its_line(tmp_path, label):
+    lines = [json.dumps({"text": "Some words here", "label": own}) for own in ("a😀", label)]
+    with pytest.raises(UserError, match=r"rows\.jsonl, line 2"):
+        read(tmp_path, "\n".join(lines), "rows.jsonl")
+
+
+def test_half_a_surrogate_pair_in_another_column_comes_back_as_it_was_written(tmp_path):
+    encoding = Auto().fit(read(tmp_path, CSV))
+    (tmp_path / "new.jsonl").write_text(json.dumps({"text": "Fine", "by\ud83d": "Ann\ud83d"}))
+    (row,) = Text(target="label", column="text").read_input(str(tmp_path / "new.jsonl"), encoding)
+    assert row.cells == {"text": "Fine", "by\\ud83d": "Ann\\ud83d"}
+
+
 def test_the_held_out_splits_keep_the_classes_in_proportion(tmp_path):
     dataset = read(tmp_path, labelled(["a"] * 150 + ["b"] * 50), valid_share=0.2, test_share=0.2)
     assert sum(map(len, dataset.splits.values())) == 200
@@ -120,8 +153,11 @@ def test_the_held_out_splits_keep_the_classes_in_proportion(tmp_path):
         (CSV, {"column": "label"}, "data.column"),
         (labelled(["", ""]), {}, "data.target"),
         ("text,label\n", {}, "rows.csv"),
+        (labelled(["['a']", "['a', 'b"]), {}, "rows.csv, line 3"),
+        (labelled(["[0, 1, 0]", "[1, 0, 0]"]), {}, "rows.csv, line 2.*data.target"),
+        (labelled(["[0.5, 1.5]", "[2.5, 1]"]), {}, "rows.csv, line 2.*data.target"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_malformed_table_is_refused_by_its_line_or_key(tmp_path, content, keys, named):
     with pytest.raises(UserError, match=named):

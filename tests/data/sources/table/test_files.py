@@ -154,3 +154,21 @@ def test_an_earlier_run_keeps_its_first_sheet_and_may_have_misread_a_folder(tmp_
     assert values(tmp_path / "t.xlsx", sheet=migrate.table_keys({"sheet": None})["sheet"]) == {"t": [5, 3]}
     stored = [{"data": {"time_format": None, "train": str(place)}} for place in (tmp_path, tmp_path / "t.xlsx")]
     assert [migrate.may_have_misread(2, config) for config in stored] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"), [("t.json", {}), ("t.jsonl", {}), ("t.json", {"orient": "records", "indent": 2})]
+)
+def test_a_table_in_one_json_value_is_refused_with_the_call_that_writes_lines(tmp_path, name, layout):
+    frame(5, 3, 4).to_json(tmp_path / name, **layout)
+    with pytest.raises(UserError, match=r'orient="records", lines=True'):
+        read(tmp_path / name)
+    frame(5, 3, 4).to_json(tmp_path / name, orient="records", lines=True)
+    assert list(values(tmp_path / name).values()) == [[5, 3, 4]]
+
+
+@pytest.mark.parametrize("row", [r'{"x": 2, "note": "\ud83d"}', r'{"x": "\ud83d"}', r'{"x": 2, "\ud83d": 1}'])
+def test_half_a_surrogate_pair_is_refused_by_its_line(tmp_path, row):
+    (tmp_path / "t.jsonl").write_text('{"x": 1, "note": "\\ud83d\\ude00"}\n' + row)
+    with pytest.raises(UserError, match=r"t\.jsonl, line 2"):
+        read(tmp_path / "t.jsonl")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from dataclasses import replace
 from itertools import islice
 
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from seqexp.base.plain_text import quoted
+from seqexp.data.sources.pandas_json import AS_LINES
 from seqexp.data.sources.table.formats.layout import COMMENT, SPACES, Layout, is_value, parse
 from seqexp.data.sources.table.settings import TableSettings
 from seqexp.data.sources.table.sheet import Cells, Sheet
@@ -26,8 +28,10 @@ def first_lines(name: str, raw: bytes, source: TableSettings) -> list[str]:
     lines = [line.decode().removesuffix("\n") for line in islice(io.BytesIO(raw), _HEAD + (source.header or 0))]
     if not any(map(str.strip, lines)):
         raise UserError(f"{name} is empty, or begins with {_HEAD} empty lines. Name a file that holds a table.")
-    if raw[:100].lstrip().startswith((b"{", b"[{", b"[[", b"<?xml", b"<html", b"<!DOCTYPE", b"<table")):
-        raise UserError(f"{name} looks like JSON, XML or HTML, not a table. Save it as CSV, Parquet or JSON Lines.")
+    if re.match(rb"\s*(\{|\[\s*[{\[])", raw[:100]):
+        raise UserError(f"{name} looks like one JSON value. Save it as CSV, Parquet or JSON Lines. {AS_LINES}")
+    if raw[:100].lstrip().startswith((b"<?xml", b"<html", b"<!DOCTYPE", b"<table")):
+        raise UserError(f"{name} looks like XML or HTML, not a table. Save it as CSV, Parquet or JSON Lines.")
     return lines
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from seqexp.base.plain_text import quoted
-from seqexp.data.sources.files import check_size
+from seqexp.data.sources.files import SURROGATE, check_size, half_a_pair
+from seqexp.data.sources.pandas_json import AS_LINES, table_rows
 from seqexp.data.sources.table.formats.typed import read_frame
 from seqexp.data.sources.table.sheet import Sheet
 from seqexp.errors import UserError
@@ -44,12 +45,15 @@ def read(raw: bytes, blank: Sheet) -> Sheet:
             problem = f"{quoted(line.decode())} is not a JSON object"
             raise UserError(f'{name}, line {number}: {problem}. Write each row as {{"name": 1.5, ...}}.') from None
     rows = list(records.values())
+    if len(rows) == 1 and len(table_rows(rows[0]) or []) > 1:
+        raise UserError(f"{name} holds its whole table in one JSON object. Write each row on a line. {AS_LINES}")
     check_size(8 * len(rows) * len(set().union(*rows)), f"The columns of {name}")
     try:
         nested = any(isinstance(value, dict) for row in rows[:100] for value in row.values())
         sheet = read_frame(pd.json_normalize(rows) if nested else pd.DataFrame(rows, dtype=object), blank)
-    except UnicodeError as error:
-        raise UserError(f"{name} cannot be read as a table: {quoted(error)}. Write it again.") from None
+    except UnicodeError:
+        faulty = (number for number, row in records.items() if SURROGATE.search(json.dumps(row, ensure_ascii=False)))
+        raise half_a_pair(name, next(faulty)) from None
     return replace(sheet, lines=np.array(list(records)))
 
 
