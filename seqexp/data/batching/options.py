@@ -30,7 +30,7 @@ class Batching(ABC):
         window: The truncated BPTT length, in steps.
         shuffle: Shuffle the sequences every epoch.
         stride: Steps between the starts of overlapping windows. null means no overlap. See
-            docs/truncation.md#the-family.
+            docs/truncation.md#strides-jitter-and-accumulation.
         jitter: Randomly shorten each window by up to this fraction.
     """
 

@@ -55,20 +55,19 @@ class Text(Source):
     """Reads text. One plain file is one long sequence. Among several, or in a table, each file or row is a document.
 
     Args:
-        level: `word` splits at white space, with `<eos>` for each newline. `char` takes every character, and `byte`
-            every byte of UTF-8. `bpe` learns sub-words from the training split. `auto` is `bpe` for over 16 MB of
-            documents, `char` for a text with no spaces between its words, and else `word`.
-        tokenizer: A `tokenizer.json`, or a model's name on the Hugging Face hub, in place of `level`. A run stores it.
-        min_count: A rarer token is `<unk>`.
-        max_vocabulary: Keep the commonest so many tokens, `<unk>` and the end of a sentence included. Under `bpe` it is
-            the size, and null is a token for each 1,000 bytes of text, from 512 to 8,192.
-        column: The column of a table that holds the text. `auto` takes the one of prose.
-        target: The column of labels, or several, to classify or to regress on. Each row is then one example, and
-            `auto` is `word`: lowercased, with the marks apart. See docs/text-labels.md.
-        format: That of the files. `auto` goes by each one's name and start.
-        separator: That of a CSV file: one character, or `tab`. null detects it.
-        encoding: The file's encoding, as any codec of Python's. null detects it.
-        max_held_out: A split that is held out has about so many bytes at most, whatever its share. null is no limit.
+        level: The token type. `word` splits at whitespace and turns newlines into `<eos>`. `auto` uses `bpe` for over
+            16 MB of documents, `char` for text without spaces, and otherwise `word`.
+        tokenizer: A `tokenizer.json` or Hugging Face model name, used instead of `data.level`.
+        min_count: Rarer tokens become `<unk>`.
+        max_vocabulary: Maximum vocabulary size, including special tokens. For `bpe`, null means one token per 1,000
+            bytes of text, between 512 and 8,192.
+        column: The table column that holds the text.
+        target: Label columns for classification or regression, with one example per row. `data.level=auto` then means
+            lowercased words, with punctuation split off. See docs/text-labels.md.
+        format: The file format.
+        separator: The CSV delimiter: one character, or `tab`. null detects it.
+        encoding: The text encoding, as a Python codec name. null detects it.
+        max_held_out: Approximate maximum size of a held-out split, in bytes.
     """
 
     level: Literal["auto", "word", "char", "byte", "bpe"] = "auto"
