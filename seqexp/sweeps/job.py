@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_fixed
 
 from seqexp.base.messages import log
 from seqexp.base.passwords import conceal
@@ -19,7 +19,7 @@ from seqexp.experiment.preparation import first_weights, prepared
 from seqexp.runs.format import MANIFEST
 from seqexp.sweeps.space import SearchSettings
 from seqexp.sweeps.trial import Trial
-from seqexp.tracking.claim import BEAT_SECONDS, SILENT_SECONDS, claim
+from seqexp.tracking.claim import claim
 from seqexp.tracking.records import DRAWN_TAG, TRIAL_TAG, TUNED_TAG, Record, sweep_records
 from seqexp.tracking.store import Store
 from seqexp.training.machine import check_memory
@@ -148,15 +148,15 @@ def _train(job: Job) -> BaseException | None:
 
 
 def _wait_until_free(record: Record) -> None:
-    """A run that was killed on another machine counts as held until its heartbeat has been silent for a while."""
+    """Another process may be training it. If that was killed on another machine, its heartbeat must first go silent."""
 
     def warn_once(state: RetryCallState) -> None:
         if state.attempt_number == 1:
-            log.warning(f"Run {record.id} is held by another process. Waiting up to a minute for it to end.")
+            log.warning(f"Run {record.id} is held by another process. Waiting for it to end.")
 
     for attempt in Retrying(
         retry=retry_if_exception_type(UserError),
-        stop=stop_after_delay(0 if record.run.out_of_reach else SILENT_SECONDS + BEAT_SECONDS),
+        stop=lambda _: record.run.out_of_reach,
         wait=wait_fixed(0.5),
         before_sleep=warn_once,
         reraise=True,

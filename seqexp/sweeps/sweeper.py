@@ -28,6 +28,7 @@ from seqexp.sweeps.composer import Composer
 from seqexp.sweeps.grid import Grid
 from seqexp.sweeps.hydra_job import HydraJob
 from seqexp.sweeps.launchers import start_workers
+from seqexp.sweeps.locks import TrialLocks
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.queues import JobLost
 from seqexp.sweeps.space import USUAL_TRIALS, SearchSettings, Space
@@ -38,6 +39,7 @@ from seqexp.tracking.store import TRAINING_TAG, Store
 
 _TRIES = 3
 """The jobs of a trial that may end at one checkpoint. After them, more would be no use."""
+_POLL_SECONDS = 0.5
 
 
 class Sweep:
@@ -86,7 +88,9 @@ class Sweep:
             raise UserError(f"Cannot use {error.filename}: {error.strerror}. Choose another hydra.sweep.dir.") from None
         self.store = Store(self.tracking, create=True)
         self.experiment_id = self.store.experiment_id()
-        with closing(start_workers(self.multirun, self.store, self.total, bool(self.search))) as pool:
+        self.locks = TrialLocks(self.store, self.experiment_id, self.name)
+        pool = start_workers(self.multirun, self.store, self.total, bool(self.search))
+        with closing(self.locks), closing(pool):
             self.pool = pool
             self._look_up()
             waiting = self._resume_search() if self.search else self._add(self.samples) or self._repeats()
@@ -174,11 +178,7 @@ class Sweep:
 
     def _work(self, pool: Workers, waiting: list[Trial]) -> None:
         while True:
-            while len(self.running) < self._at_once(pool) and (waiting or self._budget_left()):
-                trial = waiting.pop(0) if waiting else self._draw()
-                if trial is None:
-                    self.exhausted = True
-                    break
+            while len(self.running) < self._at_once(pool) and (trial := self._next(waiting)):
                 log.info(f"{self._label(trial)}: {trial.name}")
                 job = HydraJob(self._job(trial), next(self.job_numbers), self.multirun.context)
                 self.running[pool.start(job)] = trial
@@ -192,6 +192,25 @@ class Sweep:
                     waiting.insert(0, trial)
                 else:
                     self._record_outcome(trial, future)
+                self.locks.release(trial)
+
+    def _next(self, waiting: list[Trial]) -> Trial | None:
+        """Take the first trial that no other command has. With nothing else to do, wait for one of theirs to end."""
+        if not waiting and self._budget_left():
+            if drawn := self._draw():
+                waiting.append(drawn)
+            else:
+                self.exhausted = True
+        for attempt in itertools.count():
+            for index, trial in enumerate(waiting):
+                if self.locks.acquire(trial):
+                    return waiting.pop(index)
+            if self.running or not waiting:
+                break
+            if not attempt:
+                log.info(f"Another command is running {self._label(waiting[0]).lower()}. Waiting for its result.")
+            time.sleep(_POLL_SECONDS)
+        return None
 
     def _at_once(self, pool: Workers) -> int:
         return min(pool.count(), self.multirun.max_batch_size or pool.count())

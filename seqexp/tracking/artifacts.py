@@ -54,7 +54,7 @@ class Artifacts:
             return self._own_folder
         if not re.fullmatch(r"[\w-]+", self.id):
             raise RunError(f"The store gave a run the id {self.id!r}, which cannot name a folder.")
-        return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "seqexp" / self.id
+        return state_folder() / self.id
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
@@ -75,6 +75,15 @@ class Artifacts:
         """Copy `source` to the artifact `name`."""
         with self.writing(name) as file, source.open("rb") as original:
             shutil.copyfileobj(original, file)
+
+    def link(self, name: str, original: str) -> None:
+        """Store the artifact `original` as `name` too. Writing either anew leaves the other as it is."""
+        self.add_file(name, self.folder / original)
+        shared = (self.folder / name).with_name(".link.partial")
+        with suppress(OSError):  # on a file system without hard links, the copy stays
+            shared.unlink(missing_ok=True)
+            shared.hardlink_to(self.folder / original)
+            shared.replace(self.folder / name)
 
     def remove(self, name: str) -> None:
         """Delete the artifact `name`, here and, if that is allowed, on the server."""
@@ -113,6 +122,11 @@ class Artifacts:
                 self._may_delete = False
                 reason = reason_of(error).partition(". ")[0]
                 log.warning(f"Old checkpoints stay on the server, which does not delete them: {reason}.")
+
+
+def state_folder() -> Path:
+    """Where this user keeps what belongs to a store that is elsewhere."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "seqexp"
 
 
 def is_served(client: Client) -> bool:
