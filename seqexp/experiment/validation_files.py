@@ -13,7 +13,8 @@ from seqexp.inference import activations, residuals
 from seqexp.tracking.run import Run
 from seqexp.training.scoring import Scorer
 
-MOST_BYTES = 1 << 27
+MOST_BYTES = 1 << 24
+"""Every trial of a sweep stores the file. `analyze` writes it whole, for the few runs that are studied."""
 _SMALL_WORK = 1e9
 _TRAINING_SEQUENCES, _TRAINING_STEPS = 256, 5_000
 

@@ -52,8 +52,9 @@ def write_model(run: Run, config: Config, scorer: Scorer, dataset: Dataset, othe
         )
         return
     code = json.loads((run.folder / MANIFEST).read_bytes())["code"]
-    for name in (CONFIG, MANIFEST, BEST, *(module["file"] for module in code.values()), *others):
+    for name in (CONFIG, MANIFEST, *(module["file"] for module in code.values()), *others):
         run.add_file(f"{FOLDER}/{DATA}/{name}", run.folder / name)
+    run.link(f"{FOLDER}/{DATA}/{BEST}", BEST)
     wheel, content = own_wheel()
     with run.writing(f"{FOLDER}/wheels/{wheel}") as file:
         file.write(content)

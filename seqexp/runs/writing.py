@@ -31,10 +31,17 @@ def write_weights(run: Run, name: str, weights: Arrays) -> None:
 
 def write_checkpoint(run: Run, checkpoint: Checkpoint, step: int, kept: list[str]) -> list[str]:
     """Write it, and drop the oldest of `kept`. Returns the checkpoints that the run has now."""
-    name = f"{CHECKPOINTS}/step-{step:09d}.npz"
+    name = _checkpoint_name(step)
     with run.writing(name) as file:
         checkpoint.write(file)
-    kept = [*(other for other in kept if other != name), name]
-    for old in kept[:-KEPT_CHECKPOINTS]:
-        run.remove(old)
-    return kept[-KEPT_CHECKPOINTS:]
+    # To fall back on that of step 0 would save no training.
+    trained = [other for other in kept if other not in (name, _checkpoint_name(0))]
+    latest = [*trained, name][-KEPT_CHECKPOINTS:]
+    for old in kept:
+        if old not in latest:
+            run.remove(old)
+    return latest
+
+
+def _checkpoint_name(step: int) -> str:
+    return f"{CHECKPOINTS}/step-{step:09d}.npz"

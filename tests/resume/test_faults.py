@@ -71,7 +71,7 @@ def test_a_full_disk_fails_the_run_and_leaves_its_last_checkpoint(here, during_s
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert status(here, outcome) == "FAILED" and "File too large" in outcome.err and "Traceback" not in outcome.err
-    assert [Checkpoint.read(path).record["progress"]["step"] for path in checkpoints(here, outcome)] == [0, 10]
+    assert [Checkpoint.read(path).record["progress"]["step"] for path in checkpoints(here, outcome)] == [10]
     assert "from step 10" in here.command("train", f"resume={outcome.run_id}").out
 
 
