@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from PIL import Image
+
 from seqexp.base.plots import rgb_image
 from seqexp.data.dataset import Dataset
 from seqexp.inference.predictions import ModelPredictor
@@ -28,9 +30,9 @@ class Figures:
             self._show_gates()
 
     def after_stage(self) -> None:
-        """Draw the gates. Of many short epochs, the first ten get a figure, and then one in each 100 steps."""
+        """Draw the gates. After ten epochs, only once the run has grown by a quarter: 2,000 epochs get 34 figures."""
         at = self.loop.progress
-        if self.wanted and (at.epoch <= 10 or at.step - self.drawn_step >= 100):
+        if self.wanted and (at.epoch <= 10 or at.step >= 1.25 * self.drawn_step):
             self._show_gates()
 
     def at_the_end(self) -> None:
@@ -44,7 +46,7 @@ class Figures:
             split, sequences = dataset.splits.popitem()
             scorer = self.loop.scorer
             if figure := scorer.task.figure(ModelPredictor(scorer), sequences, split):
-                self.run.log_image("fit", rgb_image(figure), self.loop.progress.step)
+                self.run.log_image("fit", Image.fromarray(rgb_image(figure)), self.loop.progress.step)
 
     @cached_property
     def _gate_figure(self) -> GateFigure:
@@ -53,12 +55,8 @@ class Figures:
         return GateFigure(self.loop.model, self.loop.probe)
 
     def _show_gates(self) -> None:
-        from matplotlib.image import imsave
-
         loop = self.loop
         step = loop.progress.step
         image = self._gate_figure.image(loop.scorer.unroll(loop.probe).gates, f"step {step:,}")
-        self.run.log_image("gates", image, step)
-        with self.run.writing("gates.png") as file:  # the UI's slider opens on the first, and hides the latest
-            imsave(file, image, format="png", pil_kwargs={"compress_level": 1})
+        self.run.log_image("gates", image, step, also_as="gates.png")  # the UI's slider hides the latest
         self.drawn_step = step

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from seqexp.base.passwords import stash_password
@@ -28,7 +28,8 @@ class Composer:
 
     def __init__(self, multirun: Multirun, first: Point) -> None:
         self.multirun = multirun
-        self._compose = cache(lambda overrides: multirun.compose(overrides)[0])
+        self._compose_latest = lru_cache(1)(multirun.compose)  # the first point is asked for twice
+        self._compose = cache(lambda overrides: self._compose_latest(overrides)[0])
         self._codes: dict[tuple[str, ...], Code] = {}
         """The user's modules as they were at the start, which every trial runs whatever is edited meanwhile."""
         with blaming(_name(first)):
@@ -44,7 +45,7 @@ class Composer:
         overrides = self._overrides(point)
         arguments = retyped(overrides, self.multirun.code_folders)
         with blaming(_name(point)):
-            config, composed = self.multirun.compose(overrides)
+            config, composed = self._compose_latest(overrides)
             _check_named_runs(config)
             config = repeated(config, overrides) if config.keys.rerun else self._inherit(config, overrides, arguments)
             if not config.code.stored:

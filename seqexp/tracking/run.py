@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
+import math
 import re
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seqexp.base.messages import log
 from seqexp.errors import RunError
@@ -14,6 +17,12 @@ from seqexp.tracking.artifacts import Artifacts
 from seqexp.tracking.client import Client
 from seqexp.tracking.faults import Refused, StoreFailed
 from seqexp.tracking.outbox import Outbox, Point
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_IMAGES_TAG = "mlflow.loggedImages"
+_THUMBNAIL_PIXELS = 256
 
 
 class Run(Artifacts):
@@ -81,9 +90,22 @@ class Run(Artifacts):
         self.tags |= texts
         self.outbox.calls.append(lambda: self.client.log_batch(self.id, tags=[RunTag(*tag) for tag in texts.items()]))
 
-    def log_image(self, key: str, image: Any, step: int) -> None:
-        """An image (a PIL image or an array) in a series, which the UI shows with a slider."""
-        self.outbox.calls.append(lambda: self.client.log_image(self.id, image, key=key, step=step, synchronous=True))
+    def log_image(self, key: str, image: Image, step: int, also_as: str | None = None) -> None:
+        """Add an image to a series, which the UI shows with a slider. `also_as` names a further artifact for it.
+
+        These are the files and the tag of MLflow's `log_image`, which takes several times as long.
+        """
+        stem = f"images/{key}+step+{step}+timestamp+{int(time.time() * 1000)}+{uuid.uuid4()}"
+        png = io.BytesIO()
+        image.save(png, "png", compress_level=1)
+        for name in filter(None, (f"{stem}.png", also_as)):
+            with self.writing(name) as file:
+                file.write(png.getvalue())
+        thumbnail = image.reduce(math.ceil(max(image.size) / _THUMBNAIL_PIXELS))
+        with self.writing(f"{stem}+compressed.webp") as file:
+            thumbnail.save(file, "webp", method=0)
+        if _IMAGES_TAG not in self.tags:
+            self.set_tag(_IMAGES_TAG, True)
 
     def set_status(self, status: str) -> None:
         """RUNNING, FINISHED, FAILED or KILLED, once all that went before has been sent."""

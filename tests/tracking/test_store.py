@@ -1,3 +1,4 @@
+import io
 import re
 import shutil
 import sqlite3
@@ -9,6 +10,7 @@ from urllib.parse import quote
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from seqexp.base.messages import log_to_terminal
 from seqexp.base.passwords import PASSWORD_VARIABLE, stash_password, with_password
@@ -121,6 +123,25 @@ def test_a_password_is_hidden_wherever_it_stands_and_is_put_back_to_connect(uri,
     assert with_password(shown) == (used or uri)
 
 
+def test_an_image_is_stored_as_mlflow_itself_stores_one(workspace):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 1024, 3), np.uint8))
+    store = Store(TrackingSettings(uri=workspace.uri))
+    ours, theirs = store.start("run", {}), store.start("run", {})
+    ours.log_image("gates", image, 7)
+    ours.send(wait=True)
+    workspace.client.log_image(theirs.id, image, key="gates", step=7, synchronous=True)
+
+    def stored(run):
+        files = {re.sub(r"\d{13}\+[\da-f-]{36}", "", path.name): path for path in run.folder.glob("images/*")}
+        tags = workspace.client.get_run(run.id).data.tags
+        del tags["mlflow.runColor"]
+        return {name: Image.open(io.BytesIO(path.read_bytes())).size for name, path in files.items()}, tags
+
+    assert stored(ours) == stored(theirs)
+    with Image.open(next(ours.folder.glob("images/*.png"))) as png:
+        assert png.tobytes() == image.tobytes()
+
+
 @pytest.mark.parametrize("name", ["b%20c", "what? #1; 100%"])
 def test_a_store_and_its_figures_lie_in_a_folder_whatever_its_name(tmp_path, empty_store, name):
     folder = tmp_path / name
@@ -128,7 +149,7 @@ def test_a_store_and_its_figures_lie_in_a_folder_whatever_its_name(tmp_path, emp
     shutil.copy(empty_store, folder)
     run = Store(TrackingSettings(uri=str(folder))).start("run", {TRAINING_TAG: "1"})
     run.write_text("note.txt", "kept")
-    run.log_image("gates", np.zeros((2, 2, 3), np.uint8), 0)
+    run.log_image("gates", Image.new("RGB", (2, 2)), 0)
     run.set_status("FINISHED")
     assert list(tmp_path.iterdir()) == [folder] and list(folder.glob("mlartifacts/*/artifacts/images/*.png"))
     moved = folder.rename(tmp_path / "d%20e")
