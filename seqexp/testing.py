@@ -22,7 +22,7 @@ from seqexp.backend.graphs import Graph
 from seqexp.backend.precision import allow_tf32
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn import leaks
-from seqexp.nn.block import Block, Layer
+from seqexp.nn.block import Block
 from seqexp.nn.capture import captured, captured_names
 from seqexp.nn.cell import Cell, Product, Step
 from seqexp.nn.passes import BACKWARD
@@ -80,8 +80,8 @@ def check_block(block: Block | Callable[..., Block], seed: int = 0) -> None:
         seed: Of the weights and inputs that it is tried on.
     """
     if not isinstance(block, Block):
-        for inputs in (6, 8):  # a first layer's input has another width than the layer, and a later one's the same
-            check_block(block(inputs=inputs, size=8), seed)
+        check_block(block(inputs=6, size=8), seed)  # as the first layer, and as a later one
+        check_block(block(inputs=8, size=8, first_inputs=6), seed)
         return
     rng = np.random.default_rng(seed)
     weights = leaks.Perturbed(
@@ -94,7 +94,7 @@ def check_block(block: Block | Callable[..., Block], seed: int = 0) -> None:
 
     def outputs(inputs_TBF: Tensor, valid: np.ndarray = valid) -> Tensor:
         run = leaks.BlockPass.of(block, weights, valid)
-        outputs_TBH = block(inputs_TBF, Layer(run, "layer"))
+        outputs_TBH = run.through(block, "layer", inputs_TBF)
         names = ["layer"] if block.causal else ["layer", "layer" + BACKWARD]
         _require(sorted(name for name, _ in run.scanned) == names, "layer.scan must be called once for each cell")
         for _, shape in run.scanned:

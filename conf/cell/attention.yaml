@@ -3,3 +3,6 @@ _target_: seqexp.nn.cells.Attention
 convolution: 0
 heads: 4
 span: 128
+key_size: null
+project_values: true
+recency: false

@@ -59,7 +59,9 @@ class Architecture:
         for layer, size in enumerate(sizes):
             name = f"layer{layer}"
             summarises = encoding.last_only and pooling == "last" and layer == len(sizes) - 1
-            block = self.blocks[name] = self.make_block(inputs=width, size=size, summarises=summarises)
+            first_inputs = self.inputs.width if layer else None
+            block = self.make_block(inputs=width, size=size, summarises=summarises, first_inputs=first_inputs)
+            self.blocks[name] = block
             for own in [name] if block.causal else [name, name + BACKWARD]:
                 self.cells[own] = self._cell(layer, size)
                 self._declare(f"{own}/", self._cell_weights(self.cells[own], block.cell_inputs), size)

@@ -30,6 +30,11 @@ class Layer(NamedTuple):
         """
         return self.run.scan(self.name + BACKWARD if backward else self.name, inputs_TBF)
 
+    @property
+    def first_inputs(self) -> Tensor:
+        """What the first block read, such as the tokens' embeddings, before `model.dropout`."""
+        return self.run.first_inputs
+
     def weight(self, name: str) -> Tensor:
         """Read one of the weights that the block declared."""
         return self.run.weights[f"{self.name}/{name}"]
@@ -75,11 +80,13 @@ class Block(ABC):
         inputs: The numbers that it reads at each step, F.
         size: The units of its cell, H.
         summarises: It is the last block, and only a sequence's last step is scored.
+        first_inputs: The width of `Layer.first_inputs`, or None if this is the first block.
     """
 
     inputs: int
     size: int
     summarises: bool = False
+    first_inputs: int | None = None
 
     causal: ClassVar[bool] = True
     """If not, it has a second cell that reads backwards, and a window holds whole sequences from its first step."""

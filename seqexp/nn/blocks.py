@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.bounds import NonNegative
 from seqexp.errors import UserError
@@ -73,6 +75,33 @@ class Residual(Block):
         if self.gated:
             return layer.dense("mlp_out", tf.nn.silu(layer.dense("mlp_gate", values_TBH)) * wide_TBW)
         return layer.dense("mlp_out", tf.nn.gelu(wide_TBW))
+
+
+class Skip(Block):
+    """Skip connections from the model's inputs to each layer, and from each layer to the head (Graves, 2013).
+
+    The first layer is the cell alone. A later cell reads the sum so far, followed by the model's inputs. Its output
+    is scaled by a gain for each unit and added to the sum. Dropout applies to the model's inputs and to the final sum.
+    """
+
+    def __post_init__(self) -> None:
+        if self.first_inputs is not None and self.size != self.inputs:
+            raise UserError("block=skip adds up the layers' outputs, so they need one width. Give model.hidden one.")
+
+    @property
+    def cell_inputs(self) -> int:
+        return self.inputs + (self.first_inputs or 0)
+
+    def weights(self) -> dict[str, Weight]:
+        return {} if self.first_inputs is None else {"gain": Weight((self.size,), np.ones_like)}
+
+    def __call__(self, inputs_TBF: Tensor, layer: Layer) -> Tensor:
+        def add_cell(sum_TBH: Tensor) -> Tensor:
+            return sum_TBH + layer.weight("gain") * layer.scan(tf.concat([sum_TBH, layer.first_inputs], -1))
+
+        if self.first_inputs is None:
+            return layer.drop(layer.scan(inputs_TBF))
+        return layer.run.before_dropout(add_cell, inputs_TBF)
 
 
 class Bidirectional(Block):

@@ -96,10 +96,19 @@ class BlockPass(Pass):
         """A pass over `STEPS` steps."""
         return cls(weights=weights, recurrences={}, steps=_steps(STEPS, valid), state={}, size=block.size)
 
+    def through(self, block: Block, name: str, inputs_TBF: Tensor) -> Tensor:
+        """The outputs of the block, as the layer `name`."""
+        is_first = block.first_inputs is None
+        self.first_inputs = inputs_TBF if is_first else self._stand_in(inputs_TBF, block.first_inputs or 0)
+        return block(inputs_TBF, Layer(self, name))
+
     def scan(self, name: str, inputs_TBF: Tensor) -> Tensor:
         self.scanned.append((name, tuple(inputs_TBF.shape)))
+        return self._stand_in(inputs_TBF, self.size)
+
+    def _stand_in(self, inputs_TBF: Tensor, outputs: int) -> Tensor:
         width = inputs_TBF.shape[-1]
-        matrix_FH = np.random.default_rng(0).standard_normal((width, self.size), np.float32) / max(width, 1) ** 0.5
+        matrix_FH = np.random.default_rng(0).standard_normal((width, outputs), np.float32) / max(width, 1) ** 0.5
         return tf.tanh(self.multiplied(inputs_TBF, matrix_FH))
 
 
@@ -158,7 +167,7 @@ def _block_probe(model: Model, name: str) -> Probe:
     block, weights = model.architecture.blocks[name], Perturbed(model.weights)
 
     def outputs(inputs_TBF: Tensor) -> Tensor:
-        outputs_TBH = block(inputs_TBF, Layer(BlockPass.of(block, weights), name))
+        outputs_TBH = BlockPass.of(block, weights).through(block, name, inputs_TBF)
         check_shape(block, "__call__", "outputs", outputs_TBH, (STEPS, LANES, block.outputs))
         return outputs_TBH
 

@@ -51,6 +51,7 @@ class Model:
     def unroll(self, run: Pass) -> Unrolled:
         """The layer loop of training, inference and export."""
         hidden = self.inputs(run)
+        run.first_inputs = run.undropped(hidden)
         for name, block in self.architecture.blocks.items():
             hidden = block(hidden, Layer(run, name))
             if tf.is_tensor(hidden):  # an ONNX graph's are names

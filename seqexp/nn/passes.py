@@ -11,6 +11,7 @@ from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.window import SeriesWindow, Window
 from seqexp.nn.cell import Cell, Product, State
+from seqexp.nn.cells import Attention
 from seqexp.nn.convolution import CONVOLUTION, convolve
 from seqexp.nn.products import Multiply, flat, like_window, masked_rows, matmul
 from seqexp.nn.recurrence import Recurrence
@@ -87,8 +88,10 @@ class Pass:
     captures: bool = True
     """Whether `gates` is needed. If not, a cell's window form can serve."""
     gates: dict[str, Tensor] = field(default_factory=dict)
+    first_inputs: Tensor = None
+    """What the first block read, before any dropout."""
     latest: Tensor = None
-    """The outputs of the last scan."""
+    """The outputs of the last scan. Attention after another cell does not count, for it has no state to keep slow."""
     frame: Any = ()
     """What the inputs hand past the layers."""
 
@@ -105,9 +108,14 @@ class Pass:
         """Dropout, which only training has."""
         return values_TBN
 
+    def undropped(self, values_TBN: Tensor) -> Tensor:
+        """What these values were before the dropout that gave them, if one did."""
+        return values_TBN
+
     def before_dropout(self, function: Callable[[Tensor], Tensor], values_TBN: Tensor) -> Tensor:
         """Apply `function` ahead of the dropout that gave these values, if one did."""
-        return function(values_TBN)
+        whole_TBN = self.undropped(values_TBN)
+        return function(values_TBN) if whole_TBN is values_TBN else self.drop(function(whole_TBN))
 
     def add_loss(self, name: str, values_TB: Tensor) -> None:
         """A block's further loss, which only training has."""
@@ -130,8 +138,10 @@ class Pass:
         after = zip(shapes, last, strict=True)
         self.state = self.state | {key: _reshaped(part, self.state[key].shape[1:]) for key, part in after}
         self.gates |= {f"{name}/{gate}": in_order(values) for gate, values in gates.items()}
-        self.latest = in_order(outputs_TBH)
-        return self.latest
+        outputs_TBH = in_order(outputs_TBH)
+        if self.latest is None or not isinstance(recurrence.cell, Attention):
+            self.latest = outputs_TBH
+        return outputs_TBH
 
     def _by_windows(self, recurrence: Recurrence, inputs_TBF: Tensor, state: State, steps: Steps) -> Scanned:
         run = cached(WindowScan, recurrence.cell, self.precision, self.compiled)
@@ -207,9 +217,9 @@ class TrainingPass(Pass):
         self.last_dropout = values_TBN, dropped_TBN
         return dropped_TBN
 
-    def before_dropout(self, function: Callable[[Tensor], Tensor], values_TBN: Tensor) -> Tensor:
+    def undropped(self, values_TBN: Tensor) -> Tensor:
         whole_TBN, dropped_TBN = self.last_dropout
-        return self.drop(function(whole_TBN)) if values_TBN is dropped_TBN else function(values_TBN)
+        return whole_TBN if values_TBN is dropped_TBN else values_TBN
 
     def add_loss(self, name: str, values_TB: Tensor) -> None:
         self.added_losses[name] = self.added_losses.get(name, 0.0) + values_TB

@@ -16,7 +16,7 @@ from seqexp.formats import saved_model, signature
 from seqexp.inference.activations import Pooled, watch
 from seqexp.nn import cells
 from seqexp.nn.architecture import Architecture
-from seqexp.nn.blocks import Bidirectional, Plain, Residual
+from seqexp.nn.blocks import Bidirectional, Plain, Residual, Skip
 from seqexp.nn.heads import Quantiles
 from seqexp.nn.settings import ModelSettings
 from tests import equations, models
@@ -73,6 +73,18 @@ def test_a_residual_stack_of_unequal_widths_equals_its_equations():
     assert_gives(model, hidden)
 
 
+def test_a_stack_with_skip_connections_equals_its_equations():
+    def hidden(x, w):
+        total = gru(x, w, "layer0")
+        for layer in ("layer1", "layer2"):
+            total = total + w[f"{layer}/gain"] * gru(np.hstack([total, x]), w, layer)
+        return total
+
+    model = models.model_of(cells.GRU, NUMBERS, block=Skip, hidden=3, layers=3)
+    model.set_weights({name: w + RNG.normal(0, 0.1, w.shape) for name, w in model.get_weights().items()})
+    assert_gives(model, hidden)
+
+
 def rms_norm(values):
     return values / np.sqrt(np.mean(values**2, -1, keepdims=True) + 1e-5)
 
@@ -111,11 +123,10 @@ def test_only_a_residual_stack_that_gives_logits_ends_in_its_norm_by_default(blo
     assert [name for name in layout if name.startswith("final")] == weights
 
 
-def test_the_final_norm_comes_before_the_last_dropout_so_that_training_and_scoring_have_one_scale():
-    model, batch = (
-        models.model_of(cells.GRU, NUMBERS, hidden=16, dropout=0.5, final_norm="rms"),
-        batches(lockstep(series(6), 1, 6))[0],
-    )
+@pytest.mark.parametrize("keys", [{}, {"block": Skip, "layers": 2}], ids=["plain", "skip"])
+def test_the_final_norm_comes_before_the_last_dropout_so_that_training_and_scoring_have_one_scale(keys):
+    model = models.model_of(cells.GRU, NUMBERS, hidden=16, dropout=0.5, final_norm="rms", **keys)
+    batch = batches(lockstep(series(6), 1, 6))[0]
     with tf.GradientTape() as tape:
         run = models.training_pass(model, models.steps_of(batch), model.initial_state(1), tape, scan="native")
         trained = model.unroll(run).hidden.numpy()
@@ -126,9 +137,13 @@ def test_the_final_norm_comes_before_the_last_dropout_so_that_training_and_scori
 
 @pytest.mark.parametrize(
     ("keys", "named"),
-    [({"final_gain": 0.3}, "model.final_norm"), ({"block": partial(Residual, mlp=0, gated=True)}, "block.mlp")],
+    [
+        ({"final_gain": 0.3}, "model.final_norm"),
+        ({"block": partial(Residual, mlp=0, gated=True)}, "block.mlp"),
+        ({"block": Skip, "hidden": [4, 6]}, "model.hidden"),
+    ],
 )
-def test_a_key_of_a_part_that_is_absent_is_refused(keys, named):
+def test_a_key_that_does_not_fit_the_models_parts_is_refused(keys, named):
     with pytest.raises(UserError, match=named):
         models.model_of(cells.GRU, NUMBERS, **keys)
 

@@ -97,14 +97,19 @@ def rg_lru(x, state, w):
     return h * gelu, (h,), {"keep": a}
 
 
-def attention(x, state, w, span):
+def attention(x, state, w, span, wide=WIDE):
     """With a rotation as a product of complex numbers, at positions that count from the oldest key."""
-    q, k, v = (heads(part)[:, :, None] for part in blocks(x, w, SIZE, SIZE, SIZE))
+    if w["weight_input"].shape[1] == 3 * SIZE:
+        parts = blocks(x, w, SIZE, SIZE, SIZE)
+    else:
+        parts = *blocks(x, w, HEADS * wide, HEADS * wide), np.hstack([np.zeros((len(x), SIZE)), x])[:, -SIZE:]
+    q, k, v = (heads(part)[:, :, None] for part in parts)
     keys, values = np.concatenate([state[0], k], 2), np.concatenate([state[1], v], 2)
-    turns = np.exp(1j * np.outer(np.arange(span), 10_000 ** (-np.arange(0, WIDE, 2) / WIDE)))
-    q, k = (part[..., : WIDE // 2] + 1j * part[..., WIDE // 2 :] for part in (q, keys))
+    turns = np.exp(1j * np.outer(np.arange(span), 10_000 ** (-np.arange(0, wide, 2) / wide)))
+    q, k = (part[..., : wide // 2] + 1j * part[..., wide // 2 :] for part in (q, keys))
     ages, known = span - 1 - np.arange(span), np.rint(state[2] * (span - 1))
-    p = np.exp((q * turns[-1] * np.conj(k * turns)).real.sum(-1) / WIDE**0.5) * (ages <= known[:, None])
+    p = np.exp((q * turns[-1] * np.conj(k * turns)).real.sum(-1) / wide**0.5) * (ages <= known[:, None])
+    p *= (1.0 + ages) ** w.get("recency", np.zeros(HEADS))[:, None]
     p /= p.sum(-1, keepdims=True)
     after = keys[:, :, 1:], values[:, :, 1:], np.minimum(known + 1, span - 1) / (span - 1)
     return joined(read(p, values)), after, {"focus": p.max(-1), "distance": p @ ages / (span - 1)}
@@ -119,8 +124,12 @@ def attention(x, state, w, span):
         (MLSTM, mlstm),
         (RGLRU, rg_lru),
         (partial(Attention, span=6), partial(attention, span=6)),
+        (
+            partial(Attention, span=6, key_size=4, project_values=False, recency=True),
+            partial(attention, span=6, wide=4),
+        ),
     ],
-    ids=["gated_delta", "mamba2", "gla", "mlstm", "rg_lru", "attention"],
+    ids=["gated_delta", "mamba2", "gla", "mlstm", "rg_lru", "attention", "attention over its inputs"],
 )
 def test_a_cell_with_heads_conforms(kind, equations):
     check_cell(kind(SIZE, heads=HEADS), equations)

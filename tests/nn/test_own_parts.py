@@ -8,7 +8,7 @@ import pytest
 from seqexp.backend.runtime import tf
 from seqexp.errors import UserError
 from seqexp.nn import GRU, Block, Cell, Head, Step, Weight, leaks
-from seqexp.nn.blocks import Bidirectional, Plain, Residual
+from seqexp.nn.blocks import Bidirectional, Plain, Residual, Skip
 from seqexp.nn.heads import Tokens
 from seqexp.testing import check_block
 from seqexp.training.metrics import Totals
@@ -168,7 +168,7 @@ def test_a_subclass_of_the_tokens_head_trains_on_its_own_loss_with_tied_weights(
         np.testing.assert_allclose(own[name], 2 * gradient, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("block", [Plain, Bidirectional, Residual, partial(Residual, norm="rms", gated=True)])
+@pytest.mark.parametrize("block", [Plain, Bidirectional, Skip, Residual, partial(Residual, norm="rms", gated=True)])
 def test_the_built_in_blocks_pass_check_block(block):
     check_block(block)
 

@@ -27,6 +27,7 @@ class WindowScan:
         self.cell, self.precision = cell, precision
         self.convolve = cached(Compiled, convolve) if compiled else convolve
         self.segment = Compiled(self._segment) if compiled else self._segment
+        self.whole = Compiled(self._whole) if compiled else self._whole
 
     def __call__(
         self, weights: Mapping[str, Tensor], inputs_TBF: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor
@@ -38,10 +39,12 @@ class WindowScan:
         # The large product stays outside: oneDNN is quicker, and it is not computed again.
         expanded_TBE = like_window(cell.expand(flat(inputs_TBF), Projector(weights, self.precision)), inputs_TBF)
         own, past, outputs = list(state[:parts]), list(state[parts:]), []
-        for values, *masks in _segments(self._longest(expanded_TBE.shape[2]), expanded_TBE, valid_TB, resets_TB):
+        longest = self._longest(expanded_TBE.shape[2])
+        segment = self.whole if steps <= longest else self.segment
+        for values, *masks in _segments(longest, expanded_TBE, valid_TB, resets_TB):
             if cell.convolution:
                 values, *past = self.convolve(values, weights[CONVOLUTION], *past, *masks)
-            output, *own = self.segment(weights, values, tuple(own), *masks)
+            output, *own = segment(weights, values, tuple(own), *masks)
             outputs.append(output)
         return tf.reshape(_joined(outputs, steps), (*valid_TB.shape, cell.size)), (*own, *past)
 
@@ -52,6 +55,13 @@ class WindowScan:
         while steps * width < state_size:
             steps *= 2
         return steps
+
+    def _whole(
+        self, weights: dict[str, Tensor], inputs_TBE: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor
+    ) -> tuple[Tensor, ...]:
+        """A window's only segment. No gradient crosses its edges, so none is computed for the state."""
+        outputs, *last = self._segment(weights, inputs_TBE, tuple(map(tf.stop_gradient, state)), valid_TB, resets_TB)
+        return outputs, *map(tf.stop_gradient, last)
 
     def _segment(
         self, weights: dict[str, Tensor], inputs_TBE: Tensor, state: State, valid_TB: Tensor, resets_TB: Tensor
