@@ -105,14 +105,16 @@ class Classification(_Classifier):
         return MultiLabel(scored=self.scored) if predicts == "labels" and type(self) is Classification else self
 
     def truth(self, labels: np.ndarray | None, owner: str) -> np.ndarray:
+        given = self._row_classes(labels)
         try:
-            return np.array([self._ids[class_key(label)] for label in self._row_classes(labels)], np.int32)
+            ids = {label: self._ids[class_key(label)] for label in dict.fromkeys(given)}
         except KeyError as unknown:
             classes = ", ".join(map(str, self.encoding.classes[:20]))
             raise UserError(
                 f"{owner} has the label {unknown}, which the training data lacks. "
                 f"Its classes are {classes}. Train on data that holds every class."
             ) from None
+        return np.array([ids[label] for label in given], np.int32)
 
     def encode_targets(self, window: Window) -> Window:
         return with_class_ids(window)

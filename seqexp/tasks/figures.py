@@ -60,11 +60,9 @@ def _draw_confusion(figure: Any, encoding: Encoding, outputs: Outputs, split: st
     counts = np.array([[pairs[truth, guess] for guess in shown] for truth in shown])
     fractions = counts / np.maximum(totals[shown, None], 1)
     side = min(max(0.4 * len(shown) + 2, 4.5), 12)
-    figure.set_size_inches(side + 1, side)
+    figure.set_size_inches(side + 0.5, side)
     axes = figure.subplots()
-    figure.colorbar(
-        axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1), label="fraction of the true class", shrink=0.8
-    )
+    axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)  # a colour bar would double the time to draw
     for row, column in np.argwhere(counts):
         colour = "white" if fractions[row, column] > 0.5 else "black"
         axes.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", color=colour, fontsize=8)
@@ -72,7 +70,8 @@ def _draw_confusion(figure: Any, encoding: Encoding, outputs: Outputs, split: st
     axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 3 else 0)
     axes.set_yticks(range(len(names)), names)
     part = f", the {len(shown)} commonest classes" if len(shown) < len(totals) else ""
-    axes.set(xlabel="predicted", ylabel="true", title=f"{split}: {totals.sum():,} targets{part}")
+    title = f"{split}: {totals.sum():,} targets{part}\nshaded by their fraction of the true class"
+    axes.set(xlabel="predicted", ylabel="true", title=title)
 
 
 def _draw_numbers(figure: Any, encoding: Encoding, outputs: Outputs, split: str, ids: list[str]) -> None:
