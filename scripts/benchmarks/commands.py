@@ -1,4 +1,4 @@
-"""The parts of `run.py` that time whole commands: by themselves, and against the first release."""
+"""The parts of `run.py` that time whole commands."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,6 @@ import numpy as np
 from race import CONTENDER, heading, race, ratio, row
 
 ROOT = Path(__file__).resolve().parents[2]
-FIRST_RELEASE = "204b55a"
 RECALL_SWEEP = "-m +exp=recall cell=gru,lstm carry=stateful,stateless seed=0,1,2"
 SHORT_PTB = "+exp=ptb trainer.max_steps=20 trainer.precision=float32 trainer.eval_lanes=1 tracking.figures=false"
 
@@ -64,38 +64,41 @@ def batchings(options: argparse.Namespace) -> None:
     print(f"packed against lockstep, real steps a second: {packed / lockstep:.2f}")
 
 
-def release(options: argparse.Namespace) -> None:
-    """Each side has a store of its own, which a first run makes, and uses the runs that it trained itself."""
+def commands(options: argparse.Namespace) -> None:
+    """With `--against`, a commit takes turns with this tree. Each has a store of its own, and uses its own runs."""
     with tempfile.TemporaryDirectory() as scratch:
-        archive, released = Path(scratch, "release.zip"), Path(scratch, "release")
-        subprocess.run(["git", "archive", f"--output={archive}", FIRST_RELEASE], cwd=ROOT, check=True)
-        shutil.unpack_archive(archive, released)
-        trees = {ROOT: Path(scratch, "ours"), released: Path(scratch, "theirs")}
+        folders = {ROOT: Path(scratch, "ours")}
+        if options.against:
+            archive, other = Path(scratch, "other.zip"), Path(scratch, "other")
+            subprocess.run(["git", "archive", f"--output={archive}", options.against], cwd=ROOT, check=True)
+            shutil.unpack_archive(archive, other)
+            folders[other] = Path(scratch, "theirs")
 
-        def whole(title: str, name: str, arguments: str, rounds: int = options.command_rounds) -> None:
-            ours, theirs = zip(
-                *(
-                    [command(folder, name, arguments.format(turn), tree).seconds for tree, folder in trees.items()]
-                    for turn in range(max(rounds, 1))
-                ),
-                strict=True,
-            )
-            row(title, f"{statistics.median(ours):.1f} s", ratio(theirs, ours))
+        def report(title: str, ours: Sequence[float], *others: Sequence[float]) -> None:
+            seconds = statistics.median(ours)
+            taken = f"{seconds:.1f} s" if seconds > 1 else f"{1000 * seconds:.2f} ms"
+            row(title, taken, *(ratio(ours, theirs) for theirs in others))
+
+        def whole(title: str, name: str, arguments: str) -> None:
+            rounds = [
+                [command(folder, name, arguments.format(turn), tree).seconds for tree, folder in folders.items()]
+                for turn in range(options.command_rounds)
+            ]
+            report(title, *np.transpose(rounds))
 
         def in_python(title: str, use: str) -> None:
             lines = {
                 str(tree): ["env", "-C", str(folder), f"PYTHONPATH={tree}", sys.executable, str(CONTENDER), use, "tiny"]
-                for tree, folder in trees.items()
+                for tree, folder in folders.items()
             }
-            ours, theirs = race(lines, options.rounds).values()
-            row(title, f"{1000 / statistics.median(ours):.2f} ms", ratio(ours, theirs))
+            report(title, *np.reciprocal(list(race(lines, options.rounds).values())))
 
-        for tree, folder in trees.items():
+        for tree, folder in folders.items():
             folder.mkdir()
             command(folder, "train", SHORT_PTB, tree)
-        heading("", "Takes", "Times as fast as the first release")
+        heading("", "Takes", *([f"As a fraction of {options.against}'s time"] if options.against else []))
         whole("`evaluate` on `+exp=ptb`", "evaluate", "run=last")
         in_python("`generate` of 100 tokens on that run, from Python", "generate")
         whole("`train +exp=sensors`", "train", "+exp=sensors")
         in_python("One step of a stream of that run", "stream")
-        whole(f"`train {RECALL_SWEEP}`", "train", RECALL_SWEEP + " tracking.sweep=turn{}", options.command_rounds // 2)
+        whole(f"`train {RECALL_SWEEP}`", "train", RECALL_SWEEP + " tracking.sweep=turn{}")

@@ -1,4 +1,4 @@
-"""Race seqexp's real training step against PyTorch, and its commands against the first release. It prints Markdown.
+"""Race seqexp's real training step against PyTorch, and time its commands. It prints Markdown.
 
     make bench                                     # half an hour on two cores
     python scripts/benchmarks/run.py --torch-python PYTHON --parts steps --shapes small --peers torch keras seqexp:xla
@@ -15,7 +15,7 @@ import sys
 import tempfile
 
 import numpy as np
-from commands import batchings, release, starts
+from commands import batchings, commands, starts
 from contender import SHAPES
 from layers import CELLS, growth, layers
 from lengths import lengths
@@ -69,16 +69,17 @@ def windows(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (steps, release, windows, batchings, starts, lengths, layers, growth)}
+    parts = {part.__name__: part for part in (steps, commands, windows, batchings, starts, lengths, layers, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch and transformers")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument(
-        "--parts", nargs="+", choices=parts, default=["steps", "release", "lengths", "layers", "growth"]
+        "--parts", nargs="+", choices=parts, default=["steps", "commands", "lengths", "layers", "growth"]
     )
     parser.add_argument("--cells", nargs="+", default=CELLS, help="for layers and growth; your own as module.Class")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["torch"])
-    parser.add_argument("--command-rounds", type=int, default=2, help="for whole commands; a sweep has half of them")
+    parser.add_argument("--command-rounds", type=int, default=2, help="for whole commands")
+    parser.add_argument("--against", metavar="COMMIT", help="also time that commit's commands, in turns")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
