@@ -39,21 +39,28 @@ def check_memory(model: Architecture, batching: Batching, optim: Optim, gpu: dev
     for_weights = 4 * (model.parameters + for_updates) * (1 if gpu else 2)
     limit, place = (gpu.memory, f"the GPU ({gpu.name})") if gpu and gpu.memory else (memory_limit(), "this machine")
     per_step = 16 + model.inputs.width + 12 * sum(cell.size for cell in model.cells.values()) + model.head.width
-    for cell in model.cells.values():  # a step form keeps each step's state for the way back
-        if model.learned_initial or not has_window(cell):
-            per_step += sum(math.prod(shape) for shape in cell.state_shapes.values() if len(shape) > 1)
+    carried = 0
+    for cell in model.cells.values():
+        matrices = sum(math.prod(shape) for shape in cell.state_shapes.values() if len(shape) > 1)
+        carried += matrices
+        if model.learned_initial or not has_window(cell):  # a step form keeps each step's state for the backward pass
+            per_step += matrices
     for_window = 4 * batching.size * batching.window * per_step
+    for_state = 4 * batching.size * 3 * carried  # before the window, within it and after it
     encoding = model.inputs.lane_encoding
     # As measured: a forecast's targets, errors and gradients make 20 copies of its outputs, in evaluation too.
     ahead = 8 * model.inputs.context_steps * len(encoding.targets)
     if encoding.horizon:
         ahead += 20 * model.head.width
     for_leads = 4 * max(batching.size * max(batching.window, 32), 512) * ahead
-    total = for_weights + for_window + for_leads
+    total = for_weights + for_window + for_leads + for_state
     if total <= limit:
         return
     cure = "Lower one of the two."
-    if for_weights > max(for_window, for_leads):
+    if for_state > max(for_weights, for_window, for_leads):
+        culprit = f"A state of {carried:,} numbers in each of batching.size={batching.size} lanes"
+        cure = "Use fewer lanes, more heads for a matrix state, or a shorter span for attention."
+    elif for_weights > max(for_window, for_leads):
         culprit = f"A model of model.hidden={model.settings.hidden} and model.layers={len(model.blocks)}"
     elif for_leads > for_window and len(encoding.targets) > 1:
         culprit = f"A forecast of {len(encoding.targets):,} columns and task.horizon={encoding.horizon}"

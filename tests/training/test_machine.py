@@ -1,10 +1,12 @@
+from functools import partial
+
 import pytest
 
 from seqexp.backend import device
 from seqexp.data.batching.options import Packed
 from seqexp.errors import UserError
 from seqexp.nn.architecture import Architecture
-from seqexp.nn.cells import GRU, LSTM
+from seqexp.nn.cells import GRU, LSTM, Attention
 from seqexp.nn.settings import ModelSettings
 from seqexp.training import machine
 from seqexp.training.optim import SGD
@@ -29,6 +31,12 @@ def test_a_forecast_of_many_columns_far_ahead_is_refused_below_the_memory_that_i
         machine.check_memory(model, Packed(), SGD(lr=1))
     monkeypatch.setattr(machine, "memory_limit", lambda: 8e9)
     machine.check_memory(model, Packed(), SGD(lr=1))
+
+
+def test_an_attention_cache_that_cannot_fit_is_refused():
+    model = Architecture(ModelSettings(hidden=256), partial(Attention, span=10**8), WORDS)
+    with pytest.raises(UserError, match="span"):
+        machine.check_memory(model, Packed(size=32, window=8), SGD(lr=1))
 
 
 def test_auto_takes_the_native_scan_for_a_wide_cell_too():
