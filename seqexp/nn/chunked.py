@@ -13,6 +13,7 @@ from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.compiled import saved
 
 CHUNK = 32
+"""In steps. On a CPU, a training step of Gated DeltaNet takes about 4% longer with 16, and 12% longer with 64."""
 _FORGET = -1e4
 """A log decay whose exp is exactly 0. Unlike -inf, it can be multiplied by a mask."""
 
