@@ -96,7 +96,10 @@ class Sweep:
             waiting = self._resume_search() if self.search else self._add(self.samples) or self._repeats()
             self._note_code()
             if self.composer.kept:
-                log.info(f"The sweep keeps the settings that it began with: {format_settings(self.composer.kept)}.")
+                log.warning(
+                    f"The sweep keeps the settings that it began with: {format_settings(self.composer.kept)}. "
+                    "To train without them, give tracking.sweep a new name."
+                )
             earlier_runs = [self.records[trial.key] for trial in self.trials if trial.key in self.records]
             elapsed = max((float(record.tags.get(ELAPSED_TAG, 0)) for record in earlier_runs), default=0)
             self.clock = time.monotonic() - elapsed

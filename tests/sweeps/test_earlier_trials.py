@@ -96,6 +96,14 @@ def test_what_follows_from_a_new_value_is_as_in_a_new_sweep(workspace, monkeypat
     assert planned[0] == planned[1]
 
 
+def test_a_key_left_out_after_a_quick_check_is_kept_with_a_warning_that_names_the_cure(workspace):
+    command = ("-m", *TINY, "tracking.sweep=s")
+    workspace.train(*command, "trainer.max_steps=1")
+    (warning,) = [line for line in workspace.train(*command).err.splitlines() if "trainer.max_steps=1" in line]
+    assert "tracking.sweep" in warning
+    assert len(workspace.runs()) == 1
+
+
 def test_a_class_that_only_an_earlier_trial_names_needs_trust(workspace):
     workspace.write("kept.py", "from seqexp.nn.cells import GRU\n\nclass Kept(GRU): ...\n")
     command = ("-m", *TINY, "tracking.sweep=s")
