@@ -26,7 +26,7 @@ class PennTreebank(Text):
     """Reads the Penn Treebank. `valid` and `test` replace one split each.
 
     Args:
-        lines: Read only this many lines of each split.
+        lines: Read only this many lines of each split. The vocabulary shrinks too, which lowers the perplexity.
     """
 
     lines: Count | None = None

@@ -33,6 +33,7 @@ _BPE_SAMPLE = 1 << 24
 _BYTES_A_LINE, _BYTES_A_CHARACTER = 1_000, 20
 """What new input takes in memory, with its tokens as they were written."""
 _MOST_NOTES = 12
+_MANY_UNKNOWN = 0.05
 
 
 @dataclass(slots=True, kw_only=True)
@@ -272,8 +273,11 @@ def _notes(tokenized: Tokenized, owners: dict[str, str]) -> list[str]:
     notes = tokenized.record["notes"]
     if len(notes) > _MOST_NOTES:  # each of many files may have one
         notes = [*notes[: _MOST_NOTES - 2], f"{len(notes) - _MOST_NOTES + 1:,} more remarks are not shown.", notes[-1]]
-    return notes + [
+    notes = notes + [
         f"{fraction:.2%} of the tokens of {owner} are not in the vocabulary, and are read as <unk>."
         for owner, fraction in unknown.items()
         if fraction
     ]
+    if max(unknown.values()) > _MANY_UNKNOWN:
+        notes.append("With so many <unk>, the perplexity cannot be compared with that of a larger vocabulary.")
+    return notes

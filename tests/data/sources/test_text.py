@@ -70,6 +70,13 @@ def test_a_word_that_training_never_saw_is_unknown_and_is_reported(tmp_path):
     assert any("25.00%" in note for note in dataset.notes)
 
 
+@pytest.mark.parametrize(("known", "warned"), [(8, True), (98, False)])
+def test_many_unknown_words_bring_a_note_on_the_perplexity(tmp_path, known, warned):
+    (tmp_path / "test").write_text("a " * known + "new\n")
+    dataset = read(tmp_path, "a b a\n" * 40, test=str(tmp_path / "test"))
+    assert any("perplexity" in note for note in dataset.notes) == warned
+
+
 def test_the_end_of_the_text_is_held_out_and_stays_out_of_the_vocabulary(tmp_path):
     dataset = read(tmp_path, "a" * 16 + "abcc", level="char", valid_share=0.1, test_share=0.1)
     assert [tokens(dataset, name) for name in dataset.splits] == [["a"] * 16, ["a", "<unk>"], ["<unk>"] * 2]
