@@ -12,6 +12,8 @@ from seqexp.config.defaults import flatten
 from seqexp.errors import UserError
 from seqexp.runs.saved import Saved
 
+_BINARY_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet")
+
 
 def check_outputs(outputs: Iterable[Path], saved: Saved, *new_data: Place | None) -> None:
     """Refuse to write over `new_data`, or over the run's data, code, stored files or store."""
@@ -27,6 +29,11 @@ def csv_path(output: str | None, default: Path) -> Path:
         raise UserError(f"output={output} is a folder. Name a file, as in output={os.path.join(path, default.name)}.")
     if os.path.exists(path) and not os.path.isfile(path):
         raise UserError(f"output={output} is not an ordinary file. Name one.")
+    if path.suffix.lower() in _BINARY_SUFFIXES:
+        raise UserError(
+            f"output={output} names a format that seqexp does not write. "
+            f"It writes CSV, which spreadsheets open too: set output={os.path.splitext(output or path)[0]}.csv."
+        )
     if path.suffix.lower() not in ("", ".csv", ".txt"):
         log.warning(f"output={output} is written as CSV, whatever its name. Other programs expect the ending .csv.")
     return path

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from seqexp.base.messages import log_to_terminal
+from seqexp.errors import UserError
 from seqexp.inference.outputs import csv_path
 from seqexp.inference.spreadsheet import write_csv
 
@@ -29,8 +30,14 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize(("name", "warned"), [("next.xlsx", True), ("next.parquet", True), ("NEXT.CSV", False)])
+@pytest.mark.parametrize(("name", "warned"), [("next.json", True), ("next.tsv", True), ("NEXT.CSV", False)])
 def test_a_name_that_promises_another_format_is_warned_of(tmp_path, capsys, name, warned):
     log_to_terminal()
     assert csv_path(str(tmp_path / name), tmp_path / "t.csv") == tmp_path / name
     assert (name in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize("name", ["next.xlsx", "next.XLS", "next.parquet"])
+def test_a_name_under_which_no_program_would_open_the_file_is_refused(tmp_path, name):
+    with pytest.raises(UserError, match=r"output=next\.csv"):
+        csv_path(name, tmp_path / "t.csv")

@@ -96,9 +96,10 @@ def detect_encoding(file: Path | str, raw: bytes, notes: list[str]) -> str:
     telling = _BLOCK if raw.isascii() else len(raw)  # with no byte above 127, the start tells all
     # A file with many control characters gets None. Decoding it then names the line that is at fault.
     encoding = chardet.detect(raw, max_bytes=telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-    name = "The text" if encoding == "utf-8" else os.path.basename(file)  # once for a folder of ordinary files
-    note = f"{name} was read as {encoding}. data.encoding sets another encoding."
-    if encoding != "ascii" and note not in notes:
+    read_as = f" was read as {encoding}. data.encoding sets another encoding."
+    note = os.path.basename(file) + read_as
+    repeated = read_as if encoding == "utf-8" else note  # once for a folder of ordinary files
+    if encoding != "ascii" and not any(earlier.endswith(repeated) for earlier in notes):
         notes.append(note)
     return encoding
 

@@ -17,6 +17,7 @@ from seqexp.tasks.task import Predictor
 
 MAX_EVENTS = 2
 _LEAST_STEPS = 48
+_LEAST_HISTORY = 60  # so that a weekly forecast is seen beside the same weeks of the year before
 
 
 class _Event(NamedTuple):
@@ -104,7 +105,7 @@ def _draw(
     events: list[_Event],
 ) -> None:
     ahead = len(forecast := curves.pop("prediction"))
-    steps = np.arange(max(origin + 1 - max(3 * ahead, _LEAST_STEPS), 0), origin + 1 + ahead)
+    steps = np.arange(max(origin + 1 - max(3 * ahead, _LEAST_HISTORY), 0), origin + 1 + ahead)
     times = steps + sequence.first
     if sequence.times is not None and sequence.times.dtype.kind != "m":
         dated = sequence.times_at(steps)

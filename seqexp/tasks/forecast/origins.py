@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -142,10 +143,11 @@ def _as_far_as_planned(task: NumberTask, chosen: list[Wanted]) -> list[Wanted]:
     refused = chosen if len(shortened) + len(left_out) == len(chosen) else with_gaps
     sequences = [one.sequence for one in refused for _ in one.steps]
     if missing := task.missing_future(sequences, [step for one in refused for step in one.steps]):
-        raise UserError(
-            f"{missing} Fill it in for every step, in rows at the series' end whose target is empty. "
-            "An empty cell there is not taken for 0 or no."
-        )
+        cure = "Give each series a row for every one of those steps, with the planned value and an empty target."
+        flags = json.loads(encoding.dialect.get("marks", "{}"))  # in these, an empty cell does mean no
+        if strict := [encoding.features[at] for at in columns if encoding.features[at] not in flags]:
+            cure += f" An empty cell in {listing(strict)} is not taken for 0 or no."
+        raise UserError(f"{missing} {cure}")
     if left_out:
         log.warning(
             f"{len(left_out):,} series have no known inputs after the origin, and are left out: {listing(left_out)}."

@@ -123,3 +123,30 @@ def test_an_empty_cell_among_marks_means_no_and_an_absent_day_is_no_empty_cell(t
     promo = promo[:, list(dataset.features).index("promo")]
     assert np.isnan(promo[9]) and np.isnan(promo).sum() == missing
     assert len(set(promo[~np.isnan(promo)])) == kinds
+
+
+@pytest.fixture
+def flagged(tmp_path):
+    """The keys of a file with a missing day, whose promotions are marked and whose other days are left empty."""
+    rows = [f"{day},{day % 7 + 1},{day % 3},{'' if day % 5 else 'Yes'}\n" for day in range(60) if day != 9]
+    (tmp_path / "sales.csv").write_text("".join(["day,sales,staff,promo\n", *rows]))
+    return {"train": str(tmp_path / "sales.csv"), "time": "day", "interval": 1, "target": "sales"}
+
+
+def test_a_flag_that_is_left_out_of_a_forecast_is_pointed_to_data_known(flagged):
+    (note,) = (note for note in Table(**flagged).read("forecast").notes if '"promo"' in note)
+    assert "data.known" in note
+    labelled = Table(**flagged, target_role="number").read("regression")
+    assert not any("data.known" in note for note in labelled.notes)
+
+
+def test_a_flag_is_reported_once_and_named_among_the_filled_columns(flagged):
+    flag, filled = (note for note in Table(**flagged, known=["promo"]).read("forecast").notes if '"promo"' in note)
+    assert '"sales"' in filled and '"sales"' not in flag
+
+
+def test_a_missing_plan_does_not_forbid_the_empty_cells_that_a_flag_takes(flagged):
+    dataset = Table(**flagged, known=["promo"]).read("forecast")
+    with pytest.raises(UserError, match='"promo"') as refusal:
+        Forecast(horizon=3).fitted(dataset).origins(dataset.test, "last")
+    assert "empty cell" not in str(refusal.value)

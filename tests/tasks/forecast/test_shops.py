@@ -99,11 +99,17 @@ def test_the_picture_has_every_series_up_to_two_dozen(shops, count, drawn):
     assert len(picture(shops.model, pd.concat(kiosk.assign(shop=f"k{n}") for n in range(count))).axes) == drawn
 
 
+def test_the_picture_reaches_back_over_a_year_of_weeks(shops):
+    figure = picture(shops.model, planned(shops.table))
+    (actual,) = (line for line in figure.axes[0].lines if line.get_label() == "actual")
+    assert np.isfinite(actual.get_ydata()).sum() > 53
+
+
 def test_the_picture_marks_the_days_of_a_promotion(shops):
     table = shops.table[shops.table["shop"] == "kiosk"]
     figure = picture(shops.model, planned(table))
     (marks,) = (line for line in figure.axes[0].lines if line.get_label() == "when promo is 1")
-    days = table.tail(51).query("promo == 1")["day"]
+    days = table.tail(63).query("promo == 1")["day"]
     assert len(days) and list(pd.to_datetime(marks.get_xdata())) == list(days)
 
 
@@ -115,7 +121,7 @@ def test_the_picture_marks_the_rarer_value_and_the_same_one_in_every_shop(shops)
 
 
 def test_an_absent_future_is_named_with_its_times(shops):
-    with pytest.raises(UserError, match=r'=mall.*"promo".*2023-07-31.*2023-08-02'):
+    with pytest.raises(UserError, match=r'=mall.*"promo".*2023-07-31.*2023-08-02.*empty cell in "promo"'):
         shops.model.predict_table(shops.table, origins="last")
 
 

@@ -112,7 +112,7 @@ def _read_splits(
         # A series that ends in markers ends earlier, and so the splits move.
         dataset = read_dataset(replace(source, missing=markers), places, earlier)
         return replace(dataset, decided=dataset.decided | {"missing": markers})
-    facts |= steps.facts | _fills(steps, values)
+    facts |= steps.facts | _fills(steps, values, features)
     splits = {name: steps.sequences(values, labels, *span) for name, span in spans.items()}
     if not sheet.has_header:
         findings.dialect["columns"] = str(len(sheet.columns))
@@ -226,7 +226,7 @@ def _read_like(
     empty = [name for name, column in zip(features, values.T, strict=True) if np.isnan(column).all()]
     if empty := [name for name in empty if name not in planned]:
         findings.warnings.append(f"{sheet.name} has no value for {listing(empty)}: every row's is read as missing.")
-    _fills(steps, values)
+    _fills(steps, values, features)
     labels = _labels(steps, numbers, [sheet.find(name, key) for name in labelled], classes)
     numbers.report()
     return steps.sequences(values, labels, steps.bounds[:-1], steps.bounds[1:])
@@ -291,7 +291,7 @@ def _before_a_value(holes: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return holes[np.searchsorted(holes, end) - np.arange(len(holes)) < end - holes]
 
 
-def _fills(steps: Grouping, values: np.ndarray) -> dict[str, int]:
+def _fills(steps: Grouping, values: np.ndarray, features: list[str]) -> dict[str, int]:
     """Count the missing inputs, which the encoding will fill."""
     holes = [np.flatnonzero(np.isnan(column)) for column in values.T]
     if steps.sheet.source.listed("known"):  # an empty end is the future that those are given for
@@ -300,8 +300,9 @@ def _fills(steps: Grouping, values: np.ndarray) -> dict[str, int]:
     count = sum(map(len, holes))
     longest = max((int(np.bincount(run).max()) for run in runs), default=0)
     if count:
+        names = listing([name for name, at in zip(features, holes, strict=True) if len(at)])
         steps.sheet.findings.notes.append(
-            f"{steps.sheet.name}: {count:,} missing values are filled from the step before, "
+            f"{steps.sheet.name}: {count:,} missing values in {names} are filled from the step before, "
             f"at most {longest:,} in a row. As targets, they are not scored."
         )
     return {"filled_values": count, "longest_filled_run": longest}

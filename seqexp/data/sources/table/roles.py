@@ -53,7 +53,7 @@ def _is_of_use(rows: Sheet, name: str) -> bool:
 def find_marks(sheet: Sheet, names: list[str], training: np.ndarray) -> str | None:
     """People mark a promotion's rows, and leave the others empty. For such columns, as JSON: what stands for no."""
     marks = {}
-    for name in names:
+    for name in dict.fromkeys(names):
         cells = sheet.text(name).take(training) if sheet.columns[name].null_count else None
         if cells is not None and cells.null_count and len(values := cells.drop_null().unique()) == 1:
             number = as_floats(pa.chunked_array([values]))
@@ -99,10 +99,10 @@ def default_features(
     left_out = {name: kind for name, kind in kinds.items() if kind != "numbers"}
     for kind in dict.fromkeys(left_out.values()):
         names = listing([name for name in left_out if left_out[name] == kind])
-        key = "categories" if kind == "text" else "features"
-        findings.notes.append(
-            f"Left out of the features, for holding {kind} in the training rows: {names}. data.{key} takes a column in."
-        )
+        cure = f"To use a column, list it in data.{'categories' if kind == 'text' else 'features'}"
+        if kind == "text" and not sheet.source.reads_labels:
+            cure += ", or in data.known if you know its future values, as with a promotion"
+        findings.notes.append(f"Left out of the features, for holding {kind} in the training rows: {names}. {cure}.")
     if not features:
         found = "".join(f" {quoted(name)} holds {kind}." for name, kind in list(left_out.items())[:10])
         cure = "Check data.separator and data.header, or name the columns with data.features."

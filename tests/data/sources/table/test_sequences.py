@@ -167,6 +167,13 @@ def test_a_remark_on_each_of_many_files_is_shown_for_the_first_few():
     assert notes[5].startswith("data.train: 3 ")
 
 
+def test_the_first_of_many_utf8_files_is_named_with_its_encoding():
+    for at in range(3):
+        write("Umsätze (€),Größe|1,5|2,6", f"logs/{at}.csv")
+    (note,) = (note for note in Table(train="logs", **WHOLE).read("auto").notes if "data.encoding" in note)
+    assert note.startswith("0.csv")
+
+
 def test_irregular_steps_are_described_and_broken_at_long_gaps():
     rows = "t,x|" + "|".join(f"2024-01-01 {hour:02}:00,{x}" for x, hour in enumerate((0, 1, 2, 2, 3, 9, 10, 13)))
     dataset = read(rows, time="t")
