@@ -46,8 +46,10 @@ class TrainingDisplay:
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
-        self.first_step = loop.progress.step + 1
-        self.began_at = self.shown_at = time.monotonic()
+        self.reported_at = self.shown_at = time.monotonic()
+        self.reported_step = loop.progress.step
+        self.timed_seconds, self.timed_steps = 0.0, 0
+        self.kinds_seen: set[str] = set()
         self.bar: Callable[..., None] | None = None
         self._stack = ExitStack()
 
@@ -61,8 +63,7 @@ class TrainingDisplay:
 
     def show(self, report: Report) -> None:
         at = self.loop.progress
-        if at.step == self.first_step:  # its compilation says nothing of the time left
-            self.began_at = time.monotonic()
+        self._time(report)
         if report.ends_stage or report.valid:
             log.info(self._line(at.epoch + 1 if at.windows else at.epoch, report.valid))
         elif time.monotonic() - self.shown_at < (0.25 if self.bar else _PLAIN_LINE_SECONDS):
@@ -72,6 +73,16 @@ class TrainingDisplay:
         else:
             log.info(self._line(at.epoch + 1, {}))
         self.shown_at = time.monotonic()
+
+    def _time(self, report: Report) -> None:
+        """Measure the pace without compilation, which the first gate curves and the first validation need too."""
+        now, step = time.monotonic(), self.loop.progress.step
+        kind = "validation" if report.valid else "curves" if report.curves else "step"
+        if kind in self.kinds_seen and not self.loop.step.compiled_now:
+            self.timed_seconds += now - self.reported_at
+            self.timed_steps += step - self.reported_step
+        self.kinds_seen.add(kind)
+        self.reported_at, self.reported_step = now, step
 
     def _line(self, epoch: int, valid: Mapping[str, float]) -> str:
         loop = self.loop
@@ -89,8 +100,7 @@ class TrainingDisplay:
             parts.append(f"valid {number(valid[objective])}{label}")
         for speed in loop.speed().values():
             parts.append(f"{speed:,.0f} {loop.scorer.task.unit}/s")
-        done = step - self.first_step
-        seconds = time.monotonic() - self.began_at
+        done, seconds = self.timed_steps, self.timed_seconds
         # An estimate that comes sooner is far off.
         if last_step and last_step > step and done > 0 and (done > last_step / 20 or seconds > 30):
             parts.append(f"{timedelta(seconds=round(seconds / done * (last_step - step)))} left")
