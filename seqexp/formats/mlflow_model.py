@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from seqexp.base.messages import log
+from seqexp.base.plain_text import quoted
 from seqexp.config.run_config import Config
 from seqexp.data.dataset import Dataset, Sequence
 from seqexp.data.sources.table import Table
@@ -198,10 +199,16 @@ class _SentenceRequests(_RowRequests):
         return [{self.column: "An example."}]
 
     def read(self, frame: DataFrame, inputs: Any) -> list[Sequence]:
-        for column in (self.column, "text"):
-            if column in frame:
-                return inputs.read(frame[column].fillna("").tolist())
-        raise UserError(f"The input has no text. Give it in a column called {self.column}.")
+        columns = [frame[name].astype(object) for name in (self.column, "text") if name in frame]
+        if not columns:  # MLflow has dropped what the signature does not name, a bare list of texts too
+            request = json.dumps({"dataframe_records": self.example()}, ensure_ascii=False)
+            raise UserError(f"The input has no column called {quoted(self.column)}. Send a request such as {request}")
+        first, last = columns[0], columns[-1]
+        texts = first.where(first.notna(), last.where(last.notna(), "")).tolist()
+        for number, text in enumerate(texts, 1):
+            if not isinstance(text, str) and not self.by_word:  # a tagger takes lists of words too
+                raise UserError(f"Row {number} holds {quoted(text)}, which is not text. Send one string in each row.")
+        return inputs.read(texts)
 
 
 def _named(columns: Iterable[str]) -> Any:

@@ -1,6 +1,7 @@
 """Classifiers and taggers, from a user's file to their predictions."""
 
 import contextlib
+import json
 from itertools import product
 
 import numpy as np
@@ -73,6 +74,7 @@ def test_predict_gives_every_row_back_with_its_label_and_probability(module_work
         ["008", "", "y", ""],
         ["009", "'=The desk is awful.", "z", "odd"],
     ]
+    assert "1 row, first at line 3" in outcome.out
     assert table["label"][[0, 2]].tolist() == ["positive", "negative"]
     assert table["probability"].tolist() == table[["probability_negative", "probability_positive"]].max(axis=1).tolist()
 
@@ -89,6 +91,25 @@ def test_a_stream_of_words_ends_as_the_whole_text_does(module_workspace, classif
 def test_the_served_classifier_takes_raw_text(module_workspace, classifier, column):
     answer = served(module_workspace, classifier).predict(pd.DataFrame({column: ["My bike: GREAT!", "It is broken."]}))
     assert answer["label"].tolist() == ["positive", "negative"]
+
+
+def test_each_row_of_a_request_may_use_either_name_for_its_text(module_workspace, classifier):
+    rows = [{"review": "My bike: GREAT!"}, {"text": "It is broken."}, {"text": None}]
+    answer = served(module_workspace, classifier).predict(pd.DataFrame(rows))
+    assert answer["review"].tolist() == ["My bike: GREAT!", "It is broken.", ""]
+
+
+def test_a_refused_request_is_told_its_bad_row_or_a_request_that_works(module_workspace, classifier):
+    from mlflow.exceptions import MlflowException
+
+    model = served(module_workspace, classifier)
+    with pytest.raises(MlflowException, match=r"Row 2 .*12345"):
+        model.predict(pd.DataFrame({"text": ["Great!", 12345]}))
+    with pytest.raises(MlflowException) as refusal:
+        model.predict(["Great!"])
+    message = refusal.value.message
+    suggested = json.loads(message[message.index("{") :])
+    assert len(model.predict(pd.DataFrame(suggested["dataframe_records"]))) == 1
 
 
 def test_the_explorer_has_the_words_as_they_were_written(module_workspace, classifier):

@@ -128,6 +128,12 @@ class LabelledTexts:
         if not documents:
             name = place if isinstance(place, str) else "the DataFrame"
             raise UserError(f"{key}: {name} has no rows of data. Name a table that has some.")
+        blank = [document for document in documents if not document.text.strip()]
+        if blank:
+            notes.append(
+                f"{blank[0].file}: no text in {counted(len(blank), 'row')}, first at line {blank[0].line}. "
+                "Such rows are kept, and all get the same prediction."
+            )
         return documents, corpus.column
 
     def _examples(self, documents: list[Document], targets: Targets, notes: list[str]) -> list[_Example]:
