@@ -73,7 +73,7 @@ class GateFigure:
         heat_map = Image.fromarray(colours_HT3).resize((_HEAT_WIDTH, _PANEL_HEIGHT), Image.Resampling.NEAREST)
         image.paste(heat_map, (_HEAT_LEFT, top))
         draw, bottom = ImageDraw.Draw(image), top + _PANEL_HEIGHT
-        for step in self.resets:
+        for step in self.resets.tolist():
             draw.line((self._x(step), top, self._x(step), bottom), "black")
         draw.rectangle((_HEAT_LEFT - 1, top - 1, _HEAT_LEFT + _HEAT_WIDTH, bottom), outline="black")
 
