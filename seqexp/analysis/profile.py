@@ -1,6 +1,7 @@
 """`pool=profile`: a sequence's mean gates, beside how its units move together.
 
-Mean gates mostly tell a series' level and amplitude. The correlations between units tell its dynamics.
+Mean gates mostly tell a series' level and amplitude. The correlations between units tell its dynamics, but not
+whether it jumps or drifts: those can have the same spectrum. How evenly the units change tells that.
 """
 
 from __future__ import annotations
@@ -19,19 +20,23 @@ _STILL = 1e-4
 """A unit whose standard deviation is far below this correlates with nothing."""
 _NOISE_FLOOR = 0.05
 """Added to a correlation matrix's eigenvalues before their logarithm."""
+_EVENNESS_SPREAD = 0.2
+"""Evenness counts in full only if it varies this much between sequences. Where all are alike, it is only noise."""
 
 
-class _Covariance:
+class _Moments:
     """Of rows that come in parts."""
 
     def __init__(self) -> None:
         self.count = 0
         self.sums_U: np.ndarray | float = 0.0
+        self.magnitudes_U: np.ndarray | float = 0.0
         self.products_UU: np.ndarray | float = 0.0
 
     def add(self, rows_TU: np.ndarray) -> None:
         self.count += len(rows_TU)
         self.sums_U += rows_TU.sum(axis=0)
+        self.magnitudes_U += np.abs(rows_TU).sum(axis=0)
         self.products_UU += rows_TU.T @ rows_TU
 
     def log_correlations(self) -> np.ndarray:
@@ -43,6 +48,12 @@ class _Covariance:
         logarithm_UU = (vectors_UU * np.log(np.maximum(values_U, 0) + _NOISE_FLOOR)) @ vectors_UU.T
         return logarithm_UU[np.triu_indices(len(values_U))]
 
+    def log_evenness(self) -> np.ndarray:
+        """Of each column, the mean magnitude over the root mean square (Geary's ratio). Rare large values lower it."""
+        count = max(self.count, 1)
+        rms_U = np.sqrt(np.diagonal(np.atleast_2d(self.products_UU)) / count)
+        return np.log((self.magnitudes_U / count + _STILL) / (rms_U + _STILL))
+
 
 class _Running:
     """The sums of a sequence that has begun and not ended."""
@@ -50,7 +61,7 @@ class _Running:
     def __init__(self) -> None:
         self.steps = 0
         self.latest_1U: np.ndarray | None = None
-        self.states, self.changes = _Covariance(), _Covariance()
+        self.states, self.changes = _Moments(), _Moments()
 
     def add(self, states_TU: np.ndarray, settling: int) -> None:
         settled_TU = states_TU[max(settling - self.steps, 0) :]
@@ -63,7 +74,7 @@ class _Running:
 
 
 class Profiles:
-    """For each sequence, the correlations between a layer's units, and between their changes from step to step.
+    """For each sequence, the correlations between a layer's units and between their changes, and how even those are.
 
     Args:
         state: The name under which the units are captured, such as `layer0/hidden`.
@@ -77,11 +88,12 @@ class Profiles:
         self._directions_HU = np.random.default_rng(0).normal(size=(size, MAX_UNITS)) if wide else np.eye(size)
         self._of_states = np.zeros((len(lengths), _pairs(size)), np.float32)
         self._of_changes = np.zeros_like(self._of_states)
+        self._evenness = np.zeros((len(lengths), min(size, MAX_UNITS)), np.float32)
         self._running: dict[int, _Running] = defaultdict(_Running)
 
     @staticmethod
     def bytes_a_sequence(size: int) -> int:
-        return 2 * 4 * _pairs(size)
+        return 4 * (2 * _pairs(size) + min(size, MAX_UNITS))
 
     def add(self, seen: Activations) -> None:
         """Count in one window."""
@@ -96,11 +108,13 @@ class Profiles:
             if running.steps == length:
                 self._of_states[number] = running.states.log_correlations()
                 self._of_changes[number] = running.changes.log_correlations()
+                self._evenness[number] = running.changes.log_evenness()
                 del self._running[number]
 
     def points(self, mean_gates_NG: np.ndarray) -> np.ndarray:
-        """[N,D]: the mean gates and both sets of correlations, each scaled to a total variance of 1."""
-        return np.hstack([_standardised(part) for part in (mean_gates_NG, self._of_states, self._of_changes)])
+        """[N,D]: the mean gates, both sets of correlations and the evenness, each with a total variance up to 1."""
+        parts = [_standardised(part) for part in (mean_gates_NG, self._of_states, self._of_changes)]
+        return np.hstack([*parts, _standardised(self._evenness, _EVENNESS_SPREAD * self._evenness.shape[1] ** 0.5)])
 
 
 def _pairs(size: int) -> int:
@@ -108,7 +122,7 @@ def _pairs(size: int) -> int:
     return units * (units + 1) // 2
 
 
-def _standardised(part_ND: np.ndarray) -> np.ndarray:
+def _standardised(part_ND: np.ndarray, least_spread: float = _STILL) -> np.ndarray:
     centred_ND = part_ND - part_ND.mean(axis=0)
     spread = float(np.linalg.norm(centred_ND)) / len(part_ND) ** 0.5
-    return centred_ND / max(spread, _STILL)  # rounding errors are not blown up
+    return centred_ND / max(spread, least_spread)  # noise is not blown up

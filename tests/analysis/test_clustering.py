@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from scipy.linalg import logm
+from scipy.signal import lfilter
 from scipy.spatial.distance import pdist
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
@@ -85,7 +86,24 @@ def test_a_profile_holds_the_correlations_of_the_settled_steps_however_they_are_
     for rows in (settled, [np.diff(one, axis=0) for one in settled]):
         parts.append(np.array([logm(np.corrcoef(one.T) + 0.05 * np.eye(4))[np.triu_indices(4)] for one in rows]))
     expected = np.hstack([part / np.sqrt(part.var(axis=0).sum()) for part in parts])
+    changes = [np.diff(one, axis=0) for one in settled]
+    evenness = np.log([np.abs(one).mean(axis=0) / np.sqrt(np.mean(one**2, axis=0)) for one in changes])
+    expected = np.hstack([expected, evenness / (0.2 * np.sqrt(4))])  # normal noise varies too little to count in full
     np.testing.assert_allclose(pdist(profiles.points(means)), pdist(expected), rtol=1e-4)
+
+
+def test_series_that_jump_are_told_from_series_that_drift_with_the_same_spectrum():
+    rng, jumps, states = np.random.default_rng(0), np.arange(60) % 2, []
+    for jump, length in zip(jumps, rng.integers(100, 1000, 60), strict=True):
+        if jump:  # both have a variance of 1, and an autocorrelation of 0.8 to the power of the lag
+            states.append((-1.0) ** np.cumsum(rng.random((length, 4)) < 0.1, axis=0))
+        else:
+            states.append(lfilter([0.6], [1, -0.8], rng.normal(size=(length, 4)), axis=0))
+    profiles = Profiles("hidden", 4, np.array([len(one) for one in states]))
+    for seen in packed_windows(states, 500):
+        profiles.add(seen)
+    points = profiles.points(np.array([one.mean(axis=0) for one in states]))
+    assert adjusted_rand_score(jumps, Clusterer(points, 2, seed=0).assignments(2)) > 0.9
 
 
 def test_the_profiles_of_a_wide_layer_take_a_few_kilobytes_a_sequence_even_of_one_step():
