@@ -72,11 +72,12 @@ def test_data_in_memory_is_described_as_its_file_is(space):
 
 def test_a_frame_is_clustered_as_its_file_is(space):
     frame = pd.DataFrame({"unit": np.arange(840) // 70, "x": SERIES[..., 0].ravel() + 20 * (np.arange(840) < 210)})
+    frame = frame[5:]
     frame.to_csv("units.csv", index=False)
     model = seqexp.load(run := seqexp.fit([*SMALL, "data.id=unit"], train=frame).run_id)
     report = seqexp.analyze_run(model, frame, clusters=2)
     assert report.clusters["cluster"].tolist() == [1] * 3 + [0] * 9
-    assert "1                3  0, 1, 2\n" in str(report)
+    assert "0                9        70  3, 4, 5, 6, 7, ...\n1                3  65 to 70  0, 1, 2\n" in str(report)
     done = space.command("analyze", f"run={run}", "input=units.csv", "clusters=2")
     assert report.metrics == pytest.approx(done.metrics) and str(report).replace("the input", "units.csv") in done.out
     assert (report.write("found").parent / "clusters.csv").read_bytes() == (done.folder / "clusters.csv").read_bytes()

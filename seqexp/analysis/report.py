@@ -133,11 +133,14 @@ class Report:
         return ["Other counts that fit. Compare them in the explorer, or take one with clusters=:", *aligned(rows), ""]
 
     def _cluster_lines(self) -> list[str]:
-        groups = [ids.tolist() for _, ids in self.clusters.groupby("cluster")["id"]]
-        sizes = [["cluster", "sequences"]]
+        """With the lengths, by which a cluster that only gathers the short sequences is recognised."""
+        groups = [members for _, members in self.clusters.groupby("cluster")]
+        sizes = [["cluster", "sequences", "steps"]]
         examples = ["ids"]
-        for cluster, ids in enumerate(groups[:_SHOWN_CLUSTERS]):
-            sizes.append([str(cluster), f"{len(ids):,}"])
+        for cluster, members in enumerate(groups[:_SHOWN_CLUSTERS]):
+            ids, shortest, longest = members["id"].tolist(), members["length"].min(), members["length"].max()
+            steps = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
+            sizes.append([str(cluster), f"{len(ids):,}", steps])
             more = ", ..." if len(ids) > _SHOWN_IDS else ""
             examples.append(", ".join(name[:30] for name in ids[:_SHOWN_IDS]) + more)
         lines = [f"{size}  {printable(ids)}" for size, ids in zip(aligned(sizes), examples, strict=True)]
