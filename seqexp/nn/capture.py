@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from seqexp.backend.compile_cache import cached
 from seqexp.backend.runtime import Tensor, tf
+from seqexp.base.messages import log
 from seqexp.errors import UserError
 from seqexp.nn.cell import Cell, Product, Step
 from seqexp.nn.shapes import check_shape, naming_shape_errors
@@ -47,6 +48,12 @@ def _widths(cell: Cell) -> dict[str, int]:
         raise UserError(
             f"{type(cell).__name__}.step gives {len(step.state)} parts of the state and the gates {list(step.gates)}, "
             f"and the cell declares the parts {list(shapes)} and the gates {list(cell.gate_names)}."
+        )
+    if undeclared := [name for name in step.gates if name not in cell.gate_names]:
+        log.warning(
+            f"{type(cell).__name__}.step gives the gates {undeclared}, which are not logged or analysed. "
+            f"To include them, set gate_names = {tuple(step.gates)} in the class, "
+            f"and check that keep_gate (now {cell.keep_gate!r}) names the fraction of the state that a step keeps."
         )
     check_shape(cell, "step", "an output", step.output, (_LANES, cell.size))
     for (name, shape), part in zip(shapes.items(), step.state, strict=True):

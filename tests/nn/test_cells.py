@@ -5,6 +5,7 @@ import pytest
 
 from seqexp.backend.runtime import tf
 from seqexp.nn import Cell, Step, Weight
+from seqexp.nn.capture import captured_widths
 from seqexp.nn.cells import GRU, LRU, LSTM, SLSTM, DynamicGRUV2Cell, LayerNormLSTM, MinGRU, Mogrifier
 from seqexp.nn.scan.reference import scan
 from seqexp.testing import check_cell
@@ -108,6 +109,14 @@ def altered(change):
 def test_the_suite_names_a_cells_fault(change, complaint):
     with pytest.raises(AssertionError, match=complaint):
         check_cell(altered(change))
+
+
+def test_a_gate_that_a_subclass_adds_but_does_not_declare_is_named(caplog, monkeypatch):
+    monkeypatch.setattr("seqexp.base.messages.log.propagate", True)
+    captured_widths(altered(lambda step: step)(3))
+    assert not caplog.records
+    captured_widths(altered(lambda step: step._replace(gates={**step.gates, "leak": step.output}))(3))
+    assert "gate_names = ('reset', 'update', 'candidate', 'leak')" in caplog.text and "keep_gate" in caplog.text
 
 
 def test_a_random_first_value_follows_the_seed_or_fails_the_suite():
