@@ -15,7 +15,7 @@ from seqexp.data.dataset import Sequence
 from seqexp.data.limits import check_fits
 from seqexp.data.sources.text import Line
 from seqexp.data.vocabulary import Vocabulary
-from seqexp.errors import UserError
+from seqexp.errors import RunError, UserError
 from seqexp.inference.predictions import tables
 from seqexp.inference.stream import Lanes
 from seqexp.tasks.numbers import number_rows
@@ -74,12 +74,23 @@ def _free_run(
 
 def draw(logits_K: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> int:
     """Draw the next token."""
+    if not np.isfinite(logits_K.max()):
+        raise RunError("The model's outputs are not finite, so no token can be drawn. Use a run that did not diverge.")
     if not sampling.temperature:
         return int(logits_K.argmax())
-    allowed = np.argsort(-logits_K, kind="stable")[: sampling.top_k] if sampling.top_k else np.arange(len(logits_K))
+    if not sampling.top_k:
+        return _draw_index(logits_K, sampling.temperature, rng)
+    count = min(sampling.top_k, len(logits_K))
+    candidates = np.flatnonzero(logits_K >= np.partition(logits_K, -count)[-count])
+    allowed = candidates[np.argsort(-logits_K[candidates], kind="stable")[:count]]
+    return int(allowed[_draw_index(logits_K[allowed], sampling.temperature, rng)])
+
+
+def _draw_index(logits_K: np.ndarray, temperature: float, rng: np.random.Generator) -> int:
+    """As `rng.choice` of the softmax, whose checks take longer than the draw."""
     with np.errstate(over="ignore"):  # a temperature near 0 is greedy too
-        weights = np.exp((logits_K[allowed].astype(np.float64) - logits_K.max()) / sampling.temperature)
-    return int(rng.choice(allowed, p=weights / weights.sum()))
+        cumulative_K = np.exp((logits_K.astype(np.float64) - logits_K.max()) / temperature).cumsum()
+    return int(cumulative_K.searchsorted(rng.random() * cumulative_K[-1], "right"))
 
 
 def continue_series(scorer: Scorer, sequences: list[Sequence], length: int) -> Iterator[np.ndarray]:

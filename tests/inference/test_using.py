@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import seqexp
-from seqexp.errors import UserError
+from seqexp.errors import RunError, UserError
 from seqexp.inference.generation import Sampling, draw
 from seqexp.inference.trained import TrainedModel
 from seqexp.runs.saved import Saved
@@ -243,6 +243,18 @@ def test_tokens_are_drawn_by_their_tempered_probabilities_among_the_top_k():
     rng, sampling = np.random.default_rng(0), Sampling(temperature=0.5, top_k=2)
     drawn = np.bincount([draw(np.log([0.1, 0.6, 0.3]), sampling, rng) for _ in range(2000)]) / 2000
     np.testing.assert_allclose(drawn, [0, 0.8, 0.2], atol=0.03)
+
+
+@pytest.mark.parametrize("top_k", [None, 3, 99])
+def test_a_seed_draws_what_numpy_does_and_a_tie_at_the_top_k_goes_to_the_first(top_k):
+    logits = np.float32([0, 2, -np.inf, 1, 3, 1, 1])
+    allowed = {None: list(range(7)), 3: [4, 1, 3], 99: [4, 1, 3, 5, 6, 0, 2]}[top_k]
+    weights = np.exp(np.float64(logits[allowed]) / 2)
+    rng, sampling = np.random.default_rng(1), Sampling(temperature=2, top_k=top_k)
+    expected = np.random.default_rng(1).choice(allowed, 200, p=weights / weights.sum())
+    assert [draw(logits, sampling, rng) for _ in expected] == expected.tolist()
+    with pytest.raises(RunError):
+        draw(logits * np.nan, sampling, rng)
 
 
 def test_a_series_is_continued_on_its_own_predictions(space, forecaster):
