@@ -85,6 +85,18 @@ def test_scoring_computes_little_more_than_the_real_steps_in_few_shapes(mix, see
         assert all(window.start.sum() == window.end.sum() == window.valid[0].sum() for window in windows)
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_small_requests_of_varied_lengths_share_a_few_shapes(whole):
+    rng, task, shapes = np.random.default_rng(0), NextStep().fitted(dataset_of([9])), set()
+    for _ in range(120):
+        lengths = rng.integers(2, 2 ** rng.integers(2, 10), rng.integers(1, 9))
+        windows = list(task.scoring_windows(dataset_of(lengths).train, size=32, whole=whole))
+        assert_each_step_once(windows, lengths)
+        assert len(windows) == 1 or not whole
+        shapes |= {window.valid.shape for window in windows}
+    assert len(shapes) <= 6
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_training_on_whole_sequences_computes_little_more_than_the_real_steps(seed):
     lengths = 2 + np.random.default_rng(seed).lognormal(4, 1, 1000).astype(int)
@@ -152,6 +164,7 @@ def test_a_bidirectional_block_trains_on_windows_of_several_lengths():
 def test_dropping_the_lanes_that_have_ended_changes_no_result(slow_to_forget, monkeypatch):
     dataset, model = slow_to_forget
     monkeypatch.setattr("seqexp.data.batching.scoring._WINDOWS_A_SHAPE", 0)
+    monkeypatch.setattr("seqexp.data.batching.scoring._SMALL", 0)
     alone = models.scorer_of(model, size=1)
     together = replace(alone, size=4)
     lanes = (batch.resets.shape[1] for batch in together.batches(dataset.train))
@@ -165,6 +178,7 @@ def test_dropping_the_lanes_that_have_ended_changes_no_result(slow_to_forget, mo
 
 def test_a_forecast_keeps_each_series_history_as_lanes_are_dropped(monkeypatch):
     monkeypatch.setattr("seqexp.data.batching.scoring._WINDOWS_A_SHAPE", 0)
+    monkeypatch.setattr("seqexp.data.batching.scoring._SMALL", 0)
     dataset = dataset_of([14, 300, 13, 15, 16])
     task = Forecast(horizon=2, context=6).fitted(dataset)
     model = models.model_of(GRU, task.encoding, hidden=3, init_scale=0.9)

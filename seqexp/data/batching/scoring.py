@@ -16,6 +16,8 @@ from seqexp.data.window import Window
 
 _WINDOWS_A_SHAPE = 32
 """Compiling for a new shape takes at least as long as so many windows."""
+_SMALL = 4096
+"""A small input is padded to at most so many steps in all lanes. So a server's varied requests share a few shapes."""
 
 
 class _Stage(NamedTuple):
@@ -47,6 +49,13 @@ def scoring_windows(steps: list[Steps], horizon: int, size: int, cuts: int, whol
         size = cuts
     steps = sorted((each for each in steps if len(each.inputs)), key=lambda each: -len(each.inputs))
     lengths = [len(each.inputs) for each in steps]
+    if shape := _small_shape(lengths, size):
+        length, lanes = shape
+        layout = _layout(_Stage(range(len(steps)), lanes, 0, lengths[0]), lengths)
+        length = length if whole else min(length, max(rows // lanes, 32))
+        for start in range(0, lengths[0], length):
+            yield layout.gather(steps, start, start + length, horizon)
+        return
     size = min(size, power_of_two(len(steps)))
     least_saving = max(_WINDOWS_A_SHAPE * rows, sum(lengths) // 10)
     if whole:
@@ -63,6 +72,15 @@ def scoring_windows(steps: list[Steps], horizon: int, size: int, cuts: int, whol
         while done < stage.stop:
             yield layout.gather(steps, done, done + length, horizon)
             done += length
+
+
+def _small_shape(lengths: list[int], size: int) -> tuple[int, int] | None:
+    """The least of a few [T,B] that holds all the sequences, if they are small."""
+    for lanes in (1, min(8, size), min(32, size)):
+        for length in (32, 128, 512, 2048):
+            if 0 < len(lengths) <= lanes and lengths[0] <= length and lanes * length <= _SMALL:
+                return length, lanes
+    return None
 
 
 def _narrowing_stages(lengths: list[int], size: int, least_saving: int) -> Iterator[_Stage]:
