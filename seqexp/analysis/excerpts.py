@@ -59,9 +59,10 @@ def sample(scorer: Scorer, sequences: list[Sequence], count: int, steps: int, se
         state = scorer.unroll(chunk, state, gates=False).state
 
 
-def stack(excerpts: list[Excerpts], lanes: int) -> Excerpts:
-    """As one batch of so many `lanes`, with padding in front, so that every target is at its last step."""
+def stack(excerpts: list[Excerpts], lanes: int, window_length: int) -> Excerpts:
+    """As one batch of so many `lanes`, with padding in front: whole windows, and then a step with every target."""
     length = max(len(excerpt.batch.resets) for excerpt in excerpts)
+    length += (1 - length) % window_length
 
     def aligned(*arrays: np.ndarray) -> np.ndarray:
         whole = np.zeros((length, lanes, *arrays[0].shape[2:]), arrays[0].dtype)

@@ -1,10 +1,13 @@
 """What truncation costs, as two curves: how far back the gradient reaches, and how much context the model uses.
 
 The model is run one step at a time, so that the state between any two steps is at hand, whatever its blocks and cells.
+Few lanes of a large state, such as attention's, fit in memory that way. Such a model's scores come from whole windows,
+and its gradients from a part of the sample.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +19,7 @@ from seqexp.backend.graphs import Graph
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.data.batching.strides import part
 from seqexp.data.dataset import Sequence
-from seqexp.data.window import Window
+from seqexp.data.window import Batch, Window
 from seqexp.nn.cell import Product, State
 from seqexp.nn.head import Metrics, Sums
 from seqexp.nn.model import Model
@@ -30,6 +33,9 @@ from seqexp.training.scoring import Scorer
 
 TARGETS = 1024
 _MAX_LANES, _MAX_NUMBERS = 512, 1 << 24  # that are held at once
+_WINDOW, _WINDOW_LANES = 32, 128
+"""The windows of a model whose state is too large for `_FEW_LANES` single steps."""
+_FEW_LANES = 32
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -63,24 +69,28 @@ def measure(scorer: Scorer, sequences: list[Sequence], lags: int, seed: int = 0)
     contexts = sorted(size for size in lengths if size <= lags)
     width = model.state_size + len(model.encoding.features)
     width += model.encoding.horizon * len(scorer.task.lane_encoding.features)
-    max_lanes = min(max(_MAX_NUMBERS // (lags * width), 1), _MAX_LANES)
+    step_lanes = min(max(_MAX_NUMBERS // (lags * width), 1), _MAX_LANES)
+    by_windows = step_lanes < _FEW_LANES
+    max_lanes = min(_WINDOW * step_lanes, _WINDOW_LANES) if by_windows else step_lanes
 
     drawn = sample(scorer, sequences, TARGETS, lags, seed)
-    stepper = _Stepper(model)
+    stepper = _Stepper(scorer)
     lanes = longest = 0
     sums, counts = np.zeros(lags), np.zeros(lags, int)
     scores = {size: _Score(Totals(), scorer.task.evaluator(model.head, sequences)) for size in (*contexts, None)}
     while group := list(islice(drawn, max_lanes)):
         lanes = lanes or len(group)
-        excerpts = stack(group, lanes)
-        trajectory = _Trajectory(stepper, excerpts)
-        age_B = excerpts.ages
-        longest = max(longest, int(age_B.max()))
+        trajectory = _Trajectory(stepper, group, lanes, _WINDOW if by_windows else 1)
+        longest = max(longest, int(trajectory.ages.max()))
+        for context, score in scores.items():
+            score.add(trajectory.last, *trajectory.scored(context))
+        if by_windows:
+            spread = group[:: math.ceil(len(group) / step_lanes)]
+            trajectory = _Trajectory(stepper, spread, min(lanes, step_lanes), 1)
+        age_B = trajectory.ages
         for lag, norms_B in enumerate(trajectory.norms(min(lags, int(age_B.max()) - 1)), 1):
             sums[lag - 1] += norms_B[age_B > lag].sum()
             counts[lag - 1] += (age_B > lag).sum()
-        for context, score in scores.items():
-            score.add(trajectory.last, *trajectory.scored(context))
     if not longest:
         return None
     kept = {size: scores[size] for size in contexts if size < longest} | {longest: scores[None]}
@@ -115,11 +125,18 @@ class _OneStep(Pass):
 class _Stepper:
     """One step of a model and its gradient, each traced once."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, scorer: Scorer) -> None:
+        model = scorer.model
+        self.scorer, self.model = scorer, model
         self.recurrent = [f"{name}/{part}" for name, own in model.recurrences.items() for part in own.shapes]
         methods: tuple[Any, ...] = self._advance, self._back, self._score, self._gradient
-        self.advance, self.back, self.score, self.loss_gradient = map(Graph, methods)
+        self._step, self.back, self.score, self.loss_gradient = map(Graph, methods)
+
+    def advance(self, batch: Batch, state: ModelState) -> ModelState:
+        """The state after one step, or after a window."""
+        if len(batch.resets) == 1:
+            return self._step(Steps.of(*batch), state)
+        return self.scorer.unroll(batch, state, gates=False).state
 
     def _unroll(self, steps: Steps, state: ModelState) -> Unrolled:
         return self.model.unroll(self.model.begin(_OneStep, steps, state))
@@ -148,26 +165,25 @@ class _Stepper:
 
 
 class _Trajectory:
-    """Excerpts, with the state before each of their steps. Lanes do not mix, so each has its own target's gradient."""
+    """Excerpts in windows of `length`, with the state before each. Lanes do not mix, so each has its own gradient."""
 
-    def __init__(self, stepper: _Stepper, excerpts: Excerpts) -> None:
-        window, resets = excerpts.batch
-        self.stepper = stepper
-        spans = [slice(step, step + 1) for step in range(len(resets))]
-        self.steps = _tensors([Steps.of(part(window, span), resets[span]) for span in spans])
-        self.last = part(window, spans[-1])
-        self.targets = _tensors((self.last.targets, self.last.scored))
-        self.states = [_tensors(excerpts.state)]
-        for steps in self.steps[:-1]:
-            self.states.append(stepper.advance(steps, self.states[-1]))
+    def __init__(self, stepper: _Stepper, group: list[Excerpts], lanes: int, length: int) -> None:
+        (window, resets), state, self.ages = stack(group, lanes, length)
+        self.stepper, self.length, self.steps = stepper, length, len(resets)
+        spans = [slice(start, start + length) for start in range(0, self.steps, length)]
+        self.batches = [Batch(part(window, span), resets[span]) for span in spans]
+        self.last = self.batches[-1].window
+        self.states = [{name: tf.constant(values) for name, values in state.items()}]
+        for batch in self.batches[:-1]:
+            self.states.append(stepper.advance(batch, self.states[-1]))
 
     def norms(self, lags: int) -> list[np.ndarray]:
-        """[B] for each lag from 1: the norm of the gradient with respect to the state so many steps back."""
-        d_state = self.stepper.loss_gradient(self.steps[-1], self.states[-1], *self.targets)
+        """[B] for each lag from 1: the norm of the gradient with respect to the state so many windows back."""
+        d_state = self._at_targets(self.stepper.loss_gradient, self.batches[-1], self.states[-1])
         norms = []
         for lag in range(1, lags + 1):
             if lag > 1:
-                d_state = self.stepper.back(self.steps[-lag], self.states[-lag], d_state)
+                d_state = self.stepper.back(Steps.of(*self.batches[-lag]), self.states[-lag], d_state)
             with np.errstate(invalid="ignore"):
                 norms_B = np.linalg.norm(np.hstack(d_state).astype(np.float64), axis=1)
             norms.append(np.nan_to_num(norms_B, nan=_FLOAT32_MAX, posinf=_FLOAT32_MAX))  # it has exploded
@@ -175,15 +191,17 @@ class _Trajectory:
 
     def scored(self, context: int | None) -> tuple[Sums, Tensor]:
         """The head's sums and outputs at the targets, with the state reset before the last `context` steps."""
-        if context is None or context > len(self.steps):
-            return self.stepper.score(self.steps[-1], self.states[-1], *self.targets)
-        first, *others = self.steps[-context:]
-        state = self.states[-context]
-        steps = [first._replace(resets=first.valid), *others]
-        for step in steps[:-1]:
-            state = self.stepper.advance(step, state)
-        return self.stepper.score(steps[-1], state, *self.targets)
+        if context is None or context > self.steps:
+            return self._at_targets(self.stepper.score, self.batches[-1], self.states[-1])
+        first, step = divmod(self.steps - context, self.length)
+        window, resets = self.batches[first]
+        resets = resets.copy()
+        resets[step] = window.valid[step]
+        *before, last = Batch(window, resets), *self.batches[first + 1 :]
+        state = self.states[first]
+        for batch in before:
+            state = self.stepper.advance(batch, state)
+        return self._at_targets(self.stepper.score, last, state)
 
-
-def _tensors(arrays: Any) -> Any:
-    return tf.nest.map_structure(tf.constant, arrays)
+    def _at_targets(self, function: Graph, last: Batch, state: ModelState) -> Any:
+        return function(Steps.of(*last), state, self.last.targets, self.last.scored)

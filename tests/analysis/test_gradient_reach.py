@@ -14,7 +14,7 @@ from seqexp.backend.runtime import tf
 from seqexp.data.carry import Stateful, Stateless
 from seqexp.data.dataset import Sequence
 from seqexp.nn.cell import Cell, Step, Weight
-from seqexp.nn.cells import LSTM
+from seqexp.nn.cells import LSTM, Attention, GatedDelta
 from seqexp.nn.passes import Pass, Steps
 from tests import models
 
@@ -38,10 +38,10 @@ def linear():
     return models.model_of(Linear, models.numbers("ab", "y"), hidden=3, init_scale=0.9)
 
 
-def errors(model, context, reset_every):
+def errors(model, context, reset_every, sequences=SERIES):
     """Each target's error after its last `context` steps, as a sum of powers, and its steps since a reset."""
     w, found = model.get_weights(), []
-    for sequence in SERIES:
+    for sequence in sequences:
         projected = sequence.values @ w["layer0/weight_input"] + w["layer0/bias_input"]
         for t in np.flatnonzero(~np.isnan(sequence.labels[:, 0])):
             age = t % reset_every + 1
@@ -62,6 +62,28 @@ def test_on_a_linear_cell_both_curves_are_the_closed_form(linear, carry, reset_e
     assert list(curves.scores) == [size for size in (1, 2, 3, 4, 6, 7, 8, 12, 110) if size <= longest]
     for size, scores in curves.scores.items():
         assert scores["rmse"] == pytest.approx(np.mean(errors(linear, size, reset_every)[0] ** 2) ** 0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("cell", [Attention(4, heads=1, span=40), GatedDelta(4, heads=2)], ids=["attention", "delta"])
+def test_a_large_state_is_scored_in_windows_as_it_is_step_by_step(cell, monkeypatch):
+    model = models.model_of(lambda _: cell, models.numbers("ab", "y"), hidden=4, init_scale=0.9)
+    scorer = models.scorer_of(model, Stateful(), window=7, size=4)
+    by_steps = reach.measure(scorer, SERIES, 40)
+    monkeypatch.setattr(reach, "_MAX_NUMBERS", 40 * (model.state_size + 2) * 11)  # 11 lanes
+    by_windows = reach.measure(scorer, SERIES, 40)
+    assert list(by_windows.scores) == list(by_steps.scores)
+    for size, scores in by_steps.scores.items():
+        assert by_windows.scores[size] == pytest.approx(scores, rel=1e-4)
+    assert 18 <= by_windows.counts[0] <= 22 < by_steps.counts[0]
+
+
+def test_with_a_large_state_the_gradients_are_of_targets_spread_over_the_sample(linear, monkeypatch):
+    monkeypatch.setattr(reach, "_MAX_NUMBERS", LAGS * 5 * 4)  # 4 lanes
+    sequence = Sequence("", SERIES[2].values, np.where(np.arange(70)[:, None] >= 50, SERIES[2].labels, np.nan))
+    curves = reach.measure(models.scorer_of(linear, Stateful(), window=7, size=2), [sequence], LAGS)
+    error, head = errors(linear, 999, 999, [sequence])[0][::5], linear.get_weights()["head/weight"][0]
+    expected = [2 * np.abs(error).mean() * np.linalg.norm(head * KEEP**lag) for lag in range(1, LAGS + 1)]
+    np.testing.assert_allclose(curves.gradients, expected, rtol=1e-4)
 
 
 def test_reach_is_the_gradient_by_every_layers_whole_state():
