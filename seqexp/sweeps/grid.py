@@ -20,12 +20,17 @@ class Grid:
     space: Space
     tuned: tuple[str, ...]
 
-    def __post_init__(self) -> None:
-        for key in self.tuned:
+    @classmethod
+    def of(cls, space: Space, tune: Sequence[str]) -> Grid:
+        """A key of `tune` that was given a single value is not tuned."""
+        varied = set(map(bare_key, space.axes))
+        fixed = {bare_key(override.partition("=")[0]) for override in space.fixed}
+        for key in tune:
             if key in ("seed", "data.seed"):
                 raise UserError(f"search.tune={key} would only pick the luckiest. Tune a setting, as in optim.lr.")
-            if key not in map(bare_key, self.space.axes):
+            if key not in varied | fixed:
                 raise UserError(f"search.tune={key}: the sweep does not vary it. List its values, as in {key}=A,B,C.")
+        return cls(space, tuple(key for key in tune if key in varied))
 
     def first(self) -> Iterator[Point]:
         """The points that depend on no result."""

@@ -48,7 +48,7 @@ class Sweep:
     def __init__(self, multirun: Multirun) -> None:
         self.multirun, self.space = multirun, multirun.space
         self.search = _budgeted(multirun.search, self.space)
-        self.grid = Grid(self.space, multirun.search.tuned)
+        self.grid = Grid.of(self.space, multirun.search.tuned)
         points = list(self.space.samples() if self.search else self.grid.first())
         self.composer = Composer(multirun, points[0])
         self.samples = [self.composer.trial(point) for point in points]
@@ -359,15 +359,17 @@ def _budgeted(search: SearchSettings, space: Space) -> SearchSettings | None:
                 "other search key. Or leave it out, and give `compare` the key: tune=optim.lr."
             )
         return None
-    if not (search.space or search.trials or search.minutes or space.has_interval):
-        if search != SearchSettings():
+    seeds = {"seed", "data.seed"} & set(map(bare_key, space.axes))
+    search_file = search.space and not seeds  # one that lists seeds is a grid
+    if not (search_file or search.trials or search.minutes or space.has_interval):
+        if replace(search, tune=None, space=None) != SearchSettings():
             raise UserError(
                 "The search keys need a search: give search.trials, an interval(LOW, HIGH) or +search=NAME."
             )
         return None
     if not space.axes:
         raise UserError("A search needs a key to vary, as in 'optim.lr=tag(log, interval(0.001, 0.1))'.")
-    for seed in {"seed", "data.seed"} & set(map(bare_key, space.axes)):
+    for seed in seeds:
         raise UserError(f"A search over {seed} would only pick the luckiest. Fix it, and run the winner with several.")
     return search if search.trials or search.minutes else replace(search, trials=USUAL_TRIALS)
 

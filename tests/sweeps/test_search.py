@@ -93,6 +93,17 @@ def test_pruning_spends_at_most_60_percent_of_the_steps_and_its_winner_is_within
         assert any(key.startswith("test/") for key in run.data.metrics) != trial["pruned"]
 
 
+@pytest.mark.parametrize(("change", "rates"), [("optim.lr=0.03", [0.03]), ("search.tune=null", [0.005, 0.01, 0.02])])
+def test_a_tuning_preset_with_nothing_to_tune_is_a_grid_with_every_seed(workspace, monkeypatch, change, rates):
+    built = []
+    monkeypatch.setattr("seqexp.sweeps.sweeper.Sweep.run", lambda sweep: built.append(sweep))
+    workspace.train("-m", "+search=cells", "cell=gru", "seed=0,1", change, status=None)
+    (sweep,) = built
+    planned = sorted((trial.config.optim.lr, trial.config.values["seed"]) for trial in sweep.samples)
+    assert planned == [(rate, seed) for rate in rates for seed in (0, 1)]
+    assert sweep.search is None and sweep.total == len(planned)
+
+
 def test_the_penn_treebank_search_is_sound_at_every_end_of_its_space(workspace, monkeypatch):
     built = []
     monkeypatch.setattr("seqexp.sweeps.sweeper.Sweep.run", lambda sweep: built.extend(sweep.samples))
