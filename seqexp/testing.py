@@ -200,9 +200,13 @@ def _check_declarations(case: _Case) -> None:
     _require(cell.keep_gate in (None, *cell.gate_names), "keep_gate must be one of gate_names")
     _require(not set(cell.gate_names) & set(shapes), "a gate has the name of a part of the state")
     for name, tensor in _results(cell, step).items():
-        own = shapes.get(name, (cell.size,) if name == "the output" else (np.shape(tensor) or [0])[-1:])
-        needed = ", ".join(["lanes", *("size" if size == cell.size else str(size) for size in own)])
-        _require(tuple(tensor.shape) == (_LANES, *own), f"{name} must be [{needed}], and is {tensor.shape}")
+        if name in cell.gate_names:
+            problem = f"the gate {name} must be [lanes, size] or [lanes, heads], and is {tensor.shape}: reshape it"
+            _require(len(tensor.shape) == 2 and tensor.shape[0] == _LANES, problem)
+        else:
+            own = shapes.get(name, (cell.size,))
+            needed = ", ".join(["lanes", *("size" if size == cell.size else str(size) for size in own)])
+            _require(tuple(tensor.shape) == (_LANES, *own), f"{name} must be [{needed}], and is {tensor.shape}")
         _require(np.isfinite(tensor).all(), f"{name} is not finite")
 
 

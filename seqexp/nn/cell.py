@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 
 
 class Step(NamedTuple):
-    """What one step of a cell gives: its [B,H] output, its next state, and its gates by name."""
+    """What one step of a cell gives: its [B,H] output, its next state, and its gates by name, [B,H] or [B,heads]."""
 
     output: Tensor
     state: State

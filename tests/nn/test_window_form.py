@@ -203,3 +203,13 @@ def test_a_shape_error_names_the_part_the_line_and_both_shapes(cell, block, meth
         tf.function(lambda: model.unroll(model.begin(Pass, steps, model.initial_state(3))).hidden, autograph=False)()
     for piece in (method.__qualname__, f"{__file__}, line {method.__code__.co_firstlineno + lines_down}", *shapes):
         assert piece in str(error.value)
+
+
+def test_a_gate_that_is_split_by_head_is_told_the_shapes_that_it_may_have():
+    class ByHead(GRU):
+        def step(self, projected, state, product):
+            step = super().step(projected, state, product)
+            return step._replace(gates=step.gates | {"update": tf.reshape(step.gates["update"], (-1, 2, 3))})
+
+    with pytest.raises(AssertionError, match=r"gate update .*\[lanes, size\].*\[lanes, heads\]"):
+        check_cell(ByHead(6))
