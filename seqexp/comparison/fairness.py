@@ -23,10 +23,7 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
     if unscored := sum(run.complete for group in groups for run in group.records) - len(scored):
         yield f"{unscored} finished runs have no {metric}, and are not ranked."
     for split, name in (("valid", "validation"), ("test", "test")):
-        data: set[object] = {(run.checksums.get(split), run.score(f"{split}/targets")) for run in scored}
-        if metric.endswith("/bits_per_byte") and all(TEXT_TAG + split in run.tags for run in scored):
-            data = {run.tags[TEXT_TAG + split] for run in scored}
-        if len(data) > 1:
+        if data_differs(metric, ranked, split):
             yield f"The runs were scored on different data: their {name} splits or targets differ."
     if sizes := _range_if_wide(ranked, "model/parameters", SIZE_RATIO):
         yield f"The models differ much in size, {sizes} parameters. A lead may come from size alone."
@@ -49,6 +46,14 @@ def warnings(metric: str, groups: Sequence[Group], tuned: Sequence[str]) -> Iter
         for side, end in (("below", min), ("above", max)):
             if edges := [format_settings(group.settings) for group in ranked if _at_an_end(group, key, end)]:
                 yield f"A better {key} may lie {side} those tried: the best is at an end for {'; '.join(edges)}."
+
+
+def data_differs(metric: str, groups: Sequence[Group], split: str) -> bool:
+    """Whether the groups' runs were scored on different data in this split."""
+    scored = [run for group in groups for run in group.scored]
+    if metric.endswith("/bits_per_byte") and all(TEXT_TAG + split in run.tags for run in scored):
+        return len({run.tags[TEXT_TAG + split] for run in scored}) > 1
+    return len({(run.checksums.get(split), run.score(f"{split}/targets")) for run in scored}) > 1
 
 
 def _range_if_wide(groups: Sequence[Group], metric: str, ratio: float) -> str | None:

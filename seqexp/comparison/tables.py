@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from seqexp.comparison import ranking
+from seqexp.comparison import fairness, ranking
 from seqexp.comparison.comparison import Comparison
 from seqexp.inference.spreadsheet import write_csv
 
-_DIFFERENCE = "difference (95%)"
+_ABBREVIATIONS = {"bits per character": "BPC", "bits per byte": "BPB"}  # in full, the table is wider than a page
 _MAX_LENGTH = 120  # TeX refuses a line that is several metres wide
 _ESCAPES = {
     **{char: f"\\{char}" for char in "#$%&_{}"},
@@ -50,19 +50,46 @@ def latex(comparison: Comparison) -> str:
     groups = comparison.groups
     counts = sorted({len(group.scored) for group in groups})
     caption = f"{ranking.heading(comparison)} Runs in a row: {' or '.join(map(str, counts))}."
+    has_intervals = any(gap.low != gap.high for group in groups if (gap := group.against_baseline))
+    difference = "difference (95%)" if has_intervals else "difference"
     if comparison.baseline:
-        results[_DIFFERENCE] = [ranking.difference(comparison, group) for group in groups]
+        results[difference] = [ranking.difference(comparison, group) for group in groups]
         caption += f" The difference is in {comparison.metric}."
     if len(counts) == 1:  # the caption has it
         del results["runs"]
-    wanted = [comparison.metric, _DIFFERENCE, "runs", comparison.test_metric, "parameters"]
-    numbers = {head.replace("/", " ").replace("_", " "): results[head] for head in wanted if head in results}
+    wanted = [comparison.metric, difference, "runs", comparison.test_metric, "parameters"]
+    numbers = {_heading(head): results[head] for head in wanted if head in results}
     numbers = {head: [cell.replace("-", "−") for cell in column] for head, column in numbers.items()}
     columns = [[head, *column[: len(groups)]] for head, column in (*names.items(), *numbers.items())]
     header, *rows = (" & ".join(map(as_latex, row)) + r" \\" for row in zip(*columns, strict=True))
     notes = [f"% {as_latex(note, None)}" for note in (caption, *comparison.warnings)]
     opening = rf"{{\footnotesize\tabcolsep=3pt\begin{{tabular}}{{{'l' * len(names)}{'r' * len(numbers)}}}"
-    return "\n".join([*notes, opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}", ""])
+    lines = [*notes, opening, r"\hline", header, r"\hline"]
+    for section in _sections(comparison):
+        lines += [*(rows[index] for index in section), r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}}", ""])
+
+
+def _heading(metric: str) -> str:
+    words = metric.replace("/", " ").replace("_", " ")
+    for phrase, abbreviation in _ABBREVIATIONS.items():
+        words = words.replace(phrase, abbreviation)
+    return words
+
+
+def _sections(comparison: Comparison) -> list[list[int]]:
+    """The indices of the ranked groups, by data set if they were compared on several. Numeric settings ascend."""
+    groups = comparison.groups
+    keys = [key for key in ranking.setting_keys(comparison) if key.partition(".")[0] == "data"]
+    keys = [key for key in keys if key not in comparison.tuned]
+    sections: dict[tuple[tuple[float, str], ...], list[int]] = {}
+    for index, group in enumerate(groups):
+        values = [group.settings.get(key) for key in keys]
+        order = tuple((value, "") if isinstance(value, int | float) else (0, str(value)) for value in values)
+        sections.setdefault(order, []).append(index)
+    if len(sections) == len(groups) or not fairness.data_differs(comparison.metric, groups, "valid"):
+        return [list(range(len(groups)))]
+    return [sections[order] for order in sorted(sections)]
 
 
 def as_latex(text: str, max_length: int | None = _MAX_LENGTH) -> str:
