@@ -18,10 +18,11 @@ from seqexp.comparison.comparison import Comparison, compare
 from seqexp.config.defaults import flatten, options
 from seqexp.config.run_config import GROUPS, Config
 from seqexp.errors import RunError, UserError
+from seqexp.sweeps.charts import how_to_see
 from seqexp.sweeps.multirun import Multirun
 from seqexp.sweeps.sweeper import Sweep
 from seqexp.sweeps.trial import Trial
-from seqexp.tracking.records import Record, how_to_see
+from seqexp.tracking.records import Record
 
 
 def rank(sweep: Sweep) -> Comparison | None:
@@ -54,7 +55,7 @@ def conclude(sweep: Sweep, comparison: Comparison | None) -> None:
         if command := ranking.export_command(comparison):
             log.info(f"To export its best run: {command}{store.override}")
     log.info(f"For the report: python -m seqexp.compare {shlex.quote(f'sweep={sweep.name}')}{store.override}")
-    log.info(f"To see the charts in MLflow: {how_to_see(store, sweep.name, sweep.experiment_id)}")
+    log.info(f"To see the charts in MLflow: {how_to_see(store, list(sweep.records.values()))}")
 
 
 def _entry(sweep: Sweep, trial: Trial) -> dict[str, Any]:

@@ -10,24 +10,43 @@ from urllib.parse import quote, urlencode, urlsplit
 from seqexp.tracking.client import Client
 from seqexp.tracking.faults import StoreFailed
 
-_SECTIONS = ("valid", "train", "Model metrics")
-"""The curves and the figures. The UI sorts its sections by name, and so these last, unless a view orders them."""
-MODE_HINT = 'If a run opens in the mode "GenAI", click "Model training" once. The browser remembers that.'
-"""The mode is in the link, which a run's page drops, or in the browser. The UI ignores `mlflow.experimentKind`."""
+_IMAGES = "Model metrics"
+VIEW = {
+    "runsHiddenMode": "SHOW_ALL",  # the default is the first ten
+    # The UI sorts its sections by name, which puts the curves last, unless a view orders them.
+    "isAccordionReordered": True,
+    "compareRunSections": [
+        {"uuid": name, "name": name, "display": True, "columns": 2} for name in ("valid", "train", _IMAGES)
+    ],
+    # The runs' parameters would hide the images.
+    "compareRunCharts": [
+        {
+            "uuid": key,
+            "type": "IMAGE",
+            "imageKeys": [key],
+            "metricSectionId": _IMAGES,
+            "step": 0,
+            "showRunParams": False,
+        }
+        for key in ("gates", "fit")
+    ],
+}
+"""The layout of the charts, in the form that the UI stores."""
 
 
-def charts_link(client: Client, server: str, experiment_id: str, condition: str = "") -> str:
+def charts_link(
+    client: Client, server: str, experiment_id: str, condition: str = "", order: tuple[str, bool] | None = None
+) -> str:
     """The address of an experiment's charts, for the runs that meet `condition`. MLflow's start page shows none.
 
-    The link's view is stored as a tag of the experiment, as the UI's own Share button does.
+    `order` is a metric to sort the runs by, and whether ascending. The link's view is stored as a tag of the
+    experiment, as the UI's own Share button does.
     """
-    selection = {"searchFilter": condition} if condition else {}
-    sections = [{"uuid": name, "name": name, "display": True, "columns": 2} for name in _SECTIONS]
-    image = {"type": "IMAGE", "metricSectionId": _SECTIONS[-1], "step": 0, "showRunParams": False}  # they would hide it
-    charts = [image | {"uuid": key, "imageKeys": [key]} for key in ("gates", "fit")]
-    view = json.dumps(
-        {"compareRunSections": sections, "compareRunCharts": charts, "isAccordionReordered": True} | selection
-    )
+    selection: dict[str, object] = {"searchFilter": condition} if condition else {}
+    if order:
+        metric, ascending = order
+        selection |= {"orderByKey": f"metrics.`{metric}`", "orderByAsc": str(ascending).lower()}
+    view = json.dumps(VIEW | selection)
     key = hashlib.sha256(view.encode()).hexdigest()[:8]
     with suppress(StoreFailed), client.retry_for(0):  # a store that may only be read has its charts, in the UI's order
         client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", view)

@@ -7,15 +7,17 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from seqexp.tracking.charts import charts_link
+from seqexp.base.messages import log
+from seqexp.errors import UserError
 from seqexp.tracking.run import Run, metric_key
-from seqexp.tracking.server import HOST, USUAL_PORT
 from seqexp.tracking.store import TRAINING_TAG, Store
 
 TRIAL_TAG = "seqexp.trial"
 """A digest of the trial's config."""
 DIRECTIONS_TAG = "seqexp.higher_is_better"
 """Those metrics of the run's head, as JSON. Reading them needs none of the user's code."""
+BASELINES_TAG = "seqexp.baselines"
+"""By the name of each baseline that the run is judged against, the metric that it is scored in, as JSON."""
 DRAWN_TAG = "seqexp.drawn"
 """What a search drew for the trial, as JSON."""
 TUNED_TAG = "seqexp.tuned"
@@ -104,7 +106,7 @@ class Record:
 
 def sweep_records(store: Store, sweep: str, trial: str | None = None, experiment_id: str | None = None) -> list[Record]:
     """The sweep's runs, the earliest first. `trial` is a value of TRIAL_TAG."""
-    condition = _named(sweep) + (f" and tags.`{TRIAL_TAG}` = '{trial}'" if trial else "")
+    condition = sweep_condition(sweep) + (f" and tags.`{TRIAL_TAG}` = '{trial}'" if trial else "")
     records = [_record(store, found) for found in store.search(condition)]
     return [
         record
@@ -120,18 +122,28 @@ def latest_sweeps(store: Store) -> list[str]:
     return list(dict.fromkeys(tags["sweep"] for tags in runs))
 
 
-def how_to_see(store: Store, sweep: str, experiment_id: str) -> str:
-    """Tell the user how to reach this sweep's charts in MLflow."""
-    server = store.uri if store.is_server else f"http://{HOST}:{USUAL_PORT}"
-    link = charts_link(store.client, server, experiment_id, _named(sweep))
-    return link if store.is_server else f"start {store.how_to_see(experiment_id)} and open\n  {link}"
+def find_sweep(store: Store, name: str, key: str = "sweep") -> list[Record]:
+    """The runs of the sweep that the user named in `key`, by its name or as `last`. They are of one experiment."""
+    latest = next(iter(latest_sweeps(store)), name) if name == "last" else name
+    records = sweep_records(store, latest)
+    if not records:
+        known = latest_sweeps(store)[:8]
+        cure = f"The latest are {', '.join(known)}." if known else "Run one with train -m, or check tracking.uri."
+        raise UserError(f"{key}={name}: there is no such sweep in {store.uri}. {cure}")
+    if len({record.experiment_id for record in records}) == 1:
+        return records
+    experiment = store.client.get_experiment_by_name(store.settings.experiment) if name != "last" else None
+    chosen = [record for record in records if experiment and record.experiment_id == experiment.experiment_id]
+    which = f"that of tracking.experiment={store.settings.experiment}" if chosen else "the latest"
+    log.warning(f"Several experiments have a sweep {latest}. This is {which}.")
+    return chosen or [record for record in records if record.experiment_id == records[-1].experiment_id]
+
+
+def sweep_condition(sweep: str) -> str:
+    """MLflow's filter for a sweep's runs. It cannot escape a quote, so a wildcard stands for whatever is not plain."""
+    pattern = re.sub(r"[^A-Za-z0-9_.-]+", "%", sweep)
+    return f"tags.sweep {'=' if pattern == sweep and '%' not in sweep else 'LIKE'} '{pattern}'"
 
 
 def _record(store: Store, found: Any) -> Record:
     return Record(Run(store.client, found))
-
-
-def _named(sweep: str) -> str:
-    """MLflow's filters cannot escape a quote, so a wildcard stands for whatever is not plain."""
-    pattern = re.sub(r"[^A-Za-z0-9_.-]+", "%", sweep)
-    return f"tags.sweep {'=' if pattern == sweep and '%' not in sweep else 'LIKE'} '{pattern}'"

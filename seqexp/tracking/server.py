@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import psutil
@@ -44,8 +46,12 @@ def serving(store: Store, port: int | None, *options: str) -> Iterator[tuple[str
     port = port or free_port(0)
     # With one worker and no job runner it takes 0.5 GB, and not 3.5. The URI may hold a password: no argument for it.
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": store.secret_uri}
-    command = [sys.executable, "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}", "--workers=1", *options]
-    with tempfile.TemporaryFile() as output:
+    app = _app_name(store)
+    command = [sys.executable, "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}", f"--app-name={app}"]
+    command += ["--workers=1", *options]
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryDirectory() as folder:
+        _declare_app(app, Path(folder))
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         server = psutil.Popen(command, env=ENVIRONMENT | os.environ | environment, stdout=output, stderr=output)
         try:
             while not _answers(f"http://{HOST}:{port}"):
@@ -58,11 +64,33 @@ def serving(store: Store, port: int | None, *options: str) -> Iterator[tuple[str
             _stop(server)
 
 
+def running_ui(store: Store) -> str | None:
+    """The address at which a process of this machine is serving the store, if one is."""
+    for process in psutil.process_iter(["cmdline"]):
+        command = process.info["cmdline"] or []
+        if f"--app-name={_app_name(store)}" in command:
+            port = next(part.removeprefix("--port=") for part in command if part.startswith("--port="))
+            return f"http://{HOST}:{port}"
+    return None
+
+
 def free_port(port: int) -> int | None:
     """The port, if it is free. For 0, any free one."""
     with suppress(OSError), socket.create_server((HOST, port)) as probe:
         return probe.getsockname()[1]
     return None
+
+
+def _app_name(store: Store) -> str:
+    """Each store has its own, so that its server can be found among the machine's processes."""
+    return f"seqexp-{hashlib.sha256(store.uri.encode()).hexdigest()[:12]}"
+
+
+def _declare_app(name: str, folder: Path) -> None:
+    """MLflow finds an app only through the entry points of the packages on its path."""
+    package = folder / "seqexp_ui.dist-info"
+    package.mkdir()
+    (package / "entry_points.txt").write_text(f"[mlflow.app]\n{name} = seqexp.tracking.ui_app:app\n")
 
 
 def _answers(address: str) -> bool:

@@ -95,7 +95,7 @@ def test_each_trial_is_a_flat_run_named_after_what_varies(here, thirty):
     assert not any("mlflow.parentRunId" in run.data.tags for run in runs)
     best = max(runs, key=lambda run: (run.data.metrics["best/accuracy"], -run.data.metrics["best/loss"]))
     assert outcome.result["best"]["run_id"] == best.info.run_id
-    assert "Trial 30 of 30: seed=29" in outcome.out and "compareRunsMode=CHART" in outcome.out.splitlines()[-1]
+    assert "Trial 30 of 30: seed=29" in outcome.out and outcome.out.endswith("seqexp.ui tracking.sweep=thirty\n")
 
 
 def test_a_sweep_killed_halfway_goes_on_from_the_checkpoint_with_one_finished_run_a_trial(here, thirty):
