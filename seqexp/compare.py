@@ -12,8 +12,12 @@ validation. report.html adds the curves, and table.csv, table.tex and curves.pdf
 
 from __future__ import annotations
 
+import hashlib
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from seqexp.base import atomic
 from seqexp.base.messages import log
@@ -22,8 +26,8 @@ from seqexp.cli.command import run_command
 from seqexp.config.components import typed
 from seqexp.config.invocation import Invocation
 from seqexp.config.settings import key_list
-from seqexp.errors import RunError, UserError
-from seqexp.tracking.records import Record, latest_sweeps, sweep_records
+from seqexp.errors import UserError
+from seqexp.tracking.records import Record, find_sweep
 from seqexp.tracking.settings import TrackingSettings
 from seqexp.tracking.store import Store
 
@@ -61,7 +65,7 @@ def compare(invocation: Invocation) -> None:
         raise UserError("Say what to compare, with one of sweep=NAME, sweep=last and runs=[ID,ID].")
     tracking = typed(TrackingSettings, invocation.values["tracking"], "tracking")
     store = Store(replace(tracking, outage_seconds=min(tracking.outage_seconds, 3)))
-    records = _sweep(store, request.sweep) if request.sweep else _runs(store, request.runs or [])
+    records = find_sweep(store, request.sweep) if request.sweep else _runs(store, request.runs or [])
 
     from seqexp.comparison import comparison, figures, ranking, report, scaling, tables
 
@@ -77,7 +81,9 @@ def compare(invocation: Invocation) -> None:
         files.append(invocation.output / "scaling.pdf")
     data = {place for record in records for place in places_in(record.parameters)}
     refuse_overwriting([*files, invocation.output / "result.json"], data)
-    invocation.write_result({"sweep": sweep} | compared.to_json() | {"scaling": [line.to_json() for line in lines]})
+    result = {"sweep": sweep} | compared.to_json() | {"scaling": [line.to_json() for line in lines]}
+    folder = _artifact_folder(request, result)
+    invocation.write_result(result | {"logged_as": folder})
     ranking.show(compared)
     if command := ranking.export_command(compared):
         log.info(f"To export the leader's best run: {command}{store.override}")
@@ -88,35 +94,22 @@ def compare(invocation: Invocation) -> None:
     atomic.write_text(tex, tables.latex(compared))
     figures.write_pdf(pdf, curves, ranking.setting_keys(compared))
     if request.x:
-        figures.write_scaling_pdf(files[-1], lines, request.x, compared.metric)
+        figures.write_scaling_pdf(files[-1], lines, request.x, compared.metric, compared.sign)
         drawn = sum(len(line.points) for line in lines[: figures.MAX_CURVES])
         if drawn < len(compared.groups):
             log.info(f"scaling.pdf has {drawn} of the {len(compared.groups)} ranked groups: see docs/compare.md.")
     log.info(f"Report: {page}\nBeside it, for a paper: {', '.join(path.name for path in files[1:])}")
     run = compared.best.run
-    try:
+    with run.adding("The report", folder):
         for path in files:
-            run.add_file(path.name, path)
-        run.send(wait=True)
-        log.info(f"They are in MLflow too, among the artifacts of the best single run of any group, {run.id}.")
-    except RunError as error:  # a store that the user may only read
-        log.warning(f"The report is not logged to MLflow. {error}")
+            run.add_file(f"{folder}/{path.name}", path)
 
 
-def _sweep(store: Store, name: str) -> list[Record]:
-    latest = next(iter(latest_sweeps(store)), name) if name == "last" else name
-    records = sweep_records(store, latest)
-    if not records:
-        known = latest_sweeps(store)[:8]
-        cure = f"The latest are {', '.join(known)}." if known else "Run one with train -m, or check tracking.uri."
-        raise UserError(f"sweep={name}: there is no such sweep in {store.uri}. {cure}")
-    if len({record.experiment_id for record in records}) == 1:
-        return records
-    experiment = store.client.get_experiment_by_name(store.settings.experiment) if name != "last" else None
-    chosen = [record for record in records if experiment and record.experiment_id == experiment.experiment_id]
-    which = f"that of tracking.experiment={store.settings.experiment}" if chosen else "the latest"
-    log.warning(f"Several experiments have a sweep {latest}. This is {which}.")
-    return chosen or [record for record in records if record.experiment_id == records[-1].experiment_id]
+def _artifact_folder(request: Request, result: dict[str, Any]) -> str:
+    """As in compare/valid_rmse-3f2a9c41. The digest keeps a comparison from replacing a different one."""
+    metric = re.sub(r"\W+", "_", result["metric"], flags=re.ASCII)[:60]
+    digest = hashlib.sha256(json.dumps([result, request.x]).encode()).hexdigest()
+    return f"compare/{metric}-{digest[:8]}"
 
 
 def _runs(store: Store, references: list[str] | str) -> list[Record]:

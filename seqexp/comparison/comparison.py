@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from seqexp.comparison import fairness
+from seqexp.comparison import baselines, fairness
 from seqexp.comparison.directions import direction
 from seqexp.comparison.groups import Group, cost, group_runs
 from seqexp.comparison.intervals import Difference, welch
@@ -59,6 +59,11 @@ class Comparison:
         """1 if less of the metric is better, and -1 if more is."""
         return direction(self.metric, [self.best])
 
+    @property
+    def simple_baselines(self) -> list[baselines.SimpleBaseline]:
+        """The strongest of the baselines that the top-ranked group logged, such as a naive forecast."""
+        return baselines.strongest(self.groups[0], self.test_metric)
+
     def to_json(self) -> dict[str, Any]:
         """The comparison as `result.json` holds it."""
         return {
@@ -68,6 +73,7 @@ class Comparison:
             "best": self.best.id,
             "warnings": self.warnings,
             "baseline": self.baseline and self.baseline.settings,
+            "simple_baselines": [baseline._asdict() for baseline in self.simple_baselines],
             "tuned": self.tuned,
         }
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 from warnings import catch_warnings, filterwarnings
@@ -15,16 +16,19 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator
 
 from seqexp.base import atomic
 from seqexp.base.plain_text import printable
 from seqexp.comparison import ranking, scaling
+from seqexp.comparison.axes import log_scale_if_wide, score_axis, score_limit, short_number, x_positions
+from seqexp.comparison.baselines import baselines_of
 from seqexp.comparison.comparison import Comparison, tuning_scores
+from seqexp.comparison.directions import direction
 from seqexp.comparison.fairness import BUDGET_RATIO
 from seqexp.comparison.groups import Group
 from seqexp.config.settings import format_settings, format_value
 from seqexp.tracking.records import Record
+from seqexp.tracking.run import metric_key
 
 MAX_CURVES = 20
 _MAX_POINTS = 400
@@ -67,6 +71,8 @@ class Plot(NamedTuple):
 
     metric: str
     x_label: str
+    sign: int
+    """1 if less of the metric is better, and -1 if more is."""
 
 
 Curves = dict[Plot, list[tuple[LegendEntry, Band]]]
@@ -91,21 +97,29 @@ def drawn_entries(curves: Curves) -> list[LegendEntry]:
 
 def read_curves(comparison: Comparison) -> Curves:
     """The validation and training curves of the first groups that have any."""
-    name = comparison.metric_name
     drawn = [entry for entry in legend_entries(comparison) if entry.group.scored or entry.group.ids("PRUNED")][
         :MAX_CURVES
     ]
     runs = [entry.group.scored or [record for record in entry.group.records if record.pruned] for entry in drawn]
     step_sizes = _targets_per_step(runs)
     curves: Curves = {}
-    for metric, placed in ((f"valid/{name}", dict), (f"train/{name}", centred)):
-        plot = Plot(metric, "targets seen" if step_sizes else "step")
+    for split, placed in (("valid", dict), ("train", centred)):
+        metric = _curve_metric(comparison, split)
+        plot = Plot(metric, "targets seen" if step_sizes else "step", direction(metric, [comparison.best]))
         for entry, records, step_size in zip(drawn, runs, step_sizes or [1.0] * len(runs), strict=True):
             points = [placed(record.curve(metric)).items() for record in records]
             finite = [{step * step_size: value for step, value in curve if np.isfinite(value)} for curve in points]
             if any(finite):
                 curves.setdefault(plot, []).append((entry, band([curve for curve in finite if curve])))
     return curves
+
+
+def _curve_metric(comparison: Comparison, split: str) -> str:
+    """The metric that ranks, if runs log it as they train. Of one column's, they log the total over all columns."""
+    name, best = comparison.metric_name, comparison.best
+    candidates = (name, name.partition("/")[0], best.objective.partition("/")[2])
+    logged = best.run.record.data.metrics
+    return next((f"{split}/{one}" for one in candidates if metric_key(f"{split}/{one}") in logged), f"{split}/loss")
 
 
 def _targets_per_step(groups: Sequence[Sequence[Record]]) -> list[float]:
@@ -121,11 +135,11 @@ def centred(curve: dict[int, float]) -> dict[float, float]:
 
 
 def band(curves: Sequence[dict[Any, float]]) -> Band:
-    """Steps, and the mean, lowest and highest there of the runs that have come so far. Their steps need not agree."""
+    """Steps, and the median, lowest and highest there of the runs that have come so far. Their steps need not agree."""
     steps = np.unique([step for curve in curves for step in curve])
     steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MAX_POINTS).round().astype(int))]
     values = np.array([np.interp(steps, list(c), list(c.values()), left=np.nan, right=np.nan) for c in curves])
-    return steps, np.nanmean(values, axis=0), np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+    return steps, np.nanmedian(values, axis=0), np.nanmin(values, axis=0), np.nanmax(values, axis=0)
 
 
 def curves_svg(plot: Plot, bands: Sequence[tuple[LegendEntry, Band]]) -> str:
@@ -154,7 +168,7 @@ def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})
 
 
-def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric: str) -> None:
+def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric: str, sign: int) -> None:
     """Each line through its groups' means, with a bar from the lowest seed to the highest."""
     lines = lines[:MAX_CURVES]
     values = [value for line in lines for value, _ in line.points]
@@ -162,10 +176,11 @@ def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric:
         figure = Figure(figsize=(6, 4 + 0.2 * len(lines)), layout="constrained")
         axes = figure.subplots()
         if all(type(value) in (int, float) for value in values):
-            _scaling_axis(axes, values)
+            log_scale_if_wide(axes.xaxis, values)
+            axes.xaxis.set_major_formatter(short_number)
             positions = iter(values)
         else:
-            positions = iter(_x_positions(axes, values, jitter=False))
+            positions = iter(x_positions(axes, values, jitter=False))
         samples = []
         for index, line in enumerate(lines):
             xs, groups = [next(positions) for _ in line.points], [group for _, group in line.points]
@@ -175,8 +190,10 @@ def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric:
             axes.vlines(xs, list(map(min, seeds)), list(map(max, seeds)), color=style["color"], linewidth=1)
             samples += axes.plot(xs, np.array([group.mean() for group in groups]), **style)
         axes.set(xlabel=printable(scaling.label(x)), ylabel=metric)
-        scores = [score for line in lines for _, group in line.points for score in group.values()]
-        _log_scale_if_wide(axes.yaxis, scores)
+        seeds = [group.values() for line in lines for _, group in line.points]
+        # Sizes may differ by any factor, so each group's best seed is shown.
+        limit = sign * max(sign * score_limit([scores[0]], sign) for scores in seeds)
+        score_axis(axes, np.concatenate(seeds), limit, sign)
         names = [_legend_line("", [format_settings(line.settings)]) for line in lines]
         if any(names):
             figure.legend(samples, names, loc="outside lower center", fontsize=9, frameon=False, handlelength=3)
@@ -196,13 +213,35 @@ def against_svg(comparison: Comparison, setting: str) -> str | None:
     with _style():
         figure = Figure(figsize=(3.9, 3.2), layout="constrained")
         axes = figure.subplots()
-        xs = _x_positions(axes, [value for _, value, _ in points], jitter=not tuned)
-        for entry in dict.fromkeys(entry for entry, _, _ in points):
-            line = sorted((x, point[2]) for x, point in zip(xs, points, strict=True) if point[0] is entry)
-            joined: dict[str, Any] = {} if tuned and len(comparison.tuned) == 1 else {"linestyle": ""}
-            axes.plot(*zip(*line, strict=True), **_line_style(entry) | joined, alpha=0.8)
-        axes.set(xlabel=setting, ylabel=comparison.best.objective if tuned else comparison.metric)
-        _log_scale_if_wide(axes.yaxis, [score for _, _, score in points])
+        metric = comparison.best.objective if tuned else comparison.metric
+        xs = x_positions(axes, [value for _, value, _ in points], jitter=not tuned)
+        placed = [(entry, x, score) for x, (entry, _, score) in zip(xs, points, strict=True)]
+        _draw_scores(axes, placed, direction(metric, [comparison.best]), joined=tuned and len(comparison.tuned) == 1)
+        axes.set(xlabel=setting, ylabel=metric)
+        return _svg(figure)
+
+
+def baselines_svg(comparison: Comparison, metric: str) -> str:
+    """Each run's test score by its group's rank, and a line for each simple baseline. Groups may differ in theirs."""
+    entries = legend_entries(comparison)[: len(comparison.groups)][:MAX_CURVES]
+    scores = []
+    levels: dict[str, dict[int, float]] = {}
+    for rank, entry in enumerate(entries, 1):
+        scores += [(entry, rank, score) for score in entry.group.values(metric)]
+        for baseline in baselines_of(entry.group):
+            if baseline.metric == metric:
+                levels.setdefault(baseline.name, {})[rank] = baseline.score
+    with _style():
+        figure = Figure(figsize=(4.8, 3.2), layout="constrained")
+        axes = figure.subplots()
+        for (name, by_rank), dashes in zip(levels.items(), cycle(("--", ":", "-.", "-"))):
+            edges = [rank + side for rank in by_rank for side in (-0.5, 0.5)]
+            heights = np.repeat(list(by_rank.values()), 2)
+            axes.plot(edges, heights, color="#1d2329", linestyle=dashes, linewidth=1.2, label=f"{name} baseline")
+        shown = [score for by_rank in levels.values() for score in by_rank.values()]
+        _draw_scores(axes, scores, direction(metric, [comparison.best]), joined=False, also_shown=shown)
+        axes.set(xlabel="rank", ylabel=metric, xticks=range(1, len(entries) + 1), xlim=(0.5, len(entries) + 0.5))
+        figure.legend(loc="outside lower center", ncols=2, fontsize=9, frameon=False)
         return _svg(figure)
 
 
@@ -229,8 +268,8 @@ def _legend_line(start: str, parts: Iterable[str]) -> str:
 
 def _nth_style(index: int) -> tuple[str, str, str]:
     """A colour, a marker and dashes."""
-    cycle, colour = divmod(index, len(_COLOURS))
-    return _COLOURS[colour], _MARKERS[index % len(_MARKERS)], _DASHES[cycle % len(_DASHES)]
+    turn, colour = divmod(index, len(_COLOURS))
+    return _COLOURS[colour], _MARKERS[index % len(_MARKERS)], _DASHES[turn % len(_DASHES)]
 
 
 def _line_style(entry: LegendEntry) -> dict[str, Any]:
@@ -244,64 +283,53 @@ def _line_style(entry: LegendEntry) -> dict[str, Any]:
 
 
 def _draw_curves(axes: Any, plot: Plot, bands: Sequence[tuple[LegendEntry, Band]]) -> None:
-    for entry, (steps, mean, low, high) in reversed(bands):  # the best on top
+    levels = []
+    for entry, (steps, median, low, high) in reversed(bands):  # the best on top
         axes.fill_between(steps, low, high, color=entry.colour, alpha=0.15, linewidth=0)
         axes.vlines(steps[-1], low[-1], high[-1], color=entry.colour, linewidth=1)  # a band of one point has no area
-        axes.plot(steps, mean, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_line_style(entry))
+        axes.plot(steps, median, markevery=slice(-1, None, -(len(steps) // 8 + 1)), **_line_style(entry))
+        # Its best seed's score after a tenth of training: past the first steep drop, and before any divergence.
+        early = steps <= max(steps[0], steps[-1] / 10)
+        levels.append(low[early].min() if plot.sign > 0 else high[early].max())
     axes.set(xlabel=plot.x_label, ylabel=plot.metric, xlim=(0, None))
-    axes.xaxis.set_major_formatter(_short_number)
-    _log_scale_if_wide(axes.yaxis, [value for _, (_, _, low, high) in bands for value in (low.min(), high.max())])
-    _label_ends(axes, [(entry, steps[-1], mean[-1]) for entry, (steps, mean, _, _) in bands])
+    axes.xaxis.set_major_formatter(short_number)
+    scores = np.concatenate([values for _, (_, *lines) in bands for values in lines])
+    limits = score_axis(axes, scores, score_limit(levels, plot.sign), plot.sign)
+    _label_ends(axes, [(entry, steps[-1], np.clip(median[-1], *limits)) for entry, (steps, median, _, _) in bands])
 
 
-def _short_number(value: float, _position: int) -> str:
-    return EngFormatter(sep="")(value) if value >= 1000 else f"{value:g}"
-
-
-def _scaling_axis(axes: Any, values: Sequence[float]) -> None:
-    """Sizes are swept by factors, so the axis is logarithmic once they span a factor of four."""
-    if 0 < 4 * min(values) <= max(values):
-        axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(values) < 1000 * min(values) else (1,)))
-        axes.xaxis.set_minor_formatter("")
-    axes.xaxis.set_major_formatter(_short_number)
+def _draw_scores(
+    axes: Any,
+    points: Sequence[tuple[LegendEntry, float, float]],
+    sign: int,
+    joined: bool,
+    also_shown: Sequence[float] = (),
+) -> None:
+    """A marker for each point. One that is cut off becomes an arrow at the edge. `also_shown` is never cut off."""
+    levels = []
+    for entry in dict.fromkeys(entry for entry, _, _ in points):
+        xs, scores = zip(*sorted((x, score) for owner, x, score in points if owner is entry), strict=True)
+        style = _line_style(entry) if joined else _line_style(entry) | {"linestyle": ""}
+        axes.plot(xs, scores, **style, alpha=0.8)
+        levels.append(min(scores) if sign > 0 else max(scores))
+    limit = sign * max(sign * score for score in (score_limit(levels, sign), *also_shown))
+    bottom, top = score_axis(axes, np.array([*(score for _, _, score in points), *also_shown]), limit, sign)
+    for entry, x, score in points:
+        if not bottom <= score <= top:
+            arrow, edge, side = ("↑", top, "top") if score > top else ("↓", bottom, "bottom")
+            axes.text(x, edge, arrow, color=entry.colour, ha="center", va=side, weight="bold")
 
 
 def _label_ends(axes: Any, ends: Sequence[tuple[LegendEntry, float, float]]) -> None:
     """Each curve's label stands right of the axes, as near to its last value as the others allow."""
-    axes.autoscale_view()
     ends = sorted(ends, key=lambda end: end[2])
     wanted = (axes.transData + axes.transAxes.inverted()).transform([end[1:] for end in ends])[:, 1]
     spacing = np.arange(len(ends)) / MAX_CURVES
     heights = np.minimum(np.maximum.accumulate(wanted - spacing), 1 - spacing[-1]) + spacing
     line = {"arrowstyle": "-", "color": "#aab0b8", "linewidth": 0.5, "relpos": (0, 0.5), "shrinkA": 1}
+    text = {"va": "center", "size": 9, "annotation_clip": False}
     for (entry, *end), height in zip(ends, heights, strict=True):
-        axes.annotate(
-            entry.label, end, (1.05, height), textcoords="axes fraction", va="center", size=9, arrowprops=line
-        )
-
-
-def _x_positions(axes: Any, values: Sequence[Any], jitter: bool) -> list[float]:
-    """Where the values of a setting go on the x axis: by size, or as a few categories."""
-    numeric = all(type(value) in (int, float) for value in values)
-    if numeric and len(set(values)) > 6:
-        _log_scale_if_wide(axes.xaxis, values)
-        return list(values)
-    labels = list(map(format_value, sorted(set(values)))) if numeric else sorted(set(map(format_value, values)))
-    short = [label if len(label) <= 20 else f"…{label[-19:]}" for label in labels]
-    slanted = {"rotation": 35, "ha": "right"} if max(map(len, short)) * len(short) > 36 else {}
-    axes.set_xticks(range(len(labels)), short, **slanted)
-    axes.set_xlim(-0.6, len(labels) - 0.4)
-    shifts = np.linspace(-0.2, 0.2, len(values)) if jitter else np.zeros(len(values))
-    return [labels.index(format_value(value)) + shift for value, shift in zip(values, shifts, strict=True)]
-
-
-def _log_scale_if_wide(axis: Any, values: Sequence[float]) -> None:
-    """Logarithmic where the values span much. Its usual labels are mathtext, which is off."""
-    if len(values) and min(values) > 0 and max(values) > 20 * min(values):
-        axis.axes.set(**{f"{axis.axis_name}scale": "log"})
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter("")
+        axes.annotate(entry.label, end, (1.05, height), textcoords="axes fraction", arrowprops=line, **text)
 
 
 def _svg(figure: Figure) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import number, printable
+from seqexp.comparison import baselines
 from seqexp.comparison.comparison import Comparison
 from seqexp.comparison.groups import Group
 from seqexp.comparison.intervals import MIN_SEEDS, Difference
@@ -46,9 +47,9 @@ def results(comparison: Comparison) -> Columns:
         comparison.metric: lambda group: _mean_and_std(group, comparison.metric, comparison.groups),
         "runs": lambda group: str(len(group.scored)),
         comparison.test_metric: lambda group: _mean_and_std(group, comparison.test_metric, comparison.groups),
-        "width": lambda group: str(group.width or ""),
+        "hidden size": lambda group: str(group.width or ""),
         "parameters": lambda group: _mean(group, "model/parameters", "{:,.0f}"),
-        "training": lambda group: _mean(group, "speed/training_seconds", "{:,.1f} s"),
+        "training time": lambda group: _mean(group, "speed/training_seconds", "{:,.1f} s"),
         "failed": lambda group: str(len(group.ids("FAILED")) or ""),
         "pruned": lambda group: str(len(group.ids("PRUNED")) or ""),
         "unfinished": lambda group: str(len(group.ids("RUNNING", "KILLED")) or ""),
@@ -66,7 +67,7 @@ def heading(comparison: Comparison) -> str:
     spread = ": mean ± standard deviation over seeds" if any(len(g.scored) > 1 for g in comparison.groups) else ""
     text = f"Ranked by {comparison.metric}, {'lower' if comparison.sign > 0 else 'higher'} is better{spread}."
     if comparison.tuned:
-        text += f" Each has its own best {' and '.join(comparison.tuned)}, chosen on {comparison.best.objective}."
+        text += f" Each row uses its own best {' and '.join(comparison.tuned)}, chosen on {comparison.best.objective}."
     if comparison.baseline and len(comparison.groups) > 2:
         text += f" The intervals against the baseline are corrected for {len(comparison.groups) - 1} comparisons."
     return text
@@ -75,7 +76,7 @@ def heading(comparison: Comparison) -> str:
 def verdict(comparison: Comparison) -> str:
     """Say whether the leader's lead is more than noise: over the baseline if there is one, or else over the next."""
     if len(comparison.groups) < 2:
-        return "Only one setting has a score, so there is no verdict."
+        return "Only one setting has a score, so there is nothing to compare it with."
     first, second = comparison.groups[:2]
     if comparison.baseline is None:
         lead = first.lead
@@ -89,11 +90,11 @@ def verdict(comparison: Comparison) -> str:
     outcome = f"leads {behind} by {gap:.3g}" if gap else f"ties with {behind}"
     words = f"On {comparison.metric}, {ahead} {outcome}"
     if not lead:
-        return f"{words}. No verdict: that takes {MIN_SEEDS} seeds of each, as in seed=0,1,2."
+        return f"{words}. A significance test needs {MIN_SEEDS} seeds of each, as in seed=0,1,2."
     if lead.low == lead.high == 0:
         return f"{words}, on every seed. Try a finer metric, as in metric=valid/loss."
-    interval = f"the 95% interval of the lead is {lead.low:.3g} to {lead.high:.3g}"
-    return f"{words}. That {'is more than noise' if lead.significant else 'may be noise'}: {interval}."
+    interval = f"the 95% confidence interval of the lead is {lead.low:.3g} to {lead.high:.3g}"
+    return f"{words}. That {'is significant' if lead.significant else 'may be noise'}: {interval}."
 
 
 def show(comparison: Comparison) -> None:
@@ -110,7 +111,8 @@ def show(comparison: Comparison) -> None:
         lines.append(f"... and {len(ranks) - _TERMINAL_ROWS} more, in the report.")
     if pruned:
         lines.append(f"... and {sum(len(group.records) for group in pruned)} pruned.")
-    log.info("\n".join([heading(comparison), "", *lines, "", verdict(comparison), ""]))
+    verdicts = [verdict(comparison), *map(baselines.outcome, comparison.simple_baselines)]
+    log.info("\n".join([heading(comparison), "", *lines, "", *verdicts, ""]))
     for warning in comparison.warnings:
         log.warning(warning)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 from seqexp.base.messages import log
@@ -9,6 +10,7 @@ from seqexp.data.carry import Stateful
 from seqexp.data.dataset import Dataset
 from seqexp.inference.spreadsheet import csv_bytes
 from seqexp.tasks.task import Baseline, Columns
+from seqexp.tracking.records import BASELINES_TAG
 from seqexp.tracking.run import Run
 from seqexp.training.metrics import Metrics, higher_is_better, prefixed
 from seqexp.training.progress import Progress
@@ -39,6 +41,9 @@ def score_test(run: Run, scorer: Scorer, dataset: Dataset, cut_short: str | None
         _store(run, evaluator.tables())
     baselines = task.baselines(dataset.train, dataset.test)
     warnings = head.shortcomings(metrics, defeats(metrics, baselines, higher_is_better(task, head)))
+    # A head disregards a baseline that is no measure of it, such as the majority's accuracy under class weights.
+    judged = " ".join(head.shortcomings(metrics, [baseline.name for baseline in baselines]))
+    run.set_tag(BASELINES_TAG, json.dumps({name: metric for name, metric, _ in baselines if name in judged}))
     if warnings and cut_short:
         smaller = ", or a smaller batching.size" if cut_short == "trainer.epochs" else ""
         more = f"Train again with more {cut_short}{smaller}."

@@ -134,6 +134,10 @@ def tags(stored: Mapping[str, str], version: int) -> dict[str, str]:
         migrated = {"scan": "xla", "seqexp.higher_is_better": json.dumps(["accuracy"])} | migrated
     if version < 3 and migrated.get("task") == "forecast" and "task.context" not in migrated:
         migrated["task"] = "next_step"
+    if version < 3:
+        baselines = dict.fromkeys(("last_value", "seasonal_naive", "ridge", "mean"), "rmse")
+        baselines |= {"majority": "accuracy", "seasonal_naive_mase": "mase", "seasonal_naive_smape": "smape"}
+        migrated.setdefault("seqexp.baselines", json.dumps(baselines))
     return migrated
 
 

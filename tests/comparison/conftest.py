@@ -17,8 +17,8 @@ def log_run(module_workspace):
         run.log_parameters({"model.hidden": 8, "seed": 0} | parameters)
         run.write_text("notes.txt", "A run with metrics and no file would be one whose files are elsewhere.")
         run.log_metrics({f"valid/{name}": best}, 10)
-        run.log_metrics({f"valid/{name}": 50 - best, f"best/{name}": best, f"test/{name}": 9 - best}, 20)
-        run.log_metrics({"model/parameters": size, "speed/training_seconds": 2} | dict(more), 20)
+        last = {f"valid/{name}": 50 - best, f"best/{name}": best, f"test/{name}": 9 - best}
+        run.log_metrics(last | {"model/parameters": size, "speed/training_seconds": 2} | dict(more), 20)
         run.set_status(status)
         return run.id
 

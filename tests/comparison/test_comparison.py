@@ -65,7 +65,28 @@ def test_the_report_stands_alone_keeps_text_as_text_and_is_logged(here, cells):
     names = [name for name, _ in tags]
     assert names.count("figure") == 2 and not {"script", "link", "img"} & set(names)
     assert ODD in texts and "train 1.0" in texts
-    assert (here.artifacts(ids[1][0]) / "report.html").read_text("utf-8") == page
+    assert (here.artifacts(ids[1][0]) / outcome.result["logged_as"] / "report.html").read_text("utf-8") == page
+
+
+def test_a_second_comparison_keeps_the_first_report(here, cells, against_lstm):
+    run = here.artifacts(cells[1][1][0])
+    first, second = ((outcome.folder / "report.html").read_text("utf-8") for outcome in (cells[0], against_lstm))
+    assert first != second
+    assert {first, second} <= {path.read_text("utf-8") for path in run.rglob("report.html")}
+
+
+@pytest.mark.parametrize(("ridge", "beaten"), [(7.5, False), (8.5, True)])
+def test_the_winner_is_held_against_its_strongest_simple_baseline(here, log_run, ridge, beaten):
+    more = {"test/baseline/last_value": 20, "test/baseline/ridge": ridge}
+    for best, cell in ((1, "gru"), (2, "lstm")):  # their test scores are 8 and 7
+        log_run(f"ridge{ridge}", best, {"cell": cell}, more=more)
+    outcome = here.command("compare", f"sweep=ridge{ridge}")
+    expected = {"name": "ridge", "metric": "test/rmse", "score": ridge, "model_score": 8, "beaten": beaten}
+    assert outcome.result["simple_baselines"] == [expected]
+    page = (outcome.folder / "report.html").read_text("utf-8")
+    assert re.search(rf'<p class="{"verdict" if beaten else "warning"}">[^<]*ridge[^<]* 8, [^<]*{ridge}', page)
+    assert re.search(rf"ridge.* 8, .*{ridge}", outcome.out)
+    assert {"ridge baseline", "last_value baseline"} <= set(re.findall(r">([^<]*)</text>", page))
 
 
 def test_under_three_seeds_there_is_no_verdict_and_a_repeated_seed_counts_once(here, cells, log_run):

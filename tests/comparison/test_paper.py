@@ -11,6 +11,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
+from seqexp.comparison.axes import log_scale_if_wide
 from seqexp.comparison.figures import band, centred
 from seqexp.comparison.ranking import _mean_and_std
 from seqexp.comparison.tables import as_latex
@@ -36,6 +37,47 @@ def test_a_band_spans_the_runs_that_have_come_so_far():
 
 def test_a_training_point_stands_in_the_middle_of_the_steps_that_it_averages():
     assert centred({100: 5.0, 200: 4.0, 230: 3.0}) == {50: 5.0, 150: 4.0, 215: 3.0}
+
+
+def test_one_diverged_seed_moves_neither_the_axes_nor_its_groups_curve(here, log_run, saved_figures):
+    for cell, scores in (("gru", (10, 11, 12)), ("lstm", (14, 15, 1e12))):
+        for seed, score in enumerate(scores):
+            log_run("diverged", score, {"cell": cell, "seed": seed}, more={"valid/rmse": score})
+    here.command("compare", "sweep=diverged", "x=cell")
+    curves, by_cell, paper, scaling = (axes for figure in saved_figures for axes in figure.axes)
+    for axes in (curves, by_cell, paper, scaling):
+        bottom, top = axes.get_ylim()
+        assert 9 < bottom < 10 and 15 < top < 16 and "1e+12" in axes.get_title("right")
+    assert sorted(line.get_ydata()[-1] for line in curves.lines) == [11, 15]
+
+
+@pytest.mark.parametrize(("low", "high"), [(5.1, 21), (1.1, 30), (110, 900), (0.011, 9), (3, 1e12)])
+def test_a_log_axis_has_several_numbers(low, high):
+    axes = Figure(figsize=(3.9, 3.2)).subplots()
+    axes.plot([low, high])
+    log_scale_if_wide(axes.yaxis, [low, high])
+    assert axes.get_yscale() == "log" and 3 <= sum(low <= tick <= high for tick in axes.get_yticks()) <= 10
+
+
+def test_a_ranking_by_one_columns_metric_has_curves_and_the_runs_own_baselines(here, saved_figures):
+    np.save(here.folder / "two.npy", np.random.default_rng(0).normal(size=(20, 12, 2)).cumsum(axis=1))
+    run = here.train("data=npy", "data.train=two.npy", "model.hidden=4", "trainer.max_steps=3")
+    compared = here.command("compare", f"runs=[{run.run_id}]", "metric=valid/rmse/f1")
+    valid, train = saved_figures[-1].axes
+    assert (valid.get_ylabel(), train.get_ylabel()) == ("valid/rmse", "train/rmse")
+    assert valid.lines[0].get_ydata()[-1] == pytest.approx(run.metrics["valid/rmse"])
+    (baseline,) = compared.result["simple_baselines"]
+    strongest = min(run.metrics[f"test/baseline/{name}"] for name in ("last_value", "ridge"))
+    assert (baseline["score"], baseline["beaten"]) == (pytest.approx(strongest), False)
+
+
+@pytest.mark.parametrize(("weights", "baselines"), [("null", ["majority"]), ("balanced", [])])
+def test_a_classifier_with_class_weights_is_not_held_against_the_majority(here, weights, baselines):
+    here.write("kinds.csv", "id,x,kind\n" + "".join(f"{n // 4},{n % 7},{'ab'[n % 12 < 4]}\n" for n in range(240)))
+    data = ("data=table", "data.train=kinds.csv", "data.id=id", "data.target=kind", "task=classification")
+    run = here.train(*data, f"head.weights={weights}", "model.hidden=4", "trainer.max_steps=1")
+    compared = here.command("compare", f"runs=[{run.run_id}]")
+    assert [baseline["name"] for baseline in compared.result["simple_baselines"]] == baselines
 
 
 NAMES = ["=1+1", '[a]*_^~\\input{x}%&#$<>|"', "Größe in °C, 温度 😀 é\u0301 þ", "a\n\n\\end{tabular}\x00", "W" * 5000]
@@ -149,7 +191,7 @@ def test_larger_steps_are_a_larger_budget_and_are_drawn_by_targets(here, saved_f
     warnings = here.command("compare", f"sweep={along}").result["warnings"]
     budgets = [re.findall(r"\d+", warning) for warning in warnings if "trainer.max_targets" in warning]
     assert budgets == ([] if along == "step" else [["24", "96"]])
-    (valid,) = (figure.axes[0] for figure in saved_figures if figure.legends)
+    valid = saved_figures[-1].axes[0]
     assert valid.get_xlabel() == along
     assert sorted(x for line in valid.lines for x in line.get_xdata()[-1:]) == ends
 

@@ -44,4 +44,4 @@ def test_a_search_prunes_on_two_ray_nodes_that_share_only_an_mlflow_server(works
     assert any(trial["pruned"] for trial in result["trials"]) and "2 at a time" in said
     trained_on = [{path.name for path in (folder / node / "seqexp").glob("*/")} for node in ("first", "second")]
     assert all(trained_on) and set.union(*trained_on) == {trial["run_id"] for trial in result["trials"]}
-    assert list((folder / "served").rglob(f"{result['best']['run_id']}/artifacts/report.html"))
+    assert list((folder / "served").rglob(f"{result['best']['run_id']}/artifacts/compare/*/report.html"))
