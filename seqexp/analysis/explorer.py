@@ -80,8 +80,8 @@ def _data(model: TrainedModel, findings: Findings) -> dict[str, Any]:
         "facts": [
             f"{_shape(config.model.widths)} {config.choices.get('cell', '')}",
             encoding.task.replace("_", " "),
-            f"carry {config.choices.get('carry', '')}",
-            f"{Path(findings.data).name}: {counted(len(order), 'sequence')}",
+            f"carry={config.choices.get('carry', '')}",
+            f"{counted(len(order), 'sequence')} ({Path(findings.data).name})",
         ],
         "window": gradient_window(model, findings.sequences),
         "level": encoding.vocabulary.level if encoding.vocabulary else None,
@@ -152,7 +152,7 @@ def _traces(
         traces[index] = _trace(sequence, {name: array[-steps:] for name, array in found.items()}, model.task)
     left_out = []
     if len(chosen) < len(order):
-        left_out.append(f"{len(chosen):,} of the {len(order):,} sequences, from every cluster in turn, can be opened.")
+        left_out.append(f"{len(chosen):,} of the {len(order):,} sequences can be opened, from all clusters alike.")
     if lengths[: len(chosen)].max() > tail:
         left_out.append(f"A long sequence shows its last {tail:,} steps.")
     return traces, left_out
@@ -181,10 +181,10 @@ def _trace(sequence: Sequence, found: Arrays, task: Task) -> dict[str, Any]:
 
 
 def _quantized(values: np.ndarray) -> list[Any]:
-    """The minimum, the step size, and 16-bit levels in base64. The highest level stands for NaN."""
+    """The minimum, the maximum, and 16-bit levels between them in base64. The highest level stands for NaN."""
     values = values.astype(np.float64)
     known = np.isfinite(values)
     low, high = (values[known].min(), values[known].max()) if known.any() else (0, 0)
-    size = (high - low) / 65534 or 1.0
-    levels = np.where(known, np.rint((values - low) / size), 65535).astype("<u2")
-    return [float(low), float(size), base64.b64encode(levels.tobytes()).decode()]
+    levels = np.where(known, np.rint(65534 * (values - low) / (high - low or 1)), 65535).astype("<u2")
+    ends = [float(low), float(high)] if known.any() else [None, None]
+    return [*ends, base64.b64encode(levels.tobytes()).decode()]

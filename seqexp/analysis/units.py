@@ -105,17 +105,17 @@ def unit_notes(units: DataFrame, window: int, longest_sequence: int) -> list[str
     """Dead units, and how the memory of the others compares with the training window."""
     living = units[~units["dead"]]
     dead = len(units) - len(living)
-    notes = [f"{dead:,} of {len(units):,} units are dead: their state never moves."] if dead else []
+    notes = [f"{dead:,} of {len(units):,} units are dead: their state never changes."] if dead else []
     if "remembers" not in units:
-        return [*notes, "The cell names no keep_gate, so how long its units remember is not known."]
+        return [*notes, "The cell declares no keep_gate, so its units' memory timescales are unknown."]
     steps = living["remembers"].dropna()  # a layer may have no keep_gate
     if steps.empty:
         return notes
     if longest_sequence <= window:
-        verdict = f"Each of these sequences fits in the training window of {window}."
+        verdict = f"Each of these sequences fits in the training window of {window} steps."
     elif beyond := int((steps > window).sum()):
-        verdict = f"{beyond:,} of {len(steps):,} remember for longer than the training window of {window}."
+        verdict = f"{beyond:,} of {len(steps):,} units exceed the training window of {window} steps."
     else:
-        verdict = f"None outlasts the training window of {window}."
-    memory = f"By its gate, the median unit remembers {steps.median():,.1f} steps, the longest {steps.max():,.1f}."
+        verdict = f"No unit exceeds the training window of {window} steps."
+    memory = f"The median memory timescale is {steps.median():,.1f} steps, and the longest is {steps.max():,.1f}."
     return [*notes, f"{memory} {verdict}"]

@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist
+from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import seqexp
@@ -273,6 +275,27 @@ def test_saturation_is_told_for_all_sequences_and_for_the_steps_shown(space, reg
     assert int(told[2]) == pytest.approx(100 * high[0, :, unit].mean(), abs=0.6) == 0
 
 
+def test_sequences_share_each_axis_and_the_map_has_one_scale(space, regimes, opened):
+    waves = np.arange(1.0, 7)[:, None, None] * np.sin(np.pi * np.arange(40) / 4)[:, None]
+    np.save(space.folder / "amplitudes.npy", waves)
+    done = space.command("analyze", regimes, "input=amplitudes.npy", "pool=mean", "gates=update", "clusters=2")
+    page = opened(done)
+    axis, colours = page.locator('.row:has([data-name="an input"]) .axis span'), page.locator(".scale span")
+    page.select_option("#sequence", "5")
+    largest = colours.all_inner_texts()
+    page.select_option("#sequence", "1")
+    assert axis.all_inner_texts() == ["6", "0", "-6"] and colours.all_inner_texts() == largest
+    page.check("#fitted")
+    page.reload()
+    assert axis.all_inner_texts() == ["2", "0", "-2"]
+
+    places = "all => all.map(one => [one.cx.baseVal.value, one.cy.baseVal.value])"
+    drawn = page.locator("circle[data-id]").evaluate_all(places)
+    gates = np.load(done.folder / "activations.npz")["mean/layer0/update"]
+    stretch = pdist(drawn) / pdist(PCA(2).fit_transform(gates))
+    assert stretch == pytest.approx(stretch[0], rel=0.01)
+
+
 @pytest.mark.parametrize("width", [1300, 390])
 def test_a_click_moves_no_heat_map_and_no_number_breaks(machines, opened, width):
     page = opened(machines[2], width)
@@ -281,7 +304,7 @@ def test_a_click_moves_no_heat_map_and_no_number_breaks(machines, opened, width)
     page.locator('canvas[data-name="hidden"]').click()
     assert page.inner_text(".row.chosen b") == "hidden" and page.locator("canvas").evaluate_all(places) == before
     page.locator('canvas[data-name="reset"]').click()
-    assert page.locator(".axis span").all_inner_texts() == ["1", "0.5", "0"]
+    assert page.locator('.row:has([data-name="the unit"]) .axis span').all_inner_texts() == ["1", "0.5", "0"]
     heights = page.locator("#metrics dd").evaluate_all("all => all.map(one => one.offsetHeight)")
     assert len(heights) == 5 and max(heights) < 30 and page.evaluate("document.documentElement.scrollWidth") == width
 

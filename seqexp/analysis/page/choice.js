@@ -4,6 +4,7 @@
 const data = JSON.parse(byId("data").textContent);
 const openable = data.sequences.filter((sequence) => sequence.trace);
 const FEWEST_STEPS = 8;
+const INPUT_ROWS = 4;
 
 const chosen = {
   sequence: openable.slice(0, 12).reduce((longest, one) => (one.length > longest.length ? one : longest)),
@@ -13,6 +14,8 @@ const chosen = {
   count: data.clusterings[0].count, // the one in clusters.csv
   cluster: -1, // the one that is listed
   row: 0, // of the heat maps: the unit is units()[row]
+  inputs: 0, // the first of those that are drawn
+  fitted: false, // whether the scales are the chosen sequence's own
   zoom: 0, // from 0 for all steps to 100 for the fewest
   along: 0, // from 0 for the first steps to 1000 for the last
 };
@@ -23,6 +26,10 @@ const gateIn = (layer) => (data.gates[layer].includes(chosen.gate) ? chosen.gate
 const counts = data.clusterings.map(({ count }) => count).sort((a, b) => a - b);
 const clustering = () => data.clusterings.find(({ count }) => count === chosen.count);
 const clusterOf = (sequence) => sequence.clusters[data.clusterings.indexOf(clustering())];
+const firstInputs = data.level ? [] : [...data.features.keys()].filter((at) => at % INPUT_ROWS === 0);
+
+// The traces that the axes and the colours span: all by default, so that sequences can be compared.
+const scaledTraces = () => (chosen.fitted ? [chosen.sequence] : openable).map(({ trace }) => trace);
 
 // The chosen sequence's trace, cut to the steps in view. `from` is the first of them in the whole trace.
 function inView() {
@@ -35,8 +42,8 @@ function inView() {
 
 // The values in view of a gate in the chosen layer, and the range that the colours span at any zoom.
 function gateValues(gate) {
-  const all = unpack(chosen.sequence.trace.gates[`${chosen.layer}/${gate}`]), { from, steps } = inView();
-  const reach = Math.max(...extent(all).map(Math.abs)) || 1;
+  const name = `${chosen.layer}/${gate}`, all = unpack(chosen.sequence.trace.gates[name]), { from, steps } = inView();
+  const reach = Math.max(...packedExtent(scaledTraces().map((trace) => trace.gates[name])).map(Math.abs)) || 1;
   const values = all.subarray(from * units().length, (from + steps) * units().length);
   return { values, range: Object.hasOwn(data.ranges, gate) ? data.ranges[gate] : [-reach, reach] };
 }
@@ -62,7 +69,7 @@ function recall() {
   const given = new URLSearchParams(location.hash.slice(1)), upTo = (count) => [...Array(count).keys()];
   const among = (key, options, nameOf = String) => options.find((option) => nameOf(option) === given.get(key));
   const known = { layer: Object.keys(data.units), gate: Object.values(data.gates).flat(), colouring: ["cluster", "label"],
-    count: counts, zoom: upTo(101), along: upTo(1001) };
+    count: counts, inputs: firstInputs, fitted: [false, true], zoom: upTo(101), along: upTo(1001) };
   for (const [key, options] of Object.entries(known)) chosen[key] = among(key, options) ?? chosen[key];
   chosen.gate = gateIn(chosen.layer);
   chosen.cluster = among("cluster", upTo(chosen.count)) ?? -1;

@@ -33,13 +33,23 @@ function extent(values) {
 
 const share = (value, [low, high]) => (high > low ? (value - low) / (high - low) : 0.5);
 
-// The inverse of _packed in explorer.py.
-function unpack([least, size, text]) {
+// The inverse of _quantized in explorer.py.
+function unpack([low, high, text]) {
   const bytes = atob(text);
   return Float64Array.from({ length: bytes.length / 2 }, (_, at) => {
     const level = bytes.charCodeAt(2 * at) + 256 * bytes.charCodeAt(2 * at + 1);
-    return level === 65535 ? NaN : least + level * size;
+    return level === 65535 ? NaN : low + (level * (high - low)) / 65534;
   });
+}
+
+// The lowest and the highest value in several quantized arrays.
+const packedExtent = (arrays) => extent(arrays.flatMap(([low, high]) => (low === null ? [] : [low, high])));
+
+// With enough digits to tell apart the numbers of an axis, such as 101,100 and 101,500.
+function tickLabel(value, [low, high]) {
+  const spread = high - low || Math.abs(value) || 1, unit = 10 ** (Math.floor(Math.log10(spread)) - 1);
+  const rounded = +(Math.round(value / unit) * unit).toPrecision(12), size = Math.abs(rounded);
+  return size >= 1e7 || (size && size < 1e-4) ? rounded.toExponential() : rounded.toLocaleString("en", { maximumFractionDigits: 20 });
 }
 
 function blend(stops, along) {
@@ -52,13 +62,18 @@ const colourOf = (value, range) => blend(stopsOf(range), share(value, range));
 const inkOn = ([red, green, blue]) => (0.3 * red + 0.59 * green + 0.11 * blue > 135 ? "#0d1220" : "#fff");
 
 function colourScale(range) {
-  const scale = make("div", { class: "scale" }, ...range.map((end) => make("span", {}, +end.toPrecision(2))));
+  const scale = make("div", { class: "scale" }, ...range.map((end) => make("span", {}, tickLabel(end, range))));
   scale.style.backgroundImage = `linear-gradient(90deg, ${stopsOf(range).map(css).join(",")})`;
   return scale;
 }
 
-const valueAxis = ([low, high]) =>
-  make("div", { class: "axis" }, ...[high, (low + high) / 2, low].map((value) => make("span", {}, +value.toPrecision(2))));
+// Its labels, from the top down.
+const axisOf = (labels) => make("div", { class: "axis" }, ...labels.map((label) => make("span", {}, label)));
+
+function valueAxis(range) {
+  const [low, high] = range, middle = tickLabel((low + high) / 2, range);
+  return axisOf(high > low ? [tickLabel(high, range), middle, tickLabel(low, range)] : ["", middle, ""]);
+}
 
 // A canvas on which each of `steps` steps has a column.
 class Plot {

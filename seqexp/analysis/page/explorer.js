@@ -34,13 +34,19 @@ function drawHeader() {
   byId("sampling").hidden = !data.sampling.length;
   byId("sampling").textContent = data.sampling.length ? `Sampled: ${data.sampling.join(" ")}` : "";
   const { pool, layer, gates, variances } = data.clustered;
-  const pools = { last: "at the last step", mean: "averaged over the steps", profile: "averaged over the steps, and by how its units move" };
-  byId("map-caption").textContent = `By ${layer}'s ${gates.join(", ")}, ${pools[pool]}.`
-    + ` Two principal components, with ${Math.round(100 * (variances[0] + variances[1]))}% of the variance.`;
+  const names = gates.join(", "), explained = Math.round(100 * (variances[0] + variances[1]));
+  const features = {
+    last: `the gates of ${layer} at the last step (${names})`,
+    mean: `the mean gates of ${layer} (${names})`,
+    profile: `the mean gates of ${layer} (${names}) and the correlations between its units`,
+  };
+  byId("map-caption").textContent = `Each point is a sequence, described by ${features[pool]}.`
+    + ` The two principal components explain ${explained}% of the variance, and share one scale.`;
+  byId("framed").hidden = top === self; // MLflow's frame gets a new address each time, and may store nothing
 }
 
 function drawMetrics() {
-  const titles = { count: "clusters", silhouette: "silhouette", stability: "stability", ari: "ARI with labels", baseline_ari: "ARI of raw data" };
+  const titles = { count: "clusters", silhouette: "silhouette", stability: "stability", ari: "ARI with labels", baseline_ari: "ARI of raw-data baseline" };
   byId("metrics").replaceChildren();
   for (const [key, title] of Object.entries(titles)) {
     const value = clustering().metrics[`clusters/${key}`];
@@ -67,7 +73,8 @@ function drawControls() {
   byId("unit").value = units()[chosen.row].unit;
   byId("layer").value = chosen.layer;
   byId("sequence").selectedIndex = openable.indexOf(chosen.sequence);
-  for (const key of ["cluster", "zoom", "along"]) byId(key).value = chosen[key];
+  for (const key of ["cluster", "inputs", "zoom", "along"]) byId(key).value = chosen[key];
+  byId("fitted").checked = chosen.fitted;
   byId("along").disabled = !chosen.zoom;
 }
 
@@ -77,15 +84,27 @@ function buildControls() {
   byId("sequence").onchange = ({ target }) => choose({ sequence: openable[target.selectedIndex] });
   byId("layer").onchange = ({ target }) => choose({ layer: target.value, gate: gateIn(target.value), row: liveliestRow(target.value) });
   byId("unit").onchange = ({ target }) => choose({ row: units().findIndex(({ unit }) => unit === +target.value) });
-  for (const key of ["cluster", "zoom", "along"]) byId(key).oninput = ({ target }) => choose({ [key]: +target.value });
+  for (const key of ["cluster", "inputs", "zoom", "along"]) byId(key).oninput = ({ target }) => choose({ [key]: +target.value });
+  byId("fitted").onchange = ({ target }) => choose({ fitted: target.checked });
+  const inputsFrom = (first) => data.features.slice(first, first + INPUT_ROWS).join(", ");
+  byId("inputs").append(...firstInputs.map((first) => new Option(inputsFrom(first), first)));
+  byId("paging").hidden = firstInputs.length < 2;
 }
 
 function buildMap() {
   const map = byId("map"), spans = [0, 1].map((axis) => extent(data.sequences.map(({ place }) => place[axis])));
+  // One scale for both axes, so that a distance means the same in every direction.
+  const scale = Math.min(...[340, 280].map((room, axis) => room / (spans[axis][1] - spans[axis][0])), 1e12);
+  const fromCentre = (place, axis) => scale * (place[axis] - (spans[axis][0] + spans[axis][1]) / 2);
+  const [across, up] = data.clustered.variances.map((part, axis) => `PC${axis + 1} (${Math.round(100 * part)}%)`);
+  map.append(
+    make("text", { x: 196, y: 314, "text-anchor": "middle" }, across),
+    make("text", { transform: "translate(13 154) rotate(-90)", "text-anchor": "middle" }, up),
+  );
   const radius = clamp(70 / Math.sqrt(openable.length), 3, 6);
   for (const sequence of [...data.sequences.filter(({ trace }) => !trace), ...openable]) {
     const { place, trace, id } = sequence;
-    sequence.at = { cx: 16 + 348 * share(place[0], spans[0]), cy: 304 - 288 * share(place[1], spans[1]) };
+    sequence.at = { cx: 196 + fromCentre(place, 0), cy: 154 - fromCentre(place, 1) };
     sequence.dot = make("circle", { ...sequence.at, r: trace ? radius : 2, class: trace ? "open" : "closed", "data-id": id });
     map.append(sequence.dot);
   }
@@ -143,9 +162,9 @@ function tellGate(event, gate, values, step, row) {
 }
 
 // A row of the timeline. `tell(event, step, row)` answers the pointer.
-function addRow(name, title, height, tell) {
+function addRow(name, title, height, tell, axis = "") {
   const { steps } = inView(), canvas = make("canvas", { "data-name": name });
-  const heading = make("div", { class: "title", style: `height:${height}px` }, ...title);
+  const heading = make("div", { class: "title", style: `height:${height}px` }, make("div", {}, ...title), axis);
   byId("rows").append(make("div", { class: name === chosen.gate ? "row chosen" : "row" }, heading, canvas));
   const cellAt = ({ clientX, clientY }) => {
     const box = canvas.getBoundingClientRect(), index = (along, count) => clamp(Math.floor(along * count), 0, count - 1);
@@ -170,34 +189,38 @@ function markEdges(plot) {
   plot.marks(resets, token("--reset"), 2, []);
 }
 
-function drawSeries() {
-  const { inputs } = chosen.sequence.trace, columns = inputs.map(unpack).map(inView().cut), names = data.features;
-  const key = names.slice(0, names.length > 6 ? 5 : 6).map((name, at) => make("span", { style: `color:${category(at + 1)}` }, name));
-  const more = key.length < names.length ? [make("span", {}, `${names.length - key.length} more`)] : [];
-  // No more digits than the packing keeps.
-  const shown = (value, size) => (Number.isNaN(value) ? "missing" : +value.toFixed(clamp(-Math.ceil(Math.log10(size)), 0, 20)));
-  const plot = addRow("the inputs", [make("b", {}, "inputs"), ...key, ...more], 116, (event, step) => {
-    showTip(event, whereIs(step), ...names.map((name, at) => `${name} = ${shown(columns[at][step], inputs[at][1])}`));
+// A row for each input, with an axis in the data's units.
+function drawInputs() {
+  const { inputs } = chosen.sequence.trace, count = Math.min(inputs.length, INPUT_ROWS);
+  inputs.slice(chosen.inputs, chosen.inputs + count).forEach((packed, row) => {
+    const at = chosen.inputs + row, name = data.features[at], values = inView().cut(unpack(packed));
+    const range = packedExtent(scaledTraces().map((trace) => trace.inputs[at]));
+    // No more digits than the packing keeps.
+    const decimals = packed[1] > packed[0] ? clamp(-Math.ceil(Math.log10((packed[1] - packed[0]) / 65534)), 0, 20) : 20;
+    const shown = (value) => (Number.isNaN(value) ? "missing" : +value.toFixed(decimals));
+    const tell = (event, step) => showTip(event, `${name} = ${shown(values[step])}`, whereIs(step));
+    const title = [make("b", { title: name }, name), make("span", {}, "input")];
+    const plot = addRow("an input", title, Math.max(Math.round(104 / count), 48), tell, valueAxis(range));
+    plot.well();
+    markEdges(plot);
+    plot.line(values, range, category(row + 1));
   });
-  plot.well();
-  markEdges(plot);
-  columns.forEach((values, at) => plot.line(values, extent(values), category(at + 1), names.length > 4 ? 1.1 : 1.6));
 }
 
-// Each step's own label, where it has one. A word stands at its place in the alphabet.
+// Each step's own label, where it has one. Classes stand in alphabetical order.
 function drawLabels() {
-  const whole = chosen.sequence.trace.labels ?? [], columns = whole.map(inView().cut);
-  const names = columns.map((_, at) => data.targets[at] ?? "label");
-  if (!columns.length) return;
-  const key = names.map((name, at) => make("span", { style: `color:${category(at + 1)}` }, name));
-  const plot = addRow("the labels", [make("b", {}, "labels"), ...key], 22 + 16 * key.length, (event, step) => {
-    showTip(event, whereIs(step), ...names.map((name, at) => `${name} = ${columns[at][step] ?? "missing"}`));
-  });
-  plot.well();
-  whole.forEach((all, at) => {
-    const words = [...new Set(all)].filter((label) => typeof label !== "number" && label !== null).sort();
-    const heights = all.map((label) => (typeof label === "number" ? label : label === null ? NaN : words.indexOf(label)));
-    plot.line(inView().cut(heights), extent(heights), category(at + 1));
+  chosen.sequence.trace.labels?.forEach((whole, at) => {
+    const name = data.targets[at] ?? "label", shown = inView().cut(whole);
+    const known = scaledTraces().flatMap((trace) => trace.labels?.[at] ?? []).filter((label) => label !== null);
+    const numeric = known.every((label) => typeof label === "number"), classes = numeric ? [] : [...new Set(known)].sort();
+    const heights = shown.map((label) => (label === null ? NaN : numeric ? label : classes.indexOf(label)));
+    const range = numeric ? extent(known) : [0, classes.length - 1];
+    const ends = classes.length > 1 ? [classes.at(-1), classes[0]] : ["", classes[0], ""];
+    const tell = (event, step) => showTip(event, `${name} = ${shown[step] ?? "missing"}`, whereIs(step));
+    const title = [make("b", { title: name }, name), make("span", {}, "label")];
+    const plot = addRow("the labels", title, 44, tell, numeric ? valueAxis(range) : axisOf(ends));
+    plot.well();
+    plot.line(heights, range, category(at + 5));
   });
 }
 
@@ -220,16 +243,16 @@ function drawText({ values, range }) {
 function drawDetail() {
   const { first, steps, times, tokens } = inView(), rows = units().length, own = gateValues(chosen.gate);
   const { unit, remembers } = units()[chosen.row];
-  const { length, trace } = chosen.sequence, cut = trace.steps < length ? ` · the page holds the last ${trace.steps}` : "";
+  const { length, trace } = chosen.sequence, cut = trace.steps < length ? ` · showing the last ${trace.steps}` : "";
   byId("about").textContent = describe(chosen.sequence) + cut + (tokens ? " · coloured by the chosen unit's gate" : "");
   byId("span").textContent = `steps ${first} to ${first + steps - 1}`;
   byId("timeline").style.minHeight = `${byId("rows").offsetHeight}px`; // or the page would scroll while it is empty
   byId("rows").replaceChildren();
-  tokens ? drawText(own) : drawSeries();
+  tokens ? drawText(own) : drawInputs();
   drawLabels();
 
   const tell = (event, step) => tellGate(event, chosen.gate, own.values, step, chosen.row);
-  const curve = addRow("the unit", [make("b", {}, `unit ${unit}`), make("span", {}, chosen.gate), valueAxis(own.range)], 64, tell);
+  const curve = addRow("the unit", [make("b", {}, `unit ${unit}`), make("span", {}, chosen.gate)], 64, tell, valueAxis(own.range));
   curve.well();
   curve.line(Array(steps).fill((own.range[0] + own.range[1]) / 2), own.range, token("--line"), 1);
   markEdges(curve);
@@ -247,27 +270,32 @@ function drawDetail() {
   }
   addRow("the axis", [], 14).labels((step) => String(times?.[step] ?? first + step));
   byId("timeline").style.minHeight = "";
-  byId("order").textContent = `A row is a unit${remembers === undefined ? "" : ", the longest memory on top"}. Click one to follow it.`;
+  byId("order").textContent = `Each heat map row is a unit${remembers === undefined ? "" : ", longest memory first"}. Click one to plot it.`;
 }
 
 function drawMemory() {
   const all = units(), key = "remembers" in all[0] ? "remembers" : "deviation", timed = key === "remembers";
-  const top = Math.log1p(Math.max(extent(all.map((unit) => unit[key]))[1], timed ? data.window : 1e-9));
-  const y = (value) => 112 - (96 * Math.log1p(value)) / top, width = 380 / all.length;
-  const value = (unit) => (timed ? `remembers ${unit.remembers.toFixed(1)} steps` : `has a standard deviation of ${unit.deviation}`);
-  byId("memory-title").textContent = timed ? "How long each unit remembers" : "How much each unit varies";
+  const most = Math.max(extent(all.map((unit) => unit[key]))[1], timed ? data.window : 1e-9), left = 44;
+  const y = (value) => 112 - (96 * (timed ? Math.log1p(value) / Math.log1p(most) : value / most)), width = (380 - left) / all.length;
+  const value = (unit) => (timed
+    ? `has a memory timescale of ${unit.remembers.toFixed(1)} steps`
+    : `has a standard deviation of ${unit.deviation}`);
+  byId("memory-title").textContent = timed ? "Memory timescales (steps, log scale)" : "Standard deviation of each unit";
   byId("bars").replaceChildren(...all.map((unit, row) => {
     const kind = row === chosen.row ? "chosen" : unit.dead ? "dead" : "", from = Math.min(y(unit[key]), 109);
-    const bar = make("rect", { x: row * width, width: 0.8 * width, y: from, height: 112 - from, class: kind });
+    const bar = make("rect", { x: left + row * width, width: 0.8 * width, y: from, height: 112 - from, class: kind });
     bar.onclick = () => choose({ row });
     bar.onmousemove = (event) => showTip(event, `unit ${unit.unit}`, value(unit), unit.dead && "dead");
     return bar;
   }));
+  const ticks = timed ? [0, 1, 10, 100, 1e3, 1e4, 1e5, 1e6].filter((tick) => tick <= most && (!tick || y(tick) < 100)) : [0, most];
+  const short = { notation: "compact", maximumSignificantDigits: 2 };
+  byId("bars").append(...ticks.map((tick) => make("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, tick.toLocaleString("en", short))));
   if (timed) {
     const level = y(data.window);
     byId("bars").append(
-      make("line", { x1: 0, x2: 380, y1: level, y2: level }),
-      make("text", { x: 380, y: level - 5, "text-anchor": "end" }, `training window: ${data.window} steps (log scale)`),
+      make("line", { x1: left, x2: 380, y1: level, y2: level }),
+      make("text", { x: 380, y: level - 5, "text-anchor": "end" }, `training window: ${data.window} steps`),
     );
   }
   const unit = all[chosen.row];
@@ -279,7 +307,7 @@ function saturation(unit) {
   if (!Object.hasOwn(data.saturated, gate)) return "";
   const [low, high] = data.saturated[gate], here = ofRow(gateValues(gate).values, row);
   const percent = (part) => `${Math.round(100 * part)}%`, inSight = (is) => percent(here.filter(is).length / here.length);
-  return ` Its ${gate} is below ${low} on ${percent(unit[`${gate}_low`])} of their steps, and above ${high} on ${percent(unit[`${gate}_high`])}.`
+  return ` Its ${gate} is below ${low} on ${percent(unit[`${gate}_low`])} of the steps, and above ${high} on ${percent(unit[`${gate}_high`])}.`
     + ` In the steps shown: ${inSight((value) => value < low)} and ${inSight((value) => value > high)}.`;
 }
 
