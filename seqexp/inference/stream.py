@@ -16,6 +16,8 @@ from seqexp.data.window import Batch, Window
 from seqexp.errors import UserError
 from seqexp.inference.continuity import LastStep, with_missed_steps
 from seqexp.inference.inputs import NewData
+from seqexp.nn.heads.tokens import Tokens
+from seqexp.nn.readout import Readout
 from seqexp.training.checkpoint import Arrays
 from seqexp.training.scoring import Scorer
 
@@ -35,6 +37,8 @@ class Lanes:
         self.position = np.zeros(lanes, np.int64)
         self.filled = np.zeros((lanes, len(self.task.lane_encoding.features)), np.float32)
         """The last standardised inputs, which stand in for a missing one."""
+        head, is_plain = scorer.model.head, type(scorer.model.architecture.readout) is Readout
+        self._head = head.in_numpy(scorer.model.head_weights) if is_plain and isinstance(head, Tokens) else None
 
     def advance(self, chunks: list[Sequence], ahead: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Take a chunk that is not empty for each of the first sequences. Yields [T,B,K] outputs, and each one's steps.
@@ -49,14 +53,14 @@ class Lanes:
         for raw in self._windows(fed, length):
             window = task.encode(raw, self.filled)
             batch = Batch(window, self.scorer.carry.resets(window, setting))
-            outputs, self.state = self.scorer.advance(batch, self.state)
+            outputs = self._run(batch)
             counts = window.valid.sum(axis=0)
             self.position = self.position + counts
             if task.encoding.features:
                 (moved,) = counts.nonzero()
                 latest = window.inputs[counts[moved] - 1, moved]
                 self.filled[moved] = np.where(np.isnan(latest), 0, latest)
-            yield outputs.numpy().reshape(length, self.count, -1), counts[:: task.lanes]
+            yield outputs.reshape(length, self.count, -1), counts[:: task.lanes]
 
     def last_outputs(self, chunks: list[np.ndarray]) -> np.ndarray:
         """[chunks, K]: advance, and keep only the outputs of each chunk's last step."""
@@ -65,6 +69,14 @@ class Lanes:
             moved = np.flatnonzero(counts)
             last[moved] = outputs_TBK[counts[moved] - 1, moved]
         return last[: len(chunks)]
+
+    def _run(self, batch: Batch) -> np.ndarray:
+        """Move the state over a window, and return the head's outputs."""
+        if self._head is None:
+            outputs, self.state = self.scorer.advance(batch, self.state)
+            return outputs.numpy()
+        hidden_TBH, self.state, *_ = self.scorer.unroll(batch, self.state, gates=False)
+        return self._head(hidden_TBH.numpy().reshape(batch.resets.size, -1))
 
     def _windows(self, fed: list[Steps], length: int) -> Iterator[Window]:
         """A sequence starts only once, and never ends."""

@@ -45,7 +45,8 @@ class Model:
 
     def begin(self, kind: type[AnyPass], steps: Steps, state: ModelState, **options: Any) -> AnyPass:
         """A pass of this `kind` over one window, for `unroll`."""
-        return kind(weights=self.weights, recurrences=self.recurrences, steps=steps, state=state, **options)
+        tied = self.architecture.settings.tied
+        return kind(weights=self.weights, recurrences=self.recurrences, steps=steps, state=state, tied=tied, **options)
 
     @naming_shape_errors()
     def unroll(self, run: Pass) -> Unrolled:

@@ -94,6 +94,8 @@ class Pass:
     """The outputs of the last scan. Attention after another cell does not count, for it has no state to keep slow."""
     frame: Any = ()
     """What the inputs hand past the layers."""
+    tied: bool = False
+    """Whether the head reads the embedding too."""
 
     def masked(self, inputs: Tensor) -> Tensor:
         """[T,B] ids or [T,B,F] numbers, with zeros for whatever stood on padding."""
@@ -102,7 +104,9 @@ class Pass:
 
     def lookup(self, name: str, ids_TB: Tensor) -> Tensor:
         """Each id's row of the embedding `name`."""
-        return tf.gather(self.weights[name], ids_TB)
+        table = self.weights[name]
+        # After a gather from a variable itself, TensorFlow copies all of it at each other read, such as the head's.
+        return tf.gather(tf.convert_to_tensor(table) if self.tied else table, ids_TB)
 
     def drop(self, values_TBN: Tensor) -> Tensor:
         """Dropout, which only training has."""
@@ -201,7 +205,7 @@ class TrainingPass(Pass):
 
     def lookup(self, name: str, ids_TB: Tensor) -> Tensor:
         with self.tape.stop_recording():
-            rows_TBH = super().lookup(name, ids_TB)
+            rows_TBH = tf.gather(self.weights[name], ids_TB)
         self.tape.watch(rows_TBH)
         self.looked_up[name] = ids_TB, rows_TBH
         if rate := self.settings.embedding_dropout:

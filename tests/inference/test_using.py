@@ -11,10 +11,14 @@ import pytest
 import yaml
 
 import seqexp
+from seqexp.data.dataset import Sequence
 from seqexp.errors import RunError, UserError
 from seqexp.inference.generation import Sampling, draw
+from seqexp.inference.stream import Lanes
 from seqexp.inference.trained import TrainedModel
+from seqexp.nn.cells import GRU
 from seqexp.runs.saved import Saved
+from tests import models
 
 SMALL = ("model.hidden=8", "batching.size=4", "batching.window=10", "optim.lr=0.03")
 LINES = ["the cat sat on the mat", "the dog ate a bone", "a bird sang =1+1"]
@@ -237,6 +241,18 @@ def test_text_is_continued_greedily_or_by_its_seed(space, writer):
     model = load(space, writer)
     drawn = [model.generate("the dog", length=20, temperature=3, seed=seed) for seed in (1, 2)]
     assert text("length=20", "temperature=3", "seed=1") == drawn[0] != drawn[1]
+
+
+@pytest.mark.parametrize("keys", [{}, {"tied": True}, {"tied": True, "embedding": 96}], ids=str)
+def test_a_large_vocabulary_is_fed_step_by_step_to_the_logits_of_the_whole_text(keys):
+    model = models.model_of(GRU, models.words("<eos>", *map(str, range(8000))), hidden=64, layers=1, **keys)
+    model.weights["head/bias"].assign(np.linspace(-1, 1, 8001, dtype=np.float32))
+    scorer, ids = models.scorer_of(model, size=1), np.int32([0, 5, 7000, 31, 2, 9, 640, 0])
+    expected = model.outputs(models.plain_unroll(model, next(scorer.batches([Sequence("", ids)]))))[4:7, 0]
+    lanes = Lanes(scorer, 1)
+    found = [lanes.last_outputs([chunk])[0] for chunk in (ids[:5], ids[5:6], ids[6:7])]
+    assert model.head.in_numpy(model.head_weights)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_tokens_are_drawn_by_their_tempered_probabilities_among_the_top_k():

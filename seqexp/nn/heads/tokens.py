@@ -19,6 +19,8 @@ from seqexp.nn.products import flat, like_window, matmul
 
 _UNDERFLOW = 1e-30
 """A target with a lower probability is scored from the likeliest token's, which cannot underflow."""
+_WIDE = 500_000
+"""From so many weights on, the head is most of a single step."""
 
 
 class Tokens(Head):
@@ -41,6 +43,24 @@ class Tokens(Head):
 
     def outputs(self, hidden_TBH: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
         return super().outputs(*self._untied(hidden_TBH, weights))
+
+    def in_numpy(self, weights: Mapping[str, Tensor]) -> Callable[[np.ndarray], np.ndarray] | None:
+        """`outputs` for [N,H] arrays, where that pays: for one row, TensorFlow's product takes six times NumPy's."""
+        if self._overrides("outputs") or self.inputs * self.width < _WIDE or device.current().is_gpu:
+            return None
+
+        def view(name: str) -> np.ndarray:
+            return np.asarray(memoryview(tf.convert_to_tensor(weights[name])))
+
+        weight_KH, bias_K = view("embedding" if self.settings.tied else "weight"), view("bias")
+        projection = view("projection") if "projection" in weights else None
+
+        def outputs(hidden_NH: np.ndarray) -> np.ndarray:
+            if projection is not None:
+                hidden_NH = hidden_NH @ projection
+            return hidden_NH @ weight_KH.T + bias_K
+
+        return outputs
 
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
         """By way of `softmax`, for TensorFlow's `log_softmax` takes five times as long."""
