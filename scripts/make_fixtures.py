@@ -31,10 +31,16 @@ RUNS = {
     "promotion": [*FORECAST, *SHOPS, "data.target=sold", "data.known=[promo]", "cell._target_=own.Doubled"],
     "classifier": ["data=table", *SHOPS, "task=classification", "data.target=promo", "head.weights=balanced"],
     "own": [
-        *("data=table", *PUMPS, "data.target=flow", "task._target_=parts.UnscaledTargets"),
+        *("data=table", *PUMPS, "data.target=flow", "task=regression", "task._target_=parts.Magnitude"),
         *("carry._target_=parts.Periodic", "optim=sgd", "optim._target_=parts.Momentum"),
-        *("head=point", "head._target_=parts.Demanding"),
+        *("head=point", "head._target_=parts.Demanding", "block._target_=parts.Shortcut"),
     ],
+    "hybrid": [
+        *("data=text", "data.train=text.txt", "data.level=bpe", "data.max_vocabulary=262", "optim=muon"),
+        *("block=residual", "model.layers=2", "model.cells=[gated_delta,attention]"),
+        *("cells.gated_delta.heads=2", "cells.attention.heads=1", "cells.attention.span=6"),
+    ],
+    "messages": ["+exp=classify", "data.train=messages.csv", "data.target=urgent"],
 }
 SWEPT = ["data=table", *PUMPS, "data.target=flow", "trainer.max_steps=4", "tracking.figures=false"]
 SWEEPS = {
@@ -58,7 +64,13 @@ def data_files() -> dict[str, str]:
         for shop, hour, wave in hours
         for kind in ["mall" if shop == "a" else "kiosk"]
     ]
+    messages = [
+        f"please look at the {thing} {when} and tell us,{'yes' if when == 'right now' else 'no'}"
+        for thing in ("pump", "valve", "door", "fan", "belt", "motor", "gauge", "filter", "tank", "hose")
+        for when in ("right now", "next week", "some day")
+    ]
     return {
+        "messages.csv": "\n".join(["message,urgent", *messages, ""]),
         "text.txt": "the cat sat\nthe dog ran off\n" * 12,
         "table.csv": "\n".join(["pump,hour,flow,load", *pumps, ""]),
         "shops.csv": "\n".join(["shop,hour,sold,promo,kind", *shops, ""]),

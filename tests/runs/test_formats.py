@@ -23,7 +23,9 @@ RUNS = [
     ("forecast", "table.csv", 2),
     ("promotion", "shops.csv", 2),  # with a covariate effect, a category, and a cell that only the run still holds
     ("classifier", "shops.csv", 2),
-    ("own", "table.csv", 2),  # a carry policy, a task, an optimizer and a head that import names which have moved
+    ("own", "table.csv", 2),  # a carry policy, a task, an optimizer and a head, on that release's names
+    ("hybrid", "text.txt", 3),  # a matrix state and attention, on subwords, under Muon
+    ("messages", "messages.csv", 3),
 ]
 
 
@@ -38,7 +40,7 @@ def restore(workspace, version, name, data):
 
 
 @pytest.mark.parametrize(
-    ("version", "name", "data"), [(n, name, data) for name, data, first in RUNS for n in range(first, 3)]
+    ("version", "name", "data"), [(n, name, data) for name, data, first in RUNS for n in range(first, FORMAT + 1)]
 )
 def test_a_stored_run_is_scored_used_and_resumed(workspace, monkeypatch, version, name, data):
     import mlflow
@@ -57,11 +59,11 @@ def test_a_stored_run_is_scored_used_and_resumed(workspace, monkeypatch, version
     written = pd.read_csv(workspace.folder / "predictions.csv")
     rows = (
         pd.DataFrame({"text": (folder / data).read_text().splitlines()})
-        if name == "text"
+        if data == "text.txt"
         else pd.read_csv(folder / data, dtype={"load": float, "hour": str})
     )
     served = mlflow.pyfunc.load_model(str(run.folder / "model")).predict(rows)
-    column = {"text": "log_probability", "classifier": "probability_yes"}.get(name, "prediction")
+    column = next(column for column in ("log_probability", "probability_yes", "prediction") if column in written)
     assert served[column].tolist() == pytest.approx(written[column].tolist(), abs=1e-4)
 
     workspace.command("export", "run=last", "format=saved_model", "output=exported", *trust)
@@ -101,7 +103,10 @@ def test_an_old_config_trains_the_same_run_through_config_path(workspace, versio
 def test_a_migrated_config_has_every_key_of_today(path):
     """Else it would take today's default."""
     config = Saved.in_folder(path.parent).config
-    today = compose("train", [f"{group}={config.choices[group]}" for group in GROUPS]).values
+    chosen = {group: f"{group}={config.choices[group]}" for group in GROUPS}
+    if "+" in chosen["cell"]:
+        chosen["cell"] = f"model.cells=[{config.choices['cell'].replace('+', ',')}]"
+    today = compose("train", list(chosen.values())).values
     stored = yaml.safe_load(path.with_name("config.yaml").read_text())
     for section, values in today.items():
         if not isinstance(values, dict):

@@ -42,13 +42,15 @@ def parameters(workspace, run_id):
     return workspace.client.get_run(run_id).data.params
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize(("name", "more"), [("grid", "cell=gru,lstm,min_gru"), ("search", "search.trials=3")])
-def test_a_releases_sweep_goes_on_with_its_plain_model_and_trains_no_trial_again(workspace, version, name, more):
+def test_a_releases_sweep_goes_on_with_its_own_model_and_trains_no_trial_again(workspace, version, name, more):
     command, old = restore_sweep(workspace, version, name)
     *same, new = sweep(workspace, *command, more)
     assert same == old and len(workspace.runs()) == 3
     kept = {"task": "next_step", "batching": "auto", "optim.weight_decay": "0.0", "data.history": "False"}
+    if version == 3:
+        kept = {key: parameters(workspace, old[0])[key] for key in kept}
     assert kept.items() <= parameters(workspace, new).items()
     assert sweep(workspace, *command, more) == [*old, new]
     groups = workspace.command("compare", f"sweep={name}").result["groups"]
