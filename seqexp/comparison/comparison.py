@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import cycle, pairwise
+from string import ascii_uppercase
 from typing import Any
 
 from seqexp.comparison import baselines, fairness
@@ -24,16 +25,39 @@ class Comparison:
     """Groups of runs, ranked by one metric."""
 
     metric: str
-    groups: list[Group]
-    """The best first."""
+    sections: list[list[Group]]
+    """The ranked groups of each data set, the best first."""
     unranked: list[Group]
     """Those whose runs all failed, were pruned or have not finished."""
     best: Record
     """The best single run."""
     warnings: list[str]
-    baseline: Group | None
+    bases: list[Group]
+    """The groups that `baseline=` names, at most one in a section."""
     tuned: list[str]
     """The keys of which each group has its own best value."""
+
+    @property
+    def groups(self) -> list[Group]:
+        """The ranked groups, section by section."""
+        return [group for section in self.sections for group in section]
+
+    @property
+    def baseline(self) -> Group | None:
+        """The first section's that has one."""
+        return next(iter(self.bases), None)
+
+    @property
+    def parts(self) -> list[Comparison]:
+        """Each section as a comparison of its own."""
+        return [replace(self, sections=[s], bases=[g for g in self.bases if g in s]) for s in self.sections]
+
+    @property
+    def ranks(self) -> list[str]:
+        """Of `groups`. Several sections are lettered: A1, A2, B1."""
+        letters = cycle(ascii_uppercase if len(self.sections) > 1 else [""])
+        lettered = zip(letters, self.sections, strict=False)
+        return [f"{letter}{rank + 1}" for letter, section in lettered for rank in range(len(section))]
 
     @property
     def all_groups(self) -> list[Group]:
@@ -125,23 +149,41 @@ def compare(
             check_tuning([run for tried in group.tried for run in tried.scored])
     ranked = sorted((group for group in groups if group.scored), key=lambda group: cost(group.scored, metric))
     sign = direction(metric, complete)
-    for ahead, behind in pairwise(ranked):
-        lead = welch([-sign * value for value in ahead.by_seed()], [-sign * value for value in behind.by_seed()])
-        ahead.lead = None if lead.low is None else lead
-    base = named.one_of(ranked) if named else None
-    if base:
-        for group in ranked:
-            group.against_baseline = welch(group.by_seed(), base.by_seed(), max(len(ranked) - 1, 1))
-        base.against_baseline = Difference(0.0, 0.0, 0.0)
+    sections = _sections(ranked, metric, tuned)
+    bases = []
+    for section in sections:
+        for ahead, behind in pairwise(section):
+            lead = welch([-sign * value for value in ahead.by_seed()], [-sign * value for value in behind.by_seed()])
+            ahead.lead = None if lead.low is None else lead
+        if named and (named.among(section) or not named.among(ranked)):
+            bases.append(base := named.one_of(section))
+            for group in section:
+                group.against_baseline = welch(group.by_seed(), base.by_seed(), max(len(section) - 1, 1))
+            base.against_baseline = Difference(0.0, 0.0, 0.0)
+    unranked = [group for group in groups if not group.scored]
+    warnings = (warning for section in sections for warning in fairness.warnings(metric, section + unranked, tuned))
     return Comparison(
         metric=metric,
-        groups=ranked,
-        unranked=[group for group in groups if not group.scored],
-        best=min((group.scored[0] for group in ranked), key=lambda run: cost([run], metric)),
-        warnings=list(fairness.warnings(metric, groups, tuned)),
-        baseline=base,
+        sections=sections,
+        unranked=unranked,
+        best=min((group.scored[0] for group in sections[0]), key=lambda run: cost([run], metric)),
+        warnings=list(dict.fromkeys(warnings)),
+        bases=bases,
         tuned=tuned,
     )
+
+
+def _sections(ranked: list[Group], metric: str, tuned: Sequence[str]) -> list[list[Group]]:
+    """The groups by their data settings, if they were compared on several data sets. Numeric settings ascend."""
+    keys = dict.fromkeys(key for group in ranked for key in group.settings if key.partition(".")[0] == "data")
+    sections: dict[tuple[tuple[float, str], ...], list[Group]] = {}
+    for group in ranked:
+        values = [group.settings.get(key) for key in keys if key not in tuned]
+        order = tuple((value, "") if isinstance(value, int | float) else (0, str(value)) for value in values)
+        sections.setdefault(order, []).append(group)
+    if len(sections) == len(ranked) or not fairness.data_differs(metric, ranked, "valid"):
+        return [ranked]
+    return [sections[order] for order in sorted(sections)]
 
 
 def tuning_scores(group: Group) -> dict[Group, float]:

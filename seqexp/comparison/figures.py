@@ -26,7 +26,6 @@ from seqexp.comparison.comparison import Comparison, tuning_scores
 from seqexp.comparison.directions import direction
 from seqexp.comparison.fairness import BUDGET_RATIO
 from seqexp.comparison.groups import Group
-from seqexp.config.settings import format_settings, format_value
 from seqexp.tracking.records import Record
 from seqexp.tracking.run import metric_key
 
@@ -84,7 +83,7 @@ def legend_entries(comparison: Comparison) -> list[LegendEntry]:
     for index, group in enumerate(comparison.all_groups):
         name = ranking.name(comparison, group)
         if group.scored:
-            entries.append(LegendEntry(group, f"{index + 1}", name, *_nth_style(index)))
+            entries.append(LegendEntry(group, comparison.ranks[index], name, *_nth_style(index)))
         else:
             entries.append(LegendEntry(group, f"({index + 1})", name, _GREY, "x", ":"))
     return entries
@@ -155,7 +154,7 @@ def write_pdf(path: Path, curves: Curves, settings: Sequence[str]) -> None:
     with _style(), atomic.writing(path) as file:
         entries = drawn_entries(curves)
         values = {entry.label: [entry.group.settings.get(setting, "-") for setting in settings] for entry in entries}
-        texts = [_legend_line(f"{label}:  ", map(format_value, row)) for label, row in values.items()]
+        texts = [_legend_line(f"{label}:  ", map(ranking.for_paper, row)) for label, row in values.items()]
         columns = min(max(_LEGEND_WIDTH // (max(map(len, texts), default=0) + 10), 1), 4)
         figure = Figure(figsize=(8.6, 4 + 0.2 * len(texts) / columns), layout="constrained")
         panels = figure.subplots(1, len(curves) or 1, squeeze=False)[0]
@@ -177,6 +176,8 @@ def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric:
         axes = figure.subplots()
         if all(type(value) in (int, float) for value in values):
             log_scale_if_wide(axes.xaxis, values)
+            if x not in scaling.MEASURES and len(set(values)) <= 8:
+                axes.set_xticks(sorted(set(values)))
             axes.xaxis.set_major_formatter(short_number)
             positions = iter(values)
         else:
@@ -194,7 +195,10 @@ def write_scaling_pdf(path: Path, lines: Sequence[scaling.Line], x: str, metric:
         # Sizes may differ by any factor, so each group's best seed is shown.
         limit = sign * max(sign * score_limit([scores[0]], sign) for scores in seeds)
         score_axis(axes, np.concatenate(seeds), limit, sign)
-        names = [_legend_line("", [format_settings(line.settings)]) for line in lines]
+        names = [
+            _legend_line("", [f"{key}={ranking.for_paper(value)}" for key, value in line.settings.items()])
+            for line in lines
+        ]
         if any(names):
             figure.legend(samples, names, loc="outside lower center", fontsize=9, frameon=False, handlelength=3)
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from seqexp.base.messages import log
 from seqexp.base.plain_text import number, printable
@@ -35,10 +36,16 @@ def name(comparison: Comparison, group: Group) -> str:
     return format_settings(dict(sorted(group.settings.items(), key=lambda setting: setting[0] in comparison.tuned)))
 
 
-def settings(comparison: Comparison) -> Columns:
+def for_paper(value: Any) -> str:
+    """A setting's value. A list of names loses its brackets and quotes, as in lstm+attention."""
+    names = isinstance(value, list) and value and all(isinstance(item, str) for item in value)
+    return "+".join(value) if names else format_value(value)
+
+
+def settings(comparison: Comparison, show: Callable[[Any], str] = format_value) -> Columns:
     """The columns that name the groups."""
     groups = comparison.all_groups
-    return {key: [format_value(group.settings.get(key, "")) for group in groups] for key in setting_keys(comparison)}
+    return {key: [show(group.settings.get(key, "")) for group in groups] for key in setting_keys(comparison)}
 
 
 def results(comparison: Comparison) -> Columns:
@@ -68,12 +75,19 @@ def heading(comparison: Comparison) -> str:
     text = f"Ranked by {comparison.metric}, {'lower' if comparison.sign > 0 else 'higher'} is better{spread}."
     if comparison.tuned:
         text += f" Each row uses its own best {' and '.join(comparison.tuned)}, chosen on {comparison.best.objective}."
-    if comparison.baseline and len(comparison.groups) > 2:
-        text += f" The intervals against the baseline are corrected for {len(comparison.groups) - 1} comparisons."
+    if len(comparison.sections) > 1:
+        text += " Each data set is ranked on its own."
+    if comparison.baseline and (others := max(map(len, comparison.sections)) - 1) > 1:
+        text += f" The intervals against the baseline are corrected for {others} comparisons."
     return text
 
 
-def verdict(comparison: Comparison) -> str:
+def verdicts(comparison: Comparison) -> list[str]:
+    """One for each data set."""
+    return [_verdict(part) for part in comparison.parts]
+
+
+def _verdict(comparison: Comparison) -> str:
     """Say whether the leader's lead is more than noise: over the baseline if there is one, or else over the next."""
     if len(comparison.groups) < 2:
         return "Only one setting has a score, so there is nothing to compare it with."
@@ -101,7 +115,7 @@ def show(comparison: Comparison) -> None:
     """Print the ranking, the verdict and any warnings."""
     pruned = [group for group in comparison.unranked if len(group.ids("PRUNED")) == len(group.records)]
     listed = replace(comparison, unranked=[group for group in comparison.unranked if group not in pruned])
-    ranks = [str(rank + 1) for rank in range(len(listed.groups))] + ["-"] * len(listed.unranked)
+    ranks = listed.ranks + ["-"] * len(listed.unranked)
     columns = [("#", ranks), *settings(listed).items(), *results(listed).items()]
     columns.append(("its best run", [group.scored[0].id[:8] for group in listed.groups] + [""] * len(listed.unranked)))
     shown = [[printable(cell) for cell in (head, *column[:_TERMINAL_ROWS])] for head, column in columns]
@@ -111,8 +125,8 @@ def show(comparison: Comparison) -> None:
         lines.append(f"... and {len(ranks) - _TERMINAL_ROWS} more, in the report.")
     if pruned:
         lines.append(f"... and {sum(len(group.records) for group in pruned)} pruned.")
-    verdicts = [verdict(comparison), *map(baselines.outcome, comparison.simple_baselines)]
-    log.info("\n".join([heading(comparison), "", *lines, "", *verdicts, ""]))
+    outcomes = [*verdicts(comparison), *map(baselines.outcome, comparison.simple_baselines)]
+    log.info("\n".join([heading(comparison), "", *lines, "", *outcomes, ""]))
     for warning in comparison.warnings:
         log.warning(warning)
 
@@ -163,7 +177,7 @@ def _lead(group: Group) -> str:
 
 def difference(comparison: Comparison, group: Group) -> str:
     """A group's difference from the baseline, with any interval."""
-    if group is comparison.baseline:
+    if group in comparison.bases:
         return "baseline"
     gap = group.against_baseline
     if not gap:
@@ -179,7 +193,7 @@ def difference(comparison: Comparison, group: Group) -> str:
 def _against_baseline(comparison: Comparison, group: Group) -> str:
     shown = difference(comparison, group)
     gap = group.against_baseline
-    if group is comparison.baseline or not gap:
+    if group in comparison.bases or not gap:
         return shown
     if gap.low is None:
         return f"{shown}, too few seeds"

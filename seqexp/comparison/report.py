@@ -24,7 +24,7 @@ def page(comparison: Comparison, curves: figures.Curves, title: str) -> str:
     entries = figures.drawn_entries(curves)
     return Template(Path(__file__).with_name("report.html").read_text("utf-8")).substitute(
         title=escape(title),
-        verdict=escape(ranking.verdict(comparison)),
+        verdicts="".join(f'<p class="verdict">{escape(verdict)}</p>' for verdict in ranking.verdicts(comparison)),
         outcomes="".join(map(_outcome, comparison.simple_baselines)),
         warnings="".join(f'<p class="warning">{escape(warning)}</p>' for warning in comparison.warnings),
         heading=escape(ranking.heading(comparison)),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from seqexp.comparison import fairness, ranking
+from seqexp.comparison import ranking
 from seqexp.comparison.comparison import Comparison
 from seqexp.inference.spreadsheet import write_csv
 
@@ -29,9 +29,10 @@ def write_csv_table(path: Path, comparison: Comparison) -> None:
     """A row for each group, the best first, with one unrounded number in a cell."""
     test = comparison.test_metric
     names = ranking.settings(comparison)
+    ranks = dict(zip(comparison.groups, comparison.ranks, strict=True))
     rows = []
     for index, group in enumerate(comparison.all_groups):
-        row: dict[str, object] = {"rank": index + 1 if group.scored else None}
+        row: dict[str, object] = {"rank": ranks.get(group)}
         row |= {key: column[index] for key, column in names.items()}
         row |= {"metric": comparison.metric, "mean": group.mean(), "std": group.std(), "runs": len(group.scored)}
         if comparison.baseline:
@@ -45,7 +46,7 @@ def write_csv_table(path: Path, comparison: Comparison) -> None:
 
 def latex(comparison: Comparison) -> str:
     """The ranked groups as a `tabular` in small type, in ASCII and with no need of any package."""
-    names = ranking.settings(comparison)
+    names = ranking.settings(comparison, ranking.for_paper)
     results = ranking.results(comparison)
     groups = comparison.groups
     counts = sorted({len(group.scored) for group in groups})
@@ -65,8 +66,8 @@ def latex(comparison: Comparison) -> str:
     notes = [f"% {as_latex(note, None)}" for note in (caption, *comparison.warnings)]
     opening = rf"{{\footnotesize\tabcolsep=3pt\begin{{tabular}}{{{'l' * len(names)}{'r' * len(numbers)}}}"
     lines = [*notes, opening, r"\hline", header, r"\hline"]
-    for section in _sections(comparison):
-        lines += [*(rows[index] for index in section), r"\hline"]
+    for section in comparison.sections:
+        lines += [*(rows[groups.index(group)] for group in section), r"\hline"]
     return "\n".join([*lines, r"\end{tabular}}", ""])
 
 
@@ -75,21 +76,6 @@ def _heading(metric: str) -> str:
     for phrase, abbreviation in _ABBREVIATIONS.items():
         words = words.replace(phrase, abbreviation)
     return words
-
-
-def _sections(comparison: Comparison) -> list[list[int]]:
-    """The indices of the ranked groups, by data set if they were compared on several. Numeric settings ascend."""
-    groups = comparison.groups
-    keys = [key for key in ranking.setting_keys(comparison) if key.partition(".")[0] == "data"]
-    keys = [key for key in keys if key not in comparison.tuned]
-    sections: dict[tuple[tuple[float, str], ...], list[int]] = {}
-    for index, group in enumerate(groups):
-        values = [group.settings.get(key) for key in keys]
-        order = tuple((value, "") if isinstance(value, int | float) else (0, str(value)) for value in values)
-        sections.setdefault(order, []).append(index)
-    if len(sections) == len(groups) or not fairness.data_differs(comparison.metric, groups, "valid"):
-        return [list(range(len(groups)))]
-    return [sections[order] for order in sorted(sections)]
 
 
 def as_latex(text: str, max_length: int | None = _MAX_LENGTH) -> str:
