@@ -26,4 +26,4 @@ optim:
   total_steps: ${trainer.max_steps}
   average: 0.99
   normalize: targets
-trainer: {epochs: auto, max_steps: 3000, validations: auto, patience: 4, refit: auto}
+trainer: {epochs: auto, max_steps: 3000, validations: auto, patience: 3, refit: auto}

@@ -13,7 +13,6 @@ has that library: its AutoETS then forecasts the same series, in every set but e
 from __future__ import annotations
 
 import argparse
-import io
 import logging
 import subprocess
 import tempfile
@@ -96,9 +95,15 @@ def beside_ets(trial: Trial, table: pd.DataFrame, past: pd.DataFrame, later: pd.
 
 @cache
 def auto_ets(python: str, past: str, season: int, horizon: int) -> pd.DataFrame:
-    command = [python, str(Path(__file__).with_name("auto_ets.py")), str(season), str(horizon)]
-    done = subprocess.run(command, input=past, stdout=subprocess.PIPE, text=True, check=True)
-    return pd.read_csv(io.StringIO(done.stdout))
+    """Its forecasts from the CSV text `past`, in the columns of forecast_peers.py."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, output = Path(folder) / "past.csv", Path(folder) / "next.csv"
+        source.write_text(past)
+        script = Path(__file__).with_name("forecast_peers.py")
+        subprocess.run(
+            [python, "-W", "ignore", script, "AutoETS", str(season), str(horizon), source, output], check=True
+        )
+        return pd.read_csv(output)
 
 
 def m4_scores(table: pd.DataFrame, past: pd.DataFrame, later: pd.DataFrame, season: int) -> Scores:

@@ -12,14 +12,13 @@ from __future__ import annotations
 
 import argparse
 import logging
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from forecasts import auto_ets
 
 import seqexp
 from seqexp.examples.retail import ELASTICITY, PROMOTION, retail_panel
@@ -28,18 +27,6 @@ HORIZON, CUTOFFS, ITEMS = 14, 8, 100
 YOUNG = 28
 """An item counts as a launch for so many days."""
 COLUMNS = ["item", "date", "prediction", "mean", "q0.1", "q0.9"]
-
-AUTO_ETS = """
-import sys
-import pandas as pd
-from statsforecast import StatsForecast
-from statsforecast.models import AutoETS, HistoricAverage
-
-models = StatsForecast([AutoETS(season_length=7)], "D", fallback_model=HistoricAverage())
-for file in sys.argv[2:]:
-    past = pd.read_csv(file, parse_dates=["ds"])
-    models.forecast(df=past, h=int(sys.argv[1]), level=[80]).to_csv(file, index=False)
-"""
 
 
 def as_of(panel: pd.DataFrame, cutoff: pd.Timestamp) -> pd.DataFrame:
@@ -61,17 +48,13 @@ def forecast(model: seqexp.TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
     return table.assign(item=table["id"], date=pd.to_datetime(table["target_time"]))[COLUMNS]
 
 
-def auto_ets(python: Path, inputs: list[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """It is fitted anew to each input, and takes no known inputs. Its forecasts are cut off at 0, as ours are."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder) / f"{number}.csv" for number in range(len(inputs))]
-        for rows, file in zip(inputs, files, strict=True):
-            rows[["item", "date", "sales"]].dropna().to_csv(file, header=["unique_id", "ds", "y"], index=False)
-        subprocess.run([python, "-W", "ignore", "-c", AUTO_ETS, str(HORIZON), *files], check=True)
-        for file in files:
-            table = pd.read_csv(file, parse_dates=["ds"])
-            values = table[["AutoETS", "AutoETS", "AutoETS-lo-80", "AutoETS-hi-80"]].clip(lower=0)
-            yield pd.concat([table[["unique_id", "ds"]], values], axis=1).set_axis(COLUMNS, axis=1)
+def ets_forecast(python: str, rows: pd.DataFrame, cutoff: pd.Timestamp) -> pd.DataFrame:
+    """AutoETS is fitted anew, and takes no known inputs. Its forecasts are cut off at 0, as ours are."""
+    past = rows[["item", "sales"]].dropna().to_csv(header=["unique_id", "y"], index=False)
+    table = auto_ets(python, past, 7, HORIZON)
+    values = table[["prediction", "q0.1", "q0.9"]].clip(lower=0)
+    dates = cutoff + pd.to_timedelta(table["lead"], "D")
+    return values.assign(item=table["id"], date=dates, mean=values["prediction"])[COLUMNS]
 
 
 def with_truth(table: pd.DataFrame, panel: pd.DataFrame, cutoff: pd.Timestamp) -> pd.DataFrame:
@@ -136,7 +119,7 @@ def first_days(model: seqexp.TrainedModel, panel: pd.DataFrame) -> dict[str, flo
     return found
 
 
-def trial(seed: int, overrides: list[str], peer: Path | None) -> pd.DataFrame:
+def trial(seed: int, overrides: list[str], peer: str | None) -> pd.DataFrame:
     panel = retail_panel(ITEMS, planned=0, seed=seed).astype({"sales": float})
     cutoffs = panel["date"].max() - pd.to_timedelta(HORIZON * np.arange(CUTOFFS, 0, -1), "D")
     began = time.process_time()
@@ -146,8 +129,8 @@ def trial(seed: int, overrides: list[str], peer: Path | None) -> pd.DataFrame:
     unseen = retail_panel(5 * ITEMS, seed=1_000 + seed).astype({"sales": float})
     columns = {"seqexp": scores(ours) | first_days(model, unseen) | effects(model, as_of(panel, cutoffs[-1])) | seconds}
     if peer:
-        tables = zip(auto_ets(peer, [as_of(panel, day) for day in cutoffs]), cutoffs, strict=True)
-        columns["AutoETS"] = scores(pd.concat(with_truth(table, panel, day) for table, day in tables))
+        tables = [with_truth(ets_forecast(peer, as_of(panel, day), day), panel, day) for day in cutoffs]
+        columns["AutoETS"] = scores(pd.concat(tables))
     return pd.DataFrame(columns)
 
 
@@ -155,7 +138,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--statsforecast", type=Path, metavar="PYTHON", help="an interpreter that has it, for AutoETS")
+    parser.add_argument("--statsforecast", metavar="PYTHON", help="an interpreter that has it, for AutoETS")
     parser.add_argument("--verbose", action="store_true", help="show what training prints")
     asked = parser.parse_intermixed_args()
     logging.basicConfig(format="%(message)s")

@@ -44,9 +44,10 @@ class ModelPredictor:
         return self.scorer.model.head
 
     def windows(self, sequences: list[Sequence]) -> Iterator[tuple[Window, np.ndarray]]:
-        """The encoded windows of `sequences`, each with the head's [T,B,K] outputs."""
+        """The encoded windows of `sequences` that have a scored step, each with the head's [T,B,K] outputs."""
         for batch, unrolled in self.scorer.passes(self.scorer.batches(sequences), gates=False):
-            yield batch.window, self.scorer.model.outputs(unrolled).numpy()
+            if batch.window.scored.any():
+                yield batch.window, self.scorer.outputs(unrolled).numpy()
 
     def outputs(self, sequences: list[Sequence], spans: list[range]) -> list[np.ndarray]:
         """The head's [T,K] outputs at the steps of each sequence's span. Those of its lanes lie side by side."""
@@ -118,7 +119,7 @@ class ModelPredictor:
         self, sequences: list[Sequence], spans: list[range], keep: Callable[[Tensor, Window], np.ndarray]
     ) -> list[np.ndarray]:
         def read(batch: Batch, unrolled: Unrolled) -> Columns:
-            return {"outputs": keep(self.scorer.model.outputs(unrolled), batch.window)}
+            return {"outputs": keep(self.scorer.outputs(unrolled), batch.window)}
 
         lanes = self.scorer.task.lanes
         no_steps = np.zeros((0, self.head.width), np.float32)

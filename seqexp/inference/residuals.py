@@ -24,7 +24,7 @@ class ResidualScale:
 
     def __init__(self, scorer: Scorer, sequences: list[Sequence]) -> None:
         task, lane = scorer.task, scorer.task.lane_encoding
-        self.model = scorer.model
+        self.scorer, self.model = scorer, scorer.model
         series = task.per_lane(sequences)
         self.units_TK = np.concatenate([task.error_units(sequence) for sequence in series])
         self.offsets_N = np.cumsum([0, *map(len, series[:-1])]) - [sequence.first for sequence in series]
@@ -37,7 +37,7 @@ class ResidualScale:
         numbers = window.sequence[window.scored]
         if not len(numbers):
             return
-        errors_NK = (self.model.head.point(self.model.outputs(unrolled).numpy()) - window.targets)[window.scored]
+        errors_NK = (self.model.head.point(self.scorer.outputs(unrolled).numpy()) - window.targets)[window.scored]
         units_NK = self.units_TK[self.offsets_N[numbers] + window.position[window.scored]]
         errors_NLK = errors_NK.reshape(-1, *self.squares.shape[1:]) / units_NK[:, None]
         lanes = self.lanes_N[numbers]

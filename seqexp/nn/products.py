@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from seqexp.backend.runtime import Tensor, tf
 
@@ -24,6 +25,20 @@ def masked_rows(values_TBN: Tensor, valid_TB: Tensor) -> Tensor:
     """[T·B,N], with zeros on padding. `tf.where` would broadcast the mask, which takes several times as long."""
     rows = flat(values_TBN)
     return tf.raw_ops.Select(condition=tf.reshape(valid_TB, (-1,)), x=rows, y=tf.zeros_like(rows))
+
+
+def deinterleaved(values: Tensor, count: int, shape: Any) -> list[Tensor]:
+    """The `count` tensors of this `shape` whose numbers stand in turn along the last axis, as quantiles do.
+
+    Broadcasting, slicing or summing along a last axis of two or three takes many times as long as this transpose.
+    """
+    rows = tf.transpose(tf.reshape(values, (-1, count)))
+    return [tf.reshape(row, shape) for row in tf.unstack(rows, count)]
+
+
+def interleaved(parts: list[Tensor], shape: Any) -> Tensor:
+    """The inverse of `deinterleaved`: one tensor of this `shape`."""
+    return tf.reshape(tf.transpose(tf.stack([tf.reshape(part, (-1,)) for part in parts])), shape)
 
 
 def matmul(left: Tensor, right: Tensor, precision: str = "float32", **transposes: bool) -> Tensor:

@@ -71,6 +71,10 @@ class Scorer:
         """As `unroll`, but it gives only the head's [T,B,K] outputs and the state."""
         return self._call.advance(Steps.of(batch.window, batch.resets), state)
 
+    def outputs(self, unrolled: Unrolled) -> Tensor:
+        """The head's [T,B,K] outputs for a whole window."""
+        return self._call.outputs(unrolled._replace(state={}, gates={}))
+
     def passes(self, batches: Iterable[Batch], gates: bool = True) -> Iterator[tuple[Batch, Unrolled]]:
         """Unroll consecutive batches, with the state carried from each to the next."""
         state = None
@@ -87,7 +91,7 @@ class Scorer:
                 given = unrolled._replace(state={}, gates={})
                 totals.add(self._call.sums(given, window.targets, window.scored), count)
                 if evaluator:
-                    evaluator.add(window, self._call.outputs(given).numpy()[window.scored])
+                    evaluator.add(window, self.outputs(unrolled).numpy()[window.scored])
         return totals
 
     def score(self, sequences: list[Sequence], evaluator: Evaluator | None = None) -> Metrics:

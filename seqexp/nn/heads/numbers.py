@@ -14,7 +14,7 @@ from annotated_types import Gt, Lt, MinLen
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.base.plain_text import metric_names
 from seqexp.nn.head import Head, Metrics, Sums
-from seqexp.nn.products import flat
+from seqexp.nn.products import deinterleaved, flat, interleaved
 
 _TOO_NARROW = 0.1
 """An interval that holds this much less than it should is warned of."""
@@ -103,21 +103,22 @@ class Quantiles(_Numbers):
 
     def ordered(self, raw_TBK: Tensor) -> Tensor:
         """Read each target's numbers as its median and the gaps outward from that, and give the quantiles."""
-        parts = tf.unstack(self._by_level(raw_TBK), axis=-1)
+        parts = self._by_level(raw_TBK)
         middle = self.levels.index(0.5)
         for at in range(middle + 1, len(parts)):
             parts[at] = parts[at - 1] + tf.nn.softplus(parts[at])
         for at in reversed(range(middle)):
             parts[at] = parts[at + 1] - tf.nn.softplus(parts[at])
-        return tf.reshape(tf.stack(parts, -1), tf.shape(raw_TBK))
+        return interleaved(parts, tf.shape(raw_TBK))
 
     def sums(self, outputs_TBK: Tensor, targets: Tensor, scored_TB: Tensor) -> Sums:
         present_TBK = scored_TB[..., None] & ~tf.math.is_nan(targets)
-        levels_Q = np.array(self.levels, np.float32)
-        errors_NKQ = _errors(self._by_level(outputs_TBK), flat(targets)[..., None], flat(present_TBK)[..., None])
-        pinball_NK = tf.reduce_mean(tf.maximum(errors_NKQ * (1 - levels_Q), errors_NKQ * -levels_Q), -1)
-        inside_NK = flat(present_TBK) & (errors_NKQ[..., 0] <= 0) & (errors_NKQ[..., -1] >= 0)
-        return _sums(pinball_NK, errors_NKQ[..., self.levels.index(0.5)], present_TBK) | {
+        targets_NK, present_NK = flat(targets), flat(present_TBK)
+        errors = [_errors(quantile_NK, targets_NK, present_NK) for quantile_NK in self._by_level(outputs_TBK)]
+        losses = [tf.nn.relu(error) - level * error for level, error in zip(self.levels, errors, strict=True)]
+        pinball_NK = tf.add_n(losses) / len(losses)
+        inside_NK = present_NK & (errors[0] <= 0) & (errors[-1] >= 0)
+        return _sums(pinball_NK, errors[self.levels.index(0.5)], present_TBK) | {
             "pinball": tf.reduce_sum(pinball_NK, 0),
             "covered": tf.reduce_sum(tf.cast(inside_NK, tf.float32)),
         }
@@ -145,8 +146,9 @@ class Quantiles(_Numbers):
     def columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         return {f"q{level}": values for level, values in self.quantiles_of(outputs).items()}
 
-    def _by_level(self, outputs_TBK: Tensor) -> Tensor:
-        return tf.reshape(outputs_TBK, (-1, self.encoding.outputs, len(self.levels)))
+    def _by_level(self, outputs_TBK: Tensor) -> list[Tensor]:
+        """[N,K] for each level."""
+        return deinterleaved(outputs_TBK, len(self.levels), (-1, self.encoding.outputs))
 
 
 def _errors(outputs: Tensor, targets: Tensor, present: Tensor) -> Tensor:

@@ -65,7 +65,10 @@ def draw_forecasts(
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "date.converter": "concise"}):
         columns = 2 if len(picks) > 3 else 1
         rows = -(-len(picks) // columns)
-        figure = Figure((11, 2.4 * rows + 1.2), layout="constrained", dpi=110)
+        height = 2.4 * rows + 1.2
+        figure = Figure((11, height), dpi=110)
+        # Fixed margins: a layout engine would take longer than the drawing.
+        figure.subplots_adjust(0.09, 0.85 / height, 0.98, 1 - 0.65 / height, wspace=0.22, hspace=0.4)
         for place, (at, target) in enumerate(zip(*np.divmod(picks, count), strict=True)):
             own, axes = outputs[at], figure.add_subplot(rows, columns, place + 1)
             curves = {"prediction": task.predict(head, own)} | task.further_columns(head, own)
@@ -75,11 +78,11 @@ def draw_forecasts(
             axes.set_ylabel(short(encoding.targets[target]))
             axes.set_title(short(sequences[at].id) if len(sequences) > 1 else "", loc="left")
         named = {one.get_label(): one for axes in figure.axes for one in axes.get_legend_handles_labels()[0]}
-        figure.legend(handles=named.values(), loc="outside lower center", ncols=3 + MAX_EVENTS, frameon=False)
+        figure.legend(handles=named.values(), loc="lower center", ncols=3 + MAX_EVENTS, frameon=False)
         title += f", {counted(horizon, 'step')} ahead"
         if len(picks) < len(sequences) * count:
             title += f": {len(picks)} of {len(sequences) * count:,} series"
-        figure.suptitle(title)
+        figure.suptitle(title, y=1 - 0.1 / height)
     return figure
 
 

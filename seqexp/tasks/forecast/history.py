@@ -16,11 +16,20 @@ PREFIX = "history/"
 class Recent(NamedTuple):
     """What is known of K series at each step, that step's own value included."""
 
-    values_TBKC: Tensor
-    """The last C values, the oldest first, and NaN where one is missing."""
+    line: Tensor
+    """The values of all series, one series after another."""
+    places_TBK: Tensor
+    """Where each step's context begins in the line."""
+    begins_TBK: Tensor
+    """Where its series does. Whatever lies before that belongs to another."""
     last_TBK: Tensor
     """The latest value that was not missing, however long ago, and NaN before the first."""
     was_negative_TBK: Tensor
+
+    def contexts(self, size: int, steps: slice | int = slice(None)) -> Tensor:
+        """[T,B,K,C]: the last `size` values at these steps, the oldest first, and NaN where one is missing."""
+        places = self.places_TBK[steps][..., None] + tf.range(size)
+        return tf.where(places >= self.begins_TBK[steps][..., None], tf.gather(self.line, places), np.nan)
 
 
 def empty_history(lanes: int, series: int, context: int) -> ModelState:
@@ -58,14 +67,9 @@ def look_back(
     taken_NT = tf.cumsum(tf.cast(valid_NT, tf.int32), 1)
     begins_NT = _latest(taken_NT + (context - 1), fresh_NT, tf.zeros_like(taken_NT[:, :1]))
     offsets_N1 = tf.range(tf.shape(line_NL)[0])[:, None] * tf.shape(line_NL)[1]
-    taken_TBK, begins_TBK = by_step(taken_NT + offsets_N1), by_step(begins_NT + offsets_N1)
-
-    def contexts(steps: slice | int) -> Tensor:
-        places = taken_TBK[steps][..., None] + tf.range(context)
-        return tf.where(places >= begins_TBK[steps][..., None], tf.gather(tf.reshape(line_NL, (-1,)), places), np.nan)
-
-    recent = Recent(contexts(slice(None)), by_step(last_NT), by_step(negative_NT))
-    ends = {"values": contexts(-1), "last": recent.last_TBK[-1]}  # apart, so that the state alone costs little
+    by_rows = taken_NT + offsets_N1, begins_NT + offsets_N1, last_NT, negative_NT
+    recent = Recent(tf.reshape(line_NL, (-1,)), *map(by_step, by_rows))
+    ends = {"values": recent.contexts(context, -1), "last": recent.last_TBK[-1]}
     after = {name: tf.where(tf.math.is_nan(end), 0.0, end) for name, end in ends.items()}
     after |= {"present": ~tf.math.is_nan(ends["values"]), "seen": ~tf.math.is_nan(ends["last"])}
     after["negative"] = recent.was_negative_TBK[-1]

@@ -14,6 +14,7 @@ import numpy as np
 from seqexp.backend.runtime import Tensor, tf
 from seqexp.nn.head import Metrics
 from seqexp.nn.heads import Quantiles
+from seqexp.nn.products import deinterleaved
 
 CORRECTIONS = 3
 """The numbers by which a network corrects a target's mean, at all leads alike."""
@@ -47,8 +48,8 @@ class QuantilesAndMean(Quantiles):
         """Not its coverage: that of a short test is mostly chance, and more data calibrates the intervals."""
         return defeats
 
-    def _by_level(self, outputs_TBK: Tensor) -> Tensor:
-        return tf.reshape(outputs_TBK, (-1, self.encoding.outputs, len(self.levels) + 1))[..., :-1]
+    def _by_level(self, outputs_TBK: Tensor) -> list[Tensor]:
+        return deinterleaved(outputs_TBK, len(self.levels) + 1, (-1, self.encoding.outputs))[:-1]
 
 
 def is_rare(median: Tensor, mean: Tensor) -> Tensor:
@@ -57,14 +58,14 @@ def is_rare(median: Tensor, mean: Tensor) -> Tensor:
 
 
 def mean_of(
-    quantiles_TBLKQ: Tensor, levels: list[float], usual_TBLK: Tensor, sparseness_TBK: Tensor, corrections_TBKN: Tensor
+    quantiles: list[Tensor], levels: list[float], usual_TBLK: Tensor, sparseness_TBK: Tensor, corrections_TBKN: Tensor
 ) -> Tensor:
     """[T,B,L,K]: the mean, from the quantiles and from the context's mean, `usual`.
 
     With no correction, it is that of a skewed bell through the median and the outer quantiles (Swanson's rule). Those
     miss rare sales among zeros, so `usual` takes their place by `sparseness`.
     """
-    low, median, high = (quantiles_TBLKQ[..., at] for at in (0, levels.index(0.5), -1))
+    low, median, high = quantiles[0], quantiles[levels.index(0.5)], quantiles[-1]
     below, above = (abs(NormalDist().inv_cdf(level)) for level in (levels[0], levels[-1]))
     skew = ((high - median) / above - (median - low) / below) / (above + below) if below and above else 0.0
     of_skew, of_width, of_usual = tf.unstack(corrections_TBKN[:, :, None], CORRECTIONS, axis=-1)

@@ -16,6 +16,7 @@ from seqexp.nn.head import Head
 from seqexp.nn.heads import Quantiles
 from seqexp.nn.inputs import ColumnInputs, Columns
 from seqexp.nn.passes import ModelState, Pass, Steps
+from seqexp.nn.products import deinterleaved, interleaved
 from seqexp.nn.readout import Readout
 from seqexp.tasks.forecast.bounds import LEAST_RISES
 from seqexp.tasks.forecast.history import PREFIX, Recent, empty_history, look_back
@@ -114,7 +115,7 @@ class SeriesInputs(ColumnInputs):
         inputs_TBF, steps, encoding = run.masked(run.steps.inputs), run.steps, self.lane_encoding
         state = {name: part for name, part in run.state.items() if name.startswith(PREFIX)}
         fresh_TB = tf.zeros_like(steps.valid) if isinstance(steps.fresh, tuple) else steps.fresh
-        own_TBN, frame, levels, state = self._seen(inputs_TBF, steps.valid, fresh_TB, state)
+        own_TBN, frame, levels, state = self._see(inputs_TBF, steps.valid, fresh_TB, state)
         if encoding.known:
             future_TBLN = tf.where(steps.valid[..., None, None], steps.future, 0.0)
             frame = frame._replace(future=self.known(run, self._against_levels(future_TBLN, levels)[0]))
@@ -127,17 +128,6 @@ class SeriesInputs(ColumnInputs):
             inputs_TBF = tf.gather(tf.concat([inputs_TBF, present_TBN], -1), places, axis=-1)
         run.state, run.frame = run.state | state, frame
         return tf.concat([own_TBN, self.columns(run, inputs_TBF)], -1) if self.columns.width else own_TBN
-
-    def _seen(self, inputs_TBF: Tensor, *others: Any) -> tuple[Tensor, Frame, Any, ModelState]:
-        """Compiled for a large window, unless its shape is open, as in an export."""
-        steps = tf.TensorShape(inputs_TBF.shape)[:2].num_elements() or 0
-        large = steps * len(self.lane_encoding.targets) * self.series.context >= _WORTH_COMPILING
-        see = self._compiled if large else self._see
-        return see(inputs_TBF, *others)
-
-    @cached_property
-    def _compiled(self) -> Any:
-        return tf.function(self._see, jit_compile=True, autograph=False)
 
     def _see(
         self, inputs_TBF: Tensor, valid_TB: Tensor, fresh_TB: Tensor, state: ModelState
@@ -164,7 +154,9 @@ class SeriesInputs(ColumnInputs):
             extremes = extremes_of(given_TBK, *marks, state)
             lowest_TBK, highest_TBK = self._bounds(extremes, lowest_TBK, target_TBK)
             after |= last_state(extremes)
-        own_TBN, scaling = self._scaled(recent, target_TBK)
+        origins = tf.TensorShape(inputs_TBF.shape)[:2].num_elements() or 0  # an export's shape is open
+        is_large = origins * len(encoding.targets) * series.context >= _WORTH_COMPILING
+        own_TBN, scaling = (self._compiled_scaled if is_large else self._scaled)(recent, target_TBK)
         frame = Frame(
             **scaling,
             asinh_scale=asinh_scale_TBK,
@@ -189,9 +181,15 @@ class SeriesInputs(ColumnInputs):
 
     # The scale of the context
 
+    @cached_property
+    def _compiled_scaled(self) -> Any:
+        """Only this part reads whole contexts. The rest would take XLA seconds for each shape, and run no faster."""
+        return tf.function(self._scaled, jit_compile=True, autograph=False)
+
     def _scaled(self, recent: Recent, target_TBK: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """What the cell reads, and the parts of the frame that rest on the context."""
-        series, values_TBKC = self.series, recent.values_TBKC
+        series = self.series
+        given_TBKC = values_TBKC = recent.contexts(series.context)
         earlier_TBK = tf.where(tf.math.is_nan(recent.last_TBK), _of_target(series.means, target_TBK), recent.last_TBK)
         if series.cumulative:
             values_TBKC -= tf.concat([values_TBKC[..., :1] * np.nan, values_TBKC[..., :-1]], -1)
@@ -223,7 +221,7 @@ class SeriesInputs(ColumnInputs):
             zeros_TBK = mean(tf.cast(values_TBKC == 0, tf.float32)) * float(series.rolling)
             return own_TBN, parts | {"location": location_TBLK, "scale": scale_TBLK, "sparseness": zeros_TBK}
         # The frame is of the increments. They add up, as in a random walk, from the latest value on.
-        gap_TBKC = tf.math.cumprod(tf.cast(tf.math.is_nan(recent.values_TBKC), tf.float32), -1, reverse=True)
+        gap_TBKC = tf.math.cumprod(tf.cast(tf.math.is_nan(given_TBKC), tf.float32), -1, reverse=True)
         leads_L1 = np.arange(1, self.encoding.horizon + 1, dtype=np.float32)[:, None]
         steps_TBLK = tf.reduce_sum(gap_TBKC, -1)[:, :, None] + leads_L1
         location_TBLK = earlier_TBK[:, :, None] + steps_TBLK * location_TBLK
@@ -283,18 +281,25 @@ class SeriesInputs(ColumnInputs):
         """
         if not self._has_levels:
             return known_TBLN, known_TBLN
-        is_log_N, is_plain_N = ([read.kind == kind for read in self.series.covariates] for kind in ("log", "plain"))
-        count, first, level = (part[:, :, None] for part in levels)
-        given_TBLN = known_TBLN > 0
-        change_TBLN = tf.where(
-            given_TBLN & (count > 0), tf.math.log(tf.where(given_TBLN, known_TBLN, 1.0)) - level, 0.0
-        )
-        ratio_TBLN = tf.where(given_TBLN, tf.exp(tf.minimum(change_TBLN, _MOST_CHANGE)), 0.0)
-        read_TBLN = tf.where(is_log_N, change_TBLN / [read.unit for read in self.series.covariates], ratio_TBLN)
-        # The level moves, and the history was divided by the factors of its time. Against the first value, it cancels.
-        acting_TBLN = tf.where(is_log_N, change_TBLN + level - first, ratio_TBLN)
-        read_TBLN = tf.clip_by_value(read_TBLN, -_MOST_CHANGE, _MOST_CHANGE)
-        return tf.where(is_plain_N, known_TBLN, read_TBLN), tf.where(is_plain_N, known_TBLN, acting_TBLN)
+        covariates, shape = self.series.covariates, tf.shape(known_TBLN)
+        read = deinterleaved(known_TBLN, len(covariates), shape[:-1])
+        acting = list(read)
+        for at, covariate in enumerate(covariates):
+            if covariate.kind == "plain":
+                continue
+            count_TB1, first_TB1, level_TB1 = (part[..., at : at + 1] for part in levels)
+            given_TBL = read[at] > 0
+            logs_TBL = tf.math.log(tf.where(given_TBL, read[at], 1.0))
+            change_TBL = tf.where(given_TBL & (count_TB1 > 0), logs_TBL - level_TB1, 0.0)
+            if covariate.kind == "log":
+                read[at] = change_TBL / covariate.unit
+                # The level moves, and the history was divided by the factors of its time. Against the first value,
+                # it cancels.
+                acting[at] = change_TBL + level_TB1 - first_TB1
+            else:
+                read[at] = acting[at] = tf.where(given_TBL, tf.exp(tf.minimum(change_TBL, _MOST_CHANGE)), 0.0)
+            read[at] = tf.clip_by_value(read[at], -_MOST_CHANGE, _MOST_CHANGE)
+        return interleaved(read, shape), interleaved(acting, shape)
 
     def _factor(self, target_TBK: Tensor, known_TBLN: Tensor, levels: Levels) -> Tensor:
         """[T,B,L,K]: the multiplicative effect of these known inputs."""

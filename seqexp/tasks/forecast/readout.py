@@ -12,6 +12,7 @@ from seqexp.nn.block import dense
 from seqexp.nn.cell import Weight
 from seqexp.nn.head import Head, Sums
 from seqexp.nn.passes import TrainingPass
+from seqexp.nn.products import deinterleaved, flat, interleaved
 from seqexp.nn.readout import Readout, Unrolled, Weights
 from seqexp.tasks.forecast.mean import CORRECTIONS, QuantilesAndMean, is_rare, mean_of
 from seqexp.tasks.forecast.new_series import FIRST_LEVELS
@@ -26,6 +27,9 @@ _NEW_DAMPING = 0.75
 """A new series' scale is wide, and few origins teach what follows. So its forecast keeps nearer to what it has had."""
 _MEAN_WEIGHT = 0.01
 """Of the mean's loss. Adam does not mind, and so small a gradient does not count towards `optim.clip`."""
+
+Parts = list[Tensor]
+"""[T,B,L,K] for each number that the head gives of a forecast, such as each quantile."""
 
 
 class Frame(NamedTuple):
@@ -88,7 +92,8 @@ class SeriesReadout(Readout):
         return self._framed_head.layout() | own
 
     def outputs(self, unrolled: Unrolled, weights: Weights) -> Tensor:
-        return self._finished(self._restored(self._framed(unrolled, weights), unrolled, weights), unrolled.frame)
+        restored = self._restored(self._framed(unrolled, weights), unrolled, weights)
+        return _joined(self._finished(restored, unrolled.frame), self.head)
 
     def sums(self, unrolled: Unrolled, weights: Weights, targets: Tensor, scored_TB: Tensor) -> Sums:
         return self._losses(unrolled, weights, targets, scored_TB)[1]
@@ -99,103 +104,105 @@ class SeriesReadout(Readout):
         return self._losses(unrolled, weights, targets, scored_TB)
 
     def _losses(self, unrolled: Unrolled, weights: Weights, targets: Tensor, scored_TB: Tensor) -> tuple[Tensor, Sums]:
-        frame, framed_TBLKQ = unrolled.frame, self._framed(unrolled, weights)
-        given_TBLK = tf.reshape(targets, tf.shape(framed_TBLKQ)[:-1])
+        frame, framed = unrolled.frame, self._framed(unrolled, weights)
+        given_TBLK = tf.reshape(targets, tf.shape(framed[0]))
         truth_TBLK = given_TBLK / frame.factor if self.series.effects else given_TBLK
         if self.series.asinh_scales:
-            truth_TBLK = tf.asinh(truth_TBLK / frame.asinh_scale[:, :, None])
+            truth_TBLK = _asinh(truth_TBLK / _by_lead(frame.asinh_scale))
         truth_TBLK = (truth_TBLK - frame.location) / frame.scale
         truth_TBLK = tf.where(tf.abs(truth_TBLK) > _FARTHEST, tf.sign(truth_TBLK) * _FARTHEST, truth_TBLK)
-        framed_TBK = _reshaped(framed_TBLKQ, [self._framed_head.width])
-        loss = self._framed_head.sums(framed_TBK, tf.reshape(truth_TBLK, targets.shape), scored_TB)["loss"]
-        restored_TBLKQ = self._restored(tf.stop_gradient(framed_TBLKQ), unrolled, weights)
-        sums = self.head.sums(self._finished(restored_TBLKQ, frame), targets, scored_TB) | {"loss": loss}
+        head = self._framed_head
+        loss = head.sums(_joined(framed, head), tf.reshape(truth_TBLK, targets.shape), scored_TB)["loss"]
+        restored = self._restored([tf.stop_gradient(part) for part in framed], unrolled, weights)
+        outputs_TBK = _joined(self._finished(restored, frame), self.head)
+        sums = self.head.sums(outputs_TBK, targets, scored_TB) | {"loss": loss}
         if self._has_mean:
-            loss += _MEAN_WEIGHT * self._mean_loss(restored_TBLKQ[..., -1], given_TBLK, scored_TB, frame)
+            loss += _MEAN_WEIGHT * self._mean_loss(restored[-1], given_TBLK, scored_TB, frame)
         return loss, sums
 
     def _mean_loss(self, mean_TBLK: Tensor, truth_TBLK: Tensor, scored_TB: Tensor, frame: Frame) -> Tensor:
         """The squared error, in a unit that rests on the past alone. It is never of logarithms, whose mean is lower."""
-        ends_TBLKQ = self._in_units(tf.constant([0.0, 1.0]), frame)
-        unit_TBLK = tf.stop_gradient(ends_TBLKQ[..., 1] - ends_TBLKQ[..., 0])
-        present_TBLK = scored_TB[..., None, None] & ~tf.math.is_nan(truth_TBLK) & (unit_TBLK > 0)
-        errors_TBLK = tf.abs(mean_TBLK - tf.where(present_TBLK, truth_TBLK, 0.0))
-        errors_TBLK = tf.where(present_TBLK, errors_TBLK, 0.0) / tf.where(present_TBLK, unit_TBLK, 1.0)
+        unit_TBLK = tf.stop_gradient(self._in_units(1.0, frame) - self._in_units(0.0, frame))
+        present_TBLK = scored_TB[..., None, None] & (unit_TBLK > 0) & ~tf.math.is_nan(truth_TBLK)
+        errors_TBLK = tf.abs(tf.where(present_TBLK, mean_TBLK - truth_TBLK, 0.0))
+        errors_TBLK /= tf.where(unit_TBLK > 0, unit_TBLK, 1.0)
         within_TBLK = tf.stop_gradient(tf.minimum(errors_TBLK, _FARTHEST))
         return tf.reduce_sum(within_TBLK * (errors_TBLK - within_TBLK / 2)) / self.head.encoding.outputs
 
-    def _framed(self, unrolled: Unrolled, weights: Weights) -> Tensor:
-        """[T,B,L,K,Q]: the head's Q numbers for each lead and series, with quantiles as far apart as calibrated."""
-        outputs_TBLKQ = self._uncalibrated(unrolled, weights)
+    def _framed(self, unrolled: Unrolled, weights: Weights) -> Parts:
+        """The head's numbers in the frame, with quantiles as far apart as calibrated."""
+        parts = self._uncalibrated(unrolled, weights)
         if not isinstance(self.head, QuantilesAndMean):
-            return outputs_TBLKQ
-        median = self.head.levels.index(0.5)
-        gaps_TBLKQ = outputs_TBLKQ - outputs_TBLKQ[..., median : median + 1]
-        return outputs_TBLKQ + tf.stop_gradient(gaps_TBLKQ * tf.math.expm1(weights[WIDENING]))
+            return parts
+        median, widening = parts[self.head.levels.index(0.5)], tf.math.expm1(weights[WIDENING])
+        return [part if part is median else part + tf.stop_gradient((part - median) * widening) for part in parts]
 
-    def _uncalibrated(self, unrolled: Unrolled, weights: Weights) -> Tensor:
+    def _uncalibrated(self, unrolled: Unrolled, weights: Weights) -> Parts:
         head, encoding, frame = self._framed_head, self.head.encoding, unrolled.frame
-        inner = [encoding.horizon, len(encoding.targets), head.width // encoding.outputs]
-        outputs_TBLKQ = _reshaped(head.outputs(unrolled.hidden, weights), inner)
-        outputs_TBLKQ += tf.transpose(_times(frame.context, weights["from_context"]), (0, 1, 3, 2))[..., None]
+        shape = _shape(unrolled.hidden, encoding.horizon, len(encoding.targets))
+        linear_TBLK = tf.transpose(_times(frame.context, weights["from_context"]), (0, 1, 3, 2))
+        parts = deinterleaved(head.outputs(unrolled.hidden, weights), head.width // encoding.outputs, shape)
+        parts = [part + linear_TBLK for part in parts]
         if encoding.known:
-            outputs_TBLKQ = self._with_known(outputs_TBLKQ, unrolled, weights)
+            parts = self._with_known(parts, unrolled, weights)
         if self.series.beginnings:
-            centre_TBLK1 = tf.reduce_mean(outputs_TBLKQ, -1, keepdims=True)
-            outputs_TBLKQ -= _NEW_DAMPING * _by_lead(frame.newness) * centre_TBLK1
-        return outputs_TBLKQ
+            damped_TBLK = _NEW_DAMPING * _by_lead(frame.newness) * _centre(parts)
+            parts = [part - damped_TBLK for part in parts]
+        return parts
 
-    def _with_known(self, outputs_TBLKQ: Tensor, unrolled: Unrolled, weights: Weights) -> Tensor:
+    def _with_known(self, parts: Parts, unrolled: Unrolled, weights: Weights) -> Parts:
         """Moved, and widened or narrowed, by each lead's known inputs."""
-
-        def layer(name: str, values: Tensor) -> Tensor:
-            return _times(values, weights[f"{name}_weight"]) + weights[f"{name}_bias"]
-
-        centre_TBLK = tf.reduce_mean(outputs_TBLKQ, -1)
-        units_TBLD = layer("known_in", tf.concat([unrolled.frame.future, centre_TBLK], -1)) + weights["known_lead"]
-        units_TBLD = tf.nn.relu(units_TBLD + layer("known_state", unrolled.hidden)[:, :, None])
-        effects_TBLN = _times(tf.nn.relu(layer("known_middle", units_TBLD)), weights["known_out"])
+        centre_TBLK = _centre(parts)
+        # The biases join the smallest term: a sum over all of [T,B,L,D] costs as much as a product.
+        bias_D = weights["known_in_bias"] + weights["known_state_bias"]
+        units_TBLD = _times(tf.concat([unrolled.frame.future, centre_TBLK], -1), weights["known_in_weight"])
+        units_TBLD += weights["known_lead"] + bias_D
+        units_TBLD += _times(unrolled.hidden, weights["known_state_weight"])[:, :, None]
+        units_ND = tf.nn.relu(flat(units_TBLD))
+        units_ND = tf.nn.relu(tf.nn.bias_add(units_ND @ weights["known_middle_weight"], weights["known_middle_bias"]))
+        shape = _shape(centre_TBLK, self.head.encoding.horizon, weights["known_out"].shape[1])
+        effects_TBLN = tf.reshape(units_ND @ weights["known_out"], shape)
         shift_TBLK, widening_TBLK = tf.split(effects_TBLN, 2, -1)
-        around_TBLKQ = (outputs_TBLKQ - centre_TBLK[..., None]) * (2 * tf.sigmoid(widening_TBLK))[..., None]
-        return (centre_TBLK + shift_TBLK)[..., None] + around_TBLKQ
+        moved_TBLK, factor_TBLK = centre_TBLK + shift_TBLK, 2 * tf.sigmoid(widening_TBLK)
+        return [moved_TBLK + (part - centre_TBLK) * factor_TBLK for part in parts]
 
-    def _in_units(self, framed_TBLKQ: Tensor, frame: Frame) -> Tensor:
-        location, scale = frame.location[..., None], frame.scale[..., None]
+    def _in_units(self, framed_TBLK: Tensor, frame: Frame) -> Tensor:
         if self.series.asinh_scales:
-            grown_TBLKQ = tf.exp(location + tf.clip_by_value(scale * framed_TBLKQ, -10, 10))
+            grown_TBLK = tf.exp(frame.location + tf.clip_by_value(frame.scale * framed_TBLK, -10, 10))
             # tf.sinh takes ten times as long
-            values_TBLKQ = _by_lead(frame.asinh_scale) / 2 * (grown_TBLKQ - 1 / grown_TBLKQ)
+            values_TBLK = _by_lead(frame.asinh_scale) / 2 * (grown_TBLK - 1 / grown_TBLK)
         else:
-            values_TBLKQ = location + scale * framed_TBLKQ
-        return values_TBLKQ * frame.factor[..., None] if self.series.effects else values_TBLKQ
+            values_TBLK = frame.location + frame.scale * framed_TBLK
+        return values_TBLK * frame.factor if self.series.effects else values_TBLK
 
-    def _restored(self, framed_TBLKQ: Tensor, unrolled: Unrolled, weights: Weights) -> Tensor:
+    def _restored(self, framed: Parts, unrolled: Unrolled, weights: Weights) -> Parts:
         """As the targets are given, and with the mean behind the head's numbers."""
         frame = unrolled.frame
-        values_TBLKQ = self._in_units(framed_TBLKQ, frame)
+        parts = [self._in_units(part, frame) for part in framed]
         if not isinstance(self.head, QuantilesAndMean):
-            return values_TBLKQ
+            return parts
         corrections_TBN = _times(tf.stop_gradient(unrolled.hidden), weights["mean_weight"]) + weights["mean_bias"]
-        quantiles_TBLKQ = tf.stop_gradient(_bounded(values_TBLKQ, frame))
+        quantiles = [tf.stop_gradient(_bounded(part, frame)) for part in parts]
         mean_TBLK = mean_of(
-            quantiles_TBLKQ,
+            quantiles,
             self.head.levels,
-            tf.stop_gradient(self._in_units(tf.zeros(1), frame)[..., 0]),
+            tf.stop_gradient(self._in_units(0.0, frame)),
             frame.sparseness,
-            _reshaped(corrections_TBN, [len(self.head.encoding.targets), CORRECTIONS]),
+            tf.reshape(corrections_TBN, _shape(corrections_TBN, len(self.head.encoding.targets), CORRECTIONS)),
         )
-        rare_TBLK = is_rare(quantiles_TBLKQ[..., self.head.levels.index(0.5)], mean_TBLK)
+        rare_TBLK = is_rare(quantiles[self.head.levels.index(0.5)], mean_TBLK)
         mean_TBLK *= tf.where(rare_TBLK, tf.stop_gradient(tf.exp(weights[RARE_MEANS])), 1.0)
-        return tf.concat([values_TBLKQ, mean_TBLK[..., None]], -1)
+        return [*parts, mean_TBLK]
 
-    def _finished(self, values_TBLKQ: Tensor, frame: Frame) -> Tensor:
-        """[T,B,width], within the bounds. A series that has had no value gets what others began with."""
+    def _finished(self, parts: Parts, frame: Frame) -> Parts:
+        """Within the bounds. A series that has had no value gets what others began with."""
         if self.series.beginnings:
-            first_TBLKQ = tf.gather(self._first_values(), frame.target)[:, :, None]
+            firsts = [_by_lead(tf.gather(values_K, frame.target)) for values_K in self._first_values().T]
             if self.series.effects:
-                first_TBLKQ *= frame.factor[..., None]
-            values_TBLKQ = tf.where(_by_lead(frame.is_empty), first_TBLKQ, values_TBLKQ)
-        return _reshaped(_bounded(values_TBLKQ, frame), [self.head.width])
+                firsts = [first * frame.factor for first in firsts]
+            is_empty_TBLK = _by_lead(frame.is_empty)
+            parts = [tf.where(is_empty_TBLK, first, part) for first, part in zip(firsts, parts, strict=True)]
+        return [_bounded(part, frame) for part in parts]
 
     def _first_values(self) -> np.ndarray:
         """[targets,Q]: of the values that training series began with, each quantile, or else the mean."""
@@ -209,19 +216,33 @@ class SeriesReadout(Readout):
         return values_KQ
 
 
-def _bounded(values_TBLKQ: Tensor, frame: Frame) -> Tensor:
-    return tf.minimum(tf.maximum(values_TBLKQ, _by_lead(frame.lowest)), _by_lead(frame.highest))
+def _bounded(values_TBLK: Tensor, frame: Frame) -> Tensor:
+    return tf.minimum(tf.maximum(values_TBLK, _by_lead(frame.lowest)), _by_lead(frame.highest))
+
+
+def _centre(parts: Parts) -> Tensor:
+    return tf.add_n(parts) / len(parts)
+
+
+def _joined(parts: Parts, head: Head) -> Tensor:
+    """[T,B,width], as `head` reads its outputs."""
+    return interleaved(parts, _shape(parts[0], head.width))
 
 
 def _by_lead(values_TBK: Tensor) -> Tensor:
-    """As [T,B,1,K,1]."""
-    return values_TBK[:, :, None, :, None]
+    """As [T,B,1,K]."""
+    return tf.expand_dims(values_TBK, 2)
 
 
-def _reshaped(values: Tensor, inner: list[int]) -> Tensor:
-    """[T,B,...] as [T,B,*inner]."""
+def _shape(values: Tensor, *inner: int) -> list[Any]:
+    """[T,B,*inner], with the T and B of `values`."""
     outer = values.shape[:2].as_list() if values.shape[:2].is_fully_defined() else tf.unstack(tf.shape(values)[:2])
-    return tf.reshape(values, [*outer, *inner])
+    return [*outer, *inner]
+
+
+def _asinh(values: Tensor) -> Tensor:
+    """tf.asinh takes several times as long."""
+    return tf.sign(values) * tf.math.log(tf.abs(values) + tf.sqrt(tf.square(values) + 1))
 
 
 def _times(values: Tensor, matrix_NM: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from tests import models
 @pytest.mark.parametrize("levels", [[0.1, 0.5, 0.9], [0.025, 0.5, 0.975], [0.2, 0.5, 0.6, 0.95]])
 def test_before_any_training_it_is_near_that_of_a_skewed_distribution(levels):
     truth, nothing = stats.lognorm(0.5), tf.zeros((1, 1, 1))
-    quantiles = np.float32(truth.ppf(levels)).reshape(1, 1, 1, 1, -1)
+    quantiles = list(np.float32(truth.ppf(levels)).reshape(-1, 1, 1, 1, 1))
     found = mean_of(quantiles, levels, nothing[..., None], nothing, tf.zeros((1, 1, 1, 3)))
     assert truth.mean() > 1.13 * truth.median()
     assert found.numpy().item() == pytest.approx(truth.mean(), rel=0.03)
