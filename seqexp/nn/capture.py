@@ -52,7 +52,7 @@ def _widths(cell: Cell) -> dict[str, int]:
     if undeclared := [name for name in step.gates if name not in cell.gate_names]:
         log.warning(
             f"{type(cell).__name__}.step gives the gates {undeclared}, which are not logged or analysed. "
-            f"To include them, set gate_names = {tuple(step.gates)} in the class, "
+            f"To include them, set gate_names = {tuple(step.gates)} in the class before training, "
             f"and check that keep_gate (now {cell.keep_gate!r}) names the fraction of the state that a step keeps."
         )
     check_shape(cell, "step", "an output", step.output, (_LANES, cell.size))

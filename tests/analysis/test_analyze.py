@@ -343,6 +343,11 @@ def test_the_page_colours_a_text_by_a_unit_and_says_that_it_is_a_sample(space, o
     monkeypatch.setattr(explorer, "MAX_VALUES", 15_000)
     page = opened(space.command("analyze", f"run={run}", "input=new.txt"))
     assert re.search(r"3 of the 6 sequences.*last 100 steps", page.inner_text("#sampling"))
+    before, closed = page.input_value("#sequence"), page.locator("circle.closed").first
+    for event in ("mousemove", "click"):  # by event, for another dot may lie on top
+        closed.dispatch_event(event)
+    assert re.match(rf"sequence {closed.get_attribute('data-id')}\s.*Not in the sample", page.inner_text("#tip"), re.S)
+    assert page.input_value("#sequence") == before
     page.select_option("#unit", "5")
     word = page.locator("#text span").last
     word.hover()

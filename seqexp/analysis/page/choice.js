@@ -43,9 +43,9 @@ function inView() {
 // The values in view of a gate in the chosen layer, and the range that the colours span at any zoom.
 function gateValues(gate) {
   const name = `${chosen.layer}/${gate}`, all = unpack(chosen.sequence.trace.gates[name]), { from, steps } = inView();
-  const reach = Math.max(...packedExtent(scaledTraces().map((trace) => trace.gates[name])).map(Math.abs)) || 1;
+  const [low, high] = packedExtent(scaledTraces().map((trace) => trace.gates[name])), reach = Math.max(-low, high) || 1;
   const values = all.subarray(from * units().length, (from + steps) * units().length);
-  return { values, range: Object.hasOwn(data.ranges, gate) ? data.ranges[gate] : [-reach, reach] };
+  return { values, range: Object.hasOwn(data.ranges, gate) ? data.ranges[gate] : [low < 0 ? -reach : 0, reach] };
 }
 
 const ofRow = (values, row) => values.filter((_, at) => at % units().length === row);

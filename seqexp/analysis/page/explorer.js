@@ -112,10 +112,14 @@ function buildMap() {
   const nearest = (event) => {
     const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(map.getScreenCTM().inverse());
     const away = ({ at }) => Math.hypot(at.cx - x, at.cy - y);
-    return openable.find(({ dot }) => dot === event.target) ?? openable.reduce((a, b) => (away(b) < away(a) ? b : a));
+    const all = data.sequences;
+    return all.find(({ dot }) => dot === event.target) ?? all.reduce((a, b) => (away(b) < away(a) ? b : a));
   };
-  map.onclick = (event) => choose({ sequence: nearest(event) });
-  map.onmousemove = (event) => showTip(event, `sequence ${nearest(event).id}`, describe(nearest(event)));
+  map.onclick = (event) => nearest(event).trace && choose({ sequence: nearest(event) });
+  map.onmousemove = (event) => {
+    const sequence = nearest(event);
+    showTip(event, `sequence ${sequence.id}`, describe(sequence), !sequence.trace && "Not in the sample that can be opened");
+  };
 }
 
 function drawMap() {
