@@ -1,5 +1,5 @@
 # @package _global_
-# Forecast the next hour of a made-up sensor log. scripts/make_sensors.py writes the same table to a file.
+# Forecast the next hour of a made-up sensor log. seqexp.examples.sensors writes it to a file.
 defaults:
   - override /data: sensors
 
