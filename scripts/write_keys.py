@@ -49,7 +49,8 @@ OPENING = """<!-- Written by `make keys`. Edit the docstrings and conf/, and not
 # Keys
 
 This page lists every config key with its default. Other allowed values are in parentheses. Set keys with
-[overrides](config.md). `describe` takes the same keys as `train`.
+[overrides](config.md). `describe` takes the same keys as `train`. `task=forecast` and each `+exp=` change some
+defaults, so add `--cfg job` to see the values in use.
 [Lanes and windows](carry.md) are batch rows and BPTT segments."""
 FORWARDING = {"task": "auto", "head": "auto"}
 """These options only pass their keys on to the option that they choose, so the keys are described there."""

@@ -38,12 +38,12 @@ class Request:
 
     Args:
         sweep: A sweep's name, or `last`.
-        runs: In its place, runs: `runs=[3f2a,9c41]`.
+        runs: Runs to compare instead of a sweep, as in `runs=[3f2a,9c41]`.
         metric: What to rank by. null is the validation objective. `valid/*` is a run's best point, and ties go to the
             lower validation loss.
         baseline: The group to compare the others with, by its settings: `baseline='cell=lstm carry=stateful'`.
-        tune: Keys of which each group gets its own best value. null is the sweep's `search.tune`, or else the keys that
-            `baseline` leaves open. `tune=[]` shows every group.
+        tune: Hyperparameters to tune separately for each group. null is the sweep's `search.tune`, or else the keys
+            that `baseline` leaves open. `tune=[]` shows every group.
         x: Also draw the metric against `parameters`, `state_size`, `seconds` or a key, in `scaling.pdf`. See
             docs/compare.md#scaling.
     """

@@ -29,7 +29,7 @@ class Source(ABC):
     Only `read` is required. Each field is a config key under `data.`.
 
     Args:
-        train: The training data, usually a path.
+        train: The training data, usually a path. `data=ptb` takes none: use `data=text` for your own text.
         valid: The validation data. null holds out part of the training data.
         test: The test data. null holds out part of the training data.
         seed: Random seed for splits and synthetic data, independent of the run's `seed`.

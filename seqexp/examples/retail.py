@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqexp.examples.csv_file import write_table
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
@@ -86,12 +88,7 @@ def main() -> None:
     asked = parser.parse_args()
     if min(asked.items, asked.days) < 1 or min(asked.planned, asked.seed) < 0:
         parser.error("--items and --days must be 1 or more, and --planned and --seed 0 or more.")
-    panel = retail_panel(asked.items, asked.days, asked.planned, asked.seed)
-    try:
-        panel.to_csv(asked.output, index=False, mode="x")
-    except OSError as error:
-        parser.error(f"cannot write {asked.output}: {error.strerror or error}. Name a new file.")
-    print(f"Wrote {len(panel):,} rows to {asked.output}.")
+    write_table(retail_panel(asked.items, asked.days, asked.planned, asked.seed), asked.output, parser)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import numpy as np
 
 from seqexp.data.dataset import Dataset
 from seqexp.data.sources.table import Table
+from seqexp.examples.csv_file import write_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -68,12 +69,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, nargs="?", default=Path("sensors.csv"))
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    log = sensor_log(seed=arguments.seed)
-    try:
-        log.to_csv(arguments.output, index=False, mode="x")
-    except OSError as error:
-        parser.error(f"cannot write {arguments.output}: {error.strerror or error}. Name a new file.")
-    print(f"Wrote {len(log):,} rows to {arguments.output}.")
+    write_table(sensor_log(seed=arguments.seed), arguments.output, parser)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Residual(Block):
     """A norm, the cell and a projection, added to the input. An input of another width is first projected to this one.
 
     Args:
-        mlp: Above 0, x + mlp(norm(x)) follows, with so many times the width inside. null is 0, or 8/3 if `gated`.
+        mlp: The feed-forward layer's width, as a multiple of the block's. null is 0 (none), or 8/3 if `gated`.
         norm: A layer norm, or an RMS norm.
         gated: The mlp is a SwiGLU (Shazeer, 2020), with three matrices, in place of a GELU between two.
     """

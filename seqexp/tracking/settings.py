@@ -19,7 +19,7 @@ class TrackingSettings:
         name: The run's name. null gives one such as `ptb-lstm-stateful`.
         sweep: The sweep's name, which is each trial's tag `sweep`. Under `-m`, null is the experiment and the time.
         figures: Draw figures during and after training. They can take longer than a small trial.
-        outage_seconds: How long a store may be away before the run stops.
+        outage_seconds: How long the store may be unreachable before the run stops.
     """
 
     uri: str | None = None

@@ -16,7 +16,7 @@ class TrainerSettings:
     Args:
         epochs: Number of epochs. `auto` runs 3 to 30, aiming for 2,500 updates, or 1,000 if each sequence has one
             target. For a forecaster it means 300, or 60 with little history.
-        max_steps: Stop after this many updates, without shortening the schedule.
+        max_steps: Stop after this many updates, without shortening the schedule, except under `task=forecast`.
         max_targets: Stop after training on this many targets, unless `trainer.epochs` ends first.
         accumulate: Windows per update (gradient accumulation).
         validate_steps: Validate every this many updates instead of every epoch.
