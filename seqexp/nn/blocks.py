@@ -77,6 +77,7 @@ class Residual(Block):
         return layer.dense("mlp_out", tf.nn.gelu(wide_TBW))
 
 
+@dataclass(frozen=True, kw_only=True)
 class Skip(Block):
     """Skip connections from the model's inputs to each layer, and from each layer to the head (Graves, 2013).
 
