@@ -207,7 +207,8 @@ def test_with_no_arguments_train_lists_the_experiments_and_groups(capsys):
 def test_each_group_can_be_switched_under_each_experiment(exp):
     for turn in range(4):
         chosen = {group: options(group)[(turn * 3 + len(exp)) % len(options(group))] for group in GROUPS}
-        invocation = compose("train", [f"+exp={exp}", *(f"{group}={name}" for group, name in chosen.items())])
+        switches = [f"{group}={name}" for group, name in chosen.items()]
+        invocation = compose("train", [f"+exp={exp}", "model.cells=null", *switches])  # a list of cells refuses cell=
         config = Config(invocation.values, invocation.choices).check()
         names_numbers = config.values["data"].get("target") and chosen["head"] not in ("classes", "labels")
         if chosen["task"] == "auto" and names_numbers:

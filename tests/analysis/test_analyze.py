@@ -160,7 +160,8 @@ def test_the_notes_name_the_keys_for_whole_sequences_and_for_gates_that_cluster(
 
 
 def test_too_many_sequences_are_sampled_and_a_sample_beyond_the_memory_is_refused(space, regimes, monkeypatch):
-    monkeypatch.setattr(findings, "MAX_BYTES", 25 * 4 * (2 * 4 * 32 + 32 * 33))  # 2 pools of 4 gates, and 2 triangles
+    numbers_each = 2 * 4 * 32 + 32 * 33 + 32  # 2 pools of 4 gates, 2 triangles, and each unit's evenness
+    monkeypatch.setattr(findings, "MAX_BYTES", 25 * 4 * numbers_each)
     model = seqexp.load(regimes[4:], space.uri)
     part, whole = (seqexp.analyze_run(model, split="test", clusters=3, **keys) for keys in ({}, {"sample": 60}))
     assert (len(part.clusters), len(whole.clusters)) == (25, 60)
