@@ -12,4 +12,4 @@ batching:
 cell: {convolution: 4} # so that a value's step sees its key
 model: {hidden: 64, layers: 2, embedding: 64}
 optim: {lr: 0.005, clip: 1.0, weight_decay: 0.1, warmup: 0.05, normalize: targets}
-trainer: {epochs: 2}
+trainer: {epochs: 3}
